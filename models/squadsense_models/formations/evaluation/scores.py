@@ -50,8 +50,8 @@ class Scores:
     """Ticks, by true label and held label."""
     changes_a_minute: float | None
     """Changes while the true label stays the same, counted from when it was first reported."""
-    median_delay_s: float | None
-    """From a squad's first tick with a new true label to the first that reports it. A miss counts as infinite."""
+    delays_s: Sequence[float]
+    """For each change of a squad's true label, the time until it was reported. A miss counts as infinite."""
     calibration_error: float
     """The gap between confidence and accuracy, averaged over ten bands of confidence."""
 
@@ -61,7 +61,7 @@ class Scores:
         runs = [run for run in stretches(verdicts) if run[0].tick.label is not None]
         labelled = list(itertools.chain.from_iterable(runs))
         confusion = Counter((str(verdict.tick.label), verdict.label) for verdict in labelled)
-        return cls(confusion, _changes_a_minute(runs), _median_delay(runs), _calibration_error(labelled))
+        return cls(confusion, _changes_a_minute(runs), _delays(runs), _calibration_error(labelled))
 
     @property
     def ticks(self) -> Counter[str]:
@@ -76,8 +76,17 @@ class Scores:
     def mean_recall(self) -> float:
         return statistics.fmean(self.recall.values())
 
+    @property
+    def missed_changes(self) -> int:
+        return self.delays_s.count(math.inf)
+
+    @property
+    def median_delay_s(self) -> float | None:
+        """None if no true label changes, and infinite if half of the changes or more are missed."""
+        return statistics.median(self.delays_s) if self.delays_s else None
+
     def summary(self) -> dict[str, object]:
-        """Everything, as plain data."""
+        """Everything, as plain data. JSON has no infinity, so the counts of changes say why a delay is null."""
         confusion: dict[str, dict[str, int]] = defaultdict(dict)
         for (truth, held), count in sorted(self.confusion.items()):
             confusion[truth][held] = count
@@ -86,7 +95,9 @@ class Scores:
             "recall": self.recall,
             "confusion": dict(confusion),
             "changes_a_minute": self.changes_a_minute,
-            "median_delay_s": self.median_delay_s,
+            "true_changes": len(self.delays_s),
+            "missed_changes": self.missed_changes,
+            "median_delay_s": None if self.median_delay_s == math.inf else self.median_delay_s,
             "calibration_error": self.calibration_error,
         }
 
@@ -103,14 +114,14 @@ def _changes_a_minute(runs: list[list[Verdict]]) -> float | None:
     return 60 * changes / seconds if seconds else None
 
 
-def _median_delay(runs: list[list[Verdict]]) -> float | None:
+def _delays(runs: list[list[Verdict]]) -> list[float]:
     delays = []
     for before, run in itertools.pairwise(runs):
         old, new = before[-1].tick, run[0].tick
         if old.squad == new.squad and old.ts < new.ts and old.label != new.label:
             reported = _once_reported(run)
             delays.append(reported[0].tick.ts - run[0].tick.ts if reported else math.inf)
-    return statistics.median(delays) if delays else None
+    return delays
 
 
 def _calibration_error(labelled: list[Verdict]) -> float:

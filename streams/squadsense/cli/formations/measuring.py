@@ -47,6 +47,7 @@ def evaluate(
         raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
     settings = load_settings(config, profile=profile, model=model, device=device)
     ensemble, reader = Ensemble.load(settings.model, settings.device), options.reader_for(settings, column)
+    make_writable(sheet.parent)
     with stderr.status("Labelling"):
         ticks = read_ticks(files, reader)
         verdicts = judge(ensemble, ticks)
@@ -62,7 +63,6 @@ def evaluate(
         _print_json({"model_version": ensemble.version, **scores.summary()})
     else:
         _print_scores(scores, ensemble.labels)
-    make_writable(sheet.parent)
     stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(verdicts, sheet)}")
 
 
@@ -111,6 +111,7 @@ def _print_scores(scores: Scores, known: Sequence[str]) -> None:
     _print_table(["True \\ held", *labels, "recall"], lines)
     typer.echo(f"Mean recall: {_figure(scores.mean_recall)}")
     typer.echo(f"Changes a minute while a formation is held: {_figure(scores.changes_a_minute)}")
+    typer.echo(f"True changes of formation: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
     typer.echo(f"Median seconds to report a change: {_figure(scores.median_delay_s)}")
     typer.echo(f"Calibration error of confidence: {_figure(scores.calibration_error)}")
 

@@ -32,6 +32,15 @@ def test_a_change_that_is_never_reported_has_no_end_to_its_delay():
     assert Scores.of(verdicts("wwll", "wwww")).median_delay_s == math.inf
 
 
+@pytest.mark.parametrize(
+    ("true", "held", "expected"),
+    [("wwww", "wwww", [0, 0, None]), ("wwll", "wwww", [1, 1, None]), ("wllwwl", "wwlwww", [3, 1, 1])],
+)
+def test_the_summary_tells_no_changes_from_changes_never_reported(true, held, expected):
+    summary = Scores.of(verdicts(true, held)).summary()
+    assert [summary[name] for name in ("true_changes", "missed_changes", "median_delay_s")] == expected
+
+
 def test_squads_are_scored_apart():
     wedges, lines = verdicts("www", "www"), verdicts("lll", "lll", squad="bravo")
     interleaved = [verdict for pair in zip(wedges, lines, strict=True) for verdict in pair]
