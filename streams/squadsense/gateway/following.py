@@ -17,6 +17,7 @@ from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity
+from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import MEANINGS, refusals
 from squadsense.store import feeds
 from squadsense.store.cursors import START, Entry, Feed, Trimmed
@@ -43,7 +44,7 @@ def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
     alerts = Feed(redis, keys.alerts, feeds.ALERTS)
     most = system.settings.limits.readers  # each holds a connection to Redis
     readers = Capacity(most, f"As many readers are waiting as limits.readers allows, which is {most}.")
-    MatchId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length)]
+    MatchId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length), AS_IN_EVENTS]
     as_stream: dict[str, Any] = {
         "response_class": StreamingResponse,
         "responses": {200: {"content": {"text/event-stream": {}}}},

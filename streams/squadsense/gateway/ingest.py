@@ -21,6 +21,7 @@ from squadsense.events.outgoing import RejectedEvent, rejection
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity, Rate
 from squadsense.gateway.bodies import decompressed
+from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
 from squadsense.gateway.schemas import request_schema
 from squadsense.monitoring import metrics
@@ -135,7 +136,7 @@ class Intake:
 def ingest_routes(system: System, access: Access) -> APIRouter:
     router = APIRouter(responses=refusals(401, 403, 422, 503), tags=["writing"])
     intake = Intake(system)
-    AnId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length)]
+    AnId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length), AS_IN_EVENTS]
     body = {"application/json": {"schema": request_schema()[0]}, "application/x-ndjson": {"schema": {"type": "string"}}}
 
     @router.post(

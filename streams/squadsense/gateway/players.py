@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from squadsense.agents.launch import System
 from squadsense.gateway.access import Access
+from squadsense.gateway.ids import AS_IN_EVENTS, Id, Name
 from squadsense.gateway.refusals import refusals
 from squadsense.store.styles import read_catalogue, read_players
 from squadsense_models.styles import Box, Catalogue, Coaching, Lineup, Profile, StyleChange, StyleModel, StyleSummary
@@ -16,29 +17,26 @@ from squadsense_models.styles import Box, Catalogue, Coaching, Lineup, Profile, 
 LOBBY = 256
 
 
-def _as_text(id_: object) -> object:
-    """Godot writes every number with a point. Past 2**53 such a number has lost digits, and is refused."""
-    whole = type(id_) is int or (type(id_) is float and id_.is_integer() and abs(id_) < 2**53)
-    return str(int(id_)) if whole else id_  # type: ignore[call-overload]
-
-
-PlayerId = Annotated[str, Field(min_length=1), BeforeValidator(_as_text, json_schema_input_type=str | int)]
-
-
 class Lobby(BaseModel):
-    player_ids: list[PlayerId] = Field(
+    player_ids: list[Id] = Field(
         max_length=LOBBY, validation_alias=AliasChoices("player_ids", "playerIds", "PlayerIds")
     )
 
 
 class Fixture(Lobby):
-    mode: str | None = None
-    map: str | None = None
+    mode: Name = None
+    map: Name = None
     teams: int = Field(2, ge=2, le=LOBBY)
 
 
+# In the OpenAPI document, and so in generated clients, `Profile` is the engine's.
 @dataclass(frozen=True)
-class PlayerView(Profile):
+class PlayerStyle(Profile):
+    """A player's style now, and their last 32 changes."""
+
+
+@dataclass(frozen=True)
+class PlayerView(PlayerStyle):
     player_id: str
     coaching: Coaching
     box_plots: list[Box]
@@ -48,7 +46,7 @@ class PlayerView(Profile):
 class LobbyView:
     """By player id. A player with no counted result is null."""
 
-    players: dict[str, Profile | None]
+    players: dict[str, PlayerStyle | None]
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,11 @@ def player_routes(system: System, access: Access) -> APIRouter:
     def lobby(lobby: Lobby) -> LobbyView:
         """The styles of a whole lobby at once."""
         model = model_of(lobby.player_ids)
-        return LobbyView({id_: model.profile(id_) if id_ in model.players else None for id_ in lobby.player_ids})
+        known = {id_: PlayerStyle(**vars(model.profile(id_))) for id_ in model.players}
+        return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids})
 
     @router.get("/v1/players/{player_id:path}", responses=refusals(404))
-    def player(player_id: Annotated[str, Path(min_length=1)]) -> PlayerView:
+    def player(player_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PlayerView:
         """A player's style, memberships, progression, coaching and recent scores."""
         model = model_of([player_id])
         if player_id not in model.players:

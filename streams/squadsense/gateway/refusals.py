@@ -65,7 +65,7 @@ def _as_http(error: Exception) -> AnyHTTPException:
             return HTTPException(413, str(error))
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
-            return HTTPException(422, "; ".join(faults))
+            return HTTPException(422, "; ".join(faults).replace(": Value error, ", ": "))
         case RedisError():
             return HTTPException(503, "Redis is away.", {"Retry-After": "2"})
         case _:

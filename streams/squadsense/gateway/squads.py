@@ -8,6 +8,7 @@ from fastapi import APIRouter, Path, Query
 from squadsense.agents.launch import System
 from squadsense.events.outgoing import AlertEvent
 from squadsense.gateway.access import Access
+from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
 from squadsense.steps.formations import LiveSquad
 from squadsense.store.squads import live_matches, read_squads
@@ -55,7 +56,7 @@ def squad_routes(system: System, access: Access) -> APIRouter:
         return MatchesView(live_matches(system.store, limit))
 
     @router.get("/v1/matches/{match_id:path}/squads", responses=refusals(404))
-    def squads(match_id: Annotated[str, Path(min_length=1)]) -> SquadsView:
+    def squads(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> SquadsView:
         """A match's live squads: where they are, and the label that each holds."""
         views = [_view(live) for live, _ in read_squads(system.store, [match_id])]
         return SquadsView(sorted(views, key=lambda view: (view.team or "", view.squad_id)))

@@ -7,6 +7,11 @@ import httpx
 from tests.game import as_lines, battles, season
 
 
+def test_the_schemas_have_names_that_a_generated_client_can_use(embedded):
+    schemas = httpx.get(f"{embedded('serve').url}/openapi.json").json()["components"]["schemas"]
+    assert [name for name in schemas if not name.isalpha()] == []
+
+
 def test_generated_requests_get_no_server_error_and_only_documented_answers(embedded, tmp_path):
     url = embedded("serve").url
     httpx.post(f"{url}/v1/events", content=as_lines([*season(300), *battles(1, 2)]), timeout=60)

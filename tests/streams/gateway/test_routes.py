@@ -111,6 +111,19 @@ def test_an_id_is_only_ever_text(http, match):
     assert http.get(f"/v1/players/{quote(awkward, safe='')}").json()["matches"] == 1
 
 
+def test_ids_and_names_in_requests_are_read_as_those_in_events_are(http, match):
+    padded = f" {match} "
+    send(http, [{**result(padded, padded), "map": 7}])
+    assert events_of(http, padded, 1)[0]["player_id"] == match
+    assert http.post("/v1/players/lookup", json={"player_ids": [padded]}).json()["players"][match]["matches"] == 1
+    assert http.post("/v1/teams", json={"player_ids": [padded, 2.0], "map": 7}).status_code == 200
+    assert "lost digits" in http.post("/v1/players/lookup", json={"player_ids": [7.65612e16]}).json()["reason"]
+
+    player = f"/v1/players/{quote(padded)}"
+    assert (http.get(player).status_code, http.delete(player).status_code) == (200, 200)
+    until(lambda: http.get(f"/v1/players/{match}").status_code == 404)
+
+
 def test_a_long_poll_is_answered_when_an_event_comes(http, match):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(http.get, f"/v1/matches/{match}/events", params={"wait": 30})
