@@ -14,6 +14,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SKIPS = ("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late", "unit_without_position")
+REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")
 
 
 def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counter:
@@ -31,7 +32,7 @@ EVENTS = {
     "rejected": _counter("events_rejected", "Input that could not be used.", "reason", list(FaultCode)),
     "skipped": _counter("events_skipped", "Input that was passed over, though no error.", "reason", SKIPS),
 }
-REFUSED = _counter("requests_refused", "Requests refused whole.", "status", ("401", "403", "413", "429", "503"))
+REFUSED = _counter("requests_refused", "Requests refused whole.", "status", REFUSALS)
 RESTARTS = Counter("squadsense_squad_restarts", "Squads begun afresh by a jump in their ts.")
 WEBHOOKS = Counter("squadsense_webhook_deliveries", "Attempts to deliver an alert.", ["webhook", "outcome"])
 

@@ -36,12 +36,12 @@ def probes(system: System) -> APIRouter:
     @router.get("/readyz", responses=failing)
     async def readyz(response: Response) -> Probe:
         """Fails while Kafka or Redis is away, or a worker in this process has yet to join its group."""
-        return _verdict(response, await unreadiness(system))
+        return _verdict(response, await _unreadiness(system))
 
     return router
 
 
-async def unreadiness(system: System) -> list[str]:
+async def _unreadiness(system: System) -> list[str]:
     problems = [] if await system.publisher.reachable() else ["Kafka is away"]
     try:
         await asyncio.to_thread(system.store.redis.ping)
