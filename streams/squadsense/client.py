@@ -88,10 +88,9 @@ class Client:
     def flush(self) -> list[Rejection]:
         """Send what is waiting, and return the events that the gateway could not use."""
         while batch := self._batch[: self._batch_size]:
+            body = b"[%b]" % b",".join(batch)
             try:
-                verdicts = self._request("POST", "/v1/events", params=self._query, content=b"[%b]" % b",".join(batch))[
-                    "rejected"
-                ]
+                verdicts = self._request("POST", "/v1/events", params=self._query, content=body)["rejected"]
             except GatewayError as error:
                 if error.status not in (400, 413, 422):
                     raise
@@ -131,9 +130,9 @@ class Client:
 
     def end(self, match_id: str) -> list[Rejection]:
         """Flush, then end the match: its squads are forgotten and its alerts clear."""
-        rejections = self.flush()
+        self._rejections = self.flush()  # if the request fails, the next flush returns them
         self._request("POST", f"/v1/matches/{_segment(match_id)}/end")
-        return rejections
+        return self.flush()
 
     def _request(self, method: str, path: str, **options: Any) -> Any:
         return self._retrying(self._attempt, method, path, **options)

@@ -55,6 +55,16 @@ def test_a_batch_that_can_never_pass_is_rejected_and_holds_up_nothing(gateway):
     assert (client.send({"n": 2}), gateway.requests[-1].content) == ([], b'[{"n":2}]')
 
 
+def test_rejections_outlast_an_end_that_fails(gateway):
+    verdict = httpx.Response(200, json={"accepted": 0, "rejected": [{"index": 0, "field": "ts", "reason": "No ts."}]})
+    gateway.answers += [verdict, httpx.Response(503), httpx.Response(200, json={"queued": True})]
+    client = Client(linger_s=3600, retry_s=0)
+    client.send({"n": 1})
+    with pytest.raises(GatewayError):
+        client.end("m1")
+    assert [rejection.reason for rejection in client.end("m1")] == ["No ts."]
+
+
 def test_a_trimmed_cursor_is_reported_once_and_then_dropped(gateway):
     page = httpx.Response(200, json={"events": [], "cursor": "5-0"})
     gateway.answers += [page, httpx.Response(410, json={"reason": "Trimmed."}), page]
