@@ -23,8 +23,9 @@ def send(
     files: options.Files,
     gateway: Annotated[str | None, typer.Option(metavar="URL", help="Send to this gateway, not to Kafka.")] = None,
     key: Annotated[str | None, typer.Option(envvar="SQUADSENSE_KEY", help="The gateway's API key.")] = None,
-    pace: Annotated[bool, typer.Option("--pace", help="Send ticks at their own pace, not flat out.")] = False,
-    speed: Annotated[float | None, typer.Option(min=0.001, help="Send ticks this many times faster than that.")] = None,
+    speed: Annotated[
+        float | None, typer.Option(min=0.001, help="Send ticks at this many times their own pace, not flat out.")
+    ] = None,
     profile: options.EngineProfile = None,
     column: options.Columns = None,
     kafka: options.Kafka = None,
@@ -34,7 +35,6 @@ def send(
     """Send files to Kafka or to a gateway."""
     settings = load_settings(config, profile=profile, kafka=kafka, prefix=prefix)
     batches = read_batches(files, options.reader_for(settings, column))
-    speed = speed or (1.0 if pace else None)
     sent = rejected = 0
 
     def refuse(reason: str) -> None:
