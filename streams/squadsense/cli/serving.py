@@ -58,7 +58,7 @@ def demo(
     config: options.Config = None,
 ) -> None:
     """Run `serve` on simulated matches, and show the labels here and on the dashboard."""
-    from squadsense.demo import Demo
+    from squadsense.demo.playing import Demo
     from squadsense.service import Service, run
 
     settings = load_settings(config, host=host, port=port, redis=redis, profile=profile, model=model, device=device)

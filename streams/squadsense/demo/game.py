@@ -1,0 +1,72 @@
+"""The simulated game: its matches, its past season, and the results that follow."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from squadsense.broker.topics import RECORDING, Message, Topics
+from squadsense.pacing import timetable
+from squadsense.store.connection import Store
+from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
+from squadsense.store.write import Conflict, Write
+from squadsense_models.formations import simulate_match
+from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
+
+ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # the seconds that a match lasts, so that they end apart
+SQUADS, HZ = 4, 10
+HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
+
+PLAYERS, STYLES = 150, 6
+STRENGTH = 1.3  # styles a little plainer than in life, so that a short past is enough to find them
+PAST_RESULTS, PAST_S = 20_000, 28 * 24 * 3600
+LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
+
+Schedule = Iterator[tuple[float, Sequence[Message]]]
+
+
+def past_and_later_results() -> tuple[Sequence[MatchResult], Sequence[MatchResult]]:
+    season = simulate_results(players=PLAYERS, results=PAST_RESULTS + LATER_RESULTS, styles=STYLES, strength=STRENGTH)
+    return season.results[:PAST_RESULTS], season.results[PAST_RESULTS:]
+
+
+def learn_past(store: Store, config: StyleConfig, past: Sequence[MatchResult], now: float) -> bool:
+    """Store the styles of a season that has just ended, unless there are styles already.
+
+    It is learned in memory: through the agent it would take many times longer, and raise a season's alerts.
+    """
+    if read_catalogue(store)[1]:
+        return False
+    model = StyleModel(config)
+    model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(past))) for n, result in enumerate(past, 1))
+    write = Write(store)
+    swap_catalogue(write, model.catalogue, old_tag=b"")
+    save_players(write, model.players, model.pending)
+    try:
+        write.commit()
+    except Conflict:
+        return False
+    return True
+
+
+def arena(name: str, topics: Topics, partitions: int) -> Schedule:
+    """One match after another. The first entry is the whole head start."""
+    seconds = ARENAS[name]
+    for round_ in itertools.count():
+        match_id, start = f"{name}-{round_ + 1}", round_ * seconds - HEAD_START_S
+        seed = round_ * len(ARENAS) + list(ARENAS).index(name)
+        ticks = simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed)
+        end = topics.match_end(match_id, partitions)
+        if round_ == 0:
+            # An earlier demo on the same Redis may have left this match open. Compiling must not shed its ticks.
+            yield 0, end + topics.pack(itertools.islice(ticks, HEAD_START_S * HZ * SQUADS), RECORDING)
+        for due, batch in timetable(ticks, 1):
+            yield max(start, 0) + due, topics.pack(batch)
+        yield start + seconds, end
+
+
+def endless_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:
+    """The same players for ever, in matches that are new each time round."""
+    for n, result in enumerate(itertools.cycle(results)):
+        played_now = replace(result, match_id=f"{result.match_id}-{n // len(results) + 1}", ts=time.time())
+        yield n * RESULT_EVERY_S, topics.pack([played_now])

@@ -1,0 +1,39 @@
+"""What the demo prints as it goes."""
+
+import asyncio
+from collections.abc import Iterator
+
+import typer
+
+from squadsense.agents.launch import System
+from squadsense.demo.game import ARENAS
+from squadsense.store.squads import live_matches, read_squads
+from squadsense.store.styles import read_catalogue
+from squadsense_models.styles import StyleModel
+
+NARRATE_EVERY_S = 0.5
+
+
+async def narrate(system: System) -> None:
+    """Print what is new since the last look. However fast the game runs, that is a few lines."""
+    told: dict[object, str] = {}
+    while True:
+        news = await asyncio.to_thread(dict, _state_in_words(system))
+        for line in (line for fact, line in news.items() if fact not in told):
+            typer.echo("".join(filter(str.isprintable, line)))  # a recording's names must not steer the terminal
+        told = news
+        await asyncio.sleep(NARRATE_EVERY_S)
+
+
+def _state_in_words(system: System) -> Iterator[tuple[object, str]]:
+    """The styles, and the newest matches' labels and alerts: each as a key that lasts while it holds, and a line."""
+    store = system.store
+    for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
+        yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
+    for live, _ in read_squads(store, live_matches(store, len(ARENAS))):
+        squad, watch = live.tick.squad, live.watch
+        name = " ".join(filter(None, (squad.team, squad.squad_id)))
+        line = f"{squad.match_id:<12} {watch.since:10.1f} s  {name:<14} {watch.label:<8} {live.confidence:.0%}"
+        yield (squad, watch.label, watch.since), line
+        for alert in watch.firing.values():
+            yield alert.id, f"{squad.match_id:<12} {alert.severity:>12}  {alert.message}"
