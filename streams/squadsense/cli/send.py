@@ -101,5 +101,7 @@ def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
     except InvalidURL as error:
         raise UserError(f"--gateway takes a URL such as http://127.0.0.1:8080 ({error}).") from error
     except GatewayError as error:
+        if error.status == 401:
+            raise UserError("The gateway needs an API key that it knows. Give --key, or set SQUADSENSE_KEY.") from error
         hint = " Start one with `squadsense serve`, or check --gateway." if error.status is None else ""
         raise UserError(f"{error}{hint}") from error

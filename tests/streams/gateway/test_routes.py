@@ -247,6 +247,11 @@ def test_send_takes_a_file_to_a_gateway(http, url, keys, match):
     assert events_of(http, match, 1)[0]["type"] == "style"
 
 
+def test_send_says_how_to_give_a_key(url, match):
+    done = squadsense("send", "-", "--gateway", url, input=as_lines([result(match)]))
+    assert (done.returncode, b"Give --key" in done.stderr) == (1, True)
+
+
 def test_the_example_games_bots_react_to_labels(url, keys):
     command = [sys.executable, REPOSITORY / "examples" / "game_loop.py", url, "--key", keys["admin"], "--speed", "4"]
     story = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
