@@ -12,7 +12,7 @@ from squadsense_models.styles.state import StateError
 from squadsense_models.styles.views.box_plots import Box
 from squadsense_models.styles.views.coaching import Coaching
 from squadsense_models.styles.views.matchmaking import Lineup
-from squadsense_models.styles.views.profile import Profile
+from squadsense_models.styles.views.profile import PlayerStyle
 from squadsense_models.styles.views.summaries import Health, StyleSummary
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
     "Lineup",
     "MatchResult",
     "Player",
-    "Profile",
+    "PlayerStyle",
     "Simulation",
     "Skip",
     "StateError",

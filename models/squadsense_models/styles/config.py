@@ -24,7 +24,7 @@ class StyleConfig:
     """Further fields to treat as roles, modes and maps are."""
     numeric: tuple[str, ...] = ()
     """Further fields to treat as rank is."""
-    reassign_every: int = 2000
+    reassign_every: int = 5000
     """Counted results between reassignments. They come sooner at a cold start."""
     vocabulary_limit: int = 200
     """Distinct roles, modes, maps and categories with a weight of their own. Later ones share a bucket."""

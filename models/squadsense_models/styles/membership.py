@@ -14,7 +14,7 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats, Ints, Singles
 from squadsense_models.styles.compiled import compiled
-from squadsense_models.styles.lanes import LANES, add_scaled
+from squadsense_models.styles.lanes import LANES, each, load, store
 from squadsense_models.styles.rows import Rows
 
 _HYBRID_SHARE = 0.08  # the prior probability that a player is a blend of two styles
@@ -40,9 +40,9 @@ class Filtered(NamedTuple):
     """A window after the Kalman filter. Series K is u."""
 
     misses: Singles
-    """(M, L)"""
-    miss_variance: Floats
-    """(M,)"""
+    """(M, L) in standard deviations."""
+    last_variance: float
+    """Of the last row's miss."""
     weights: Singles
     """(F, L) β + δ, for each series."""
     weight_variance: Floats
@@ -55,7 +55,7 @@ class Belief(NamedTuple):
     first: int
     """The row at which the player's present style begins. All the rest is given the rows from there on."""
     products: Singles
-    """(K + 1, L) the series' inner products, in units of their variance."""
+    """(L, L) the inner products of the series' misses."""
     evidence: float
     """The log likelihood, up to a constant."""
     probability: Floats
@@ -108,126 +108,130 @@ def filtered(rows: Rows, first: int, last: int, mixture: Mixture) -> Filtered:
     """Run the filter, which keeps only the diagonal of δ's covariance, over rows `first` up to `last`."""
     start, column, value, _, residual, noise = rows
     styles, (features, lanes) = len(mixture.level_variance), mixture.centres.shape
-    misses, miss_variance = np.zeros((last - first, lanes), np.float32), np.zeros(last - first)
-    weights, variance, observed = (
-        np.zeros((features, lanes), np.float32),
-        np.zeros(features),
-        np.zeros((2, lanes), np.float32),
-    )
-    for f in range(features):
-        add_scaled(weights, f, 1.0, mixture.centres, f)
-        variance[f] = mixture.own_variance[f]
+    misses, weights = np.empty((last - first, lanes), np.float32), np.empty((features, lanes), np.float32)
+    variance, observed, total = np.empty(features), np.zeros((2, lanes), np.float32), 0.0
     for k in range(styles):
         observed[0, k] = 1  # every style is asked to explain the residual,
     observed[1, styles] = 1  # and u a constant
 
-    for m in range(last - first):
-        i = np.uint64(first + m)
-        entries = range(np.uint64(start[i]), np.uint64(start[i + np.uint64(1)]))
-        variance[0] += _FORM * noise[i]
-        total = noise[i]
-        add_scaled(misses, m, residual[i], observed, 0)
-        add_scaled(misses, m, 1.0, observed, 1)
-        for at in entries:
-            f, x = column[at], value[at]
-            total += x * x * variance[f]
-            add_scaled(misses, m, -x, weights, f)
-        miss_variance[m], precision = total, 1 / total
-        for at in entries:
-            f, x = column[at], value[at]
-            gain = x * variance[f] * precision
-            variance[f] *= 1 - gain * x
-            add_scaled(weights, f, gain, misses, m)
-    return Filtered(misses, miss_variance, weights, variance)
+    for lane in range(0, lanes, LANES):
+        for f in range(features):
+            store(weights, f, lane, load(mixture.centres, f, lane))
+            variance[f] = mixture.own_variance[f]
+        for m in range(last - first):
+            i = np.uint64(first + m)
+            entries = range(np.uint64(start[i]), np.uint64(start[i + np.uint64(1)]))
+            variance[0] += _FORM * noise[i]
+            miss, total = each(residual[i]) * load(observed, 0, lane) + load(observed, 1, lane), noise[i]
+            for at in entries:
+                f, x = column[at], value[at]
+                total += x * x * variance[f]
+                miss = miss + each(-x) * load(weights, f, lane)
+            precision = 1 / total
+            store(misses, m, lane, miss * each(np.sqrt(np.float32(precision))))
+            for at in entries:
+                f, x = column[at], value[at]
+                gain = x * variance[f] * precision
+                variance[f] *= 1 - gain * x
+                store(weights, f, lane, load(weights, f, lane) + each(gain) * miss)
+    return Filtered(misses, total, weights, variance)
 
 
 @compiled
-def believe(window: Filtered, count: int, mixture: Mixture, home: int, may_change: bool) -> Belief:
+def believe(misses: Singles, count: int, mixture: Mixture, home: int, may_change: bool) -> Belief:
     """The posterior given a window's first `count` rows, cut where the player most probably changed style.
 
     `home` is the style whose centre was fitted to these rows, or -1. Its misses are enlarged to what they would
     have been otherwise, or a player who once landed in the wrong style would hold it close and never leave.
     """
-    block, cuts = len(mixture.level_variance) + 1, len(_CHANGE_AGES)
-    products = _products(window, count, block)
-    for row in range(len(products) if home >= 0 else 0):
-        products[row, home] *= mixture.flattery[home]
-        if row % block == home:
-            add_scaled(products, row, mixture.flattery[home] - 1, products, row)
+    u, scale = len(mixture.level_variance), np.ones((1, misses.shape[1]), np.float32)
+    if home >= 0:
+        scale[0, home] = mixture.flattery[home]
+    belief = _posterior(count - count, _products(misses, count - count, count, scale, u), mixture)
+    if not may_change:
+        return belief
 
-    belief = _posterior(count, count, products[cuts * block :], mixture)
-    change, to_beat = -1, belief.evidence
-    for c in range(cuts if may_change else 0):
+    age, to_beat, after = 0, belief.evidence, np.zeros((2, misses.shape[1]), np.float32)
+    for c in range(len(_CHANGE_AGES)):
         if count < _CHANGE_AGES[c] + _CHANGE_AGES[0]:
             break
         span = _CHANGE_AGES[c] - (_CHANGE_AGES[c - 1] if c else 0)
-        evidence = np.log(_CHANGE_RATE * span) + _evidence_of_change(products, c * block, cuts * block, mixture)
+        for m in range(count - _CHANGE_AGES[c], count - _CHANGE_AGES[c] + span):
+            for lane in range(0, misses.shape[1], LANES):
+                miss = load(misses, m, lane) * load(scale, 0, lane)
+                store(after, 0, lane, load(after, 0, lane) + miss * miss)
+                store(after, 1, lane, load(after, 1, lane) + miss * each(misses[np.uint64(m), np.uint64(u)]))
+        evidence = np.log(_CHANGE_RATE * span) + _evidence_of_change(after, belief.products, mixture)
         if evidence > to_beat:
-            change, to_beat = c, evidence
-    if change < 0:
-        return belief
-    return _posterior(count, _CHANGE_AGES[change], products[change * block : (change + 1) * block], mixture)
+            age, to_beat = _CHANGE_AGES[c], evidence
+    return _posterior(count - age, _products(misses, count - age, count, scale, u), mixture) if age else belief
 
 
 @compiled
-def _products(window: Filtered, count: int, block: int) -> Singles:
-    """Blocks (K + 1, L) of the series' inner products: for the rows after each possible change, then for all."""
-    misses, cuts = window.misses, len(_CHANGE_AGES)
-    products, m = np.zeros(((cuts + 1) * block, misses.shape[1]), np.float32), count
-    for c in range(cuts + 1):
-        for k in range(block if c else 0):
-            add_scaled(products, c * block + k, 1.0, products, (c - 1) * block + k)
-        while m > 0 and (c == cuts or count - m < _CHANGE_AGES[c]):
-            m -= 1
-            precision = 1 / window.miss_variance[m]
-            for k in range(block):
-                add_scaled(products, c * block + k, misses[np.uint64(m), np.uint64(k)] * precision, misses, m)
+def _products(misses: Singles, first: int, last: int, scale: Singles, u: int) -> Singles:
+    """(L, L) the inner products of series 0 to u over rows `first` up to `last`, each series times its `scale`."""
+    lanes = misses.shape[1]
+    products = np.empty((lanes, lanes), np.float32)
+    for lane in range(0, lanes, LANES):
+        for k in range(0, u + 1, 4):  # four sums at once, since each must wait for its last addition
+            a = b = c = d = each(0.0)
+            for m in range(first, last):
+                miss, row = load(misses, m, lane), np.uint64(m)
+                a = a + miss * each(misses[row, k])
+                b = b + miss * each(misses[row, k + 1])
+                c = c + miss * each(misses[row, k + 2])
+                d = d + miss * each(misses[row, k + 3])
+            for j, product in enumerate((a, b, c, d)):
+                store(products, k + j, lane, product * load(scale, 0, lane) * each(scale[0, k + j]))
     return products
 
 
 @compiled
-def _posterior(count: int, age: int, products: Singles, mixture: Mixture) -> Belief:
-    """With the level integrated out, misses e have log likelihood (τ² (e·u)² / w - e·e - log w) / 2, w = 1 + τ² u·u."""
+def _posterior(first: int, products: Singles, mixture: Mixture) -> Belief:
+    """With the level integrated out, misses e have likelihood exp((τ² (e·u)² / w - e·e) / 2) / √w, w = 1 + τ² u·u."""
     u = len(mixture.level_variance)
     score, level, doubt = np.zeros((u, u)), np.zeros((u, u)), np.zeros((u, u))
     best, total = -np.inf, 0.0
     for a in range(u):
-        for b in range(a, u):
+        for b in range(np.uint64(a), np.uint64(u)):
             squares = (products[a, a] + 2.0 * products[a, b] + products[b, b]) / 4
-            along = (products[a, u] + products[b, u]) / 2
+            along = (products[u, a] + products[u, b]) / 2
             variance = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
-            widening = 1 + variance * products[u, u]
-            doubt[a, b] = variance / widening
+            doubt[a, b] = variance / (1 + variance * products[u, u])
             level[a, b] = doubt[a, b] * along
-            score[a, b] = mixture.log_prior[a, b] + (level[a, b] * along - squares - np.log(widening)) / 2
+            score[a, b] = mixture.log_prior[a, b] + (level[a, b] * along - squares) / 2
             best = score[a, b] if score[a, b] > best else best
     for a in range(u):
-        for b in range(a, u):
-            score[a, b] = np.exp(score[a, b] - best)
+        for b in range(np.uint64(a), np.uint64(u)):
+            variance = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
+            score[a, b] = np.exp(score[a, b] - best) * np.sqrt(doubt[a, b] / variance)
             total += score[a, b]
+    share = 1 / total
     for a in range(u):
-        for b in range(a, u):
-            score[a, b] /= total
-    return Belief(count - age, products, best + np.log(total), score, level, doubt)
+        for b in range(np.uint64(a), np.uint64(u)):
+            score[a, b] *= share
+    return Belief(first, products, best + np.log(total), score, level, doubt)
 
 
 @compiled
-def _evidence_of_change(products: Singles, after: int, whole: int, mixture: Mixture) -> float:
-    """The log likelihood of the best single style after a cut, plus that of the best before it."""
-    u, evidence = len(mixture.level_variance), 0.0
+def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture) -> float:
+    """The log likelihood of the best single style after a cut, plus that of the best before it.
+
+    `after` (2, L) holds each series' products with itself and with u, over the rows after the cut.
+    """
+    u, evidence, narrowing = len(mixture.level_variance), 0.0, 1.0
     for before in range(2):
-        best, sign = -np.inf, 1.0 - 2 * before
-        precision = before * products[whole + u, u] + sign * products[after + u, u]
+        best, its_narrowing, sign = -np.inf, 1.0, 1.0 - 2 * before
+        precision = before * whole[u, u] + sign * after[1, u]
         for k in range(u):
-            squares = before * products[whole + k, k] + sign * products[after + k, k]
-            along = before * products[whole + k, u] + sign * products[after + k, u]
-            widening = 1 + mixture.level_variance[k] * precision
-            score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along / widening - squares) / 2
-            if score > best:  # the logarithm can only lower it, and is the costly part
-                score -= np.log(widening) / 2
-                best = score if score > best else best
-        evidence += best
-    return evidence
+            squares = before * whole[k, k] + sign * after[0, k]
+            along = before * whole[u, k] + sign * after[1, k]
+            shrink = 1 / (1 + mixture.level_variance[k] * precision)
+            score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along * shrink - squares) / 2
+            if score > best:
+                best, its_narrowing = score, shrink
+        evidence, narrowing = evidence + best, narrowing * its_narrowing
+    return float(evidence + np.log(narrowing) / 2)
 
 
 def weigh(rows: Rows, first: Ints, last: Ints, home: Ints, mixture: Mixture, *, may_change: bool) -> Verdicts:
@@ -245,7 +249,7 @@ def _weigh(rows: Rows, last: Ints, home: Ints, mixture: Mixture, may_change: boo
     u, own = len(mixture.level_variance), mixture.own_variance
     for j in range(len(last)):
         window = filtered(rows, out.first[j], last[j], mixture)
-        belief = believe(window, last[j] - out.first[j], mixture, home[j], may_change)
+        belief = believe(window.misses, last[j] - out.first[j], mixture, home[j], may_change)
         out.first[j] += belief.first
         out.evidence[j], out.level_precision[j], k = belief.evidence, belief.products[u, u] + 1e-9, 0
         for a in range(u):

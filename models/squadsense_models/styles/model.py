@@ -1,18 +1,18 @@
 """The online model: it assesses each result as it comes, and regroups players every so often."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from squadsense_models.styles import snapshot
-from squadsense_models.styles.arrays import Floats
 from squadsense_models.styles.assessment import Assessment
 from squadsense_models.styles.catalogue import Catalogue, StyleChange
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.forecast import Steps, forecast
+from squadsense_models.styles.forecast import Forecasts, forecasts
 from squadsense_models.styles.outcome import Skip, log_outcome
 from squadsense_models.styles.player import Player, digest
 from squadsense_models.styles.regrouping.backlog import Backlog
@@ -23,10 +23,15 @@ from squadsense_models.styles.standing import has_settled, has_style
 from squadsense_models.styles.views import matchmaking, summaries
 from squadsense_models.styles.views.box_plots import Box, box_plots
 from squadsense_models.styles.views.coaching import Coaching, coach
-from squadsense_models.styles.views.profile import Profile, profile
+from squadsense_models.styles.views.profile import PlayerStyle, profile
+from squadsense_models.styles.vocabulary import Vocabulary
 
 MODEL_VERSION = "styles-1"
 _FIRST_BATCH = 32
+_LISTED = 0.001  # the least membership that an assessment shows
+
+_Entry = tuple[MatchResult, Player, bytes, bytes, float]
+"""A result that counts, with its player, its match's digest, its encoded choices and its log outcome."""
 
 
 class StyleModel:
@@ -51,45 +56,46 @@ class StyleModel:
         """Ids of the players with results that are not yet in the catalogue."""
         self._resume()
 
-    def learn_many(self, results: Iterable[MatchResult]) -> list[Assessment | Skip]:
-        return [self.learn_one(result) for result in results]
-
     def learn_one(self, result: MatchResult) -> Assessment | Skip:
         """Forecast a result, then learn from it."""
-        outcome = log_outcome(result, self.config)
-        if isinstance(outcome, Skip):
-            return outcome
-        player, match = self.players.get(result.player_id), digest(result.match_id)
-        if player is None:
-            player = self.players[result.player_id] = Player()
-        elif player.has_played(match):
-            return Skip.REPEAT
-        if result.player_id not in self.pending:
-            self.pending.add(result.player_id)
-            if player.notes:  # left pending by another worker
-                self._resume()
-        if player.full:
-            self._make_room(result)
+        return self.learn_many([result])[0]
 
-        choices = self._admit(result)
-        expected, surprise, membership, tenure, stored = self._forecast(player, encode_row(choices), outcome)
-        player.record(match, encode_row(choices, *stored[:2]), self._turn, *stored[2:])
-        assessment = self._assess(player, membership, expected, surprise)
-        if has_settled(tenure, assessment.probability):
-            self._settle(player, int(membership.argmax()), result.ts)
+    def learn_many(self, results: Iterable[MatchResult]) -> list[Assessment | Skip]:
+        """The same as `learn_one` for each in turn, and several times faster."""
+        return list(self.learning(list(results)))
 
-        self._turn += 1
-        self._backlog += 1
-        if self._backlog >= self._due:
-            self._reassign(result.ts)
-        return assessment
+    def learning(self, results: Sequence[MatchResult]) -> Iterator[Assessment | Skip]:
+        """Not public. `learn_many` with a pause after each result, when `catalogue` is as that result left it.
+
+        It must be read to its end. Results are forecast a run at a time, and a run ends at any result that depends on
+        how the others turn out.
+        """
+        run: dict[str, _Entry] = {}
+        for result in results:
+            player_id, outcome = result.player_id, log_outcome(result, self.config)
+            if player_id in run:
+                yield from self._learn(run)
+            player, match = self.players.get(player_id) or Player(), digest(result.match_id)
+            if isinstance(outcome, Skip) or player.has_played(match):
+                yield from self._learn(run)
+                yield outcome if isinstance(outcome, Skip) else Skip.REPEAT
+                continue
+
+            vocabulary, indicators = self.catalogue.vocabulary.admit(result, self.config.vocabulary_limit)
+            adopted = player.notes and player_id not in self.pending  # left pending by another worker
+            if adopted or player.full or vocabulary is not self.catalogue.vocabulary:
+                yield from self._learn(run)
+                self._make_way(result, player, vocabulary)
+            run[player_id] = result, player, match, encode_choices(vocabulary.numbers(result), indicators), outcome
+            if self._backlog + len(run) >= self._due:
+                yield from self._learn(run)
+        yield from self._learn(run)
 
     def predict_one(self, result: MatchResult) -> Assessment:
         """The forecast for a match and the player's present style. The outcome is not read, and nothing changes."""
         player, vocabulary = self.players.get(result.player_id) or Player(), self.catalogue.vocabulary
         choices = encode_choices(vocabulary.numbers(result), vocabulary.indicators(vocabulary.choices(result)))
-        expected, _, membership, _, _ = self._forecast(player, encode_row(choices))
-        return self._assess(player, membership, expected, 0.0)
+        return self._predict(player, encode_row(choices))
 
     def forget(self, player_id: str) -> None:
         """Erase a player, who must be in `players` to be taken out of their style's size."""
@@ -113,11 +119,10 @@ class StyleModel:
     def health(self) -> summaries.Health:
         return summaries.health(self.catalogue)
 
-    def profile(self, player_id: str) -> Profile:
+    def profile(self, player_id: str) -> PlayerStyle:
         """A player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
         player = self.players[player_id]
-        membership = self._forecast(player, encode_row(b""))[2]
-        return profile(self.catalogue, player, self._assess(player, membership, 0.0, 0.0))
+        return profile(self.catalogue, player, self._predict(player, encode_row(b"")))
 
     def coach(self, player_id: str) -> Coaching:
         """The roles, modes and maps where a player does best and worst."""
@@ -164,50 +169,67 @@ class StyleModel:
         self.pending.clear()
         self._resume()
 
-    def _make_room(self, result: MatchResult) -> None:
-        """Reassign early, for a player who has played so much of this batch that their record can hold no more."""
-        self._reassign(result.ts)
-        self.pending.add(result.player_id)
-
-    def _admit(self, result: MatchResult) -> bytes:
-        """A result's choices as they are stored, with any that are new added to the catalogue."""
-        vocabulary, indicators = self.catalogue.vocabulary.admit(result, self.config.vocabulary_limit)
+    def _make_way(self, result: MatchResult, player: Player, vocabulary: Vocabulary) -> None:
+        """Take in the player's pending results and the result's new choices. Reassign early if their record is full."""
+        if player.notes:
+            self.pending.add(result.player_id)
+        if player.full:
+            self._reassign(result.ts)
         if vocabulary is not self.catalogue.vocabulary:
             self.catalogue = self.catalogue.widened(vocabulary)
-            self._resume()
-        return encode_choices(vocabulary.numbers(result), indicators)
+        self._resume()
 
-    def _forecast(
-        self, player: Player, row: bytes, outcome: float | None = None
-    ) -> tuple[float, float, Floats, int, Steps]:
-        known, window = self.catalogue, np.frombuffer(player.window + row, np.uint8)
-        learn = outcome is not None
-        return forecast(
-            window,
-            known.places.get(player.pooled_in, -1),
-            outcome or 0.0,
+    def _learn(self, run: dict[str, _Entry]) -> Iterator[Assessment]:
+        """Learn from a run of results, and empty it."""
+        if not run:
+            return
+        results, players, matches, choices, outcomes = zip(*run.values(), strict=True)
+        self.players.update(zip(run, players, strict=True))
+        self.pending.update(run)
+        run.clear()
+        found = self._forecast(players, map(encode_row, choices), outcomes)
+        columns = (column.tolist() for column in found)
+        for result, player, match, chosen, expected, surprise, shares, k, tenure, stored in zip(
+            results, players, matches, choices, *columns, strict=True
+        ):
+            player.record(match, chosen, self._turn, *stored)
+            assessment = self._assess(player, expected, surprise, shares, k)
+            if self.catalogue.places.get(player.settled_in) != k and has_settled(tenure, assessment.probability):
+                player.settle(self.catalogue.styles[k].key, result.ts)
+            self._turn += 1
+            self._backlog += 1
+            if self._backlog >= self._due:
+                self._reassign(result.ts)
+            yield assessment
+
+    def _forecast(self, players: Sequence[Player], rows: Iterable[bytes], outcomes: Sequence[float]) -> Forecasts:
+        known, windows = self.catalogue, [player.window + row for player, row in zip(players, rows, strict=True)]
+        return forecasts(
+            np.frombuffer(b"".join(windows), np.uint8),
+            np.array(list(accumulate(map(len, windows)))),
+            np.array([known.places.get(player.pooled_in, -1) for player in players]),
+            np.array(outcomes),
             known.scales,
             self._tracker,
             known.mixture,
             known.average,
-            learn,
         )
 
-    def _expect(self, player: Player, row: bytes) -> float:
-        return self._forecast(player, row)[0]
+    def _predict(self, player: Player, row: bytes) -> Assessment:
+        found = self._forecast([player], [row], [math.nan])
+        return self._assess(player, found.expected.item(), 0.0, found.memberships[0].tolist(), found.likeliest.item())
 
-    def _assess(self, player: Player, membership: Floats, expected: float, surprise: float) -> Assessment:
-        catalogue, shares = self.catalogue, membership.tolist()
-        listed = {name: p for name, p in zip(catalogue.ids, shares, strict=False) if p >= 0.001}
-        k = shares.index(max(shares))
-        style_id, name, probability = None, None, 0.0
-        if listed and has_style(player.matches, shares[k]):
-            style_id, name, probability = catalogue.ids[k], catalogue.styles[k].name, listed[catalogue.ids[k]]
-        expected, surprise = round(expected * 1e4) / 1e4, round(surprise * 1e3) / 1e3
+    def _expect(self, player: Player, row: bytes) -> float:
+        return self._predict(player, row).expected_log_score
+
+    def _assess(self, player: Player, expected: float, surprise: float, shares: list[float], k: int) -> Assessment:
+        ids, style_id, name, probability = self.catalogue.ids, None, None, 0.0
+        if ids and has_style(player.matches, shares[k]):
+            style_id, name, probability = ids[k], self.catalogue.styles[k].name, shares[k]
+        if style_id and probability > 1 - _LISTED:
+            listed = {style_id: probability}
+        else:
+            listed = {id_: share for id_, share in zip(ids, shares, strict=False) if share >= _LISTED}
         return Assessment(
             style_id, name, probability, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION
         )
-
-    def _settle(self, player: Player, k: int, ts: float) -> None:
-        if self.catalogue.places.get(player.settled_in) != k:
-            player.settle(self.catalogue.styles[k].key, ts)

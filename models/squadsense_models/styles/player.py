@@ -2,12 +2,13 @@
 
 import struct
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
 
-from squadsense_models.styles.rows import LONGEST_ROW
+from squadsense_models.styles.rows import LONGEST_ROW, encode_row
 from squadsense_models.styles.state import ENVELOPE_SIZE, StateError, seal, unseal
 
 MAX_BYTES = 3500
@@ -27,6 +28,7 @@ _ROOM = MAX_BYTES - ENVELOPE_SIZE - _HEAD.size
 _ROOM_FOR_FRESH = _ROOM - REPEATS_KEPT * _DIGEST_SIZE - CHANGES_KEPT * _CHANGE.size - LONGEST_ROW - _NOTE.size
 
 
+@lru_cache(maxsize=256)  # a match's results come together
 def digest(match_id: str) -> bytes:
     return blake2b(match_id.encode(errors="surrogatepass"), digest_size=_DIGEST_SIZE).digest()
 
@@ -68,8 +70,19 @@ class Player:
             at = self.digests.find(match, at + 1)
         return at >= 0
 
-    def record(self, match: bytes, row: bytes, turn: int, target: int, error: int, surprise: int) -> None:
+    def record(
+        self,
+        match: bytes,
+        choices: bytes,
+        turn: int,
+        outcome: int,
+        residual: int,
+        target: int,
+        error: int,
+        surprise: int,
+    ) -> None:
         """Remember a result that the catalogue does not know of yet."""
+        row = encode_row(choices, outcome, residual)
         self.fresh_size += len(row)
         self.notes += _NOTE.pack(turn, target, error, surprise)
         self.remember(match, row)

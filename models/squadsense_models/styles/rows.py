@@ -8,6 +8,8 @@ The residual is against the global fit of the day, so that a balance patch does 
 import math
 import struct
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -62,11 +64,13 @@ def steps(logarithm: float) -> int:
 
 def encode_choices(numbers: Iterable[tuple[int, float]], indicators: Iterable[int]) -> bytes:
     """The part of a row that is known before the match. A number keeps the top half of its 32 bits."""
-    encoded = b""
-    for f, value in numbers:
-        rounded = value * (1 + 2**-9) if -1e38 < value < 1e38 else math.copysign(1e38, value)
-        encoded += bytes((f,)) + _SINGLE.pack(rounded)[2:]
-    return encoded + bytes(indicators)
+    return b"".join(starmap(_encode_number, numbers)) + bytes(indicators)
+
+
+@lru_cache(maxsize=1024)  # a game has only so many ranks
+def _encode_number(f: int, value: float) -> bytes:
+    rounded = value * (1 + 2**-9) if -1e38 < value < 1e38 else math.copysign(1e38, value)
+    return bytes((f,)) + _SINGLE.pack(rounded + 0.0)[2:]  # the cache cannot tell -0.0 from 0.0
 
 
 def encode_row(choices: bytes, log_outcome: int = 0, residual: int = 0) -> bytes:
@@ -107,31 +111,31 @@ def design(rows: Rows, features: int) -> Floats:
 
 @compiled
 def decode(data: Octets, scales: Scales) -> Rows:
+    """Indices are unsigned where it matters, which spares numba its test for a negative one."""
     origin, gain, noise_factor, farthest = scales
-    count = at = 0
-    while at < len(data) and _HEAD_SIZE <= data[at] <= len(data) - at:
-        count, at = count + 1, at + data[at]
-    start = np.empty(count + 1, np.int64)
-    column, value = np.empty(at, np.uint8), np.empty(at, np.float32)
-    log_outcome, residual, noise = np.empty(count), np.empty(count), np.empty(count)
+    most, u = len(data) // SHORTEST_ROW, np.uint64
+    start, column, value = np.empty(most + 1, np.int64), np.empty(len(data), np.uint8), np.empty(len(data), np.float32)
+    log_outcome, residual, noise = np.empty(most), np.empty(most), np.empty(most)
 
-    at = entries = 0
-    for i in range(count):
-        end = at + data[at]
-        log_outcome[i] = np.int16(data[at + 1] | data[at + 2] << 8) * STEP
-        residual[i] = np.int16(data[at + 3] | data[at + 4] << 8) * STEP
-        start[i], column[entries], value[entries], variance = entries, 0, 1, noise_factor[0]
+    i = at = entries = 0
+    while at < len(data):
+        end = at + data[u(at)]
+        if end < at + _HEAD_SIZE or end > len(data):
+            break
+        log_outcome[u(i)] = np.int16(data[u(at + 1)] | data[u(at + 2)] << 8) * STEP
+        residual[u(i)] = np.int16(data[u(at + 3)] | data[u(at + 4)] << 8) * STEP
+        start[u(i)], column[u(entries)], value[u(entries)], variance = entries, 0, 1, noise_factor[0]
         at, entries = at + _HEAD_SIZE, entries + 1
-        while at + 2 < end and data[at] < len(origin):
-            f = data[at]
-            raw = np.uint32(data[at + 1] << 16 | data[at + 2] << 24).view(np.float32)
-            column[entries], value[entries] = f, clip((raw - origin[f]) * gain[f], farthest)
+        while at + 2 < end and data[u(at)] < len(origin):
+            f = data[u(at)]
+            raw = np.uint32(data[u(at + 1)] << 16 | data[u(at + 2)] << 24).view(np.float32)
+            column[u(entries)], value[u(entries)] = f, clip((raw - origin[f]) * gain[f], farthest)
             at, entries = at + 3, entries + 1
         for index in range(at, end):
-            f = data[np.uint64(index)]
+            f = data[u(index)]
             if f < len(noise_factor):  # compiled code checks no index, and a player may outlive their catalogue
-                column[entries], value[entries] = f, 1
+                column[u(entries)], value[u(entries)] = f, 1
                 variance, entries = variance * noise_factor[f], entries + 1
-        noise[i], at = variance, end
-    start[count] = entries
-    return Rows(start, column[:entries], value[:entries], log_outcome, residual, noise)
+        noise[u(i)], i, at = variance, i + 1, end
+    start[i] = entries
+    return Rows(start[: i + 1], column[:entries], value[:entries], log_outcome[:i], residual[:i], noise[:i])

@@ -76,7 +76,7 @@ class Vocabulary:
     def numbers(self, result: MatchResult) -> list[tuple[int, float]]:
         """The column and value of every numeric feature that a result gives."""
         numbers = [(1, result.rank)] if result.rank is not None and math.isfinite(result.rank) else []
-        for f, field in enumerate(self.numeric[1:], 2):
+        for f, field in self._extra_numbers:
             if (value := number(result, field)) is not None:
                 numbers.append((f, value))
         return numbers
@@ -88,16 +88,36 @@ class Vocabulary:
 
     def admit(self, result: MatchResult, limit: int) -> tuple[Self, list[int]]:
         """A vocabulary with a column for each of a result's choices, or past the limit a bucket, and those columns."""
-        choices, grown = self.choices(result), self
+        roles, modes, maps = self._built_in
         try:
-            return self, sorted(set(map(self.columns.__getitem__, choices)))
+            found = {modes[result.mode], maps[result.map], *map(roles.__getitem__, result.roles[:MAX_ROLES])}
+            if self.categorical:
+                found.update(map(self.columns.__getitem__, self.choices(result)))
         except KeyError:
-            for kind, name in choices:
-                if (kind, name) not in grown.columns:
-                    feature = Feature(kind, name if grown._has_room(kind, limit) and _storable(name) else OTHER)
-                    if feature not in grown.columns:
-                        grown = replace(grown, features=(*grown.features, feature))
-            return grown, grown.indicators(choices)
+            return self._grown(self.choices(result), limit)
+        found.discard(0)
+        return self, sorted(found)
+
+    def _grown(self, choices: list[tuple[str, str]], limit: int) -> tuple[Self, list[int]]:
+        grown = self
+        for kind, name in choices:
+            if (kind, name) not in grown.columns:
+                feature = Feature(kind, name if grown._has_room(kind, limit) and _storable(name) else OTHER)
+                if feature not in grown.columns:
+                    grown = replace(grown, features=(*grown.features, feature))
+        return grown, grown.indicators(choices)
+
+    @cached_property
+    def _built_in(self) -> list[dict[str | None, int]]:
+        """The columns of the roles, the modes and the maps, by name. A result that gives none gets 0."""
+        return [
+            {None: 0} | {name: f for (of, name), f in self.columns.items() if of == kind}
+            for kind in ("role", "mode", "map")
+        ]
+
+    @cached_property
+    def _extra_numbers(self) -> list[tuple[int, str]]:
+        return list(enumerate(self.numeric[1:], 2))
 
     def _has_room(self, kind: str, limit: int) -> bool:
         return self._named.total() < limit and self._named[kind] < _LARGEST_KIND * limit

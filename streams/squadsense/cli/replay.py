@@ -6,14 +6,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-import orjson
 import typer
 from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
 from squadsense.events import Fault
-from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent
+from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, to_json_lines
 from squadsense.settings import load_settings
 from squadsense.steps.both import BothSteps
 from squadsense.steps.styles import Outcome
@@ -46,7 +45,7 @@ def replay(
         for batch in batches:
             outcomes = steps.run([item for _, _, item in batch])
             events = [event for pair in zip(batch, outcomes, strict=True) for event in summary.events_of(*pair)]
-            sys.stdout.buffer.write(b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events))
+            sys.stdout.buffer.write(to_json_lines(events))
             sys.stdout.buffer.flush()
             advance(len(batch))
 

@@ -9,12 +9,8 @@ def encoding_of(start: bytes) -> str:
     return json.detect_encoding(start[:4])
 
 
-def as_utf8(text: str, encoding: str) -> bytes:
-    """Whatever was not valid in the original stays invalid, so that it is refused rather than altered."""
-    return text.encode(errors=error_handler(encoding))
-
-
 def error_handler(encoding: str) -> str:
+    """For decoding, and then encoding as UTF-8. What was not valid stays invalid, to be refused rather than altered."""
     return "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
 
 
@@ -25,7 +21,7 @@ def payload_as_utf8(payload: bytes) -> bytes:
     if encoding.startswith("utf-8"):
         return payload.removeprefix(codecs.BOM_UTF8)
     try:
-        return as_utf8(payload.decode(encoding, error_handler(encoding)), encoding)
+        return payload.decode(encoding, errors := error_handler(encoding)).encode("utf-8", errors)
     except UnicodeDecodeError:
         return payload
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from squadsense.errors import UserError
-from squadsense.events.charsets import as_utf8, encoding_of, error_handler
+from squadsense.events.charsets import encoding_of, error_handler
 from squadsense.events.faults import Fault, FaultCode, past_limit
 
 Line = tuple[int, bytes | Fault]
@@ -42,8 +42,9 @@ class TextFile:
         with ExitStack() as stack:
             try:
                 text = self._open(stack)
+                errors = error_handler(text.encoding)
                 while piece := text.readline(_PIECE):
-                    yield as_utf8(piece, text.encoding)
+                    yield piece.encode("utf-8", errors)
                     line += piece.endswith("\n")
             except (EOFError, OSError, UnicodeError, zlib.error) as error:
                 reason = f"The file is cut short or damaged from here on ({error}); copy or export it again."
@@ -87,7 +88,7 @@ def whole_lines(pieces: Iterable[bytes], longest: int) -> Iterator[Line]:
         if len(line) <= longest:
             line += piece
         if piece.endswith(b"\n"):
-            yield number, _within(line, longest)
+            yield number, line if len(line) <= longest else _within(line, longest)
             number, line = number + 1, b""
     if line:
         yield number, _within(line, longest)

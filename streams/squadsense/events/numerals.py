@@ -19,6 +19,8 @@ class Mark(Enum):
     UNSTATED = auto()  # `1.234` is read as programs write it; `1,234` is in doubt
     IN_DOUBT = auto()  # both are
 
+    __hash__ = object.__hash__  # an Enum's own is written in Python, and marks are in the keys of caches
+
 
 _POINT_IS_DECIMAL = (Mark.UNSTATED, Mark.POINT)
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
@@ -40,7 +42,7 @@ def number(value: object, field: str, mark: Mark = Mark.UNSTATED) -> float:
 
 def optional_number(value: object, field: str, mark: Mark = Mark.UNSTATED) -> float | None:
     """A finite number, or None for the ways of writing that there is none."""
-    found = any_number(value, field, mark)
+    found = value if type(value) is float or type(value) is int else any_number(value, field, mark)
     if -LARGEST < found < LARGEST:
         return float(found)
     if type(found) is float and not math.isfinite(found):

@@ -1,11 +1,11 @@
 """The events that leave squadsense. Each has an `id` that is the same whenever it is sent again."""
 
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Literal
 
-import orjson
+import msgspec
 
 from squadsense.events import Fault
 
@@ -32,11 +32,11 @@ class FormationEvent:
     model_version: str
 
 
-@dataclass(kw_only=True)
+@dataclass  # one is made for every result, and keywords would double the cost
 class StyleEvent:
     """A player's style after a match, and how the match compared with what the model expected."""
 
-    type: Literal["style"] = "style"
+    type: Literal["style"] = field(default="style", kw_only=True)
     id: str
     match_id: str
     player_id: str
@@ -88,10 +88,13 @@ class RejectedEvent:
 
 Outgoing = FormationEvent | StyleEvent | AlertEvent | RejectedEvent
 
+_encoder = msgspec.json.Encoder()
+to_json, to_json_lines = _encoder.encode, _encoder.encode_lines
+
 
 def event_id(*parts: object) -> str:
     """Hash an event's type and subject. They go through JSON so that no id's text can run into the next."""
-    return blake2b(orjson.dumps(parts), digest_size=12).hexdigest()
+    return blake2b(to_json(parts), digest_size=12).hexdigest()
 
 
 def style_event_id(match_id: str, player_id: str) -> str:

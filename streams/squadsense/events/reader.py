@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -13,20 +13,23 @@ from squadsense.events.columns import Columns
 from squadsense.events.faults import Fault, FaultCode, LimitExceeded, Refusal, past_limit, shown
 from squadsense.events.files import TextFile, whole_lines
 from squadsense.events.headers import Header
-from squadsense.events.keys import Fields, by_field_name
+from squadsense.events.keys import Fields
 from squadsense.events.layouts import Json, layout_of
 from squadsense.events.limits import Limits
 from squadsense.events.numerals import Mark
+from squadsense.events.plain import Shortcut
 from squadsense.events.profiles import Profile
 from squadsense.events.results import ResultReader
 from squadsense.events.speeds import SpeedCheck
 from squadsense.events.tables import Row, Rows
 from squadsense.events.ticks import TickReader
+from squadsense_models.formations.tick import Tick
 
 log = logging.getLogger(__name__)
 
 _FAULTS_LOGGED = 5
 _KEPT_OF_A_PAYLOAD = 2**16
+_AS_NAMED = Columns(())
 
 
 class Reader:
@@ -45,6 +48,7 @@ class Reader:
         self._columns = Columns(columns)
         self._results = ResultReader(limits)
         self._ticks = TickReader(self.profile, limits)
+        self._shortcut = Shortcut(self.profile, limits)
         self._speeds = SpeedCheck() if self.profile.units_per_metre == 1 else None
 
     @property
@@ -72,11 +76,10 @@ class Reader:
             layout, pieces = layout_of(opened, self._columns)
             if isinstance(layout, Header):
                 layout.check(self._columns, file.name)
-                rows = self._table_rows(layout, pieces, file.name)
+                for row in self._table_rows(layout, pieces, file.name):
+                    yield (row.line, self._from_row(row)) if isinstance(row, Row) else row
             else:
-                rows = self._json_rows(layout, pieces, file.name)
-            for row in rows:
-                yield (row.line, self._from_row(row)) if isinstance(row, Row) else row
+                yield from self._json_events(layout, pieces, file.name)
         if file.damage:
             yield file.damage
 
@@ -86,25 +89,20 @@ class Reader:
             return unit_rows.as_ticks(rows, self.limits, file_name)
         return tables.watched_for_day_numbers(rows, file_name)
 
-    def _json_rows(self, layout: Json, pieces: Iterator[bytes], file_name: str) -> Rows:
+    def _json_events(
+        self, layout: Json, pieces: Iterator[bytes], file_name: str
+    ) -> Iterator[tuple[int, Incoming | Fault]]:
         if layout is Json.LINES:
             frames = framing.in_lines(whole_lines(pieces, self.limits.body_bytes))
         else:
             frames = framing.across_lines(pieces, self.limits.body_bytes, in_an_array=layout is Json.ARRAY)
         checked = False
         for line, text in frames:
-            if isinstance(text, Fault):
-                yield line, text
-                continue
-            try:
-                record = json_text.decode_object(text, self.limits.nesting)
-            except Refusal as refusal:
-                yield line, refusal.fault(text)
-                continue
-            if not checked:
-                self._columns.check_json(record, file_name)
-                checked = True
-            yield Row(line, self._columns.fields_of(record), text)
+            if not checked and not isinstance(text, Fault):
+                with suppress(Refusal):
+                    self._columns.check_json(json_text.decode_object(text, self.limits.nesting), file_name)
+                    checked = True
+            yield line, self._from_json(text, self._columns)
 
     def _from_row(self, row: Row) -> Incoming | Fault:
         try:
@@ -112,13 +110,18 @@ class Reader:
         except Refusal as refusal:
             return refusal.fault(row.original)
 
-    def _from_json(self, text: bytes | Fault) -> Incoming | Fault:
+    def _from_json(self, text: bytes | Fault, columns: Columns = _AS_NAMED) -> Incoming | Fault:
         if isinstance(text, Fault):
             return text
+        if not columns.pairs and (event := self._shortcut.read(text)):
+            return self._watched(event) if type(event) is Tick else event
         try:
-            return self._event(by_field_name(json_text.decode_object(text, self.limits.nesting)), Mark.UNSTATED)
+            event = self._event(columns.fields_of(json_text.decode_object(text, self.limits.nesting)), Mark.UNSTATED)
         except Refusal as refusal:
             return refusal.fault(text)
+        if not isinstance(event, Tick):
+            self._shortcut.expect(event.extras)
+        return event
 
     def _event(self, fields: Fields, mark: Mark) -> Incoming:
         if "score" in fields and type(fields.get("units")) is not list:
@@ -126,7 +129,9 @@ class Reader:
         if "units" not in fields:
             reason = f"The event has neither units (a tick) nor score (a match result); it has {shown(list(fields))}."
             raise Refusal(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
-        tick = self._ticks.read(fields, mark)
+        return self._watched(self._ticks.read(fields, mark))
+
+    def _watched(self, tick: Tick) -> Tick:
         if self._speeds:
             self._speeds.watch(tick)
         return tick

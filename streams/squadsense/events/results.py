@@ -1,6 +1,7 @@
 """From an event's fields to a `MatchResult`."""
 
 import logging
+from collections.abc import Iterable
 from functools import lru_cache
 
 from squadsense.events.faults import Refusal, past_limit
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _NOT_EXTRAS = RESULT_FIELDS | {"role"}
 _ALSO_WORDS = frozenset({"na", "none"})  # North America; no perk
+_NUMBER = (int, float)
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -42,34 +44,41 @@ class ResultReader:
         given = value if type(value) is list else [value]
         if len(given) > self._limits.roles:
             raise past_limit("roles", f"The result has {len(given)} roles", "roles", self._limits.roles)
-        roles = []
-        for each in given:
-            role = folded_name(each, "roles", self._limits.id_length)
-            if role and role not in roles:
-                roles.append(role)
-        return tuple(roles)
+        return _distinct(given, self._limits.id_length)
 
     def _extras(self, fields: Fields, mark: Mark) -> dict[str, str | float]:
         extras: dict[str, str | float] = {}
         for name, value in fields.items():
-            if name in _NOT_EXTRAS or (extra := self._extra(value, mark)) is None:
+            if name in _NOT_EXTRAS or (found := extra(value, mark, self._limits.id_length)) is None:
                 continue
             if len(extras) == self._limits.extras:
                 if not self._warned_of_extras:
                     log.warning("A result has more fields than limits.extras; those from %r on are left out", name)
                 self._warned_of_extras = True
                 break
-            extras[name] = extra
+            extras[name] = found
         return extras
 
-    def _extra(self, value: object, mark: Mark) -> str | float | None:
-        """A number or a text. Anything else is left out, since an unknown field never rejects an event."""
-        if isinstance(value, int | float) and abs(value) < LARGEST:
+
+@lru_cache(maxsize=4096)
+def roles(names: tuple[str, ...], longest: int) -> tuple[str, ...]:
+    """Each role once, for names that are known to be text."""
+    return _distinct(names, longest)
+
+
+def _distinct(names: Iterable[object], longest: int) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(role for name in names if (role := folded_name(name, "roles", longest))))
+
+
+def extra(value: object, mark: Mark, longest: int) -> str | float | None:
+    """A number or a text. Anything else is left out, since an unknown field never rejects an event."""
+    if type(value) is not str:
+        if isinstance(value, _NUMBER) and abs(value) < LARGEST:
             return float(value)
-        if not isinstance(value, int | str):
+        if not isinstance(value, int):
             return None
-        text = str(value).strip()
-        return _extra_from_text(text, mark, self._limits.id_length) if len(text) <= self._limits.id_length else None
+    text = str(value).strip()
+    return _extra_from_text(text, mark, longest) if len(text) <= longest else None
 
 
 @lru_cache(maxsize=4096)  # a region or a platform comes round again and again

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from squadsense.events.faults import FaultCode, Refusal, invalid, missing, shown
 from squadsense.events.numerals import Mark, optional_number, parse_number
 
-_LATEST = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
+LATEST = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
 _FINER_UNITS = ((1e11, 1e14, 10**3), (1e15, 1e16, 10**6), (1e18, 1e19, 10**9))  # from, to, counts in a second
 _FIX = "but must be seconds, Unix milliseconds or an ISO 8601 time such as 2019-08-14T17:17:25Z"
 
@@ -26,7 +26,7 @@ def timestamp(value: object, mark: Mark) -> float:
     """An event's `ts` in seconds."""
     count = _from_text(value.strip(), mark) if type(value) is str else value
     if type(count) is float or type(count) is int:
-        if -_LATEST < count < _LATEST:
+        if -LATEST < count < LATEST:
             return float(count)
         for start, end, per_second in _FINER_UNITS:
             if start <= count < end:
@@ -52,7 +52,7 @@ def _from_text(text: str, mark: Mark) -> float | None:
     with suppress(ValueError, OverflowError):
         moment = _moment(" ".join(text.split()))
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        if 0 <= seconds < _LATEST:  # outside lie only placeholders, such as C#'s 0001-01-01
+        if 0 <= seconds < LATEST:  # outside lie only placeholders, such as C#'s 0001-01-01
             return seconds
     raise invalid("ts", text, _FIX)
 

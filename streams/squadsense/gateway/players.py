@@ -12,7 +12,16 @@ from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS, Id, Name
 from squadsense.gateway.refusals import refusals
 from squadsense.store.styles import read_catalogue, read_players
-from squadsense_models.styles import Box, Catalogue, Coaching, Lineup, Profile, StyleChange, StyleModel, StyleSummary
+from squadsense_models.styles import (
+    Box,
+    Catalogue,
+    Coaching,
+    Lineup,
+    PlayerStyle,
+    StyleChange,
+    StyleModel,
+    StyleSummary,
+)
 
 LOBBY = 256
 
@@ -27,12 +36,6 @@ class Fixture(Lobby):
     mode: Name = None
     map: Name = None
     teams: int = Field(2, ge=2, le=LOBBY)
-
-
-# In the OpenAPI document, and so in generated clients, `Profile` is the engine's.
-@dataclass(frozen=True)
-class PlayerStyle(Profile):
-    """A player's style now, and their last 32 changes."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def player_routes(system: System, access: Access) -> APIRouter:
     def lobby(lobby: Lobby) -> LobbyView:
         """The styles of a whole lobby at once."""
         model = model_of(lobby.player_ids)
-        known = {id_: PlayerStyle(**vars(model.profile(id_))) for id_ in model.players}
+        known = {id_: model.profile(id_) for id_ in model.players}
         return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids})
 
     @router.get("/v1/players/{player_id:path}", responses=refusals(404))

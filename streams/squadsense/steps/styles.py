@@ -30,7 +30,18 @@ class StyleStep:
 
     def run(self, results: Sequence[MatchResult]) -> list[Outcome]:
         """For each result: its events, the style event first, or the reason why it has none."""
-        return [self._learn(result) for result in results]
+        outcomes: list[Outcome] = []
+        before, started = self.model.catalogue, perf_counter()
+        for result, assessment in zip(results, self.model.learning(results), strict=True):
+            births = []
+            if self.model.catalogue is not before:
+                if self.model.catalogue.reassignments != before.reassignments:
+                    metrics.REASSIGNMENT.observe(perf_counter() - started)
+                    births = self._births(before, result.ts)
+                before = self.model.catalogue
+            outcomes.append(self._follow(result, assessment, births))
+            started = perf_counter()
+        return outcomes
 
     def settle(self, match_id: str, player_id: str) -> list[AlertEvent]:
         """Clear the alerts that a player's result raised, now that its match is over."""
@@ -42,22 +53,17 @@ class StyleStep:
             del self.firing[match_id]
         return [clear(alert, alert.ts) for alert in alerts]
 
-    def _learn(self, result: MatchResult) -> Outcome:
-        before, started = self.model.catalogue, perf_counter()
-        assessment = self.model.learn_one(result)
-        if assessment is Skip.NO_OUTCOME:
+    def _follow(self, result: MatchResult, assessment: Assessment | Skip, births: list[AlertEvent]) -> Outcome:
+        if isinstance(assessment, Skip):
+            if assessment is not Skip.NO_OUTCOME:
+                return assessment
             reason = f"{self._outcome} is missing or not a number; the setting styles.outcome asks for it."
             return Fault(reason, self._outcome, FaultCode.MISSING, encode(result))
-        if isinstance(assessment, Skip):
-            return assessment
 
         event = _event(result, assessment)
         watch = self.watches.get(result.player_id) or self.watches.setdefault(result.player_id, PlayerWatch())
         cleared = self.settle(watch.match_id, result.player_id)
-        fired = watch.observe(self._player_rules, event, self.model)
-        if self.model.catalogue.reassignments != before.reassignments:
-            metrics.REASSIGNMENT.observe(perf_counter() - started)
-            fired += self._births(before, result.ts)
+        fired = watch.observe(self._player_rules, event, self.model) + births
         if fired:
             self.firing.setdefault(result.match_id, {})[result.player_id] = fired
         return [event, *cleared, *fired]
@@ -73,17 +79,17 @@ class StyleStep:
 
 def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
     return StyleEvent(
-        id=style_event_id(result.match_id, result.player_id),
-        match_id=result.match_id,
-        player_id=result.player_id,
-        ts=result.ts,
-        style_id=assessment.style_id,
-        style_name=assessment.style_name,
-        probability=assessment.probability,
-        memberships=assessment.memberships,
-        sticky=assessment.sticky,
-        hybrid=assessment.hybrid,
-        expected_log_score=assessment.expected_log_score,
-        surprise=assessment.surprise,
-        model_version=assessment.model_version,
+        style_event_id(result.match_id, result.player_id),
+        result.match_id,
+        result.player_id,
+        result.ts,
+        assessment.style_id,
+        assessment.style_name,
+        assessment.probability,
+        assessment.memberships,
+        assessment.sticky,
+        assessment.hybrid,
+        assessment.expected_log_score,
+        assessment.surprise,
+        assessment.model_version,
     )

@@ -29,6 +29,13 @@ def test_a_worker_that_holds_only_pending_players_matches_one_that_never_stops(s
     assert len(steady.styles()) > 1
 
 
+def test_learning_many_is_learning_each_in_turn(season):
+    results = [*season[:1500], *season[1400:1500], result(score=0), result(map="brand new"), *season[1500:2000]]
+    together, in_turn = StyleModel(), StyleModel()
+    assert together.learn_many(results) == [in_turn.learn_one(each) for each in results]
+    assert stored(together) == stored(in_turn)
+
+
 def test_repeated_and_skipped_results_change_nothing(season):
     clean, noisy = StyleModel(), StyleModel()
     for event in season[:600]:

@@ -10,11 +10,12 @@ from dataclasses import asdict
 from unittest.mock import patch
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadsense.errors import UserError
-from squadsense.events import Fault, FaultCode, Profile, Reader, encode
+from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
+from squadsense.events.plain import Shortcut
 from squadsense_models.formations.tick import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)
@@ -114,6 +115,29 @@ def test_a_clean_event_is_encoded_as_it_came(event):
 def test_any_value_in_any_field_gives_a_fault_or_a_sound_event(event, profile):
     [item] = Reader(profile).read(json.dumps(event).encode())
     assert_sound(item)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(clean_events | spoilt_events(), min_size=1, max_size=3),
+    st.sampled_from(Profile),
+    st.sampled_from([Limits(), Limits(id_length=4, units_per_squad=2, roles=1, extras=1), Limits(nesting=2)]),
+)
+def test_the_shortcut_changes_nothing(events, profile, limits):
+    def read():
+        items = Reader(profile, limits).read("\n".join(map(json.dumps, events * 2)).encode())
+        return [exactly(item) for item in items]
+
+    with patch.object(Shortcut, "read", return_value=None):
+        in_full = read()
+    assert read() == in_full
+
+
+@given(clean_events)
+def test_a_clean_event_takes_the_shortcut(event):
+    shortcut = Shortcut(Profile.UNITY, Limits())
+    shortcut.expect(["kills"])
+    assert clean_form([shortcut.read(json.dumps(event).encode())]) == [event]
 
 
 @given(st.binary() | spoilt_bytes(as_json(clean_events)))

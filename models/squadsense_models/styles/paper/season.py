@@ -9,7 +9,7 @@ from scipy import sparse
 
 from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.outcome import Skip, log_outcome
+from squadsense_models.styles.outcome import Skip, log_outcome, number
 from squadsense_models.styles.result import MatchResult
 from squadsense_models.styles.rows import FARTHEST, unit_of
 from squadsense_models.styles.vocabulary import Vocabulary
@@ -77,10 +77,10 @@ def _numbers(results: list[MatchResult], vocabulary: Vocabulary) -> tuple[Floats
     """Each number's origin and gain, and the intercept's and their standardised columns. A missing number is 0."""
     count = vocabulary.first_indicator
     origin, gain, x = np.zeros(count), np.zeros(count), np.full((len(results), count), np.nan)
-    for i, result in enumerate(results):
-        for f, value in vocabulary.numbers(result):
-            x[i, f] = value
-    x = x.clip(-1e38, 1e38)
+    x[:, 1] = np.array([result.rank for result in results], float)  # None becomes NaN
+    for f, field in enumerate(vocabulary.numeric[1:], 2):
+        x[:, f] = np.array([number(result, field) for result in results], float)
+    x = np.where(np.isinf(x), np.nan, x).clip(-1e38, 1e38)
     for f in range(1, count):
         origin[f], spread = unit_of(x[~np.isnan(x[:, f]), f])
         gain[f] = 1 / spread if spread > 1e-38 else 0

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.report import figures
 from squadsense_models.styles.views.coaching import Coaching
-from squadsense_models.styles.views.profile import Profile
+from squadsense_models.styles.views.profile import PlayerStyle
 from squadsense_models.styles.views.summaries import StyleSummary
 
 _MOVES_SHOWN = 8
@@ -22,7 +22,7 @@ _CHANGES_DRAWN = 80
 @dataclass(frozen=True)
 class _Portrait:
     player_id: str
-    profile: Profile
+    profile: PlayerStyle
     boxes: Markup
     coaching: Coaching
 
@@ -70,7 +70,7 @@ def render_page(model: StyleModel, players: Sequence[str] = ()) -> str:
     )
 
 
-def _examples(profiles: dict[str, Profile]) -> dict[str | None, str]:
+def _examples(profiles: dict[str, PlayerStyle]) -> dict[str | None, str]:
     """For each style, a member like those the paper shows: sticky, certain, and with many matches."""
 
     def fitness(player_id: str) -> tuple[bool, float, int]:
@@ -80,7 +80,7 @@ def _examples(profiles: dict[str, Profile]) -> dict[str | None, str]:
     return {profiles[player_id].style_id: player_id for player_id in sorted(profiles, key=fitness)}
 
 
-def _moves(model: StyleModel, profiles: dict[str, Profile]) -> Counter[tuple[str, str]]:
+def _moves(model: StyleModel, profiles: dict[str, PlayerStyle]) -> Counter[tuple[str, str]]:
     """Players' changes between two living styles. A move into a style just split from their own is not theirs."""
     born_of = {(change.parent_id, change.style_id) for change in model.history() if change.kind == "birth"}
     born_at = {change.style_id: change.ts for change in model.history() if change.kind == "birth"}

@@ -18,7 +18,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Profile:
+class PlayerStyle:
     matches: int
     style_id: str | None
     style_name: str | None
@@ -30,8 +30,8 @@ class Profile:
     """Their last 32 changes, oldest first."""
 
 
-def profile(catalogue: Catalogue, player: Player, now: Assessment) -> Profile:
+def profile(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyle:
     stages = [Stage(ts, style_id(key), catalogue.names.get(style_id(key))) for ts, key in player.progression]
-    return Profile(
+    return PlayerStyle(
         player.matches, now.style_id, now.style_name, now.probability, now.memberships, now.sticky, now.hybrid, stages
     )
