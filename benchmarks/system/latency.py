@@ -10,7 +10,7 @@ import orjson
 from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import Deploy, cpu_seconds, handled, rig, split, start, warm_cost
+from benchmarks.system.rig import Contender, Deploy, compete, cpu_seconds, handled, rig, start
 from deploy.local import traffic
 from deploy.local.deployment import Deployment
 from squadsense.broker.topics import RECORDING
@@ -21,8 +21,10 @@ WARM_UP_S, SECONDS = 8, 25
 def top_load(deploy: Deploy) -> int:
     """In ticks a second: all that a worker could take if it had a core to itself."""
     with deploy() as deployment:
-        parts = split(traffic.battles(deployment.settings, 1000, kind=RECORDING), 2, 10)
-        return warm_cost(deployment, start(deployment, "formations"), "formations", parts).events_per_cpu_second
+        load = traffic.battles(deployment.settings, 1000, kind=RECORDING)
+        contender = Contender(deployment, "formations", start(deployment, "formations"), load, 3, 20)
+        compete([contender], turns=1)
+        return contender.rates["events_per_cpu_second"]
 
 
 def latencies(deployment: Deployment, squads: int, *, peer: bool) -> dict[str, float]:

@@ -10,9 +10,9 @@ from quixstreams.sinks import BaseSink
 from threadpoolctl import threadpool_limits
 
 from squadsense.agents.launch import JOB_TYPES
-from squadsense.agents.shell import BATCH_BYTES, BATCH_RECORDS
+from squadsense.agents.shell import BATCH_RECORDS, batches_of
 from squadsense.agents.worker import Worker
-from squadsense.broker.topics import Record, cut_by_size, group_of
+from squadsense.broker.topics import Record, group_of
 from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import open_store
 
@@ -32,7 +32,7 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
 
     def flush(self) -> None:
         records, self._records = self._records, []
-        for batch in cut_by_size(records, lambda record: len(record.value), BATCH_BYTES):
+        for batch in batches_of(records):
             for message in self._worker.process(batch, range(self._partitions), self._partitions, time.time()):
                 self._producer.produce(message.topic, message.value, message.key, message.headers)
             self._producer.flush()

@@ -1,8 +1,9 @@
 """Starting workers, loading them, and reading their cost."""
 
+import math
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -45,34 +46,48 @@ def handled(workers: Sequence[Squadsense]) -> float:
     return sum(worker.metric("events_in_total") for worker in workers)
 
 
-@dataclass(frozen=True)
-class Cost:
-    events_per_cpu_second: int
-    events_per_second: int
-    redis_events_per_cpu_second: int
+@dataclass
+class Contender:
+    """Workers, their traffic, and what they have spent on it so far."""
+
+    deployment: Deployment
+    job: str
+    workers: Sequence[Squadsense]
+    traffic: Iterator[Timed]
+    warm_up_s: float
+    """Of the traffic. It pays for compiling and for each squad's first frames, and is not counted."""
+    measured_s: float
+    events: float = 0
+    cpu_s: float = 0
+    redis_cpu_s: float = 0
+
+    def stretches(self, turns: int) -> list[list[Timed]]:
+        """The warm-up, and then the traffic of each turn."""
+        stretches: list[list[Timed]] = [[] for _ in range(1 + turns)]
+        for timed in lasting(self.warm_up_s + self.measured_s, self.traffic):
+            stretches[max(1 + math.floor((timed[0] - self.warm_up_s) / self.measured_s * turns), 0)].append(timed)
+        return stretches
+
+    def take(self, stretch: list[Timed], *, counted: bool) -> None:
+        """Offer the traffic as fast as it can be sent, which is faster than the workers can take it."""
+        events, cpu, redis = handled(self.workers), cpu_seconds(*self.workers), cpu_seconds(self.deployment.redis)
+        Producer(self.deployment.settings).play(stretch, speed=1e9)
+        self.deployment.drain(self.job, seconds=600)
+        if counted:
+            self.cpu_s += cpu_seconds(*self.workers) - cpu
+            self.redis_cpu_s += cpu_seconds(self.deployment.redis) - redis
+            self.events += handled(self.workers) - events
+
+    @property
+    def rates(self) -> dict[str, int]:
+        return {
+            "events_per_cpu_second": round(self.events / self.cpu_s),
+            "redis_events_per_cpu_second": round(self.events / self.redis_cpu_s),
+        }
 
 
-def cost(deployment: Deployment, workers: Sequence[Squadsense], job: str, traffic: Iterable[Timed]) -> Cost:
-    """Offer the traffic as fast as it can be sent, which is faster than the workers can take it."""
-    messages = list(traffic)
-    events, cpu, redis = handled(workers), cpu_seconds(*workers), cpu_seconds(deployment.redis)
-    started = time.monotonic()
-    Producer(deployment.settings).play(messages, speed=1e9)
-    deployment.drain(job, seconds=600)
-    seconds, cpu = time.monotonic() - started, cpu_seconds(*workers) - cpu
-    events, redis = handled(workers) - events, cpu_seconds(deployment.redis) - redis
-    return Cost(round(events / cpu), round(events / seconds), round(events / redis))
-
-
-def split(traffic: Iterator[Timed], warm_up_s: float, seconds: float) -> tuple[list[Timed], list[Timed]]:
-    """A warm-up, which pays for compiling and for each squad's first frames, and the stretch to measure."""
-    whole = list(lasting(warm_up_s + seconds, traffic))
-    return [timed for timed in whole if timed[0] < warm_up_s], [timed for timed in whole if timed[0] >= warm_up_s]
-
-
-def warm_cost(
-    deployment: Deployment, workers: Sequence[Squadsense], job: str, parts: tuple[list[Timed], list[Timed]]
-) -> Cost:
-    warm_up, measured = parts
-    cost(deployment, workers, job, warm_up)
-    return cost(deployment, workers, job, measured)
+def compete(contenders: Collection[Contender], turns: int = 4) -> None:
+    """They take turns, so that a busy spell of the machine slows them all alike."""
+    for turn, stretches in enumerate(zip(*(contender.stretches(turns) for contender in contenders), strict=True)):
+        for contender, stretch in zip(contenders, stretches, strict=True):
+            contender.take(stretch, counted=turn > 0)

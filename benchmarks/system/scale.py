@@ -1,9 +1,13 @@
 """The cost of an event, and memory, as the numbers of players and live squads grow tenfold."""
 
-from dataclasses import asdict
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import Deploy, memory_mb, rig, split, start, warm_cost
+from benchmarks.system.rig import Contender, Deploy, compete, memory_mb, rig, start
 from deploy.local import traffic
 from deploy.local.deployment import Deployment
 from squadsense.broker.topics import RECORDING
@@ -12,53 +16,72 @@ from squadsense.store.write import Write
 from squadsense_models.styles import StyleModel, simulate_results
 
 ORIGINALS = 500
+SAMPLED_KEYS = 2000
 
 
 def populate(deployment: Deployment, players: int) -> None:
-    """Store copies of 500 players who have played a season, under the ids that the traffic uses."""
-    model, store = StyleModel(), deployment.store
+    """Store lookalikes of 500 players who have played a season, under the ids that the traffic uses.
+
+    Each has its own draw from the results of the original's style. Exact copies would be found out as styles.
+    """
+    model, store, chance = StyleModel(), deployment.store, random.Random(0)
     for result in simulate_results(players=ORIGINALS, results=40_000, styles=4).results:
         model.learn_one(result)
-        if model.health().results > 30_000 and not model.pending:
+        if model.catalogue.results > 30_000:
             break
     write = Write(store)
     swap_catalogue(write, model.catalogue, b"")
     write.commit()
+    rows: dict[int, list[bytes]] = defaultdict(list)
+    for player in model.players.values():
+        rows[player.counted_in] += _rows(player.window)
     for id_, player in model.players.items():
-        stored = player.to_bytes()
-        store.redis.mset({store.keys.player(f"{id_}-{copy}"): stored for copy in range(players // ORIGINALS)})
+        windows = (
+            b"".join(chance.choices(rows[player.counted_in], k=player.rows)) for _ in range(players // ORIGINALS)
+        )
+        copies = (replace(player, window=window).to_bytes() for window in windows)
+        store.redis.mset({store.keys.player(f"{id_}-{n}"): copy for n, copy in enumerate(copies)})
+
+
+def _rows(window: bytes) -> Iterator[bytes]:
+    while window:
+        yield window[: window[0]]
+        window = window[window[0] :]
 
 
 def redis_mb(deployment: Deployment) -> float:
-    return float(deployment.store.redis.info()["used_memory"] / 2**20)
+    """Of all the deployment's keys, from a sample."""
+    redis = deployment.store.redis
+    keys = list(redis.scan_iter(f"{deployment.settings.prefix}:*", count=10_000))
+    sample = random.Random(0).sample(keys, min(len(keys), SAMPLED_KEYS))
+    return float(sum(redis.memory_usage(key, samples=0) or 0 for key in sample) * len(keys) / len(sample) / 2**20)
 
 
-def with_players(deploy: Deploy, players: int) -> dict[str, object]:
-    with deploy() as deployment:
-        deployment.store.redis.flushall()
-        empty = redis_mb(deployment)
-        populate(deployment, players)
-        stored = redis_mb(deployment) - empty
-        parts = split(traffic.results(deployment.settings, 1000, players=players), 4, 30)
-        (worker,) = start(deployment, "styles")
-        found = warm_cost(deployment, [worker], "styles", parts)
-        return {**asdict(found), "worker_mb": round(memory_mb(worker)), "redis_mb": round(stored)}
+def with_players(deployment: Deployment, players: int) -> Contender:
+    populate(deployment, players)
+    load = traffic.results(deployment.settings, 1000, players=players)
+    return Contender(deployment, "styles", start(deployment, "styles"), load, 4, 40)
 
 
-def with_squads(deploy: Deploy, squads: int) -> dict[str, object]:
-    with deploy() as deployment:
-        deployment.store.redis.flushall()
-        empty = redis_mb(deployment)
-        parts = split(traffic.battles(deployment.settings, squads, kind=RECORDING), 3, 150_000 / squads / traffic.HZ)
-        (worker,) = start(deployment, "formations")
-        found = warm_cost(deployment, [worker], "formations", parts)
-        return {**asdict(found), "worker_mb": round(memory_mb(worker)), "redis_mb": redis_mb(deployment) - empty}
+def with_squads(deployment: Deployment, squads: int) -> Contender:
+    load = traffic.battles(deployment.settings, squads, kind=RECORDING)
+    return Contender(deployment, "formations", start(deployment, "formations"), load, 4, 400_000 / squads / traffic.HZ)
+
+
+def compare(deploy: Deploy, make: Callable[[Deployment, int], Contender], what: str, *counts: int) -> dict[str, object]:
+    with ExitStack() as stack:
+        contenders = {f"{count:,} {what}": make(stack.enter_context(deploy()), count) for count in counts}
+        compete(contenders.values())
+        return {
+            name: {**each.rates, "worker_mb": round(memory_mb(*each.workers)), "redis_mb": redis_mb(each.deployment)}
+            for name, each in contenders.items()
+        }
 
 
 def main() -> None:
     with rig() as deploy:
-        squads = {f"{count:,} live squads": with_squads(deploy, count) for count in (1000, 10_000)}
-        players = {f"{count:,} players": with_players(deploy, count) for count in (100_000, 1_000_000)}
+        squads = compare(deploy, with_squads, "live squads", 1000, 10_000)
+        players = compare(deploy, with_players, "players", 100_000, 1_000_000)
     publish("system-scale", squads | players)
 
 

@@ -1,46 +1,50 @@
 """Events for each CPU second of a worker, beside Quix Streams, and of two workers beside one."""
 
-from dataclasses import asdict
+from contextlib import ExitStack
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import Deploy, rig, split, start, warm_cost
+from benchmarks.system.rig import Contender, Deploy, compete, rig, start
 from deploy.local import traffic
 from squadsense.broker.topics import RECORDING
 from squadsense.store.styles import load_styles
 
-
-def ticks(deploy: Deploy, *, packed: bool, workers: int = 1, peer: bool = False) -> dict[str, object]:
-    with deploy() as deployment:
-        load = traffic.battles(deployment.settings, 1000, packed=packed, kind=RECORDING)
-        parts = split(load, 2, 15 if packed else 6)
-        return asdict(warm_cost(deployment, start(deployment, "formations", workers, peer=peer), "formations", parts))
+LINE_UP = {"squadsense": (1, False), "Quix Streams": (1, True), "squadsense, two workers": (2, False)}
 
 
-def results(deploy: Deploy, *, workers: int = 1, peer: bool = False) -> dict[str, object]:
-    with deploy() as deployment:
-        parts = split(traffic.results(deployment.settings, 1000, players=500), 8, 32)
-        found = warm_cost(deployment, start(deployment, "styles", workers, peer=peer), "styles", parts)
-        health = load_styles(deployment.settings).health()
-        return {**asdict(found), "styles": health.styles, "rmse": health.rmse}
+def ticks(deploy: Deploy, *, packed: bool) -> dict[str, object]:
+    with ExitStack() as stack:
+        contenders = {}
+        for name, (count, peer) in LINE_UP.items():
+            deployment = stack.enter_context(deploy())
+            load = traffic.battles(deployment.settings, 1000, packed=packed, kind=RECORDING)
+            workers = start(deployment, "formations", count, peer=peer)
+            contenders[name] = Contender(deployment, "formations", workers, load, 3, 24 if packed else 10)
+        compete(contenders.values())
+        return {name: contender.rates for name, contender in contenders.items()}
+
+
+def results(deploy: Deploy) -> dict[str, object]:
+    with ExitStack() as stack:
+        contenders = {}
+        for name, (count, peer) in LINE_UP.items():
+            deployment = stack.enter_context(deploy())
+            load = traffic.results(deployment.settings, 1000, players=500)
+            workers = start(deployment, "styles", count, peer=peer)
+            contenders[name] = Contender(deployment, "styles", workers, load, 8, 32)
+        compete(contenders.values())
+        health = {name: load_styles(each.deployment.settings).health() for name, each in contenders.items()}
+        return {
+            name: {**contender.rates, "styles": health[name].styles, "rmse": health[name].rmse}
+            for name, contender in contenders.items()
+        }
 
 
 def main() -> None:
     with rig() as deploy:
         found = {
-            "ticks, ten to a record": {
-                "squadsense": ticks(deploy, packed=True),
-                "Quix Streams": ticks(deploy, packed=True, peer=True),
-                "squadsense, two workers": ticks(deploy, packed=True, workers=2),
-            },
-            "ticks, one to a record": {
-                "squadsense": ticks(deploy, packed=False),
-                "Quix Streams": ticks(deploy, packed=False, peer=True),
-            },
-            "results": {
-                "squadsense": results(deploy),
-                "Quix Streams": results(deploy, peer=True),
-                "squadsense, two workers": results(deploy, workers=2),
-            },
+            "ticks, ten to a record": ticks(deploy, packed=True),
+            "ticks, one to a record": ticks(deploy, packed=False),
+            "results": results(deploy),
         }
     publish("system-throughput", found)
 

@@ -40,13 +40,17 @@ def _film(squads: int) -> list[list[bytes]]:
 def battles(
     settings: Settings, squads: int, *, packed: bool = True, kind: bytes | None = None, name: str = "m"
 ) -> Iterator[Timed]:
-    """So many live squads at 10 Hz, without end. A match lasts a minute, and another then takes its place."""
+    """So many live squads at 10 Hz, without end. A match lasts a minute, and another then takes its place.
+
+    They come in over the first second and a half. Matches that all began on one tick would be looked at on the same
+    ticks ever after, in bursts that no game has.
+    """
     topics, film = Topics.under(settings.prefix), _film(min(squads, SQUADS_PER_MATCH))
     reels = [[b"[%b]" % b",".join(ticks)] if packed else ticks for ticks in film]
     slots = max(squads // SQUADS_PER_MATCH, 1)
 
     def messages() -> Iterator[Timed]:
-        for step, slot in ((step, slot) for step in itertools.count() for slot in range(slots)):
+        for step, slot in ((step, slot) for step in itertools.count() for slot in range(slots) if step >= slot % 15):
             round_, age = divmod(step + slot * MATCH_STEPS // slots, MATCH_STEPS)
             due, match_id = (step + slot / slots) / HZ, f"{name}{slot}-{round_}"
             key = match_id.encode()

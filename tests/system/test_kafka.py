@@ -16,7 +16,7 @@ from squadsense.events import Reader
 from squadsense.steps.formations import FormationStep, load_ensemble
 from squadsense.store.styles import load_styles
 from squadsense_models import formations
-from tests.game import as_lines, battles, from_lines, march, of_type, season, squadsense
+from tests.game import as_lines, battles, from_lines, march, of_type, result, season, squadsense
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +133,15 @@ def test_a_new_model_is_rolled_out_under_load_with_no_tick_lost(deploy, tmp_path
     changes = itemgetter("match_id", "team", "squad_id", "previous", "label")
     assert set(map(changes, game.read(game.topics.labels))) == undisturbed
     assert new.metric("events_skipped_total", reason="shed") == 0
+
+
+def test_a_damaged_player_stops_the_worker_with_the_cause_and_loses_nothing(deploy):
+    deployment = deploy()
+    deployment.store.redis.set(deployment.store.keys.player("p1"), b"not a player")
+    deployment.send(Reader().read(as_lines([result("m1", "p1")])))
+    worker = deployment.start("worker", "styles")
+
+    assert worker.child.wait(90) == 1
+    assert "this is not a styles player" in worker.log.read_text()
+    assert "Traceback" not in worker.log.read_text()
+    assert deployment.lag("styles") == 1

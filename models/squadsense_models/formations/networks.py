@@ -87,7 +87,7 @@ def _build(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:
         return timm.create_model(backbone.name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the model hub raise errors of many kinds.
         fix = "Check that huggingface.co can be reached, or pass --no-pretrained" if pretrained else "Choose another"
-        raise ModelError(f"timm cannot build {backbone.name!r}: {error}. {fix}.") from error
+        raise ModelError(f"timm cannot build {backbone.name!r}: {str(error).rstrip('.')}. {fix}.") from error
 
 
 def _to_onnx(networks: Networks) -> bytes:

@@ -47,8 +47,8 @@ class Source(Protocol):
     async def lag(self) -> int:
         """How many records wait in those partitions."""
 
-    def done(self, message: Any) -> None:
-        """Step 4, for one of Faust's messages."""
+    def done(self, records: Sequence[Record]) -> None:
+        """Step 4."""
 
 
 class Agent:

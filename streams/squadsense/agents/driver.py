@@ -5,7 +5,8 @@ These classes override private methods, which is why Faust and aiokafka are pinn
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import faust
@@ -13,7 +14,11 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from faust.app import BootStrategy
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP
+from faust.types import TP, ConsumerMessage, Message
+from mode.utils.futures import notify
+
+from squadsense.agents.delivery import Delivery
+from squadsense.broker.topics import Record
 
 log = logging.getLogger(__package__)  # Faust narrates under the name of this module, which is kept quiet
 
@@ -51,6 +56,10 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):
 
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's own check for stalls raises during a rebalance. /healthz does its job."""
+
+
+class _Fetch(Delivery, ConsumerMessage):
+    """A delivery that a rebalance waits for."""
 
 
 class UnbrokenConsumer(driver.Consumer):
@@ -93,14 +102,15 @@ class UnbrokenConsumer(driver.Consumer):
             await asyncio.sleep(0.1)
 
     async def _hand_over(self, fetched: Mapping[TP, Sequence[Any]]) -> None:
-        (topic,) = self.app.topics
-        for tp, records in fetched.items():
-            for record in records:
-                if not self._in_step:
-                    return
-                put = self.callback(self._to_message(tp, record))
-                # Racing the put against a rebalance takes four tasks. Only one that can block needs it.
-                await (self.wait_first(put, self.suspend_flow.wait()) if topic.queue.full() else put)
+        records = [
+            Record.of(record.partition, record.offset, record.timestamp / 1000, record.value, record.headers)
+            for record in chain.from_iterable(fetched.values())
+        ]
+        if records and self._in_step:
+            (topic,) = self.app.topics
+            put = self.callback(_Fetch(topic.get_topic_name(), records, self.app.consumer_generation_id))
+            # Racing the put against a rebalance takes four tasks. Only one that can block needs it.
+            await (self.wait_first(put, self.suspend_flow.wait()) if topic.queue.full() else put)
 
     def on_buffer_full(self, tp: TP) -> None:
         """A full queue holds the fetcher back by itself. Pausing the partitions as well costs a second's sleep."""
@@ -120,9 +130,16 @@ class Consumer(UnbrokenConsumer):
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
+    def ack(self, message: Message) -> bool:
+        message.acked = True
+        self._unacked_messages.discard(message)
+        notify(self._waiting_for_ack)
+        return True
+
+    def _filter_tps_with_pending_acks(self, topics: Any = None) -> Iterator[TP]:
+        return iter(self.finished)
+
     def _new_offset(self, tp: TP) -> int | None:
-        self._acked[tp].clear()
-        self._acked_index[tp].clear()
         return self.finished.get(tp)
 
     async def _commit_offsets(self, offsets: Mapping[TP, int], start_new_transaction: bool = True) -> bool:

@@ -1,14 +1,15 @@
 """An agent that reads its topic from Kafka, in a consumer group of its own."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, cast
 
 import faust
+from faust.types import TP
 
 from squadsense.agents import driver
 from squadsense.agents.shell import BATCH_RECORDS, app_options
 from squadsense.broker.connection import servers, tls_context
-from squadsense.broker.topics import group_of
+from squadsense.broker.topics import Record, group_of
 from squadsense.settings import Settings
 
 
@@ -24,12 +25,13 @@ class KafkaSource:
             broker_commit_interval=1,
             broker_commit_every=None,
             broker_max_poll_records=BATCH_RECORDS,
-            stream_buffer_maxsize=2 * BATCH_RECORDS,
+            stream_buffer_maxsize=2,
             stream_recovery_delay=0,  # the rest switch off what only Faust's tables need
             table_standby_replicas=0,
             topic_allow_declare=False,
             topic_disable_leader=True,
         )
+        self._topic = topic
         self.channel = self.app.topic(topic)
         self._consumer = cast(driver.Consumer, self.app.consumer)
 
@@ -41,8 +43,9 @@ class KafkaSource:
     async def lag(self) -> int:
         return await self._consumer.lag() if self.owned() else 0
 
-    def done(self, message: Any) -> None:
-        self._consumer.finished[message.tp] = message.offset + 1
+    def done(self, records: Sequence[Record]) -> None:
+        ends = {record.partition: record.offset + 1 for record in records}
+        self._consumer.finished.update({TP(self._topic, partition): end for partition, end in ends.items()})
 
 
 def _credentials(settings: Settings) -> Any:

@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import faust
 from faust.app import BootStrategy
-from faust.types import TP
-from faust.types import Message as FaustMessage
 
+from squadsense.agents.delivery import Delivery
 from squadsense.agents.shell import app_options
-from squadsense.broker.topics import Message
+from squadsense.broker.topics import Message, Record
 from squadsense.errors import Unavailable
 
 BACKLOG_BYTES = 64 * 2**20
@@ -35,17 +33,16 @@ class MemorySource:
         self.app.flow_control.resume()
         self.channel = self.app.channel()
         self.backlog_bytes = 0
-        self._tp = TP(topic, 0)
+        self._topic = topic
         self._written = self._finished = 0
 
-    async def put(self, message: Message) -> None:
-        record = FaustMessage(
-            *self._tp, self._written, time.time(), 1, message.headers, message.key, message.value, None, tp=self._tp
-        )
-        record.generation_id = self.app.consumer_generation_id
-        self._written += 1
-        self.backlog_bytes += len(message.value)
-        await self.channel.put(await self.channel.decode(record))
+    async def put(self, messages: Sequence[Message]) -> None:
+        now = time.time()
+        records = [Record.of(0, offset, now, m.value, m.headers) for offset, m in enumerate(messages, self._written)]
+        self._written += len(records)
+        self.backlog_bytes += sum(len(record.value) for record in records)
+        delivery = Delivery(self._topic, records, self.app.consumer_generation_id)
+        await self.channel.put(await self.channel.decode(delivery))
 
     def owned(self) -> Collection[int] | None:
         return [0] if self.channel.subscriber_count else None
@@ -53,9 +50,9 @@ class MemorySource:
     async def lag(self) -> int:
         return self._written - self._finished
 
-    def done(self, message: Any) -> None:
-        self._finished += 1
-        self.backlog_bytes -= len(message.value)
+    def done(self, records: Sequence[Record]) -> None:
+        self._finished += len(records)
+        self.backlog_bytes -= sum(len(record.value) for record in records)
 
 
 class MemoryPublisher:
@@ -65,11 +62,12 @@ class MemoryPublisher:
         self.sources: dict[str, MemorySource] = {}
 
     async def publish(self, messages: Sequence[Message]) -> None:
-        routed = [(self.sources[message.topic], message) for message in messages if message.topic in self.sources]
+        by_source = {source: [m for m in messages if m.topic == topic] for topic, source in self.sources.items()}
+        routed = [(source, its) for source, its in by_source.items() if its]
         if any(source.owned() is None or source.backlog_bytes > BACKLOG_BYTES for source, _ in routed):
             raise Unavailable("The agents' queue is full")
-        for source, message in routed:
-            await source.put(message)
+        for source, its in routed:
+            await source.put(its)
 
     async def partitions(self, topic: str) -> int:
         return 1

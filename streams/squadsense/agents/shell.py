@@ -1,11 +1,12 @@
 """The Faust agent: a thin shell that feeds batches to an `Agent`, from Kafka or from memory."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import faust
+from faust.types import EventT
 from redis import RedisError
 
 from squadsense.agents import upkeep
@@ -21,29 +22,27 @@ DRAIN_S = 5
 
 async def consume(agent: Agent, stream: Any) -> None:
     """A batch is whatever arrived while the last one was being handled, so batches grow with the load."""
-    arrived: asyncio.Queue[Any] = asyncio.Queue(BATCH_RECORDS)
+    arrived: asyncio.Queue[Record | EventT[Any]] = asyncio.Queue(BATCH_RECORDS)
 
     async def gather() -> None:
         # Without noack(), Faust acknowledges an event whose handling raised, which loses it.
         async for event in stream.noack().events():
-            await arrived.put(event)
+            for item in (*event.message.records, event):
+                await arrived.put(item)
 
     async with asyncio.TaskGroup() as group:
         group.create_task(gather())
         while True:
-            taken = await _take(arrived)
-            for events in cut_by_size(taken, lambda event: len(event.message.value or b""), BATCH_BYTES):
-                await agent.handle([_record(event.message) for event in events])
-                for event in events:
-                    agent.source.done(event.message)
-                    await stream.ack(event)
+            taken = [await arrived.get()] + [arrived.get_nowait() for _ in range(arrived.qsize())]
+            for batch in batches_of([item for item in taken if isinstance(item, Record)]):
+                await agent.handle(batch)
+                agent.source.done(batch)
+            for event in [item for item in taken if not isinstance(item, Record)]:
+                await stream.ack(event)
 
 
-async def _take(arrived: "asyncio.Queue[Any]") -> list[Any]:
-    taken = [await arrived.get()]
-    if arrived.empty():
-        await asyncio.sleep(0.001)  # for the rest of the same fetch
-    return taken + [arrived.get_nowait() for _ in range(arrived.qsize())]
+def batches_of(records: Sequence[Record]) -> Iterator[Sequence[Record]]:
+    return cut_by_size(records, lambda record: len(record.value), BATCH_BYTES)
 
 
 @asynccontextmanager
@@ -59,8 +58,8 @@ async def running(agent: Agent, store: Store) -> AsyncIterator["asyncio.Future[N
     async def consume_or_fail(stream: Any) -> None:
         try:
             await consume(agent, stream)
-        except Exception as error:
-            fail(error)
+        except ExceptionGroup as errors:
+            fail(errors.exceptions[0])
             await asyncio.Event().wait()  # Faust would restart the agent, one batch further on
 
     app.agent(agent.source.channel, name=agent.job.name)(consume_or_fail)
@@ -98,7 +97,3 @@ async def _drain(agent: Agent, store: Store) -> None:
     await agent.source.app.stop()
     with suppress(RedisError):
         await asyncio.to_thread(drop_report, store, agent.vitals.name)
-
-
-def _record(message: Any) -> Record:
-    return Record.of(message.partition, message.offset, message.timestamp, message.value, message.headers)

@@ -11,7 +11,7 @@ import orjson
 from aiokafka.partitioner import murmur2
 
 from squadsense.events import Incoming, encode
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent
+from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
 from squadsense_models.formations.tick import Tick
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ class Topics:
         return messages
 
     def outgoing(self, event: Outgoing) -> Message:
-        value = orjson.dumps(event)
+        value = to_json(event)
         if isinstance(event, RejectedEvent):
             return Message(self.rejected, None, value)
         if isinstance(event, AlertEvent):

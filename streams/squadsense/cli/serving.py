@@ -8,6 +8,7 @@ import typer
 from squadsense.broker.topics import JOBS
 from squadsense.cli import options
 from squadsense.cli.recordings import read_batches
+from squadsense.errors import UserError
 from squadsense.settings import load_settings
 
 
@@ -24,7 +25,8 @@ def serve(
 ) -> None:
     """Run the gateway, the dashboard and both agents in one process.
 
-    It needs no services. Without `--redis` nothing is kept, and without `--kafka` events wait in memory.
+    It needs no services. Without `--redis` nothing is kept, and without `--kafka` events wait in memory. `--kafka`
+    needs `--redis`.
     """
     from squadsense.service import Service, run
 
@@ -39,6 +41,10 @@ def serve(
         model=model,
         device=device,
     )
+    if settings.given("kafka") and not settings.given("redis"):
+        raise UserError(
+            "Kafka is named but Redis is not, so events would be used up and nothing kept. Add --redis URL."
+        )
     run(Service(JOBS, gateway=True, embedded=True), settings)
 
 
@@ -62,6 +68,8 @@ def demo(
     from squadsense.service import Service, run
 
     settings = load_settings(config, host=host, port=port, redis=redis, profile=profile, model=model, device=device)
+    if settings.given("kafka"):
+        raise UserError("The settings name a Kafka, which the demo's matches must not reach. Run it without them.")
     if not settings.given("log_level"):
         settings.log_level = "warning"  # the demo tells its own story
     recording = read_batches(files, options.reader_for(settings, column)) if files else None

@@ -9,6 +9,10 @@ from squadsense.settings import load_settings
 PARTITION = TP("ticks", 0)
 
 
+def record(offset):
+    return SimpleNamespace(partition=0, offset=offset, timestamp=0, value=b"", headers=())
+
+
 def test_a_fetch_that_spans_a_rebalance_leaves_no_hole(tmp_path):
     async def scenario():
         source = KafkaSource(load_settings(), "formations", "ticks", str(tmp_path))
@@ -27,13 +31,13 @@ def test_a_fetch_that_spans_a_rebalance_leaves_no_hole(tmp_path):
                 await seek()
                 consumer.resume_flow()
             broker.position += 3
-            return {PARTITION: range(broker.position - 3, broker.position)}
+            return {PARTITION: map(record, range(broker.position - 3, broker.position))}
 
-        async def deliver(offset):
-            broker.delivered.append(offset)
+        async def deliver(delivery):
+            broker.delivered += [record.offset for record in delivery.records]
 
         consumer.perform_seek, consumer._getmany, consumer.callback = seek, fetch, deliver
-        consumer.assignment, consumer._to_message = lambda: {PARTITION}, lambda _, offset: offset
+        consumer.assignment = lambda: {PARTITION}
         await consumer._drain_messages(fetcher)
         return broker.delivered
 
