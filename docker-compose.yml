@@ -89,7 +89,10 @@ services:
   redis:
     image: redis:7.2
     # Offsets are committed once Redis has a write, so Redis must neither lose one nor evict it.
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --dir, /data]
+    command: [
+      redis-server, --appendonly, "yes", --appendfsync, always, --auto-aof-rewrite-min-size, 512mb,
+      --maxmemory-policy, noeviction, --dir, /data,
+    ]
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
     healthcheck:

@@ -1,21 +1,27 @@
-"""From a tick being due at its producer to its label being consumed, at a half and a quarter of the top load."""
+"""From a tick being due at its producer to its label being consumed, at half the top load."""
 
 import gc
+import math
 import time
+from collections import defaultdict
 from contextlib import closing
-from itertools import product
+from itertools import groupby, product
+from pathlib import Path
 
 import numpy as np
 import orjson
-from kafka import KafkaConsumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from benchmarks.publishing import publish
 from benchmarks.system.rig import Contender, Deploy, compete, cpu_seconds, handled, rig, start
 from deploy.local import traffic
 from deploy.local.deployment import Deployment
-from squadsense.broker.topics import RECORDING
+from squadsense.broker.topics import RECORDING, Topics
+from squadsense.settings import Settings
 
-WARM_UP_S, SECONDS = 8, 25
+RUNS, WARM_UP_S, SECONDS = 5, 5, 20
+MEMORY = "/dev/shm"
+BEAT_S = 0.01  # what is due is sent this often, and its wait counts as latency
 
 
 def top_load(deploy: Deploy) -> int:
@@ -27,24 +33,44 @@ def top_load(deploy: Deploy) -> int:
         return contender.rates["events_per_cpu_second"]
 
 
+def play(settings: Settings, load: list[traffic.Timed]) -> tuple[float, list[tuple[float, bytes]]]:
+    """Send open-loop. Returns when that began, and each label with the time that it was consumed.
+
+    These clients are librdkafka's, since kafka-python's would take a third of a core from what is being measured.
+    """
+    servers, labels = {"bootstrap.servers": settings.kafka}, Topics.under(settings.prefix).labels
+    producer = Producer({**servers, "partitioner": "murmur2_random", "linger.ms": 1})
+    heard: list[tuple[float, bytes]] = []
+    with closing(Consumer({**servers, "group.id": "benchmark", "enable.auto.commit": False})) as consumer:
+
+        def listen(until: float) -> None:
+            while (left := until - time.time()) > 0:
+                if record := consumer.poll(left):
+                    heard.append((time.time(), record.value() or b""))
+
+        consumer.assign([TopicPartition(labels, n, OFFSET_BEGINNING) for n in range(settings.partitions)])
+        started = time.time() + 3
+        for beat, messages in groupby(load, lambda timed: math.ceil(timed[0] / BEAT_S)):
+            listen(started + beat * BEAT_S)
+            for _, m in messages:
+                place = -1 if m.partition is None else m.partition
+                producer.produce(m.topic, m.value, m.key, partition=place, headers=list(m.headers))
+        listen(time.time() + 2)
+    producer.flush()
+    return started, heard
+
+
 def latencies(deployment: Deployment, squads: int, *, peer: bool) -> dict[str, float]:
     """A label carries the `ts` of the tick that tipped it, so the steadying delay is not in these."""
     settings, workers = deployment.settings, start(deployment, "formations", peer=peer)
     load = list(traffic.lasting(WARM_UP_S + SECONDS, traffic.battles(settings, squads)))
     due_at = {(m.key, orjson.loads(m.value)[0]["ts"]): due for due, m in load if m.kind is None}
     gc.freeze()  # walking the load would stall the producer and be counted as latency
-    heard: list[tuple[float, bytes]] = []
-    with closing(KafkaConsumer(bootstrap_servers=settings.kafka, fetch_max_wait_ms=100)) as consumer:
-        consumer.assign([TopicPartition(deployment.topics.labels, n) for n in range(settings.partitions)])
-        consumer.seek_to_beginning()
-        consumer.poll(3000)
-        cpu, until = cpu_seconds(*workers), time.time() + WARM_UP_S + SECONDS + 2
-        with traffic.playing(settings, load) as producer:
-            while time.time() < until:
-                heard += ((time.time(), r.value) for records in consumer.poll(100).values() for r in records)
+    cpu = cpu_seconds(*workers)
+    started, heard = play(settings, load)
 
     events = [(at, orjson.loads(value)) for at, value in heard]
-    timed = [(at - producer.started, due_at[event["match_id"].encode(), event["ts"]]) for at, event in events]
+    timed = [(at - started, due_at[event["match_id"].encode(), event["ts"]]) for at, event in events]
     ms = [1000 * (at - due) for at, due in timed if due >= WARM_UP_S]
     return {
         "labels": len(ms),
@@ -54,14 +80,14 @@ def latencies(deployment: Deployment, squads: int, *, peer: bool) -> dict[str, f
 
 
 def main() -> None:
-    with rig() as deploy:
-        found: dict[str, object] = {}
-        top = top_load(deploy)
-        for share, (name, peer) in product((2, 4), (("squadsense", False), ("Quix Streams", True))):
-            squads = int(round(top / share / traffic.HZ, -1))
+    # In production Kafka has a disk of its own. On Redis's, its log would hold up Redis's syncs.
+    with rig(kafka_in=MEMORY if Path(MEMORY).is_dir() else None) as deploy:
+        squads = int(round(top_load(deploy) / 2 / traffic.HZ, -1))
+        runs = defaultdict(list)
+        for _, (name, peer) in product(range(RUNS), (("squadsense", False), ("Quix Streams", True))):
             with deploy() as deployment:
-                found[f"{name}, {squads * traffic.HZ:,} ticks a second"] = latencies(deployment, squads, peer=peer)
-    publish("system-latency", found)
+                runs[name].append(latencies(deployment, squads, peer=peer))
+    publish("system-latency", {"ticks_a_second": squads * traffic.HZ, **runs})
 
 
 if __name__ == "__main__":

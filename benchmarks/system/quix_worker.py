@@ -16,7 +16,7 @@ from squadsense.broker.topics import Record, group_of
 from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import open_store
 
-BATCH_S = 0.02  # about what squadsense's broker and Faust wait between them
+BATCH_S = 0.025  # as long as squadsense lets the broker gather
 
 
 class WorkerSink(BaseSink):  # type: ignore[misc]

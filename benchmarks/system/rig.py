@@ -18,10 +18,14 @@ Deploy = Callable[..., Deployment]
 
 
 @contextmanager
-def rig() -> Iterator[Deploy]:
+def rig(kafka_in: str | None = None) -> Iterator[Deploy]:
     """A real Kafka and a Redis that syncs every write. Yields a maker of deployments, at the default settings."""
     log_plainly()
-    with tempfile.TemporaryDirectory() as folder, services(Path(folder)) as (kafka, redis):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=kafka_in) as kafka_folder,
+        services(Path(folder), Path(kafka_folder)) as (kafka, redis),
+    ):
         yield partial(Deployment, Path(folder), kafka, redis, partitions=6, session_timeout_s=10)
 
 

@@ -113,6 +113,7 @@ class Redis(Server):
     def __init__(self, folder: Path, port: int, options: Sequence[str] = ()) -> None:
         (folder / "redis").mkdir(parents=True, exist_ok=True)
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction", "--save", ""]
+        durable += ["--auto-aof-rewrite-min-size", "512mb"]
         place = ["--bind", LOOPBACK, "--port", str(port), "--dir", str(folder / "redis")]
         super().__init__(folder, "redis", port, ["redis-server", *place, *durable, *options])
         self.url = f"redis://{LOOPBACK}:{port}"

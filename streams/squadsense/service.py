@@ -1,6 +1,7 @@
 """A long-running process: its agents, its HTTP server, and how it ends."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -29,6 +30,7 @@ from squadsense_models.styles import StateError
 log = logging.getLogger(__name__)
 
 WORKER_PORTS = {"styles": 9101, "formations": 9102}
+COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
 
 Companion = Callable[[System, str], Coroutine[Any, Any, None]]
 
@@ -47,7 +49,6 @@ def run(service: Service, settings: Settings) -> NoReturn:
     """Serve until SIGTERM or SIGINT, then drain and exit 0. Exit 1 at any unexpected error."""
     log_as_json(settings.log_level)
     threadpool_limits(1)  # the matrices are small, and more work is for more workers
-    sys.setswitchinterval(0.001)  # after each read or write, an event loop waits this long for the models' thread
     with suppress(ImportError):  # there is none for Windows
         import uvloop
 
@@ -85,6 +86,8 @@ async def _serve(service: Service, settings: Settings) -> None:
             app.include_router(probes(system))
 
         async with _http(app, listener) as serving:
+            gc.freeze()  # what start-up made stays, and walking it would hold up a batch
+            gc.set_threshold(COLLECT_AFTER)
             log.info("started", extra={"url": url, "workers": service.jobs, "gateway": service.gateway})
             tasks: list[asyncio.Future[Any]] = list(map(asyncio.create_task, work))
             ended, _ = await asyncio.wait([*tasks, *system.failures, serving], return_when=asyncio.FIRST_COMPLETED)

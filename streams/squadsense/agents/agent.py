@@ -21,7 +21,6 @@ from typing import Any, Protocol, TypeVar
 
 import faust
 from redis import RedisError
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, wait_exponential
 
 from squadsense.agents.worker import Worker
 from squadsense.broker.publisher import Publisher, TooLarge
@@ -87,22 +86,21 @@ class Agent:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        async def once() -> T:
-            return await attempt()
-
-        result: T = await AsyncRetrying(
-            retry=retry_if_exception_type((RedisError, Unavailable)),
-            wait=wait_exponential(0.1, max=2),
-            before_sleep=self._note_wait,
-        )(once)
+        pause_s = 0.1
+        while True:
+            try:
+                result = await attempt()
+                break
+            except (RedisError, Unavailable) as error:
+                self._note_wait(f"Redis: {error}" if isinstance(error, RedisError) else str(error))
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, 2)
         if self.vitals.waiting_for:
             log.info("carrying on", extra={"worker": self.job.name})
             self.vitals.waiting_for = None
         return result
 
-    def _note_wait(self, state: RetryCallState) -> None:
-        error = state.outcome.exception() if state.outcome else None
-        cause = f"Redis: {error}" if isinstance(error, RedisError) else str(error)
+    def _note_wait(self, cause: str) -> None:
         if cause != self.vitals.waiting_for:
             log.warning("waiting", extra={"worker": self.job.name, "cause": cause})
         self.vitals.waiting_for = cause

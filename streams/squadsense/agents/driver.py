@@ -22,7 +22,7 @@ from squadsense.broker.topics import Record
 
 log = logging.getLogger(__package__)  # Faust narrates under the name of this module, which is kept quiet
 
-FLOWING, QUIET = (256 * 1024, 10), (1, 1500)  # the bytes that a fetch waits for, and for how many milliseconds
+FLOWING, QUIET = (256 * 1024, 25), (1, 1500)  # the bytes that a fetch waits for, and for how many milliseconds
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):

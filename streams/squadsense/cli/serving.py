@@ -42,9 +42,7 @@ def serve(
         device=device,
     )
     if settings.given("kafka") and not settings.given("redis"):
-        raise UserError(
-            "Kafka is named but Redis is not, so events would be used up and nothing kept. Add --redis URL."
-        )
+        raise UserError("With Kafka but no Redis, events would be used up and nothing kept. Add --redis URL.")
     run(Service(JOBS, gateway=True, embedded=True), settings)
 
 

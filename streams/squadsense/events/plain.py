@@ -5,8 +5,6 @@ the full reader, which can say why.
 """
 
 from collections.abc import Collection
-from itertools import chain
-from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -30,14 +28,12 @@ _Time = Annotated[float, Meta(gt=-LATEST, lt=LATEST)]
 _Number = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST)]
 _Duration = Annotated[float, Meta(ge=0, lt=LARGEST)]
 _DEPTH = 3  # a tick, its units, a unit
-_id_of = attrgetter("id")
 
 
 class Shortcut:
     def __init__(self, profile: Profile, limits: Limits) -> None:
         self._limits = limits
         self._units_per_metre = profile.units_per_metre
-        self._ground = attrgetter("x", "y" if profile.z_is_up else "z")
         self._decode_tick = _tick_decoder(profile, limits)
         self._extras: list[str] = []
         self._decode_result = _result_decoder(self._extras, limits)
@@ -59,14 +55,18 @@ class Shortcut:
 
     def _tick(self, text: bytes) -> Tick | None:
         tick = self._decode_tick(text)
-        ids = tuple(map(_id_of, tick.units))
+        ids = []
+        coordinates: list[float] = []
+        for unit in tick.units:
+            ids.append(unit.id)
+            coordinates += unit.x, unit.ground
         if len(set(ids)) < len(ids) or not _as_they_are(tick.match_id, tick.squad_id, tick.team or "", *ids):
             return None
-        xz = np.fromiter(chain.from_iterable(map(self._ground, tick.units)), np.float64, 2 * len(ids)).reshape(-1, 2)
+        xz = np.array(coordinates, np.float64).reshape(-1, 2)
         if self._units_per_metre != 1:
             xz /= self._units_per_metre
         label = folded_name(tick.label, "label", self._limits.id_length)
-        return Tick(Squad(tick.match_id, tick.team, tick.squad_id), tick.ts, ids, xz, label)
+        return Tick(Squad(tick.match_id, tick.team, tick.squad_id), tick.ts, tuple(ids), xz, label)
 
     def _result(self, text: bytes) -> MatchResult | None:
         fields = msgspec.structs.astuple(self._decode_result(text))
@@ -90,8 +90,8 @@ def _as_they_are(*ids: str) -> bool:
 def _tick_decoder(profile: Profile, limits: Limits) -> Any:
     id_, farthest = _id_type(limits), FARTHEST_M * profile.units_per_metre
     coordinate: Any = Annotated[float, Meta(gt=-farthest, lt=farthest)]
-    ground, up = ("y", "z") if profile.z_is_up else ("z", "y")
-    unit: Any = _struct([("id", id_), ("x", coordinate), (ground, coordinate), (up, float, 0.0)])
+    axes = {"ground": "y", "up": "z"} if profile.z_is_up else {"ground": "z", "up": "y"}
+    unit: Any = _struct([("id", id_), ("x", coordinate), ("ground", coordinate), ("up", float, 0.0)], axes)
     units: Any = Annotated[list[unit], Meta(max_length=limits.units_per_squad)]
     required = [("match_id", id_), ("squad_id", id_), ("ts", _Time), ("units", units)]
     return msgspec.json.Decoder(_struct([*required, ("team", id_ | None, None), ("label", str | None, None)])).decode
