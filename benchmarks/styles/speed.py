@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.publishing import publish
 from benchmarks.styles.peers import player_ridge, river_regression
-from squadsense_models.styles import Catalogue, Player, StyleModel, simulate_results
+from squadsense_models.styles import Catalogue, MatchResult, Player, StyleModel, simulate_results
 from squadsense_models.styles.paper import fit_paper
 
 
@@ -30,6 +30,18 @@ def command_seconds(*arguments: object) -> float:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def best_in_turn(**jobs: Callable[[], float]) -> dict[str, float]:
+    """The lower of two times for each. They take turns, so that a busy spell of the machine slows them all alike."""
+    first = {name: job() for name, job in jobs.items()}
+    return {name: min(first[name], job()) for name, job in jobs.items()}
+
+
+def learned(results: list[MatchResult]) -> None:
+    model = StyleModel()
+    for start in range(0, len(results), 1000):
+        model.learn_many(results[start : start + 1000])
 
 
 def worker_costs(model: StyleModel) -> dict[str, float]:
@@ -52,16 +64,17 @@ def main() -> None:
     with threadpool_limits(1), TemporaryDirectory() as folder:
         file = Path(folder) / "results.jsonl"
         command_seconds("simulate", "--paper", "--matches", 0, "--out", file)
-        spent = {
-            "replay": command_seconds("replay", file),
-            "model_alone": seconds(lambda: deque(map(model.learn_one, results), maxlen=0)),
-            "player_ridge_in_numpy": seconds(lambda: player_ridge(results, 20)),
-            "river_linear_regression": seconds(lambda: river_regression(results)),
-        }
-        fit = {
-            "styles_fit": command_seconds("styles", "fit", file),
-            "fit_paper_alone": seconds(lambda: fit_paper(results)),
-        }
+        spent = best_in_turn(
+            replay=lambda: command_seconds("replay", file),
+            learn_many=lambda: seconds(lambda: learned(results)),
+            player_ridge_in_numpy=lambda: seconds(lambda: player_ridge(results, 20)),
+            river_linear_regression=lambda: seconds(lambda: river_regression(results)),
+        )
+        spent["learn_one"] = seconds(lambda: deque(map(model.learn_one, results), maxlen=0))
+        fit = best_in_turn(
+            styles_fit=lambda: command_seconds("styles", "fit", file),
+            fit_paper_alone=lambda: seconds(lambda: fit_paper(results)),
+        )
         found = {
             "results_a_cpu_second": {name: round(len(results) / cpu) for name, cpu in spent.items()},
             "cpu_seconds": {name: round(cpu, 1) for name, cpu in fit.items()},

@@ -68,6 +68,11 @@ def latencies(deployment: Deployment, squads: int, *, peer: bool) -> dict[str, f
     gc.freeze()  # walking the load would stall the producer and be counted as latency
     cpu = cpu_seconds(*workers)
     started, heard = play(settings, load)
+    cpu = cpu_seconds(*workers) - cpu
+    deployment.drain("formations")
+    sent = sum(m.kind is None for _, m in load) * traffic.SQUADS_PER_MATCH
+    if handled(workers) != sent or len(heard) != len(deployment.read(deployment.topics.labels)):
+        return {"fell_behind": True}  # ticks were shed or labels came after the end, and percentiles would hide them
 
     events = [(at, orjson.loads(value)) for at, value in heard]
     timed = [(at - started, due_at[event["match_id"].encode(), event["ts"]]) for at, event in events]
@@ -75,7 +80,7 @@ def latencies(deployment: Deployment, squads: int, *, peer: bool) -> dict[str, f
     return {
         "labels": len(ms),
         **{f"p{q}_ms": round(float(np.percentile(ms, q))) for q in (50, 99)},
-        "ticks_per_cpu_second": round(handled(workers) / (cpu_seconds(*workers) - cpu)),
+        "ticks_per_cpu_second": round(handled(workers) / cpu),
     }
 
 

@@ -1,5 +1,6 @@
 """The peer: the same step and the same Redis write, with Quix Streams in the place of Faust."""
 
+import gc
 import time
 from typing import Annotated, Any
 
@@ -13,10 +14,11 @@ from squadsense.agents.launch import JOB_TYPES
 from squadsense.agents.shell import BATCH_RECORDS, batches_of
 from squadsense.agents.worker import Worker
 from squadsense.broker.topics import Record, group_of
+from squadsense.service import COLLECT_AFTER
 from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import open_store
 
-BATCH_S = 0.025  # as long as squadsense lets the broker gather
+BATCH_S = 0.02  # a little less than squadsense lets the broker gather
 
 
 class WorkerSink(BaseSink):  # type: ignore[misc]
@@ -56,6 +58,8 @@ def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     start_http_server(port, "127.0.0.1")  # answers any path, /readyz too, with the metrics
     with app.get_producer() as producer, threadpool_limits(1):
         app.dataframe(topic).sink(WorkerSink(worker, producer, settings))
+        gc.freeze()
+        gc.set_threshold(COLLECT_AFTER)
         app.run()
 
 

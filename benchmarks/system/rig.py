@@ -4,29 +4,47 @@ import math
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from deploy.local.deployment import Deployment, services
-from deploy.local.services import Daemon, Squadsense
+from deploy.local.deployment import Deployment
+from deploy.local.services import Daemon, Kafka, Redis, Server, Squadsense, free_port
 from deploy.local.traffic import Producer, Timed, lasting
 from squadsense.monitoring.logs import log_plainly
 
-Deploy = Callable[..., Deployment]
+S = TypeVar("S", bound=Server)
+Deploy = Callable[..., AbstractContextManager[Deployment]]
 
 
 @contextmanager
 def rig(kafka_in: str | None = None) -> Iterator[Deploy]:
-    """A real Kafka and a Redis that syncs every write. Yields a maker of deployments, at the default settings."""
+    """A real Kafka. Yields a maker of deployments at the default settings, each with a Redis that syncs every write."""
     log_plainly()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        tempfile.TemporaryDirectory(dir=kafka_in) as kafka_folder,
-        services(Path(folder), Path(kafka_folder)) as (kafka, redis),
-    ):
-        yield partial(Deployment, Path(folder), kafka, redis, partitions=6, session_timeout_s=10)
+
+    @contextmanager
+    def deploy(**settings: object) -> Iterator[Deployment]:
+        with (
+            _serving(Redis) as redis,
+            Deployment(redis.log.parent, kafka, redis, partitions=6, session_timeout_s=10, **settings) as deployment,
+        ):
+            yield deployment
+
+    with _serving(Kafka, kafka_in) as kafka:
+        yield deploy
+
+
+@contextmanager
+def _serving(kind: Callable[[Path, int], S], under: str | None = None) -> Iterator[S]:
+    with tempfile.TemporaryDirectory(dir=under) as folder:
+        server = kind(Path(folder), free_port())
+        try:
+            server.start()
+            server.wait()
+            yield server
+        finally:
+            server.stop(grace_s=0)
 
 
 def start(deployment: Deployment, job: str, count: int = 1, *, peer: bool = False) -> list[Squadsense]:

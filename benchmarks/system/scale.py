@@ -16,7 +16,6 @@ from squadsense.store.write import Write
 from squadsense_models.styles import StyleModel, simulate_results
 
 ORIGINALS = 500
-SAMPLED_KEYS = 2000
 
 
 def populate(deployment: Deployment, players: int) -> None:
@@ -50,11 +49,8 @@ def _rows(window: bytes) -> Iterator[bytes]:
 
 
 def redis_mb(deployment: Deployment) -> float:
-    """Of all the deployment's keys, from a sample."""
-    redis = deployment.store.redis
-    keys = list(redis.scan_iter(f"{deployment.settings.prefix}:*", count=10_000))
-    sample = random.Random(0).sample(keys, min(len(keys), SAMPLED_KEYS))
-    return float(sum(redis.memory_usage(key, samples=0) or 0 for key in sample) * len(keys) / len(sample) / 2**20)
+    memory = deployment.store.redis.info("memory")
+    return float((memory["used_memory"] - memory["used_memory_startup"] - memory["mem_not_counted_for_evict"]) / 2**20)
 
 
 def with_players(deployment: Deployment, players: int) -> Contender:

@@ -70,9 +70,9 @@ class Deployment:
 
 
 @contextmanager
-def services(folder: Path, kafka_folder: Path | None = None) -> Iterator[tuple[Kafka, Redis]]:
+def services(folder: Path) -> Iterator[tuple[Kafka, Redis]]:
     """A Kafka and a Redis on free ports."""
-    kafka, redis = Kafka(kafka_folder or folder, free_port()), Redis(folder, free_port())
+    kafka, redis = Kafka(folder, free_port()), Redis(folder, free_port())
     try:
         for server in (redis, kafka):
             server.start()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats, Ints, Singles
+from squadsense_models.styles.arrays import Floats, Singles
 from squadsense_models.styles.compiled import compiled
 from squadsense_models.styles.lanes import LANES, each, load, store
 from squadsense_models.styles.rows import Rows
@@ -64,27 +64,6 @@ class Belief(NamedTuple):
     """The variance of `level`."""
 
 
-class Verdicts(NamedTuple):
-    """A batch of players, each weighed against every style."""
-
-    first: Ints
-    """(J,) the row at which each player's present style begins."""
-    evidence: Floats
-    """(J,)"""
-    probability: Floats
-    """(J, K, K) upper triangular."""
-    level: Floats
-    """(J, K) how far above each style they score, unshrunk."""
-    level_precision: Floats
-    """(J,)"""
-    likeliest: Ints
-    """(J,) the single style that is most probable."""
-    pull: Floats
-    """(J, F) the gradient of their log likelihood with respect to that style's centre."""
-    pull_variance: Floats
-    """(J, F) the variance that `pull` has if the centre and the model's variances are right."""
-
-
 def mixture(
     centres: Floats, shares: Floats, level_variance: Floats, own: Floats, flattery: Floats, *, blends: bool = True
 ) -> Mixture:
@@ -96,11 +75,6 @@ def mixture(
     prior = 2 * blended * np.outer(shares, shares)
     np.fill_diagonal(prior, shares * (1 - blended + blended * shares))
     return Mixture(lanes, np.log(prior + 1e-300), level_variance, own, flattery)
-
-
-def memberships(probability: Floats) -> Floats:
-    """(..., K) from (..., K, K): a blend belongs half to each of its styles."""
-    return np.asarray((probability.sum(axis=-1) + probability.sum(axis=-2)) / 2)
 
 
 @compiled
@@ -147,7 +121,8 @@ def believe(misses: Singles, count: int, mixture: Mixture, home: int, may_change
     u, scale = len(mixture.level_variance), np.ones((1, misses.shape[1]), np.float32)
     if home >= 0:
         scale[0, home] = mixture.flattery[home]
-    belief = _posterior(count - count, _products(misses, count - count, count, scale, u), mixture)
+    first = count - count  # for a literal 0, numba would compile both functions again
+    belief = _posterior(first, _products(misses, first, count, scale, u), mixture)
     if not may_change:
         return belief
 
@@ -219,49 +194,17 @@ def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture) -> flo
 
     `after` (2, L) holds each series' products with itself and with u, over the rows after the cut.
     """
-    u, evidence, narrowing = len(mixture.level_variance), 0.0, 1.0
-    for before in range(2):
-        best, its_narrowing, sign = -np.inf, 1.0, 1.0 - 2 * before
-        precision = before * whole[u, u] + sign * after[1, u]
+    u, evidence = len(mixture.level_variance), 0.0
+    for before in (False, True):
+        best = -np.inf
+        precision = whole[u, u] - after[1, u] if before else after[1, u]
         for k in range(u):
-            squares = before * whole[k, k] + sign * after[0, k]
-            along = before * whole[u, k] + sign * after[1, k]
-            shrink = 1 / (1 + mixture.level_variance[k] * precision)
-            score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along * shrink - squares) / 2
-            if score > best:
-                best, its_narrowing = score, shrink
-        evidence, narrowing = evidence + best, narrowing * its_narrowing
-    return float(evidence + np.log(narrowing) / 2)
-
-
-def weigh(rows: Rows, first: Ints, last: Ints, home: Ints, mixture: Mixture, *, may_change: bool) -> Verdicts:
-    """Weigh each player j, whose rows are `first[j]` up to `last[j]`."""
-    players, styles, features = len(first), len(mixture.level_variance), len(mixture.own_variance)
-    shapes = ((), (styles, styles), (styles,), (), (features,), (features,))
-    evidence, probability, level, precision, pull, pull_variance = (np.zeros((players, *shape)) for shape in shapes)
-    verdicts = Verdicts(first.copy(), evidence, probability, level, precision, first.copy(), pull, pull_variance)
-    _weigh(rows, last, home, mixture, may_change, verdicts)
-    return verdicts
-
-
-@compiled
-def _weigh(rows: Rows, last: Ints, home: Ints, mixture: Mixture, may_change: bool, out: Verdicts) -> None:
-    u, own = len(mixture.level_variance), mixture.own_variance
-    for j in range(len(last)):
-        window = filtered(rows, out.first[j], last[j], mixture)
-        belief = believe(window.misses, last[j] - out.first[j], mixture, home[j], may_change)
-        out.first[j] += belief.first
-        out.evidence[j], out.level_precision[j], k = belief.evidence, belief.products[u, u] + 1e-9, 0
-        for a in range(u):
-            out.level[j, a] = belief.products[a, u] / out.level_precision[j]
-            for b in range(a, u):
-                out.probability[j, a, b] = belief.probability[a, b]
-            k = a if belief.probability[a, a] > belief.probability[k, k] else k
-        out.likeliest[j] = k
-
-        _, _, weights, variance = filtered(rows, out.first[j], last[j], mixture) if belief.first else window
-        for f in range(1, len(own)):
-            quirk = weights[f, k] - mixture.centres[f, k] - belief.level[k, k] * weights[f, u]
-            explained = own[f] - variance[f] - belief.level_doubt[k, k] * weights[f, u] * weights[f, u]
-            out.pull[j, f] = quirk / own[f]
-            out.pull_variance[j, f] = explained / (own[f] * own[f]) if explained > 0 else 0.0
+            squares = whole[k, k] - after[0, k] if before else after[0, k]
+            along = whole[u, k] - after[1, k] if before else after[1, k]
+            widening = 1 + mixture.level_variance[k] * precision
+            score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along / widening - squares) / 2
+            if score > best:  # the logarithm can only lower it, and is the costly part
+                score -= np.log(widening) / 2
+                best = score if score > best else best
+        evidence += best
+    return evidence

@@ -131,6 +131,7 @@ class Consumer(UnbrokenConsumer):
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
     def ack(self, message: Message) -> bool:
+        """This only lets a rebalance go ahead. `finished` says what to commit, in any partition of the fetch."""
         message.acked = True
         self._unacked_messages.discard(message)
         notify(self._waiting_for_ack)

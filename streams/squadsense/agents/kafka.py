@@ -25,7 +25,7 @@ class KafkaSource:
             broker_commit_interval=1,
             broker_commit_every=None,
             broker_max_poll_records=BATCH_RECORDS,
-            stream_buffer_maxsize=2,
+            stream_buffer_maxsize=2,  # fetches
             stream_recovery_delay=0,  # the rest switch off what only Faust's tables need
             table_standby_replicas=0,
             topic_allow_declare=False,

@@ -27,7 +27,7 @@ async def consume(agent: Agent, stream: Any) -> None:
     async def gather() -> None:
         # Without noack(), Faust acknowledges an event whose handling raised, which loses it.
         async for event in stream.noack().events():
-            for item in (*event.message.records, event):
+            for item in (*event.message.records, event):  # last, so that it is acknowledged after all its records
                 await arrived.put(item)
 
     async with asyncio.TaskGroup() as group:

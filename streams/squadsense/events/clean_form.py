@@ -44,6 +44,6 @@ def encode(event: Incoming) -> bytes:
         "mode": event.mode,
         "map": event.map,
         "duration_s": event.duration_s,
-        **event.extras,
+        **dict(sorted(event.extras.items())),
     }
     return _to_json({name: value for name, value in fields.items() if value is not None})

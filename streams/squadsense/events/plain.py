@@ -5,7 +5,7 @@ the full reader, which can say why.
 """
 
 from collections.abc import Collection
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -27,6 +27,7 @@ from squadsense_models.styles.result import MatchResult
 _Time = Annotated[float, Meta(gt=-LATEST, lt=LATEST)]
 _Number = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST)]
 _Duration = Annotated[float, Meta(ge=0, lt=LARGEST)]
+_MOST_EXTRAS = 32  # each costs every result a little, whether it has the field or not
 _DEPTH = 3  # a tick, its units, a unit
 
 
@@ -35,8 +36,7 @@ class Shortcut:
         self._limits = limits
         self._units_per_metre = profile.units_per_metre
         self._decode_tick = _tick_decoder(profile, limits)
-        self._extras: list[str] = []
-        self._decode_result = _result_decoder(self._extras, limits)
+        self._results = _ResultShape.of((), limits)  # replaced whole, since threads may share a reader
 
     def read(self, text: bytes) -> Incoming | None:
         if self._limits.nesting < _DEPTH:
@@ -47,11 +47,11 @@ class Shortcut:
             return None
 
     def expect(self, extras: Collection[str]) -> None:
-        """From now on, know these further fields of a result, as far as the limit on them allows."""
-        new = [name for name in extras if name not in self._extras and field_name(name) == name]
-        if new and len(self._extras) + len(new) <= self._limits.extras:
-            self._extras += new
-            self._decode_result = _result_decoder(self._extras, self._limits)
+        """From now on, know these further fields of a result, if there is room for them."""
+        known = self._results.extras
+        new = [name for name in extras if name not in known and field_name(name) == name]
+        if new and len(known) + len(new) <= min(self._limits.extras, _MOST_EXTRAS):
+            self._results = _ResultShape.of((*known, *new), self._limits)
 
     def _tick(self, text: bytes) -> Tick | None:
         tick = self._decode_tick(text)
@@ -69,13 +69,14 @@ class Shortcut:
         return Tick(Squad(tick.match_id, tick.team, tick.squad_id), tick.ts, tuple(ids), xz, label)
 
     def _result(self, text: bytes) -> MatchResult | None:
-        fields = msgspec.structs.astuple(self._decode_result(text))
+        names, decode = self._results
+        fields = msgspec.structs.astuple(decode(text))
         match_id, player_id, ts, score, rank, played, mode, map_, duration_s, *others = fields
         if not _as_they_are(match_id, player_id):
             return None
         longest, extras = self._limits.id_length, {}
-        for name, value in zip(self._extras, others, strict=False):
-            if (found := extra(value, Mark.UNSTATED, longest)) is not None:
+        for name, value in zip(names, others, strict=True):
+            if value is not None and (found := extra(value, Mark.UNSTATED, longest)) is not None:
                 extras[name] = found
         mode, map_ = folded_name(mode, "mode", longest), folded_name(map_, "map", longest)
         return MatchResult(match_id, player_id, ts, score, rank, roles(played, longest), mode, map_, duration_s, extras)
@@ -97,15 +98,27 @@ def _tick_decoder(profile: Profile, limits: Limits) -> Any:
     return msgspec.json.Decoder(_struct([*required, ("team", id_ | None, None), ("label", str | None, None)])).decode
 
 
-def _result_decoder(extras: list[str], limits: Limits) -> Any:
-    id_, others = _id_type(limits), {f"extra_{n}": name for n, name in enumerate(extras)}
-    fields = [
-        *[("match_id", id_), ("player_id", id_), ("ts", _Time), ("score", _Number), ("rank", _Number | None, None)],
-        ("roles", Annotated[tuple[id_, ...], Meta(max_length=limits.roles)], ()),  # type: ignore[valid-type]
-        *[("mode", str | None, None), ("map", str | None, None), ("duration_s", _Duration | None, None)],
-        *[(other, str | int | float | bool | None, None) for other in others],
-    ]
-    return msgspec.json.Decoder(_struct(fields, others)).decode
+class _ResultShape(NamedTuple):
+    extras: tuple[str, ...]
+    decode: Any
+
+    @classmethod
+    def of(cls, extras: tuple[str, ...], limits: Limits) -> Self:
+        id_: Any = _id_type(limits)
+        others = {f"extra_{n}": name for n, name in enumerate(extras)}
+        fields = [
+            ("match_id", id_),
+            ("player_id", id_),
+            ("ts", _Time),
+            ("score", _Number),
+            ("rank", _Number | None, None),
+            ("roles", Annotated[tuple[id_, ...], Meta(max_length=limits.roles)], ()),
+            ("mode", str | None, None),
+            ("map", str | None, None),
+            ("duration_s", _Duration | None, None),
+            *[(other, str | int | float | bool | None, None) for other in others],
+        ]
+        return cls(extras, msgspec.json.Decoder(_struct(fields, others)).decode)
 
 
 def _id_type(limits: Limits) -> Any:

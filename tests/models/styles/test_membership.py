@@ -5,6 +5,7 @@ from scipy.stats import multivariate_normal
 from squadsense_models.styles import membership
 from squadsense_models.styles.rows import Scales, design, encode_row, read_rows, steps
 from squadsense_models.styles.standing import sticky_and_hybrid
+from squadsense_models.styles.verdicts import weigh
 
 
 @pytest.mark.parametrize("styles", [3, 20])
@@ -18,7 +19,7 @@ def test_the_filter_agrees_with_the_normal_density_written_out_in_full(styles):
     own = np.array([0, *[0.05] * 5])
     mixture = membership.mixture(centres, rng.dirichlet(np.full(styles, 5)), levels, own, np.ones(styles))
 
-    verdicts = membership.weigh(rows, np.array([0]), np.array([count]), np.array([-1]), mixture, may_change=False)
+    verdicts = weigh(rows, np.array([0]), np.array([count]), np.array([-1]), mixture, may_change=False)
 
     x, exact = design(rows, features), np.zeros((styles, styles))
     for a, b in zip(*np.triu_indices(styles), strict=True):

@@ -9,10 +9,10 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.catalogue import Catalogue
-from squadsense_models.styles.membership import Verdicts, weigh
 from squadsense_models.styles.player import Player
 from squadsense_models.styles.pool import Members
 from squadsense_models.styles.rows import Rows, read_rows
+from squadsense_models.styles.verdicts import Verdicts, weigh
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.catalogue import MEMORY, Catalogue, Style
-from squadsense_models.styles.membership import memberships
 from squadsense_models.styles.player import DRAWS_KEPT, NO_STYLE, Player
 from squadsense_models.styles.pool import Pool
 from squadsense_models.styles.regrouping import lineage
@@ -17,6 +16,7 @@ from squadsense_models.styles.regrouping.births import with_births
 from squadsense_models.styles.regrouping.merges import with_merges, with_worth
 from squadsense_models.styles.standing import has_style, sticky_and_hybrid
 from squadsense_models.styles.variances import Variances
+from squadsense_models.styles.verdicts import memberships
 
 
 def reassign(catalogue: Catalogue, players: Sequence[Player], seed: int, ts: float) -> Catalogue:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from squadsense_models.styles.arrays import Floats
-from squadsense_models.styles.membership import mixture, weigh
+from squadsense_models.styles.membership import mixture
 from squadsense_models.styles.pool import Members, Pool
+from squadsense_models.styles.verdicts import weigh
 
 FEWEST_MEMBERS = 4
 """A style is something that players share. No one player can found one, however odd their scores."""

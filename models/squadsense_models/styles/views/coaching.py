@@ -6,10 +6,10 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats
 from squadsense_models.styles.catalogue import Catalogue
-from squadsense_models.styles.membership import memberships
 from squadsense_models.styles.player import Player
 from squadsense_models.styles.regrouping.batch import Batch
 from squadsense_models.styles.rows import design
+from squadsense_models.styles.verdicts import memberships
 
 _EACH_KIND = 3
 _Z_95 = 1.96
