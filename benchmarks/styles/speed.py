@@ -33,9 +33,9 @@ def command_seconds(*arguments: object) -> float:
 
 
 def best_in_turn(**jobs: Callable[[], float]) -> dict[str, float]:
-    """The lower of two times for each. They take turns, so that a busy spell of the machine slows them all alike."""
-    first = {name: job() for name, job in jobs.items()}
-    return {name: min(first[name], job()) for name, job in jobs.items()}
+    """The lowest of three times for each. They take turns, so that a busy spell of the machine slows them all alike."""
+    turns = [{name: job() for name, job in jobs.items()} for _ in range(3)]
+    return {name: min(turn[name] for turn in turns) for name in jobs}
 
 
 def learned(results: list[MatchResult]) -> None:

@@ -79,7 +79,8 @@ class Learner:
         backlog = Backlog.of(self._pending_players())
         self._tracker = backlog.tracker(self.catalogue)
         self._backlog = len(backlog)
-        self._due = min(self.config.reassign_every, _FIRST_BATCH + 7 * math.isqrt(self.catalogue.results))
+        seen = self.catalogue.results  # the less there is to go on, the more a batch can change
+        self._due = min(self.config.reassign_every, max(_FIRST_BATCH + 7 * math.isqrt(seen), seen // 36))
         self._turn = int(backlog.turn.max(initial=-1)) + 1
 
     def _reassign(self, ts: float) -> None:
@@ -106,7 +107,7 @@ class Learner:
         self.pending.update(run)
         run.clear()
         arrays = self._forecast(players, map(encode_row, choices), outcomes)
-        found = Forecasts(*(array.tolist() for array in arrays))  # a list is quicker to index
+        found = Forecasts(*[array.tolist() for array in arrays])  # a list is quicker to index
         for j, (result, player) in enumerate(zip(results, players, strict=True)):
             player.record(matches[j], choices[j], self._turn, *found.stored[j])
             k = found.likeliest[j]

@@ -20,6 +20,7 @@ from squadsense_models.styles.rows import Rows
 _HYBRID_SHARE = 0.08  # the prior probability that a player is a blend of two styles
 _CHANGE_RATE = 1 / 2000  # the prior probability that a player changes style at any one match
 _CHANGE_AGES = (4, 7, 11, 16, 23, 32, 45, 62, 84, 110, 140, 175)  # how many matches ago a change is looked for
+_CHANGE_PRIOR = np.log(_CHANGE_RATE * np.diff((0, *_CHANGE_AGES)))
 _FORM = 3e-5  # variance that a player's form gains with each match, as a share of the noise
 
 
@@ -45,7 +46,7 @@ class Filtered(NamedTuple):
     """Of the last row's miss."""
     weights: Singles
     """(F, L) β + δ, for each series."""
-    weight_variance: Floats
+    weight_variance: Singles
     """(F,)"""
 
 
@@ -83,7 +84,7 @@ def filtered(rows: Rows, first: int, last: int, mixture: Mixture) -> Filtered:
     start, column, value, _, residual, noise = rows
     styles, (features, lanes) = len(mixture.level_variance), mixture.centres.shape
     misses, weights = np.empty((last - first, lanes), np.float32), np.empty((features, lanes), np.float32)
-    variance, observed, total = np.empty(features), np.zeros((2, lanes), np.float32), 0.0
+    variance, observed, total = np.empty(features, np.float32), np.zeros((2, lanes), np.float32), np.float32(0)
     for k in range(styles):
         observed[0, k] = 1  # every style is asked to explain the residual,
     observed[1, styles] = 1  # and u a constant
@@ -95,20 +96,20 @@ def filtered(rows: Rows, first: int, last: int, mixture: Mixture) -> Filtered:
         for m in range(last - first):
             i = np.uint64(first + m)
             entries = range(np.uint64(start[i]), np.uint64(start[i + np.uint64(1)]))
-            variance[0] += _FORM * noise[i]
-            miss, total = each(residual[i]) * load(observed, 0, lane) + load(observed, 1, lane), noise[i]
+            variance[0] += np.float32(_FORM * noise[i])
+            miss, total = each(residual[i]) * load(observed, 0, lane) + load(observed, 1, lane), np.float32(noise[i])
             for at in entries:
                 f, x = column[at], value[at]
                 total += x * x * variance[f]
                 miss = miss + each(-x) * load(weights, f, lane)
-            precision = 1 / total
-            store(misses, m, lane, miss * each(np.sqrt(np.float32(precision))))
+            precision = np.float32(1) / total
+            store(misses, m, lane, miss * each(np.sqrt(precision)))
             for at in entries:
                 f, x = column[at], value[at]
                 gain = x * variance[f] * precision
-                variance[f] *= 1 - gain * x
+                variance[f] -= gain * x * variance[f]
                 store(weights, f, lane, load(weights, f, lane) + each(gain) * miss)
-    return Filtered(misses, total, weights, variance)
+    return Filtered(misses, float(total), weights, variance)
 
 
 @compiled
@@ -130,14 +131,16 @@ def believe(misses: Singles, count: int, mixture: Mixture, home: int, may_change
     for c in range(len(_CHANGE_AGES)):
         if count < _CHANGE_AGES[c] + _CHANGE_AGES[0]:
             break
-        span = _CHANGE_AGES[c] - (_CHANGE_AGES[c - 1] if c else 0)
-        for m in range(count - _CHANGE_AGES[c], count - _CHANGE_AGES[c] + span):
+        for m in range(count - _CHANGE_AGES[c], count - (_CHANGE_AGES[c - 1] if c else 0)):
             for lane in range(0, misses.shape[1], LANES):
                 miss = load(misses, m, lane) * load(scale, 0, lane)
                 store(after, 0, lane, load(after, 0, lane) + miss * miss)
                 store(after, 1, lane, load(after, 1, lane) + miss * each(misses[np.uint64(m), np.uint64(u)]))
-        evidence = np.log(_CHANGE_RATE * span) + _evidence_of_change(after, belief.products, mixture)
-        if evidence > to_beat:
+        for exactly in (False, True):  # a quick upper bound rules out nearly every cut
+            evidence = _CHANGE_PRIOR[c] + _evidence_of_change(after, belief.products, mixture, exactly)
+            if evidence <= to_beat:
+                break
+        else:
             age, to_beat = _CHANGE_AGES[c], evidence
     return _posterior(count - age, _products(misses, count - age, count, scale, u), mixture) if age else belief
 
@@ -189,7 +192,7 @@ def _posterior(first: int, products: Singles, mixture: Mixture) -> Belief:
 
 
 @compiled
-def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture) -> float:
+def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture, exactly: bool) -> float:
     """The log likelihood of the best single style after a cut, plus that of the best before it.
 
     `after` (2, L) holds each series' products with itself and with u, over the rows after the cut.
@@ -203,8 +206,8 @@ def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture) -> flo
             along = whole[u, k] - after[1, k] if before else after[1, k]
             widening = 1 + mixture.level_variance[k] * precision
             score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along / widening - squares) / 2
-            if score > best:  # the logarithm can only lower it, and is the costly part
+            if exactly:
                 score -= np.log(widening) / 2
-                best = score if score > best else best
+            best = score if score > best else best
         evidence += best
     return evidence

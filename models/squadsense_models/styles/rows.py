@@ -9,7 +9,6 @@ import math
 import struct
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -64,11 +63,15 @@ def steps(logarithm: float) -> int:
 
 def encode_choices(numbers: Iterable[tuple[int, float]], indicators: Iterable[int]) -> bytes:
     """The part of a row that is known before the match. A number keeps the top half of its 32 bits."""
-    return b"".join(starmap(_encode_number, numbers)) + bytes(indicators)
+    encoded = b""
+    for number in numbers:
+        encoded += _encode_number(number)
+    return encoded + bytes(indicators)
 
 
 @lru_cache(maxsize=1024)  # a game has only so many ranks
-def _encode_number(f: int, value: float) -> bytes:
+def _encode_number(number: tuple[int, float]) -> bytes:
+    f, value = number
     rounded = value * (1 + 2**-9) if -1e38 < value < 1e38 else math.copysign(1e38, value)
     return bytes((f,)) + _SINGLE.pack(rounded + 0.0)[2:]  # the cache cannot tell -0.0 from 0.0
 

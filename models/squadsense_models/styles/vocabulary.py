@@ -90,7 +90,9 @@ class Vocabulary:
         """A vocabulary with a column for each of a result's choices, or past the limit a bucket, and those columns."""
         roles, modes, maps = self._built_in
         try:
-            found = {modes[result.mode], maps[result.map], *map(roles.__getitem__, result.roles[:MAX_ROLES])}
+            found = {modes[result.mode], maps[result.map]}
+            for role in result.roles[:MAX_ROLES]:
+                found.add(roles[role])
             if self.categorical:
                 found.update(map(self.columns.__getitem__, self.choices(result)))
         except KeyError:

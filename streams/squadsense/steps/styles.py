@@ -62,13 +62,15 @@ class StyleStep:
 
         event = _event(result, assessment)
         watch = self.watches.get(result.player_id) or self.watches.setdefault(result.player_id, PlayerWatch())
-        cleared = self.settle(watch.match_id, result.player_id)
+        cleared = self.settle(watch.match_id, result.player_id) if watch.match_id in self.firing else ()
         fired = watch.observe(self._player_rules, event, self.model) + births
         if fired:
             self.firing.setdefault(result.match_id, {})[result.player_id] = fired
         return [event, *cleared, *fired]
 
     def _births(self, before: Catalogue, ts: float) -> list[AlertEvent]:
+        if self.model.catalogue.ids == before.ids:
+            return []
         return [
             fire(name, rule, {"style_id": style.style_id}, ts, f"A new style appeared: {style.name}.")
             for style in self.model.styles()

@@ -22,8 +22,9 @@ def with_worth(styles: list[Style], batch: Batch, kept: list[float]) -> tuple[St
     """
     present, apart = batch.purely.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
     without = ((batch.verdicts.probability @ apart) * apart).sum(axis=1)  # (J, K)
-    remains = without[:, :, None] + batch.purely[:, None, :] * (present[:, None] / present)  # (J, K, K)
-    loss = -np.log(remains + np.exp(-MOST_SWAY)).sum(axis=0)
+    remains = batch.purely.astype(np.float32)[:, None, :] * (present[:, None] / present).astype(np.float32)  # (J, K, K)
+    remains += (without + np.exp(-MOST_SWAY)).astype(np.float32)[:, :, None]
+    loss = -np.log(remains).sum(axis=0, dtype=float)
 
     def worth(k: int, heir: int) -> float:
         earlier = styles[k].worth
