@@ -32,7 +32,7 @@ class StyleModel(Learner):
         return self.learn_many([result])[0]
 
     def learn_many(self, results: Iterable[MatchResult]) -> list[Assessment | Skip]:
-        """The same as `learn_one` for each in turn, and several times faster."""
+        """The same as `learn_one` for each in turn, in about half the time."""
         return list(self.learning(list(results)))
 
     def predict_one(self, result: MatchResult) -> Assessment:
