@@ -44,6 +44,8 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     """The tick was late or repeated, and was ignored."""
     restarted: bool
     """The tick began the squad's window: it was the first, or came after a jump in `ts`."""
+    moved: bool
+    """The tick moved the squad's window. If not, the last snapshot is still good: restore it and repeat this tick."""
 
 
 class FormationModel:
@@ -115,4 +117,5 @@ def _read(step: Step, verdicts: Iterator[dict[str, float]]) -> Reading:
         changed = held.guess(track.verdict)
     else:
         changed = held.weigh(track.verdict, step.seconds)
-    return Reading(held.label or NONE, held.confidence, changed, held.previous, step.stale, step.restarted)
+    moved = step.look is not None
+    return Reading(held.label or NONE, held.confidence, changed, held.previous, step.stale, step.restarted, moved)

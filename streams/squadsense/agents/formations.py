@@ -41,11 +41,9 @@ class FormationsJob:
 
     def load(self, owns: Callable[[str], bool], now: float) -> None:
         self._start_afresh()
-        for live, window in stored.read_squads(self._store, list(filter(owns, stored.live_matches(self._store)))):
-            squad = live.tick.squad
-            self._step.squads[squad] = live
-            self._step.model.restore(squad, window)
-            self._roster.hear(squad, now)
+        for live in stored.read_squads(self._store, list(filter(owns, stored.live_matches(self._store)))):
+            self._step.restore(live)
+            self._roster.hear(live.tick.squad, now)
 
     def too_old(self, record: Record, now: float) -> bool:
         """A backlog is worked through if it is short. Once it is not, only fresh ticks count until the rush is over."""
@@ -83,9 +81,8 @@ class FormationsJob:
             moved[tick.squad.match_id].add(tick.squad)
             for event in events:
                 batch.emit(tick.squad.match_id, event)
-        live, snapshot = self._step.squads, self._step.model.snapshot
         for match_id, squads in moved.items():
-            stored.save_squads(batch.write, match_id, ((live[squad], snapshot(squad)) for squad in squads))
+            stored.save_squads(batch.write, match_id, map(self._step.snapshot, squads))
 
     def _admit(self, arrival: Arrival, batch: Batch) -> bool:
         squad = cast(Tick, arrival.event).squad

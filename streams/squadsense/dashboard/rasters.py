@@ -35,7 +35,7 @@ class Rasters:
 
     def of(self, squad: Squad) -> RasterView | None:
         """None for a squad that is not live, or too small to be shown to the networks."""
-        windows = {live.tick.squad: window for live, window in read_squads(self._store, [squad.match_id])}
+        windows = {live.tick.squad: live.window for live in read_squads(self._store, [squad.match_id])}
         if squad not in windows:
             return None
         try:

@@ -30,7 +30,7 @@ def _state_in_words(system: System) -> Iterator[tuple[object, str]]:
     store = system.store
     for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
         yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
-    for live, _ in read_squads(store, live_matches(store, len(ARENAS))):
+    for live in read_squads(store, live_matches(store, len(ARENAS))):
         squad, watch = live.tick.squad, live.watch
         name = " ".join(filter(None, (squad.team, squad.squad_id)))
         line = f"{squad.match_id:<12} {watch.since:10.1f} s  {name:<14} {watch.label:<8} {live.confidence:.0%}"

@@ -58,7 +58,7 @@ def squad_routes(system: System, access: Access) -> APIRouter:
     @router.get("/v1/matches/{match_id:path}/squads", responses=refusals(404))
     def squads(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> SquadsView:
         """A match's live squads: where they are, and the label that each holds."""
-        views = [_view(live) for live, _ in read_squads(system.store, [match_id])]
+        views = [_view(live) for live in read_squads(system.store, [match_id])]
         return SquadsView(sorted(views, key=lambda view: (view.team or "", view.squad_id)))
 
     return router

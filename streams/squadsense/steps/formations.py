@@ -24,6 +24,8 @@ class LiveSquad:
     tick: Tick
     confidence: float
     watch: SquadWatch
+    window: bytes = b""
+    """The model's snapshot, if one has been taken since the window last moved."""
 
 
 class FormationStep:
@@ -46,6 +48,17 @@ class FormationStep:
         readings = self.model.observe_many(ticks)
         return [self._follow(tick, reading) for tick, reading in zip(ticks, readings, strict=True)]
 
+    def restore(self, live: LiveSquad) -> None:
+        """Carry on from what `snapshot` gave."""
+        self.squads[live.tick.squad] = live
+        self.model.restore(live.tick.squad, live.window)
+        self.model.observe_one(live.tick)
+
+    def snapshot(self, squad: Squad) -> LiveSquad:
+        live = self.squads[squad]
+        live.window = live.window or self.model.snapshot(squad)
+        return live
+
     def forget(self, squad: Squad) -> list[AlertEvent]:
         """Drop a squad, and clear its alerts."""
         self.model.forget(squad)
@@ -64,7 +77,9 @@ class FormationStep:
             if live is not None:
                 events += live.watch.clear(live.tick.ts)
             live = self.squads[tick.squad] = LiveSquad(tick, reading.confidence, SquadWatch(reading.label, tick.ts))
-        live.tick, live.confidence = tick, reading.confidence
+        live.tick = tick
+        if reading.moved:
+            live.confidence, live.window = reading.confidence, b""
         events += live.watch.observe(self._rules, tick.squad, reading.label, tick.ts)
         return events
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
-import orjson
 
 from squadsense.alerts.squads import SquadWatch
 from squadsense.steps.formations import LiveSquad
@@ -24,15 +23,18 @@ class _Stored(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
+_to_json = msgspec.json.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Stored).decode
 
 
-def save_squads(write: Write, match_id: str, squads: Iterable[tuple[LiveSquad, bytes]]) -> None:
+def save_squads(write: Write, match_id: str, squads: Iterable[LiveSquad]) -> None:
     """Store some of a match's squads, each with the model's snapshot of its window."""
     fields: list[bytes] = []
-    for live, window in squads:
+    for live in squads:
         tick = live.tick
-        stored = _Stored(tick.squad, tick.ts, tick.unit_ids, tick.xz.tobytes(), live.confidence, live.watch, window)
+        stored = _Stored(
+            tick.squad, tick.ts, tick.unit_ids, tick.xz.tobytes(), live.confidence, live.watch, live.window
+        )
         fields += (_field(tick.squad), _encode(stored))
     write.add_each("HSET", write.keys.squads(match_id), fields)
 
@@ -54,15 +56,15 @@ def live_matches(store: Store, limit: int | None = None) -> list[str]:
     return [id_.decode() for id_ in store.redis.zrevrange(store.keys.matches, 0, limit - 1 if limit else -1)]
 
 
-def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[LiveSquad, bytes]]:
+def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
     pipeline = store.redis.pipeline(transaction=False)
     for match_id in match_ids:
         pipeline.hvals(store.keys.squads(match_id))
     for match in pipeline.execute():
         for stored in map(_decode, match):
             tick = Tick(stored.squad, stored.ts, stored.unit_ids, np.frombuffer(stored.xz).reshape(-1, 2))
-            yield LiveSquad(tick, stored.confidence, stored.watch), stored.window
+            yield LiveSquad(tick, stored.confidence, stored.watch, stored.window)
 
 
 def _field(squad: Squad) -> bytes:
-    return orjson.dumps((squad.team, squad.squad_id))
+    return _to_json((squad.team, squad.squad_id))

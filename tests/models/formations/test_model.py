@@ -174,3 +174,16 @@ def test_any_finite_ticks_get_a_known_label_and_a_probability(ensemble, history)
     readings = FormationModel(ensemble).observe_many(ticks)
     assert len(readings) == len(ticks)
     assert all(reading.label in ensemble.labels and 0 <= reading.confidence <= 1 for reading in readings)
+
+
+def test_a_snapshot_stays_good_until_the_window_moves(ensemble, model, walk):
+    reused = 0
+    for tick in walk("wedge", seconds=2):
+        if model.observe_one(tick).moved:
+            snapshot = model.snapshot(tick.squad)
+            continue
+        heir, reused = FormationModel(ensemble), reused + 1
+        heir.restore(tick.squad, snapshot)
+        heir.observe_one(tick)
+        assert heir.snapshot(tick.squad) == model.snapshot(tick.squad)
+    assert reused > 10
