@@ -1,9 +1,9 @@
 """The formations job: runs the step on ticks, keeps live squads in Redis and forgets those that stop."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import cast
 
 from squadsense.agents.batch import Arrival, Batch, Item
@@ -18,6 +18,7 @@ from squadsense.store.connection import Store
 from squadsense_models.formations import FormationModel, Squad, Tick, simulate_match
 
 FRESH_S = 1.0
+HEALTH_SAMPLE = 1000  # squads; going through many more each second would hold up the ticks
 
 
 class FormationsJob:
@@ -64,9 +65,11 @@ class FormationsJob:
         self._forget(self._roster.expire(batch.now), batch)
 
     def health(self) -> dict[str, float | str]:
-        readings = [(live.watch.label, live.confidence) for live in self._step.squads.values()]
+        squads = self._step.squads
+        sample = islice(squads.values(), 0, None, len(squads) // HEALTH_SAMPLE + 1)
+        readings = [(live.watch.label, live.confidence) for live in sample]
         about = {"device": self._ensemble.device, "model_version": self._ensemble.version}
-        return {**about, **metrics.formations_health(self._ensemble.labels, readings)}
+        return {**about, **metrics.formations_health(self._ensemble.labels, len(squads), readings)}
 
     def _label(self, arrivals: list[Arrival], batch: Batch) -> None:
         ticks = [cast(Tick, arrival.event) for arrival in arrivals if self._admit(arrival, batch)]
@@ -76,12 +79,11 @@ class FormationsJob:
             outputs = self._step.run(ticks)
         batch.counts["skipped", "late"] += self._step.late - late
         metrics.RESTARTS.inc(self._step.restarts - restarts)
-        moved: dict[str, set[Squad]] = defaultdict(set)
         for tick, events in zip(ticks, outputs, strict=True):
-            moved[tick.squad.match_id].add(tick.squad)
             for event in events:
                 batch.emit(tick.squad.match_id, event)
-        for match_id, squads in moved.items():
+        heard = dict.fromkeys([tick.squad for tick in ticks])
+        for match_id, squads in groupby(heard, attrgetter("match_id")):
             stored.save_squads(batch.write, match_id, map(self._step.snapshot, squads))
 
     def _admit(self, arrival: Arrival, batch: Batch) -> bool:

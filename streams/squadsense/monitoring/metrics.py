@@ -64,16 +64,16 @@ def count(counts: Mapping[tuple[str, str], int]) -> None:
         EVENTS[family].labels(label).inc(n)
 
 
-def formations_health(labels: Sequence[str], readings: Sequence[tuple[str, float]]) -> dict[str, float]:
-    """Set the formation model's gauges from the live squads' labels and confidences, and return the figures."""
+def formations_health(labels: Sequence[str], live: int, readings: Sequence[tuple[str, float]]) -> dict[str, float]:
+    """Set the formation model's gauges from a sample of the live squads' labels and confidences, and return them."""
     squads = max(len(readings), 1)
     held = Tally(label for label, _ in readings)
     confidence = sum(confidence for _, confidence in readings) / squads
-    LIVE_SQUADS.set(len(readings))
+    LIVE_SQUADS.set(live)
     CONFIDENCE.labels("formations").set(confidence)
     for label in labels:
         LABEL_SHARE.labels(label).set(held[label] / squads)
-    return {"live_squads": len(readings), "none_share": held["none"] / squads, "mean_confidence": confidence}
+    return {"live_squads": live, "none_share": held["none"] / squads, "mean_confidence": confidence}
 
 
 def styles_health(health: Health) -> dict[str, float]:

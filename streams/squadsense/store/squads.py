@@ -12,7 +12,9 @@ from squadsense.store.write import Write
 from squadsense_models.formations.tick import Squad, Tick
 
 
-class _Stored(msgspec.Struct, array_like=True):
+class _Stored(msgspec.Struct, array_like=True, gc=False):
+    """A value in a match's hash. Its field is the squad's team and id, as JSON."""
+
     squad: Squad
     ts: float
     unit_ids: tuple[str, ...]
@@ -35,12 +37,12 @@ def save_squads(write: Write, match_id: str, squads: Iterable[LiveSquad]) -> Non
         stored = _Stored(
             tick.squad, tick.ts, tick.unit_ids, tick.xz.tobytes(), live.confidence, live.watch, live.window
         )
-        fields += (_field(tick.squad), _encode(stored))
+        fields += (_to_json(tick.squad[1:]), _encode(stored))
     write.add_each("HSET", write.keys.squads(match_id), fields)
 
 
 def drop_squad(write: Write, squad: Squad) -> None:
-    write.add("HDEL", write.keys.squads(squad.match_id), _field(squad))
+    write.add("HDEL", write.keys.squads(squad.match_id), _to_json(squad[1:]))
 
 
 def open_match(write: Write, match_id: str, now: float) -> None:
@@ -64,7 +66,3 @@ def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
         for stored in map(_decode, match):
             tick = Tick(stored.squad, stored.ts, stored.unit_ids, np.frombuffer(stored.xz).reshape(-1, 2))
             yield LiveSquad(tick, stored.confidence, stored.watch, stored.window)
-
-
-def _field(squad: Squad) -> bytes:
-    return _to_json((squad.team, squad.squad_id))
