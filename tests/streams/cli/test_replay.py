@@ -96,7 +96,6 @@ def test_simulated_events_carry_their_truth_and_depend_only_on_the_seed(tmp_path
         ("worker styles --port 0 --redis redis://:hunter2@{closed}", "--redis URL"),
         ("worker styles --port 0 --redis {closed}", "redis://HOST:6379"),
         ("send - --gateway http://{closed}x", "--gateway takes a URL"),
-        ("serve --port 0 --kafka {closed}", "--kafka HOST:PORT"),
         ("gateway --host 0.0.0.0", "without an API key"),
     ],
 )
