@@ -86,6 +86,7 @@ class Agent:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Not tenacity: it leaves cycles behind each call, and collecting them delays labels by some 15 ms."""
         pause_s = 0.1
         while True:
             try:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
-import orjson
 
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent
+from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 
@@ -42,12 +41,12 @@ def note_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
 def _append_rejection(write: Write, event: RejectedEvent) -> None:
     # The original may be large, and may name a player. The rejected topic has it.
     brief = replace(event, original="", encoding="utf-8", truncated=True)
-    write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, orjson.dumps(brief))
+    write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, to_json(brief))
 
 
 def erase_player(store: Store, write: Write, player_id: str, match_ids: Iterable[str]) -> None:
     """Take the events about a player out of these matches' feeds, and out of the alerts."""
-    mention = b'"player_id":' + orjson.dumps(player_id)  # inside a string, the quotes would be escaped
+    mention = b'"player_id":' + to_json(player_id)  # inside a string, the quotes would be escaped
     for key in (store.keys.alerts, *map(store.keys.feed, match_ids)):
         write.add_each("XDEL", key, [id_ for id_, entry in store.redis.xrange(key) if mention in entry[FIELD]])
 

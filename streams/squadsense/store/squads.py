@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from squadsense.alerts.squads import SquadWatch
+from squadsense.events.outgoing import to_json
 from squadsense.steps.formations import LiveSquad
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
@@ -13,8 +14,6 @@ from squadsense_models.formations.tick import Squad, Tick
 
 
 class _Stored(msgspec.Struct, array_like=True, gc=False):
-    """A value in a match's hash. Its field is the squad's team and id, as JSON."""
-
     squad: Squad
     ts: float
     unit_ids: tuple[str, ...]
@@ -25,7 +24,6 @@ class _Stored(msgspec.Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_to_json = msgspec.json.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Stored).decode
 
 
@@ -37,12 +35,12 @@ def save_squads(write: Write, match_id: str, squads: Iterable[LiveSquad]) -> Non
         stored = _Stored(
             tick.squad, tick.ts, tick.unit_ids, tick.xz.tobytes(), live.confidence, live.watch, live.window
         )
-        fields += (_to_json(tick.squad[1:]), _encode(stored))
+        fields += (_field(tick.squad), _encode(stored))
     write.add_each("HSET", write.keys.squads(match_id), fields)
 
 
 def drop_squad(write: Write, squad: Squad) -> None:
-    write.add("HDEL", write.keys.squads(squad.match_id), _to_json(squad[1:]))
+    write.add("HDEL", write.keys.squads(squad.match_id), _field(squad))
 
 
 def open_match(write: Write, match_id: str, now: float) -> None:
@@ -66,3 +64,7 @@ def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
         for stored in map(_decode, match):
             tick = Tick(stored.squad, stored.ts, stored.unit_ids, np.frombuffer(stored.xz).reshape(-1, 2))
             yield LiveSquad(tick, stored.confidence, stored.watch, stored.window)
+
+
+def _field(squad: Squad) -> bytes:
+    return to_json((squad.team, squad.squad_id))
