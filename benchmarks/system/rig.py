@@ -1,20 +1,18 @@
 """Starting workers, loading them, and reading their cost."""
 
 import math
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from tempfile import TemporaryDirectory
 
 from deploy.local.deployment import Deployment
-from deploy.local.services import Daemon, Kafka, Redis, Server, Squadsense, free_port
+from deploy.local.services import Daemon, Kafka, Redis, Squadsense, free_port, serving
 from deploy.local.traffic import Producer, Timed, lasting
 from squadsense.monitoring.logs import log_plainly
 
-S = TypeVar("S", bound=Server)
 Deploy = Callable[..., AbstractContextManager[Deployment]]
 
 
@@ -26,25 +24,14 @@ def rig(kafka_in: str | None = None) -> Iterator[Deploy]:
     @contextmanager
     def deploy(**settings: object) -> Iterator[Deployment]:
         with (
-            _serving(Redis) as redis,
-            Deployment(redis.log.parent, kafka, redis, partitions=6, session_timeout_s=10, **settings) as deployment,
+            TemporaryDirectory() as folder,
+            serving(Redis(Path(folder), free_port())) as redis,
+            Deployment(Path(folder), kafka, redis, partitions=6, session_timeout_s=10, **settings) as deployment,
         ):
             yield deployment
 
-    with _serving(Kafka, kafka_in) as kafka:
+    with TemporaryDirectory(dir=kafka_in) as logs, serving(Kafka(Path(logs), free_port())) as kafka:
         yield deploy
-
-
-@contextmanager
-def _serving(kind: Callable[[Path, int], S], under: str | None = None) -> Iterator[S]:
-    with tempfile.TemporaryDirectory(dir=under) as folder:
-        server = kind(Path(folder), free_port())
-        try:
-            server.start()
-            server.wait()
-            yield server
-        finally:
-            server.stop(grace_s=0)
 
 
 def start(deployment: Deployment, job: str, count: int = 1, *, peer: bool = False) -> list[Squadsense]:

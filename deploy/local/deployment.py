@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import orjson
 
-from deploy.local.services import Kafka, Redis, Squadsense, free_port
+from deploy.local.services import Kafka, Redis, Squadsense, free_port, serving
 from squadsense.broker.admin import administer
 from squadsense.broker.scanning import scan
 from squadsense.broker.sender import kafka_sender
@@ -72,15 +72,8 @@ class Deployment:
 @contextmanager
 def services(folder: Path) -> Iterator[tuple[Kafka, Redis]]:
     """A Kafka and a Redis on free ports."""
-    kafka, redis = Kafka(folder, free_port()), Redis(folder, free_port())
-    try:
-        for server in (redis, kafka):
-            server.start()
-            server.wait()
+    with serving(Redis(folder, free_port())) as redis, serving(Kafka(folder, free_port())) as kafka:
         yield kafka, redis
-    finally:
-        kafka.stop(grace_s=0)
-        redis.stop(grace_s=0)
 
 
 def until(condition: Callable[[], Any], seconds: float = 60, what: str = "a condition") -> Any:

@@ -7,9 +7,10 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import httpx
 import psutil
@@ -191,6 +192,20 @@ class Squadsense(Server):
 
     def wait(self) -> None:
         self.wait_until(self.is_ready)
+
+
+S = TypeVar("S", bound=Server)
+
+
+@contextmanager
+def serving(server: S) -> Iterator[S]:
+    """Ready for as long as the block runs, and killed after it."""
+    try:
+        server.start()
+        server.wait()
+        yield server
+    finally:
+        server.stop(grace_s=0)
 
 
 def is_listening(port: int) -> bool:
