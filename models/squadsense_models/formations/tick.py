@@ -1,7 +1,8 @@
 """What the formations model reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,3 +29,28 @@ class Tick:
     unit_ids: tuple[str, ...]
     xz: NDArray[np.float64]
     label: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class TickColumns:
+    """A batch of ticks as columns. The units of tick `i` are the rows `starts[i]:starts[i + 1]` of `xz`."""
+
+    squads: Sequence[tuple[str, str | None, str]]
+    """The fields of each tick's `Squad`, in a plain tuple, which is equal to it and cheaper to make."""
+    ts: NDArray[np.float64]
+    unit_ids: Sequence[tuple[str, ...]]
+    starts: NDArray[np.int64]
+    xz: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, ticks: Sequence[Tick]) -> Self:
+        return cls(
+            [tick.squad for tick in ticks],
+            np.array([tick.ts for tick in ticks], np.float64),
+            [tick.unit_ids for tick in ticks],
+            np.cumsum([0, *(len(tick.unit_ids) for tick in ticks)], dtype=np.int64),
+            np.concatenate([np.empty((0, 2)), *(tick.xz.reshape(-1, 2) for tick in ticks)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.squads)
