@@ -17,13 +17,13 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from squadsense.agents.launch import System, launch
-from squadsense.alerts.webhooks import Courier
 from squadsense.errors import UserError
 from squadsense.gateway.access import refuse_to_listen_openly
 from squadsense.gateway.app import gateway_app
 from squadsense.monitoring.logs import log_as_json
 from squadsense.monitoring.probes import probes
 from squadsense.settings import Settings
+from squadsense.webhooks import Courier
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
 

@@ -6,10 +6,10 @@ from dataclasses import astuple
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.errors import KafkaError, PolicyViolationError, TopicAlreadyExistsError, TopicAuthorizationFailedError
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
-from squadsense.broker.connection import client_options, unreachable
+from squadsense.broker.connection import RIGHTS, client_options, unreachable
 from squadsense.broker.topics import Topics
 from squadsense.errors import UserError
 from squadsense.settings import Settings
@@ -28,19 +28,35 @@ class Admin:
 
     def create_topics(self) -> None:
         """Create those that are missing, at the broker's default replication."""
-        for topic in self.missing_topics():
+        missing = self.missing_topics()
+        for topic in missing:
             # Shedding goes by arrival, so no producer's clock may set a record's time.
             configs = {"message.timestamp.type": "LogAppendTime"}
             if topic == self._topics.ticks:
                 configs["retention.ms"] = str(TICK_RETENTION_MS)
-            with suppress(TopicAlreadyExistsError):  # another process is starting too
-                self._client.create_topics({topic: {"num_partitions": self._partitions, "configs": configs}})
+            try:
+                with suppress(TopicAlreadyExistsError):  # another process is starting too
+                    self._client.create_topics({topic: {"num_partitions": self._partitions, "configs": configs}})
+            except (TopicAuthorizationFailedError, PolicyViolationError) as error:
+                raise UserError(
+                    f"Kafka shows this user no {', '.join(missing)}, and will not let it create them "
+                    f"({type(error).__name__}). Grant it Create, or make them by hand and grant it Describe. {RIGHTS}"
+                ) from error
             self._client.wait_for_topics([topic])
 
-    def stamps_arrival(self, topic: str) -> bool:
+    def configs(self, topic: str) -> dict[str, str]:
+        """A topic's settings, or none without the right to DescribeConfigs."""
         resource = ConfigResource(ConfigResourceType.TOPIC, topic)
         configs = self._client.describe_configs([resource], config_filter="all")["topic"][topic]
-        return bool(configs["message.timestamp.type"]["value"] == "LogAppendTime")
+        return {name: config["value"] for name, config in configs.items()}
+
+    def brokers(self) -> int:
+        return len(self._client.describe_cluster()["brokers"])
+
+    def replicas(self, topic: str) -> int:
+        """How many copies there are of the topic's least copied partition."""
+        (described,) = self._client.describe_topics([topic])
+        return min(len(partition["replica_nodes"]) for partition in described["partitions"])
 
     # A new or restarted broker takes a moment to load its groups.
     @retry(

@@ -6,6 +6,8 @@ from typing import Any
 from squadsense.errors import UserError
 from squadsense.settings import Settings
 
+RIGHTS = "docs/operations.md lists the topics' settings and the least ACLs."
+
 
 def servers(settings: Settings) -> list[str]:
     return [server.strip().removeprefix("kafka://") for server in settings.kafka.split(",")]
@@ -38,6 +40,8 @@ def client_options(settings: Settings) -> dict[str, Any]:
 
 
 def unreachable(settings: Settings, error: Exception) -> UserError:
+    if "AuthorizationFailed" in type(error).__name__:  # each library has classes of its own, with the same names
+        return UserError(f"Kafka at {settings.kafka} denies this user a right ({type(error).__name__}). {RIGHTS}")
     return UserError(
         f"Cannot use Kafka at {settings.kafka} ({type(error).__name__}). Start a broker with `make up`, or name "
         "yours with --kafka HOST:PORT. One that needs TLS or a password takes the kafka_* settings."

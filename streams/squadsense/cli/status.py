@@ -23,7 +23,7 @@ def status(
     config: options.Config = None,
 ) -> None:
     """Show how the workers and models are doing, and what is wrong with the set-up. Exits 1 if anything is."""
-    from squadsense.monitoring.diagnosis import diagnose
+    from squadsense.diagnosis import diagnose
 
     diagnosis = diagnose(load_settings(config, kafka=kafka, redis=redis, prefix=prefix, model=model, device=device))
     if as_json:

@@ -9,7 +9,7 @@ import pytest
 import standardwebhooks
 from aiohttp import web
 
-from squadsense.alerts import webhooks
+from squadsense import webhooks
 from squadsense.alerts.lifecycle import clear, fire
 from squadsense.alerts.rules import Rule
 from squadsense.settings import Webhook, load_settings

@@ -62,7 +62,7 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
                 for job in JOBS
             ]
             yield Finding("Topics", True, "; ".join(lags))
-            if not admin.stamps_arrival(topics.ticks):
+            if admin.configs(topics.ticks).get("message.timestamp.type") == "CreateTime":
                 fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
                 yield Finding("Topics", False, f"{topics.ticks} takes its times from producers. {fix}")
     except UserError as error:
