@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from typing import cast
 
 import httpx
 
@@ -22,7 +23,7 @@ RESULT = {"match_id": "during-the-outage", "player_id": "p", "ts": 0, "score": 5
 
 def kafka_restart(trial: Trial) -> str:
     """Kafka is killed and started again."""
-    return _outage(trial, trial.deployment.kafka, "POST", "/v1/events")
+    return _outage(trial, cast(Server, trial.deployment.kafka), "POST", "/v1/events")
 
 
 def redis_restart(trial: Trial) -> str:

@@ -12,7 +12,7 @@ from deploy.local.deployment import Deployment, until
 from deploy.local.services import Squadsense
 from squadsense.broker.topics import JOBS, RECORDING
 
-SETTINGS = {"session_timeout_s": 3, "partitions": 4, "idle_s": 3600, "rules": {"formation_held": {"seconds": 5}}}
+SETTINGS = {"partitions": 4, "idle_s": 3600, "rules": {"formation_held": {"seconds": 5}}}
 
 
 @dataclass

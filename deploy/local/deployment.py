@@ -1,38 +1,45 @@
 """A throwaway squadsense on a running Kafka and Redis, for the tests, the benchmarks and the chaos runs."""
 
+import os
 import secrets
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import orjson
 
+from deploy.local.cluster import Cluster
+from deploy.local.kafka_tools import KafkaTools, Record
 from deploy.local.services import Kafka, Redis, Squadsense, free_port, serving
 from squadsense.broker.admin import administer
-from squadsense.broker.scanning import scan
 from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import RECORDING, Record, Topics, group_of
+from squadsense.broker.topics import RECORDING, Topics
 from squadsense.events import Incoming
 from squadsense.settings import load_settings
-from squadsense.store.connection import open_store
+from squadsense.store.connection import Store, open_store
+
+INPUTS = {"styles": "matches", "formations": "ticks"}
+"""The topic that each worker reads."""
 
 
 class Deployment:
     """Processes under a prefix of their own. `settings` are top-level settings, by name."""
 
-    def __init__(self, folder: Path, kafka: Kafka, redis: Redis, **settings: Any) -> None:
+    def __init__(self, folder: Path, kafka: Kafka | Cluster, redis: Redis, **settings: Any) -> None:
         given: dict[str, Any] = {"prefix": f"game-{secrets.token_hex(4)}", "kafka": kafka.address, "redis": redis.url}
-        given |= {"partitions": 3, "session_timeout_s": 4, **settings}
+        given |= {"partitions": 3, "session_timeout_s": 6, **settings}  # Kafka's default allows no shorter session
         self.settings = load_settings(**given)
         self.env = variables(given)
         self.topics = Topics.under(self.settings.prefix)
-        self.store = open_store(self.settings)
+        self.tools = KafkaTools(kafka.address)
         self.processes: list[Squadsense] = []
         self.kafka, self.redis, self.folder = kafka, redis, folder
-        with administer(self.settings) as admin:
-            admin.create_topics()
+        self.create_topics()
 
     def __enter__(self) -> Self:
         return self
@@ -41,20 +48,40 @@ class Deployment:
         for process in self.processes:
             process.stop(grace_s=0)
 
-    def start(self, *arguments: str, module: str = "") -> Squadsense:
-        """Start `squadsense ARGUMENTS` on a free port. Its `wait` waits until it is ready."""
+    @cached_property
+    def store(self) -> Store:
+        return open_store(self.settings)
+
+    def create_topics(self) -> None:
+        """Those that are missing."""
+        with administer(self.settings) as admin:
+            admin.create_topics()
+
+    def start(self, *arguments: str, module: str = "", env: Mapping[str, str] = {}) -> Squadsense:
+        """Start `squadsense ARGUMENTS` on a free port, with `env` on top. Its `wait` waits until it is ready."""
         name = f"{self.settings.prefix}-{arguments[-1].strip('-')}-{len(self.processes)}"
-        self.processes.append(Squadsense(self.folder, name, free_port(), arguments, self.env, module))
-        self.processes[-1].start()
-        return self.processes[-1]
+        process = Squadsense(self.folder, name, free_port(), arguments, {**self.env, **env}, module)
+        self.processes.append(process)
+        process.start()
+        return process
+
+    def run(self, *arguments: str | Path, env: Mapping[str, str] = {}) -> subprocess.CompletedProcess[str]:
+        """Run `squadsense ARGUMENTS` to its end."""
+        command = [sys.executable, "-m", "squadsense", *map(str, arguments)]
+        return subprocess.run(
+            command, env={**os.environ, **self.env, **env}, capture_output=True, text=True, timeout=240
+        )
 
     def send(self, events: Iterable[Incoming]) -> None:
         with kafka_sender(self.settings) as send:
             send(self.topics.pack(events, RECORDING))
 
+    def group(self, job: str) -> str:
+        return f"{self.settings.prefix}.{job}"
+
     def lag(self, job: str) -> int:
-        with administer(self.settings) as admin:
-            return admin.lag(group_of(self.settings.prefix, job), self.topics.read_by(job))
+        """As KEDA and other tools see it: the ends of the partitions, less the group's committed offsets."""
+        return self.tools.lag(self.group(job), f"{self.settings.prefix}.{INPUTS[job]}")
 
     def drain(self, *jobs: str, seconds: float = 120) -> None:
         """Wait until the jobs have caught up. They are asked twice, because one may pass a record to another."""
@@ -65,8 +92,7 @@ class Deployment:
         return [orjson.loads(record.value) for record in self.records(topic)]
 
     def records(self, topic: str) -> Iterator[Record]:
-        with administer(self.settings) as admin:
-            return scan(self.settings, topic, admin.offsets(topic))
+        return self.tools.records(topic)
 
 
 @contextmanager

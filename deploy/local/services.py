@@ -1,5 +1,6 @@
 """Kafka, Redis and squadsense as background processes on loopback, for `make up`, the tests and the benchmarks."""
 
+import itertools
 import os
 import secrets
 import shutil
@@ -19,10 +20,12 @@ from prometheus_client.parser import text_string_to_metric_families
 JARS = Path(__file__).parents[2] / ".local" / "kafka-jars"
 LOOPBACK = "127.0.0.1"
 # Small, quick to start, and with short pauses.
-JAVA_OPTIONS = ("-Xms256m", "-Xmx768m", "-Xmn32m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+JAVA_OPTIONS = ("-Xms128m", "-Xmx768m", "-Xmn32m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 CLUSTER_ID = "c3F1YWRzZW5zZS1sb2NhbA"
 
 _HTTP = httpx.Client(trust_env=False, timeout=20)
+# Counting up keeps one program from giving the port of a server that it has stopped for a while to another.
+_PORTS = itertools.count(secrets.randbelow(12_000))
 
 
 class CannotStart(Exception):
@@ -121,11 +124,11 @@ class Redis(Server):
 
 
 class Kafka(Server):
-    """One KRaft node, both broker and controller. `properties` add to or replace its settings."""
+    """One KRaft node, both broker and controller, with Kafka's default limits. `properties` change its settings."""
 
     def __init__(self, folder: Path, port: int, properties: Mapping[str, object] = {}) -> None:
         self.address = f"{LOOPBACK}:{port}"
-        self._data, self._file = folder / "kafka", folder / "kafka.properties"
+        self.data, self._file = folder / "kafka", folder / "kafka.properties"
         self._properties = properties
         self._java = ["java", *JAVA_OPTIONS, "-cp", f"{JARS}/*"]
         quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
@@ -139,14 +142,13 @@ class Kafka(Server):
         super().start()
 
     def _configure(self) -> None:
-        controller = f"{LOOPBACK}:{free_port()}"
         properties = {
             "node.id": 1,
             "process.roles": "broker,controller",
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{LOOPBACK}:{free_port()}",
             "controller.listener.names": "CONTROLLER",
             "listeners": f"PLAINTEXT://{self.address}",
-            "log.dirs": self._data,
+            "log.dirs": self.data,
             "auto.create.topics.enable": "false",
             "offsets.topic.num.partitions": 1,
             "offsets.topic.replication.factor": 1,
@@ -154,13 +156,19 @@ class Kafka(Server):
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
+            "num.network.threads": 2,
+            "num.io.threads": 2,
+            "background.threads": 2,
+            "group.coordinator.threads": 1,
+            "log.cleaner.dedupe.buffer.size": 2**22,
             **self._properties,
         }
-        properties["listeners"] = f"{properties['listeners']},CONTROLLER://{controller}"
-        self._data.mkdir(parents=True, exist_ok=True)
+        if "controller" in str(properties["process.roles"]):
+            voters = dict(voter.split("@") for voter in str(properties["controller.quorum.voters"]).split(","))
+            properties["listeners"] = f"{properties['listeners']},CONTROLLER://{voters[str(properties['node.id'])]}"
+        self.data.mkdir(parents=True, exist_ok=True)
         self._file.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
-        if not (self._data / "meta.properties").exists():
+        if not (self.data / "meta.properties").exists():
             format_ = [*self._java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._file)]
             done = subprocess.run(format_, capture_output=True, text=True)
             if done.returncode:
@@ -216,6 +224,6 @@ def is_listening(port: int) -> bool:
 def free_port() -> int:
     """One below the range that outgoing connections take theirs from, so that it is still free for a restart."""
     while True:
-        port = 20_000 + secrets.randbelow(12_000)
+        port = 20_000 + next(_PORTS) % 12_000
         with suppress(OSError), socket.create_server((LOOPBACK, port)):
             return port

@@ -1,0 +1,31 @@
+"""The last release, taken from the repository's history, to upgrade from and to measure against."""
+
+import io
+import os
+import subprocess
+import tarfile
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from deploy.local.services import CannotStart
+
+COMMIT = "6d66d30"
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / ".local" / f"release-{COMMIT}"
+WEIGHTS = FOLDER / "models" / "squadsense_models" / "formations" / "weights"
+
+
+def release() -> dict[str, str]:
+    """The environment in which `python -m squadsense` is that release."""
+    if not FOLDER.exists():
+        archive = subprocess.run(["git", "archive", COMMIT, "models", "streams"], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            raise CannotStart(f"This checkout lacks commit {COMMIT}. `git fetch --unshallow` fetches it.")
+        FOLDER.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=FOLDER.parent) as scratch:
+            with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+                tar.extractall(Path(scratch, COMMIT))
+            with suppress(OSError):  # another run got there first
+                Path(scratch, COMMIT).rename(FOLDER)
+    return {"PYTHONPATH": os.pathsep.join(str(FOLDER / part) for part in ("models", "streams"))}
