@@ -29,6 +29,15 @@ class Tick:
     unit_ids: tuple[str, ...]
     xz: NDArray[np.float64]
     label: str | None = None
+    round: str | None = None
+    order: str | None = None
+    """The formation that the squad has been told to take."""
+    mirrored: bool = False
+    """Whether, seen from above, z lies clockwise from x."""
+    yaw: NDArray[np.float64] | None = None
+    """Where each unit faces, in degrees from +z towards +x, or NaN. None if no unit says."""
+    vehicles: tuple[str | bool | None, ...] | None = None
+    """Each unit's vehicle: an id, True, or None on foot. None if all are on foot."""
 
 
 @dataclass(slots=True, eq=False)

@@ -1,39 +1,27 @@
-"""Writes an event in the form that needs no profile, mapping or repair to read."""
+"""A checked event as JSON that needs no profile, mapping or repair to read, and as the models take it."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import msgspec
+import numpy as np
 
-from squadsense_models.formations.tick import Tick
+from squadsense.events.schema import Event, TickEvent, Unit
+from squadsense_models.formations.tick import Squad, Tick, TickColumns
 from squadsense_models.styles.result import MatchResult
 
 Incoming = MatchResult | Tick
 
-
-class _Unit(msgspec.Struct, gc=False):
-    id: str
-    x: float
-    z: float
-
-
-class _Tick(msgspec.Struct, kw_only=True, omit_defaults=True):
-    match_id: str
-    squad_id: str
-    team: str | None = None
-    ts: float
-    units: list[_Unit]
-    label: str | None = None
-
-
 _to_json = msgspec.json.Encoder(enc_hook=float).encode  # the hook is for numpy's scalars
 
 
-def encode(event: Incoming) -> bytes:
-    """One line of JSON, from which a plain `Reader` gives back the event exactly."""
+def encode(event: Event | Tick) -> bytes:
+    """One line of JSON, from which a plain `Reader` gives back the event exactly. Ticks and results need no `type`."""
     if isinstance(event, Tick):
-        match_id, team, squad_id = event.squad
-        units = list(map(_Unit, event.unit_ids, *event.xz.T.tolist()))
-        return _to_json(
-            _Tick(match_id=match_id, squad_id=squad_id, team=team, ts=event.ts, units=units, label=event.label)
-        )
+        event = as_event(event)
+    if not isinstance(event, MatchResult):
+        return _to_json(event).replace(b'{"type":"tick",', b"{", 1)
     fields = {
         "match_id": event.match_id,
         "player_id": event.player_id,
@@ -47,3 +35,57 @@ def encode(event: Incoming) -> bytes:
         **dict(sorted(event.extras.items())),
     }
     return _to_json({name: value for name, value in fields.items() if value is not None})
+
+
+def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
+    """A batch of ticks in flat arrays. The arrays cost the same for few ticks as for many, so pass all there are."""
+    units = [unit for event in events for unit in event.units]
+    xz = np.empty((len(units), 2))
+    xz[:, 0] = np.fromiter([unit.x for unit in units], np.float64, len(units))
+    xz[:, 1] = np.fromiter([unit.z for unit in units], np.float64, len(units))
+    ids = tuple([unit.id for unit in units])
+    starts = [0, *accumulate([len(event.units) for event in events])]
+    return TickColumns(
+        [(event.match_id, event.team, event.squad_id) for event in events],
+        np.array([event.ts for event in events], np.float64),
+        [ids[start:end] for start, end in pairwise(starts)],
+        np.array(starts, np.int64),
+        xz,
+    )
+
+
+def as_tick(event: TickEvent) -> Tick:
+    units = event.units
+    yaws, vehicles = [unit.yaw for unit in units], tuple([unit.vehicle for unit in units])
+    return Tick(
+        Squad(event.match_id, event.team, event.squad_id),
+        event.ts,
+        tuple([unit.id for unit in units]),
+        np.array([axis for unit in units for axis in (unit.x, unit.z)], np.float64).reshape(-1, 2),
+        event.label,
+        event.round,
+        event.order,
+        event.mirrored,
+        np.array(yaws, np.float64) if yaws.count(None) < len(units) else None,
+        vehicles if any(vehicles) else None,
+    )
+
+
+def as_event(tick: Tick) -> TickEvent:
+    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist()))
+    for unit, yaw in zip(units, [] if tick.yaw is None else tick.yaw.tolist(), strict=False):
+        unit.yaw = None if math.isnan(yaw) else yaw
+    for unit, vehicle in zip(units, tick.vehicles or (), strict=False):
+        unit.vehicle = vehicle
+    match_id, team, squad_id = tick.squad
+    return TickEvent(
+        match_id=match_id,
+        squad_id=squad_id,
+        team=team,
+        round=tick.round,
+        ts=tick.ts,
+        units=units,
+        order=tick.order,
+        mirrored=tick.mirrored,
+        label=tick.label,
+    )

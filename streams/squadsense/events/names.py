@@ -1,6 +1,7 @@
 """Ids, which are kept as they are spelt, and names from open sets (roles, modes, maps), which are case-folded."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -10,6 +11,16 @@ _EXACT_IN_A_DOUBLE = 2.0**53
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _ROUNDED = "an id that lost digits as a floating-point number; export it as text"
+
+
+def are_plain(ids: Iterable[str], longest: int) -> bool:
+    """Whether `identifier` would have nothing to change or refuse: nearly always so, and quicker to ask of many."""
+    try:
+        text = "".join(ids)
+    except TypeError:
+        return False
+    short = len(text) <= longest or max(map(len, ids)) <= longest
+    return short and text.isprintable() and " " not in text and "+" not in text
 
 
 def identifier(value: object, field: str, longest: int) -> str:
@@ -40,6 +51,13 @@ def folded_name(value: object, field: str, longest: int) -> str | None:
     if len(text) > longest:
         text = checked_text(text.strip(), field, longest)
     return _folded(text, field, longest)
+
+
+def folded_roles(roles: tuple[str, ...], most: int, longest: int) -> tuple[str, ...]:
+    """Each role once."""
+    if len(roles) > most:
+        raise past_limit("roles", f"The result has {len(roles)} roles", "roles", most)
+    return tuple(dict.fromkeys([role for name in roles if (role := folded_name(name, "roles", longest))]))
 
 
 @lru_cache(maxsize=4096)

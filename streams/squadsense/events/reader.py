@@ -6,9 +6,11 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
+import msgspec
+
 from squadsense.events import framing, json_text, tables, unit_rows
 from squadsense.events.charsets import payload_as_utf8
-from squadsense.events.clean_form import Incoming
+from squadsense.events.clean_form import Incoming, as_event
 from squadsense.events.columns import Columns
 from squadsense.events.faults import Fault, FaultCode, LimitExceeded, Refusal, past_limit, shown
 from squadsense.events.files import TextFile, whole_lines
@@ -20,6 +22,7 @@ from squadsense.events.numerals import Mark
 from squadsense.events.plain import Shortcut
 from squadsense.events.profiles import Profile
 from squadsense.events.results import ResultReader
+from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent
 from squadsense.events.speeds import SpeedCheck
 from squadsense.events.tables import Row, Rows
 from squadsense.events.ticks import TickReader
@@ -29,6 +32,9 @@ log = logging.getLogger(__name__)
 
 _FAULTS_LOGGED = 5
 _KEPT_OF_A_PAYLOAD = 2**16
+_QUICK_BYTES = 2**19
+_decode_clean = msgspec.json.Decoder(list[TickEvent] | TickEvent).decode
+_decode_tagged = msgspec.json.Decoder(TickEvent | PositionEvent | CombatEvent | EndEvent).decode
 _AS_NAMED = Columns(())
 
 
@@ -68,6 +74,27 @@ class Reader:
         if len(events) > most:
             raise self._too_much(payload, f"The body has more than {most} events", "events_per_request")
         return list(map(self._from_json, events))
+
+    def events(self, payload: bytes) -> list[Event | Fault]:
+        """As `read`, in the schema's own classes."""
+        if self.profile is Profile.UNITY and len(payload) <= min(_QUICK_BYTES, self.limits.body_bytes):
+            with suppress(ValueError, Refusal):
+                found = _decode_clean(payload)
+                ticks = found if isinstance(found, list) else [found]
+                if len(ticks) <= self.limits.events_per_request:
+                    return [tick.checked(self.limits) for tick in ticks]
+        return list(map(self._as_event, self.read(payload)))
+
+    def events_in_file(self, path: str | Path) -> Iterator[tuple[int, Event | Fault]]:
+        """As `read_file`, in the schema's own classes."""
+        return ((line, self._as_event(item)) for line, item in self.read_file(path))
+
+    def _as_event(self, item: Incoming | Fault) -> Event | Fault:
+        if isinstance(item, Fault):
+            with suppress(ValueError, Refusal):
+                event: Event = _decode_tagged(item.original).checked(self.limits)
+                return event
+        return as_event(item) if isinstance(item, Tick) else item
 
     def read_file(self, path: str | Path) -> Iterator[tuple[int, Incoming | Fault]]:
         """Each event of a file (`-` is standard input) with its line number, as soon as it has been read."""

@@ -1,0 +1,202 @@
+"""The events that games send: the one schema, which every event passes whatever form it came in.
+
+A clean event decodes straight into these classes, and any other is first respelt by `spelling`. The annotations hold
+types and ranges. `checked` holds what depends on the limits or on several values, and gives the event as the stages
+take it: its ids as text, its names folded and its dead left out.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from msgspec import Meta, Struct
+
+from squadsense.events.faults import FaultCode, Refusal, past_limit, shown
+from squadsense.events.limits import Limits
+from squadsense.events.names import are_plain, folded_name, folded_roles, identifier, optional_identifier
+from squadsense.events.numerals import LARGEST
+from squadsense.events.times import LATEST
+from squadsense_models.styles.result import MatchResult
+
+FARTHEST_M = 1e9
+"""Engines park dead and unspawned units at the largest float, whose square is infinite."""
+
+if TYPE_CHECKING:
+    Id = str  # as it is once checked
+else:
+    Id = Annotated[str, Meta(min_length=1)] | int
+Time = Annotated[float, Meta(gt=-LATEST, lt=LATEST, description="Seconds, of the match or since 1970.")]
+Metres = Annotated[float, Meta(ge=-FARTHEST_M, le=FARTHEST_M)]
+Number = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST)]
+Duration = Annotated[float, Meta(ge=0, lt=LARGEST)]
+Yaw = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST, description="Degrees from +z towards +x.")]
+
+
+class Schema(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """An unknown field may be another spelling of a known one, so it sends its event through `spelling`."""
+
+
+class Unit(Schema):
+    """One member of a squad. `x` and `z` are on the ground, and `y` is height."""
+
+    id: Id
+    x: Metres
+    z: Metres
+    y: Metres | None = None
+    yaw: Yaw | None = None
+    vehicle: Id | bool | None = None
+    alive: bool = True
+
+
+class TickEvent(Schema, tag="tick", kw_only=True):
+    """Where a squad's units stand. `order` is the formation that it was told to take, and `label` the true one."""
+
+    match_id: Id
+    squad_id: Id
+    team: Id | None = None
+    round: Id | None = None
+    ts: Time
+    units: list[Unit]
+    order: str | None = None
+    mirrored: bool = False
+    label: str | None = None
+
+    def checked(self, limits: Limits) -> Self:
+        units, longest = self.units, limits.id_length
+        if len(units) > limits.units_per_squad:
+            raise too_many_units(len(units), limits)
+        on_foot = [unit.id for unit in units if unit.alive and unit.vehicle is None]
+        if len(set(on_foot)) < len(units) or not are_plain(on_foot, longest):
+            self.units = _living(units, longest)
+        _check_squad(self, longest)
+        return self
+
+
+class PositionEvent(Schema, tag="position", kw_only=True):
+    """Where one player stands. A squad's positions are assembled into ticks."""
+
+    match_id: Id
+    squad_id: Id
+    team: Id | None = None
+    round: Id | None = None
+    player_id: Id
+    ts: Time
+    x: Metres
+    z: Metres
+    y: Metres | None = None
+    yaw: Yaw | None = None
+    vehicle: Id | bool | None = None
+    alive: bool = True
+    order: str | None = None
+    mirrored: bool = False
+    label: str | None = None
+
+    def checked(self, limits: Limits) -> Self:
+        self.player_id = identifier(self.player_id, "player_id", limits.id_length)
+        if self.vehicle is not None:
+            self.vehicle = _vehicle(self.vehicle, limits.id_length)
+        _check_squad(self, limits.id_length)
+        return self
+
+
+class ResultEvent(Schema, tag="result"):
+    """How one player did in one match. `rank` is a progression level, not a finishing place."""
+
+    match_id: Id
+    player_id: Id
+    ts: Time
+    score: Number
+    rank: Number | None = None
+    roles: tuple[str, ...] = ()
+    mode: str | None = None
+    map: str | None = None
+    duration_s: Duration | None = None
+
+    def checked(self, limits: Limits) -> MatchResult:
+        longest = limits.id_length
+        return MatchResult(
+            identifier(self.match_id, "match_id", longest),
+            identifier(self.player_id, "player_id", longest),
+            self.ts,
+            self.score,
+            self.rank,
+            folded_roles(self.roles, limits.roles, longest),
+            folded_name(self.mode, "mode", longest),
+            folded_name(self.map, "map", longest),
+            self.duration_s,
+        )
+
+
+class CombatEvent(Schema, tag="combat", kw_only=True):
+    """A shot, a hit or a kill. `impact` is where a shot landed, as x and z. Events with one `event_id` count once."""
+
+    kind: Literal["shot", "hit", "kill"]
+    match_id: Id
+    round: Id | None = None
+    ts: Time
+    attacker: Id | None = None
+    victim: Id | None = None
+    impact: tuple[Metres, Metres] | None = None
+    event_id: Id | None = None
+
+    def checked(self, limits: Limits) -> Self:
+        _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
+        return self
+
+
+class EndEvent(Schema, tag="end"):
+    """The end of a round if it names one, and otherwise of the match. `winner` is a team."""
+
+    match_id: Id
+    round: Id | None = None
+    winner: Id | None = None
+
+    def checked(self, limits: Limits) -> Self:
+        _check_ids(self, ("match_id",), ("round", "winner"), limits.id_length)
+        return self
+
+
+Event = TickEvent | PositionEvent | CombatEvent | EndEvent | MatchResult
+
+
+def too_many_units(count: int, limits: Limits) -> Refusal:
+    return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
+
+
+def _check_squad(event: TickEvent | PositionEvent, longest: int) -> None:
+    if not are_plain((event.match_id, event.squad_id, "" if event.team is None else event.team), longest):
+        _check_ids(event, ("match_id", "squad_id"), ("team",), longest)
+    if event.round is not None:
+        event.round = optional_identifier(event.round, "round", longest)
+    if event.order is not None:
+        event.order = folded_name(event.order, "order", longest)
+    if event.label is not None:
+        event.label = folded_name(event.label, "label", longest)
+
+
+def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ...], longest: int) -> None:
+    for field in required:
+        setattr(event, field, identifier(getattr(event, field), field, longest))
+    for field in optional:
+        setattr(event, field, optional_identifier(getattr(event, field), field, longest))
+
+
+def _vehicle(vehicle: str | bool, longest: int) -> str | bool | None:
+    return (vehicle or None) if type(vehicle) is bool else optional_identifier(vehicle, "vehicle", longest)
+
+
+def _living(units: list[Unit], longest: int) -> list[Unit]:
+    """Each living unit, once."""
+    living: dict[str, Unit] = {}
+    for unit in units:
+        if not unit.alive:
+            continue
+        unit.id = identifier(unit.id, "units.id", longest)
+        if unit.vehicle is not None:
+            unit.vehicle = _vehicle(unit.vehicle, longest)
+        first = living.setdefault(unit.id, unit)
+        if first.x != unit.x or first.z != unit.z:
+            reason = (
+                f"Unit {shown(unit.id)} is in two places at one ts; give each unit an id of its own. "
+                "If it has one, the clock is too coarse: send ts with fractions of a second."
+            )
+            raise Refusal(FaultCode.AMBIGUOUS, "units.id", reason)
+    return list(living.values())
