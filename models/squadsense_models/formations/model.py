@@ -1,21 +1,20 @@
-"""From ticks to steady labels: window, raster, ensemble, hysteresis."""
+"""From ticks to steady labels: clock, window, networks, hysteresis."""
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.errors import ModelError
+from squadsense_models.compiled import compiled
+from squadsense_models.formations.clock import Timing
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
-from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Squad, Tick
-from squadsense_models.formations.tracks import MIN_UNITS, Step, Track, Tracks
-from squadsense_models.formations.window import Window
-
-SNAPSHOT_FORMAT = b"\x01"
+from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
+from squadsense_models.formations.steadying import NO_LABEL, NONE, Probabilities, disband, guess, weigh
+from squadsense_models.formations.tick import Squad, Tick, TickColumns
+from squadsense_models.formations.tracks import MIN_UNITS, SquadKey, Table, Tracks
 
 
 class Classifier(Protocol):
@@ -41,11 +40,27 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     previous: str | None
     """The label before the latest change."""
     stale: bool
-    """The tick was late or repeated, and was ignored."""
+    """The tick was ignored: it was late or repeated, or its `ts` jumped and the next ticks have yet to agree."""
     restarted: bool
     """The tick began the squad's window: it was the first, or came after a jump in `ts`."""
     moved: bool
     """The tick moved the squad's window. If not, the last snapshot is still good: restore it and repeat this tick."""
+
+
+class ReadingColumns(NamedTuple):
+    """The fields of `Reading`, with an entry for each tick. Labels are indices into `FormationModel.labels`."""
+
+    label: NDArray[np.int32]
+    confidence: NDArray[np.float64]
+    changed: NDArray[np.bool_]
+    previous: NDArray[np.int32]
+    """-1 for a squad's first label."""
+    stale: NDArray[np.bool_]
+    restarted: NDArray[np.bool_]
+    moved: NDArray[np.bool_]
+
+
+_COLUMN_TYPES = (np.int32, np.float64, np.bool_, np.int32, np.bool_, np.bool_, np.bool_)
 
 
 class FormationModel:
@@ -55,67 +70,81 @@ class FormationModel:
     """
 
     def __init__(self, ensemble: Classifier) -> None:
+        self.labels = tuple(dict.fromkeys([*ensemble.labels, NONE]))
+        """The ensemble's labels and `none`. A restored squad may add another ensemble's at the end."""
         self._ensemble = ensemble
-        self._tracks = Tracks()
+        self._tracks = Tracks(len(ensemble.labels))
 
     def observe_one(self, tick: Tick) -> Reading:
-        """The reading after one tick. `observe_many` is several times cheaper for each tick."""
+        """The reading after one tick. `observe_many` is many times cheaper for each tick."""
         return self.observe_many([tick])[0]
 
     def observe_many(self, ticks: Sequence[Tick]) -> list[Reading]:
-        """One reading for each tick, in order. All their frames go through the networks together."""
-        steps = [self._tracks.advance(tick) for tick in ticks]
-        verdicts = self._classify([step.look for step in steps if step.ask and step.look is not None])
-        return [_read(step, verdicts) for step in steps]
+        """One reading for each tick, in order."""
+        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
+        name = (*self.labels, None).__getitem__
+        return list(map(Reading, map(name, label), confidence, changed, map(name, previous), *flags))  # type: ignore[arg-type]
 
-    def forget(self, squad: Squad) -> None:
+    def advance(self, ticks: TickColumns) -> ReadingColumns:
+        """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""
+        tracks = self._tracks
+        steps, poses = tracks.advance(ticks)
+        fresh = np.empty((len(poses), tracks.answers.shape[1]))
+        if len(poses):
+            fresh[:] = self._ensemble.probabilities(poses)
+        readings = ReadingColumns(*[np.empty(len(steps), kind) for kind in _COLUMN_TYPES])
+        _read(steps, fresh, tracks.table, tracks.answers, self.labels.index(NONE), readings)
+        return readings
+
+    def warm_up(self) -> None:
+        """Load or compile all the code that a batch needs, so that the first real one does not wait for it."""
+        squad, xz = Squad("", None, ""), np.eye(MIN_UNITS, 2)
+        FormationModel(self._ensemble).observe_many([Tick(squad, ts, ("a", "b", "c"), xz) for ts in (0.0, 5.0)])
+
+    def forget(self, squad: SquadKey) -> None:
         """Drop a squad, if it is known. Its next tick starts afresh."""
-        self._tracks.pop(squad, None)
+        self._tracks.drop(squad)
 
-    def snapshot(self, squad: Squad) -> bytes:
+    def snapshot(self, squad: SquadKey) -> bytes:
         """All that `restore` needs to carry on exactly. Raises KeyError for a squad that is not known."""
-        return SNAPSHOT_FORMAT + _ENCODER.encode(self._tracks[squad])
+        return take_snapshot(self._tracks, squad, self.labels)
 
-    def restore(self, squad: Squad, data: bytes) -> None:
+    def restore(self, squad: SquadKey, data: bytes) -> None:
         """Carry on from a snapshot, which may have been taken under another ensemble."""
-        if data[:1] != SNAPSHOT_FORMAT:
-            raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
-        try:
-            track = _DECODER.decode(data[1:])
-            track.window.units.reshape(len(track.window.unit_ids), 4)
-        except (msgspec.DecodeError, ValueError) as error:
-            raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
-        self._tracks[squad] = track
+        self.labels = restore_snapshot(self._tracks, squad, self.labels, data)
 
-    def frame(self, squad: Squad) -> NDArray[np.float32] | None:
+    def frame(self, squad: SquadKey) -> NDArray[np.float32] | None:
         """The squad as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""
-        track = self._tracks.get(squad)
-        if track is None or len(track.window.unit_ids) < MIN_UNITS:
+        if squad not in self._tracks.rows or len((window := self._tracks.window(squad)).units) < MIN_UNITS:
             return None
-        frame: NDArray[np.float32] = self._ensemble.raster.draw(Poses.of([track.window]))[0]
+        frame: NDArray[np.float32] = self._ensemble.raster.draw(Poses.of([window]))[0]
         return frame
 
-    def _classify(self, looks: Sequence[Window]) -> Iterator[dict[str, float]]:
-        rows = self._ensemble.probabilities(Poses.of(looks)).tolist() if looks else []
-        return (dict(zip(self._ensemble.labels, row, strict=True)) for row in rows)
 
-
-_ENCODER = msgspec.msgpack.Encoder()
-_DECODER = msgspec.msgpack.Decoder(Track)
-
-
-def _read(step: Step, verdicts: Iterator[dict[str, float]]) -> Reading:
-    """Apply a step to its squad's label, taking the next verdict if the networks were asked."""
-    track, held = step.track, step.track.held
-    if step.ask:
-        track.verdict = next(verdicts)
-    if step.look is None:
-        changed = False
-    elif len(step.look.unit_ids) < MIN_UNITS:
-        changed = held.disband()
-    elif step.restarted:
-        changed = held.guess(track.verdict)
-    else:
-        changed = held.weigh(track.verdict, step.seconds)
-    moved = step.look is not None
-    return Reading(held.label or NONE, held.confidence, changed, held.previous, step.stale, step.restarted, moved)
+@compiled
+def _read(
+    steps: Table, fresh: Probabilities, table: Table, answers: Probabilities, none: int, readings: ReadingColumns
+) -> None:
+    """Apply each step to its squad's label, taking the next row of `fresh` where the networks were asked."""
+    taken = 0
+    for i in range(len(steps)):
+        step = steps[i]
+        held, answer = table[step.row].held, answers[step.row]
+        restarted = step.looked and step.timing != Timing.FOLLOWS.value
+        if step.timing == Timing.RESTARTS.value:
+            held.label = held.previous = NO_LABEL
+        if step.asked:
+            for label in range(len(answer)):
+                answer[label] = fresh[taken, label]
+            taken += 1
+        if not step.looked:
+            changed = False
+        elif step.too_few:
+            changed = disband(held, none)
+        elif restarted:
+            changed = guess(held, answer, none)
+        else:
+            changed = weigh(held, answer, step.seconds)
+        readings.label[i], readings.previous[i], readings.confidence[i] = held.label, held.previous, held.confidence
+        readings.changed[i], readings.restarted[i], readings.moved[i] = changed, restarted, step.looked
+        readings.stale[i] = step.timing == Timing.STALE.value

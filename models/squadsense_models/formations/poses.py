@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.window import Window
+from squadsense_models.formations.window import UNIT, Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,23 +15,24 @@ class Poses:
     """Squads of any sizes, each at one moment. A point or a vector on the ground is the complex number x + iz.
 
     Pose `i` is rows `starts[i]:starts[i + 1]` of `position` and `velocity`, which have shape (all units,).
-    `heading` has shape (poses,).
+    `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last look.
     """
 
     position: NDArray[np.complex128]
     velocity: NDArray[np.complex128]
     heading: NDArray[np.complex128]
     starts: NDArray[np.int64]
+    seconds: NDArray[np.float64] | None = None
 
     @classmethod
     def of(cls, windows: Sequence[Window]) -> Self:
         """The present pose of each window. A unit whose velocity is not known yet stands still."""
-        units = np.frombuffer(b"".join([window.packed for window in windows]), np.complex128)
+        units = np.frombuffer(b"".join([window.units.tobytes() for window in windows]), UNIT)
         return cls(
-            position=units[0::2].copy(),
-            velocity=np.where(np.isnan(units[1::2]), 0, units[1::2]),
-            heading=np.array([complex(*window.heading) for window in windows], np.complex128),
-            starts=np.cumsum([0] + [len(window.unit_ids) for window in windows]),
+            position=units["position"].copy(),
+            velocity=np.where(np.isnan(units["velocity"]), 0, units["velocity"]),
+            heading=np.array([window.heading for window in windows], np.complex128),
+            starts=np.cumsum([0] + [len(window.units) for window in windows]),
         )
 
     def __len__(self) -> int:

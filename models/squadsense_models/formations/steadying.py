@@ -1,8 +1,14 @@
-"""Hysteresis: turns a flickering run of probabilities into a label that a game can act on."""
+"""Hysteresis: turns a flickering run of probabilities into a label that a game can act on.
 
-from collections.abc import Mapping
+A label is an index. One past the end of the probabilities is a label that the networks do not know, and counts as 0.
+"""
 
-import msgspec
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.compiled import compiled
 
 NONE = "none"
 """The label of a squad that is in no formation."""
@@ -16,44 +22,71 @@ SLACK = 0.15
 SURE = 0.7
 """A new squad takes a label that is this probable without waiting."""
 
+NO_LABEL = -1
 
-class HeldLabel(msgspec.Struct, array_like=True, gc=False):
-    """The label that a game server holds for a squad, and the case against it.
+HELD = np.dtype(
+    [
+        ("label", "<i4"),
+        ("previous", "<i4"),
+        ("confidence", "<f8"),
+        ("doubt", "<f8"),  # Page's cumulative sum of the best rival's lead, in seconds
+        ("settled", "<i8"),  # until then, the label is only a guess
+    ]
+)
+Held: TypeAlias = Any
+"""A record of `HELD`: the label that a game server holds for a squad, and the case against it."""
 
-    `doubt` is Page's cumulative sum of the best rival's lead, in seconds. Until the label is `settled`, it is only a
-    guess. Nothing here depends on which labels the networks know, so another ensemble can carry on from it.
-    """
+Probabilities: TypeAlias = NDArray[np.float64]
 
-    label: str | None = None
-    previous: str | None = None
-    confidence: float = 0.0
-    doubt: float = 0.0
-    settled: bool = False
 
-    def guess(self, probabilities: Mapping[str, float]) -> bool:
-        """Take a label from a squad's first tick, to be replaced freely. Returns whether the label changed."""
-        best = max(probabilities, key=probabilities.__getitem__)
-        return self._hold(best if probabilities[best] >= SURE else NONE, probabilities)
+@compiled
+def guess(held: Held, probabilities: Probabilities, none: int) -> bool:
+    """Take a label from a squad's first tick, to be replaced freely. Returns whether the label changed."""
+    best = _likeliest(probabilities, NO_LABEL)
+    label = best if probabilities[best] >= SURE else none
+    held.settled, held.doubt = False, 0.0
+    return _hold(held, label, _probability(probabilities, label))
 
-    def weigh(self, probabilities: Mapping[str, float], seconds: float) -> bool:
-        """Take in what the networks made of the last `seconds`. Returns whether the label changed."""
-        best = max(probabilities, key=probabilities.__getitem__)
-        if not self.settled and probabilities[best] >= SURE:
-            self.settled = True
-            return self._hold(best, probabilities)
-        held = self.label or NONE
-        lead = max(p for label, p in probabilities.items() if label != held) - probabilities.get(held, 0.0)
-        self.doubt = max(0.0, self.doubt + (lead - SLACK) * seconds)
-        return self._hold(best if self.doubt >= PATIENCE_S * (1 - SLACK) else held, probabilities)
 
-    def disband(self) -> bool:
-        """Too few units are left for any formation, which needs no second look. Returns whether the label changed."""
-        self.settled, self.doubt = False, 0.0
-        return self._hold(NONE, {NONE: 1.0})
+@compiled
+def weigh(held: Held, probabilities: Probabilities, seconds: float) -> bool:
+    """Take in what the networks made of the last `seconds`. Returns whether the label changed."""
+    label, best = held.label, _likeliest(probabilities, NO_LABEL)
+    if not held.settled and probabilities[best] >= SURE:
+        label, held.settled = best, True
+    else:
+        lead = probabilities[_likeliest(probabilities, label)] - _probability(probabilities, label)
+        held.doubt = max(0.0, held.doubt + (lead - SLACK) * seconds)
+        if held.doubt >= PATIENCE_S * (1 - SLACK):
+            label = best
+    return _hold(held, label, _probability(probabilities, label))
 
-    def _hold(self, label: str, probabilities: Mapping[str, float]) -> bool:
-        self.confidence = probabilities.get(label, 0.0)
-        if label == self.label:
-            return False
-        self.previous, self.label, self.doubt = self.label, label, 0.0
-        return True
+
+@compiled
+def disband(held: Held, none: int) -> bool:
+    """Too few units are left for any formation, which needs no second look. Returns whether the label changed."""
+    held.settled, held.doubt = False, 0.0
+    return _hold(held, none, 1.0)
+
+
+@compiled
+def _hold(held: Held, label: int, confidence: float) -> bool:
+    held.confidence = confidence
+    if label == held.label:
+        return False
+    held.previous, held.label, held.doubt = held.label, label, 0.0
+    return True
+
+
+@compiled
+def _likeliest(probabilities: Probabilities, but_for: int) -> int:
+    best = int(but_for == 0)
+    for label in range(len(probabilities)):
+        if label != but_for and probabilities[label] > probabilities[best]:
+            best = label
+    return best
+
+
+@compiled
+def _probability(probabilities: Probabilities, label: int) -> float:
+    return probabilities[label] if 0 <= label < len(probabilities) else 0.0

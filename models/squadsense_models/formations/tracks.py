@@ -1,84 +1,237 @@
-"""What is remembered of each live squad, and when the networks need to be asked about it."""
+"""What is remembered of each live squad, in arrays, and when the networks need to be asked about it."""
 
-import msgspec
+import math
+from collections import defaultdict
+from typing import Any, TypeAlias
 
-from squadsense_models.formations.steadying import HeldLabel
-from squadsense_models.formations.tick import Squad, Tick
-from squadsense_models.formations.window import Window
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.compiled import compiled
+from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
+from squadsense_models.formations.poses import Poses
+from squadsense_models.formations.steadying import HELD
+from squadsense_models.formations.tick import TickColumns
+from squadsense_models.formations.window import UNIT, Keys, Points, Units, Window, keys_of, points_of, slide
 
 MIN_UNITS = 3
 
 LOOK_EVERY_S = 0.24
-"""A squad's window moves four times a second at most. The hundredth allows for rounding in `ts`."""
+"""A look moves a squad's window, four times a second at most. The hundredth allows for rounding in `ts`."""
 
-STIR_ALLOWED = 0.12
-VERDICT_LASTS_S = 1.45
-"""The networks' verdict on a squad stands for this long, unless the squad's `stir` first adds up to `STIR_ALLOWED`."""
+CHANGE_ALLOWED = 0.12
+ANSWER_LASTS_S = 1.45
+"""The networks' answer stands for this long, unless the squad's shape changes first add up to `CHANGE_ALLOWED`."""
 
-JUMP_STIR = 0.25
+JUMP_CHANGE = 0.25
 GLITCH_S = 1.3
-"""A stir above `JUMP_STIR` in one look is a jump. If the squad is back within `GLITCH_S`, it was a glitch."""
+"""A shape change above `JUMP_CHANGE` in one look is a jump. If the squad is back within `GLITCH_S`, it was a glitch."""
 
-RESTART_JUMP_S = 60.0
+STORED_WINDOW = np.dtype([("ts", "<f8"), ("heading", "<c16"), ("shape_change", "<f8"), ("count", "<i8")])
+"""A `Window` but for its units, which are in the pool."""
+
+TRACK = np.dtype(
+    [
+        ("clock", CLOCK),
+        ("held", HELD),
+        ("window", STORED_WINDOW),
+        ("before_jump", STORED_WINDOW),  # has a `ts` of minus infinity, unless a jump may yet prove to be a glitch
+        ("staleness", "<f8"),  # how much of the life of the networks' answer is used up; at 1 they are asked again
+    ]
+)
+
+BLOCK = np.dtype([("first", "<i8"), ("room", "<i8")])
+"""A track's part of the pool of units: `room` rows for its window, and as many for the window before a jump."""
+
+STEP = np.dtype(
+    [("row", "<i8"), ("timing", "<i8"), ("looked", "?"), ("too_few", "?"), ("asked", "?"), ("seconds", "<f8")],
+    align=True,
+)
+"""What one tick did to its squad's track. `seconds` is the time since the last look."""
+
+Table: TypeAlias = NDArray[Any]
+Row: TypeAlias = Any
+SquadKey: TypeAlias = tuple[str, str | None, str]
 
 
-class Track(msgspec.Struct, array_like=True, gc=False):
-    """All that is remembered of one squad."""
+class Tracks:
+    """Each live squad has one row in `table`, `blocks` and `answers`, and a block of `pool`.
 
-    ts: float
-    window: Window
-    held: HeldLabel
-    verdict: dict[str, float]
-    """The probability of each label when the networks were last asked."""
-    wear: float
-    """How much of that verdict's life is used up. At 1 they are asked again."""
-    before_jump: Window | None = None
-    """The window as it was before units jumped, while that might still turn out to be a glitch."""
+    Nothing here waits for the networks, so their work can be batched.
+    """
 
-    def slide(self, tick: Tick) -> None:
-        """Move the window to `tick`. If units that jumped have snapped back, the jump leaves no trace in it."""
-        window = self.window.slide(tick.ts, tick.unit_ids, tick.xz)
-        if self.before_jump is not None and tick.ts - self.before_jump.ts <= GLITCH_S:
-            mended = self.before_jump.slide(tick.ts, tick.unit_ids, tick.xz)
-            if mended.stir < min(window.stir, JUMP_STIR):
-                window, self.before_jump, self.wear = mended, None, 1.0
+    def __init__(self, labels: int) -> None:
+        self.rows: dict[SquadKey, int] = {}
+        self.table: Table = np.zeros(0, TRACK)
+        self.blocks: Table = np.zeros(0, BLOCK)
+        self.answers = np.zeros((0, labels))
+        """The probability of each label when the networks were last asked."""
+        self.pool = np.zeros(0, UNIT)
+        self._pool_used = 0
+        self._free_rows: list[int] = []
+        self._free_blocks: dict[int, list[int]] = defaultdict(list)
+
+    def advance(self, ticks: TickColumns) -> tuple[Table, Poses]:
+        """Take in a batch. Returns a `STEP` for each tick, and a pose for each step that `asked`."""
+        keys, positions, starts = keys_of(ticks.unit_ids), points_of(ticks.xz), np.array(ticks.starts, np.int64)
+        count, sizes = len(ticks), starts[1:] - starts[:-1]
+        if not (len(keys) == len(positions) == starts[-1] and count == len(sizes) == len(ticks.ts)):
+            raise ValueError("Each tick needs one `ts`, and one row of `xz` for each of its `unit_ids`.")
+        try:
+            rows = np.fromiter(map(self.rows.__getitem__, ticks.squads), np.int64, count)
+        except KeyError:
+            rows = np.fromiter(map(self.row_of, ticks.squads), np.int64, count)
+        for i in (sizes > self.blocks["room"][rows]).nonzero()[0]:
+            self.make_room(rows[i], int(sizes[i]))
+
+        steps = np.zeros(count, STEP)
+        steps["row"] = rows
+        position, velocity = np.empty_like(positions), np.empty_like(positions)
+        heading, firsts, seconds = np.empty(count, np.complex128), np.zeros(count + 1, np.int64), np.empty(count)
+        seen = np.array(ticks.ts, np.float64), starts, keys, positions
+        shown = position, velocity, heading, firsts, seconds
+        asked = _advance(self.table, self.blocks, self.pool, seen, steps, shown)
+        units = firsts[asked]
+        return steps, Poses(position[:units], velocity[:units], heading[:asked], firsts[: asked + 1], seconds[:asked])
+
+    def window(self, squad: SquadKey) -> Window:
+        """A copy of the squad's window."""
+        row = self.rows[squad]
+        ts, heading, shape_change, count = self.table["window"][row].item()
+        first = self.blocks["first"][row]
+        return Window(ts, heading, shape_change, self.pool[first : first + count].copy())
+
+    def row_of(self, squad: SquadKey) -> int:
+        """The squad's row, which for a new squad is one that has seen no tick."""
+        if squad not in self.rows:
+            if not self._free_rows:
+                full = len(self.table)
+                self.table, self.blocks, self.answers = (
+                    _grown(array, full + 1) for array in (self.table, self.blocks, self.answers)
+                )
+                self._free_rows += reversed(range(full, len(self.table)))
+            row = self.rows[squad] = self._free_rows.pop()
+            self.table[row], self.answers[row] = _UNSEEN, 0
+        return self.rows[squad]
+
+    def make_room(self, row: int, units: int) -> None:
+        """Move a track to a larger block, if its own does not hold so many units."""
+        old, old_room = self.blocks[row].item()
+        if units <= old_room:
+            return
+        room = 1 << (units - 1).bit_length()
+        if self._free_blocks[room]:
+            first = self._free_blocks[room].pop()
         else:
-            jumped = self.window.stir < JUMP_STIR < window.stir
-            self.before_jump = self.window if jumped else None
-        self.window = window
+            first, self._pool_used = self._pool_used, self._pool_used + 2 * room
+            self.pool = _grown(self.pool, self._pool_used)
+        if old_room:
+            self.pool[first : first + old_room] = self.pool[old : old + old_room]
+            self.pool[first + room : first + room + old_room] = self.pool[old + old_room : old + 2 * old_room]
+            self._free_blocks[old_room].append(old)
+        self.blocks[row] = first, room
+
+    def drop(self, squad: SquadKey) -> None:
+        """Free the squad's row, if it has one. The next squad to take the row gets its block too."""
+        if squad in self.rows:
+            self._free_rows.append(self.rows.pop(squad))
 
 
-class Step(msgspec.Struct, frozen=True, gc=False):
-    """What one tick did to its squad's track. `look` is the window if it moved, and `ask` is whether to classify it."""
-
-    track: Track
-    look: Window | None = None
-    seconds: float = 0.0
-    ask: bool = False
-    stale: bool = False
-    restarted: bool = False
+_UNSEEN = np.zeros((), TRACK)
+_UNSEEN["window"]["ts"] = -math.inf
 
 
-class Tracks(dict[Squad, Track]):
-    """The window of every live squad. Nothing here waits for the networks, so their work can be batched."""
+def _grown(array: Table, rows: int) -> Table:
+    if rows <= len(array):
+        return array
+    grown = np.zeros((2 * rows, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
 
-    def advance(self, tick: Tick) -> Step:
-        """Take in one tick."""
-        track = self.get(tick.squad)
-        if track is None or abs(tick.ts - track.ts) > RESTART_JUMP_S:
-            window = Window.empty().slide(tick.ts, tick.unit_ids, tick.xz)
-            track = self[tick.squad] = Track(tick.ts, window, HeldLabel(), verdict={}, wear=1.0)
-            return Step(track, window, ask=len(tick.unit_ids) >= MIN_UNITS, restarted=True)
-        if tick.ts <= track.ts:
-            return Step(track, stale=True)
-        track.ts = tick.ts
-        seconds = tick.ts - track.window.ts
-        crossed_minimum = (len(tick.unit_ids) < MIN_UNITS) != (len(track.window.unit_ids) < MIN_UNITS)
-        if seconds < LOOK_EVERY_S and not crossed_minimum:
-            return Step(track)
-        track.slide(tick)
-        track.wear += max(seconds / VERDICT_LASTS_S, track.window.stir / STIR_ALLOWED)
-        ask = len(tick.unit_ids) >= MIN_UNITS and not track.wear < 1
-        if ask:  # A jump spoils the velocities, so the verdict on it is good for this look only.
-            track.wear = 1.0 if track.window.stir > JUMP_STIR else 0.0
-        return Step(track, track.window, seconds, ask)
+
+@compiled
+def _advance(
+    table: Table, blocks: Table, pool: Units, ticks: tuple[Table, ...], steps: Table, poses: tuple[Table, ...]
+) -> int:
+    """Fill in `steps`, and the columns of `poses`. Returns the number of poses."""
+    times, starts, keys, positions = ticks
+    position, velocity, heading, firsts, seconds = poses
+    asked = 0
+    for i in range(len(steps)):
+        step, ts = steps[i], times[i]
+        track, block = table[step.row], blocks[step.row]
+        if not _is_due(track, step, ts, starts[i + 1] - starts[i]):
+            continue
+        units = pool[block.first : block.first + 2 * block.room]
+        window = _look(track, units, ts, keys[starts[i] : starts[i + 1]], positions[starts[i] : starts[i + 1]])
+        track.staleness += max(step.seconds / ANSWER_LASTS_S, window.shape_change / CHANGE_ALLOWED)
+        if step.too_few or track.staleness < 1:
+            continue
+        # A jump spoils the velocities, so the answer is good for this look only.
+        step.asked, track.staleness = True, 1.0 if window.shape_change > JUMP_CHANGE else 0.0
+        end = firsts[asked]
+        for unit in window.units:
+            position[end], velocity[end] = unit.position, 0j if math.isnan(unit.velocity.real) else unit.velocity
+            end += 1
+        heading[asked], seconds[asked], firsts[asked + 1] = window.heading, step.seconds, end
+        asked += 1
+    return asked
+
+
+@compiled
+def _is_due(track: Row, step: Row, ts: float, count: int) -> bool:
+    """Put the tick to the squad's clock, and note in `step` whether it is time for a look."""
+    clock, window = track.clock, track.window
+    if window.ts == -math.inf:
+        timing = Timing.RESTARTS
+        set_clock(clock, ts, 0.0)
+    else:
+        timing = time_tick(clock, ts, clock.interval == 0 and clock.ts == window.ts)
+    step.timing, step.too_few = timing.value, count < MIN_UNITS
+    if timing == Timing.FOLLOWS:
+        step.seconds = ts - window.ts
+        step.looked = step.seconds >= LOOK_EVERY_S or step.too_few != (window.count < MIN_UNITS)
+        if step.looked:
+            note_interval(clock, step.seconds)
+    elif timing != Timing.STALE:
+        _clear(track.window)
+        _clear(track.before_jump)
+        step.looked = True
+    return step.looked  # type: ignore[no-any-return]
+
+
+@compiled
+def _look(track: Row, block: Units, ts: float, keys: Keys, positions: Points) -> Window:
+    """Slide the track's window. If units that jumped have snapped back, the jump leaves no trace in it."""
+    units, units_before_jump = block[: len(block) // 2], block[len(block) // 2 :]
+    was = _load(track.window, units)
+    window = slide(was, ts, keys, positions)
+    if ts - track.before_jump.ts <= GLITCH_S:
+        mended = slide(_load(track.before_jump, units_before_jump), ts, keys, positions)
+        if mended.shape_change < min(window.shape_change, JUMP_CHANGE):
+            window, track.staleness = mended, 1.0
+            _clear(track.before_jump)
+    elif was.shape_change < JUMP_CHANGE < window.shape_change:
+        _store(was, track.before_jump, units_before_jump)
+    else:
+        _clear(track.before_jump)
+    _store(window, track.window, units)
+    return window
+
+
+@compiled
+def _load(stored: Row, units: Units) -> Window:
+    return Window(stored.ts, stored.heading, stored.shape_change, units[: stored.count])
+
+
+@compiled
+def _store(window: Window, stored: Row, units: Units) -> None:
+    stored.ts, stored.heading, stored.shape_change = window.ts, window.heading, window.shape_change
+    stored.count = len(window.units)
+    for i in range(stored.count):
+        units[i] = window.units[i]
+
+
+@compiled
+def _clear(stored: Row) -> None:
+    stored.ts, stored.heading, stored.shape_change, stored.count = -math.inf, 0j, math.inf, 0

@@ -1,14 +1,17 @@
-"""A squad's sliding window: where its units are, how they have been moving, and which way the squad faces."""
+"""A squad's sliding window: where its units are, how they have been moving, and which way the squad faces.
 
+A point or a vector on the ground is the complex number x + iz.
+"""
+
+import itertools
 import math
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-import msgspec
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-Vectors = NDArray[np.complex128]
+from squadsense_models.compiled import compiled
 
 WINDOW_S = 0.5
 """A step's weight in a unit's velocity falls by a factor of e in this time, whatever the tick rate."""
@@ -26,96 +29,145 @@ FEW, MOST = 0.35, 0.75
 """The shares of a squad moving together at which it starts to pull the rope, and pulls it fully."""
 
 SIZE_M = (1.0, 15.0)
-"""The bounds on a squad's size when its stir is measured. A wide one that starts to scatter must still show."""
+"""The bounds on a squad's size when its shape change is measured. A wide one that starts to scatter must still show."""
+
+UNIT = np.dtype([("key", "<u8"), ("position", "<c16"), ("velocity", "<c16")])
+"""The velocity is NaN until a unit has been seen twice."""
+
+Units: TypeAlias = NDArray[Any]
+"""An array of `UNIT`."""
+
+Points: TypeAlias = NDArray[np.complex128]
+Keys: TypeAlias = NDArray[np.uint64]
 
 
-class Window(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class Window(NamedTuple):
     """The recent past of one squad, weighted towards the present.
 
-    `packed` holds `units` as bytes, so that saving a window converts nothing.
+    `heading` is in metres: a rope from a weight that the squad drags, to the squad. Only travel moves the weight, so
+    the heading outlasts a halt of any length, and shuffling to and fro cancels out.
 
-    `heading` is an (x, z) vector in metres: a rope from a weight that the squad drags, to the squad. Only travel
-    moves the weight, so the heading outlasts a halt of any length, and shuffling to and fro cancels out.
-
-    `stir` is how much the latest slide changed the squad's shape or heading, as a share of its size.
+    `shape_change` is how much the latest slide changed the squad's shape or heading, as a share of its size.
     """
 
     ts: float
-    unit_ids: tuple[str, ...]
-    packed: bytes
-    heading: tuple[float, float]
-    stir: float = math.inf
-
-    @classmethod
-    def empty(cls) -> Self:
-        """The window of a squad that has not been seen."""
-        return cls(-math.inf, (), b"", (0.0, 0.0))
-
-    @property
-    def units(self) -> NDArray[np.float64]:
-        """Shape (units, 4): x, z, and the velocity along each, which is NaN until a unit has been seen twice."""
-        return np.frombuffer(self.packed).reshape(-1, 4)
-
-    def slide(self, ts: float, unit_ids: tuple[str, ...], xz: NDArray[np.float64]) -> "Window":
-        """The window after a later sight of the squad. `xz` has shape (units, 2)."""
-        before = self.packed if unit_ids == self.unit_ids else self._repacked(unit_ids)
-        units = np.empty((len(unit_ids), 4))
-        units[:, :2] = xz.reshape(-1, 2)
-        heading, stir = _advance(np.frombuffer(before), units, ts - self.ts, *self.heading)
-        return Window(ts, unit_ids, units.tobytes(), heading, stir if len(before) == len(self.packed) else math.inf)
-
-    def _repacked(self, unit_ids: tuple[str, ...]) -> bytes:
-        """`packed` in the order of `unit_ids`, without those who left and with NaN for those who joined."""
-        size = len(_UNSEEN)
-        rows = {unit: self.packed[i * size : (i + 1) * size] for i, unit in enumerate(self.unit_ids)}
-        return b"".join([rows.get(unit, _UNSEEN) for unit in unit_ids])
+    heading: complex
+    shape_change: float
+    units: Units
 
 
-_UNSEEN = np.full(4, np.nan).tobytes()
+def empty_window(heading: complex = 0j) -> Window:
+    """The window of a squad that has not been seen."""
+    return Window(-math.inf, heading, math.inf, np.empty(0, UNIT))
 
 
-@njit(cache=True)
-def _advance(
-    before: NDArray[np.float64], units: NDArray[np.float64], dt: float, heading_x: float, heading_z: float
-) -> tuple[tuple[float, float], float]:
-    """Fill in the velocities of `units` (n, 4) from `before` (n * 4,), and return the new heading and the stir."""
-    fresh = 1 - math.exp(-dt / WINDOW_S)
-    steps, velocities = np.empty(len(units), np.complex128), np.empty(len(units), np.complex128)
-    tracked = 0
-    for i in range(len(units)):
-        x, z, vx, vz = before[4 * i : 4 * i + 4]
-        velocity = complex(vx, vz)
-        step = complex(units[i, 0] - x, units[i, 1] - z)
-        # The step is NaN for a unit that has just joined, and the velocity for one look more. NaN compares as false.
-        if abs(step) <= TOP_SPEED * dt and not abs(step / dt - velocity) > JOLT + ACCELERATION * dt:
-            velocity = step / dt if math.isnan(vx) else velocity + fresh * (step / dt - velocity)
-            steps[tracked], velocities[tracked] = step, velocity
-            tracked += 1
+def points_of(xz: NDArray[np.float64]) -> Points:
+    """From shape (units, 2) to (units,). The copy gives compiled code one kind of array, whatever came in."""
+    return np.array(xz, np.float64, order="C").reshape(-1).view(np.complex128)
+
+
+def keys_of(unit_ids: Sequence[Sequence[str]]) -> Keys:
+    """A number for each id of each tick, which is the same in every process."""
+    ids = list(itertools.chain.from_iterable(unit_ids))
+    keys = np.empty(len(ids), np.uint64)
+    try:
+        _hash_each(_joined(ids), keys)
+    except (TypeError, ValueError):  # an id is a number, or has the separator in it
+        _hash_each(_joined([str(unit).replace("\0", "\\0") for unit in ids]), keys)
+    return keys
+
+
+def _joined(ids: list[str]) -> NDArray[np.uint8]:
+    return np.frombuffer("\0".join([*ids, ""]).encode(errors="surrogatepass"), np.uint8)
+
+
+@compiled
+def _hash_each(text: NDArray[np.uint8], keys: Keys) -> None:
+    """The 64-bit FNV-1a hash of each run of bytes that ends in a zero."""
+    basis, prime = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+    done, key = 0, basis
+    for byte in text:
+        if byte:
+            key = (key ^ np.uint64(byte)) * prime
+        elif done < len(keys):
+            keys[done], done, key = key, done + 1, basis
         else:
-            velocity = complex(math.nan, math.nan)
-        units[i, 2], units[i, 3] = velocity.real, velocity.imag
+            raise ValueError
+
+
+@compiled
+def length(vector: complex) -> float:
+    """Several times quicker than `abs`, but infinite for coordinates past 1e154."""
+    return math.sqrt(vector.real * vector.real + vector.imag * vector.imag)
+
+
+@compiled
+def slide(window: Window, ts: float, keys: Keys, positions: Points) -> Window:
+    """The window after a later sight of the squad."""
+    dt, count = ts - window.ts, len(keys)
+    fresh = 1 - math.exp(-dt / WINDOW_S)
+    units, steps = np.empty(count, UNIT), np.empty(count, np.complex128)
+    tracked, travel = 0, 0j
+    for i in range(count):
+        unit = units[i]
+        unit.key, unit.position, unit.velocity = keys[i], positions[i], complex(math.nan, math.nan)
+        row = i if i < len(window.units) and window.units[i].key == keys[i] else _find(window.units, keys[i])
+        if row < 0:
+            continue
+        step, velocity = positions[i] - window.units[row].position, window.units[row].velocity
+        pace = step * (1 / dt)
+        # The velocity is NaN for a unit that was new at the last look, and NaN compares as false.
+        if length(pace) <= TOP_SPEED and not length(pace - velocity) > JOLT + ACCELERATION * dt:
+            unit.velocity = pace if math.isnan(velocity.real) else velocity + fresh * (pace - velocity)
+            steps[tracked], tracked, travel = step, tracked + 1, travel + step
     if tracked == 0:
-        return (heading_x, heading_z), math.inf
+        return Window(ts, window.heading, math.inf, units)
 
-    steps, spread = steps[:tracked], math.sqrt(units[:, 0].var() + units[:, 1].var())
-    was = complex(heading_x, heading_z)
-    heading = _drag(was, steps, velocities[:tracked], spread)
-    reshaped = np.abs(steps - steps.mean()).mean() / max(SIZE_M[0], min(SIZE_M[1], spread))
-    turned = abs(heading - was) / max(abs(heading), ROPE_M[0])
-    return (heading.real, heading.imag), reshaped + turned / 4 if tracked == len(units) else math.inf
+    travel, spread = travel * (1 / tracked), _spread(positions)
+    heading = _drag(window.heading, travel, units, spread)
+    if not tracked == count == len(window.units):
+        return Window(ts, heading, math.inf, units)
+    reshaped = 0.0
+    for step in steps:
+        reshaped += length(step - travel) / count
+    turned = length(heading - window.heading) / max(length(heading), ROPE_M[0])
+    return Window(ts, heading, reshaped / max(SIZE_M[0], min(SIZE_M[1], spread)) + turned / 4, units)
 
 
-@njit(cache=True)
-def _drag(heading: complex, steps: Vectors, velocities: Vectors, spread: float) -> complex:
-    """The heading after each unit has taken its step."""
-    speeds = np.abs(velocities)
-    squares = (speeds**2).sum()
+@compiled
+def _find(units: Units, key: np.uint64) -> int:
+    for row in range(len(units)):
+        if units[row].key == key:
+            return row
+    return -1
+
+
+@compiled
+def _spread(positions: Points) -> float:
+    """The root mean square distance from the centroid."""
+    centre, squares = 0j, 0.0
+    for position in positions:
+        centre += position * (1 / len(positions))
+    for position in positions:
+        squares += length(position - centre) ** 2
+    return math.sqrt(squares / len(positions))
+
+
+@compiled
+def _drag(heading: complex, travel: complex, units: Units, spread: float) -> complex:
+    """The heading after the units that have a velocity have moved by `travel` on average."""
+    tracked, momentum, speeds, squares = 0, 0j, 0.0, 0.0
+    for unit in units:
+        if not math.isnan(unit.velocity.real):
+            speed = length(unit.velocity)
+            tracked, momentum = tracked + 1, momentum + unit.velocity
+            speeds, squares = speeds + speed, squares + speed**2
     if squares == 0:
         return heading
-    together = abs(velocities.sum()) * speeds.sum() / squares / len(steps)  # k / n if k of n move as one
-    pull = max(0.0, min(1.0, (together - FEW) / (MOST - FEW))) * steps.sum() / len(steps)
+    together = length(momentum) * speeds / squares / tracked  # k / n if k of n move as one
+    pull = max(0.0, min(1.0, (together - FEW) / (MOST - FEW))) * travel
     # A wide or fast squad has a long rope. It is taken in only as the squad travels, so that those who overshoot at a
     # halt and step back do not turn it round.
-    rope = max(ROPE_M[0], min(ROPE_M[1], max(spread / 4, 1.2 * speeds.mean())), abs(heading) - 0.3 * abs(pull))
-    dragged: complex = (heading + pull) * rope / max(rope, abs(heading + pull))
-    return dragged
+    rope = max(ROPE_M[0], min(ROPE_M[1], max(spread / 4, 1.2 * speeds / tracked)))
+    rope = max(rope, length(heading) - 0.3 * length(pull))
+    return (heading + pull) * (rope / max(rope, length(heading + pull)))

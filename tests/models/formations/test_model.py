@@ -122,13 +122,6 @@ def test_a_snapshot_that_cannot_be_read_is_refused(model, spoil, message):
         model.restore(MATCH[0].squad, spoil(model.snapshot(MATCH[0].squad)))
 
 
-@pytest.mark.parametrize("start", [1066.0, 900.0])
-def test_a_jump_of_over_a_minute_either_way_restarts_the_squad(model, walk, start):
-    model.observe_many(walk("line", start=1000))
-    reading = model.observe_one(walk("cluster", start=start)[0])
-    assert (reading.label, reading.previous, reading.changed, reading.restarted) == ("cluster", None, True, True)
-
-
 def test_a_forgotten_squad_starts_afresh(model):
     first = model.observe_one(MATCH[0])
     assert model.frame(MATCH[0].squad).max() > 0

@@ -1,45 +1,61 @@
 import numpy as np
 import pytest
 
-from squadsense_models.formations.window import Window
+from squadsense_models.formations.window import empty_window, keys_of, points_of, slide
 
 ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])
 IDS = ("a", "b", "c")
 
 
+def slid(window, ts, ids, xz):
+    return slide(window, ts, keys_of([ids]), points_of(xz))
+
+
+def velocities(window):
+    return window.units["velocity"].tolist()
+
+
 def walked(steps, window=None, dt=0.25):
     """The window after each of `steps`, which are (x, z) for the whole squad or for each unit."""
-    window = window or Window.empty().slide(0.0, IDS, ABREAST)
+    window = window or slid(empty_window(), 0.0, IDS, ABREAST)
     for step in steps:
-        window = window.slide(window.ts + dt, IDS, window.units[:, :2] + step)
+        xz = window.units["position"].copy().view(float).reshape(-1, 2)
+        window = slid(window, window.ts + dt, IDS, xz + step)
     return window
 
 
 def degrees(window):
-    return np.degrees(np.arctan2(window.heading[1], window.heading[0]))
+    return np.angle(window.heading, deg=True)
 
 
 def test_the_first_sight_has_no_velocity_and_does_not_slow_the_second():
-    assert np.isnan(walked([]).units[:, 2:]).all()
-    assert walked([(1, 0)]).units[:, 2:].tolist() == [[4, 0]] * 3
+    assert np.isnan(velocities(walked([]))).all()
+    assert velocities(walked([(1, 0)])) == [4] * 3
 
 
 def test_velocity_settles_in_the_same_time_at_any_rate():
     moving = walked([(1, 0)])
     slowly, quickly = walked([(0, 0)], moving, dt=1), walked([(0, 0)] * 50, moving, dt=0.02)
-    assert quickly.units == pytest.approx(slowly.units)
-    assert 0 < slowly.units[0, 2] < 1
+    assert velocities(quickly) == pytest.approx(velocities(slowly))
+    assert 0 < velocities(slowly)[0].real < 1
 
 
 def test_units_are_followed_by_id_as_they_leave_join_and_change_places():
-    window = walked([]).slide(1.0, ("c", "new", "a"), np.array([[2.0, 4], [9, 9], [1, -4]]))
-    np.testing.assert_array_equal(window.units[:, 2], [2, np.nan, 1])
+    window = slid(walked([]), 1.0, ("c", "new", "a"), np.array([[2.0, 4], [9, 9], [1, -4]]))
+    np.testing.assert_array_equal(np.real(velocities(window)), [2, np.nan, 1])
+
+
+def test_an_id_has_one_key_whatever_it_contains_and_whichever_ids_are_beside_it():
+    ids = ["a", "", "b", "a\0b", "\0", "é", "\ud800", 7]
+    together = keys_of([ids[:2], ids[2:]]).tolist()
+    assert together == [keys_of([[unit]])[0] for unit in ids]
+    assert len(set(together)) == len(ids)
 
 
 @pytest.mark.parametrize("metres", [5, 500])
 def test_a_teleport_leaves_no_trace_in_velocity_or_heading(metres):
     window = walked([(1, 0)] * 8 + [(0, metres), (1, 0)])
-    assert (degrees(window), window.units[:, 2:].tolist()) == (0, [[4, 0]] * 3)
+    assert (degrees(window), velocities(window)) == (0, [4] * 3)
 
 
 def test_the_heading_follows_a_turn():

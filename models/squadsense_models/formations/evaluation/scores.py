@@ -10,9 +10,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from squadsense_models.formations.clock import RESTART_JUMP_S
 from squadsense_models.formations.model import Classifier, FormationModel
 from squadsense_models.formations.tick import Squad, Tick
-from squadsense_models.formations.tracks import RESTART_JUMP_S
 
 
 class Verdict(NamedTuple):

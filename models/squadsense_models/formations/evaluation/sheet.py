@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 
 from squadsense_models.formations.evaluation.scores import Verdict, stretches
 from squadsense_models.formations.poses import Poses
+from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.tracks import Tracks
-from squadsense_models.formations.window import Window
+from squadsense_models.formations.window import Window, empty_window
 
 COLUMNS = 6
 
@@ -34,12 +35,12 @@ def draw_mistakes(verdicts: Sequence[Verdict], path: Path, most: int = 36) -> in
 
 def _windows_at(shown: Sequence[Verdict], verdicts: Sequence[Verdict]) -> list[Window]:
     """The window that the model held at each of `shown`."""
-    windows = dict.fromkeys((verdict.tick for verdict in shown), Window.empty())
-    tracks = Tracks()
+    windows = dict.fromkeys((verdict.tick for verdict in shown), empty_window())
+    tracks = Tracks(labels=0)
     for tick, _, _ in verdicts:
-        tracks.advance(tick)
+        tracks.advance(TickColumns.of([tick]))
         if tick in windows:
-            windows[tick] = tracks[tick.squad].window
+            windows[tick] = tracks.window(tick.squad)
     return list(windows.values())
 
 
@@ -47,7 +48,7 @@ def _draw(axes: Axes, verdict: Verdict, window: Window) -> None:
     tick = verdict.tick
     axes.set_title(f"{tick.label}, read as {verdict.label} ({verdict.confidence:.2f})", fontsize=9, parse_math=False)
     axes.set(xticks=[], yticks=[], aspect="equal")
-    if not window.unit_ids:
+    if not len(window.units):
         return
     pose = Poses.of([window])
     pose = pose.rotated(math.pi / 2 - np.angle(pose.heading))

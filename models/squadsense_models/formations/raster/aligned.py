@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from squadsense_models.compiled import compiled
 from squadsense_models.formations.poses import Poses
 
 Points = NDArray[np.complex128]
@@ -45,7 +45,7 @@ class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind"
         return frames
 
 
-@njit(cache=True)
+@compiled
 def _draw_all(
     position: Points, velocity: Points, heading: Points, starts: NDArray[np.int64], frames: NDArray[np.float32]
 ) -> None:
@@ -55,7 +55,7 @@ def _draw_all(
         _draw(place, motion, abs(heading[i]) / (abs(heading[i]) + HALF_SURE_M), frames[i])
 
 
-@njit(cache=True)
+@compiled
 def _main_body(position: Points) -> NDArray[np.int64]:
     """The indices of the units that are left when up to one in five, far from the rest, are set aside.
 
@@ -72,7 +72,7 @@ def _main_body(position: Points) -> NDArray[np.int64]:
     return nearest_first
 
 
-@njit(cache=True)
+@compiled
 def _align(position: Points, velocity: Points, heading: complex) -> tuple[Points, Points]:
     """Positions and velocities as right + i * forward, about the centroid, in one of the two mirror images."""
     place = position - position.mean()
@@ -86,7 +86,7 @@ def _align(position: Points, velocity: Points, heading: complex) -> tuple[Points
     return place, motion
 
 
-@njit(cache=True)
+@compiled
 def _draw(place: Points, motion: Points, sureness: float, frame: NDArray[np.float32]) -> None:
     reach = max(np.abs(place).max(), SMALLEST_REACH_M)
     if not reach < math.inf:  # Coordinates near the largest float overflow, and nothing below checks its bounds.
@@ -108,7 +108,7 @@ def _draw(place: Points, motion: Points, sureness: float, frame: NDArray[np.floa
     _level_crowds(frame)
 
 
-@njit(cache=True)
+@compiled
 def _level_crowds(frame: NDArray[np.float32]) -> None:
     """Where dots pile up, keep their mean, so that a squad of 200 is no brighter than one of eight."""
     for r in range(frame.shape[1]):

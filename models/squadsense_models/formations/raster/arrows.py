@@ -4,9 +4,9 @@ from typing import Annotated, ClassVar
 
 import msgspec
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from squadsense_models.compiled import compiled
 from squadsense_models.formations.poses import Poses
 
 ARROW_S = 1.0
@@ -30,7 +30,7 @@ class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", f
         return frames
 
 
-@njit(cache=True)
+@compiled
 def _draw_all(
     position: NDArray[np.complex128],
     velocity: NDArray[np.complex128],
@@ -49,7 +49,7 @@ def _draw_all(
             _stroke(frames[i, 2], foot + shaft, shaft * np.conj(BARB))
 
 
-@njit(cache=True)
+@compiled
 def _stroke(plane: NDArray[np.float32], start: complex, run: complex) -> None:
     """An antialiased segment, measured in pixels from the middle of `plane`. What falls outside is lost."""
     middle = (len(plane) - 1) / 2

@@ -5,9 +5,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from squadsense_models.compiled import compiled
 from squadsense_models.formations.simulation.chance import Points
 
 ROUTE_POINTS = 128
@@ -33,7 +33,7 @@ class Followers(NamedTuple):
     """Offsets are measured along the route, so that the squad bends with it."""
 
 
-@njit(cache=True)
+@compiled
 def plan_route(start: complex, direction: complex, goals: Points, length: float, turn_radius: float) -> Route:
     """Steer for each of `goals` in turn, and go straight on after the last."""
     points, directions = np.empty(ROUTE_POINTS, np.complex128), np.empty(ROUTE_POINTS, np.complex128)
@@ -50,7 +50,7 @@ def plan_route(start: complex, direction: complex, goals: Points, length: float,
     return Route(points, directions, stride)
 
 
-@njit(cache=True)
+@compiled
 def locate(route: Route, distance: float) -> tuple[complex, complex]:
     """The point and direction at `distance` along a route, which runs on straight at both ends."""
     i = max(0, min(ROUTE_POINTS - 2, int(distance / route.stride)))
@@ -59,7 +59,7 @@ def locate(route: Route, distance: float) -> tuple[complex, complex]:
     return route.points[i] + beyond * (route.points[i + 1] - route.points[i]), direction / abs(direction)
 
 
-@njit(cache=True)
+@compiled
 def march(
     route: Route,
     progress: NDArray[np.float64],
@@ -94,7 +94,7 @@ def march(
     return positions
 
 
-@njit(cache=True)
+@compiled
 def _sidestep(target: complex, direction: complex, obstacles: Points, radii: NDArray[np.float64]) -> complex:
     """Swing wide of each obstacle in good time, on whichever side is nearer."""
     for i in range(len(obstacles)):
@@ -105,7 +105,7 @@ def _sidestep(target: complex, direction: complex, obstacles: Points, radii: NDA
     return target
 
 
-@njit(cache=True)
+@compiled
 def _keep_out(here: complex, obstacles: Points, radii: NDArray[np.float64]) -> complex:
     for i in range(len(obstacles)):
         away = here - obstacles[i]

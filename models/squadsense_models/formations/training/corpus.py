@@ -1,14 +1,13 @@
 """Labelled poses to train on. They pass through the same window as live ticks, so training sees what serving will."""
 
 import cmath
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from squadsense_models.formations.clock import Timing
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.simulation.chance import Chance, Points
@@ -18,10 +17,10 @@ from squadsense_models.formations.simulation.quirks import with_quirks
 from squadsense_models.formations.simulation.scene import Scene
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Tick
+from squadsense_models.formations.tick import Tick, TickColumns
 from squadsense_models.formations.tracks import MIN_UNITS, Tracks
 from squadsense_models.formations.training.recipe import Recipe, Variety
-from squadsense_models.formations.window import ROPE_M, Window
+from squadsense_models.formations.window import ROPE_M, Window, empty_window, keys_of, points_of, slide
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of a stage, how much of it is done, and how much there is."""
@@ -84,7 +83,7 @@ def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress =
 
 def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
     """The poses that the model would look at in a recording. A tick's label must be one of `labels`, or None."""
-    tracks = Tracks()
+    tracks = Tracks(labels=0)
     windows, targets = [], []
     for tick in ticks:
         if tick.label is not None and tick.label not in labels:
@@ -92,14 +91,14 @@ def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
                 f"A tick is labelled {tick.label!r}, but the model knows only {', '.join(labels)}. "
                 "Correct the label, or first train a model with that shape."
             )
-        step = tracks.advance(tick)
-        # Labels are scarce, so one that falls between two looks is given a window of its own.
-        window = step.look
-        if window is None and tick.label is not None and not step.stale:
-            window = tracks[tick.squad].window.slide(tick.ts, tick.unit_ids, tick.xz)
-        if window is not None and not step.restarted and len(tick.unit_ids) >= MIN_UNITS:
-            windows.append(window)
-            targets.append(UNLABELLED if tick.label is None else labels.index(tick.label))
+        [step], _ = tracks.advance(TickColumns.of([tick]))
+        if step["timing"] != Timing.FOLLOWS or step["too_few"] or not (step["looked"] or tick.label is not None):
+            continue
+        window = tracks.window(tick.squad)
+        if not step["looked"]:  # Labels are scarce, so one that falls between two looks is given a window of its own.
+            window = slide(window, float(tick.ts), keys_of([tick.unit_ids]), points_of(tick.xz))
+        windows.append(window)
+        targets.append(UNLABELLED if tick.label is None else labels.index(tick.label))
     return Corpus(Poses.of(windows), np.array(targets, np.int64))
 
 
@@ -155,13 +154,10 @@ def _earlier_heading(chance: Chance, positions: Points, dt: float) -> complex:
 def _glimpses(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
     """The window at a few steps of a recording. With no earlier heading, the very first step may be one of them."""
     chosen = chance.permutation(np.arange(2 if heading else 0, STEPS))[:POSES_A_SCENE].tolist()
-    ids = tuple(map(str, range(positions.shape[1])))
-    complete = not np.isnan(positions).any()
-    window, seen = replace(Window.empty(), heading=(heading.real, heading.imag)), []
-    for step, row in enumerate(positions[: max(chosen) + 1]):
-        present = ids if complete else tuple(unit for unit in ids if not math.isnan(row[int(unit)].real))
-        xz = np.ascontiguousarray(row) if complete else row[~np.isnan(row)]
-        window = window.slide(step * dt, present, xz.view(np.float64))
+    keys, present = np.arange(positions.shape[1], dtype=np.uint64), ~np.isnan(positions)
+    window, seen = empty_window(heading), []
+    for step in range(max(chosen) + 1):
+        window = slide(window, step * dt, keys[present[step]], positions[step][present[step]])
         if step in chosen:
             seen.append(window)
     return seen

@@ -1,0 +1,106 @@
+"""One squad's track as bytes: a byte that names the format, and then MessagePack.
+
+Format 2 is the track's own little-endian records, so a change to `TRACK` or `UNIT` makes a new format.
+"""
+
+import math
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from squadsense_models.formations.clock import SLOWEST_INTERVAL_S
+from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.steadying import NO_LABEL
+from squadsense_models.formations.tracks import TRACK, SquadKey, Tracks
+from squadsense_models.formations.window import UNIT, keys_of
+
+FORMAT = b"\x02"
+
+
+class _Snapshot(NamedTuple):
+    """The held labels in `track`, and the probabilities in `answer`, are in the order of `labels`."""
+
+    labels: tuple[str, ...]
+    track: bytes
+    answer: bytes
+    units: bytes
+    units_before_jump: bytes
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Snapshot).decode
+
+
+def take_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...]) -> bytes:
+    row = tracks.rows[squad]
+    track, (first, room) = tracks.table[row : row + 1], tracks.blocks.item(row)
+    _, _, (*_, count), (*_, count_before_jump), _ = track.item()
+    units = tracks.pool[first : first + count].tobytes()
+    units_before_jump = tracks.pool[first + room : first + room + count_before_jump].tobytes()
+    return FORMAT + _encode((labels, track.tobytes(), tracks.answers[row].tobytes(), units, units_before_jump))
+
+
+def restore_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...], data: bytes) -> tuple[str, ...]:
+    """Returns `labels`, with any that the squad holds from another ensemble added at the end."""
+    if data[:1] not in (b"\x01", FORMAT):
+        raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
+    try:
+        snapshot = _decode(data[1:]) if data[:1] == FORMAT else _from_format_1(data[1:])
+        [track] = np.frombuffer(snapshot.track, TRACK).copy()
+        units, units_before_jump = np.frombuffer(snapshot.units, UNIT), np.frombuffer(snapshot.units_before_jump, UNIT)
+        answer = dict(zip(snapshot.labels, np.frombuffer(snapshot.answer).tolist(), strict=False))
+        held = track["held"]
+        names = {field: snapshot.labels[held[field]] for field in ("label", "previous") if held[field] != NO_LABEL}
+        if (track["window"]["count"], track["before_jump"]["count"]) != (len(units), len(units_before_jump)):
+            raise ValueError("its units are cut short")
+        if "label" not in names:
+            raise ValueError("it holds no label")
+    except (msgspec.DecodeError, ValueError, IndexError) as error:
+        raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
+
+    labels = tuple(dict.fromkeys([*labels, *names.values()]))
+    for field, name in names.items():
+        held[field] = labels.index(name)
+    answered = labels[: tracks.answers.shape[1]]
+    if answer.keys() != set(answered):
+        track["staleness"] = 1.0
+    row = tracks.row_of(squad)
+    tracks.make_room(row, max(len(units), len(units_before_jump)))
+    first, room = tracks.blocks.item(row)
+    tracks.table[row], tracks.answers[row] = track, [answer.get(label, 0.0) for label in answered]
+    tracks.pool[first : first + len(units)] = units
+    tracks.pool[first + room : first + room + len(units_before_jump)] = units_before_jump
+    return labels
+
+
+class _Window1(NamedTuple):
+    ts: float
+    unit_ids: tuple[str, ...]
+    units: bytes
+    """x, z and the velocity along each, as 64-bit floats."""
+    heading: tuple[float, float]
+    shape_change: float
+
+
+class _Track1(NamedTuple):
+    ts: float
+    window: _Window1
+    held: tuple[str | None, str | None, float, float, bool]
+    answer: dict[str, float]
+    staleness: float
+    before_jump: _Window1 | None = None
+
+
+def _from_format_1(data: bytes) -> _Snapshot:
+    old = msgspec.msgpack.decode(data, type=_Track1)
+    label, previous, *case = old.held
+    labels = tuple(dict.fromkeys([*old.answer, *filter(None, (label, previous))]))
+    held = (*(labels.index(name) if name else NO_LABEL for name in (label, previous)), *case)
+    windows, units = [], []
+    for window in (old.window, old.before_jump or _Window1(-math.inf, (), b"", (0, 0), math.inf)):
+        windows.append((window.ts, complex(*window.heading), window.shape_change, len(window.unit_ids)))
+        motion = np.frombuffer(window.units, "<c16").reshape(len(window.unit_ids), 2)
+        units.append(np.rec.fromarrays([keys_of([window.unit_ids]), *motion.T], dtype=UNIT).tobytes())
+    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness), TRACK)
+    return _Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), *units)
