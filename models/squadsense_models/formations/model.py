@@ -83,7 +83,7 @@ class FormationModel:
         """One reading for each tick, in order."""
         label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
         name = (*self.labels, None).__getitem__
-        return list(map(Reading, map(name, label), confidence, changed, map(name, previous), *flags))  # type: ignore[arg-type]
+        return list(map(Reading, map(name, label), confidence, changed, map(name, previous), *flags))
 
     def advance(self, ticks: TickColumns) -> ReadingColumns:
         """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""
@@ -92,7 +92,7 @@ class FormationModel:
         fresh = np.empty((len(poses), tracks.answers.shape[1]))
         if len(poses):
             fresh[:] = self._ensemble.probabilities(poses)
-        readings = ReadingColumns(*[np.empty(len(steps), kind) for kind in _COLUMN_TYPES])
+        readings = ReadingColumns._make([np.empty(len(steps), kind) for kind in _COLUMN_TYPES])
         _read(steps, fresh, tracks.table, tracks.answers, self.labels.index(NONE), readings)
         return readings
 

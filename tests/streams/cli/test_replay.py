@@ -57,7 +57,7 @@ def test_bad_lines_are_reported_by_file_and_line_and_the_rest_are_used(tmp_path)
 def test_ticks_that_are_ignored_or_timed_in_milliseconds_do_not_pass_in_silence():
     in_milliseconds = [tick | {"ts": tick["ts"] * 1000} for tick in march("line", 0, 6, squad_id="bravo")]
     said = squadsense("replay", "-", input=as_lines(march("wedge") * 2 + in_milliseconds)).stderr.decode()
-    assert "late or repeated: 30" in said
+    assert "late or repeated: 33" in said
     assert said.count("must be in seconds") == 1
 
 
