@@ -1,21 +1,46 @@
-"""Writing to the topics from a running service."""
+"""Writing to the topics.
+
+Each partition has a queue, and one batch on its way at a time. So a batch that fails can be sent again, or cut
+smaller, with nothing overtaking it, and a partition that is away holds up no other.
+"""
 
 import asyncio
+import random
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Protocol
+from contextlib import asynccontextmanager
+from typing import NamedTuple, Protocol
 
-from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError
+import msgspec
+from aiokafka import errors
+from aiokafka.producer.message_accumulator import BatchBuilder
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from squadsense.broker.connection import client_options, unreachable
-from squadsense.broker.topics import Message
+from squadsense.broker.connection import RIGHTS, unreachable
+from squadsense.broker.producer import Supervisor
+from squadsense.broker.topics import CLEAN, RECORDING, Message, partition_of
 from squadsense.errors import Unavailable
 from squadsense.settings import Settings
 
+PATIENCE_S = 15
+BATCH_BYTES = 512 * 1024
+RECORD_BYTES = 2**20  # what consumers expect, whatever the broker allows
+
+_FOR_SIZE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_CURED_BY_A_NEW_PRODUCER = (errors.OutOfOrderSequenceNumber, errors.UnknownProducerId, errors.ProducerFenced)
+
 
 class TooLarge(Exception):
-    """Some messages can never be sent, which takes raised limits. All the others have been."""
+    """These `messages` can never be sent, which takes raised limits. All the others have been."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        topics = ", ".join(sorted({message.topic for message in messages}))
+        super().__init__(
+            f"Kafka refused {len(messages)} of the records for their size, the smallest of "
+            f"{min(len(message.value) for message in messages):,} bytes. A record must be under 1 MB, "
+            f"and under max.message.bytes of {topics}."
+        )
+        self.messages = messages
 
 
 class Publisher(Protocol):
@@ -27,46 +52,170 @@ class Publisher(Protocol):
     async def reachable(self) -> bool: ...
 
 
+class _Parcel(NamedTuple):
+    """One caller's messages for one partition. The caller cancels `outcome` if it stops waiting."""
+
+    messages: list[Message]
+    too_large: list[Message]
+    outcome: asyncio.Future[Unavailable | None]
+
+
+class _PartitionQueue:
+    def __init__(self, supervisor: Supervisor, topic: str, partition: int) -> None:
+        self._supervisor = supervisor
+        self._topic, self._partition = topic, partition
+        self._batch_bytes = BATCH_BYTES  # until the broker shows that it allows less
+        self._waiting: dict[asyncio.Future[Unavailable | None], _Parcel] = {}
+        self._writing: asyncio.Task[None] | None = None
+
+    def put(self, parcel: _Parcel) -> None:
+        self._waiting[parcel.outcome] = parcel
+        if self._writing is None or self._writing.done():
+            self._writing = asyncio.create_task(self._drain())
+
+    def withdraw(self, parcel: _Parcel) -> None:
+        self._waiting.pop(parcel.outcome, None)
+        parcel.outcome.cancel()
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.cancel()
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            parcels, self._waiting = self._waiting.values(), {}
+            outcome = None
+            try:
+                await self._write(deque((message, parcel) for parcel in parcels for message in parcel.messages))
+            except Unavailable as error:
+                outcome = error
+            for parcel in parcels:
+                if not parcel.outcome.done():
+                    parcel.outcome.set_result(outcome)
+
+    async def _write(self, unsent: deque[tuple[Message, _Parcel]]) -> None:
+        while unsent:
+            producer = await self._supervisor.producer()
+            if self._partition not in producer.known_partitions(self._topic):
+                raise Unavailable(f"{self._topic} is being made again.")
+            batch, taken = self._fill(unsent)
+            try:
+                if taken:
+                    await producer.deliver(batch, self._topic, self._partition)
+            except errors.KafkaError as error:
+                self._supervisor.replace(producer)
+                unsent.extendleft(reversed(self._to_send_again(taken, batch.size(), error)))
+
+    def _fill(self, unsent: deque[tuple[Message, _Parcel]]) -> tuple[BatchBuilder, list[tuple[Message, _Parcel]]]:
+        """A batch takes its first record whatever the size."""
+        batch, taken = BatchBuilder(self._batch_bytes, compression_type=0), []
+        while unsent:
+            message, parcel = entry = unsent.popleft()
+            if parcel.outcome.done():
+                continue
+            if len(message.value) > self._batch_bytes and (halves := _halves(message)):
+                unsent.extendleft((half, parcel) for half in reversed(halves))
+            elif len(message.value) > RECORD_BYTES:
+                parcel.too_large.append(message)
+            elif batch.append(timestamp=None, key=message.key, value=message.value, headers=message.headers):
+                taken.append(entry)
+            else:
+                unsent.appendleft(entry)
+                break
+        return batch, taken
+
+    def _to_send_again(
+        self, taken: list[tuple[Message, _Parcel]], size: int, error: errors.KafkaError
+    ) -> list[tuple[Message, _Parcel]]:
+        if isinstance(error, _FOR_SIZE):
+            (message, parcel), *others = taken
+            if not others and not _halves(message):
+                parcel.too_large.append(message)
+                return []
+            self._batch_bytes = min(size, self._batch_bytes) // 2
+        elif not (error.retriable or isinstance(error, _CURED_BY_A_NEW_PRODUCER)):
+            raise Unavailable(f"Kafka refuses writes to {self._topic} ({type(error).__name__}). {RIGHTS}") from error
+        return taken
+
+
+def _halves(message: Message) -> list[Message]:
+    """A packed record cut in two, or nothing if it holds one event."""
+    if message.kind not in (CLEAN, RECORDING) or not message.value.startswith(b"["):
+        return []
+    events = msgspec.json.decode(message.value, type=list[msgspec.Raw])
+    runs = filter(None, (events[: len(events) // 2], events[len(events) // 2 :]))
+    return [message._replace(value=msgspec.json.encode(run if len(run) > 1 else run[0])) for run in runs]
+
+
 class KafkaPublisher:
-    def __init__(self, producer: AIOKafkaProducer) -> None:
-        self._producer = producer
+    def __init__(self, supervisor: Supervisor, patience_s: float) -> None:
+        self._supervisor = supervisor
+        self._patience_s = patience_s
+        self._queues: dict[tuple[str, int], _PartitionQueue] = {}
 
     async def publish(self, messages: Sequence[Message]) -> None:
-        send = self._producer.send
+        loop = asyncio.get_running_loop()
+        too_large: list[Message] = []
+        parcels = {place: _Parcel(its, too_large, loop.create_future()) for place, its in self._place(messages).items()}
+        for place, parcel in parcels.items():
+            if place not in self._queues:
+                self._queues[place] = _PartitionQueue(self._supervisor, *place)
+            self._queues[place].put(parcel)
         try:
-            receipts = []
-            for m in messages:
-                with suppress(MessageSizeTooLargeError):
-                    receipts.append(await send(m.topic, m.value, m.key, m.partition, headers=m.headers))
-            for receipt in receipts:
-                await receipt
-        except KafkaError as error:
-            raise Unavailable(f"Kafka did not take the events ({type(error).__name__})") from error
-        if len(receipts) < len(messages):
-            raise TooLarge(f"{len(messages) - len(receipts)} records were over Kafka's 1 MB and were not sent.")
+            async with asyncio.timeout(self._patience_s):
+                for place, parcel in parcels.items():  # noqa: B007 (the message below names the place)
+                    if refusal := await parcel.outcome:
+                        raise Unavailable(*refusal.args)
+        except TimeoutError:
+            silent = "Kafka does not acknowledge writes to {}, partition {}.".format(*place)
+            raise Unavailable(self._supervisor.outage or silent) from None
+        finally:
+            for place, parcel in parcels.items():
+                self._queues[place].withdraw(parcel)
+        if too_large:
+            raise TooLarge(too_large)
 
     async def partitions(self, topic: str) -> int:
-        try:
-            return len(await self._producer.partitions_for(topic))
-        except KafkaError as error:
-            raise Unavailable(f"Kafka does not know the topic {topic} ({type(error).__name__})") from error
+        return self._supervisor.partitions[topic]
 
     async def reachable(self) -> bool:
-        with suppress(KafkaError, TimeoutError):
-            return bool(await asyncio.wait_for(self._producer.client.force_metadata_update(), 2))
-        return False
+        return self._supervisor.outage is None
+
+    def close(self) -> None:
+        for queue in self._queues.values():
+            queue.close()
+
+    def _place(self, messages: Sequence[Message]) -> dict[tuple[str, int], list[Message]]:
+        partitions, anywhere = self._supervisor.partitions, random.getrandbits(16)
+        placed = defaultdict(list)
+        for message in messages:
+            count, partition = partitions[message.topic], message.partition
+            if partition is None:
+                partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
+            # A stored message may name a partition that a topic which was made again lacks.
+            placed[message.topic, partition % count].append(message)
+        return placed
 
 
 @asynccontextmanager
-async def kafka_publisher(settings: Settings) -> AsyncIterator[KafkaPublisher]:
-    producer = AIOKafkaProducer(**client_options(settings), enable_idempotence=True, max_batch_size=256 * 1024)
+async def kafka_publisher(settings: Settings, patience_s: float = PATIENCE_S) -> AsyncIterator[KafkaPublisher]:
+    supervisor = Supervisor(settings)
+    publisher = KafkaPublisher(supervisor, patience_s)
     try:
         try:
-            await producer.start()
-        except KafkaError as error:
+            await AsyncRetrying(  # a topic that has just been made takes a moment to be known to every broker
+                retry=retry_if_exception_type(Unavailable),
+                wait=wait_fixed(0.2),
+                stop=stop_after_delay(10),
+                reraise=True,
+            )(supervisor.connect)
+        except (errors.KafkaError, TimeoutError, Unavailable) as error:
             raise unreachable(settings, error) from error
-        yield KafkaPublisher(producer)
+        watching = asyncio.create_task(supervisor.watch())
+        try:
+            yield publisher
+        finally:
+            watching.cancel()
     finally:
-        # Whatever is still unsent was never promised to anyone, so a dead broker need not hold up the exit.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(producer.stop(), 2)
+        publisher.close()
+        await supervisor.close()

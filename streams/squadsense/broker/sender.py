@@ -3,33 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from anyio.from_thread import start_blocking_portal
 
-from squadsense.broker.admin import administer
-from squadsense.broker.connection import client_options, unreachable
+from squadsense.broker.publisher import TooLarge, kafka_publisher
 from squadsense.broker.topics import Message
+from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
 
-TIMEOUT_S = 30
+PATIENCE_S = 60
 
 
 @contextmanager
 def kafka_sender(settings: Settings) -> Iterator[Callable[[Iterable[Message]], None]]:
-    """Yields a function that returns once Kafka has acknowledged its messages."""
-    with administer(settings) as admin:
-        admin.create_topics()
-
-    def send(messages: Iterable[Message]) -> None:
-        receipts = [producer.send(m.topic, m.value, m.key, m.headers, m.partition) for m in messages]
-        producer.flush(TIMEOUT_S)
-        for receipt in receipts:
-            receipt.get(TIMEOUT_S)
-
-    producer = KafkaProducer(**client_options(settings), linger_ms=50, batch_size=256 * 1024, metrics_enabled=False)
-    try:
-        yield send
-    except KafkaError as error:
-        raise unreachable(settings, error) from error
-    finally:
-        producer.close(timeout=1)
+    """Yields a function that returns once Kafka has acknowledged its messages. Missing topics are created."""
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(kafka_publisher(settings, PATIENCE_S)) as publisher,
+    ):
+        try:
+            yield lambda messages: portal.call(publisher.publish, list(messages))
+        except (TooLarge, Unavailable) as error:
+            raise UserError(str(error)) from error

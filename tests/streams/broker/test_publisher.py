@@ -1,0 +1,121 @@
+"""The publisher on a real broker, which refuses, loses and outgrows what it is sent."""
+
+import asyncio
+import secrets
+from contextlib import closing
+
+import orjson
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+
+from squadsense.broker import producer
+from squadsense.broker.admin import administer
+from squadsense.broker.publisher import TooLarge, kafka_publisher
+from squadsense.broker.sender import kafka_sender
+from squadsense.broker.topics import CLEAN, Message, Topics, partition_of
+from squadsense.errors import UserError
+from squadsense.settings import load_settings
+
+LIMIT = 5000
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr(producer, "REFRESH_S", 0.2)
+
+
+@pytest.fixture
+def settings(kafka):
+    return load_settings(kafka=kafka.address, prefix=secrets.token_hex(4), partitions=2)
+
+
+@pytest.fixture
+def operator(kafka):
+    with closing(KafkaAdminClient(bootstrap_servers=kafka.address)) as client:
+        yield client
+
+
+@pytest.fixture
+def topic(settings, operator):
+    """One made by hand, with a low limit."""
+    name = Topics.under(settings.prefix).ticks
+    options = {"num_partitions": 2, "configs": {"max.message.bytes": str(LIMIT)}}
+    operator.create_topics({name: options}, wait_for_metadata=True)
+    return name
+
+
+def written(settings, topic, partition):
+    place, values = TopicPartition(topic, partition), []
+    with closing(KafkaConsumer(bootstrap_servers=settings.kafka, auto_offset_reset="earliest")) as consumer:
+        consumer.assign([place])
+        end = consumer.end_offsets([place])[place]
+        while len(values) < end:
+            values += [record.value for record in consumer.poll(200).get(place, ())]
+    return values
+
+
+async def eventually(condition):
+    async with asyncio.timeout(30):
+        while not await condition():
+            await asyncio.sleep(0.05)
+
+
+def test_a_refusal_for_size_harms_no_other_message_and_no_later_one(settings, topic):
+    def numbered(caller, count=60):
+        return [Message(topic, b"k", b"%b %d" % (caller, n) + b" " * 200) for n in range(count)]
+
+    for_the_broker, for_the_client = (Message(topic, b"k", b"x" * size) for size in (LIMIT, 2**20 + 1))
+    mixed = [*numbered(b"a")[:30], for_the_broker, for_the_client, *numbered(b"a")[30:]]
+    elsewhere = Message(topic, None, b"elsewhere", partition=1 - partition_of("k", 2))
+
+    async def scenario():
+        async with kafka_publisher(settings) as publisher:
+            await publisher.publish(numbered(b"first", 1))  # now the broker checks this producer's sequence numbers
+            calls = map(publisher.publish, (mixed, numbered(b"b"), [elsewhere]))
+            outcomes = await asyncio.gather(*calls, return_exceptions=True)
+            await publisher.publish(numbered(b"last", 1))
+            return outcomes
+
+    refusal, *others = asyncio.run(scenario())
+    assert (type(refusal), others) == (TooLarge, [None, None])
+    assert set(refusal.messages) == {for_the_broker, for_the_client}
+    in_order = [*numbered(b"first", 1), *numbered(b"a"), *numbered(b"b"), *numbered(b"last", 1)]
+    assert written(settings, topic, partition_of("k", 2)) == [message.value for message in in_order]
+    assert written(settings, topic, elsewhere.partition) == [b"elsewhere"]
+
+
+def test_a_packed_record_is_cut_to_fit_and_only_the_event_that_cannot_is_refused(settings, topic):
+    events = [{"n": n, "padding": "x" * (LIMIT if n == 17 else 300)} for n in range(50)]
+    with pytest.raises(UserError, match=r"max\.message\.bytes") as refusal, kafka_sender(settings) as send:
+        send([Message(topic, b"k", orjson.dumps(events), CLEAN)])
+
+    assert [orjson.loads(message.value) for message in refusal.value.__cause__.messages] == [events.pop(17)]
+    records = map(orjson.loads, written(settings, topic, partition_of("k", 2)))
+    assert [event for record in records for event in (record if isinstance(record, list) else [record])] == events
+
+
+def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, topic, operator, caplog):
+    key = next(key for key in map(str, range(99)) if partition_of(key, 5) == 4)
+
+    async def scenario():
+        async with kafka_publisher(settings) as publisher:
+
+            async def sees(partitions):
+                return await publisher.partitions(topic) == partitions
+
+            operator.create_partitions({topic: 5})
+            await eventually(lambda: sees(5))
+            await publisher.publish([Message(topic, key.encode(), b"before")])
+            assert written(settings, topic, 4) == [b"before"]
+
+            operator.delete_topics([topic])
+            await eventually(lambda: sees(2))
+            await publisher.publish(
+                [Message(topic, None, b"stored", partition=4), Message(topic, None, b"after", None, 0)]
+            )
+
+    asyncio.run(scenario())
+    assert written(settings, topic, 0) == [b"stored", b"after"]
+    with administer(settings) as admin:
+        assert admin.configs(topic)["message.timestamp.type"] == "LogAppendTime"
+    assert any(topic in getattr(record, "cause", "") for record in caplog.records)
