@@ -8,6 +8,7 @@ import orjson
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
+from deploy.local.links import KafkaLink
 from squadsense.broker import producer
 from squadsense.broker.admin import administer
 from squadsense.broker.publisher import TooLarge, kafka_publisher
@@ -119,3 +120,27 @@ def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, t
     with administer(settings) as admin:
         assert admin.configs(topic)["message.timestamp.type"] == "LogAppendTime"
     assert any(topic in getattr(record, "cause", "") for record in caplog.records)
+
+
+def test_connections_that_go_silent_are_noticed_named_and_replaced(settings, topic, monkeypatch, caplog):
+    monkeypatch.setattr(producer, "REQUEST_TIMEOUT_S", 1)
+
+    async def scenario(link):
+        async with kafka_publisher(settings.model_copy(update={"kafka": link.address}), patience_s=30) as publisher:
+
+            async def is_away():
+                return not await publisher.reachable()
+
+            link.cut("silent")
+            await eventually(is_away)
+            waiting = asyncio.create_task(publisher.publish([Message(topic, None, b"patient", partition=0)]))
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(publisher.publish([Message(topic, None, b"given up", partition=0)]), 0.1)
+            link.mend()
+            await waiting
+            await eventually(publisher.reachable)
+
+    with KafkaLink(settings.kafka) as link:
+        asyncio.run(scenario(link))
+    assert written(settings, topic, 0) == [b"patient"]
+    assert "reconnecting to Kafka" in caplog.text
