@@ -1,4 +1,4 @@
-"""Posting alerts to webhooks, signed as Standard Webhooks specifies.
+"""Posting alerts to webhooks, signed and paced as Standard Webhooks specifies.
 
 Each webhook reads the alert feed through a Redis consumer group of its own. So it has its own place in the feed,
 which outlives a restart, several gateways share the work, and a dead webhook delays only itself.
@@ -6,11 +6,14 @@ which outlives a restart, several gateways share the work, and a dead webhook de
 
 import asyncio
 import logging
+import math
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import httpx
@@ -25,82 +28,55 @@ from squadsense.settings import Webhook
 from squadsense.store.feeds import FIELD
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 IN_FLIGHT = 64
-TIMEOUT_S = 5
-ABANDONED_MS = 15_000  # an alert that nobody has tried for this long was left by a gateway that died
+TIMEOUT_S = 15  # for a whole attempt; the specification asks for 15 to 30
+REDIS_TIMEOUT_S = 10
+ABANDONED_MS = 15_000  # an alert that nobody has claimed for this long was left by a gateway that died
 BACK_OFF = wait_random_exponential(min=0.25, max=8)
 
+OVERLOADED = (429, 502, 504)
+OVERLOADED_PAUSE_S = 1
+LONGEST_PAUSE_S = 3600
 
-class Courier:
-    """Delivers the alert feed to one webhook."""
 
-    def __init__(self, name: str, webhook: Webhook, redis: Any, feed: str) -> None:
+class Endpoint:
+    """Posts to one URL, at the pace that its answers ask for."""
+
+    def __init__(self, name: str, webhook: Webhook, http: httpx.AsyncClient) -> None:
         self._name = name
-        self._webhook = webhook
+        self._url = str(webhook.url)
         self._signer = standardwebhooks.Webhook(webhook.secret.get_secret_value())
-        self._redis = redis
-        self._feed = feed
-        self._group = f"webhook:{name}"
-        self._consumer = secrets.token_hex(8)
-        self._in_flight: set[bytes] = set()
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._http = http
         self._trouble: str | None = None
+        self._paused_until = 0.0
+        self._throttled = False
+        self._one_at_a_time = asyncio.Lock()
         for outcome in ("delivered", "failed", "expired"):
             metrics.WEBHOOKS.labels(name, outcome)
 
-    async def run(self) -> None:
-        async with httpx.AsyncClient(timeout=TIMEOUT_S) as http, asyncio.TaskGroup() as deliveries:
-            while True:
-                try:
-                    async with asyncio.timeout(10):
-                        entries = await self._take()
-                except (RedisError, TimeoutError):
-                    await asyncio.sleep(1)
-                    continue
-                for entry_id, fields in entries:
-                    self._in_flight.add(entry_id)
-                    deliveries.create_task(self._deliver(http, entry_id, fields[FIELD]))
-
-    async def _take(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
-        redis, place = self._redis, (self._feed, self._group, self._consumer)
-        room = IN_FLIGHT - len(self._in_flight)
-        try:
-            if self._in_flight:  # claiming them again shows that they are not abandoned
-                await redis.xclaim(*place, 0, list(self._in_flight), justid=True)
-            if not room:
-                await asyncio.sleep(0.02)
-                return []
-            _, idle, *_ = await redis.xautoclaim(*place, ABANDONED_MS, count=room)
-            if abandoned := [(id_, fields) for id_, fields in idle if fields and id_ not in self._in_flight]:
-                return abandoned
-            streams = await redis.xreadgroup(self._group, self._consumer, {self._feed: ">"}, count=room, block=1000)
-        except ResponseError:  # the group does not exist: a new webhook, or an emptied Redis
-            await redis.xgroup_create(self._feed, self._group, "0", mkstream=True)
-            return []
-        return list(streams[0][1]) if streams else []
-
-    async def _deliver(self, http: httpx.AsyncClient, entry_id: bytes, body: bytes) -> None:
-        alert = msgspec.json.decode(body, type=AlertEvent)
-        if self._webhook.rules is None or alert.rule in self._webhook.rules:
-            # The alert's times are the game's. Its entry id says when it was raised, by the clock on the wall.
-            deadline = int(entry_id.split(b"-")[0]) / 1000 + alert.expires_at - alert.ts
-            # One subject's alerts go in order, so that a retried firing cannot follow its own clearing.
-            async with self._turns.setdefault(str(alert.subject), asyncio.Lock()):
-                await self._post_until(deadline, http, alert.id, body)
-        with suppress(RedisError):  # then it is delivered again, under the same id
-            await self._redis.xack(self._feed, self._group, entry_id)
-        self._in_flight.discard(entry_id)
-
-    async def _post_until(self, deadline: float, http: httpx.AsyncClient, alert_id: str, body: bytes) -> None:
+    async def post_until(self, deadline: float, alert_id: str, body: bytes) -> None:
         async def attempt() -> str:
-            outcome = "expired" if time.time() >= deadline else await self._post(http, alert_id, body)
+            outcome = await self._post_in_turn(deadline, alert_id, body)
             metrics.WEBHOOKS.labels(self._name, outcome).inc()
             return outcome
 
         await AsyncRetrying(retry=retry_if_result(lambda outcome: outcome == "failed"), wait=BACK_OFF)(attempt)
 
-    async def _post(self, http: httpx.AsyncClient, alert_id: str, body: bytes) -> str:
+    async def _post_in_turn(self, deadline: float, alert_id: str, body: bytes) -> str:
+        while (now := time.time()) < deadline:
+            if now < self._paused_until:
+                await asyncio.sleep(min(self._paused_until, deadline) - now)
+            elif not self._throttled:
+                return await self._post(alert_id, body)
+            else:
+                async with self._one_at_a_time:
+                    if self._throttled and self._paused_until <= time.time() < deadline:
+                        return await self._post(alert_id, body)
+        return "expired"
+
+    async def _post(self, alert_id: str, body: bytes) -> str:
         now = datetime.now(UTC)
         headers = {
             "content-type": "application/json",
@@ -109,12 +85,96 @@ class Courier:
             "webhook-signature": self._signer.sign(alert_id, now, body.decode()),
         }
         try:
-            # Streamed, so that the answer's body is never read, however long it is.
-            async with http.stream("POST", str(self._webhook.url), content=body, headers=headers) as response:
+            # Streamed, so that the answer's body is never read. httpx's own timeouts start again at every byte.
+            request = self._http.stream("POST", self._url, content=body, headers=headers, timeout=None)
+            async with asyncio.timeout(TIMEOUT_S), request as response:
                 trouble = None if response.is_success else f"status {response.status_code}"
-        except httpx.HTTPError as error:
+                self._heed(response)
+        except (httpx.HTTPError, TimeoutError) as error:
             trouble = type(error).__name__
         if trouble and trouble != self._trouble:
             log.warning("a webhook is failing", extra={"webhook": self._name, "cause": trouble})
         self._trouble = trouble
         return "failed" if trouble else "delivered"
+
+    def _heed(self, response: httpx.Response) -> None:
+        if response.is_success:
+            self._throttled = False
+        elif response.status_code == 410:
+            if self._paused_until < math.inf:
+                log.error("a webhook answered 410, and is switched off until a restart", extra={"webhook": self._name})
+            self._paused_until = math.inf
+        elif (asked_s := _retry_after(response)) is not None or response.status_code in OVERLOADED:
+            pause_s = OVERLOADED_PAUSE_S if asked_s is None else min(asked_s, LONGEST_PAUSE_S)
+            self._paused_until, self._throttled = max(self._paused_until, time.time() + pause_s), True
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """In seconds, from a number of them or a date."""
+    value = response.headers.get("retry-after", "")
+    with suppress(ValueError, OverflowError):
+        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    return None
+
+
+class Courier:
+    """Delivers the alert feed to one webhook."""
+
+    def __init__(self, name: str, webhook: Webhook, redis: Any, feed: str) -> None:
+        self._name = name
+        self._webhook = webhook
+        self._redis = redis
+        self._feed = feed
+        self._group = f"webhook:{name}"
+        self._consumer = secrets.token_hex(8)
+        self._in_flight: set[bytes] = set()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def run(self) -> None:
+        async with httpx.AsyncClient() as http, asyncio.TaskGroup() as deliveries:
+            endpoint = Endpoint(self._name, self._webhook, http)
+            while True:
+                for entry_id, fields in await self._patiently(self._take):
+                    self._in_flight.add(entry_id)
+                    deliveries.create_task(self._deliver(endpoint, entry_id, fields[FIELD]))
+
+    async def _take(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
+        redis, place = self._redis, (self._feed, self._group, self._consumer)
+        room = IN_FLIGHT - len(self._in_flight)
+        try:
+            if in_flight := list(self._in_flight):  # claiming them again shows that they are not abandoned
+                await redis.xclaim(*place, 0, in_flight, justid=True)
+            if not room:
+                await asyncio.sleep(0.02)
+                return []
+            _, idle, *_ = await redis.xautoclaim(*place, ABANDONED_MS, count=room)
+            if abandoned := [(id_, fields) for id_, fields in idle if fields and id_ not in in_flight]:
+                return abandoned
+            streams = await redis.xreadgroup(self._group, self._consumer, {self._feed: ">"}, count=room, block=1000)
+        except ResponseError:  # the group may not exist: a new webhook, or an emptied Redis
+            await redis.xgroup_create(self._feed, self._group, "0", mkstream=True)
+            return []
+        return list(streams[0][1]) if streams else []
+
+    async def _deliver(self, endpoint: Endpoint, entry_id: bytes, body: bytes) -> None:
+        alert = msgspec.json.decode(body, type=AlertEvent)
+        if self._webhook.rules is None or alert.rule in self._webhook.rules:
+            # The alert's times are the game's. Its entry id says when it was raised, by the clock on the wall.
+            deadline = int(entry_id.split(b"-")[0]) / 1000 + alert.expires_at - alert.ts
+            # One subject's alerts go in order, so that a retried firing cannot follow its own clearing.
+            async with self._turns.setdefault(str(alert.subject), asyncio.Lock()):
+                await endpoint.post_until(deadline, alert.id, body)
+        # It stays in flight until Redis knows, or it would be taken for abandoned and sent again.
+        await self._patiently(lambda: self._redis.xack(self._feed, self._group, entry_id))
+        self._in_flight.discard(entry_id)
+
+    async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                async with asyncio.timeout(REDIS_TIMEOUT_S):
+                    return await ask()
+            except (RedisError, TimeoutError):
+                # After a failover the pool's connections still lead to the old primary, which refuses writes.
+                with suppress(RedisError):
+                    await self._redis.connection_pool.disconnect(inuse_connections=False)
+                await asyncio.sleep(1)

@@ -1,14 +1,20 @@
 import asyncio
 import secrets
 import socket
+import time
 from base64 import b64encode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import replace
+from email.utils import formatdate
 
+import httpx
 import orjson
 import pytest
 import standardwebhooks
 from aiohttp import web
 
+from deploy.local.deployment import until
+from deploy.local.services import Redis, free_port, serving
 from squadsense import webhooks
 from squadsense.alerts.lifecycle import clear, fire
 from squadsense.alerts.rules import Rule
@@ -40,22 +46,23 @@ def raise_alerts(store, *alerts):
 
 
 @asynccontextmanager
-async def receiver(statuses=()):
-    """Answers with these statuses and then 204. Yields its URL and a queue of the alerts that it accepted."""
-    accepted, statuses = asyncio.Queue(), iter(statuses)
+async def receiver(statuses=(), headers=None):
+    """Answers with these statuses and then 204. Yields its URL, the next alert accepted, and each post's time."""
+    accepted, statuses, times = asyncio.Queue(), iter(statuses), []
 
     async def receive(request):
         event = standardwebhooks.Webhook(SECRET).verify(await request.read(), dict(request.headers))
+        times.append(time.time())
         status = next(statuses, 204)
         if status == 204 and request.headers["webhook-id"] == event["id"]:
             accepted.put_nowait(event)
-        return web.Response(status=status)
+        return web.Response(status=status, headers=headers)
 
     runner = web.ServerRunner(web.Server(receive))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}", lambda: asyncio.wait_for(accepted.get(), 30)
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}", lambda: asyncio.wait_for(accepted.get(), 30), times
     finally:
         await runner.cleanup()
 
@@ -72,7 +79,7 @@ async def courier(store, name, url, **options):
 
 def test_an_alert_is_signed_retried_and_never_overtaken_by_its_clearing(store):
     async def scenario():
-        async with receiver([500, 429]) as (url, heard), courier(store, "ops", url):
+        async with receiver([500, 429]) as (url, heard, _), courier(store, "ops", url):
             raise_alerts(store, alert(), clear(alert(), 13))
             return [(await heard())["state"], (await heard())["state"]]
 
@@ -82,7 +89,7 @@ def test_an_alert_is_signed_retried_and_never_overtaken_by_its_clearing(store):
 def test_expired_alerts_and_other_rules_are_not_sent(store):
     async def scenario():
         raise_alerts(store, alert(expires_s=0), alert("other"), clear(alert(), 99))
-        async with receiver() as (url, heard), courier(store, "ops", url, rules=["held"]):
+        async with receiver() as (url, heard, _), courier(store, "ops", url, rules=["held"]):
             return await heard()
 
     assert asyncio.run(scenario())["ts"] == 99
@@ -92,7 +99,7 @@ def test_a_webhook_that_never_answers_holds_up_no_other(store, monkeypatch):
     monkeypatch.setattr(webhooks, "TIMEOUT_S", 3600)
 
     async def scenario(dead_url):
-        async with receiver() as (url, heard), courier(store, "dead", dead_url), courier(store, "ops", url):
+        async with receiver() as (url, heard, _), courier(store, "dead", dead_url), courier(store, "ops", url):
             raise_alerts(store, *(alert(squad=f"s{n}") for n in range(100)))
             return {(await heard())["id"] for _ in range(100)}
 
@@ -107,7 +114,110 @@ def test_an_alert_that_a_dead_gateway_had_taken_is_delivered_by_another(store, m
     store.redis.xreadgroup("webhook:ops", "dead-gateway", {store.keys.alerts: ">"})
 
     async def scenario():
-        async with receiver() as (url, heard), courier(store, "ops", url):
+        async with receiver() as (url, heard, _), courier(store, "ops", url):
             return await heard()
 
     assert asyncio.run(scenario())["id"] == alert().id
+
+
+@asynccontextmanager
+async def endpoint(url):
+    async with httpx.AsyncClient() as http:
+        target = webhooks.Endpoint("ops", Webhook(url=url, secret=SECRET), http)
+        yield lambda seconds: target.post_until(time.time() + seconds, alert().id, orjson.dumps(alert()))
+
+
+def test_an_answer_that_trickles_is_given_up(monkeypatch):
+    monkeypatch.setattr(webhooks, "TIMEOUT_S", 0.3)
+
+    async def trickle(_, writer):
+        with closing(writer), suppress(ConnectionError):
+            for byte in b"HTTP/1.1 200 OK\r\nX-Slow: " + b"a" * 1000:
+                writer.write(bytes([byte]))
+                await writer.drain()
+                await asyncio.sleep(0.05)
+
+    async def scenario():
+        server = await asyncio.start_server(trickle, "127.0.0.1", 0)
+        async with server, endpoint(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as post:
+            await asyncio.wait_for(post(0.2), 20)
+
+    asyncio.run(scenario())
+
+
+def test_an_endpoint_that_is_gone_is_sent_nothing_more(caplog):
+    async def scenario():
+        async with receiver([410]) as (url, _, times), endpoint(url) as post:
+            await post(0.5)
+            await post(0.2)
+            return times
+
+    assert len(asyncio.run(scenario())) == 1
+    assert "switched off" in caplog.text
+
+
+@pytest.mark.parametrize(("status", "retry_after"), [(429, None), (503, "1"), (503, "date"), (502, "soon")])
+def test_an_overloaded_endpoint_gets_no_alert_at_all_until_its_pause_is_over(status, retry_after):
+    async def scenario():
+        value = formatdate(time.time() + 2.5, usegmt=True) if retry_after == "date" else retry_after
+        async with receiver([status], value and {"Retry-After": value}) as (url, _, times), endpoint(url) as post:
+            await post(0.2)
+            await post(30)
+            return times
+
+    refused, accepted = asyncio.run(scenario())
+    assert accepted - refused >= 1
+
+
+def test_an_alert_is_sent_once_though_redis_fails_over_before_it_is_acknowledged(tmp_path, monkeypatch):
+    monkeypatch.setattr(webhooks, "ABANDONED_MS", 200)
+    old, new = (Redis(tmp_path / name, free_port(), ["--repl-diskless-sync-delay", "0"]) for name in ("old", "new"))
+
+    async def scenario():
+        async with Relay(old.port) as relay, receiver() as (url, heard, _):
+            settings = load_settings(redis=f"redis://127.0.0.1:{relay.port}")
+            store = await asyncio.to_thread(open_store, settings)
+            client = store.new_async_client()
+            await asyncio.gather(*(client.ping() for _ in range(8)))  # idle connections, as a gateway's readers leave
+            async with courier(replace(store, new_async_client=lambda: client), "ops", url):
+                primary.execute_command("FAILOVER")
+                await asyncio.to_thread(until, lambda: primary.info()["master_failover_state"] == "no-failover")
+                relay.target = new.port
+                raise_alerts(after, alert())
+                assert (await heard())["id"] == alert().id
+                await asyncio.to_thread(
+                    until, lambda: not after.redis.xpending(after.keys.alerts, "webhook:ops")["pending"]
+                )
+                raise_alerts(after, alert(squad="next"))
+                assert (await heard())["id"] == alert(squad="next").id
+
+    with serving(old), serving(new):
+        primary, after = open_store(load_settings(redis=old.url)).redis, open_store(load_settings(redis=new.url))
+        after.redis.replicaof("127.0.0.1", old.port)
+        until(lambda: primary.info().get("slave0", {}).get("state") == "online")
+        asyncio.run(scenario())
+
+
+class Relay:
+    """A managed Redis's address: new connections go to the primary of the moment, and old ones stay where they were."""
+
+    def __init__(self, target):
+        self.target = target
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._connect, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+
+    async def _connect(self, requests, client):
+        async def pump(source, sink):
+            with closing(sink):
+                while data := await source.read(2**16):
+                    sink.write(data)
+
+        replies, server = await asyncio.open_connection("127.0.0.1", self.target)
+        with suppress(ConnectionError, asyncio.CancelledError):
+            await asyncio.gather(pump(requests, server), pump(replies, client))
