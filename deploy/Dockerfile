@@ -2,11 +2,16 @@
 #   docker build -f deploy/Dockerfile -t squadsense:0.1.0 .
 #   docker build -f deploy/Dockerfile -t squadsense:0.1.0-cuda --target cuda .
 
-# The Python for which constraints.txt is resolved.
-FROM python:3.11-slim AS base
+# Any glibc image with useradd and venv. constraints.txt is resolved for Python 3.11.
+ARG BASE=python:3.11-slim
+FROM ${BASE} AS base
 
 # Kubernetes can check runAsNonRoot only against a number, and torch needs the number to have a name.
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin squadsense
+
+# A distribution's own Python refuses pip outside a virtual environment.
+RUN python3 -m venv /opt/squadsense
+ENV PATH=/opt/squadsense/bin:$PATH
 RUN --mount=type=bind,target=/src --mount=type=cache,target=/root/.cache/pip \
     pip install --constraint /src/constraints.txt /src
 

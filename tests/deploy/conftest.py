@@ -20,7 +20,7 @@ from deploy.local.services import JARS, LOOPBACK, Server, free_port
 
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "deploy" / "Dockerfile").read_text().partition("AS cuda")[0]  # what both targets share
-IMAGE_ENV = dict(re.findall(r"^ENV (\w+)=(.*)", DOCKERFILE, re.MULTILINE))
+IMAGE_ENV = dict(re.findall(r"^ENV (?!PATH=)(\w+)=(.*)", DOCKERFILE, re.MULTILINE))
 ENTRYPOINT = json.loads(re.findall(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[0])
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
