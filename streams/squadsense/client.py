@@ -153,7 +153,7 @@ class Client:
 
 
 def _may_retry(error: BaseException) -> bool:
-    return isinstance(error, GatewayError) and error.status in (None, 429, 502, 503, 504)
+    return isinstance(error, GatewayError) and error.status in (None, 408, 429, 502, 503, 504)
 
 
 def _wait(state: RetryCallState) -> float:

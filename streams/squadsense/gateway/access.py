@@ -1,5 +1,6 @@
 """Who may call what."""
 
+import re
 from base64 import b64decode
 from contextlib import suppress
 from hashlib import sha256
@@ -16,6 +17,7 @@ from squadsense.settings import Keys, Settings
 Scope = Literal["ingest", "read", "admin"]
 
 _BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
+_HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -45,11 +47,11 @@ class Access:
 
         async def check(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
             # A browser lends its stored key, and its reach to loopback, to whatever page it has open.
-            if request.method != "GET" and request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            if request.method != "GET" and _is_from_another_site(request):
                 raise HTTPException(403, "Another site's page may not write to this gateway.")
             if self._digests:
                 self._check_key(request, scope)
-            elif not is_loopback(request.url.hostname):
+            elif not all(map(_names_loopback, request.headers.getlist("host"))):
                 raise HTTPException(403, "This gateway has no API keys, so it answers only as localhost or 127.0.0.1.")
 
         return Depends(check)
@@ -62,6 +64,21 @@ class Access:
             raise HTTPException(401, reason, {"WWW-Authenticate": 'Basic realm="squadsense"'})
         if not scopes & {scope, "admin"}:
             raise HTTPException(403, f"This key lacks the {scope} scope.")
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """Older browsers, and all of them over plain HTTP to another machine, send Origin but no Sec-Fetch-Site."""
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("none", "same-origin")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2].lower() != headers.get("host", "?").lower()
+
+
+def _names_loopback(host: str) -> bool:
+    """Not `request.url`, which takes the listening address in place of a Host that it cannot read."""
+    parts = _HOST.fullmatch(host.lower())
+    return parts is not None and is_loopback(parts["v6"] or parts["name"])
 
 
 def _offered_key(request: Request) -> bytes:

@@ -30,8 +30,12 @@ class Capacity:
         self._room = room
         self._reason = reason
 
+    @property
+    def is_full(self) -> bool:
+        return self._room <= 0
+
     def check(self) -> None:
-        if self._room <= 0:
+        if self.is_full:
             raise too_busy(self._reason)
 
     @contextmanager

@@ -8,7 +8,7 @@ from squadsense import __version__
 from squadsense.agents.launch import System
 from squadsense.dashboard.routes import dashboard_routes
 from squadsense.gateway.access import Access
-from squadsense.gateway.bodies import AlwaysJson, BodyLimit
+from squadsense.gateway.bodies import Bodies
 from squadsense.gateway.following import following_routes
 from squadsense.gateway.ingest import ingest_routes
 from squadsense.gateway.players import player_routes
@@ -29,8 +29,7 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(BodyLimit, limit=system.settings.limits.body_bytes)
-    app.add_middleware(AlwaysJson)
+    app.add_middleware(Bodies, limit=system.settings.limits.body_bytes)
     answer_errors(app)
 
     access = Access(system.settings.keys)

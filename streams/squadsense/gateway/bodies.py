@@ -1,60 +1,142 @@
-"""Reading a request's body: whatever type it claims, and never more of it than the limit."""
+"""Reading a request's body: whatever type it claims, plain or gzip, and within bounds on size, memory and time."""
 
-import gzip
-import io
+import asyncio
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from squadsense.events.faults import past_limit
+from squadsense.gateway.refusals import too_busy
+
+PAUSE_S = 10
+UPLOAD_S = 60
+
+ROOM_BYTES = 64 * 2**20
+SMALL_BYTES = 256 * 1024
+KEPT_FOR_SMALL_BYTES = 16 * 2**20
+
+GZIP = b"\x1f\x8b"  # no JSON begins so, and not every engine can set Content-Encoding
+GZIP_MEMBERS = 20_000  # twice a member for each event of a full request
+INLINE_GZIP_BYTES = 64 * 1024
 
 
-class BodyLimit:
-    """Middleware that stops reading a body at the limit, whatever length it claimed."""
+class _Room:
+    """Memory for the bodies of the requests in hand. Large ones cannot take it all, so live games still get in."""
+
+    def __init__(self, body_bytes: int) -> None:
+        self._size = max(ROOM_BYTES, body_bytes)
+        self._held = 0
+
+    @contextmanager
+    def share(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function for one request to say how many bytes it now holds."""
+        mine = 0
+
+        def hold(size: int) -> None:
+            nonlocal mine
+            if self._held - mine + size > self._size + (KEPT_FOR_SMALL_BYTES if size <= SMALL_BYTES else 0):
+                raise too_busy("Too many large bodies are being sent at once.")
+            self._held, mine = self._held - mine + size, size
+
+        try:
+            yield hold
+        finally:
+            self._held -= mine
+
+
+class Bodies:
+    """Middleware that hands a route its body whole and decompressed, when the route first asks for it.
+
+    Every body is called JSON, because curl and several engines call theirs a form unless told not to.
+    """
 
     def __init__(self, app: ASGIApp, limit: int) -> None:
         self._app = app
         self._limit = limit
+        # FastAPI reads a lookup's body before its key is checked, so strangers must not share the events' room.
+        self._for_events, self._for_lookups = _Room(limit), _Room(limit)
+        self._inflating = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        declared = int(dict(scope.get("headers", ())).get(b"content-length", 0))
-        received = 0
+        if scope.get("method") != "POST":
+            await self._app(scope, receive, send)
+            return
+        headers = [header for header in scope["headers"] if header[0] != b"content-type"]
+        declared = int(dict(headers).get(b"content-length", 0))
+        room = self._for_events if scope["path"] == "/v1/events" else self._for_lookups
+        begun = False
 
-        async def limited() -> Message:
-            nonlocal received
-            if declared <= self._limit:
-                message = await receive()
-                received += len(message.get("body", b""))
-                if received <= self._limit:
-                    return message
+        async def whole() -> Message:
+            nonlocal begun
+            if begun:
+                return await receive()
+            begun = True
+            self._check_size(declared)
+            body = await self._gather(receive, hold)
+            if body.startswith(GZIP):
+                body = await self._inflate(body)
+                hold(len(body))
+            return {"type": "http.request", "body": body}
+
+        with room.share() as hold:
+            await self._app({**scope, "headers": [*headers, (b"content-type", b"application/json")]}, whole, send)
+
+    async def _gather(self, receive: Receive, hold: Callable[[int], None]) -> bytes:
+        body, more = bytearray(), True
+        now = asyncio.get_running_loop().time
+        deadline = now() + UPLOAD_S
+        try:
+            while more:
+                async with asyncio.timeout_at(min(now() + PAUSE_S, deadline)):
+                    message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise HTTPException(400, "The body was cut short.")
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
+                self._check_size(len(body))
+                hold(len(body))
+            return bytes(body)
+        except TimeoutError:
+            reason = f"A body must arrive within {UPLOAD_S} s, with no pause of {PAUSE_S} s."
+            raise HTTPException(408, reason, {"Connection": "close"}) from None
+        finally:
+            body.clear()  # a refusal's traceback would keep it until the next collection
+
+    async def _inflate(self, body: bytes) -> bytes:
+        if len(body) <= INLINE_GZIP_BYTES:
+            return gunzip(body, self._limit)
+        async with self._inflating:
+            return await asyncio.to_thread(gunzip, body, self._limit)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
             raise _too_large("The body is too large", self._limit)
 
-        await self._app(scope, limited, send)
 
-
-class AlwaysJson:
-    """Middleware that reads every body as JSON: curl and several engines call theirs a form unless told not to."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        others = [header for header in scope.get("headers", ()) if header[0] != b"content-type"]
-        await self._app({**scope, "headers": [*others, (b"content-type", b"application/json")]}, receive, send)
-
-
-def decompressed(body: bytes, limit: int) -> bytes:
-    """gzip is known by its first bytes, which no JSON has: not every engine can set Content-Encoding."""
-    if not body.startswith(b"\x1f\x8b"):
-        return body
-    try:
-        plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise HTTPException(400, f"The body is damaged gzip ({error}).") from error
-    if len(plain) > limit:
-        raise _too_large("The body is too large once decompressed", limit)
-    return plain
+def gunzip(body: bytes, limit: int) -> bytes:
+    """Not the gzip module, which has no bound on members and reads names and padding a byte at a time."""
+    plain, members, member = bytearray(), 0, None
+    for start in range(0, len(body), 16 * 1024):  # each member's end copies what is left of its piece
+        piece = body[start : start + 16 * 1024]
+        while piece := piece if member else piece.lstrip(b"\0"):
+            if member is None:
+                member, members = zlib.decompressobj(wbits=31), members + 1
+            if members > GZIP_MEMBERS:
+                raise HTTPException(413, f"The body is over {GZIP_MEMBERS:,} gzip members. Compress it as one.")
+            try:
+                plain += member.decompress(piece, limit + 1 - len(plain))
+            except zlib.error as error:
+                raise HTTPException(400, f"The body is damaged gzip ({error}).") from error
+            if len(plain) > limit:
+                plain.clear()
+                raise _too_large("The body is too large once decompressed", limit)
+            piece, member = member.unused_data, None if member.eof else member
+    if member:
+        raise HTTPException(400, "The body is damaged gzip (it ends early).")
+    return bytes(plain)
 
 
 def _too_large(excess: str, limit: int) -> HTTPException:

@@ -3,12 +3,13 @@
 Each reader pulls from Redis at its own pace, so a slow one holds up nobody and is never buffered for.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from redis import RedisError
 
@@ -18,11 +19,12 @@ from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity
 from squadsense.gateway.ids import AS_IN_EVENTS
-from squadsense.gateway.refusals import MEANINGS, refusals
+from squadsense.gateway.refusals import refusals
 from squadsense.store import feeds
-from squadsense.store.cursors import START, Entry, Feed, Trimmed
+from squadsense.store.cursors import START, Feed, Trimmed
 
 KEEP_ALIVE_S = 15
+RETRY_S = 1
 CURSOR = r"^((0|[1-9][0-9]{0,17})-(0|[1-9][0-9]{0,17}))?$"
 
 Cursor = Annotated[str, Query(pattern=CURSOR, description="From the last answer. None means the oldest event kept.")]
@@ -56,50 +58,67 @@ def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
         """A match's formation, style and alert events. A match that has not been seen has none."""
-        return _page(await _read(feed_of(match_id), readers, cursor, wait), cursor)
+        return await _poll(feed_of(match_id), readers, cursor, wait)
 
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
     async def match_stream(match_id: MatchId, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same events, as server-sent events whose ids are cursors."""
-        return await _stream(feed_of(match_id), readers, last_event_id or cursor)
+        return await _stream(feed_of(match_id), readers, cursor, last_event_id)
 
     @router.get("/v1/alerts", response_model=Page)
     async def alert_events(cursor: Cursor = "", wait: Wait = 0) -> Response:
         """The alerts of every match, and those on styles."""
-        return _page(await _read(alerts, readers, cursor, wait), cursor)
+        return await _poll(alerts, readers, cursor, wait)
 
     @router.get("/v1/alerts/stream", **as_stream)
     async def alert_stream(cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same alerts, as server-sent events."""
-        return await _stream(alerts, readers, last_event_id or cursor)
+        return await _stream(alerts, readers, cursor, last_event_id)
 
     return router
 
 
-async def _read(feed: Feed, readers: Capacity, cursor: str, wait_s: float) -> list[Entry]:
-    readers.check()
-    try:
+async def _poll(feed: Feed, readers: Capacity, cursor: str, wait_s: float) -> Response:
+    """Only a reader that has to wait takes up room."""
+    entries = await feed.read(cursor or None)
+    if wait_s and not entries:
+        readers.check()
         with readers.taking():
-            return await feed.read(cursor or None, wait_s)
-    except Trimmed:
-        raise HTTPException(410, MEANINGS[410]) from None
-
-
-def _page(entries: list[Entry], cursor: str) -> Response:
-    """The events are JSON already, so they are passed on as they are."""
+            entries = await feed.wait(cursor or None, wait_s)
+    # The events are JSON already, so they are passed on as they are.
     events, last = b",".join(event for _, event in entries), entries[-1][0] if entries else cursor or START
     return Response(b'{"events":[%b],"cursor":"%b"}' % (events, last.encode()), media_type="application/json")
 
 
-async def _stream(feed: Feed, readers: Capacity, cursor: str) -> Response:
-    async def chunks(entries: list[Entry], cursor: str) -> AsyncIterator[bytes]:
-        # On any of these the stream ends. The client reconnects with its last id, and is given the cause as a status.
-        with readers.taking(), suppress(Trimmed, RedisError, Unavailable):
-            while True:
-                yield b"".join(b"id: %b\ndata: %b\n\n" % (id_.encode(), event) for id_, event in entries) or b":\n\n"
-                cursor = entries[-1][0] if entries else cursor
-                entries = await feed.read(cursor, KEEP_ALIVE_S)
-
-    first = await _read(feed, readers, cursor, 0)
+async def _stream(feed: Feed, readers: Capacity, cursor: str, last_event_id: str) -> Response:
+    """Any status but 200 ends a browser's EventSource for good, so passing trouble is told within the stream."""
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(chunks(first, cursor or START), media_type="text/event-stream", headers=headers)
+    if last_event_id and readers.is_full:
+        later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
+        return Response(later, media_type="text/event-stream", headers=headers)
+    readers.check()
+    chunks = _chunks(feed, readers, last_event_id or cursor or None)
+    first = await anext(chunks)  # a cursor that is gone can still be given its status
+    return StreamingResponse(_after(first, chunks), media_type="text/event-stream", headers=headers)
+
+
+async def _chunks(feed: Feed, readers: Capacity, cursor: str | None) -> AsyncGenerator[bytes]:
+    wait_s = 0
+    with readers.taking():
+        while True:
+            try:
+                entries = await feed.read(cursor, wait_s)
+            except (RedisError, Unavailable):
+                yield b": Redis is away\n\n"
+                await asyncio.sleep(RETRY_S)
+            else:
+                yield b"".join(b"id: %b\ndata: %b\n\n" % (id_.encode(), event) for id_, event in entries) or b":\n\n"
+                cursor, wait_s = entries[-1][0] if entries else cursor or START, KEEP_ALIVE_S
+
+
+async def _after(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:
+    async with aclosing(rest):
+        yield first
+        with suppress(Trimmed):  # the client reconnects with its last id, and is given the status then
+            async for chunk in rest:
+                yield chunk

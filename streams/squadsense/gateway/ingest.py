@@ -10,7 +10,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from redis import RedisError
-from starlette.requests import ClientDisconnect
 
 from squadsense.agents.launch import System
 from squadsense.agents.roster import Roster
@@ -20,7 +19,6 @@ from squadsense.events import Fault, Incoming, Profile, Reader
 from squadsense.events.outgoing import RejectedEvent, rejection
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity, Rate
-from squadsense.gateway.bodies import decompressed
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
 from squadsense.gateway.schemas import request_schema
@@ -70,7 +68,7 @@ class Intake:
     async def take(self, request: Request, profile: Profile, kind: bytes) -> Receipt:
         self._rate.check(time.monotonic())
         self._queue.check()
-        body = decompressed(await request.body(), self._limits.body_bytes)
+        body = await request.body()
         with self._queue.taking(len(body)):
             items = await self._read(body, self._readers[profile])
             self._rate.spend(len(items), time.monotonic())
@@ -142,7 +140,7 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
     @router.post(
         "/v1/events",
         dependencies=[access.needs("ingest")],
-        responses=refusals(400, 413, 429),
+        responses=refusals(400, 408, 413, 429),
         openapi_extra={"requestBody": {"required": True, "content": body}},
     )
     async def send_events(
@@ -151,10 +149,7 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
         recording: Annotated[bool, Query(description="These ticks are not live, so never shed them.")] = False,
     ) -> Receipt:
         """Send ticks and match results: one event, an array or JSON Lines, plain or gzip."""
-        try:
-            return await intake.take(request, profile, RECORDING if recording else CLEAN)
-        except ClientDisconnect:
-            raise HTTPException(400, "The body was cut short.") from None
+        return await intake.take(request, profile, RECORDING if recording else CLEAN)
 
     @router.post("/v1/matches/{match_id:path}/end", dependencies=[access.needs("ingest")], responses=refusals(404))
     async def end_match(match_id: AnId) -> Queued:

@@ -13,6 +13,7 @@ from squadsense.broker.publisher import TooLarge
 from squadsense.errors import Unavailable
 from squadsense.events import LimitExceeded
 from squadsense.monitoring import metrics
+from squadsense.store.cursors import Trimmed
 from squadsense_models.styles import StateError
 
 MEANINGS = {
@@ -20,6 +21,7 @@ MEANINGS = {
     401: "No key, or an unknown one.",
     403: "The key lacks the scope.",
     404: "There is no such thing.",
+    408: "The body came too slowly.",
     410: "Events after the cursor have been trimmed away. Ask again without it.",
     413: "The request is past a limit.",
     422: "A parameter or the body is wrong.",
@@ -43,8 +45,8 @@ def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
 
 
 def answer_errors(app: FastAPI) -> None:
-    kinds = (AnyHTTPException, RequestValidationError, LimitExceeded, TooLarge, Unavailable, RedisError, StateError)
-    for kind in kinds:
+    of_the_request = (AnyHTTPException, RequestValidationError, LimitExceeded, TooLarge, Trimmed)
+    for kind in (*of_the_request, Unavailable, RedisError, StateError):
         app.add_exception_handler(kind, _answer)
 
 
@@ -63,6 +65,8 @@ def _as_http(error: Exception) -> AnyHTTPException:
             return HTTPException(413, error.fault.reason)
         case TooLarge():
             return HTTPException(413, str(error))
+        case Trimmed():
+            return HTTPException(410, MEANINGS[410])
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             return HTTPException(422, "; ".join(faults).replace(": Value error, ", ": "))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 from redis import ResponseError
@@ -32,9 +33,11 @@ class Feed:
     async def read(self, cursor: str | None, wait_s: float = 0) -> list[Entry]:
         """The entries after the cursor, or the oldest kept without one. Waits up to `wait_s` if there are none."""
         entries = await self._page(cursor)
-        if entries or wait_s < 0.001:
-            return entries
-        await _answer(self.redis.xread({self.key: cursor or START}, count=1, block=int(wait_s * 1000)), wait_s)
+        return entries if entries or not wait_s else await self.wait(cursor, wait_s)
+
+    async def wait(self, cursor: str | None, wait_s: float) -> list[Entry]:
+        """As `read`, for a reader that has just found nothing."""
+        await _answer(self.redis.xread({self.key: cursor or START}, count=1, block=ceil(wait_s * 1000)), wait_s)
         return await self._page(cursor)
 
     async def _page(self, cursor: str | None) -> list[Entry]:

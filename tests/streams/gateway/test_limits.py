@@ -1,17 +1,25 @@
 """The limits on a whole process, and a gateway with no keys."""
 
+import asyncio
+
 import httpx
 import pytest
 from fastapi import HTTPException
 
-from deploy.local.deployment import variables
+from deploy.local.deployment import until, variables
+from deploy.local.services import Redis, free_port, serving
 from squadsense.gateway.admission import Capacity, Rate
+from squadsense.gateway.following import _stream
+from squadsense.settings import load_settings
+from squadsense.store.connection import open_store
+from squadsense.store.cursors import Feed
+from squadsense.store.feeds import FIELD
 from tests.game import march, result
 
 
 @pytest.fixture(scope="module")
 def small(embedded):
-    return embedded("serve", **variables({"limits": {"live_squads": 1, "events_per_second": 20}}))
+    return embedded("serve", **variables({"limits": {"live_squads": 1, "events_per_second": 20, "readers": 1}}))
 
 
 def test_it_says_that_nothing_is_kept(small):
@@ -19,9 +27,49 @@ def test_it_says_that_nothing_is_kept(small):
 
 
 def test_without_keys_only_this_machines_own_callers_are_answered(small):
-    assert httpx.get(f"{small.url}/v1/styles").status_code == 200
-    assert httpx.get(f"{small.url}/v1/styles", headers={"Host": "rebound.example"}).status_code == 403
-    assert httpx.post(f"{small.url}/v1/events", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    def status(host):
+        return httpx.get(f"{small.url}/v1/styles", headers={"Host": host}).status_code
+
+    assert set(map(status, ["localhost", "LOCALHOST:80", "127.0.0.1:8080", "[::1]:8080"])) == {200}
+    foreign = ["rebound.example", "rebound_.example", "a b", "x@localhost", "localhost/x", "localhost:x", "[::1", ""]
+    assert set(map(status, foreign)) == {403}
+
+
+def test_another_sites_page_may_not_write(small):
+    def status(**headers):
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return httpx.post(f"{small.url}/v1/matches/none/end", headers=named).status_code
+
+    behind_a_proxy = status(origin="https://ops.example", sec_fetch_site="same-origin")
+    assert {status(), status(origin=small.url), behind_a_proxy} == {200}
+    foreign = [status(origin=origin) for origin in ("https://other.example", "http://127.0.0.1:1", "null")]
+    assert {*foreign, status(sec_fetch_site="cross-site")} == {403}
+
+
+def test_only_a_reader_that_must_wait_needs_room_and_a_stream_that_reconnects_is_told_to_come_back(small):
+    feed = f"{small.url}/v1/matches/quiet"
+    with httpx.stream("GET", f"{feed}/stream"):
+        assert httpx.get(f"{feed}/events").status_code == 200
+        assert httpx.get(f"{feed}/events?wait=1").status_code == httpx.get(f"{feed}/stream").status_code == 429
+        again = httpx.get(f"{feed}/stream", headers={"Last-Event-ID": "0-0"})
+        assert (again.status_code, "retry: " in again.text) == (200, True)
+    until(lambda: httpx.get(f"{feed}/events?wait=0.01").is_success, 10)
+
+
+def test_a_stream_begins_while_redis_is_away_and_goes_on_when_it_is_back(tmp_path):
+    async def scenario(feed, cursor):
+        response = await _stream(feed, Capacity(1, "full"), "", cursor)
+        assert (response.status_code, await anext(response.body_iterator)) == (200, b": Redis is away\n\n")
+        redis.start()
+        redis.wait()
+        return await anext(chunk async for chunk in response.body_iterator if b"data:" in chunk)
+
+    with serving(Redis(tmp_path, free_port())) as redis:
+        store = open_store(load_settings(redis=redis.url))
+        read, missed = (store.redis.xadd("feed", {FIELD: event}) for event in ("read", "missed"))
+        redis.stop()
+        chunk = asyncio.run(scenario(Feed(store.new_async_client(), "feed", 10), read.decode()))
+    assert chunk == b"id: %b\ndata: missed\n\n" % missed
 
 
 def test_a_squad_past_the_limit_is_refused_until_a_match_ends_and_a_flood_is_told_when_to_retry(small):
