@@ -4,10 +4,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 from redis import RedisError, ResponseError
+from redis.exceptions import ClusterCrossSlotError, ClusterDownError, MovedError
 
-from squadsense.broker.admin import administer
+from squadsense.broker.admin import Admin, administer
+from squadsense.broker.connection import RIGHTS
 from squadsense.broker.topics import JOBS, Topics, group_of
 from squadsense.errors import UserError
 from squadsense.events.outgoing import RejectedEvent
@@ -20,15 +23,19 @@ from squadsense.store.reports import lost_at, read_reports
 from squadsense.store.styles import read_catalogue
 from squadsense_models.styles import StateError, StyleModel
 
-DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+DURABLE = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."
+CLUSTERED = "It is in cluster mode, and a batch is one script over many keys. Use one primary, with cluster-enabled no."
 MEMORY_FULL = 0.9
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A `warning` is a risk, or something that could not be checked. It is still `ok`."""
+
     about: str
     ok: bool
     text: str
+    warning: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,27 +53,44 @@ def diagnose(settings: Settings) -> Diagnosis:
         findings += [*_redis(store), _styles(store, settings), *_workers(workers)]
         return Diagnosis(findings, workers, recent_rejections(store, 5))
     except (UserError, RedisError) as error:
-        return Diagnosis([*findings, Finding("Redis", False, str(error))], [], [])
+        clustered = isinstance(error.__cause__ or error, ClusterDownError | ClusterCrossSlotError | MovedError)
+        return Diagnosis([*findings, Finding("Redis", False, CLUSTERED if clustered else str(error))], [], [])
+
+
+def _warning(about: str, text: str) -> Finding:
+    return Finding(about, True, text, warning=True)
 
 
 def _kafka(settings: Settings) -> Iterator[Finding]:
-    topics = Topics.under(settings.prefix)
     try:
         with administer(settings) as admin:
             yield Finding("Kafka", True, f"at {settings.kafka}")
             if missing := admin.missing_topics():
-                yield Finding("Topics", False, f"{', '.join(missing)} missing. Starting a worker creates them.")
+                fix = "Starting a worker creates them. If they exist, this user needs the right to Describe them."
+                yield Finding("Topics", False, f"{', '.join(missing)} missing. {fix}")
                 return
-            lags = [
-                f"{admin.lag(group_of(settings.prefix, job), topics.read_by(job)):,} records wait for {job}"
-                for job in JOBS
-            ]
-            yield Finding("Topics", True, "; ".join(lags))
-            if admin.configs(topics.ticks).get("message.timestamp.type") == "CreateTime":
-                fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
-                yield Finding("Topics", False, f"{topics.ticks} takes its times from producers. {fix}")
+            topics = Topics.under(settings.prefix)
+            yield from _topics(admin, topics)
+            lags = {job: admin.lag(group_of(settings.prefix, job), topics.read_by(job)) for job in JOBS}
+            yield Finding("Topics", True, "; ".join(f"{lag:,} records wait for {job}" for job, lag in lags.items()))
     except UserError as error:
         yield Finding("Kafka", False, str(error))
+
+
+def _topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
+    configs = {topic: admin.configs(topic) for topic in (topics.matches, topics.ticks)}
+    if not all(configs.values()):
+        yield _warning("Topics", f"Their settings cannot be checked without the right to DescribeConfigs. {RIGHTS}")
+    if configs[topics.ticks].get("message.timestamp.type") == "CreateTime":
+        fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
+        yield Finding("Topics", False, f"{topics.ticks} takes its times from producers. {fix}")
+    for topic, its in configs.items():
+        if "compact" in its.get("cleanup.policy", ""):
+            yield Finding("Topics", False, f"{topic} is compacted, which drops events. Set cleanup.policy=delete.")
+    if admin.replicas(topics.matches) == 1 and (brokers := admin.brokers()) > 1:
+        fix = "Raise its replication factor, and the brokers' default.replication.factor."
+        risk = "so its results are away while that one is, and lost with its disk."
+        yield _warning("Topics", f"{topics.matches} has one replica among {brokers} brokers, {risk} {fix}")
 
 
 def _model(settings: Settings) -> Finding:
@@ -78,21 +102,41 @@ def _model(settings: Settings) -> Finding:
 
 
 def _redis(store: Store) -> Iterator[Finding]:
-    info = store.redis.info()
+    """From INFO where it can be, because managed services withhold CONFIG."""
+    try:
+        info = store.redis.info()
+    except ResponseError:
+        yield _warning("Redis", f"This user may not run INFO, so nothing was checked. {DURABLE}")
+        return
     version, used, limit = str(info["redis_version"]), info["used_memory"], info.get("maxmemory")
     yield Finding("Redis", True, f"{version}, using {used / 2**20:,.0f} MiB")
     if int(version.partition(".")[0]) < 7:
         yield Finding("Redis", False, "Cursors need Redis 7 or later.")
+    if info.get("cluster_enabled"):
+        yield Finding("Redis", False, CLUSTERED)
+    if info.get("role") == "slave":
+        yield Finding("Redis", False, "This is a replica, which takes no writes. Name the primary with --redis.")
     if limit and used > MEMORY_FULL * limit:
         yield Finding("Redis", False, f"{used / limit:.0%} of maxmemory is used. Raise it: when full, workers wait.")
-    try:
-        config = store.redis.config_get(*DURABLE)
-    except ResponseError:  # hosted services often withhold CONFIG
-        yield Finding("Redis", True, f"Its settings cannot be read from here. Check them yourself: {DURABLE}.")
+    yield from _durability(store, info)
+
+
+def _durability(store: Store, info: dict[str, Any]) -> Iterator[Finding]:
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        yield Finding("Redis", False, f"maxmemory-policy is {policy}, which drops state unseen. Set it to noeviction.")
+    if not info.get("aof_enabled"):
+        fix = "Set it to yes. Where that cannot be, docs/operations.md says what a managed Redis can promise."
+        yield Finding("Redis", False, f"appendonly is no, so a crash or failover loses the latest writes. {fix}")
         return
-    for name, needed in DURABLE.items():
-        if config.get(name) != needed:
-            yield Finding("Redis", False, f"{name} is {config.get(name)}, which can lose results. Set it to {needed}.")
+    try:
+        syncs = store.redis.config_get("appendfsync")["appendfsync"]
+    except (ResponseError, KeyError):
+        yield _warning("Redis", "appendfsync cannot be read from here. Check that it is always.")
+    else:
+        if syncs != "always":
+            yield Finding(
+                "Redis", False, f"appendfsync is {syncs}, which can lose the latest writes. Set it to always."
+            )
 
 
 def _styles(store: Store, settings: Settings) -> Finding:

@@ -1,19 +1,50 @@
-"""TLS and SASL to a real Kafka, and TLS and a password to a real Redis."""
+"""TLS, SASL and the least ACLs on a real Kafka, and TLS and a password to a real Redis."""
 
 import subprocess
+from contextlib import closing
+from dataclasses import astuple
 
 import httpx
 import pytest
+from kafka import KafkaAdminClient
+from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from deploy.local.deployment import until, variables
 from deploy.local.services import Kafka, Redis, free_port
-from tests.game import as_lines, result, squadsense
+from squadsense.broker.admin import administer
+from squadsense.broker.sender import kafka_sender
+from squadsense.broker.topics import Topics
+from squadsense.diagnosis import diagnose
+from squadsense.errors import UserError
+from squadsense.settings import load_settings
+from tests.game import as_lines, march, result, squadsense
 
 PASSWORD = "correct-horse-battery"
+TOPICS = Topics.under("squadsense")
+GROUPS = ("squadsense.styles", "squadsense.formations")
+
+# As docs/operations.md lists them.
+RIGHTS = {
+    "game": [
+        *(("TOPIC", topic, "WRITE") for topic in astuple(TOPICS)),
+        *(("TOPIC", topic, "READ") for topic in (TOPICS.matches, TOPICS.ticks)),
+        *(("GROUP", group, "READ") for group in GROUPS),
+    ],
+    "watcher": [
+        *(("TOPIC", topic, "DESCRIBE") for topic in astuple(TOPICS)),
+        *(("GROUP", group, "DESCRIBE") for group in GROUPS),
+    ],
+}
 
 
 @pytest.fixture(scope="module")
-def guarded(tmp_path_factory, program, kafka):
+def inside():
+    """The address of the broker's own listener, where all is allowed."""
+    return f"127.0.0.1:{free_port()}"
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory, program, kafka, inside):
     """The settings of a Kafka and a Redis that speak only TLS and want a password."""
     folder = tmp_path_factory.mktemp("guarded")
     key, cert, both = folder / "key.pem", folder / "cert.pem", folder / "both.pem"
@@ -23,17 +54,21 @@ def guarded(tmp_path_factory, program, kafka):
     both.write_text(key.read_text() + cert.read_text())
 
     kafka_port, redis_port = free_port(), free_port()
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_game="{PASSWORD}";'
+    users = " ".join(f'user_{user}="{PASSWORD}"' for user in RIGHTS)
+    login = f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
     broker = Kafka(
         folder,
         kafka_port,
         {
-            "listeners": f"SASL_SSL://127.0.0.1:{kafka_port},PLAINTEXT://127.0.0.1:{free_port()}",
+            "listeners": f"SASL_SSL://127.0.0.1:{kafka_port},PLAINTEXT://{inside}",
             "listener.security.protocol.map": "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": both,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "auto.create.topics.enable": "true",  # Kafka's default
         },
     )
     tls = ["--tls-port", redis_port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"]
@@ -42,6 +77,7 @@ def guarded(tmp_path_factory, program, kafka):
         for server in (store, broker):
             server.start()
             server.wait()
+        set_up_by_hand(inside)
         yield {
             "kafka": broker.address,
             "kafka_ca_file": cert,
@@ -55,15 +91,56 @@ def guarded(tmp_path_factory, program, kafka):
         store.stop(grace_s=0)
 
 
-def test_every_client_connects_and_no_secret_is_logged(guarded, embedded):
+def set_up_by_hand(address):
+    with closing(KafkaAdminClient(bootstrap_servers=address)) as operator:
+        acls = [
+            ACL(
+                f"User:{user}",
+                "*",
+                ACLOperation[operation],
+                ACLPermissionType.ALLOW,
+                ResourcePattern(ResourceType[kind], name),
+            )
+            for user, rights in RIGHTS.items()
+            for kind, name, operation in rights
+        ]
+        assert not operator.create_acls(acls)["failed"]
+        options = {"num_partitions": 2, "configs": {"message.timestamp.type": "LogAppendTime"}}
+        operator.create_topics(dict.fromkeys(astuple(TOPICS), options), wait_for_metadata=True)
+
+
+def test_the_least_rights_are_enough_and_no_secret_is_logged(guarded, embedded):
     process = embedded("serve", **variables(guarded))
     assert squadsense("send", "-", input=as_lines([result(player_id="p1")]), env=variables(guarded)).returncode == 0
-    httpx.post(f"{process.url}/v1/events", json=result(player_id="p2"))
+    httpx.post(f"{process.url}/v1/events", json=[result(player_id="p2"), *march("wedge"), {"score": "lots"}])
 
-    until(lambda: len(httpx.get(f"{process.url}/v1/matches/m1/events").json()["events"]) == 2)
+    until(lambda: len(httpx.get(f"{process.url}/v1/matches/m1/events").json()["events"]) == 3)
+
+    def all_is_well():
+        findings = diagnose(load_settings(**guarded | {"kafka_username": "watcher"})).findings
+        committed = "0 records wait for styles; 0 records wait for formations" in [f.text for f in findings]
+        return committed and all(finding.ok for finding in findings) and findings
+
+    (warning,) = (finding.text for finding in until(all_is_well) if finding.warning)
+    assert "DescribeConfigs" in warning
     process.stop()
     assert '"stopped"' in process.log.read_text()
     assert PASSWORD not in process.log.read_text()
+
+
+def test_a_missing_right_is_named(guarded):
+    with pytest.raises(UserError, match="Grant it Create"), kafka_sender(load_settings(**guarded, prefix="other")):
+        pass
+    watcher = load_settings(**guarded | {"kafka_username": "watcher"})
+    with pytest.raises(UserError, match=r"AuthorizationFailed.*ACLs"), kafka_sender(watcher) as send:
+        send([TOPICS.erasure("p1")])
+
+
+def test_the_broker_is_not_led_to_make_a_missing_topic_with_its_own_defaults(guarded, inside):
+    settings = load_settings(kafka=inside, prefix="fresh", partitions=2)
+    with kafka_sender(settings), administer(settings) as admin:
+        assert len(admin.offsets("fresh.ticks")) == 2
+        assert admin.configs("fresh.ticks")["message.timestamp.type"] == "LogAppendTime"
 
 
 def test_a_wrong_password_is_named_and_not_shown(guarded):

@@ -32,9 +32,8 @@ def status(
         console = Console(markup=False, highlight=False, emoji=False)
         findings = Table.grid(padding=(0, 2))
         for finding in diagnosis.findings:
-            findings.add_row(
-                Text("ok", "green") if finding.ok else Text("WRONG", "bold red"), finding.about, finding.text
-            )
+            mark = Text("warning", "yellow") if finding.warning else Text("ok", "green")
+            findings.add_row(mark if finding.ok else Text("WRONG", "bold red"), finding.about, finding.text)
         console.print(findings)
         if diagnosis.workers:
             console.print("", _workers(diagnosis.workers), "")
