@@ -5,7 +5,10 @@ smaller, with nothing overtaking it, and a partition that is away holds up no ot
 """
 
 import asyncio
+import logging
+import math
 import random
+import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -22,7 +25,10 @@ from squadsense.broker.topics import CLEAN, RECORDING, Message, partition_of
 from squadsense.errors import Unavailable
 from squadsense.settings import Settings
 
+log = logging.getLogger(__name__)
+
 PATIENCE_S = 15
+STUCK_S = 20
 BATCH_BYTES = 512 * 1024
 RECORD_BYTES = 2**20  # what consumers expect, whatever the broker allows
 
@@ -53,11 +59,11 @@ class Publisher(Protocol):
 
 
 class _Parcel(NamedTuple):
-    """One caller's messages for one partition. The caller cancels `outcome` if it stops waiting."""
+    """One caller's messages for one partition. `outcome` is None once they are sent, or else why they were not."""
 
     messages: list[Message]
     too_large: list[Message]
-    outcome: asyncio.Future[Unavailable | None]
+    outcome: asyncio.Future[str | None]
 
 
 class _PartitionQueue:
@@ -65,8 +71,11 @@ class _PartitionQueue:
         self._supervisor = supervisor
         self._topic, self._partition = topic, partition
         self._batch_bytes = BATCH_BYTES  # until the broker shows that it allows less
-        self._waiting: dict[asyncio.Future[Unavailable | None], _Parcel] = {}
+        self._waiting: dict[asyncio.Future[str | None], _Parcel] = {}
         self._writing: asyncio.Task[None] | None = None
+
+    def __str__(self) -> str:
+        return f"{self._topic}, partition {self._partition}"
 
     def put(self, parcel: _Parcel) -> None:
         self._waiting[parcel.outcome] = parcel
@@ -88,7 +97,7 @@ class _PartitionQueue:
             try:
                 await self._write(deque((message, parcel) for parcel in parcels for message in parcel.messages))
             except Unavailable as error:
-                outcome = error
+                outcome = str(error)
             for parcel in parcels:
                 if not parcel.outcome.done():
                     parcel.outcome.set_result(outcome)
@@ -147,31 +156,59 @@ def _halves(message: Message) -> list[Message]:
     return [message._replace(value=msgspec.json.encode(run if len(run) > 1 else run[0])) for run in runs]
 
 
+class _Failures:
+    """Kafka can answer and still take no writes: a partition has no leader, or a right is missing."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._latest = self._logged = -math.inf
+
+    def note(self, cause: str) -> None:
+        self._latest = time.monotonic()
+        self._since = self._since or self._latest
+        if self._latest - self._logged > STUCK_S:
+            self._logged = self._latest
+            log.warning("writes to Kafka are failing", extra={"cause": cause})
+
+    def end(self) -> None:
+        self._since = None
+
+    def persist(self) -> bool:
+        """This lapses by itself, because a gateway that is not ready is sent nothing with which to prove otherwise."""
+        return self._since is not None and time.monotonic() - self._latest < STUCK_S <= self._latest - self._since
+
+
 class KafkaPublisher:
     def __init__(self, supervisor: Supervisor, patience_s: float) -> None:
         self._supervisor = supervisor
         self._patience_s = patience_s
         self._queues: dict[tuple[str, int], _PartitionQueue] = {}
+        self._failures = _Failures()
 
     async def publish(self, messages: Sequence[Message]) -> None:
+        if not messages:
+            return
         loop = asyncio.get_running_loop()
         too_large: list[Message] = []
-        parcels = {place: _Parcel(its, too_large, loop.create_future()) for place, its in self._place(messages).items()}
-        for place, parcel in parcels.items():
-            if place not in self._queues:
-                self._queues[place] = _PartitionQueue(self._supervisor, *place)
-            self._queues[place].put(parcel)
+        parcels = {queue: _Parcel(its, too_large, loop.create_future()) for queue, its in self._place(messages).items()}
+        for queue, parcel in parcels.items():
+            queue.put(parcel)
         try:
             async with asyncio.timeout(self._patience_s):
-                for place, parcel in parcels.items():  # noqa: B007 (the message below names the place)
-                    if refusal := await parcel.outcome:
-                        raise Unavailable(*refusal.args)
-        except TimeoutError:
-            silent = "Kafka does not acknowledge writes to {}, partition {}.".format(*place)
-            raise Unavailable(self._supervisor.outage or silent) from None
+                for queue in parcels:
+                    if refusal := await parcels[queue].outcome:
+                        self._failures.note(refusal)
+                        raise Unavailable(refusal)
+        except (TimeoutError, asyncio.CancelledError) as error:  # the gateway has less patience, and cancels
+            cause = self._supervisor.outage or f"Kafka does not acknowledge writes to {queue}."
+            self._failures.note(cause)
+            if isinstance(error, TimeoutError):
+                raise Unavailable(cause) from None
+            raise
         finally:
-            for place, parcel in parcels.items():
-                self._queues[place].withdraw(parcel)
+            for queue, parcel in parcels.items():
+                queue.withdraw(parcel)
+        self._failures.end()
         if too_large:
             raise TooLarge(too_large)
 
@@ -179,13 +216,13 @@ class KafkaPublisher:
         return self._supervisor.partitions[topic]
 
     async def reachable(self) -> bool:
-        return self._supervisor.outage is None
+        return self._supervisor.outage is None and not self._failures.persist()
 
     def close(self) -> None:
         for queue in self._queues.values():
             queue.close()
 
-    def _place(self, messages: Sequence[Message]) -> dict[tuple[str, int], list[Message]]:
+    def _place(self, messages: Sequence[Message]) -> dict[_PartitionQueue, list[Message]]:
         partitions, anywhere = self._supervisor.partitions, random.getrandbits(16)
         placed = defaultdict(list)
         for message in messages:
@@ -194,7 +231,10 @@ class KafkaPublisher:
                 partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
             # A stored message may name a partition that a topic which was made again lacks.
             placed[message.topic, partition % count].append(message)
-        return placed
+        for place in placed:
+            if place not in self._queues:
+                self._queues[place] = _PartitionQueue(self._supervisor, *place)
+        return {self._queues[place]: its for place, its in placed.items()}
 
 
 @asynccontextmanager

@@ -14,7 +14,7 @@ from squadsense.broker.admin import administer
 from squadsense.broker.publisher import TooLarge, kafka_publisher
 from squadsense.broker.sender import kafka_sender
 from squadsense.broker.topics import CLEAN, Message, Topics, partition_of
-from squadsense.errors import UserError
+from squadsense.errors import Unavailable, UserError
 from squadsense.settings import load_settings
 
 LIMIT = 5000
@@ -120,6 +120,30 @@ def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, t
     with administer(settings) as admin:
         assert admin.configs(topic)["message.timestamp.type"] == "LogAppendTime"
     assert any(topic in getattr(record, "cause", "") for record in caplog.records)
+
+
+def test_a_broker_that_answers_but_takes_no_writes_fails_readiness_until_it_takes_one(
+    settings, operator, monkeypatch, caplog
+):
+    monkeypatch.setattr("squadsense.broker.publisher.STUCK_S", 0.3)
+    topic = Topics.under(settings.prefix).rejected
+    operator.create_topics({topic: {"configs": {"cleanup.policy": "compact"}}}, wait_for_metadata=True)
+
+    async def scenario():
+        async with kafka_publisher(settings) as publisher:
+
+            async def is_unready():
+                with pytest.raises(Unavailable, match=topic):
+                    await publisher.publish([Message(topic, None, b"a compacted topic wants a key")])
+                return not await publisher.reachable()
+
+            assert not await is_unready()
+            await eventually(is_unready)
+            await publisher.publish([Message(topic, b"k", b"{}")])
+            assert await publisher.reachable()
+
+    asyncio.run(scenario())
+    assert "writes to Kafka are failing" in caplog.text
 
 
 def test_connections_that_go_silent_are_noticed_named_and_replaced(settings, topic, monkeypatch, caplog):
