@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 JARS := .local/kafka-jars/.fetched
+OLDEST := .local/oldest
+OLDEST_TESTS := tests/streams tests/system/test_security.py --ignore tests/streams/dashboard/test_page.py \
+	--ignore tests/streams/gateway/test_openapi.py --ignore tests/streams/cli/test_formations.py
 
-.PHONY: demo up down test chaos lint services
+.PHONY: demo up down test oldest chaos lint services
 
 demo: .venv/.base  ## simulated matches and the dashboard; needs only Python
 	$(BIN)/squadsense demo $(ARGS)
@@ -17,6 +20,14 @@ down: .venv/.base
 test: services lint  ## every check
 	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+oldest: .venv/.base services  ## the service's tests, on the lowest versions that pyproject.toml allows
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema psutil pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
+	$(OLDEST)/bin/squadsense --version
+	$(OLDEST)/bin/pytest $(OLDEST_TESTS) $(ARGS)
 
 chaos: .venv/.base services  ## every fault, with a table of what held; ARGS="--seed 7"
 	$(BIN)/python -m chaos $(ARGS)
