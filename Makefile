@@ -24,7 +24,7 @@ test: services lint  ## every check
 oldest: .venv/.base services  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema psutil pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema playwright psutil pytest pytest-timeout
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
 	$(OLDEST)/bin/squadsense --version
 	$(OLDEST)/bin/pytest $(OLDEST_TESTS) $(ARGS)
