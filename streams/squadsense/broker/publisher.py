@@ -22,7 +22,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 from squadsense.broker.connection import RIGHTS, unreachable
 from squadsense.broker.producer import Supervisor
 from squadsense.broker.topics import CLEAN, RECORDING, Message, partition_of
-from squadsense.errors import Unavailable
+from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,17 +36,20 @@ _FOR_SIZE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _CURED_BY_A_NEW_PRODUCER = (errors.OutOfOrderSequenceNumber, errors.UnknownProducerId, errors.ProducerFenced)
 
 
-class TooLarge(Exception):
-    """These `messages` can never be sent, which takes raised limits. All the others have been."""
+class TooLarge(UserError):
+    """These `messages` can never be sent, which takes raised limits. All the others have been.
+
+    A packed record is cut up first, so each of these holds one event.
+    """
 
     def __init__(self, messages: Sequence[Message]) -> None:
-        topics = ", ".join(sorted({message.topic for message in messages}))
-        super().__init__(
-            f"Kafka refused {len(messages)} of the records for their size, the smallest of "
-            f"{min(len(message.value) for message in messages):,} bytes. A record must be under 1 MB, "
-            f"and under max.message.bytes of {topics}."
-        )
+        super().__init__(f"{why_refused(messages[0])} Records refused: {len(messages)}.")
         self.messages = messages
+
+
+def why_refused(message: Message) -> str:
+    size, topic = len(message.value), message.topic
+    return f"A record of {size:,} bytes is too large. It must be under 1 MB, and under max.message.bytes of {topic}."
 
 
 class Publisher(Protocol):

@@ -72,11 +72,15 @@ def send(
 
 @contextmanager
 def _to_kafka(settings: Settings, *, live: bool) -> Iterator[Deliver]:
+    from squadsense.broker.publisher import TooLarge, why_refused
     from squadsense.broker.sender import kafka_sender
     from squadsense.broker.topics import CLEAN, RECORDING, Topics
 
     def deliver(events: Sequence[Incoming]) -> list[str]:
-        produce(Topics.under(settings.prefix).pack(events, CLEAN if live else RECORDING))
+        try:
+            produce(Topics.under(settings.prefix).pack(events, CLEAN if live else RECORDING))
+        except TooLarge as refusal:
+            return list(map(why_refused, refusal.messages))
         return []
 
     with kafka_sender(settings) as produce:

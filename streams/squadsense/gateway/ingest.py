@@ -13,14 +13,15 @@ from redis import RedisError
 
 from squadsense.agents.launch import System
 from squadsense.agents.roster import Roster
+from squadsense.broker.publisher import TooLarge
 from squadsense.broker.topics import CLEAN, RECORDING, Message, Topics
 from squadsense.errors import Unavailable
-from squadsense.events import Fault, Incoming, Profile, Reader
+from squadsense.events import Fault, Incoming, Profile, Reader, encode
 from squadsense.events.outgoing import RejectedEvent, rejection
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity, Rate
 from squadsense.gateway.ids import AS_IN_EVENTS
-from squadsense.gateway.refusals import refusals
+from squadsense.gateway.refusals import faults_of_size, refusals
 from squadsense.gateway.schemas import request_schema
 from squadsense.monitoring import metrics
 from squadsense.store.feeds import note_rejections
@@ -81,7 +82,13 @@ class Intake:
                 )
                 for n, fault in faults.items()
             ]
-            await self._publish([*self._topics.pack(events, kind), *map(self._topics.outgoing, rejections)])
+            try:
+                await self._publish([*self._topics.pack(events, kind), *map(self._topics.outgoing, rejections)])
+            except TooLarge as refusal:  # all the rest are in Kafka, so the request as a whole has not failed
+                sent = dict(zip((n for n in range(len(items)) if n not in faults), events, strict=True))
+                refused = faults_of_size(refusal, {n: encode(event) for n, event in sent.items()})
+                events, faults = [sent[n] for n in sent if n not in refused], dict(sorted((faults | refused).items()))
+                metrics.count(Counter(("rejected", fault.code) for fault in refused.values()))
         await self._record(events, rejections)
         return Receipt(len(events), [Verdict(n, fault.field, fault.reason) for n, fault in faults.items()])
 

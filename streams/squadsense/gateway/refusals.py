@@ -1,5 +1,6 @@
 """How the gateway says no: always as JSON with a `reason`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,9 @@ from fastapi.responses import JSONResponse
 from redis import RedisError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from squadsense.broker.publisher import TooLarge
+from squadsense.broker.publisher import TooLarge, why_refused
 from squadsense.errors import Unavailable
-from squadsense.events import LimitExceeded
+from squadsense.events import Fault, FaultCode, LimitExceeded
 from squadsense.monitoring import metrics
 from squadsense.store.cursors import Trimmed
 from squadsense_models.styles import StateError
@@ -42,6 +43,14 @@ def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
     return HTTPException(429, reason, {"Retry-After": str(retry_after_s)})
+
+
+def faults_of_size(refusal: TooLarge, encoded: Mapping[int, bytes]) -> dict[int, Fault]:
+    """Which of a request's events, by index, Kafka refused."""
+    reasons = {message.value: why_refused(message) for message in refusal.messages}
+    return {
+        n: Fault(reasons[text], None, FaultCode.LIMIT.value, text) for n, text in encoded.items() if text in reasons
+    }
 
 
 def answer_errors(app: FastAPI) -> None:

@@ -14,7 +14,7 @@ from squadsense.broker.admin import administer
 from squadsense.broker.publisher import TooLarge, kafka_publisher
 from squadsense.broker.sender import kafka_sender
 from squadsense.broker.topics import CLEAN, Message, Topics, partition_of
-from squadsense.errors import Unavailable, UserError
+from squadsense.errors import Unavailable
 from squadsense.settings import load_settings
 
 LIMIT = 5000
@@ -87,10 +87,10 @@ def test_a_refusal_for_size_harms_no_other_message_and_no_later_one(settings, to
 
 def test_a_packed_record_is_cut_to_fit_and_only_the_event_that_cannot_is_refused(settings, topic):
     events = [{"n": n, "padding": "x" * (LIMIT if n == 17 else 300)} for n in range(50)]
-    with pytest.raises(UserError, match=r"max\.message\.bytes") as refusal, kafka_sender(settings) as send:
+    with pytest.raises(TooLarge, match=r"max\.message\.bytes") as refusal, kafka_sender(settings) as send:
         send([Message(topic, b"k", orjson.dumps(events), CLEAN)])
 
-    assert [orjson.loads(message.value) for message in refusal.value.__cause__.messages] == [events.pop(17)]
+    assert [orjson.loads(message.value) for message in refusal.value.messages] == [events.pop(17)]
     records = map(orjson.loads, written(settings, topic, partition_of("k", 2)))
     assert [event for record in records for event in (record if isinstance(record, list) else [record])] == events
 

@@ -14,7 +14,7 @@ from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
 from squadsense.store.cursors import Feed
 from squadsense.store.feeds import FIELD
-from tests.game import march, result
+from tests.game import as_lines, march, result, squadsense
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +102,22 @@ def test_a_full_queue_refuses_until_there_is_room():
         queue.check()
     assert (refusal.value.status_code, refusal.value.headers) == (429, {"Retry-After": "1"})
     queue.check()
+
+
+def test_events_that_kafka_refuses_for_size_get_verdicts_and_the_rest_are_accepted(deploy):
+    game = deploy()
+    for topic in (game.topics.matches, game.topics.ticks):
+        game.tools.configure(topic, {"max.message.bytes": "2000"})
+    gateway = game.start("gateway")
+    gateway.wait()
+    ticks, wordy = march("wedge"), result(player_id="wordy", **{f"note{n}": "x" * 200 for n in range(20)})
+    crowd = {**ticks[0], "squad_id": "crowd", "units": [{"id": n, "x": n, "z": 0} for n in range(200)]}
+    events = [*ticks[:10], crowd, {"score": "lots"}, wordy, *ticks[10:], result()]
+
+    receipt = httpx.post(f"{gateway.url}/v1/events", json=events, timeout=30).json()
+    verdicts = {verdict["index"]: "max.message.bytes" in verdict["reason"] for verdict in receipt["rejected"]}
+    assert (receipt["accepted"], list(verdicts.items())) == (31, [(10, True), (11, False), (12, True)])
+    assert [event["player_id"] for event in game.read(game.topics.matches)] == ["p1"]
+
+    done = squadsense("send", "-", input=as_lines(events), env=game.env)
+    assert (b"Sent 31 events" in done.stderr, b"3 rejected" in done.stderr) == (True, True)
