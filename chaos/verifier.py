@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from squadsense.steps.formations import FormationStep, load_ensemble
 
 from deploy.local.deployment import Deployment
 from squadsense.broker.topics import ERASURE, MATCH_END
 from squadsense.events import Reader
-from squadsense.steps.formations import FormationStep, load_ensemble
 from squadsense.store.styles import load_styles
 from squadsense_models.formations import Tick
 

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from deploy.local.deployment import Deployment
 from deploy.local.services import CannotStart, Kafka, Redis, Squadsense, free_port
+from tests.bench import Bench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -88,3 +89,8 @@ def closed_address():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def bench(redis):
+    return lambda stage, **options: Bench(redis, stage, **options)

@@ -20,9 +20,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.formations.recordings import write
 from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
-from squadsense.events import read_events
+from squadsense.events import Fault, Reader
 from squadsense.settings import load_settings
-from squadsense.steps.formations import FormationStep
+from squadsense.stages.contract import Batch, Options
+from squadsense.stages.formations import FormationStage
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match, tracks
 from squadsense_models.formations.card import Card
 from squadsense_models.formations.networks import Networks
@@ -38,10 +39,11 @@ def json_to_labels(ensemble: Ensemble, file: Path, *, print_all: bool, classify_
 
     `print_all` is its --every-tick. With `classify_all`, the window moves and the classifier is asked at every tick.
     """
-    step, events = FormationStep(load_settings(None), ensemble, every_tick=print_all), read_events([file])
+    stage = FormationStage(load_settings(None), Options(print_all, ensemble=ensemble))
+    events = (event for _, event in Reader().events_in_file(file) if not isinstance(event, Fault))
     with mock.patch.multiple(tracks, LOOK_EVERY_S=0, VERDICT_LASTS_S=1e-9) if classify_all else nullcontext():
-        while batch := cast(list[Tick], list(itertools.islice(events, BATCH))):
-            b"\n".join(orjson.dumps(event) for caused in step.run(batch) for event in caused)
+        while batch := list(itertools.islice(events, BATCH)):
+            b"\n".join(orjson.dumps(output.event) for output in stage.process(Batch(batch)).outputs)
 
 
 def ticks_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path, print_all: bool) -> dict[str, float]:

@@ -8,11 +8,11 @@ import typer
 from prometheus_client import start_http_server
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
+from squadsense.agents.shell import BATCH_RECORDS, batches_of
+from squadsense.agents.worker import Worker
 from threadpoolctl import threadpool_limits
 
 from squadsense.agents.launch import JOB_TYPES
-from squadsense.agents.shell import BATCH_RECORDS, batches_of
-from squadsense.agents.worker import Worker
 from squadsense.broker.topics import Record, group_of
 from squadsense.service import COLLECT_AFTER
 from squadsense.settings import Settings, load_settings

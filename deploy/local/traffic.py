@@ -15,6 +15,7 @@ from kafka import KafkaProducer
 
 from squadsense.broker.topics import Message, Topics
 from squadsense.events import encode
+from squadsense.events.schema import EndEvent
 from squadsense.settings import Settings
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import simulate_results
@@ -56,7 +57,7 @@ def battles(
             key = match_id.encode()
             yield from ((due, Message(topics.ticks, key, reel.replace(_ID.encode(), key), kind)) for reel in reels[age])
             if age == MATCH_STEPS - 1:
-                yield from ((due, marker) for marker in topics.match_end(match_id, settings.partitions))
+                yield from ((due, marker) for marker in topics.pack([EndEvent(match_id)]))
 
     return messages()
 

@@ -11,15 +11,15 @@ from redis.exceptions import ClusterCrossSlotError, ClusterDownError, MovedError
 
 from squadsense.broker.admin import Admin, administer
 from squadsense.broker.connection import RIGHTS
-from squadsense.broker.topics import JOBS, Topics, group_of
+from squadsense.broker.topics import Topics, group_of
 from squadsense.errors import UserError
 from squadsense.events.outgoing import RejectedEvent
-from squadsense.monitoring.vitals import WorkerReport
 from squadsense.settings import Settings
-from squadsense.steps.formations import load_ensemble
+from squadsense.stages import STAGES
+from squadsense.stages.formations import load_ensemble
 from squadsense.store.connection import Store, open_store
 from squadsense.store.feeds import recent_rejections
-from squadsense.store.reports import lost_at, read_reports
+from squadsense.store.reports import WorkerReport, lost_at, read_reports, records_lost
 from squadsense.store.styles import read_catalogue
 from squadsense_models.styles import StateError, StyleModel
 
@@ -50,7 +50,7 @@ def diagnose(settings: Settings) -> Diagnosis:
     try:
         store = open_store(settings)
         workers = read_reports(store, time.time())
-        findings += [*_redis(store), _styles(store, settings), *_workers(workers)]
+        findings += [*_redis(store), _styles(store, settings), *_losses(store), *_workers(workers)]
         return Diagnosis(findings, workers, recent_rejections(store, 5))
     except (UserError, RedisError) as error:
         clustered = isinstance(error.__cause__ or error, ClusterDownError | ClusterCrossSlotError | MovedError)
@@ -71,8 +71,8 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
                 return
             topics = Topics.under(settings.prefix)
             yield from _topics(admin, topics)
-            lags = {job: admin.lag(group_of(settings.prefix, job), topics.read_by(job)) for job in JOBS}
-            yield Finding("Topics", True, "; ".join(f"{lag:,} records wait for {job}" for job, lag in lags.items()))
+            lags = {n: admin.lag(group_of(settings.prefix, n), topics.named(its.topic)) for n, its in STAGES.items()}
+            yield Finding("Topics", True, "; ".join(f"{lag:,} records wait for {name}" for name, lag in lags.items()))
     except UserError as error:
         yield Finding("Kafka", False, str(error))
 
@@ -150,10 +150,16 @@ def _styles(store: Store, settings: Settings) -> Finding:
     return Finding("Styles", True, f"{health.styles}, from {health.results:,} results")
 
 
+def _losses(store: Store) -> Iterator[Finding]:
+    for stage, records in records_lost(store).items():
+        fix = "Raise the topic's retention, and send any erasures again. This shows for a day."
+        yield Finding("Topics", False, f"Retention dropped {records:,} records before {stage} had read them. {fix}")
+
+
 def _workers(reports: list[WorkerReport]) -> Iterator[Finding]:
-    for job in JOBS:
-        if not any(report.job == job for report in reports):
-            yield Finding("Workers", False, f"No {job} worker is running. Start `squadsense worker {job}`.")
+    for stage in STAGES:
+        if not any(report.job == stage for report in reports):
+            yield Finding("Workers", False, f"No {stage} worker is running. Start `squadsense worker {stage}`.")
     for report in reports:
         if report.waiting_for:
             yield Finding("Workers", False, f"{report.name} is waiting. {report.waiting_for}")

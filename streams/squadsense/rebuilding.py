@@ -1,60 +1,110 @@
 """Learning the styles again from a snapshot and what the matches topic retains."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from squadsense.agents.decoding import Decoder, Erasure
 from squadsense.broker.admin import administer
 from squadsense.broker.scanning import scan
-from squadsense.broker.topics import Topics, group_of, partition_of
+from squadsense.broker.topics import Position, Topics, group_of, partition_of
+from squadsense.engine.routing import Router
 from squadsense.errors import UserError
+from squadsense.events.kinds import Erasure
 from squadsense.settings import Settings
+from squadsense.store.checkpoints import read_checkpoints
 from squadsense.store.connection import Store
-from squadsense.store.partitions import read_positions
-from squadsense_models.styles import MatchResult, StyleModel
+from squadsense_models.styles import MatchResult, Skip, StyleModel
+from squadsense_models.styles.outcome import log_outcome
+from squadsense_models.styles.player import digest
+
+log = logging.getLogger(__name__)
 
 COMMIT_WAIT_S = 2
+RECORDS_TO_RECOGNISE = 100
 
 
-def bookmark(store: Store) -> dict[int, int]:
-    """By partition, the first offset that the stored styles do not reflect."""
-    return {partition: position.offset + 1 for partition, position in read_positions(store, "styles").items()}
+class Bookmark(NamedTuple):
+    """By partition, the first offset that a snapshot does not reflect; and the topic's id, which format 1 lacks."""
+
+    offsets: dict[int, int]
+    topic_id: str | None
+
+
+def bookmark(store: Store) -> Bookmark:
+    """Where the stored styles stand. A topic that was made again may have fewer partitions, but it has the first."""
+    positions = {n: checkpoint.position for n, checkpoint in read_checkpoints(store, "styles").items()}
+    topic_id = positions[0].topic_id if 0 in positions else None
+    return Bookmark({n: at.offset for n, at in positions.items() if at.topic_id in (topic_id, None)}, topic_id)
 
 
 def stretch_to_replay(
-    store: Store, settings: Settings, since: Mapping[int, int], *, despite_gap: bool
-) -> dict[int, range]:
+    store: Store, settings: Settings, model: StyleModel, since: Bookmark, *, despite_gap: bool
+) -> tuple[dict[int, range], dict[int, Position]]:
     """From a snapshot's bookmark to where the paused workers will carry on. Later results are theirs to announce."""
     time.sleep(COMMIT_WAIT_S)  # for the offsets of their last batch
+    topic, group = Topics.under(settings.prefix).matches, group_of(settings.prefix, "styles")
+    stored = {n: checkpoint.position for n, checkpoint in read_checkpoints(store, "styles").items()}
     with administer(settings) as admin:
-        held = admin.offsets(Topics.under(settings.prefix).matches)
-        committed = admin.committed(group_of(settings.prefix, "styles"))
-    if not despite_gap and any(since.get(n, 0) < offsets.start for n, offsets in held.items()):
+        located, held, committed = admin.locate(group, topic, stored), admin.offsets(topic), admin.committed(group)
+    starts = since.offsets
+    if starts and not _is_in_this_topic(since, located[0].topic_id, held, model, settings):
+        log.warning(
+            "The topic has been made again since the snapshot, so all of it is read. What the old one had after "
+            "the snapshot, erasures too, cannot be applied."
+        )
+        starts = {}
+    if not despite_gap and any(starts.get(n, 0) < offsets.start for n, offsets in held.items()):
         raise UserError(
             "The topic has dropped records that no snapshot given here covers. Their results would be lost, and "
             "players erased by them could return. Give a newer snapshot, or --despite-gap to accept that."
         )
-    stored = bookmark(store)  # ahead of Kafka's offsets after a crash, and behind them after a failover
-    return {
-        n: range(max(offsets.start, since.get(n, 0)), min(offsets.stop, max(committed.get(n, 0), stored.get(n, 0))))
-        for n, offsets in held.items()
-    }
+    # The stored position is ahead of the committed offset after a crash, and behind it after a failover.
+    ends = {n: min(held[n].stop, max(at.offset, committed.get(n, 0), starts.get(n, 0))) for n, at in located.items()}
+    stretch = {n: range(max(held[n].start, starts.get(n, 0)), end) for n, end in ends.items()}
+    return stretch, {n: Position(located[n].topic_id, end) for n, end in ends.items()}
 
 
 def relearn(model: StyleModel, settings: Settings, stretch: Mapping[int, range]) -> Iterator[int]:
-    """Apply results and erasures as the workers did, sending nothing. Yields the number in each record."""
-    decoder = Decoder(settings)
+    """Apply results and erasures in the order of their arrival, sending nothing. Yields the number in each record.
+
+    An event outside its key's partition was either passed on, or sent before partitions were added. So it counts where
+    it is, and a copy that was passed on does not.
+    """
+    router = Router(settings, "matches")
     erased: dict[str, float] = {}
+    strays: set[tuple[str, str]] = set()
     for record in scan(settings, Topics.under(settings.prefix).matches, stretch):
-        items = decoder.decode(record)
+        items = router.decode(record)
         for item in items:
             if isinstance(item, Erasure):
                 model.forget(item.player_id)
                 erased[item.player_id] = item.arrived
-            elif (
-                isinstance(item, MatchResult)
-                and partition_of(item.player_id, len(stretch)) == record.partition  # or it counts where it was sent on
-                and not record.is_from_before(erased.get(item.player_id))
-            ):
+            elif isinstance(item, MatchResult):
+                identity = (item.match_id, item.player_id)
+                first = record.first_arrived
+                if first and (identity in strays or first <= erased.get(item.player_id, 0)):
+                    continue
+                if partition_of(item.player_id, len(stretch)) != record.partition:
+                    strays.add(identity)
                 model.learn_one(item)
         yield len(items)
+
+
+def _is_in_this_topic(
+    since: Bookmark, topic_id: str | None, held: Mapping[int, range], model: StyleModel, settings: Settings
+) -> bool:
+    """A bookmark that names no topic is in this one if the snapshot knows the results just before it."""
+    if since.topic_id is not None:
+        return since.topic_id == topic_id
+    if any(n not in held or offset > held[n].stop for n, offset in since.offsets.items()):
+        return False
+    before = {n: range(max(held[n].start, end - RECORDS_TO_RECOGNISE), end) for n, end in since.offsets.items()}
+    router = Router(settings, "matches")
+    known = [
+        item.player_id in model.players and model.players[item.player_id].has_played(digest(item.match_id))
+        for record in scan(settings, Topics.under(settings.prefix).matches, before)
+        for item in router.decode(record)
+        if isinstance(item, MatchResult) and not isinstance(log_outcome(item, model.config), Skip)
+    ]
+    return not known or any(known)

@@ -16,20 +16,22 @@ import uvicorn
 from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
-from squadsense.agents.launch import System, launch
+from squadsense.agents.launch import launch
 from squadsense.errors import UserError
 from squadsense.gateway.access import refuse_to_listen_openly
 from squadsense.gateway.app import gateway_app
+from squadsense.gateway.probes import probes
 from squadsense.monitoring.logs import log_as_json
-from squadsense.monitoring.probes import probes
 from squadsense.settings import Settings
+from squadsense.stages import STAGES
+from squadsense.system import System
 from squadsense.webhooks import Courier
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
 
 log = logging.getLogger(__name__)
 
-WORKER_PORTS = {"styles": 9101, "formations": 9102}
+FIRST_WORKER_PORT = 9101  # and the next for each further stage
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
 
 Companion = Callable[[System, str], Coroutine[Any, Any, None]]
@@ -39,7 +41,7 @@ Companion = Callable[[System, str], Coroutine[Any, Any, None]]
 class Service:
     """`companion` is run beside the rest, given the system and its URL. The process ends when it returns."""
 
-    jobs: Sequence[str] = ()
+    stages: Sequence[str] = ()
     gateway: bool = False
     embedded: bool = False
     companion: Companion | None = None
@@ -73,7 +75,7 @@ async def _serve(service: Service, settings: Settings) -> None:
     listener = _listen(service, settings)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    async with launch(settings, service.jobs, embedded=service.embedded) as system:
+    async with launch(settings, service.stages, embedded=service.embedded) as (system, failures):
         if service.embedded and not settings.given("redis"):
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
         work = [stop.wait(), *([service.companion(system, url)] if service.companion else [])]
@@ -88,9 +90,9 @@ async def _serve(service: Service, settings: Settings) -> None:
         async with _http(app, listener) as serving:
             gc.freeze()  # what start-up made stays, and walking it would hold up a batch
             gc.set_threshold(COLLECT_AFTER)
-            log.info("started", extra={"url": url, "workers": service.jobs, "gateway": service.gateway})
+            log.info("started", extra={"url": url, "workers": service.stages, "gateway": service.gateway})
             tasks: list[asyncio.Future[Any]] = list(map(asyncio.create_task, work))
-            ended, _ = await asyncio.wait([*tasks, *system.failures, serving], return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait([*tasks, *failures, serving], return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 task.cancel()
             for future in ended:
@@ -103,7 +105,8 @@ def _listen(service: Service, settings: Settings) -> socket.socket:
         refuse_to_listen_openly(settings)
         ports = [settings.port]
     elif settings.metrics_port is None:
-        ports = [WORKER_PORTS[service.jobs[0]], 0]  # a second worker on the machine takes any free port
+        usual = FIRST_WORKER_PORT + list(STAGES).index(service.stages[0])
+        ports = [usual, 0]  # a second worker on the machine takes any free port
     else:
         ports = [settings.metrics_port]
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET

@@ -25,6 +25,8 @@ from squadsense import events
 from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
 from squadsense.events.faults import past_limit
+from squadsense.events.schema import Event
+from squadsense_models.formations.tick import Tick
 from squadsense_models.styles import StyleConfig
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -45,7 +47,7 @@ class Limits(events.Limits):
     events_per_second: int = 200_000
     readers: int = 2000
 
-    def too_many_squads(self, tick: events.Incoming) -> events.Fault:
+    def too_many_squads(self, tick: Event | Tick) -> events.Fault:
         refusal = past_limit("squad_id", "This squad would be one too many", "live_squads", self.live_squads)
         return refusal.fault(events.encode(tick))
 

@@ -7,7 +7,7 @@ from itertools import islice
 import httpx
 import orjson
 
-from squadsense.broker.topics import MATCH_END, Topics
+from squadsense.broker.topics import Topics
 from squadsense.demo import game
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store
@@ -72,10 +72,10 @@ def test_the_past_is_stored_but_never_over_styles_that_exist():
 
 def test_a_match_ends_on_time_and_the_next_begins(monkeypatch):
     monkeypatch.setattr(game, "ARENAS", {"pit": game.HEAD_START_S + 2})
-    schedule = list(islice(game.arena("pit", TOPICS, 1), 2 * game.HZ + 4))
+    schedule = list(islice(game.arena("pit", TOPICS), 2 * game.HZ + 4))
     dues = [due for due, _ in schedule]
     assert dues == sorted(dues)
-    assert [(due, last.key) for due, (*_, last) in schedule if last.kind == MATCH_END] == [(2, b"pit-1")]
+    assert [(due, last.key) for due, (*_, last) in schedule if b'"type":"end"' in last.value] == [(2, b"pit-1")]
     assert schedule[-1][1][0].key == b"pit-2"
 
 

@@ -41,7 +41,7 @@ def alert(rule="held", squad="alpha", expires_s=60):
 def raise_alerts(store, *alerts):
     write = Write(store)
     for event in alerts:
-        feeds.append(write, event, orjson.dumps(event))
+        feeds.append(write, event, orjson.dumps(event), 0)
     write.commit()
 
 

@@ -1,5 +1,6 @@
 """The production processes on real Kafka and Redis, driven by the commands that a user would run."""
 
+import asyncio
 import shutil
 from collections import Counter
 from operator import itemgetter
@@ -7,13 +8,18 @@ from pathlib import Path
 
 import orjson
 import pytest
+from aiokafka import AIOKafkaClient
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.util import calc_crc32c
 
 from deploy.local import traffic
 from deploy.local.deployment import Deployment, until
+from squadsense.broker.scanning import scan
 from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import Message
+from squadsense.broker.topics import UNREADABLE, Message, partition_of
+from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Reader
-from squadsense.steps.formations import FormationStep, load_ensemble
 from squadsense.store.styles import load_styles
 from squadsense_models import formations
 from tests.game import as_lines, battles, from_lines, march, of_type, result, season, squadsense
@@ -120,28 +126,34 @@ def test_a_new_model_is_rolled_out_under_load_with_no_tick_lost(deploy, tmp_path
         until(lambda: len({event["model_version"] for event in game.read(game.topics.labels)}) == 2, 120)
     game.drain("formations")
 
-    step = FormationStep(game.settings, load_ensemble(game.settings))
-    ticks = [
-        tick for record in game.records(game.topics.ticks) if not record.kind for tick in Reader().read(record.value)
-    ]
-    undisturbed = {
-        (e.match_id, e.team, e.squad_id, e.previous, e.label)
-        for events in step.run(ticks)
-        for e in events
-        if e.type == "formation"
-    }
+    inputs = [event for record in game.records(game.topics.ticks) for event in Reader().events(record.value)]
+    outputs = [output for _, output in Pipeline(game.settings).run(inputs) if output.type == "formation"]
+    undisturbed = {(e.match_id, e.team, e.squad_id, e.previous, e.label) for e in outputs}
     changes = itemgetter("match_id", "team", "squad_id", "previous", "label")
     assert set(map(changes, game.read(game.topics.labels))) == undisturbed
     assert new.metric("events_skipped_total", reason="shed") == 0
 
 
-def test_a_damaged_player_stops_the_worker_with_the_cause_and_loses_nothing(deploy):
-    deployment = deploy()
-    deployment.store.redis.set(deployment.store.keys.player("p1"), b"not a player")
-    deployment.send(Reader().read(as_lines([result("m1", "p1")])))
-    worker = deployment.start("worker", "styles")
+def test_a_header_that_is_not_utf8_costs_only_its_record_which_can_still_be_scanned(game):
+    builder = BatchBuilder(2**16, compression_type=0)
+    for n, name in enumerate(["fine", "??", "fine"]):
+        builder.append(timestamp=None, key=b"odd", value=as_lines([result(f"h{n}", "odd")]), headers=[(name, b"")])
+    batch = bytearray(builder._build().replace(b"??", b"\xff\xfe"))
+    batch[17:21] = calc_crc32c(bytes(batch[21:])).to_bytes(4)
+    partition = partition_of("odd", game.settings.partitions)
 
-    assert worker.child.wait(90) == 1
-    assert "this is not a styles player" in worker.log.read_text()
-    assert "Traceback" not in worker.log.read_text()
-    assert deployment.lag("styles") == 1
+    async def send():
+        client = AIOKafkaClient(bootstrap_servers=game.settings.kafka)
+        await client.bootstrap()
+        request = ProduceRequest(None, -1, 5000, [(game.topics.matches, [(partition, bytes(batch))])])
+        answer = await client.send(client.get_random_node(), request)
+        await client.close()
+        return answer.topics[0][1][0][2]
+
+    first = asyncio.run(send())
+    game.drain("styles")
+    assert load_styles(game.settings).players["odd"].matches == 2
+    sources = [event["source"] for event in game.read(game.topics.rejected) if "UTF-8" in event["reason"]]
+    assert [(source["partition"], source["offset"]) for source in sources] == [(partition, first + 1)]
+    scanned = scan(game.settings, game.topics.matches, {partition: range(first, first + 3)})
+    assert [record.kind for record in scanned] == [None, UNREADABLE, None]

@@ -87,9 +87,9 @@ class StyleModel(Learner):
         ]
         return matchmaking.lineup(self.catalogue, player_ids, prospects, teams)
 
-    def save(self, path: str | Path, *, bookmark: dict[int, int] | None = None) -> None:
-        """Write the settings, the catalogue and all of `players` to one file, with a note of the offsets reached."""
-        snapshot.write(Path(path), self.config, self.catalogue, self.players, bookmark)
+    def save(self, path: str | Path, *, bookmark: dict[int, int] | None = None, source: str | None = None) -> None:
+        """Write the settings, the catalogue and all of `players` to one file, with the offsets reached in `source`."""
+        snapshot.write(Path(path), self.config, self.catalogue, self.players, bookmark, source)
 
     @classmethod
     def load(cls, path: str | Path, config: StyleConfig | None = None) -> Self:

@@ -15,16 +15,22 @@ class _Snapshot:
     catalogue: bytes
     players: dict[str, bytes]
     bookmark: dict[int, int] | None
+    source: str | None = None
 
 
 def write(
-    path: Path, config: StyleConfig, catalogue: Catalogue, players: dict[str, Player], bookmark: dict[int, int] | None
+    path: Path,
+    config: StyleConfig,
+    catalogue: Catalogue,
+    players: dict[str, Player],
+    bookmark: dict[int, int] | None,
+    source: str | None,
 ) -> None:
     stored = {player_id: players[player_id].to_bytes() for player_id in sorted(players)}
     # Written beside the file and then moved, so that a crash cannot spoil the last good snapshot.
     partial = path.with_name(path.name + ".partial")
     try:
-        partial.write_bytes(state.pack("snapshot", _Snapshot(config, catalogue.to_bytes(), stored, bookmark)))
+        partial.write_bytes(state.pack("snapshot", _Snapshot(config, catalogue.to_bytes(), stored, bookmark, source)))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -36,9 +42,10 @@ def read(path: Path) -> tuple[StyleConfig, Catalogue, dict[str, Player]]:
     return snapshot.config, Catalogue.from_bytes(snapshot.catalogue), players
 
 
-def read_bookmark(path: Path) -> dict[int, int] | None:
-    """How far the snapshot reaches into each partition of its source, if whoever saved it said."""
-    return _open(path).bookmark
+def read_bookmark(path: Path) -> tuple[dict[int, int], str | None]:
+    """How far the snapshot reaches into each partition of its source, and that source's id, if its writer said."""
+    snapshot = _open(path)
+    return snapshot.bookmark or {}, snapshot.source
 
 
 def _open(path: Path) -> _Snapshot:

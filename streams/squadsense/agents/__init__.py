@@ -1,1 +1,1 @@
-"""The workers. A record goes `kafka` > `agent` > `worker` > `formations` or `styles`, and on to a step."""
+"""The adapter to Faust, which runs each worker as an agent. Nothing outside this folder knows of Faust."""

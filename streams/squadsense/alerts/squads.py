@@ -1,5 +1,6 @@
 """Alerts on a squad. They fire while their condition holds, and clear when it stops or the squad is forgotten."""
 
+import math
 from collections.abc import Mapping
 
 import msgspec
@@ -8,6 +9,8 @@ from squadsense.alerts.lifecycle import clear, cooled_down, fire
 from squadsense.alerts.rules import SquadRule
 from squadsense.events.outgoing import AlertEvent
 from squadsense_models.formations.tick import Squad
+
+_ROUNDING_S = 0.001
 
 
 class SquadWatch(msgspec.Struct, array_like=True):
@@ -19,32 +22,44 @@ class SquadWatch(msgspec.Struct, array_like=True):
     previous_held_s: float = 0.0
     firing: dict[str, AlertEvent] = {}
     fired_at: dict[str, float] = {}
+    due: float = -math.inf
+    """Until this time, `observe` has nothing to say unless the label changes."""
 
-    def observe(self, rules: Mapping[str, SquadRule], squad: Squad, label: str, ts: float) -> list[AlertEvent]:
+    def observe(
+        self, rules: Mapping[str, SquadRule], squad: Squad, label: str, ts: float, round_: str | None = None
+    ) -> list[AlertEvent]:
         alerts = []
         if label != self.label:
             # No condition outlasts a change of label.
             alerts = self.clear(ts)
             self.previous, self.previous_held_s = self.label, ts - self.since
             self.label, self.since = label, ts
+        self.due = math.inf
         for name, rule in rules.items():
-            if name in self.firing or not (news := self._news(rule, ts)):
+            if name in self.firing or not self._applies(rule):
                 continue
-            if cooled_down(rule, self.fired_at.get(name), ts):
-                subject = {field: id_ for field, id_ in squad._asdict().items() if id_ is not None}
-                self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {news}.")
+            wait_s = rule.seconds if rule.kind == "formation_held" else 0
+            if ts - self.since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
+                ids = {**squad._asdict(), "round": round_}
+                subject = {field: id_ for field, id_ in ids.items() if id_ is not None}
+                self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._news(rule, ts)}.")
                 self.fired_at[name] = ts
                 alerts.append(self.firing[name])
+            else:
+                cooled_at = self.fired_at.get(name, -math.inf) + rule.cooldown_s
+                self.due = min(self.due, max(self.since + wait_s, cooled_at) - _ROUNDING_S)
         return alerts
 
     def clear(self, ts: float) -> list[AlertEvent]:
         firing, self.firing = self.firing, {}
         return [clear(alert, ts) for alert in firing.values()]
 
-    def _news(self, rule: SquadRule, ts: float) -> str | None:
+    def _applies(self, rule: SquadRule) -> bool:
         if rule.kind == "formation_held":
-            if ts - self.since >= rule.seconds and rule.covers(self.label):
-                return f"has held its {self.label} for {ts - self.since:.0f} s"
-        elif self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous):
-            return f"broke its {self.previous} after {self.previous_held_s:.0f} s"
-        return None
+            return rule.covers(self.label)
+        return self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous)
+
+    def _news(self, rule: SquadRule, ts: float) -> str:
+        if rule.kind == "formation_held":
+            return f"has held its {self.label} for {ts - self.since:.0f} s"
+        return f"broke its {self.previous} after {self.previous_held_s:.0f} s"

@@ -1,16 +1,16 @@
 """Setting up the topics, and asking how far the workers have got on them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
 
 from kafka import KafkaAdminClient, TopicPartition
-from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.admin import ConfigResource, ConfigResourceType, MemberToRemove, OffsetSpec
 from kafka.errors import KafkaError, PolicyViolationError, TopicAlreadyExistsError, TopicAuthorizationFailedError
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from squadsense.broker.connection import RIGHTS, client_options, unreachable
-from squadsense.broker.topics import Topics
+from squadsense.broker.topics import Position, Topics
 from squadsense.errors import UserError
 from squadsense.settings import Settings
 
@@ -73,14 +73,43 @@ class Admin:
     def lag(self, group: str, topic: str) -> int:
         """Records whose offsets the group has yet to commit."""
         committed = self.committed(group)
-        return sum(held.stop - max(committed.get(n, 0), held.start) for n, held in self.offsets(topic).items())
+        return sum(
+            len(range(max(committed.get(n, 0), held.start), held.stop)) for n, held in self.offsets(topic).items()
+        )
 
-    def offsets(self, topic: str) -> dict[int, range]:
-        """The offsets that a topic still holds, by partition."""
+    def identity(self, topic: str) -> tuple[str | None, int]:
+        """A topic's id, which is None on a broker that has none, and how many partitions it has."""
         (described,) = self._client.describe_topics([topic])
         if not described["partitions"]:
             raise UserError(f"There is no topic {topic}. Check --prefix; starting a worker creates the topics.")
-        partitions = [TopicPartition(topic, n) for n in range(len(described["partitions"]))]
+        return str(described["topic_id"]) if described.get("topic_id") else None, len(described["partitions"])
+
+    def locate(self, group: str, topic: str, stored: Mapping[int, Position]) -> dict[int, Position]:
+        """Where reading resumes in each partition: at the stored position, or without one at the committed offset."""
+        (topic_id, _), held = self.identity(topic), self.offsets(topic)
+        committed = {} if held.keys() <= stored.keys() else self.committed(group)
+        known = {n: at for n, at in stored.items() if n in held and at.topic_id in (None, topic_id)}
+        # Offsets that were used again, where no id shows it, have later times than the stored one.
+        doubtful = {n: at for n, at in known.items() if at.topic_id is None or at.offset > held[n].stop}
+        times = {TopicPartition(topic, n): round(1000 * at.arrived) + 1 for n, at in doubtful.items() if at.arrived}
+        later = self._client.list_partition_offsets(times) if times else {}
+        first_later = {tp.partition: found.offset for tp, found in later.items() if found.offset >= 0}
+        located = {}
+        for n, offsets in held.items():
+            at = known.get(n) or Position(topic_id, 0 if n in stored else committed.get(n, 0))
+            offset = max(offsets.start, min(at.offset, first_later.get(n, offsets.stop)))
+            located[n] = Position(topic_id, offset, at.arrived)
+        return located
+
+    def evict(self, group: str, client_ids: Collection[str]) -> None:
+        """Take members out of a group. One that is alive after all joins again."""
+        members = self._client.describe_groups([group])[group]["members"]
+        if gone := [MemberToRemove(member["member_id"]) for member in members if member["client_id"] in client_ids]:
+            self._client.remove_group_members(group, gone)
+
+    def offsets(self, topic: str) -> dict[int, range]:
+        """The offsets that a topic still holds, by partition."""
+        partitions = [TopicPartition(topic, n) for n in range(self.identity(topic)[1])]
         first = self._client.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.EARLIEST))
         end = self._client.list_partition_offsets(dict.fromkeys(partitions, OffsetSpec.LATEST))
         return {tp.partition: range(first[tp].offset, end[tp].offset) for tp in partitions}

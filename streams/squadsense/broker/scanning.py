@@ -1,46 +1,96 @@
-"""Reading a stretch of a topic once, outside any consumer group."""
+"""Reading records off a topic: a stretch of it once, outside any consumer group, and headers that aiokafka cannot."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+import asyncio
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import Any
 
-from kafka import KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError, KafkaTimeoutError
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer import fetcher
+from aiokafka.errors import KafkaError
+from aiokafka.record import default_records, memory_records
 
 from squadsense.broker.connection import client_options, unreachable
-from squadsense.broker.topics import Record
+from squadsense.broker.topics import KIND, UNREADABLE, Record
 from squadsense.settings import Settings
 
-PATIENCE_POLLS = 60
+PATIENCE_S = 30
+
+
+def as_records(fetched: Iterable[ConsumerRecord]) -> list[Record]:
+    return [Record.of(r.partition, r.offset, r.timestamp / 1000, r.value, r.headers) for r in fetched]
 
 
 def scan(settings: Settings, topic: str, offsets: Mapping[int, range]) -> Iterator[Record]:
-    """The committed records at these offsets, in order within each partition."""
-    left = {TopicPartition(topic, partition): wanted for partition, wanted in offsets.items() if wanted}
-    if not left:
+    """The committed records at these offsets, with the partitions merged in the order of their arrival."""
+    stretches = {TopicPartition(topic, partition): wanted for partition, wanted in offsets.items() if wanted}
+    if not stretches:
         return
-    options = {"isolation_level": "read_committed", "enable_auto_commit": False, "max_poll_records": 5000}
-    try:
-        # Small fetches keep the partitions abreast of each other in time.
-        with closing(KafkaConsumer(**client_options(settings), **options, max_partition_fetch_bytes=2**17)) as consumer:
-            consumer.assign(list(left))
-            for partition, wanted in left.items():
-                consumer.seek(partition, wanted.start)
-            yield from _until_done(consumer, left)
-    except KafkaError as error:
-        raise unreachable(settings, error) from error
+    read_any_header()
+
+    async def connect() -> AIOKafkaConsumer:
+        return AIOKafkaConsumer(**client_options(settings), isolation_level="read_committed")
+
+    def stretch(partition: TopicPartition, wanted: range) -> Iterator[Record]:
+        while runner.run(consumer.position(partition)) < wanted.stop:
+            yield from (record for record in runner.run(_next_records(consumer, partition)) if record.offset in wanted)
+
+    with asyncio.Runner() as runner:
+        consumer = runner.run(connect())
+        try:
+            runner.run(_start(consumer, stretches))
+            yield from heapq.merge(*(stretch(*pair) for pair in stretches.items()), key=attrgetter("arrived"))
+        except (KafkaError, TimeoutError) as error:
+            raise unreachable(settings, error) from error
+        finally:
+            runner.run(consumer.stop())
 
 
-def _until_done(consumer: KafkaConsumer, left: dict[TopicPartition, range]) -> Iterator[Record]:
-    empty_polls = 0
-    while left:
-        polled = consumer.poll(500)
-        empty_polls = 0 if polled else empty_polls + 1
-        if empty_polls > PATIENCE_POLLS:
-            raise KafkaTimeoutError
-        for partition, records in polled.items():
-            for r in records:
-                if r.offset in left[partition]:
-                    yield Record.of(r.partition, r.offset, r.timestamp / 1000, r.value, r.headers)
-        for partition in [p for p, wanted in left.items() if consumer.position(p) >= wanted.stop]:
-            consumer.pause(partition)
-            del left[partition]
+async def _start(consumer: AIOKafkaConsumer, stretches: Mapping[TopicPartition, range]) -> None:
+    consumer.assign(list(stretches))
+    await consumer.start()
+    for partition, wanted in stretches.items():
+        consumer.seek(partition, wanted.start)
+
+
+async def _next_records(consumer: AIOKafkaConsumer, partition: TopicPartition) -> list[Record]:
+    """None at all where the offsets hold only a transaction's markers."""
+    before, records = await consumer.position(partition), []
+    async with asyncio.timeout(PATIENCE_S):
+        while await consumer.position(partition) == before:
+            records = (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
+    return as_records(records)
+
+
+def read_any_header() -> None:
+    """From now on, a record with a header whose name is not UTF-8 is marked as `UNREADABLE`.
+
+    aiokafka's compiled parser raises there, and cannot go on to the records behind it. Its Python parser can be taught
+    to, but is slower, so a worker changes over only once it has met such a record.
+    """
+    memory_records.DefaultRecordBatch = _Batch
+    fetcher.MemoryRecords = memory_records._MemoryRecordsPy
+
+
+class _Batch(default_records._DefaultRecordBatchPy):  # type: ignore[misc]
+    _buffer: bytearray
+
+    def _read_msg(self) -> Any:
+        try:
+            return super()._read_msg()
+        except UnicodeDecodeError:
+            strict, self._buffer = self._buffer, _AnyText(self._buffer)
+            record = super()._read_msg()
+            self._buffer = strict
+            record.headers.append((KIND, UNREADABLE))
+            return record
+
+
+class _AnyText(bytearray):
+    def __getitem__(self, at: Any) -> Any:
+        part = super().__getitem__(at)
+        return _AnyText(part) if isinstance(at, slice) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)

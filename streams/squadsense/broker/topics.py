@@ -1,7 +1,7 @@
 """The topics, and which topic and key each event belongs under."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,8 +10,10 @@ from typing import NamedTuple, TypeVar
 import orjson
 from aiokafka.partitioner import murmur2
 
-from squadsense.events import Incoming, encode
+from squadsense.events import encode
+from squadsense.events.kinds import KIND_OF, KIND_TAGGED
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
+from squadsense.events.schema import EndEvent, Event
 from squadsense_models.formations.tick import Tick
 
 T = TypeVar("T")
@@ -22,10 +24,9 @@ CLEAN = b"clean"  # events that have been read once: in metres, whatever the wor
 RECORDING = b"recording"  # clean events from a file, which are never too old to be worth a label
 MATCH_END = b"match-end"
 ERASURE = b"erasure"
+UNREADABLE = b"unreadable"  # given on reading, to a record with a header whose name is not UTF-8
 
 FIRST_ARRIVED = "squadsense-first-arrived"  # on a record that was passed on from the wrong partition
-
-JOBS = ("styles", "formations")
 
 # With the largest event on top, a packed record stays under Kafka's default limit of 1 MB.
 PACK_BYTES = 256 * 1024
@@ -66,15 +67,35 @@ class Record(NamedTuple):
         value: bytes | None,
         headers: Iterable[tuple[str, bytes]] | None,
     ) -> "Record":
-        named, first_arrived = dict(headers or ()), None
+        if not headers:
+            return cls(partition, offset, arrived, value or b"")
+        named, first_arrived = dict(headers), None
         if FIRST_ARRIVED in named:
             with suppress(TypeError, ValueError):
                 first_arrived = float(named[FIRST_ARRIVED])
         return cls(partition, offset, arrived, value or b"", named.get(KIND), first_arrived)
 
-    def is_from_before(self, moment: float | None) -> bool:
-        """Whether this was passed on from a record that had arrived by then."""
-        return moment is not None and self.first_arrived is not None and self.first_arrived <= moment
+
+class Fetch(NamedTuple):
+    """Partitions' next records, the offset that follows them in each, and how many more records wait."""
+
+    records: Sequence[Record]
+    ends: Mapping[int, int]
+    waiting: int = 0
+
+
+class Position(NamedTuple):
+    """A place in a partition: the offset of the next record, and the latest timestamp before it.
+
+    A topic that was deleted and made again has the same name and offsets, but another id. Format 1 stored no id.
+    """
+
+    topic_id: str | None
+    offset: int
+    arrived: float = 0.0
+
+    def leads_to(self, other: "Position") -> bool:
+        return self.topic_id in (None, other.topic_id) and self.offset <= other.offset
 
 
 @dataclass(frozen=True)
@@ -89,24 +110,29 @@ class Topics:
     def under(cls, prefix: str) -> "Topics":
         return cls(*(f"{prefix}.{name}" for name in ("matches", "ticks", "labels", "alerts", "rejected")))
 
-    def read_by(self, job: str) -> str:
-        return self.matches if job == "styles" else self.ticks
+    def named(self, name: str) -> str:
+        """The topic that the tables of stages and event types call `name`."""
+        return str(getattr(self, name))
 
-    def place(self, event: Incoming) -> tuple[str, str]:
-        """The topic and key of an incoming event."""
-        return (self.ticks, event.squad.match_id) if isinstance(event, Tick) else (self.matches, event.player_id)
+    def pack(
+        self, events: Iterable[Event | Tick], kind: bytes = CLEAN, encoded: Iterable[bytes] | None = None
+    ) -> list[Message]:
+        """A record for each result, and one for all of a match's other events: a consumer pays by the record.
 
-    def pack(self, events: Iterable[Incoming], kind: bytes = CLEAN) -> list[Message]:
-        """A record for each result, and one for all of a match's ticks: a consumer pays by the record."""
+        `encoded` gives each event's clean form, where the caller has it already.
+        """
         messages = []
-        ticks: dict[str, list[bytes]] = defaultdict(list)
-        for event in events:
-            if isinstance(event, Tick):
-                ticks[event.squad.match_id].append(encode(event))
-            else:
-                messages.append(Message(self.matches, event.player_id.encode(), encode(event), kind))
-        for match_id, encoded in ticks.items():
-            for run in cut_by_size(encoded, len, PACK_BYTES):
+        by_match: dict[str, list[bytes]] = defaultdict(list)
+        pairs = ((event, encode(event)) for event in events) if encoded is None else zip(events, encoded, strict=True)
+        for event, value in pairs:
+            of_kind = KIND_OF.get(type(event), KIND_TAGGED["tick"])
+            key = event.squad.match_id if isinstance(event, Tick) else of_kind.key(event)
+            if of_kind.topic == "ticks":
+                by_match[key].append(value)
+            if of_kind.topic == "matches" or of_kind.broadcast:
+                messages.append(Message(self.matches, key.encode(), value, kind))
+        for match_id, values in by_match.items():
+            for run in cut_by_size(values, len, PACK_BYTES):
                 value = run[0] if len(run) == 1 else b"[%b]" % b",".join(run)
                 messages.append(Message(self.ticks, match_id.encode(), value, kind))
         return messages
@@ -120,18 +146,16 @@ class Topics:
             return Message(self.alerts, key.encode(), value)
         return Message(self.labels, event.match_id.encode(), value)
 
-    def match_end(self, match_id: str, result_partitions: int) -> list[Message]:
-        """A match's players may be on any partition of the results, so each of those hears of its end."""
-        key, value = match_id.encode(), orjson.dumps({"match_id": match_id})
-        everywhere = (Message(self.matches, key, value, MATCH_END, n) for n in range(result_partitions))
-        return [Message(self.ticks, key, value, MATCH_END), *everywhere]
+    def end_marker(self, end: EndEvent, topic: str, partition: int | None = None) -> Message:
+        """An end that has been sent everywhere that it belongs."""
+        return Message(self.named(topic), end.match_id.encode(), encode(end), MATCH_END, partition)
 
     def erasure(self, player_id: str) -> Message:
         return Message(self.matches, player_id.encode(), orjson.dumps({"player_id": player_id}), ERASURE)
 
 
-def group_of(prefix: str, job: str) -> str:
-    return f"{prefix}.{job}"
+def group_of(prefix: str, stage: str) -> str:
+    return f"{prefix}.{stage}"
 
 
 @lru_cache(maxsize=65_536)

@@ -11,8 +11,9 @@ from pathlib import Path
 from rich.console import Console
 
 from squadsense.errors import UserError
-from squadsense.events import Fault, Incoming, Reader
+from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import RejectedEvent, rejection
+from squadsense.events.schema import Event
 
 BATCH = 1000
 PLAIN_PROGRESS_S = 5
@@ -20,7 +21,7 @@ REJECTIONS_SHOWN = 5
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-Line = tuple[str, int, Incoming | Fault]
+Line = tuple[str, int, Event | Fault]
 
 
 def read_batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
@@ -65,7 +66,7 @@ def _batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
     for file in files:
         name = os.fsencode(file).decode(errors="replace")
         batch: list[Line] = []
-        for line, item in reader.read_file(file):
+        for line, item in reader.events_in_file(file):
             batch.append((name, line, item))
             if len(batch) == BATCH or (name == "-" and _stdin_is_quiet()):
                 yield batch

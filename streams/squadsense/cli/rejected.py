@@ -11,8 +11,9 @@ import typer
 
 from squadsense.cli import options
 from squadsense.cli.recordings import stderr
-from squadsense.events import Fault, Incoming, LimitExceeded, Profile, Reader
+from squadsense.events import Fault, LimitExceeded, Profile, Reader
 from squadsense.events.outgoing import RejectedEvent
+from squadsense.events.schema import Event
 from squadsense.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="List the events that could not be used, and send them again.")
@@ -77,10 +78,10 @@ def resend(
     stderr.print(f"Sent {len(usable):,} events again; {len(items) - len(usable):,} still cannot be read.")
 
 
-def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Incoming | Fault | None]:
+def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Event | Fault | None]:
     """None for an event that was too long to keep whole."""
     try:
-        return [None] if event.truncated else reader.read(event.original_bytes)
+        return [None] if event.truncated else reader.events(event.original_bytes)
     except LimitExceeded as error:
         return [error.fault]
 

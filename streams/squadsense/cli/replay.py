@@ -11,13 +11,12 @@ from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
+from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Fault
 from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, to_json_lines
 from squadsense.settings import load_settings
-from squadsense.steps.both import BothSteps
-from squadsense.steps.styles import Outcome
-from squadsense_models.formations import Tick
-from squadsense_models.styles import Skip, StyleModel
+from squadsense.stages.contract import Counts, Options
+from squadsense_models.styles import MatchResult, StyleModel
 
 
 def replay(
@@ -38,67 +37,66 @@ def replay(
     settings = load_settings(config, profile=profile, model=model, device=device)
     reader = options.reader_for(settings, column)
     batches = read_batches(files, reader)
-    styles = StyleModel.load(warm_start, settings.styles) if warm_start else None
-    steps, summary = BothSteps(settings, styles, every_tick=every_tick), Summary()
+    styles = StyleModel.load(warm_start, settings.styles) if warm_start else StyleModel(settings.styles)
+    pipeline, summary = Pipeline(settings, Options(every_tick, styles)), Summary()
 
     with progress("Replaying") as advance, threadpool_limits(1):
         for batch in batches:
-            outcomes = steps.run([item for _, _, item in batch])
-            events = [event for pair in zip(batch, outcomes, strict=True) for event in summary.events_of(*pair)]
-            sys.stdout.buffer.write(to_json_lines(events))
+            outputs = pipeline.run([item for _, _, item in batch])
+            sys.stdout.buffer.write(to_json_lines([summary.note(batch[n], output) for n, output in outputs]))
             sys.stdout.buffer.flush()
             advance(len(batch))
 
-    stderr.print(summary.text(steps, reader.units_dropped))
-    if summary.rejected and not (summary.ticks or summary.results):
+    stderr.print(summary.text(pipeline.counts, styles, reader.units_dropped))
+    if summary.rejected and not any(summary.read(pipeline.counts)):
         raise typer.Exit(1)
 
 
 class Summary:
     def __init__(self) -> None:
-        self.ticks = self.results = self.rejected = 0
+        self.rejected = 0
         self._started = time.monotonic()
-        self._skips: Counter[Skip] = Counter()
+        self._rejected_results = 0
         self._labels: Counter[str] = Counter()
         self._rejections: list[RejectedEvent] = []
 
-    def events_of(self, line: Line, outcome: Outcome) -> list[Outgoing]:
-        """Count one line's outcome, and return what to print for it."""
+    def note(self, line: Line, output: Outgoing | Fault) -> Outgoing:
+        """Count one output of a line, and return what to print for it."""
+        if isinstance(output, FormationEvent):
+            self._labels[output.label] += 1
+        if not isinstance(output, Fault):
+            return output
         file, number, item = line
-        if isinstance(outcome, Fault):
-            self.rejected += 1
-            event = rejected_line(file, number, outcome)
-            if self.rejected <= REJECTIONS_SHOWN:
-                self._rejections.append(event)
-            return [event]
-        if isinstance(item, Tick):
-            self.ticks += 1
-        else:
-            self.results += 1
-        if isinstance(outcome, Skip):
-            self._skips[outcome] += 1
-            return []
-        if outcome and isinstance(outcome[0], FormationEvent):
-            self._labels[outcome[0].label] += 1
-        return outcome
+        self.rejected += 1
+        self._rejected_results += isinstance(item, MatchResult)
+        event = rejected_line(file, number, output)
+        if self.rejected <= REJECTIONS_SHOWN:
+            self._rejections.append(event)
+        return event
 
-    def text(self, steps: BothSteps, units_dropped: int) -> str:
-        seconds = time.monotonic() - self._started
-        lines = [f"Read {self.results:,} results and {self.ticks:,} ticks in {seconds:.1f} s."]
-        if self.results:
-            model, skips = steps.styles.model, self._skips
+    def read(self, counts: Counts) -> tuple[int, int]:
+        """How many results and ticks could be used."""
+        return counts["in", "result"] - self._rejected_results, counts["in", "tick"]
+
+    def text(self, counts: Counts, styles: StyleModel, units_dropped: int) -> str:
+        (results, ticks), seconds = self.read(counts), time.monotonic() - self._started
+        lines = [f"Read {results:,} results and {ticks:,} ticks in {seconds:.1f} s."]
+        if results:
+            uncounted, repeated = counts["skipped", "uncounted"], counts["skipped", "repeat"]
             lines.append(
-                f"Results: {self.results - skips.total():,} counted, {skips[Skip.UNCOUNTED]:,} too short or too low "
-                f"to count, {skips[Skip.REPEAT]:,} repeated. Styles of {len(model.players):,} players:"
+                f"Results: {results - uncounted - repeated:,} counted, {uncounted:,} too short or too low "
+                f"to count, {repeated:,} repeated. Styles of {len(styles.players):,} players:"
             )
-            lines += [f"{style.size:>9,}  {style.name}" for style in model.styles()] or ["  too few results to tell"]
-        if self.ticks:
-            lines.append(f"Formation events of {len(steps.formations.squads):,} squads:")
+            lines += [f"{style.size:>9,}  {style.name}" for style in styles.styles()] or ["  too few results to tell"]
+        if ticks:
+            lines.append(f"Formation events of {counts['squads', 'begun']:,} squads:")
             lines += [f"{count:>9,}  {label}" for label, count in self._labels.most_common()]
-        if late := steps.formations.late:
+        if late := counts["skipped", "late"]:
             lines.append(f"Ticks ignored as late or repeated: {late:,}.")
-        if restarts := steps.formations.restarts:
-            lines.append(f"Squads begun afresh by a jump of over a minute in ts: {restarts:,}.")
+        if restarts := counts["squads", "restarted"]:
+            lines.append(
+                f"Squads begun afresh by a jump of over a minute in ts, which must be in seconds: {restarts:,}."
+            )
         if units_dropped:
             lines.append(f"Units left out for want of a position: {units_dropped:,}.")
         if self.rejected:

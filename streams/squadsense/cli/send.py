@@ -11,11 +11,12 @@ import typer
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, stderr
 from squadsense.errors import UserError
-from squadsense.events import Fault, Incoming, Profile, encode
+from squadsense.events import Fault, Profile, encode
+from squadsense.events.schema import Event
 from squadsense.pacing import BATCH, timetable
 from squadsense.settings import Settings, load_settings
 
-Deliver = Callable[[Sequence[Incoming]], list[str]]
+Deliver = Callable[[Sequence[Event]], list[str]]
 """Sends a batch, and returns the reasons for the events that were refused."""
 
 
@@ -43,7 +44,7 @@ def send(
         if rejected <= REJECTIONS_SHOWN:
             stderr.print(reason)
 
-    def usable(lines: Iterable[Line]) -> Iterator[Incoming]:
+    def usable(lines: Iterable[Line]) -> Iterator[Event]:
         for file, line, item in lines:
             if isinstance(item, Fault):
                 refuse(f"{file}, line {line}: {item.reason}")
@@ -76,7 +77,7 @@ def _to_kafka(settings: Settings, *, live: bool) -> Iterator[Deliver]:
     from squadsense.broker.sender import kafka_sender
     from squadsense.broker.topics import CLEAN, RECORDING, Topics
 
-    def deliver(events: Sequence[Incoming]) -> list[str]:
+    def deliver(events: Sequence[Event]) -> list[str]:
         try:
             produce(Topics.under(settings.prefix).pack(events, CLEAN if live else RECORDING))
         except TooLarge as refusal:
@@ -93,7 +94,7 @@ def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
 
     from squadsense.client import Client, GatewayError
 
-    def deliver(events: Sequence[Incoming]) -> list[str]:
+    def deliver(events: Sequence[Event]) -> list[str]:
         rejections = [rejection for event in events for rejection in client.send(orjson.loads(encode(event)))]
         return [rejection.reason for rejection in rejections + client.flush()]
 

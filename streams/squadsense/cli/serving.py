@@ -1,15 +1,18 @@
 """The commands that run until they are stopped."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from squadsense.broker.topics import JOBS
 from squadsense.cli import options
 from squadsense.cli.recordings import read_batches
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
+from squadsense.stages import STAGES
+
+StageName = StrEnum("StageName", list(STAGES))  # type: ignore[misc]
 
 
 def serve(
@@ -43,7 +46,7 @@ def serve(
     )
     if settings.given("kafka") and not settings.given("redis"):
         raise UserError("With Kafka but no Redis, events would be used up and nothing kept. Add --redis URL.")
-    run(Service(JOBS, gateway=True, embedded=True), settings)
+    run(Service(list(STAGES), gateway=True, embedded=True), settings)
 
 
 def demo(
@@ -72,11 +75,11 @@ def demo(
         settings.log_level = "warning"  # the demo tells its own story
     recording = read_batches(files, options.reader_for(settings, column)) if files else None
     items = None if recording is None else (item for batch in recording for _, _, item in batch)
-    run(Service(JOBS, gateway=True, embedded=True, companion=Demo(items, speed, seconds).run), settings)
+    run(Service(list(STAGES), gateway=True, embedded=True, companion=Demo(items, speed, seconds).run), settings)
 
 
 def worker(
-    job: Annotated[Literal["styles", "formations"], typer.Argument(help="Which agent to run.")],
+    stage: Annotated[StageName, typer.Argument(help="Which agent to run.")],
     host: options.Host = None,
     port: Annotated[
         int | None, typer.Option(help="For /metrics and the probes; 9101 for styles and 9102 for formations if free.")
@@ -93,7 +96,7 @@ def worker(
     from squadsense.service import Service, run
 
     flags = {"kafka": kafka, "redis": redis, "prefix": prefix, "profile": profile, "model": model, "device": device}
-    run(Service([job]), load_settings(config, host=host, metrics_port=port, **flags))
+    run(Service([stage.value]), load_settings(config, host=host, metrics_port=port, **flags))
 
 
 def gateway(

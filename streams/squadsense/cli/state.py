@@ -36,7 +36,7 @@ def export(
     reached, model = bookmark(store), read_model(store, settings)
     if not model.players:
         raise UserError(f"There are no players under the prefix {settings.prefix}. Check --redis and --prefix.")
-    model.save(file, bookmark=reached)
+    model.save(file, bookmark=reached.offsets, source=reached.topic_id)
     stderr.print(f"Wrote {_size(model)} to {file}.")
 
 
@@ -75,17 +75,19 @@ def rebuild(
     config: options.Config = None,
 ) -> None:
     """Replace the styles with an export plus the results and erasures since. Running workers wait meanwhile."""
-    from squadsense.rebuilding import relearn, stretch_to_replay
+    from squadsense.rebuilding import Bookmark, relearn, stretch_to_replay
     from squadsense.store.connection import open_store
-    from squadsense.store.replacing import replace_styles, styles_paused
+    from squadsense.store.replacing import move_positions, replace_styles, styles_paused
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
     store = open_store(settings)
     with styles_paused(store) as token, progress("Rebuilding") as advance:
-        stretch = stretch_to_replay(store, settings, (file and read_bookmark(file)) or {}, despite_gap=despite_gap)
+        since = Bookmark(*read_bookmark(file)) if file else Bookmark({}, None)
+        stretch, ends = stretch_to_replay(store, settings, model, since, despite_gap=despite_gap)
         for events in relearn(model, settings, stretch):
             advance(events)
+        move_positions(store, ends)
         replace_styles(store, model, token, time.time())
     stderr.print(f"Rebuilt {_size(model)} from {sum(map(len, stretch.values())):,} records.")
 

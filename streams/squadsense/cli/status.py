@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from squadsense.cli import options
-from squadsense.monitoring.vitals import WorkerReport
 from squadsense.settings import load_settings
+from squadsense.store.reports import WorkerReport
 
 
 def status(

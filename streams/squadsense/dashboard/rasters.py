@@ -1,4 +1,4 @@
-"""A live squad as the networks see it. It is drawn again from the stored window, so the workers do nothing for it."""
+"""A live squad as the networks see it. The gateway draws it from its checkpoint and its latest tick."""
 
 from base64 import b64encode
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from squadsense.errors import Unavailable
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
-from squadsense.store.squads import read_squads
+from squadsense.store.squads import read_squads, read_window
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.formations.tick import Squad
 
@@ -35,12 +35,14 @@ class Rasters:
 
     def of(self, squad: Squad) -> RasterView | None:
         """None for a squad that is not live, or too small to be shown to the networks."""
-        windows = {live.tick.squad: live.window for live in read_squads(self._store, [squad.match_id])}
-        if squad not in windows:
+        window = read_window(self._store, squad)
+        latest = [live.latest_tick() for live in read_squads(self._store, [squad.match_id]) if live.squad == squad]
+        if window is None:
             return None
         try:
             model = FormationModel(self._ensemble)
-            model.restore(squad, windows[squad])
+            model.restore(squad, window)
+            model.observe_many(latest)
         except ModelError as error:
             raise Unavailable(str(error)) from error
         frame = model.frame(squad)

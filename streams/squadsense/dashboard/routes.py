@@ -4,17 +4,15 @@ import time
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Response, params
 
-from squadsense.agents.launch import System
 from squadsense.dashboard.files import static_file
 from squadsense.dashboard.rasters import Rasters, RasterView
 from squadsense.events.outgoing import AlertEvent, RejectedEvent
-from squadsense.gateway.access import Access
-from squadsense.monitoring.vitals import WorkerReport
 from squadsense.store.browsing import find_players, recent_alerts
 from squadsense.store.feeds import recent_rejections
-from squadsense.store.reports import lost_at, read_reports
+from squadsense.store.reports import WorkerReport, lost_at, read_reports
+from squadsense.system import System
 from squadsense_models.formations.tick import Squad
 
 REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
@@ -33,8 +31,8 @@ class SearchView:
     complete: bool
 
 
-def dashboard_routes(system: System, access: Access) -> APIRouter:
-    router = APIRouter(dependencies=[access.needs("read")], include_in_schema=False)
+def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
+    router = APIRouter(dependencies=[may_read], include_in_schema=False)
     store = system.store
     rasters = Rasters(store, system.settings)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from squadsense.broker.topics import RECORDING, Message, Topics
+from squadsense.events.schema import EndEvent
 from squadsense.pacing import timetable
 from squadsense.store.connection import Store
 from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
@@ -49,14 +50,14 @@ def learn_past(store: Store, config: StyleConfig, past: Sequence[MatchResult], n
     return True
 
 
-def arena(name: str, topics: Topics, partitions: int) -> Schedule:
+def arena(name: str, topics: Topics) -> Schedule:
     """One match after another. The first entry is the whole head start."""
     seconds = ARENAS[name]
     for round_ in itertools.count():
         match_id, start = f"{name}-{round_ + 1}", round_ * seconds - HEAD_START_S
         seed = round_ * len(ARENAS) + list(ARENAS).index(name)
         ticks = simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed)
-        end = topics.match_end(match_id, partitions)
+        end = topics.pack([EndEvent(match_id)])
         if round_ == 0:
             # An earlier demo on the same Redis may have left this match open. Compiling must not shed its ticks.
             yield 0, end + topics.pack(itertools.islice(ticks, HEAD_START_S * HZ * SQUADS), RECORDING)

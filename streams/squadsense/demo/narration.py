@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import typer
 
-from squadsense.agents.launch import System
 from squadsense.demo.game import ARENAS
 from squadsense.store.squads import live_matches, read_squads
 from squadsense.store.styles import read_catalogue
+from squadsense.system import System
 from squadsense_models.styles import StyleModel
 
 NARRATE_EVERY_S = 0.5
@@ -31,7 +31,7 @@ def _state_in_words(system: System) -> Iterator[tuple[object, str]]:
     for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
         yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
     for live in read_squads(store, live_matches(store, len(ARENAS))):
-        squad, watch = live.tick.squad, live.watch
+        squad, watch = live.squad, live.watch
         name = " ".join(filter(None, (squad.team, squad.squad_id)))
         line = f"{squad.match_id:<12} {watch.since:10.1f} s  {name:<14} {watch.label:<8} {live.confidence:.0%}"
         yield (squad, watch.label, watch.since), line

@@ -9,21 +9,22 @@ from contextlib import suppress
 import typer
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
-from squadsense.agents.launch import System
 from squadsense.broker.topics import RECORDING, Topics
 from squadsense.demo.game import ARENAS, Schedule, arena, endless_results, learn_past, past_and_later_results
 from squadsense.demo.narration import narrate
 from squadsense.errors import Unavailable
-from squadsense.events import Fault, Incoming
+from squadsense.events import Fault
 from squadsense.events.outgoing import rejection
+from squadsense.events.schema import Event
 from squadsense.pacing import timetable
 from squadsense.store.connection import Store
 from squadsense.store.feeds import note_rejections
 from squadsense.store.squads import live_matches
+from squadsense.system import System
 
 
 class Demo:
-    def __init__(self, recording: Iterable[Incoming | Fault] | None, speed: float, seconds: float | None) -> None:
+    def __init__(self, recording: Iterable[Event | Fault] | None, speed: float, seconds: float | None) -> None:
         self._recording = recording
         self._speed = speed
         self._seconds = seconds
@@ -59,8 +60,7 @@ async def _play(schedule: Schedule, speed: float, system: System) -> None:
 
 async def _simulate(system: System, topics: Topics, speed: float, ready: asyncio.Event) -> None:
     typer.echo("Setting up a simulated game. The first run compiles the models, which can take a minute.")
-    partitions = await system.publisher.partitions(topics.matches)
-    matches = heapq.merge(*(arena(name, topics, partitions) for name in ARENAS), key=lambda entry: entry[0])
+    matches = heapq.merge(*(arena(name, topics) for name in ARENAS), key=lambda entry: entry[0])
     await asyncio.gather(_play(matches, speed, system), _season(system, topics, speed, ready))
 
 
@@ -78,8 +78,8 @@ async def _season(system: System, topics: Topics, speed: float, ready: asyncio.E
         typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
 
 
-def _playback(recording: Iterable[Incoming | Fault], speed: float, store: Store, topics: Topics) -> Schedule:
-    def usable() -> Iterator[Incoming]:
+def _playback(recording: Iterable[Event | Fault], speed: float, store: Store, topics: Topics) -> Schedule:
+    def usable() -> Iterator[Event]:
         for index, item in enumerate(recording):
             if isinstance(item, Fault):
                 note_rejections(store, [rejection(item, {"index": index})])

@@ -20,6 +20,13 @@ class Kind(NamedTuple):
     """It also goes to every partition of the matches topic, since a match's players may be on any."""
 
 
+class Erasure(NamedTuple):
+    """A request to erase a player, and when it reached Kafka. It comes by its own route, never in a game's payload."""
+
+    player_id: str
+    arrived: float
+
+
 _match, _player = attrgetter("match_id"), attrgetter("player_id")
 
 KINDS = (

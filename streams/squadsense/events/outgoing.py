@@ -23,6 +23,7 @@ class FormationEvent:
     type: Literal["formation"] = "formation"
     id: str
     match_id: str
+    round: str | None = None
     team: str | None
     squad_id: str
     ts: float

@@ -5,17 +5,17 @@ from typing import Any, Literal
 from fastapi import FastAPI
 
 from squadsense import __version__
-from squadsense.agents.launch import System
 from squadsense.dashboard.routes import dashboard_routes
 from squadsense.gateway.access import Access
 from squadsense.gateway.bodies import Bodies
 from squadsense.gateway.following import following_routes
 from squadsense.gateway.ingest import ingest_routes
 from squadsense.gateway.players import player_routes
+from squadsense.gateway.probes import probes
 from squadsense.gateway.refusals import answer_errors, refusals
 from squadsense.gateway.schemas import json_schema, request_schema
 from squadsense.gateway.squads import squad_routes
-from squadsense.monitoring.probes import probes
+from squadsense.system import System
 
 EventName = Literal["tick", "result", "formation", "style", "alert", "rejected"]
 
@@ -37,7 +37,7 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
     app.include_router(following_routes(system, access, async_redis))
     app.include_router(player_routes(system, access))
     app.include_router(squad_routes(system, access))
-    app.include_router(dashboard_routes(system, access))
+    app.include_router(dashboard_routes(system, access.needs("read")))
     app.include_router(probes(system))
 
     @app.get("/v1/schemas/{event}", responses=refusals(404, 422), tags=["lookups"])

@@ -13,7 +13,6 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from redis import RedisError
 
-from squadsense.agents.launch import System
 from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent
 from squadsense.gateway.access import Access
@@ -22,6 +21,7 @@ from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
 from squadsense.store import feeds
 from squadsense.store.cursors import START, Feed, Trimmed
+from squadsense.system import System
 
 KEEP_ALIVE_S = 15
 RETRY_S = 1

@@ -11,20 +11,21 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from redis import RedisError
 
-from squadsense.agents.launch import System
-from squadsense.agents.roster import Roster
 from squadsense.broker.publisher import TooLarge
 from squadsense.broker.topics import CLEAN, RECORDING, Message, Topics
 from squadsense.errors import Unavailable
 from squadsense.events import Fault, Incoming, Profile, Reader, encode
 from squadsense.events.outgoing import RejectedEvent, rejection
+from squadsense.events.schema import EndEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity, Rate
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import faults_of_size, refusals
+from squadsense.gateway.roster import Roster
 from squadsense.gateway.schemas import request_schema
 from squadsense.monitoring import metrics
 from squadsense.store.feeds import note_rejections
+from squadsense.system import System
 from squadsense_models.formations.tick import Tick
 
 PUBLISH_TIMEOUT_S = 5
@@ -93,8 +94,7 @@ class Intake:
         return Receipt(len(events), [Verdict(n, fault.field, fault.reason) for n, fault in faults.items()])
 
     async def end(self, match_id: str) -> None:
-        partitions = await self._system.publisher.partitions(self._topics.matches)
-        await self._publish(self._topics.match_end(match_id, partitions))
+        await self._publish(self._topics.pack([EndEvent(match_id)]))
         self._roster.end(match_id)
 
     async def erase(self, player_id: str) -> None:

@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path
 from pydantic import AliasChoices, BaseModel, Field
 
-from squadsense.agents.launch import System
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS, Id, Name
 from squadsense.gateway.refusals import refusals
 from squadsense.store.styles import read_catalogue, read_players
+from squadsense.system import System
 from squadsense_models.styles import (
     Box,
     Catalogue,

@@ -5,13 +5,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from squadsense.agents.launch import System
 from squadsense.events.outgoing import AlertEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
-from squadsense.steps.formations import LiveSquad
-from squadsense.store.squads import live_matches, read_squads
+from squadsense.store.squads import LiveSquad, live_matches, read_squads
+from squadsense.system import System
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class SquadView:
 
     team: str | None
     squad_id: str
+    round: str | None
     ts: float
     label: str
     confidence: float
@@ -65,9 +65,9 @@ def squad_routes(system: System, access: Access) -> APIRouter:
 
 
 def _view(live: LiveSquad) -> SquadView:
-    tick, watch = live.tick, live.watch
-    units = [UnitView(id_, x, z) for id_, (x, z) in zip(tick.unit_ids, tick.xz.tolist(), strict=True)]
+    squad, watch = live.squad, live.watch
+    units = [UnitView(unit.id, unit.x, unit.z) for unit in live.units]
     firing = list(watch.firing.values())
     return SquadView(
-        tick.squad.team, tick.squad.squad_id, tick.ts, watch.label, live.confidence, watch.since, units, firing
+        squad.team, squad.squad_id, live.round, live.ts, watch.label, live.confidence, watch.since, units, firing
     )

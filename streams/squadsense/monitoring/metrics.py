@@ -1,14 +1,12 @@
 """Every Prometheus metric. No label holds an id from a game."""
 
-from collections import Counter as Tally
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import nan
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from squadsense.events import FaultCode
-from squadsense_models.styles import Health
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -27,13 +25,17 @@ def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counte
 
 EVENTS = {
     "accepted": _counter("events_accepted", "Events that the gateway passed on.", "type", ("tick", "result")),
-    "in": _counter("events_in", "Events that reached a model.", "type", ("tick", "result", "erasure")),
+    "in": _counter("events_in", "Events that reached a model.", "type", ("tick", "result", "end", "erasure")),
     "out": _counter("events_out", "Events sent.", "type", ("formation", "style", "alert", "rejected")),
     "rejected": _counter("events_rejected", "Input that could not be used.", "reason", list(FaultCode)),
     "skipped": _counter("events_skipped", "Input that was passed over, though no error.", "reason", SKIPS),
 }
 REFUSED = _counter("requests_refused", "Requests refused whole.", "status", REFUSALS)
-RESTARTS = Counter("squadsense_squad_restarts", "Squads begun afresh by a jump in their ts.")
+SQUADS = {
+    "begun": Counter("squadsense_squads_begun", "Squads heard from for the first time, or in a new round."),
+    "restarted": Counter("squadsense_squad_restarts", "Squads begun afresh by a jump in their ts."),
+}
+RECORDS_LOST = Counter("squadsense_records_lost", "Records that retention dropped before they were read.", ["worker"])
 WEBHOOKS = Counter("squadsense_webhook_deliveries", "Attempts to deliver an alert.", ["webhook", "outcome"])
 
 LAG = Gauge("squadsense_consumer_lag", "Records waiting in this worker's partitions.", ["worker"])
@@ -59,27 +61,31 @@ ERROR = Gauge("squadsense_prediction_rmse", "Rolling error of the expected log s
 REASSIGNED = Gauge("squadsense_reassigned_ratio", "Share of its players that the last reassignment moved.", ["worker"])
 
 
+_TIMINGS = {"inference": INFERENCE, "reassignment": REASSIGNMENT}
+
+# The gauge for each figure of a stage's health that has one, given the stage's name.
+_GAUGES: dict[str, Callable[[str], Gauge]] = {
+    "live_squads": lambda _: LIVE_SQUADS,
+    "mean_confidence": CONFIDENCE.labels,
+    "styles": lambda _: STYLES,
+    "moved_share": REASSIGNED.labels,
+    "rmse": lambda _: ERROR.labels("styles"),
+    "baseline_rmse": lambda _: ERROR.labels("global"),
+}
+
+
 def count(counts: Mapping[tuple[str, str], int]) -> None:
     for (family, label), n in counts.items():
-        EVENTS[family].labels(label).inc(n)
+        (SQUADS[label] if family == "squads" else EVENTS[family].labels(label)).inc(n)
 
 
-def formations_health(labels: Sequence[str], live: int, readings: Sequence[tuple[str, float]]) -> dict[str, float]:
-    """Set the formation model's gauges from a sample of the live squads' labels and confidences, and return them."""
-    squads = max(len(readings), 1)
-    held = Tally(label for label, _ in readings)
-    confidence = sum(confidence for _, confidence in readings) / squads
-    LIVE_SQUADS.set(live)
-    CONFIDENCE.labels("formations").set(confidence)
-    for label in labels:
-        LABEL_SHARE.labels(label).set(held[label] / squads)
-    return {"live_squads": live, "none_share": held["none"] / squads, "mean_confidence": confidence}
+def time(timings: Iterable[tuple[str, float]]) -> None:
+    for name, seconds in timings:
+        _TIMINGS[name].observe(seconds)
 
 
-def styles_health(health: Health) -> dict[str, float]:
-    """Set the styles model's gauges, and return the figures that exist yet."""
-    STYLES.set(health.styles)
-    REASSIGNED.labels("styles").set(health.moved_share)
-    for model, error in (("styles", health.rmse), ("global", health.baseline_rmse)):
-        ERROR.labels(model).set(nan if error is None else error)
-    return {name: figure for name, figure in asdict(health).items() if figure is not None}
+def show_health(stage: str, health: Mapping[str, Any]) -> None:
+    for name in health.keys() & _GAUGES.keys():
+        _GAUGES[name](stage).set(nan if health[name] is None else health[name])
+    for label, share in health.get("label_shares", {}).items():
+        LABEL_SHARE.labels(label).set(share)

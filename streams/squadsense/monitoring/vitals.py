@@ -3,42 +3,29 @@
 import os
 import socket
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from squadsense.broker.topics import Record
 from squadsense.monitoring import metrics
+from squadsense.store.reports import WorkerReport
 
 STALL_S = 30
 
 
-@dataclass(frozen=True)
-class WorkerReport:
-    """A worker's figures since its last report. `partitions` is null while its group is rebalancing."""
-
-    name: str
-    job: str
-    at: float
-    partitions: list[int] | None
-    lag: int
-    records_per_s: float
-    batch_size: float | None
-    latency_p99_s: float | None
-    waiting_for: str | None
-    stalled: bool
-    model: dict[str, float | str]
-
-
 class Vitals:
-    def __init__(self, job: str, now: float) -> None:
-        self.name = f"{job}@{socket.gethostname()}:{os.getpid()}"
+    def __init__(self, stage: str, now: float) -> None:
+        self.name = f"{stage}@{socket.gethostname()}:{os.getpid()}"
         self.waiting_for: str | None = None
-        self._job = job
+        self.partitions: Collection[int] | None = None
+        """None while the worker is joining its group."""
+        self.stage = stage
         self.lag = 0
         self._kept_up_at = self._reported_at = now
         self._batches = 0
         self._latencies: list[float] = []
-        self._latency_metric = metrics.LATENCY.labels(job)
-        self._batch_metric = metrics.BATCH_SIZE.labels(job)
+        self._latency_metric = metrics.LATENCY.labels(stage)
+        self._batch_metric = metrics.BATCH_SIZE.labels(stage)
+        metrics.RECORDS_LOST.labels(stage)  # from zero, so that its first step shows
 
     def note_batch(self, records: Sequence[Record], now: float) -> None:
         if not records:
@@ -56,24 +43,25 @@ class Vitals:
             self._kept_up_at = now
 
     def stalled(self, now: float) -> bool:
-        """Records are waiting and none has been finished for a while. Faust hides its consumer's errors."""
+        """Records are waiting and none has been finished for a while."""
         return self.lag > 0 and now - self._kept_up_at > STALL_S
 
-    def report(self, owned: Collection[int] | None, model: dict[str, float | str], now: float) -> WorkerReport:
-        metrics.LAG.labels(self._job).set(self.lag)
-        metrics.WAITING.labels(self._job).set(self.waiting_for is not None)
+    def report(self, health: dict[str, Any], now: float) -> WorkerReport:
+        metrics.show_health(self.stage, health)
+        metrics.LAG.labels(self.stage).set(self.lag)
+        metrics.WAITING.labels(self.stage).set(self.waiting_for is not None)
         latencies, batches, seconds = sorted(self._latencies), self._batches, now - self._reported_at
         self._latencies, self._batches, self._reported_at = [], 0, now
         return WorkerReport(
             name=self.name,
-            job=self._job,
+            job=self.stage,
             at=now,
-            partitions=None if owned is None else sorted(owned),
+            partitions=None if self.partitions is None else sorted(self.partitions),
             lag=self.lag,
             records_per_s=len(latencies) / max(seconds, 1e-3),
             batch_size=len(latencies) / batches if batches else None,
             latency_p99_s=latencies[int(0.99 * len(latencies))] if latencies else None,
             waiting_for=self.waiting_for,
             stalled=self.stalled(now),
-            model=model,
+            model={name: figure for name, figure in health.items() if isinstance(figure, int | float | str)},
         )

@@ -36,14 +36,25 @@ class Store:
     new_async_client: Callable[[], Any]
 
 
+class _Client(redis.Redis):
+    def execute_command(self, *command: Any, **options: Any) -> Any:
+        """Redis does not say which key has the wrong type."""
+        try:
+            return super().execute_command(*command, **options)  # type: ignore[no-untyped-call]
+        except redis.ResponseError as error:
+            if not str(error).startswith("WRONGTYPE"):
+                raise
+            raise redis.ResponseError(f"{command[1]} holds the wrong type. Delete or rename it") from error
+
+
 def open_store(settings: Settings) -> Store:
     """Connect, and refuse state that this release does not understand."""
     url = settings.redis.get_secret_value()
     keys = Keys(settings.prefix)
     try:
         # A write that may have landed must not be sent again blindly: callers reload, then retry.
-        client = redis.Redis.from_url(url, **_OPTIONS | {"socket_timeout": TIMEOUT_S}, retry=Retry(NoBackoff(), 0))
-        stored: Any = client.get(keys.format)
+        client = _Client.from_url(url, **_OPTIONS | {"socket_timeout": TIMEOUT_S}, retry=Retry(NoBackoff(), 0))
+        stored_format(client, keys)
     except (ValueError, TypeError):
         raise UserError("--redis takes a URL such as redis://HOST:6379, or rediss://:PASSWORD@HOST for TLS.") from None
     except redis.RedisError as error:
@@ -51,12 +62,18 @@ def open_store(settings: Settings) -> Store:
             f"Cannot use Redis at {urlsplit(url).netloc.rpartition('@')[2] or 'its socket'} "
             f"({type(error).__name__}). Start one with `make up`, or name yours with --redis URL, password included."
         ) from error
+    return Store(client, keys, lambda: redis.asyncio.Redis.from_url(url, **_OPTIONS))
+
+
+def stored_format(client: Any, keys: Keys) -> int | None:
+    """None for an empty Redis. A format that is too new is refused."""
+    stored = client.get(keys.format)
     if stored and int(stored) > FORMAT:
         raise UserError(
             f"Redis holds squadsense state of format {int(stored)}, and this release reads up to {FORMAT}. "
             "Upgrade squadsense, or use another --prefix."
         )
-    return Store(client, keys, lambda: redis.asyncio.Redis.from_url(url, **_OPTIONS))
+    return int(stored) if stored else None
 
 
 def memory_store(prefix: str) -> Store:

@@ -1,11 +1,11 @@
 """The bounded streams that game servers and operators read: one for each match, one of alerts, one of rejections."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
 
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
+from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, StyleEvent, style_event_id, to_json
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 
@@ -15,19 +15,37 @@ ALERTS = 10_000
 REJECTIONS = 100
 FIELD = b"event"
 
+OUTPUT_TTL_S = 3600
+PLAYED_TTL_S = 24 * 3600
 
-def append(write: Write, event: Outgoing, encoded: bytes) -> None:
+
+def append(write: Write, event: Outgoing, encoded: bytes, now: float) -> None:
     keys = write.keys
     if isinstance(event, RejectedEvent):
         _append_rejection(write, event)
         return
     if isinstance(event, AlertEvent):
         write.add("XADD", keys.alerts, "MAXLEN", ALERTS, "*", FIELD, encoded)
+    if isinstance(event, StyleEvent):
+        _keep_output(write, event, encoded, now)
     match_id = event.subject.get("match_id") if isinstance(event, AlertEvent) else event.match_id
     if match_id is not None:
         feed = keys.feed(match_id)
         write.add("XADD", feed, "MAXLEN", MATCH_EVENTS, "*", FIELD, encoded)
         write.add("EXPIRE", feed, MATCH_TTL_S)
+
+
+def _keep_output(write: Write, event: StyleEvent, encoded: bytes, now: float) -> None:
+    """Keep a style event to send again if its result is repeated, and note where an erasure must look for it."""
+    played = write.keys.played(event.player_id)
+    write.add("SETEX", write.keys.output(event.id), OUTPUT_TTL_S, encoded)
+    write.add("ZADD", played, int(now), event.match_id)
+    write.add("ZREMRANGEBYSCORE", played, 0, int(now) - PLAYED_TTL_S)
+    write.add("EXPIRE", played, PLAYED_TTL_S)
+
+
+def read_outputs(store: Store, event_ids: Sequence[str]) -> list[bytes | None]:
+    return list(store.redis.mget(list(map(store.keys.output, event_ids)))) if event_ids else []
 
 
 def note_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
@@ -44,11 +62,16 @@ def _append_rejection(write: Write, event: RejectedEvent) -> None:
     write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, to_json(brief))
 
 
-def erase_player(store: Store, write: Write, player_id: str, match_ids: Iterable[str]) -> None:
-    """Take the events about a player out of these matches' feeds, and out of the alerts."""
+def erase_player(write: Write, player_id: str) -> None:
+    """Take the events about a player out of their matches' feeds, the alerts and the kept outputs."""
+    redis, keys = write.store.redis, write.keys
+    match_ids = [id_.decode() for id_ in redis.zrange(keys.played(player_id), 0, -1)]
     mention = b'"player_id":' + to_json(player_id)  # inside a string, the quotes would be escaped
-    for key in (store.keys.alerts, *map(store.keys.feed, match_ids)):
-        write.add_each("XDEL", key, [id_ for id_, entry in store.redis.xrange(key) if mention in entry[FIELD]])
+    for key in (keys.alerts, *map(keys.feed, match_ids)):
+        write.add_each("XDEL", key, [id_ for id_, entry in redis.xrange(key) if mention in entry[FIELD]])
+    for match_id in match_ids:
+        write.add("DEL", keys.output(style_event_id(match_id, player_id)))
+    write.add("DEL", keys.played(player_id))
 
 
 def recent_rejections(store: Store, count: int) -> list[RejectedEvent]:

@@ -1,67 +1,88 @@
-"""The name of every Redis key. A game's id always comes last, so it cannot make one key look like another."""
+"""The name of every Redis key. A game's id always comes last, so it cannot make one key look like another.
+
+A key's name has the number of the format that brought it in.
+"""
 
 from hashlib import blake2b
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Keys:
     def __init__(self, prefix: str) -> None:
-        self._stem = stem = f"{prefix}:v{FORMAT}:"
+        self._v1 = v1 = f"{prefix}:v1:"
+        self._v2 = v2 = f"{prefix}:v2:"
 
         self.format = f"{prefix}:format"  # the newest format written; its absence means an empty Redis
-        self.lost = stem + "lost"  # when a worker found its state gone
-        self.workers = stem + "workers"  # hash: worker name > its latest report
+        self.lost = v1 + "lost"  # when a worker found its state gone
+        self.records_lost = v2 + "records-lost"  # hash: stage > records that retention dropped unread. Expires.
+        self.workers = v1 + "workers"  # hash: worker name > its latest report
 
-        self.catalogue = stem + "catalogue"  # the global regression and the styles' centres
-        self.catalogue_tag = stem + "catalogue-tag"  # its hash, to compare and swap by
-        self.pending = stem + "pending"  # set: players whose results the catalogue has yet to take in
-        self.firing = stem + "firing"  # hash: player > the alerts that their latest result raised
+        self.catalogue = v1 + "catalogue"  # the global regression and the styles' centres
+        self.catalogue_tag = v1 + "catalogue-tag"  # its hash, to compare and swap by
+        self.pending = v1 + "pending"  # set: players whose results the catalogue has yet to take in
+        self.firing = v1 + "firing"  # hash: player > the alerts that their latest result raised
 
-        self.matches = stem + "matches"  # sorted set: live matches, by when they began
-        self.alerts = stem + "alerts"  # stream
-        self.rejected = stem + "rejected"  # stream
+        self.matches = v1 + "matches"  # sorted set: live matches, by when they began
+        self.alerts = v1 + "alerts"  # stream
+        self.rejected = v1 + "rejected"  # stream
 
-    def owner(self, job: str, partition: int | str) -> str:
-        """The token of the worker that last claimed the partition."""
-        return f"{self._stem}owner:{job}:{partition}"
+    def checkpoints(self, stage: str) -> str:
+        """Hash: partition > its epoch, and how far into it the state is."""
+        return f"{self._v2}checkpoints:{stage}"
 
-    def maintenance(self, job: str) -> str:
-        """Held while a job's state is being replaced. Expires."""
-        return f"{self._stem}maintenance:{job}"
+    def ahead(self, stage: str, partition: int) -> str:
+        """Hash: a key that was stored after the partition's checkpoint > the offset that it had reached."""
+        return f"{self._v2}ahead:{stage}:{partition}"
 
-    def positions(self, job: str) -> str:
-        """Hash: partition > the last record that the state reflects."""
-        return f"{self._stem}positions:{job}"
-
-    def outbox(self, job: str) -> str:
+    def outbox(self, stage: str) -> str:
         """Hash: partition > outputs that Kafka may not have yet."""
-        return f"{self._stem}outbox:{job}"
+        return f"{self._v1}outbox:{stage}"
+
+    def maintenance(self, stage: str) -> str:
+        """Held while a stage's state is being replaced. Expires."""
+        return f"{self._v2}maintenance:{stage}"
+
+    def set_aside(self, key: str) -> str:
+        """Where a key goes that cannot be used, for an operator to look at."""
+        return f"{self._v2}set-aside:{key}"
 
     def player(self, player_id: str) -> str:
         """A player's recent results, memberships and progression."""
-        return f"{self._stem}player:{player_id}"
+        return f"{self._v1}player:{player_id}"
 
     def watch(self, player_id: str) -> str:
         """What the alert rules remember of a player. Expires."""
-        return f"{self._stem}watch:{player_id}"
+        return f"{self._v1}watch:{player_id}"
 
     def played(self, player_id: str) -> str:
         """Sorted set: the matches whose feeds may name the player, by arrival. Expires."""
-        return f"{self._stem}played:{player_id}"
+        return f"{self._v1}played:{player_id}"
 
     def erased(self, player_id: str) -> str:
         """When a player's erasure arrived. It is under a hash, since their id must go. Expires."""
-        return f"{self._stem}erased:{blake2b(player_id.encode(), digest_size=16).hexdigest()}"
+        return f"{self._v1}erased:{blake2b(player_id.encode(), digest_size=16).hexdigest()}"
 
     def output(self, event_id: str) -> str:
         """A style event, to send again if its result is repeated. Expires."""
-        return f"{self._stem}output:{event_id}"
+        return f"{self._v1}output:{event_id}"
 
-    def squads(self, match_id: str) -> str:
-        """Hash: squad > its window, latest tick and alerts."""
-        return f"{self._stem}squads:{match_id}"
+    def match(self, match_id: str) -> str:
+        """Hash: a live match's rounds, and each squad's window, latest tick and alerts."""
+        return f"{self._v2}match:{match_id}"
+
+    def view(self, match_id: str) -> str:
+        """A live match's squads as they stand now, without their windows."""
+        return f"{self._v2}view:{match_id}"
 
     def feed(self, match_id: str) -> str:
         """Stream: a match's events. Expires."""
-        return f"{self._stem}feed:{match_id}"
+        return f"{self._v1}feed:{match_id}"
+
+    def squads_in_format_1(self, match_id: str) -> str:
+        """What `match` replaces when the match is next stored."""
+        return f"{self._v1}squads:{match_id}"
+
+    def in_format_1(self, what: str, stage: str) -> str:
+        """A stage's `positions`, its `maintenance` lock, or the stem of its partitions' `owner` tokens."""
+        return f"{self._v1}{what}:{stage}"

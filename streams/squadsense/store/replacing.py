@@ -1,16 +1,17 @@
 """Putting other styles in Redis, under the workers' feet."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import islice
 from threading import Event, Thread
 
 from redis import RedisError
 
+from squadsense.broker.topics import Position
 from squadsense.errors import UserError
+from squadsense.store.checkpoints import adopt_format, advance_epoch, read_checkpoints
 from squadsense.store.connection import Store
-from squadsense.store.keys import FORMAT
 from squadsense.store.styles import PAGE, all_player_ids, save_players, swap_catalogue
 from squadsense.store.write import Conflict, Write
 from squadsense_models.styles import StyleModel
@@ -24,9 +25,6 @@ def styles_paused(store: Store) -> Iterator[bytes]:
     redis, keys, token = store.redis, store.keys, secrets.token_hex(8).encode()
     if not redis.set(keys.maintenance("styles"), token, nx=True, ex=LEASE_S):
         raise UserError(f"Another import or rebuild is running. If it has died, try again in {LEASE_S} s.")
-    redis.set(keys.format, FORMAT)
-    for owner in list(redis.scan_iter(match=keys.owner("styles", "*"), count=10 * PAGE)):
-        redis.delete(owner)
     finished = Event()
 
     def renew() -> None:
@@ -36,6 +34,8 @@ def styles_paused(store: Store) -> Iterator[bytes]:
 
     Thread(target=renew, daemon=True).start()
     try:
+        adopt_format(store, "styles")
+        move_positions(store, {})
         yield token
     except (Conflict, RedisError) as error:
         raise UserError(f"Redis failed part of the way through ({error!r}). Run the command again.") from error
@@ -43,6 +43,16 @@ def styles_paused(store: Store) -> Iterator[bytes]:
         finished.set()
         with suppress(RedisError):
             redis.delete(keys.maintenance("styles"))
+
+
+def move_positions(store: Store, positions: Mapping[int, Position]) -> None:
+    """Within `styles_paused`. End every lease, and have the workers go on from these positions or those stored."""
+    while True:
+        write, seen = Write(store), read_checkpoints(store, "styles")
+        for n, position in ({n: checkpoint.position for n, checkpoint in seen.items()} | dict(positions)).items():
+            advance_epoch(write, "styles", n, seen.get(n), position)
+        with suppress(Conflict):  # a worker wrote meanwhile
+            return write.commit()
 
 
 def replace_styles(store: Store, model: StyleModel, token: bytes, now: float) -> None:

@@ -1,11 +1,32 @@
-"""The workers' latest reports, for the dashboard and `squadsense status`."""
+"""The workers' latest reports, and what they found lost, for the dashboard and `squadsense status`."""
+
+import time
+from dataclasses import dataclass
 
 import msgspec
 
-from squadsense.monitoring.vitals import WorkerReport
 from squadsense.store.connection import Store
 
 FRESH_S = 15
+SILENT_S = 2.5
+LOSS_TTL_S = 24 * 3600
+
+
+@dataclass(frozen=True)
+class WorkerReport:
+    """A worker's figures since its last report. `partitions` is null while its group is rebalancing."""
+
+    name: str
+    job: str
+    at: float
+    partitions: list[int] | None
+    lag: int
+    records_per_s: float
+    batch_size: float | None
+    latency_p99_s: float | None
+    waiting_for: str | None
+    stalled: bool
+    model: dict[str, float | str]
 
 
 def save_report(store: Store, report: WorkerReport) -> None:
@@ -25,7 +46,23 @@ def read_reports(store: Store, now: float) -> list[WorkerReport]:
     return sorted((report for report in reports if now - report.at <= FRESH_S), key=lambda report: report.name)
 
 
+def silent_workers(store: Store) -> list[str]:
+    """Those that have missed two reports, and so have likely died."""
+    now = time.time()
+    return [report.name for report in read_reports(store, now) if now - report.at > SILENT_S]
+
+
 def lost_at(store: Store) -> float | None:
     """When a worker found Redis empty, unless the styles have been restored since."""
     stored = store.redis.get(store.keys.lost)
     return float(stored) if stored else None
+
+
+def note_records_lost(store: Store, stage: str, records: int) -> None:
+    key = store.keys.records_lost
+    store.redis.pipeline().hincrby(key, stage, records).expire(key, LOSS_TTL_S).execute()
+
+
+def records_lost(store: Store) -> dict[str, int]:
+    """By stage, how many records retention dropped unread, until a day after the last."""
+    return {stage.decode(): int(records) for stage, records in store.redis.hgetall(store.keys.records_lost).items()}

@@ -1,19 +1,89 @@
-"""Live squads, kept so that another worker can carry them on and the gateway can show them."""
+"""Live matches. Each is kept twice: as a checkpoint for the next worker, and as a view that is fresh but small."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
 from squadsense.alerts.squads import SquadWatch
 from squadsense.events.outgoing import to_json
-from squadsense.steps.formations import LiveSquad
+from squadsense.events.schema import Unit
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 from squadsense_models.formations.tick import Squad, Tick
 
+log = logging.getLogger(__name__)
 
-class _Stored(msgspec.Struct, array_like=True, gc=False):
+SquadKey = tuple[str | None, str]
+"""A squad's team and id, which tell it from the others in its match."""
+
+ROUNDS_REMEMBERED = 256
+_HEADER = b"match"  # the field beside the squads', which are JSON arrays
+
+
+class LiveSquad(msgspec.Struct, array_like=True, gc=False):
+    """A squad as it stood after its latest tick, which reached a worker at the wall-clock time `heard`."""
+
+    squad: Squad
+    round: str | None
+    ts: float
+    units: list[Unit]
+    confidence: float
+    watch: SquadWatch
+    heard: float
+    unsaved: bool = False
+
+    def latest_tick(self) -> Tick:
+        xz = np.array([(unit.x, unit.z) for unit in self.units], np.float64).reshape(-1, 2)
+        return Tick(self.squad, self.ts, tuple(unit.id for unit in self.units), xz)
+
+
+class Rounds(msgspec.Struct, array_like=True):
+    """A match's rounds, numbered as they began, and the last that is over for each squad.
+
+    Squads report at different moments, so one may still send a tick of the old round after another has begun the new.
+    """
+
+    numbers: dict[str, int] = {}
+    over: dict[SquadKey, int] = {}
+
+    def is_new(self, round_: str) -> bool:
+        return round_ not in self.numbers
+
+    def is_over(self, round_: str, squad: SquadKey) -> bool:
+        return self.numbers.get(round_, math.inf) <= self.over.get(squad, -1)
+
+    def enter(self, round_: str, squad: SquadKey) -> None:
+        number = self.numbers.setdefault(round_, max(self.numbers.values(), default=-1) + 1)
+        self.over[squad] = number - 1
+        if len(self.numbers) > ROUNDS_REMEMBERED:
+            del self.numbers[next(iter(self.numbers))]
+
+    def leave(self, round_: str, squad: SquadKey) -> None:
+        self.over[squad] = self.numbers.get(round_, -1)
+
+
+@dataclass(slots=True)
+class LiveMatch:
+    began: float
+    heard: float
+    """When a squad that has since gone was last heard."""
+    rounds: Rounds = field(default_factory=Rounds)
+    squads: dict[SquadKey, LiveSquad] = field(default_factory=dict)
+    rewrite: bool = True
+    """Whether Redis may hold something of the match that it no longer has."""
+    unshown: bool = False
+    in_format_1: bool = False
+
+    def remove(self, live: LiveSquad) -> None:
+        del self.squads[live.squad[1:]]
+        self.heard, self.rewrite = max(self.heard, live.heard), True
+
+
+class _Format1(msgspec.Struct, array_like=True):
     squad: Squad
     ts: float
     unit_ids: tuple[str, ...]
@@ -23,32 +93,37 @@ class _Stored(msgspec.Struct, array_like=True, gc=False):
     window: bytes
 
 
+Windows = list[tuple[LiveSquad, bytes]]
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Stored).decode
 
 
-def save_squads(write: Write, match_id: str, squads: Iterable[LiveSquad]) -> None:
-    """Store some of a match's squads, each with the model's snapshot of its window."""
-    fields: list[bytes] = []
-    for live in squads:
-        tick = live.tick
-        stored = _Stored(
-            tick.squad, tick.ts, tick.unit_ids, tick.xz.tobytes(), live.confidence, live.watch, live.window
-        )
-        fields += (_field(tick.squad), _encode(stored))
-    write.add_each("HSET", write.keys.squads(match_id), fields)
+def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
+    """Store the squads that have changed, each with the model's snapshot of its window."""
+    keys, fields = write.keys, [_HEADER, _encode((match.began, match.heard, match.rounds))]
+    if match.rewrite:
+        write.add("DEL", keys.match(match_id), keys.squads_in_format_1(match_id))
+        write.add("ZADD", keys.matches, match.began, match_id)
+    for key, live in match.squads.items():
+        if live.unsaved or match.rewrite:
+            live.unsaved = False
+            fields += to_json(key), _encode((live, window_of(live.squad)))
+    write.add_each("HSET", keys.match(match_id), fields)
+    match.unshown |= match.rewrite
+    match.rewrite = match.in_format_1 = False
+    save_view(write, match_id, match)  # so that it never lags an event
 
 
-def drop_squad(write: Write, squad: Squad) -> None:
-    write.add("HDEL", write.keys.squads(squad.match_id), _field(squad))
+def save_view(write: Write, match_id: str, match: LiveMatch) -> None:
+    if match.unshown:
+        match.unshown = False
+        write.add("SET", write.keys.view(match_id), _encode(list(match.squads.values())))
 
 
-def open_match(write: Write, match_id: str, now: float) -> None:
-    write.add("ZADD", write.keys.matches, now, match_id)
-
-
-def close_match(write: Write, match_id: str) -> None:
-    write.add("ZREM", write.keys.matches, match_id)
+def drop_match(write: Write, match_id: str) -> None:
+    keys = write.keys
+    write.add("DEL", keys.match(match_id), keys.view(match_id), keys.squads_in_format_1(match_id))
+    write.add("ZREM", keys.matches, match_id)
 
 
 def live_matches(store: Store, limit: int | None = None) -> list[str]:
@@ -57,14 +132,47 @@ def live_matches(store: Store, limit: int | None = None) -> list[str]:
 
 
 def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
-    pipeline = store.redis.pipeline(transaction=False)
+    """From the matches' views."""
+    for view in filter(None, store.redis.mget(list(map(store.keys.view, match_ids))) if match_ids else []):
+        yield from msgspec.msgpack.decode(view, type=list[LiveSquad])
+
+
+def read_window(store: Store, squad: Squad) -> bytes | None:
+    """The model's snapshot of a squad, from its last checkpoint."""
+    stored = store.redis.hget(store.keys.match(squad.match_id), to_json(squad[1:]))
+    return _decode_squad(stored)[1] if stored else None
+
+
+def read_matches(store: Store, match_ids: Iterable[str], now: float) -> Iterator[tuple[str, LiveMatch, Windows]]:
+    """From their checkpoints. A match that is damaged comes back empty, and starts afresh with its next tick."""
+    match_ids, pipeline = list(match_ids), store.redis.pipeline(transaction=False)
     for match_id in match_ids:
-        pipeline.hvals(store.keys.squads(match_id))
-    for match in pipeline.execute():
-        for stored in map(_decode, match):
-            tick = Tick(stored.squad, stored.ts, stored.unit_ids, np.frombuffer(stored.xz).reshape(-1, 2))
-            yield LiveSquad(tick, stored.confidence, stored.watch, stored.window)
+        pipeline.hgetall(store.keys.match(match_id)).hvals(store.keys.squads_in_format_1(match_id))
+    answers = pipeline.execute()
+    for match_id, fields, older in zip(match_ids, answers[::2], answers[1::2], strict=True):
+        try:
+            match, windows = _decode_match(fields) if fields else _decode_format_1(older, now)
+        except (KeyError, ValueError) as error:
+            log.error("a damaged match starts afresh", extra={"match_id": match_id, "cause": repr(error)})
+            match, windows = LiveMatch(now, now), []
+        for live, _ in windows:
+            live.watch.due = -math.inf  # the rules may have changed
+            match.squads[live.squad[1:]] = live
+        yield match_id, match, windows
 
 
-def _field(squad: Squad) -> bytes:
-    return to_json((squad.team, squad.squad_id))
+def _decode_squad(stored: bytes) -> tuple[LiveSquad, bytes]:
+    return msgspec.msgpack.decode(stored, type=tuple[LiveSquad, bytes])
+
+
+def _decode_match(fields: dict[bytes, bytes]) -> tuple[LiveMatch, Windows]:
+    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds])
+    return LiveMatch(*header, rewrite=False), list(map(_decode_squad, fields.values()))
+
+
+def _decode_format_1(squads: list[bytes], now: float) -> tuple[LiveMatch, Windows]:
+    windows = []
+    for old in (msgspec.msgpack.decode(stored, type=_Format1) for stored in squads):
+        units = list(map(Unit, old.unit_ids, *np.frombuffer(old.xz).reshape(-1, 2).T.tolist()))
+        windows.append((LiveSquad(old.squad, None, old.ts, units, old.confidence, old.watch, now), old.window))
+    return LiveMatch(now, now, in_format_1=True), windows

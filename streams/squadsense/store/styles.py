@@ -1,13 +1,16 @@
 """The catalogue that all workers share, and the players."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from hashlib import blake2b
 from itertools import islice
 
 from squadsense.settings import Settings
-from squadsense.store.connection import Store, open_store
+from squadsense.store.connection import Store, open_store, stored_format
 from squadsense.store.write import Write
-from squadsense_models.styles import Catalogue, Player, StyleModel
+from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
+
+log = logging.getLogger(__name__)
 
 PAGE = 1000
 
@@ -27,10 +30,25 @@ def swap_catalogue(write: Write, catalogue: Catalogue, old_tag: bytes) -> bytes:
     return tag
 
 
-def read_players(store: Store, player_ids: Collection[str]) -> tuple[dict[str, Player], bytes]:
-    """Those of the players who exist, and the tag of a catalogue that is new enough to go with them."""
-    tag, *stored = store.redis.mget(store.keys.catalogue_tag, *map(store.keys.player, player_ids))
-    return {id_: Player.from_bytes(data) for id_, data in zip(player_ids, stored, strict=True) if data}, tag or b""
+def read_players(
+    store: Store, player_ids: Collection[str], *, set_damaged_aside: bool = False
+) -> tuple[dict[str, Player], bytes]:
+    """Those of the players who exist and are whole, and the tag of a catalogue that is new enough to go with them."""
+    keys, players = store.keys, {}
+    tag, *stored = store.redis.mget(keys.catalogue_tag, *map(keys.player, player_ids))
+    for player_id, data in zip(player_ids, stored, strict=True):
+        try:
+            if data is not None:
+                players[player_id] = Player.from_bytes(data)
+        except StateError as error:
+            stored_format(store.redis, keys)  # a later release's players are not damaged
+            key = keys.player(player_id)
+            if set_damaged_aside:
+                store.redis.pipeline().rename(key, keys.set_aside(key)).srem(keys.pending, player_id).execute()
+                log.error("a damaged player is set aside", extra={"key": keys.set_aside(key), "cause": str(error)})
+            else:
+                log.warning("%s is left out: %s", key, error)
+    return players, tag or b""
 
 
 def save_players(write: Write, players: Mapping[str, Player], pending: Collection[str]) -> None:

@@ -5,14 +5,17 @@ import pytest
 
 from squadsense.events.outgoing import AlertEvent
 from squadsense.settings import load_settings
-from squadsense.steps.styles import StyleStep
+from squadsense.stages.contract import Batch, Options
+from squadsense.stages.styles import StyleStage
 from squadsense_models.styles import StyleModel, simulate_results
 
 
 def firing(results, rule):
-    step = StyleStep(load_settings(), StyleModel())
-    events = [event for outcome in step.run(results) if isinstance(outcome, list) for event in outcome]
-    return step, [e for e in events if isinstance(e, AlertEvent) and (e.rule, e.state) == (rule, "firing")]
+    model = StyleModel()
+    events = [
+        output.event for output in StyleStage(load_settings(), Options(styles=model)).process(Batch(results)).outputs
+    ]
+    return model, [e for e in events if isinstance(e, AlertEvent) and (e.rule, e.state) == (rule, "firing")]
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +31,8 @@ def test_a_change_of_style_is_told_of_those_who_switched_and_seldom_of_others(se
 
 
 def test_each_style_is_announced_once(season):
-    step, alerts = firing(season.results, "new_style")
-    born = [change.style_id for change in step.model.history() if change.kind == "birth"]
+    model, alerts = firing(season.results, "new_style")
+    born = [change.style_id for change in model.history() if change.kind == "birth"]
     assert len(born) > 1
     assert Counter(alert.subject["style_id"] for alert in alerts) == Counter(born)
 

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
+from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Reader
 from squadsense.settings import load_settings
-from squadsense.steps.both import BothSteps
 from tests.game import as_lines, battles, from_lines, march, of_type, replay, result, season, squadsense
 
 
@@ -24,14 +24,14 @@ def test_real_players_get_styles_and_real_squads_formations(real_data):
 
 
 def test_output_does_not_depend_on_batches_repeats_or_rejected_input():
-    clean = Reader().read(as_lines([*season(600), *battles(2, 20)]))
-    chance, (fault,) = random.Random(0), Reader().read(b"nonsense")
+    clean = Reader().events(as_lines([*season(600), *battles(2, 20)]))
+    chance, (fault,) = random.Random(0), Reader().events(b"nonsense")
     noisy = [item for event in clean for item in (event, *chance.choice([(), (), (event,), (fault,)]))]
 
     def events(items, batch):
-        steps = BothSteps(load_settings())
-        outcomes = [outcome for n in range(0, len(items), batch) for outcome in steps.run(items[n : n + batch])]
-        return [event for outcome in outcomes if isinstance(outcome, list) for event in outcome]
+        pipeline = Pipeline(load_settings())
+        outputs = [output for n in range(0, len(items), batch) for _, output in pipeline.run(items[n : n + batch])]
+        return [output for output in outputs if output is not fault]
 
     assert events(noisy, 7) == events(clean, len(clean))
 

@@ -1,9 +1,11 @@
 from contextlib import closing
 from dataclasses import replace
 
+import msgspec
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
+from squadsense.store.checkpoints import Checkpoint, read_checkpoints
 from squadsense.store.styles import load_styles
 from squadsense_models.styles import StyleModel
 from tests.game import season, squadsense
@@ -68,9 +70,12 @@ def test_rebuild_recovers_what_a_failover_lost_and_stops_at_a_gap_in_the_topic(d
     worker.stop()
     before = whole(load_styles(game.settings))
 
-    game.store.redis.hset(game.store.keys.positions("styles"), 0, "[10,1.0]")  # as a replica that lagged would say
+    reached = read_checkpoints(game.store, "styles")[0].position
+    lagging = Checkpoint(1, reached._replace(offset=10), 10)  # as a replica would say
+    game.store.redis.hset(game.store.keys.checkpoints("styles"), 0, msgspec.json.encode(lagging))
     assert squadsense("state", "rebuild", env=game.env).returncode == 0
     assert whole(load_styles(game.settings)) == before
+    assert read_checkpoints(game.store, "styles")[0].position.offset == reached.offset
 
     with closing(KafkaAdminClient(bootstrap_servers=game.settings.kafka)) as admin:
         admin.delete_records({TopicPartition(game.topics.matches, 0): 100})

@@ -19,6 +19,7 @@ def test_a_worker_is_stalled_only_with_lag_and_no_progress():
 def test_a_report_covers_the_time_since_the_last():
     vitals = Vitals("styles", 0)
     vitals.note_batch([Record(0, n, 0.5, b"") for n in range(10)], 1)
-    first, second = vitals.report([2, 0], {}, 2), vitals.report(None, {}, 3)
+    vitals.partitions = [2, 0]
+    first, second = vitals.report({}, 2), vitals.report({}, 3)
     assert (first.records_per_s, first.batch_size, first.latency_p99_s, first.partitions) == (5, 10, 0.5, [0, 2])
     assert (second.records_per_s, second.latency_p99_s) == (0, None)

@@ -1,5 +1,5 @@
 import pytest
-from redis import OutOfMemoryError
+from redis import OutOfMemoryError, ResponseError
 
 from deploy.local.services import Redis, free_port
 from squadsense.errors import UserError
@@ -53,6 +53,29 @@ def test_a_command_may_have_more_arguments_than_lua_can_unpack(store):
 
 
 def test_state_of_a_newer_format_is_refused(store, server):
-    store.redis.set(store.keys.format, 2)
-    with pytest.raises(UserError, match=r"format 2.*Upgrade"):
+    store.redis.set(store.keys.format, 3)
+    with pytest.raises(UserError, match=r"format 3.*Upgrade"):
         open_store(load_settings(redis=server.url))
+
+
+def test_a_key_of_the_wrong_type_is_set_aside_and_named_and_the_whole_write_is_made(store, caplog):
+    store.redis.set("feed", "not a stream")
+    write = Write(store)
+    write.add("XADD", "before", "*", "event", 1)
+    write.add("XADD", "feed", "*", "event", 2)
+    write.add("SET", "after", 3)
+    write.commit()
+
+    assert (store.redis.xlen("before"), store.redis.xlen("feed"), store.redis.get("after")) == (1, 1, b"3")
+    assert store.redis.get(store.keys.set_aside("feed")) == b"not a stream"
+    assert [record.key for record in caplog.records] == ["feed"]
+
+
+def test_a_key_of_the_wrong_type_is_named_when_it_is_read(store):
+    store.redis.set("owners", "not a hash")
+    write = Write(store)
+    write.only_if("owners", b"", "3")
+    with pytest.raises(ResponseError, match="owners"):
+        write.commit()
+    with pytest.raises(ResponseError, match="owners holds the wrong type"):
+        store.redis.hgetall("owners")

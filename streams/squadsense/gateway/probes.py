@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from redis import RedisError
 
-from squadsense.agents.launch import System
+from squadsense.system import System
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,13 @@ def probes(system: System) -> APIRouter:
     @router.get("/healthz", responses=failing)
     async def healthz(response: Response) -> Probe:
         """Fails when a worker in this process has lag and makes no progress."""
-        stalled = [agent.job.name for agent in system.agents if agent.vitals.stalled(time.time())]
-        return _verdict(response, [f"the {job} worker has lag and makes no progress" for job in stalled])
+        stalled = [worker.stage for worker in system.workers if worker.stalled(time.time())]
+        return _probe(response, [f"the {stage} worker has lag and makes no progress" for stage in stalled])
 
     @router.get("/readyz", responses=failing)
     async def readyz(response: Response) -> Probe:
         """Fails while Kafka or Redis is away, or a worker in this process has yet to join its group."""
-        return _verdict(response, await _unreadiness(system))
+        return _probe(response, await _unreadiness(system))
 
     return router
 
@@ -47,14 +47,14 @@ async def _unreadiness(system: System) -> list[str]:
         await asyncio.to_thread(system.store.redis.ping)
     except RedisError:
         problems.append("Redis is away")
-    for agent in system.agents:
-        if agent.source.owned() is None:
-            problems.append(f"the {agent.job.name} worker is joining its group")
-        elif agent.vitals.waiting_for:
-            problems.append(f"the {agent.job.name} worker is waiting for Kafka or Redis")
+    for worker in system.workers:
+        if worker.partitions is None:
+            problems.append(f"the {worker.stage} worker is joining its group")
+        elif worker.waiting_for:
+            problems.append(f"the {worker.stage} worker is waiting for Kafka or Redis")
     return problems
 
 
-def _verdict(response: Response, problems: list[str]) -> Probe:
+def _probe(response: Response, problems: list[str]) -> Probe:
     response.status_code = 503 if problems else 200
     return Probe(not problems, problems)

@@ -1,0 +1,146 @@
+"""What a record holds: events for this partition, events that belong elsewhere, faults, or ticks too old to label."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from squadsense.broker.topics import (
+    CLEAN,
+    ERASURE,
+    MATCH_END,
+    RECORDING,
+    UNREADABLE,
+    Message,
+    Record,
+    Topics,
+    partition_of,
+)
+from squadsense.events import Fault, FaultCode, LimitExceeded, Reader
+from squadsense.events.kinds import KIND_OF, Erasure
+from squadsense.events.schema import EndEvent, Event
+from squadsense.settings import Settings
+from squadsense.stages.contract import Input
+
+FRESH_S = 1.0
+
+
+@dataclass(slots=True)
+class Routed:
+    events: list[tuple[int, str, Input]]
+    """Each with its place in the record, and its key."""
+    faults: list[tuple[int, Fault]]
+    onward: list[Message]
+    strays: int = 0
+    shed: int = 0
+
+
+class Router:
+    """A match or player has one writer, so an event that was wrongly keyed is passed on to that worker."""
+
+    def __init__(self, settings: Settings, topic: str) -> None:
+        self._topic = topic
+        self._topics = Topics.under(settings.prefix)
+        self._raw = Reader(settings.profile, settings.limits)
+        self._clean = Reader(limits=settings.limits)
+        self._patience_s = settings.shed_after_s
+        self._last_shed_at = -math.inf
+
+    @property
+    def units_dropped(self) -> int:
+        return self._raw.units_dropped
+
+    def decode(self, record: Record) -> Sequence[Input | Fault]:
+        """Never raises: what cannot be read is a `Fault` among its neighbours."""
+        if record.kind in (MATCH_END, ERASURE):
+            return [_marker(record)]
+        if record.kind == UNREADABLE:
+            reason = "The name of one of the record's headers is not UTF-8, as Kafka requires. Mend its producer."
+            return [Fault(reason, None, FaultCode.MALFORMED, record.value)]
+        try:
+            return (self._clean if record.kind else self._raw).events(record.value)
+        except LimitExceeded as error:
+            return [error.fault]
+
+    def route(self, record: Record, partitions: int, shed_at: float | None = None) -> Routed:
+        """`shed_at` is the time, given by a worker that is behind."""
+        routed = Routed([], [], [])
+        too_old = shed_at is not None and self._is_too_old(record, shed_at)
+        routed.shed = _count_if_all_ticks(record.value) if too_old else 0
+        strays: list[Event] = []
+        for place, item in enumerate(() if routed.shed else self.decode(record)):
+            if isinstance(item, Fault):
+                routed.faults.append((place, item))
+            elif isinstance(item, Erasure):
+                self._route_erasure(item, record, partitions, routed)
+            elif (kind := KIND_OF[type(item)]).sheddable and too_old:
+                routed.shed += 1
+            elif isinstance(item, EndEvent):
+                self._route_end(place, item, record, partitions, routed)
+            elif kind.topic == self._topic and partition_of(key := kind.key(item), partitions) == record.partition:
+                routed.events.append((place, key, item))
+            else:
+                strays.append(item)
+        if strays or routed.onward:
+            routed.strays += len(strays)
+            onward = routed.onward + self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
+            routed.onward = [m._replace(first_arrived=record.first_arrived or record.arrived) for m in onward]
+        if routed.shed and shed_at is not None:
+            self._last_shed_at = shed_at
+        return routed
+
+    def _is_too_old(self, record: Record, now: float) -> bool:
+        """A backlog is worked through if it is short. Once it is not, only fresh ticks count until the rush is over."""
+        in_a_rush = now - self._last_shed_at < self._patience_s
+        allowed_s = min(FRESH_S, self._patience_s) if in_a_rush else self._patience_s
+        return now - record.arrived > allowed_s and record.kind != RECORDING
+
+    def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, routed: Routed) -> None:
+        if self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
+            routed.events.append((0, erasure.player_id, erasure))
+        else:
+            routed.strays += 1
+            routed.onward.append(self._topics.erasure(erasure.player_id))
+
+    def _route_end(self, place: int, end: EndEvent, record: Record, partitions: int, routed: Routed) -> None:
+        """Both topics hear of an end. A match's players may be on any partition, so each of those gets a marker."""
+        if self._topic == "matches" and record.kind != MATCH_END:
+            routed.onward += [self._topics.end_marker(end, "matches", n) for n in range(partitions)]
+        elif self._topic == "matches" or partition_of(end.match_id, partitions) == record.partition:
+            routed.events.append((place, end.match_id, end))
+        else:
+            routed.strays += 1
+            routed.onward.append(self._topics.end_marker(end, "ticks"))
+        if not record.kind:  # a game's own producer has written to this topic alone
+            routed.onward += [m for m in self._topics.pack([end]) if m.topic != self._topics.named(self._topic)]
+
+
+def _marker(record: Record) -> EndEvent | Erasure | Fault:
+    try:
+        ids = msgspec.json.decode(record.value, type=dict[str, str])
+        if record.kind == MATCH_END:
+            return EndEvent(ids["match_id"], ids.get("round"), ids.get("winner"))
+        return Erasure(ids["player_id"], record.first_arrived or record.arrived)
+    except (ValueError, KeyError):
+        reason = "The record has a marker's header but does not name a match or a player."
+        return Fault(reason, None, FaultCode.MALFORMED, record.value)
+
+
+class _TickOutline(msgspec.Struct, gc=False):
+    units: msgspec.Raw
+    type: Literal["tick"] = "tick"
+
+
+_outline = msgspec.json.Decoder(list[_TickOutline] | _TickOutline).decode
+
+
+def _count_if_all_ticks(value: bytes) -> int:
+    """Shedding must be much quicker than labelling, so the units are left unread."""
+    try:
+        outlines = _outline(value)
+    except (ValueError, RecursionError):
+        return 0
+    outlines = outlines if isinstance(outlines, list) else [outlines]
+    return len(outlines) if all(bytes(outline.units).startswith(b"[{") for outline in outlines) else 0

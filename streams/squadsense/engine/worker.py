@@ -1,0 +1,262 @@
+"""One stage on some partitions: from records to one atomic write, and the messages that must then reach Kafka.
+
+Outputs are stored in the same write as the keys that they are about. Other keys wait for their partition's checkpoint,
+every few seconds. After a crash the next owner reads again from the checkpoint, and passes over what it finds stored.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from squadsense.broker.topics import ERASURE, UNREADABLE, Fetch, Message, Position, Record, Topics, partition_of
+from squadsense.engine.routing import Router
+from squadsense.events import Fault, Profile
+from squadsense.events.outgoing import Outgoing, Source, rejection
+from squadsense.monitoring import metrics
+from squadsense.settings import Settings
+from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, Stage
+from squadsense.store import feeds, reports
+from squadsense.store.checkpoints import Checkpoint, Lease, adopt_format, claim, guard, read_checkpoints
+from squadsense.store.connection import Store
+from squadsense.store.write import Write
+
+log = logging.getLogger(__name__)
+
+TIMER_S = 0.4  # also how often the live view is written
+CHECKPOINT_S = 3.0
+BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
+
+
+@dataclass
+class _Commit:
+    """One write as it is gathered. None of it happens unless all of it does."""
+
+    write: Write
+    now: float
+    inputs: list[Input] = field(default_factory=list)
+    origins: list[tuple[Record, int]] = field(default_factory=list)
+    urgent: set[str] = field(default_factory=set)
+    counts: Counts = field(default_factory=Counter)
+
+
+class Worker:
+    """It knows nothing of Faust, and of Kafka only through its arguments. After any error it holds no partitions."""
+
+    def __init__(self, stage: Stage, store: Store, settings: Settings, *, has_history: bool = False) -> None:
+        """`has_history` says that this stage has run before, so that an empty Redis is a loss and not a beginning."""
+        self.stage = stage
+        self._store = store
+        self._topics = Topics.under(settings.prefix)
+        self.topic = self._topics.named(stage.topic)
+        self._router = Router(settings, stage.topic)
+        self._has_history = has_history
+        self._leases: dict[int, Lease] = {}
+        self._partitions = 1
+        self._sent: set[Message] = set()
+        self._timer_at = 0.0
+        self._checkpointed_at: dict[int, float] = {}
+
+    @property
+    def checkpoints(self) -> dict[int, Checkpoint]:
+        """Of the partitions that this worker holds."""
+        return {n: lease.checkpoint for n, lease in self._leases.items()}
+
+    def stored_checkpoints(self) -> dict[int, Checkpoint]:
+        self._store.redis.connection_pool.disconnect(inuse_connections=False)  # the primary may have moved
+        return read_checkpoints(self._store, self.stage.name)
+
+    def assign(
+        self, seen: Mapping[int, Checkpoint], starts: Mapping[int, Position], partitions: int, now: float
+    ) -> None:
+        """Hold just the partitions in `starts`, of the topic's `partitions`. Call `checkpoint` first.
+
+        One that nobody has touched since stays in memory. The rest are claimed, if they are still as `seen`.
+        """
+        with self._all_or_nothing():
+            kept = {
+                n: lease
+                for n, lease in self._leases.items()
+                if partitions == self._partitions
+                and seen.get(n) == lease.checkpoint
+                and starts.get(n) == lease.position
+            }
+            self._leases, self._partitions = kept, partitions
+            self.stage.release(lambda key: partition_of(key, partitions) not in kept)
+            gained = {n: start for n, start in starts.items() if n not in kept}
+            if not gained:
+                return
+            if adopt_format(self._store, self.stage.name) and self._has_history:
+                log.error("Redis has lost its state. Carrying on afresh; `squadsense state rebuild` restores styles")
+                self._store.redis.set(self._store.keys.lost, now)
+            self._has_history = True
+            self._leases = kept | claim(self._store, self.stage.name, seen, gained)
+            self.stage.restore(lambda key: partition_of(key, partitions) in gained, self._store, now)
+            for n, start in gained.items():
+                self._leases[n].mark_sent(self._sent)  # Redis learns what was sent only with the next write
+                self._checkpointed_at[n] = now - CHECKPOINT_S * n / partitions  # so that they take turns
+                self._report_loss(n, seen.get(n), start)
+
+    def process(self, fetch: Fetch, now: float, watermark: float = 0.0) -> list[Message]:
+        """Apply the partitions' next records, and return all that waits to be sent. Then call `mark_sent`.
+
+        Every record that had arrived by the time `watermark` is among these or earlier ones.
+        """
+        with self._all_or_nothing():
+            *earlier, last = _cut_at_erasures(fetch.records)
+            for records in earlier:
+                self._commit(self._apply(records, fetch.waiting, now))
+            commit = self._apply(last, fetch.waiting, now)
+            for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
+                self._leases[n].position = self._leases[n].position._replace(offset=offset)
+            if abs(now - self._timer_at) < TIMER_S:
+                self._commit(commit)
+            else:
+                self._timer_at = now
+                self._take(self.stage.timer(watermark), commit)
+                due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
+                self._checkpointed_at |= dict.fromkeys(due, now)
+                self._commit(commit, checkpoint=due, show=True)
+        return [message for lease in self._leases.values() for message in lease.outbox]
+
+    def mark_sent(self, messages: Collection[Message]) -> None:
+        if messages:
+            self._sent = set(messages)
+            for lease in self._leases.values():
+                lease.mark_sent(self._sent)
+
+    def checkpoint(self, now: float) -> None:
+        """Store everything, so that whoever comes next has nothing to read again."""
+        if not all(lease.is_saved for lease in self._leases.values()):
+            with self._all_or_nothing():
+                self._commit(_Commit(Write(self._store), now), checkpoint=self._leases, show=True)
+
+    def health(self) -> dict[str, Any]:
+        return self.stage.health()
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # memory is ahead of Redis
+            self._leases = {}
+            self.stage.release(lambda _: True)
+            raise
+
+    def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
+        commit, dropped = _Commit(Write(self._store), now), self._router.units_dropped
+        # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
+        may_shed = waiting > BEHIND_RECORDS
+        arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
+        for record in records:
+            self._read(record, may_shed, commit)
+            arrived[record.partition] = max(arrived[record.partition], record.arrived)
+        for n, record in {record.partition: record for record in records}.items():
+            self._leases[n].position = self._leases[n].position._replace(offset=record.offset + 1, arrived=arrived[n])
+        commit.counts["skipped", "unit_without_position"] = self._router.units_dropped - dropped
+        if commit.inputs:
+            passed_on = {
+                n: record.first_arrived for n, (record, _) in enumerate(commit.origins) if record.first_arrived
+            }
+            batch = Batch(commit.inputs, now, passed_on)
+            self.stage.prefetch(batch, self._store)
+            self._take(self.stage.process(batch), commit)
+        return commit
+
+    def _read(self, record: Record, may_shed: bool, commit: _Commit) -> None:
+        lease = self._leases[record.partition]
+        if record.offset < lease.checkpoint.announced:  # read again, for the state of the keys that were not stored
+            routed = self._router.route(record, self._partitions)
+            events = [event for event in routed.events if lease.ahead.get(event[1], 0) <= record.offset]
+            commit.counts["skipped", "redelivered"] += len(routed.events) - len(events)
+        else:
+            routed = self._router.route(record, self._partitions, shed_at=commit.now if may_shed else None)
+            events = routed.events
+            for place, fault in routed.faults:
+                self._reject(fault, record, place, commit, clean=record.kind not in (None, UNREADABLE))
+            for message in routed.onward:
+                lease.post(message)
+            if routed.shed or routed.strays:
+                commit.counts.update({("skipped", "shed"): routed.shed, ("skipped", "forwarded"): routed.strays})
+        for place, _, event in events:
+            commit.inputs.append(event)
+            commit.origins.append((record, place))
+
+    def _take(self, effects: Effects, commit: _Commit) -> None:
+        """Put a stage's outputs in the outboxes and feeds, and note what it changed."""
+        repeats = []
+        for cause, key, event in effects.outputs:
+            if isinstance(event, Fault):
+                record, place = commit.origins[cause]
+                if record.offset >= self._leases[record.partition].checkpoint.announced:
+                    self._reject(event, record, place, commit)
+            elif isinstance(event, Repeat):
+                repeats.append((key, event))
+            else:
+                self._send(self._lease_of(key), event, commit)
+        for (key, repeat), value in zip(
+            repeats, feeds.read_outputs(self._store, [repeat.event_id for _, repeat in repeats]), strict=True
+        ):
+            if value:
+                self._lease_of(key).post(Message(self._topics.labels, repeat.match_id.encode(), value))
+        for key in effects.changed:
+            self._lease_of(key).unsaved.add(key)
+        commit.urgent |= effects.urgent
+        commit.counts += effects.counts
+        metrics.time(effects.timings)
+
+    def _commit(self, commit: _Commit, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
+        """Write the outputs with their keys, and every key of the partitions to `checkpoint`.
+
+        With nothing to write, only the timer's commit goes to Redis, to learn whether the leases still hold.
+        """
+        write = commit.write
+        if show or write or commit.urgent or any(lease.outbox for lease in self._leases.values()):
+            keys: dict[int, set[str]] = defaultdict(set, {n: set(self._leases[n].unsaved) for n in checkpoint})
+            for key in commit.urgent:
+                keys[partition_of(key, self._partitions)].add(key)
+            self.stage.snapshot(set().union(*keys.values()), write)
+            if show:
+                self.stage.show(write)
+            for n, lease in self._leases.items():
+                guard(write, lease.stage, n, lease.checkpoint)
+                if show or keys[n] or lease.outbox:
+                    lease.save(write, keys[n])
+            write.commit()
+        metrics.count(commit.counts)
+
+    def _lease_of(self, key: str) -> Lease:
+        return self._leases[partition_of(key, self._partitions)]
+
+    def _send(self, lease: Lease, event: Outgoing, commit: _Commit) -> None:
+        message = self._topics.outgoing(event)
+        lease.post(message)
+        feeds.append(commit.write, event, message.value, commit.now)
+        commit.counts["out", event.type] += 1
+
+    def _reject(self, fault: Fault, record: Record, place: int, commit: _Commit, *, clean: bool = True) -> None:
+        """`clean` says that the fault's original is in the plain axes and units, whatever the workers' profile."""
+        source: Source = {"topic": self.topic, "partition": record.partition, "offset": record.offset, "index": place}
+        if clean:
+            source["profile"] = Profile.UNITY
+        commit.counts["rejected", fault.code] += 1
+        self._send(self._leases[record.partition], rejection(fault, source), commit)
+
+    def _report_loss(self, partition: int, seen: Checkpoint | None, start: Position) -> None:
+        if seen is None:
+            return
+        about = {"topic": self.topic, "partition": partition}
+        if not seen.position.leads_to(start):
+            log.warning("the topic has been made again or cut short, so all that is new in it is read", extra=about)
+        elif (lost := start.offset - seen.announced) > 0:
+            log.error("records lost to retention", extra={**about, "records": lost})
+            metrics.RECORDS_LOST.labels(self.stage.name).inc(lost)
+            reports.note_records_lost(self._store, self.stage.name, lost)
+
+
+def _cut_at_erasures(records: Sequence[Record]) -> list[Sequence[Record]]:
+    """An erasure finds what to erase by reading Redis, so it must not share a write with what it might find."""
+    return [list(run) for _, run in groupby(records, lambda record: record.kind == ERASURE)] or [records]

@@ -1,0 +1,121 @@
+"""What every stage is: a batch in, a timer, a snapshot and a restore.
+
+A stage's state is divided by key, a match or a player, which is also its events' key in Kafka. `process` and `timer`
+compute in memory and say which keys they changed. When those are stored is the worker's choice. `replay` never stores.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from squadsense.events import Fault
+from squadsense.events.kinds import Erasure
+from squadsense.events.outgoing import Outgoing
+from squadsense.events.schema import Event
+from squadsense.settings import Settings
+from squadsense.store.connection import Store
+from squadsense.store.write import Write
+from squadsense_models.formations import Ensemble
+from squadsense_models.styles import StyleModel
+
+Input = Event | Erasure
+Counts = Counter[tuple[str, str]]
+"""By family and label, as in the metrics."""
+KeyFilter = Callable[[str], bool]
+
+TIMER = -1
+"""The cause of an output that no input gave rise to."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Inputs in order, and the wall clock, by which only idleness goes."""
+
+    inputs: Sequence[Input]
+    now: float = 0.0
+    first_arrived: Mapping[int, float] = field(default_factory=dict)
+    """By index, when each input that was passed on from another partition first reached Kafka."""
+
+
+class Repeat(NamedTuple):
+    """Asks for an earlier output to be sent again, if it is still stored."""
+
+    match_id: str
+    event_id: str
+
+
+class Output(NamedTuple):
+    cause: int
+    """The index of the input in its batch, or `TIMER`."""
+    key: str
+    event: Outgoing | Fault | Repeat
+
+
+@dataclass
+class Effects:
+    """A stage's outputs, and what it changed."""
+
+    outputs: list[Output] = field(default_factory=list)
+    changed: set[str] = field(default_factory=set)
+    """Keys that can wait for a checkpoint, since their inputs can be read again."""
+    urgent: set[str] = field(default_factory=set)
+    """Keys to store together with these outputs."""
+    counts: Counts = field(default_factory=Counter)
+    timings: list[tuple[str, float]] = field(default_factory=list)
+
+    def emit(self, cause: int, key: str, events: Sequence[Outgoing]) -> None:
+        """What is stored of a key must agree with what has been said of it, so news makes it urgent."""
+        for event in events:
+            self.outputs.append(Output(cause, key, event))
+            self.urgent.add(key)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What `replay` and the benchmarks may choose beyond the settings."""
+
+    every_tick: bool = False
+    styles: StyleModel | None = None
+    ensemble: Ensemble | None = None
+
+
+class Stage(ABC):
+    name: ClassVar[str]
+    topic: ClassVar[str]
+    """`ticks` or `matches`, as in the table of event types."""
+    batch_records: ClassVar[int] = 2000
+
+    @abstractmethod
+    def __init__(self, settings: Settings, options: Options = Options()) -> None: ...
+
+    @abstractmethod
+    def process(self, batch: Batch) -> Effects:
+        """The outputs must not depend on where batches begin."""
+
+    @abstractmethod
+    def timer(self, watermark: float) -> Effects:
+        """Let go of what is idle. Every input that had arrived by the time `watermark` has been processed."""
+
+    @abstractmethod
+    def snapshot(self, keys: Collection[str], write: Write) -> None:
+        """Add the state of these keys to a write, or its deletion if they have none."""
+
+    @abstractmethod
+    def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
+        """Read the live state of keys that have come to this worker."""
+
+    @abstractmethod
+    def release(self, lost: KeyFilter) -> None:
+        """Drop keys from memory, with no output."""
+
+    @abstractmethod
+    def health(self) -> dict[str, Any]:
+        """Figures about the model, by name."""
+
+    def prefetch(self, batch: Batch, store: Store) -> None:  # noqa: B027
+        """Read what a batch needs, for a stage with more keys than fit in memory."""
+
+    def show(self, write: Write) -> None:  # noqa: B027
+        """Add the live view of what has changed since the last call, for a stage that has one."""

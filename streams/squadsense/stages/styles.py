@@ -1,0 +1,209 @@
+"""Match results in, style events and alerts on players and styles out. The key is the player.
+
+A worker holds only the catalogue and the players who await the next reassignment, so its memory does not grow with
+the game. Each batch's players are read before it and stored with it. Any worker may reassign: if two do at once, one
+write fails, and that worker reads its batch again.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any
+
+from squadsense.alerts.lifecycle import clear, fire
+from squadsense.alerts.players import PlayerWatch
+from squadsense.alerts.rules import HotStreak, NewStyle, StyleChanged
+from squadsense.events import Fault, FaultCode, encode
+from squadsense.events.kinds import Erasure
+from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id
+from squadsense.events.schema import EndEvent
+from squadsense.settings import Settings
+from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
+from squadsense.store import players as stored
+from squadsense.store.connection import Store
+from squadsense.store.players import Firing
+from squadsense.store.styles import pending_players, read_catalogue, read_players, save_players, swap_catalogue
+from squadsense.store.write import Write
+from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
+
+
+class StyleStage(Stage):
+    name, topic = "styles", "matches"
+    batch_records = 500  # the longer a batch, the likelier that another worker reassigns during it
+
+    def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
+        self._settings = settings
+        self._model = options.styles or StyleModel(settings.styles)
+        self._player_rules: dict[str, StyleChanged | HotStreak] = {
+            **settings.rules_of(StyleChanged),
+            **settings.rules_of(HotStreak),
+        }
+        self._birth_rules = settings.rules_of(NewStyle)
+        self._watches: dict[str, PlayerWatch] = {}
+        self._firing: dict[str, Firing] = {}
+        self._erased_at: dict[str, float] = {}
+
+        self._stored_tag, self._stored_revision = b"", self._model.catalogue.revision
+        self._to_erase: dict[str, float] = {}
+        self._firing_changed: set[str] = set()
+
+    def process(self, batch: Batch) -> Effects:
+        effects = Effects()
+        run: dict[int, MatchResult] = {}
+        for cause, event in enumerate(batch.inputs):
+            if isinstance(event, MatchResult):
+                # A result that was passed on from the wrong partition may land behind an erasure that came after it.
+                if batch.first_arrived.get(cause, math.inf) <= self._erased_at.get(event.player_id, 0):
+                    effects.counts["skipped", "erased"] += 1
+                else:
+                    run[cause] = event
+            elif isinstance(event, Erasure):
+                self._learn(run, batch.now, effects)
+                self._erase(cause, event, effects)
+            elif isinstance(event, EndEvent) and event.round is None:
+                self._learn(run, batch.now, effects)
+                for firing in [firing for firing in self._firing.values() if firing.match_id == event.match_id]:
+                    effects.emit(cause, firing.player_id, self._settle(firing.player_id))
+        self._learn(run, batch.now, effects)
+        return effects
+
+    def timer(self, watermark: float) -> Effects:
+        effects, since = Effects(), watermark - self._settings.idle_s
+        for firing in [firing for firing in self._firing.values() if firing.raised_at < since]:
+            effects.emit(TIMER, firing.player_id, self._settle(firing.player_id))
+        return effects
+
+    def snapshot(self, keys: Collection[str], write: Write) -> None:
+        model = self._model
+        for player_id, arrived in self._to_erase.items():
+            stored.erase(write, player_id, arrived)
+        if model.catalogue.revision != self._stored_revision:
+            self._stored_tag = swap_catalogue(write, model.catalogue, self._stored_tag)
+            self._stored_revision = model.catalogue.revision
+            keys = list(model.players)  # a reassignment changes all who awaited it
+        save_players(write, {id_: model.players[id_] for id_ in keys if id_ in model.players}, model.pending)
+        for player_id, watch in self._watches.items():
+            stored.save_watch(write, player_id, watch)
+        for player_id in self._firing_changed:
+            stored.save_firing(write, player_id, self._firing.get(player_id))
+
+        for player_id in model.players.keys() - model.pending:
+            del model.players[player_id]
+        self._watches, self._to_erase, self._firing_changed = {}, {}, set()
+
+    def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
+        pending, _ = read_players(store, list(filter(gained, pending_players(store))), set_damaged_aside=True)
+        self._adopt_catalogue(store, self._model.players | pending)
+        self._firing |= {firing.player_id: firing for firing in stored.read_firing(store) if gained(firing.player_id)}
+
+    def release(self, lost: KeyFilter) -> None:
+        kept = {id_: player for id_, player in self._model.players.items() if not lost(id_)}
+        self._model = StyleModel(self._settings.styles, self._model.catalogue, kept)
+        self._firing = {id_: firing for id_, firing in self._firing.items() if not lost(id_)}
+        self._watches, self._to_erase, self._firing_changed = {}, {}, set()
+
+    def prefetch(self, batch: Batch, store: Store) -> None:
+        """Bring the batch's players into memory, and the catalogue too if another worker has changed it."""
+        named = {n: event.player_id for n, event in enumerate(batch.inputs) if isinstance(event, MatchResult | Erasure)}
+        player_ids = set(named.values())
+        players, tag = read_players(store, player_ids - self._model.players.keys(), set_damaged_aside=True)
+        if tag != self._stored_tag:
+            self._adopt_catalogue(store, self._model.players)
+        self._model.players.update(players)
+        self._watches = stored.read_watches(store, player_ids)
+        self._erased_at = stored.erased_at(store, {named[n] for n in batch.first_arrived if n in named})
+
+    def health(self) -> dict[str, Any]:
+        return asdict(self._model.health())
+
+    def _adopt_catalogue(self, store: Store, pending: dict[str, Player]) -> None:
+        catalogue, self._stored_tag = read_catalogue(store)
+        self._model = StyleModel(self._settings.styles, catalogue, pending)
+        self._stored_revision = self._model.catalogue.revision
+
+    def _learn(self, run: dict[int, MatchResult], now: float, effects: Effects) -> None:
+        """Put a run of results through the model, and empty it."""
+        model, results = self._model, list(run.values())
+        effects.counts["in", "result"] += len(results)
+        before, started = model.catalogue, perf_counter()
+        for cause, result, assessment in zip(run, results, model.learning(results), strict=True):
+            births = []
+            if model.catalogue is not before:
+                if model.catalogue.reassignments != before.reassignments:
+                    effects.timings.append(("reassignment", perf_counter() - started))
+                    births = self._births(before, result.ts)
+                before = model.catalogue
+            if isinstance(assessment, Skip):
+                self._skip(cause, result, assessment, effects)
+            else:
+                self._announce(cause, _event(result, assessment), births, now, effects)
+            started = perf_counter()
+        run.clear()
+
+    def _skip(self, cause: int, result: MatchResult, skip: Skip, effects: Effects) -> None:
+        effects.urgent.add(result.player_id)  # so that they leave memory again
+        if skip is Skip.NO_OUTCOME:
+            outcome = self._settings.styles.outcome
+            reason = f"{outcome} is missing or not a number; the setting styles.outcome asks for it."
+            effects.outputs.append(
+                Output(cause, result.player_id, Fault(reason, outcome, FaultCode.MISSING, encode(result)))
+            )
+            return
+        effects.counts["skipped", skip.name.lower()] += 1
+        if skip is Skip.REPEAT:
+            repeat = Repeat(result.match_id, style_event_id(result.match_id, result.player_id))
+            effects.outputs.append(Output(cause, result.player_id, repeat))
+
+    def _announce(self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects) -> None:
+        player_id = event.player_id
+        watch = self._watches.get(player_id) or self._watches.setdefault(player_id, PlayerWatch())
+        cleared = self._settle(player_id) if player_id in self._firing else ()
+        fired = [*watch.observe(self._player_rules, event, self._model), *births]
+        if fired:
+            self._firing[player_id] = Firing(player_id, event.match_id, now, fired)
+            self._firing_changed.add(player_id)
+        effects.emit(cause, player_id, [event, *cleared, *fired])
+
+    def _settle(self, player_id: str) -> list[AlertEvent]:
+        """Clear the alerts that a player's latest result raised, now that its match is over."""
+        self._firing_changed.add(player_id)
+        return [clear(alert, alert.ts) for alert in self._firing.pop(player_id).alerts]
+
+    def _births(self, before: Catalogue, ts: float) -> list[AlertEvent]:
+        if self._model.catalogue.ids == before.ids:
+            return []
+        return [
+            fire(name, rule, {"style_id": style.style_id}, ts, f"A new style appeared: {style.name}.")
+            for style in self._model.styles()
+            if style.style_id not in before.ids
+            for name, rule in self._birth_rules.items()
+        ]
+
+    def _erase(self, cause: int, erasure: Erasure, effects: Effects) -> None:
+        player_id = erasure.player_id
+        self._model.forget(player_id)
+        self._watches.pop(player_id, None)
+        self._to_erase[player_id] = self._erased_at[player_id] = erasure.arrived
+        if player_id in self._firing:  # but an event that names the player would undo the erasure
+            effects.emit(cause, player_id, [a for a in self._settle(player_id) if "player_id" not in a.subject])
+        effects.urgent.add(player_id)
+        effects.counts["in", "erasure"] += 1
+
+
+def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
+    return StyleEvent(
+        style_event_id(result.match_id, result.player_id),
+        result.match_id,
+        result.player_id,
+        result.ts,
+        assessment.style_id,
+        assessment.style_name,
+        assessment.probability,
+        assessment.memberships,
+        assessment.sticky,
+        assessment.hybrid,
+        assessment.expected_log_score,
+        assessment.surprise,
+        assessment.model_version,
+    )

@@ -1,1 +1,0 @@
-"""The one processing path: a batch of events in, events out. `replay` and the workers both run it."""

@@ -1,0 +1,18 @@
+"""What one process runs on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from squadsense.broker.publisher import Publisher
+from squadsense.monitoring.vitals import Vitals
+from squadsense.settings import Settings
+from squadsense.store.connection import Store
+
+
+@dataclass(frozen=True)
+class System:
+    settings: Settings
+    store: Store
+    publisher: Publisher
+    workers: Sequence[Vitals]
+    """Of the workers in this process."""
