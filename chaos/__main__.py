@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-import time
+from concurrent.futures import as_completed
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,33 +11,43 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from chaos.faults import FAULTS, run
-from deploy.local.deployment import services
+from chaos.rows import ROWS, Row, Run, running, three_brokers
+from chaos.storm import storm
 from squadsense.monitoring.logs import log_plainly
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help=f"Only these, of: {', '.join(FAULTS)}.")] = None,
-    seed: Annotated[int, typer.Option(help="Chooses the traffic, the victims and the pauses.")] = 0,
-    short: Annotated[bool, typer.Option("--short", help="Do each fault only once or twice.")] = False,
+    names: Annotated[list[str] | None, typer.Argument(help=f"Only these, of: {', '.join(ROWS)}.")] = None,
+    seeds: Annotated[
+        list[int] | None,
+        typer.Option("--seed", min=0, help="Chooses the traffic, the victims and the pauses. Repeat it for more runs."),
+    ] = None,
+    faults: Annotated[
+        int | None, typer.Option(min=1, help="In place of the rows, draw so many overlapping faults at random.")
+    ] = None,
+    lanes: Annotated[int, typer.Option(min=1, help="How many rows run at a time.")] = 3,
+    short: Annotated[bool, typer.Option("--short", help="Do each row's fault only once or twice.")] = False,
 ) -> None:
-    """Do each fault to real workers on a Kafka and Redis of their own, and print what held."""
-    if unknown := set(names or ()) - FAULTS.keys():
-        raise typer.BadParameter(f"there is no fault called {', '.join(unknown)}")
+    """Do each fault to real processes on a Kafka and Redis of their own, and print what held."""
+    if unknown := set(names or ()) - ROWS.keys():
+        raise typer.BadParameter(f"there is no row called {', '.join(sorted(unknown))}")
+    rows = {name: ROWS[name] for name in names or (() if faults else ROWS)}
+    if faults:
+        rows["storm"] = Row(partial(storm, count=faults), three_brokers, alone=True)
+    runs = [Run(name, row, seed, short) for seed in dict.fromkeys(seeds or [0]) for name, row in rows.items()]
+
     log_plainly()
-    console, table = Console(markup=False, highlight=False), Table("Fault", "Held", "Seconds", "Seen", show_lines=True)
-    folder, failed = Path(tempfile.mkdtemp(prefix="squadsense-chaos-")), False
-    with services(folder) as (kafka, redis):
-        for name in names or FAULTS:
-            started = time.monotonic()
-            try:
-                held, seen = "yes", run(name, folder, kafka, redis, seed=seed, short=short)
-            except Exception as error:
-                held, seen, failed = "NO", f"{type(error).__name__}: {error}", True
-            console.print(f"{name}: {held}: {seen}", soft_wrap=True)
-            table.add_row(FAULTS[name].__doc__, held, f"{time.monotonic() - started:.0f}", seen)
+    console, folder = Console(markup=False, highlight=False), Path(tempfile.mkdtemp(prefix="squadsense-chaos-"))
+    with running(runs, folder, lanes) as futures:
+        for future in as_completed(futures):
+            seen, error, seconds, logs = future.result()
+            console.print(f"{logs.name}: {'NO' if error else 'yes'}, in {seconds:.0f} s: {seen}", soft_wrap=True)
+
+    outcomes, table = [future.result() for future in futures], Table("Row", "Seed", "Held", "Seen", show_lines=True)
+    for run, outcome in zip(runs, outcomes, strict=True):
+        table.add_row(run.name, str(run.seed), "NO" if outcome.error else "yes", outcome.seen)
     console.print(table)
-    if failed:
+    if any(outcome.error for outcome in outcomes):
         raise SystemExit(f"The logs are in {folder}.")
     shutil.rmtree(folder)
 

@@ -3,21 +3,25 @@
 import asyncio
 import itertools
 import time
+from contextlib import closing
 
 import orjson
 from aiokafka import AIOKafkaProducer
+from kafka import KafkaProducer
 
-from chaos.trial import Trial
+from chaos.game import PLAYERS
+from chaos.trial import JOBS, TROUBLE, Trial
 from chaos.verifier import require
 from deploy.local import traffic
-from deploy.local.deployment import Deployment, until
-from deploy.local.services import Squadsense
-from squadsense.broker.topics import JOBS, RECORDING
-from squadsense.store.reports import read_reports
 
 UNREADABLE = [b"\x00\xff not JSON", None, b"null", b"[" * 900_000, orjson.dumps(["x" * 900_000])]
-FRESH_S = 3
-GROWTH_MB = 200
+
+
+class _Latin1(str):
+    """A header's name that a Python client will not write as UTF-8."""
+
+    def encode(self, encoding: str = "", errors: str = "") -> bytes:
+        return super().encode("latin-1")
 
 
 def odd_records(trial: Trial) -> str:
@@ -25,21 +29,64 @@ def odd_records(trial: Trial) -> str:
     deployment = trial.deployment
     trial.start(*JOBS, "styles")
     with trial.under_load():
-        good = asyncio.run(_send_odd_records(deployment))
+        good = asyncio.run(_send_odd_records(trial))
         # Commits can only be seen to pass a transaction's marker once a record has followed it.
         time.sleep(2)
     verified = trial.verify()
 
-    styled = {event["match_id"] for event in deployment.read(deployment.topics.labels) if event["type"] == "style"}
+    styled = {event["match_id"] for event in trial.outputs() if event["type"] == "style"}
     require(good <= styled and "aborted" not in styled, "an odd result was lost, or an aborted one counted")
-    rejected = {event["id"]: event["reason"] for event in deployment.read(deployment.topics.rejected)}
+    rejected = {event["id"]: event["reason"] for event in deployment.read(trial.topics.rejected)}
     require(len(rejected) == 2 * len(UNREADABLE) and all(rejected.values()), f"{len(rejected)} records were rejected")
     return f"{len(good)} odd results used, {len(rejected)} records rejected; {verified}"
 
 
-async def _send_odd_records(deployment: Deployment) -> set[str]:
+def header_not_utf8(trial: Trial) -> str:
+    """A record whose header's name is not UTF-8, between two good ones in one batch."""
+    game, topic = trial.game, trial.topics.matches
+    before, after = (game.message(result | {"player_id": PLAYERS[0]}) for result in game.results(21)[::20])
+    with closing(KafkaProducer(bootstrap_servers=trial.deployment.kafka.address, linger_ms=1000)) as producer:
+        producer.send(topic, before.value, before.key)
+        receipt = producer.send(topic, b"not an event", before.key, [(_Latin1("caf\xe9"), b"")])
+        producer.send(topic, after.value, after.key)
+        bad = receipt.get(60)
+    game.note(before)
+    game.note(after)
+    (worker,) = trial.start("styles")
+    game.produce(40)
+    trial.deployment.drain("styles")
+
+    named = [*worker.logged(*TROUBLE), *(event["source"] for event in trial.deployment.read(trial.topics.rejected))]
+    places = [(each.get("partition"), each.get("offset")) for each in named]
+    require((bad.partition, bad.offset) in places, f"nothing names partition {bad.partition}, offset {bad.offset}")
+    trial.run("state", "rebuild")
+    trial.tools.expire(topic)  # the verifier's own client cannot read it either
+    return trial.verify()
+
+
+def erasure_misplaced(trial: Trial) -> str:
+    """Erasures are sent to the wrong partitions, and the players' owners then reassign."""
+    game, partitions = trial.game, trial.deployment.settings.partitions
+    workers = trial.start("styles", "styles", env={"SQUADSENSE_STYLES__REASSIGN_EVERY": "200"})
+    game.produce(120)
+    trial.deployment.drain("styles")
+    homes = {orjson.loads(r.value)["player_id"]: r.partition for r in trial.deployment.records(trial.topics.matches)}
+    game.write(
+        game.erasure(player_id)._replace(partition=(homes[player_id] + 1 + n % (partitions - 1)) % partitions)
+        for n, player_id in enumerate(PLAYERS[:6])
+    )
+    trial.deployment.drain("styles")
+    traffic.Producer(trial.deployment.settings).play(
+        traffic.lasting(5, traffic.results(trial.deployment.settings, 200, players=40, seed=trial.seed)), speed=1000
+    )
+    trial.deployment.drain("styles")
+    require(all(worker.metric("reassignment_seconds_count") for worker in workers), "a worker did not reassign")
+    return f"6 erasures honoured; {trial.verify()}"
+
+
+async def _send_odd_records(trial: Trial) -> set[str]:
     """Returns the matches of the results that should count. They are all one player's, to tempt a second writer."""
-    topics, servers = deployment.topics, deployment.settings.kafka
+    topics, servers = trial.topics, trial.deployment.kafka.address
     good: set[str] = set()
 
     def result(match_id: str) -> bytes:
@@ -63,37 +110,3 @@ async def _send_odd_records(deployment: Deployment) -> set[str]:
             await producer.send_and_wait(topics.matches, result(match_id), b"odd")
             await (producer.abort_transaction() if match_id == "aborted" else producer.commit_transaction())
     return good - {"aborted"}
-
-
-def overload(trial: Trial) -> str:
-    """Three times more ticks than the worker can take, for a minute."""
-    deployment, settings, seconds = trial.deployment, trial.deployment.settings, 20 if trial.short else 60
-    _, worker = trial.start(*JOBS)
-    squads = round(3 * _capacity(deployment, worker) / traffic.HZ)
-    memory_mb, delays = [worker.child.memory_info().rss / 2**20], []
-    with trial.under_load(ticks=False), traffic.playing(settings, traffic.battles(settings, squads)):
-        until(lambda: worker.metric("events_skipped_total", reason="shed"), 120, "ticks to be shed")
-        for _ in range(seconds - int(settings.shed_after_s)):
-            time.sleep(1)
-            memory_mb.append(worker.child.memory_info().rss / 2**20)
-            delays += [r.latency_p99_s for r in read_reports(deployment.store, time.time()) if r.job == "formations"]
-
-    delay = sorted(delay for delay in delays if delay)[len(delays) // 2 - 1]
-    require(delay < FRESH_S, f"labels were {delay:.1f} s old")
-    require(
-        max(memory_mb) - memory_mb[0] < GROWTH_MB, f"memory grew from {memory_mb[0]:.0f} to {max(memory_mb):.0f} MB"
-    )
-    shed = worker.metric("events_skipped_total", reason="shed")
-    return (
-        f"{squads:,} squads; {shed:,.0f} records shed, labels {delay:.1f} s old, {max(memory_mb):.0f} MB at most; "
-        f"{trial.verify(ticks=False).results:,} results"
-    )
-
-
-def _capacity(deployment: Deployment, worker: Squadsense) -> float:
-    """The ticks that the worker takes in a CPU second, which is the most that it can take in a second."""
-    before = sum(worker.child.cpu_times()[:2])
-    backlog = traffic.battles(deployment.settings, 500, kind=RECORDING, name="trial")
-    traffic.Producer(deployment.settings).play(traffic.lasting(5, backlog), speed=1000)
-    deployment.drain("formations")
-    return worker.metric("events_in_total", type="tick") / float(sum(worker.child.cpu_times()[:2]) - before)

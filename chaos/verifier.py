@@ -1,19 +1,15 @@
-"""Checks the delivery promise from outside: it reads the topics and the stored state, and nothing of the run."""
+"""The delivery promise, checked from outside: on the topics, an export of the styles, and what `replay` prints."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import orjson
-from squadsense.steps.formations import FormationStep, load_ensemble
 
-from deploy.local.deployment import Deployment
-from squadsense.broker.topics import ERASURE, MATCH_END
-from squadsense.events import Reader
-from squadsense.store.styles import load_styles
-from squadsense_models.formations import Tick
+from deploy.local.kafka_tools import Record
+from deploy.local.traffic import ERASURE, MATCH_END
 
 Event = dict[str, Any]
 
@@ -22,73 +18,85 @@ class Broken(AssertionError):
     """A promise was not kept."""
 
 
-@dataclass(frozen=True)
-class Verified:
-    results: int
-    formations: int
-    repeats: int
-
-    def __str__(self) -> str:
-        return f"{self.results:,} results, {self.formations:,} label changes, {self.repeats:,} identical repeats"
-
-
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Broken(otherwise)
 
 
-def verify(deployment: Deployment, *, ticks: bool = True) -> Verified:
-    """Raise `Broken` unless the promise held. Without `ticks`, labels are not compared: some were meant to be shed."""
-    topics = deployment.topics
-    sent = deployment.read(topics.labels) + deployment.read(topics.alerts)
-    events: dict[str, Event] = {}
-    for event in sent:
-        require(events.setdefault(event["id"], event) == event, f"two different events have the id {event['id']}")
-
-    results = _check_results(deployment, events)
-    formations = _check_squads(deployment, events) if ticks else 0
-    return Verified(results, formations, len(sent) - len(events))
+def check_repeats(outputs: Iterable[Event]) -> None:
+    """An event that is sent again is the same event."""
+    first: dict[str, Event] = {}
+    for event in outputs:
+        require(first.setdefault(event["id"], event) == event, f"one id has two events: {first[event['id']]}, {event}")
 
 
-def _check_results(deployment: Deployment, events: Mapping[str, Event]) -> int:
-    owed: set[tuple[str, str]] = set()
-    played: dict[str, set[str]] = defaultdict(set)
-    for record in deployment.records(deployment.topics.matches):
-        for event in _objects(record.value):
-            if record.kind == ERASURE:
-                played.pop(event["player_id"], None)
-            elif event.get("score", 0) > 100 and event.get("duration_s", 301) > 300:
-                owed.add((event["match_id"], event["player_id"]))
-                played[event["player_id"]].add(event["match_id"])
-
-    styled = {(event["match_id"], event["player_id"]) for event in events.values() if event["type"] == "style"}
+def check_announced(inputs: Iterable[Record], outputs: Iterable[Event]) -> int:
+    """Each result has its style event. Returns how many there were."""
+    owed = {(e["match_id"], e["player_id"]) for record in inputs for e in _objects(record.value) if _counts(e)}
+    styled = {(event["match_id"], event["player_id"]) for event in outputs if event["type"] == "style"}
     require(owed <= styled, f"{len(owed - styled)} of {len(owed)} results have no style event")
     require(styled <= owed, f"{len(styled - owed)} style events have no result")
-
-    stored = Counter({id_: player.matches for id_, player in load_styles(deployment.settings).players.items()})
-    expected = Counter({id_: len(matches) for id_, matches in played.items()})
-    wrong = [id_ for id_ in stored | expected if stored[id_] != expected[id_]]
-    require(not wrong, f"{len(wrong)} players have the wrong number of matches, such as {wrong[:3]}")
     return len(owed)
 
 
-def _check_squads(deployment: Deployment, events: Mapping[str, Event]) -> int:
-    """The labels and alerts must be just those that one undisturbed pass over the topic gives."""
-    step, reader = FormationStep(deployment.settings, load_ensemble(deployment.settings)), Reader()
-    expected: list[object] = []
-    for record in deployment.records(deployment.topics.ticks):
-        if record.kind == MATCH_END:
-            ended = [squad for squad in step.squads if squad.match_id == orjson.loads(record.value)["match_id"]]
-            expected += (alert for squad in ended for alert in step.forget(squad))
-        else:
-            ticks = [item for item in reader.read(record.value) if isinstance(item, Tick)]
-            expected += (event for outputs in step.run(ticks) for event in outputs)
+def check_counts(inputs: Iterable[Record], counts: Mapping[str, int]) -> None:
+    """Each result since a player's last erasure counts once among their matches."""
+    played: dict[str, set[str]] = defaultdict(set)
+    for record in sorted(inputs, key=attrgetter("arrived")):
+        for event in _objects(record.value):
+            if record.kind == ERASURE:
+                played.pop(event["player_id"], None)
+            elif _counts(event):
+                played[event["player_id"]].add(event["match_id"])
 
-    due = {event["id"]: event for event in orjson.loads(orjson.dumps(expected))}
-    got = {id_: event for id_, event in events.items() if "squad_id" in event.get("subject", event)}
-    require(due.keys() <= got.keys(), f"{len(due.keys() - got.keys())} of {len(due)} squad events are missing")
-    require(got == due, f"{sum(event != due.get(id_) for id_, event in got.items())} squad events are false")
-    return sum(event["type"] == "formation" for event in due.values())
+    stored, due = Counter(counts), Counter({id_: len(matches) for id_, matches in played.items()})
+    wrong = [f"{id_} has {stored[id_]}, not {due[id_]}" for id_ in sorted(stored | due) if stored[id_] != due[id_]]
+    require(not wrong, f"{len(wrong)} players have the wrong number of matches: {'; '.join(wrong[:3])}")
+
+
+def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None:
+    """The labels and squad alerts are just those that one undisturbed pass over the ticks gives."""
+    got, due = ({e["id"]: e for e in events if "squad_id" in e.get("subject", e)} for events in (outputs, undisturbed))
+    missing = [event for id_, event in due.items() if id_ not in got]
+    require(not missing, f"{len(missing)} of {len(due)} squad events are missing, such as {missing[:1]}")
+    false = [(event, due.get(id_)) for id_, event in got.items() if event != due.get(id_)]
+    require(not false, f"{len(false)} squad events are false, such as {false[:1]}")
+
+
+def check_continuity(outputs: Iterable[Event]) -> int:
+    """No squad was forgotten: each label follows on from the last, and an alert that clears is one that fired.
+
+    `outputs` are in the order of their topics. Returns the number of labels.
+    """
+    events = {event["id"]: event for event in outputs}.values()
+    changes = sorted((event for event in events if event["type"] == "formation"), key=itemgetter("ts"))
+    held: dict[tuple[str, ...], str] = {}
+    for event in changes:
+        squad = event["match_id"], event["team"], event["squad_id"]
+        require(event["previous"] == held.get(squad), f"a squad that held {held.get(squad)} was sent {event}")
+        held[squad] = event["label"]
+
+    states: dict[str, str] = {}
+    for alert in (event for event in events if "squad_id" in event.get("subject", ())):
+        about = f"{alert['rule']} for {sorted(alert['subject'].values())}"
+        require(states.get(about, "cleared") != alert["state"], f"{about} was {alert['state']} twice running")
+        states[about] = alert["state"]
+    return len(changes)
+
+
+def as_recording(ticks: Iterable[Record]) -> Iterator[bytes]:
+    """The ticks and the ends of matches on the ticks topic, as the lines of a file."""
+    for record in sorted(ticks, key=attrgetter("arrived")):
+        for event in _objects(record.value):
+            if record.kind == MATCH_END:
+                event["type"] = "end"
+            if "units" in event or event.get("type") == "end":
+                yield orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def _counts(event: Event) -> bool:
+    """Whether it is a result that is long and high enough to count, at the default settings."""
+    return bool(event.get("score", 0) > 100 and event.get("duration_s", 301) > 300)
 
 
 def _objects(value: bytes) -> Iterator[Event]:

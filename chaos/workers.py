@@ -2,66 +2,96 @@
 
 import time
 
-from chaos.trial import Trial
+import orjson
+
+from chaos.trial import ALL, JOBS, Trial
 from chaos.verifier import Broken, require
+from deploy.local import traffic
 from deploy.local.deployment import until
-from squadsense.broker.topics import JOBS
-from squadsense.store.styles import read_catalogue
-from squadsense_models.styles import StyleModel
+from squadsense_models.styles import Catalogue, StyleModel
 
 DRAIN_LIMIT_S = 10
+TAKEOVER_LIMIT_S = 5
+FRESH_S = 1
 
 
 def kills(trial: Trial) -> str:
-    """SIGKILL of either worker at random moments."""
-    workers = trial.start(*JOBS)
-    victims = [0, 1] if trial.short else [trial.chance.randrange(2) for _ in range(30)]
+    """SIGKILL of both workers at random moments."""
+    workers, rounds = trial.start(*JOBS), 1 if trial.short else 12
     with trial.under_load():
-        for victim in victims:
-            trial.let_work(workers[victim])
-            workers[victim].stop(grace_s=0)
-            workers[victim].start()
-    return f"{len(victims)} kills; {trial.verify()}"
+        for _ in range(rounds):
+            for worker in trial.chance.sample(workers, len(workers)):
+                trial.let_work(worker)
+                worker.stop(grace_s=0)
+                worker.start()
+    return f"{rounds * len(workers)} kills; {trial.verify()}"
+
+
+def takeover(trial: Trial) -> str:
+    """SIGKILL of a worker with 1,000 live squads, and a new owner started at once."""
+    deployment, (worker,) = trial.deployment, trial.start("formations")
+    with traffic.playing(deployment.settings, traffic.battles(deployment.settings, 1000, seed=trial.seed)) as producer:
+        time.sleep(trial.chance.uniform(6, 11))
+        worker.stop(grace_s=0)
+        launched = time.time()
+        trial.launch("formations").wait()
+        ready = time.time()
+        time.sleep(2 * TAKEOVER_LIMIT_S)
+
+    # A match's labels are on the same partition as its ticks, so this waits for the last partition to catch up.
+    fresh_at: dict[int, float] = {}
+    for record in deployment.records(trial.topics.labels):
+        label = orjson.loads(record.value)
+        age = record.arrived - producer.started - traffic.due_at(label["match_id"], label["ts"])
+        if record.arrived > launched and age < FRESH_S:
+            fresh_at.setdefault(record.partition, record.arrived)
+    require(len(fresh_at) == deployment.settings.partitions, f"only partitions {list(fresh_at)} had fresh labels")
+    seconds = max(fresh_at.values()) - launched
+    seen = f"fresh labels {seconds:.1f} s after the command, of which {ready - launched:.1f} s until it was ready"
+    verified = trial.verify(labels="continuous")
+    require(seconds < TAKEOVER_LIMIT_S, seen)
+    return f"{seen}; {verified}"
 
 
 def rebalances(trial: Trial) -> str:
     """Workers added and removed, and one of each kind frozen past its session."""
     old = trial.start(*JOBS)
     with trial.under_load():
-        for _ in range(1 if trial.short else 4):
+        for _ in range(1 if trial.short else 3):
             new = trial.start(*JOBS)
-            for worker in new:
-                trial.let_work(worker)
+            trial.let_work(*new)
             for worker in old:
                 worker.child.suspend()
-            time.sleep(2 * trial.deployment.settings.session_timeout_s)
+            time.sleep(trial.deployment.settings.session_timeout_s + 3)
             for worker in old:
                 worker.child.resume()
             for worker in old:
                 trial.let_work(worker)
                 worker.stop()
             old = new
-    return str(trial.verify())
+    return trial.verify()
 
 
 def death_in_reassignment(trial: Trial) -> str:
-    """A styles worker dies in the middle of a reassignment."""
-    deployment = trial.deployment
+    """A styles worker dies with new centres on their way to Redis."""
     seen: dict[int, bytes] = {}
 
     def reassignments() -> int:
         """Each reading must be a whole catalogue, and the same one whenever it has the same revision."""
-        catalogue, tag = read_catalogue(deployment.store)
-        if catalogue is None:
-            return 0
-        require(seen.setdefault(catalogue.revision, tag) == tag, "one revision had two sets of centres")
+        stored = trial.redis.get(key)
+        assert isinstance(stored, bytes)
+        catalogue = Catalogue.from_bytes(stored)
+        require(seen.setdefault(catalogue.revision, stored) == stored, "one revision had two sets of centres")
         return StyleModel(catalogue=catalogue).health().reassignments
 
-    doomed = deployment.start("die-reassigning", "worker", "styles", module="chaos.saboteur")
-    trial.start("styles")
-    doomed.wait()
+    doomed, _ = trial.start_linked("styles", "styles", env={"SQUADSENSE_STYLES__REASSIGN_EVERY": "500"})
     with trial.under_load(ticks=False):
-        until(lambda: reassignments() and not doomed.process, 120, "the worker to die")
+        until(lambda: trial.redis.keys("*:catalogue"), 120, "a catalogue")
+        key = trial.key("catalogue")
+        until(reassignments, 120, "a reassignment")
+        doomed.redis.cut_before(StyleModel().catalogue.to_bytes()[:4])  # what every catalogue begins with
+        until(lambda: reassignments() and doomed.redis.is_cut, 120, "the worker to reassign")
+        doomed.process.stop(grace_s=0)
         at_death = reassignments()
         until(lambda: reassignments() > at_death, 120, "the other worker to reassign")
     return f"{len(seen)} whole catalogues read; {trial.verify()}"
@@ -69,11 +99,9 @@ def death_in_reassignment(trial: Trial) -> str:
 
 def sigterm(trial: Trial) -> str:
     """SIGTERM under load."""
-    processes, slowest = [*trial.start(*JOBS), trial.deployment.start("gateway")], 0.0
-    processes[-1].wait()
+    processes, slowest = trial.start(*ALL), 0.0
     with trial.under_load():
-        for worker in processes[:2]:
-            trial.let_work(worker)
+        trial.let_work(*processes[:2])
         for process in processes:
             signalled = time.monotonic()
             process.child.terminate()
@@ -84,16 +112,15 @@ def sigterm(trial: Trial) -> str:
     return f"exit 0 within {slowest:.1f} s; {trial.verify()}"
 
 
-def broken_commit_order(trial: Trial) -> str:
-    """The commit order is broken on purpose, and the verifier must notice."""
-    saboteur = trial.deployment.start("commit-first", "worker", "styles", module="chaos.saboteur")
-    saboteur.wait()
-    with trial.under_load(ticks=False):
-        until(lambda: not saboteur.process, 120, "the worker to die")
+def planted_loss(trial: Trial) -> str:
+    """Results are skipped on purpose, and the verifier must notice."""
+    trial.game.produce(3)
+    trial.tools.skip_to_end(trial.deployment.group("styles"), trial.topics.matches)
+    trial.game.produce(40)
     trial.start("styles")
     try:
         trial.verify()
     except Broken as caught:
-        require("have no style event" in str(caught), f"the verifier saw something else: {caught}")
+        require("3 of 43 results have no style event" in str(caught), f"the verifier saw something else: {caught}")
         return f"caught: {caught}"
     raise Broken("the verifier missed the loss")

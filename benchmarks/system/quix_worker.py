@@ -1,4 +1,8 @@
-"""The peer: the same step and the same Redis write, with Quix Streams in the place of Faust."""
+"""The peer: the same stage and the same writes to Redis, with Quix Streams in the place of Faust.
+
+It gathers a batch for as long as squadsense does, and commits its offsets as often. It serves one run of one process,
+so it takes every partition from the start and never rebalances.
+"""
 
 import gc
 import time
@@ -8,56 +12,60 @@ import typer
 from prometheus_client import start_http_server
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
-from squadsense.agents.shell import BATCH_RECORDS, batches_of
-from squadsense.agents.worker import Worker
 from threadpoolctl import threadpool_limits
 
-from squadsense.agents.launch import JOB_TYPES
-from squadsense.broker.topics import Record, group_of
+from squadsense.agents.agent import SURVEY_S
+from squadsense.agents.kafka import FLOWING
+from squadsense.broker.topics import Fetch, Position, Record, group_of
+from squadsense.engine.worker import Worker
 from squadsense.service import COLLECT_AFTER
-from squadsense.settings import Settings, load_settings
+from squadsense.settings import load_settings
+from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
 
-BATCH_S = 0.02  # a little less than squadsense lets the broker gather
+GATHER_S = FLOWING[1] / 1000
 
 
 class WorkerSink(BaseSink):  # type: ignore[misc]
     """Quix flushes a sink and then commits, which is the same order as squadsense's."""
 
-    def __init__(self, worker: Worker, producer: Any, settings: Settings) -> None:
+    def __init__(self, worker: Worker, producer: Any) -> None:
         super().__init__()
-        self._worker, self._producer, self._partitions = worker, producer, settings.partitions
+        self._worker, self._producer = worker, producer
         self._records: list[Record] = []
+        self._due = 0.0
 
     def add(self, value: bytes, timestamp: int, headers: Any, partition: int, offset: int, **_: Any) -> None:
         self._records.append(Record.of(partition, offset, timestamp / 1000, value, headers))
+        if time.monotonic() >= self._due or len(self._records) >= self._worker.stage.batch_records:
+            self.flush()
 
     def flush(self) -> None:
         records, self._records = self._records, []
-        for batch in batches_of(records):
-            for message in self._worker.process(batch, range(self._partitions), self._partitions, time.time()):
-                self._producer.produce(message.topic, message.value, message.key, message.headers)
-            self._producer.flush()
-            self._worker.mark_sent()
+        messages = self._worker.process(Fetch(records, {r.partition: r.offset + 1 for r in records}), time.time())
+        for message in messages:
+            self._producer.produce(message.topic, message.value, message.key, message.headers)
+        self._producer.flush()
+        self._worker.mark_sent(messages)
+        self._due = time.monotonic() + GATHER_S
 
 
 def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     settings = load_settings()
-    store = open_store(settings)
-    worker = Worker(JOB_TYPES[job](store, settings), store, settings)
+    worker = Worker(STAGES[job](settings), open_store(settings), settings)
+    worker.assign({}, dict.fromkeys(range(settings.partitions), Position(None, 0)), settings.partitions, time.time())
     app = Application(
         settings.kafka,
         consumer_group=group_of(settings.prefix, job),
         auto_offset_reset="earliest",
-        commit_interval=BATCH_S,
-        commit_every=BATCH_RECORDS,
-        consumer_poll_timeout=BATCH_S,
+        commit_interval=SURVEY_S,
+        consumer_poll_timeout=0.1,
         loglevel="WARNING",
     )
-    topic = app.topic(worker.job.topic, value_deserializer="bytes")
+    topic = app.topic(worker.topic, value_deserializer="bytes")
     start_http_server(port, "127.0.0.1")  # answers any path, /readyz too, with the metrics
     with app.get_producer() as producer, threadpool_limits(1):
-        app.dataframe(topic).sink(WorkerSink(worker, producer, settings))
+        app.dataframe(topic).sink(WorkerSink(worker, producer))
         gc.freeze()
         gc.set_threshold(COLLECT_AFTER)
         app.run()

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import memory_mb, rig, start
+from benchmarks.system.rig import rig, start
 from deploy.local import traffic
 from deploy.local.deployment import Deployment
 
@@ -18,16 +18,17 @@ def redis_kb(deployment: Deployment, pattern: str) -> int:
 def main() -> None:
     with rig() as deploy, deploy() as deployment:
         settings, keys = deployment.settings, deployment.store.keys
-        (formations,), (styles,) = start(deployment, "formations"), start(deployment, "styles")
+        formations, styles = start(deployment, "formations"), start(deployment, "styles")
         load = traffic.battles(settings, SQUADS), traffic.results(settings, RESULTS_PER_S, players=500)
+        live = keys.match("*"), keys.view("*"), keys.matches
         by_minute: dict[str, list[int]] = {}
         with traffic.playing(settings, *load):
             for _ in range(MINUTES):
                 time.sleep(60)
                 now = {
-                    "formations_worker_mb": round(memory_mb(formations)),
-                    "styles_worker_mb": round(memory_mb(styles)),
-                    "live_match_keys_kb": redis_kb(deployment, keys.squads("*")) + redis_kb(deployment, keys.matches),
+                    "formations_worker_mb": round(formations.memory_mb),
+                    "styles_worker_mb": round(styles.memory_mb),
+                    "live_match_keys_kb": sum(redis_kb(deployment, each) for each in live),
                     "feeds_kb": redis_kb(deployment, keys.feed("*")),
                 }
                 for name, figure in now.items():

@@ -1,50 +1,45 @@
-"""Events for each CPU second of a worker, beside Quix Streams, and of two workers beside one."""
+"""A worker's events for each CPU second, and Redis's CPU for each event, beside the last release and Quix Streams."""
 
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import Contender, Deploy, compete, rig, start
+from benchmarks.system.rig import OURS, QUIX, RELEASE, Contender, Deploy, compete, rig, start
 from deploy.local import traffic
-from squadsense.broker.topics import RECORDING
-from squadsense.store.styles import load_styles
+from squadsense.settings import Settings
 
-LINE_UP = {"squadsense": (1, False), "Quix Streams": (1, True), "squadsense, two workers": (2, False)}
+battles = partial(traffic.battles, squads=1000, kind=traffic.RECORDING)
+results = partial(traffic.results, per_second=1000, players=500)
 
 
-def ticks(deploy: Deploy, *, packed: bool) -> dict[str, object]:
+def compare(
+    deploy: Deploy, job: str, load: Callable[[Settings], Iterator[traffic.Timed]], turn_s: float, *, live: bool = False
+) -> dict[str, object]:
     with ExitStack() as stack:
         contenders = {}
-        for name, (count, peer) in LINE_UP.items():
+        for who in (OURS, RELEASE, QUIX):
             deployment = stack.enter_context(deploy())
-            load = traffic.battles(deployment.settings, 1000, packed=packed, kind=RECORDING)
-            workers = start(deployment, "formations", count, peer=peer)
-            contenders[name] = Contender(deployment, "formations", workers, load, 3, 24 if packed else 10)
+            workers = [start(deployment, job, who)]
+            contenders[who] = Contender(deployment, job, workers, load(deployment.settings), turn_s, live)
         compete(contenders.values())
-        return {name: contender.rates for name, contender in contenders.items()}
-
-
-def results(deploy: Deploy) -> dict[str, object]:
-    with ExitStack() as stack:
-        contenders = {}
-        for name, (count, peer) in LINE_UP.items():
-            deployment = stack.enter_context(deploy())
-            load = traffic.results(deployment.settings, 1000, players=500)
-            workers = start(deployment, "styles", count, peer=peer)
-            contenders[name] = Contender(deployment, "styles", workers, load, 8, 32)
-        compete(contenders.values())
-        health = {name: load_styles(each.deployment.settings).health() for name, each in contenders.items()}
-        return {
-            name: {**contender.rates, "styles": health[name].styles, "rmse": health[name].rmse}
-            for name, contender in contenders.items()
-        }
+    if len({each.events for each in contenders.values()}) > 1:
+        raise SystemExit(f"They did not take the same events: {[each.rates for each in contenders.values()]}")
+    ours = contenders[OURS]
+    return {
+        **{who: each.rates for who, each in contenders.items()},
+        "speed_against": {who: contenders[who].cpu_s / ours.cpu_s for who in (RELEASE, QUIX)},
+        "redis_cpu_against": {RELEASE: ours.redis_cpu_s / contenders[RELEASE].redis_cpu_s},
+    }
 
 
 def main() -> None:
     with rig() as deploy:
         found = {
-            "ticks, ten to a record": ticks(deploy, packed=True),
-            "ticks, one to a record": ticks(deploy, packed=False),
-            "results": results(deploy),
+            "ticks, eight to a record": compare(deploy, "formations", battles, 20),
+            "ticks, eight to a record, as they are due": compare(deploy, "formations", battles, 6, live=True),
+            "ticks, one to a record": compare(deploy, "formations", partial(battles, packed=False), 5),
+            "results": compare(deploy, "styles", results, 10),
         }
     publish("system-throughput", found)
 

@@ -61,11 +61,6 @@ class KafkaTools:
             )
 
     @_patiently
-    def members(self, group: str) -> int:
-        with self._admin() as admin:
-            return len(admin.describe_groups([group])[group]["members"])
-
-    @_patiently
     def leaders(self, topic: str) -> list[int]:
         """The id of the broker that leads each partition."""
         with self._admin() as admin:

@@ -24,8 +24,8 @@ class Link:
     """Forwards to `address`, which is one or more HOST:PORT on loopback, for as long as a `with` block runs."""
 
     def __init__(self, address: str) -> None:
-        self._ports = {int(server.rpartition(":")[2]): free_port() for server in address.split(",")}
-        self.address = ",".join(f"{LOOPBACK}:{port}" for port in self._ports.values())
+        self._routes = {free_port(): int(server.rpartition(":")[2]) for server in address.split(",")}
+        self.address = ",".join(f"{LOOPBACK}:{port}" for port in self._routes)
         self._cut: Cut | None = None
         self._trap: bytes | None = None
         self._flowing = asyncio.Event()
@@ -59,6 +59,10 @@ class Link:
         """Go silent at the first request that holds these bytes, so that the server never has it."""
         self._trap = sought
 
+    def redirect(self, port: int) -> None:
+        """Send new connections to another server, as a name does that has moved. Open ones stay where they are."""
+        self._routes = dict.fromkeys(self._routes, port)
+
     def _tell(self, cut: Cut | None) -> None:
         async def change() -> None:
             self._change(cut)
@@ -69,8 +73,8 @@ class Link:
         self._loop = asyncio.get_running_loop()
         self._change(None)
         listeners = [
-            await asyncio.start_server(partial(self._connect, far), LOOPBACK, near, limit=2**20)
-            for far, near in self._ports.items()
+            await asyncio.start_server(partial(self._connect, port), LOOPBACK, port, limit=2**20)
+            for port in self._routes
         ]
         listening.set()
         await self._ended.wait()
@@ -90,7 +94,7 @@ class Link:
 
     async def _connect(self, port: int, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         try:
-            replies, server = await asyncio.open_connection(LOOPBACK, port, limit=2**20)
+            replies, server = await asyncio.open_connection(LOOPBACK, self._routes[port], limit=2**20)
         except OSError:
             client.transport.abort()
             return
@@ -134,6 +138,6 @@ class KafkaLink(Link):
     async def _read_reply(self, source: asyncio.StreamReader) -> bytes:
         size = await source.readexactly(4)
         reply = await source.readexactly(int.from_bytes(size))
-        for far, near in self._ports.items():
+        for near, far in self._routes.items():
             reply = reply.replace(LOOPBACK.encode() + far.to_bytes(4), LOOPBACK.encode() + near.to_bytes(4))
         return size + reply

@@ -10,10 +10,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx
+import orjson
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -50,6 +52,14 @@ class Daemon:
             if abs(process.create_time() - float(started)) < 2 and process.status() != psutil.STATUS_ZOMBIE:
                 return process
         return None
+
+    @property
+    def cpu_s(self) -> float:
+        return float(sum(self.child.cpu_times()[:2]))
+
+    @property
+    def memory_mb(self) -> float:
+        return float(self.child.memory_info().rss / 2**20)
 
     def start(self) -> None:
         if self.process:
@@ -115,12 +125,13 @@ class Server(Daemon):
 
 class Redis(Server):
     def __init__(self, folder: Path, port: int, options: Sequence[str] = ()) -> None:
-        (folder / "redis").mkdir(parents=True, exist_ok=True)
+        self.address, self.data = f"{LOOPBACK}:{port}", folder / "redis"
+        self.data.mkdir(parents=True, exist_ok=True)
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction", "--save", ""]
         durable += ["--auto-aof-rewrite-min-size", "512mb"]
-        place = ["--bind", LOOPBACK, "--port", str(port), "--dir", str(folder / "redis")]
+        place = ["--bind", LOOPBACK, "--port", str(port), "--dir", str(self.data)]
         super().__init__(folder, "redis", port, ["redis-server", *place, *durable, *options])
-        self.url = f"redis://{LOOPBACK}:{port}"
+        self.url = f"redis://{self.address}"
 
 
 class Kafka(Server):
@@ -187,16 +198,27 @@ class Squadsense(Server):
         super().__init__(folder, name, port, command, env)
         self.url = f"http://{LOOPBACK}:{port}"
 
-    def metric(self, name: str, **labels: str) -> float:
-        """The sum of a metric's samples that have these labels."""
-        families = text_string_to_metric_families(_HTTP.get(f"{self.url}/metrics").text)
-        samples = (sample for family in families for sample in family.samples if sample.name == f"squadsense_{name}")
+    def metric(self, *names: str, **labels: str) -> float:
+        """The sum of these metrics' samples that have these labels."""
+        wanted = {f"squadsense_{name}" for name in names}
+        lines = _HTTP.get(f"{self.url}/metrics").text.splitlines(keepends=True)
+        families = text_string_to_metric_families("".join(line for line in lines if line.startswith((*wanted,))))
+        samples = (sample for family in families for sample in family.samples if sample.name in wanted)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
-    def is_ready(self) -> bool:
+    def logged(self, *levels: str, since: float = 0) -> list[dict[str, Any]]:
+        """Its log's lines from that Unix time on, at these levels or at any."""
+        lines = (orjson.loads(line) for line in self.log.read_text().splitlines() if line[:1] + line[-1:] == "{}")
+        recent = (line for line in lines if datetime.fromisoformat(line["time"]).timestamp() >= since)
+        return [line for line in recent if not levels or line["level"] in levels]
+
+    def passes(self, probe: str) -> bool:
         with suppress(httpx.TransportError):
-            return _HTTP.get(f"{self.url}/readyz").is_success
+            return _HTTP.get(f"{self.url}/{probe}").is_success
         return False
+
+    def is_ready(self) -> bool:
+        return self.passes("readyz")
 
     def wait(self) -> None:
         self.wait_until(self.is_ready)

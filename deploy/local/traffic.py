@@ -1,82 +1,108 @@
-"""Synthetic traffic, cheap enough to make that it can outrun a worker on the same machine."""
+"""Synthetic traffic as a game's own producer writes it, cheap enough to make that it can outrun a worker."""
 
 import heapq
 import itertools
 import random
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
+import orjson
 from kafka import KafkaProducer
 
-from squadsense.broker.topics import Message, Topics
+from deploy.local.kafka_tools import KIND
 from squadsense.events import encode
-from squadsense.events.schema import EndEvent
 from squadsense.settings import Settings
 from squadsense_models.formations import simulate_match
-from squadsense_models.styles import simulate_results
+from squadsense_models.styles import MatchResult, simulate_results
 
 HZ = 10
-SQUADS_PER_MATCH = 10
+SQUADS_PER_MATCH = 8
 MATCH_STEPS = 60 * HZ
 
-Timed = tuple[float, Message]
-"""A message, and the seconds from the start at which it is due."""
+# The kinds of record that stay in a topic from one release to the next.
+CLEAN, RECORDING, MATCH_END, ERASURE = b"clean", b"recording", b"match-end", b"erasure"
 
 _ID = "@match@"
 
 
-@cache
-def _film(squads: int) -> list[list[bytes]]:
-    """One match of squads of eight: the ticks of each step."""
-    ticks = simulate_match(_ID, squads=squads, units=8, seconds=MATCH_STEPS / HZ, hz=HZ, seed=0)
-    steps = itertools.groupby(ticks, lambda tick: tick.ts)
-    return [[encode(replace(tick, label=None)) for tick in step] for _, step in steps]
+class Message(NamedTuple):
+    """Unless `partition` says otherwise, its key places it."""
+
+    topic: str
+    key: bytes | None
+    value: bytes
+    kind: bytes | None = None
+    partition: int | None = None
+
+    @property
+    def headers(self) -> list[tuple[str, bytes]]:
+        return [(KIND, self.kind)] if self.kind else []
+
+
+Timed = tuple[float, Message]
+"""A message, and the seconds from the start at which it is due."""
 
 
 def battles(
-    settings: Settings, squads: int, *, packed: bool = True, kind: bytes | None = None, name: str = "m"
+    settings: Settings,
+    squads: int,
+    *,
+    per_match: int = SQUADS_PER_MATCH,
+    packed: bool = True,
+    kind: bytes | None = None,
+    name: str = "m",
+    seed: int = 0,
 ) -> Iterator[Timed]:
-    """So many live squads at 10 Hz, without end. A match lasts a minute, and another then takes its place.
+    """So many live squads of eight at 10 Hz, without end. A match lasts a minute, and another then takes its place.
 
     They come in over the first second and a half. Matches that all began on one tick would be looked at on the same
     ticks ever after, in bursts that no game has.
     """
-    topics, film = Topics.under(settings.prefix), _film(min(squads, SQUADS_PER_MATCH))
-    reels = [[b"[%b]" % b",".join(ticks)] if packed else ticks for ticks in film]
-    slots = max(squads // SQUADS_PER_MATCH, 1)
+    ticks, matches = f"{settings.prefix}.ticks", f"{settings.prefix}.matches"
+    reels = [[b"[%b]" % b",".join(step)] if packed else step for step in _film(min(squads, per_match), seed)]
+    slots = max(squads // per_match, 1)
 
     def messages() -> Iterator[Timed]:
         for step, slot in ((step, slot) for step in itertools.count() for slot in range(slots) if step >= slot % 15):
-            round_, age = divmod(step + slot * MATCH_STEPS // slots, MATCH_STEPS)
-            due, match_id = (step + slot / slots) / HZ, f"{name}{slot}-{round_}"
-            key = match_id.encode()
-            yield from ((due, Message(topics.ticks, key, reel.replace(_ID.encode(), key), kind)) for reel in reels[age])
+            age = (step + slot * MATCH_STEPS // slots) % MATCH_STEPS
+            due, began = (step + slot / slots) / HZ, (step - age + slot / slots) / HZ
+            key = f"{name}{slot}_{began:.4f}".encode()
+            yield from ((due, Message(ticks, key, reel.replace(_ID.encode(), key), kind)) for reel in reels[age])
             if age == MATCH_STEPS - 1:
-                yield from ((due, marker) for marker in topics.pack([EndEvent(match_id)]))
+                end = orjson.dumps({"match_id": key.decode()})
+                yield due, Message(ticks, key, end, MATCH_END)
+                yield from ((due, Message(matches, key, end, MATCH_END, n)) for n in range(settings.partitions))
 
     return messages()
+
+
+def due_at(match_id: str, ts: float) -> float:
+    """When a tick of `battles` was due, in seconds from the start. A match's id says when it began."""
+    return float(match_id.rpartition("_")[2]) + ts
 
 
 def results(
     settings: Settings, per_second: float, *, players: int, seed: int = 0, repeats: float = 0
 ) -> Iterator[Timed]:
     """Results without end, of which a share are sent twice. Past 500, players are copies of one another."""
-    topics, chance = Topics.under(settings.prefix), random.Random(seed)
+    topic, chance = f"{settings.prefix}.matches", random.Random(seed)
     originals = min(players, 500)
-    season = simulate_results(players=originals, results=40_000, styles=4, seed=seed).results
+    season = _season(originals, seed)
 
     def messages() -> Iterator[Timed]:
         for n, result in enumerate(itertools.cycle(season)):
             player_id = f"{result.player_id}-{chance.randrange(players // originals)}"
-            (message,) = topics.pack(
-                [replace(result, match_id=f"{result.match_id}-{seed}-{n // len(season)}", player_id=player_id)]
+            match_id = f"{result.match_id}-{seed}-{n // len(season)}"
+            message = Message(
+                topic, player_id.encode(), encode(replace(result, match_id=match_id, player_id=player_id))
             )
-            yield from [(n / per_second, message._replace(kind=None))] * (2 if chance.random() < repeats else 1)
+            yield from [(n / per_second, message)] * (2 if chance.random() < repeats else 1)
 
     return messages()
 
@@ -90,7 +116,10 @@ class Producer:
 
     def __init__(self, settings: Settings) -> None:
         options = {"batch_size": 2**19, "linger_ms": 5, "metrics_enabled": False, "reconnect_backoff_max_ms": 500}
-        self._producer = KafkaProducer(bootstrap_servers=settings.kafka, **options)
+        self._producer = KafkaProducer(bootstrap_servers=settings.kafka.split(","), **options)
+        self.started = time.time()
+        self.late_s = 0.0
+        """The most that it has fallen behind the traffic."""
 
     def play(self, traffic: Iterable[Timed], speed: float = 1, stop: threading.Event | None = None) -> None:
         self.started = time.time()
@@ -98,7 +127,8 @@ class Producer:
             if stop and stop.is_set():
                 break
             if (early := self.started + due / speed - time.time()) > 0:
-                time.sleep(max(early, 0.005))  # waking for each message would cost more than sending it
+                time.sleep(max(early, 0.02))  # waking for each message would cost more than sending it
+            self.late_s = max(self.late_s, -early)
             self._producer.send(m.topic, m.value, m.key, m.headers, m.partition)
         self._producer.flush(120)
         self._producer.close()
@@ -116,3 +146,16 @@ def playing(settings: Settings, *traffics: Iterable[Timed]) -> Iterator[Producer
         finally:
             stop.set()
         played.result()
+
+
+@cache
+def _film(squads: int, seed: int) -> list[list[bytes]]:
+    """One match: the ticks of each step."""
+    ticks = simulate_match(_ID, squads=squads, units=8, seconds=MATCH_STEPS / HZ, hz=HZ, seed=seed)
+    steps = itertools.groupby(ticks, lambda tick: tick.ts)
+    return [[encode(replace(tick, label=None)) for tick in step] for _, step in steps]
+
+
+@cache
+def _season(players: int, seed: int) -> Sequence[MatchResult]:
+    return simulate_results(players=players, results=40_000, styles=4, seed=seed).results

@@ -1,0 +1,58 @@
+"""Catches a process that is stuck while it tells its orchestrator that all is well."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx
+from kafka.errors import KafkaError
+
+from chaos.verifier import require
+from deploy.local.services import Squadsense
+
+PATIENCE_S = 60
+PROGRESS = ("events_in_total", "events_skipped_total", "events_accepted_total")
+
+
+class Watchdog:
+    """Follows each process in a thread of its own, through its restarts, until `stop`."""
+
+    def __init__(self, patience_s: float = PATIENCE_S) -> None:
+        self._patience_s = patience_s
+        self._stopped = threading.Event()
+        self.stuck: set[str] = set()
+
+    def watch(self, process: Squadsense, has_work: Callable[[], bool]) -> None:
+        threading.Thread(target=self._follow, args=[process, has_work], daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def check(self) -> None:
+        stuck = " and ".join(sorted(self.stuck))
+        require(not stuck, f"{stuck} had work and made no progress for {self._patience_s:g} s with both probes green")
+
+    def _follow(self, process: Squadsense, has_work: Callable[[], bool]) -> None:
+        last, excused_at = None, time.monotonic()
+        while not self._stopped.wait(self._patience_s / 30):
+            done = _progress_if_green(process)
+            if done is None or done != last or not _may_be(has_work):
+                last, excused_at = done, time.monotonic()
+            elif time.monotonic() - excused_at >= self._patience_s:
+                self.stuck.add(process.name)
+
+
+def _progress_if_green(process: Squadsense) -> float | None:
+    with suppress(httpx.TransportError):
+        if process.passes("healthz") and process.passes("readyz"):
+            return process.metric(*PROGRESS)
+    return None
+
+
+def _may_be(condition: Callable[[], bool]) -> bool:
+    """A Kafka that cannot say how much waits is no excuse: the probes should be saying that it is away."""
+    try:
+        return condition()
+    except KafkaError:
+        return True
