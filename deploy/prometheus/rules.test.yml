@@ -65,6 +65,21 @@ tests:
       - {expr: *firing, eval_time: 9m, exp_samples: [{labels: '{alertname="SquadsenseWorkerWaiting"}', value: 1}]}
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="SquadsenseStateLost"}', value: 1}]}
 
+  - name: a worker that has just started finds records lost, and later finds more
+    interval: 1m
+    input_series:
+      - {series: 'up{job="squadsense-gateway", instance="g"}', values: 1x200}
+      - {series: 'squadsense_consumer_lag{worker="styles", instance="s"}', values: 0x200}
+      - {series: 'squadsense_consumer_lag{worker="formations", instance="f"}', values: 0x200}
+      - {series: 'squadsense_events_in_total{type="tick"}', values: 0+9000x200}
+      - {series: 'squadsense_records_lost_total{worker="styles", instance="s"}', values: _x5 40x90 55x90}
+      - {series: 'squadsense_records_lost_total{worker="formations", instance="f"}', values: 0x200}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: &lost [{labels: '{alertname="SquadsenseRecordsLost"}', value: 1}]}
+      - {expr: *firing, eval_time: 80m, exp_samples: []}
+      - {expr: *firing, eval_time: 100m, exp_samples: *lost}
+
   - name: one worker stalls while another carries on
     interval: 1m
     input_series:

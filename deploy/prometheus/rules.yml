@@ -37,6 +37,16 @@ groups:
         labels: {severity: critical}
         annotations: {summary: Redis has lost the styles and the players.}
 
+      - alert: SquadsenseRecordsLost
+        # A worker finds the loss as it starts, so the counter's first sample may already hold it.
+        expr: |
+          sum by (worker) (
+            squadsense_records_lost_total unless squadsense_records_lost_total offset 1h
+              or increase(squadsense_records_lost_total[1h])
+          ) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Retention dropped records before the {{ $labels.worker }} worker had read them."}
+
   - name: squadsense-traffic
     rules:
       - alert: SquadsenseTicksShed
