@@ -18,7 +18,7 @@ from benchmarks.formations.recordings import labelled_sets, write
 from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.evaluation.scores import Scores, Verdict, judge
+from squadsense_models.formations.evaluation.scores import Prediction, Scores, judge
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.shapes import SHAPES
 
@@ -32,7 +32,7 @@ def replayed(ticks: list[Tick]) -> Scores:
         command = [sys.executable, "-c", "from squadsense.cli import main; main()", "replay", "--every-tick", str(file)]
         output = subprocess.run(command, capture_output=True, check=True).stdout
     events = [event for event in map(json.loads, output.splitlines()) if event["type"] == "formation"]
-    return Scores.of([Verdict(t, e["label"], e["confidence"]) for t, e in zip(ticks, events, strict=True)])
+    return Scores.of([Prediction(t, e["label"], e["confidence"]) for t, e in zip(ticks, events, strict=True)])
 
 
 def tuned_templates(sets: dict[str, list[Tick]]) -> Templates:

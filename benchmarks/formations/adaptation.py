@@ -17,9 +17,8 @@ from benchmarks.formations.recordings import labelled_sets
 from benchmarks.formations.results import publish
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluation.scores import Scores, judge
-from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.networks import InTorch, Networks
 from squadsense_models.formations.training.adapt import adapt
-from squadsense_models.formations.training.inference import InTorch
 from squadsense_models.formations.training.recipe import RECIPES, Variety
 from squadsense_models.formations.training.train import train
 

@@ -1,75 +1,89 @@
-"""Ticks a CPU second from JSON to labels, beside templates; and frames a CPU second, beside the paper's networks.
+"""What the model costs for each tick, beside its ensemble alone and templates; and for each frame, beside the paper's.
 
 python -m benchmarks.formations.speed
 """
 
+import dataclasses
 import gc
-import itertools
+import math
 import tempfile
-from collections.abc import Callable
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import cast
-from unittest import mock
 
-import orjson
+import msgspec
 import torch
 from threadpoolctl import threadpool_limits
 
-from benchmarks.formations.recordings import write
 from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
-from squadsense.events import Fault, Reader
-from squadsense.settings import load_settings
-from squadsense.stages.contract import Batch, Options
-from squadsense.stages.formations import FormationStage
-from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match, tracks
+from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.card import Card
+from squadsense_models.formations.model import Classifier
 from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.training.corpus import labels_of, recorded
 from squadsense_models.formations.training.recipe import RECIPES
 
-BATCH = 1000
+SIMULATED_SQUADS = 200
+LOADS = ((1_000, 100), (1_000, 1_000), (1_000, 4_000), (10_000, 1_000))
+"""Live squads, and ticks in a batch."""
+
+WARM_UP_S = 0.8
 PAPER_FRAMES = 4
 
-
-def json_to_labels(ensemble: Ensemble, file: Path, *, print_all: bool, classify_all: bool) -> None:
-    """What `replay` does once it has started: read, check, label, watch for alerts, and encode.
-
-    `print_all` is its --every-tick. With `classify_all`, the window moves and the classifier is asked at every tick.
-    """
-    stage = FormationStage(load_settings(None), Options(print_all, ensemble=ensemble))
-    events = (event for _, event in Reader().events_in_file(file) if not isinstance(event, Fault))
-    with mock.patch.multiple(tracks, LOOK_EVERY_S=0, VERDICT_LASTS_S=1e-9) if classify_all else nullcontext():
-        while batch := list(itertools.islice(events, BATCH)):
-            b"\n".join(orjson.dumps(output.event) for output in stage.process(Batch(batch)).outputs)
+Names = tuple[list[tuple[str, str | None, str]], list[tuple[str, ...]]]
 
 
-def ticks_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path, print_all: bool) -> dict[str, float]:
-    run = partial(json_to_labels, file=write(ticks, folder / "ticks.jsonl"), print_all=print_all)
-    rival = cast(Ensemble, Templates())
-    jobs = {
-        "squadsense": partial(run, ensemble, classify_all=False),
-        "templates, on every tick": partial(run, rival, classify_all=True),
-        "templates, as seldom as squadsense": partial(run, rival, classify_all=False),
-    }
-    return {name: round(len(ticks) / seconds) for name, seconds in best_seconds(jobs, rounds=3).items()}
+def batches(ticks: list[Tick], squads: int, size: int) -> Iterator[TickColumns]:
+    """The ticks, played in as many matches as make up `squads`. As in a worker, each batch's strings are new."""
+    waiting: list[Tick] = []
+    for start in range(0, len(ticks), SIMULATED_SQUADS):
+        for match in range(squads // SIMULATED_SQUADS):
+            for tick in ticks[start : start + SIMULATED_SQUADS]:
+                waiting.append(Tick(tick.squad._replace(match_id=f"m{match}"), tick.ts, tick.unit_ids, tick.xz))
+                if len(waiting) == size:
+                    batch, waiting = TickColumns.of(waiting), []
+                    names = msgspec.msgpack.encode((batch.squads, batch.unit_ids))
+                    batch.squads, batch.unit_ids = msgspec.msgpack.decode(names, type=Names)
+                    yield batch
+
+
+def tick_microseconds(
+    classifiers: dict[str, Classifier], ticks: list[Tick], squads: int, size: int
+) -> dict[str, float]:
+    """The best of two runs, in which the models take turns at each batch."""
+    best = dict.fromkeys(classifiers, math.inf)
+    for _ in range(2):
+        models = {name: FormationModel(classifier) for name, classifier in classifiers.items()}
+        seconds, timed = dict.fromkeys(models, 0.0), 0
+        for batch in batches(ticks, squads, size):
+            counts = bool(batch.ts[0] >= ticks[0].ts + WARM_UP_S)
+            timed += counts * size
+            for name, model in models.items():
+                start = time.process_time()
+                model.advance(batch)
+                seconds[name] += counts * (time.process_time() - start)
+        best = {name: min(best[name], round(1e6 * seconds[name] / timed, 2)) for name in best}
+    return best
 
 
 def frames_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path) -> dict[str, float]:
-    """Ours includes drawing the frames. The paper's networks have random weights, which cost the same to run."""
-    recipe = RECIPES["paper"]
+    """Ours include drawing the frames. The paper's networks have random weights, which cost the same to run."""
+    recipe, student = RECIPES["paper"], ensemble.student
+    assert student is not None
     networks = Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).eval()
     networks.save(folder / "paper")
     poses = recorded(ticks, ensemble.labels).poses.part(0, 10_000)
     frames = recipe.raster.draw(poses.part(0, PAPER_FRAMES))
     jobs: dict[str, Callable[[], object]] = {
-        "squadsense": partial(ensemble.probabilities, poses),
+        "the student": partial(student.probabilities, poses),
+        "the ensemble": partial(ensemble.probabilities, poses),
         "the paper's, in ONNX Runtime": partial(Ensemble.load(folder / "paper", "cpu").forward, frames),
         "the paper's, in torch": partial(torch.no_grad()(networks), torch.from_numpy(frames)),
     }
-    counts = dict.fromkeys(jobs, PAPER_FRAMES) | {"squadsense": len(poses)}
+    counts = dict.fromkeys(jobs, PAPER_FRAMES) | {"the student": len(poses), "the ensemble": len(poses)}
     return {name: counts[name] / seconds for name, seconds in best_seconds(jobs, rounds=2).items()}
 
 
@@ -83,12 +97,20 @@ def snapshot_microseconds(ensemble: Ensemble, ticks: list[Tick]) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     ensemble = Ensemble.load(device="cpu")
-    ticks = list(simulate_match("m1", squads=50, units=8, seconds=40, hz=10, seed=0))
+    match = simulate_match("m1", squads=SIMULATED_SQUADS, units=8, seconds=60, hz=10, seed=0)
+    ticks = [tick for tick in match if tick.ts >= 54]  # by then, squads no longer re-form in step with each other
+    rivals: dict[str, Classifier] = {
+        "squadsense": ensemble,
+        "without its student": dataclasses.replace(ensemble, student=None),
+        "templates": Templates(),
+    }
     gc.freeze()  # a worker holds neither torch nor these ticks, so it does not pay to sweep them
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         found = {
-            "ticks_a_second_printing_changes": ticks_a_second(ensemble, ticks, Path(folder), print_all=False),
-            "ticks_a_second_printing_all": ticks_a_second(ensemble, ticks, Path(folder), print_all=True),
+            "microseconds_a_tick": {
+                f"{squads} squads, batches of {size}": tick_microseconds(rivals, ticks, squads, size)
+                for squads, size in LOADS
+            },
             "frames_a_second": frames_a_second(ensemble, ticks, Path(folder)),
             "snapshot_microseconds": snapshot_microseconds(ensemble, ticks),
         }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,8 +30,13 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
+def inner(function: Function) -> Function:
+    """For a function that `compiled` ones call. It gets no entry from Python, which takes time to compile."""
+    return register_jitable(**_OPTIONS)(function)
+
+
 @functools.cache
 def _edition(model: str) -> int:
     """A checksum of the files that hold one model's compiled code."""
     sources = (path.read_bytes() for path in sorted((Path(__file__).parent / model).rglob("*.py")))
-    return zlib.crc32(b"".join(source for source in sources if b"numba" in source or b"@compiled" in source))
+    return zlib.crc32(b"".join(source for source in sources if b"numba" in source or b"compiled" in source))

@@ -14,6 +14,7 @@ SHIPPED = Path(__file__).parent / "weights"
 CARD_FILE = "card.json"
 ONNX_FILE = "ensemble.onnx"
 TORCH_FILE = "ensemble.safetensors"
+STUDENT_FILE = "student.npz"
 
 
 class Backbone(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,13 +25,17 @@ class Backbone(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Card(msgspec.Struct, frozen=True):
-    """`temperature` divides the mean logits, which calibrates them. `history` has each stage of training, in order."""
+    """`temperature` divides the mean logits, which calibrates them. `history` has each stage of training, in order.
+
+    `student_threshold` is None for a model that has no student.
+    """
 
     labels: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
     raster: Raster
     backbones: tuple[Backbone, ...]
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     history: tuple[dict[str, Any], ...] = ()
+    student_threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     format: int = FORMAT
 
     @classmethod

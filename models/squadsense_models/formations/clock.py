@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import inner
 
 RESTART_JUMP_S = 60.0
 """A believed jump of more than this, either way, is a new round. A tick that is less far behind is only late."""
@@ -50,21 +50,21 @@ class Timing(IntEnum):
     """The squad's only tick so far had a wild `ts`."""
 
 
-@compiled
+@inner
 def set_clock(clock: Clock, ts: float, interval: float) -> None:
     clock.ts, clock.interval = ts, interval
     clock.rival_since = clock.rival_ts = clock.rival_interval = 0.0
     clock.rival_ticks = 0
 
 
-@compiled
+@inner
 def note_interval(clock: Clock, seconds: float) -> None:
     """Take in the time between two looks. A gap that had to be confirmed says nothing about the squad's rate."""
     if seconds <= _leeway(clock.interval or SLOWEST_INTERVAL_S):
         clock.interval = max(seconds, 0.7 * clock.interval)
 
 
-@compiled
+@inner
 def time_tick(clock: Clock, ts: float, unconfirmed: bool) -> Timing:
     """Move the clock to `ts`, unless the tick is stale. A clock is `unconfirmed` while it rests on one tick."""
     ahead = ts - clock.ts
@@ -95,6 +95,6 @@ def time_tick(clock: Clock, ts: float, unconfirmed: bool) -> Timing:
     return Timing.CORRECTS if unconfirmed else Timing.RESTARTS if jump > RESTART_JUMP_S or ahead < 0 else Timing.FOLLOWS
 
 
-@compiled
+@inner
 def _leeway(interval: float) -> float:
     return max(LEEWAY_S, LEEWAY_INTERVALS * interval)

@@ -4,34 +4,52 @@ import ctypes
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.card import CARD_FILE, ONNX_FILE, SHIPPED, Card, damaged, read_part
+from squadsense_models.formations.card import (
+    CARD_FILE,
+    ONNX_FILE,
+    SHIPPED,
+    STUDENT_FILE,
+    TORCH_FILE,
+    Card,
+    damaged,
+    read_part,
+)
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
+from squadsense_models.formations.student import Student, softmax
 
-Forward = Callable[[NDArray[np.float32]], NDArray[np.float32]]
-"""From frames (batch, channels, h, w) to the mean of the networks' logits (batch, labels)."""
+CACHE_PIXELS = 32 * 32**2
+"""How much a CPU draws and runs at once, so that it stays in a core's cache."""
 
-BATCH_PIXELS = {"cpu": 32 * 32**2, "cuda": 2048 * 32**2}
-"""How much is drawn and run at once: what stays in a core's cache, or what keeps a GPU busy."""
+
+class Runtime(Protocol):
+    """Runs the networks on one device. Both methods give the mean of their logits, of shape (batch, labels)."""
+
+    def logits(self, poses: Poses) -> NDArray[np.float32]: ...
+
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Ensemble:
-    """Networks whose logits are averaged, with the raster that they read. `version` is a hash of their files."""
+    """Networks whose logits are averaged, the raster that they read, and the student that answers before them.
+
+    `version` is a hash of all their files, whichever device reads them.
+    """
 
     card: Card
     version: str
     device: str
-    forward: Forward
+    runtime: Runtime
+    student: Student | None = None
 
     @classmethod
     def load(cls, path: Path | None = None, device: str = "auto", threads: int = 1) -> Self:
@@ -39,13 +57,13 @@ class Ensemble:
         folder = SHIPPED if path is None else Path(path)
         device = choose_device(device)
         card = Card.read(folder)
-        graph = read_part(folder, ONNX_FILE)
-        version = hashlib.sha256(read_part(folder, CARD_FILE) + graph).hexdigest()[:12]
+        student, version = Student.read(folder, card), _version(folder, card)
         if device == "cuda":
-            from squadsense_models.formations.networks import HalfPrecision, Networks
+            from squadsense_models.formations.gpu import GpuRuntime
+            from squadsense_models.formations.networks import Networks
 
-            return cls(card, version, device, HalfPrecision(Networks.load(folder), _batch_size(card, device), device))
-        return cls(card, version, device, _onnx_forward(graph, card, threads, folder / ONNX_FILE))
+            return cls(card, version, device, GpuRuntime(Networks.load(folder), device), student)
+        return cls(card, version, device, CpuRuntime(folder, card, threads), student)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -55,15 +73,58 @@ class Ensemble:
     def raster(self) -> Raster:
         return self.card.raster
 
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+        """From frames (batch, channels, h, w) to the mean of the networks' logits (batch, labels)."""
+        return self.runtime.forward(frames)
+
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        """Calibrated, of shape (poses, labels). A row does not depend on the others."""
-        logits = np.empty((len(poses), len(self.labels)))
-        size = _batch_size(self.card, self.device)
-        for start in range(0, len(poses), size):
-            logits[start : start + size] = self.forward(self.raster.draw(poses.part(start, start + size)))
-        odds = np.exp((logits - logits.max(axis=1, keepdims=True)) / self.card.temperature)
-        probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
+        """Calibrated, of shape (poses, labels). A row does not depend on the others.
+
+        Live poses go to the student first, and the networks get only those that it is unsure of.
+        """
+        if self.student is None or poses.seconds is None:
+            return self._ask_networks(poses)
+        probabilities = self.student.probabilities(poses)
+        if len(unsure := self.student.unsure(probabilities, poses.seconds)):
+            probabilities[unsure] = self._ask_networks(poses.take(unsure))
         return probabilities
+
+    def _ask_networks(self, poses: Poses) -> NDArray[np.float64]:
+        if not len(poses):
+            return np.empty((0, len(self.labels)))
+        return softmax(self.runtime.logits(poses), self.card.temperature)
+
+
+class CpuRuntime:
+    """The networks in ONNX Runtime."""
+
+    def __init__(self, folder: Path, card: Card, threads: int) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # Spinning threads would burn a core between batches, and a memory plan is kept for every batch size seen.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_mem_pattern = False
+        graph = read_part(folder, ONNX_FILE)
+        try:
+            session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise damaged(folder / ONNX_FILE, error) from error
+        expected = [card.raster.channels, card.raster.pixels, card.raster.pixels], [len(card.labels)]
+        if (session.get_inputs()[0].shape[1:], session.get_outputs()[0].shape[1:]) != expected:
+            raise damaged(folder / ONNX_FILE, f"it does not match the labels and raster in {CARD_FILE}")
+        self._session, self._raster = session, card.raster
+
+    def logits(self, poses: Poses) -> NDArray[np.float32]:
+        size = max(1, CACHE_PIXELS // self._raster.pixels**2)
+        batches = (poses.part(start, start + size) for start in range(0, len(poses), size))
+        return np.concatenate([self.forward(self._raster.draw(batch)) for batch in batches])
+
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+        logits: NDArray[np.float32] = self._session.run(None, {"frames": frames})[0]
+        return logits
 
 
 def choose_device(device: str) -> str:
@@ -91,29 +152,11 @@ def _why_not_cuda() -> str | None:
     return None if torch.cuda.is_available() else "torch finds no GPU. Check `nvidia-smi` and torch's CUDA build"
 
 
-def _batch_size(card: Card, device: str) -> int:
-    return max(1, BATCH_PIXELS[device] // card.raster.pixels**2)
-
-
-def _onnx_forward(graph: bytes, card: Card, threads: int, source: Path) -> Forward:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # Spinning threads would burn a core between batches, and a memory plan is kept for every batch size seen.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_mem_pattern = False
-    try:
-        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise damaged(source, error) from error
-    expected = [card.raster.channels, card.raster.pixels, card.raster.pixels], [len(card.labels)]
-    if (session.get_inputs()[0].shape[1:], session.get_outputs()[0].shape[1:]) != expected:
-        raise damaged(source, f"it does not match the labels and raster in {CARD_FILE}")
-
-    def forward(frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        logits: NDArray[np.float32] = session.run(None, {"frames": frames})[0]
-        return logits
-
-    return forward
+def _version(folder: Path, card: Card) -> str:
+    names = [CARD_FILE, ONNX_FILE]
+    names += [TORCH_FILE] if (folder / TORCH_FILE).exists() else []  # a CPU can serve a folder without it
+    names += [] if card.student_threshold is None else [STUDENT_FILE]
+    digest = hashlib.sha256()
+    for name in names:
+        digest.update(read_part(folder, name))
+    return digest.hexdigest()[:12]

@@ -3,17 +3,31 @@
 import copy
 import logging
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import numpy as np
 import safetensors.torch
 import timm
 import torch
 from numpy.typing import NDArray
 
-from squadsense_models.formations.card import ONNX_FILE, SHIPPED, TORCH_FILE, Backbone, Card, damaged, read_part
+from squadsense_models.formations.card import (
+    ONNX_FILE,
+    SHIPPED,
+    STUDENT_FILE,
+    TORCH_FILE,
+    Backbone,
+    Card,
+    damaged,
+    read_part,
+)
 from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.poses import Poses
+from squadsense_models.formations.raster import Raster
+from squadsense_models.formations.student import Student, softmax
 
 
 class Networks(torch.nn.Module):
@@ -43,37 +57,47 @@ class Networks(torch.nn.Module):
         """From frames (batch, channels, h, w) to logits (batch, labels)."""
         return self.each(frames).mean(dim=0)
 
-    def save(self, folder: Path) -> None:
-        """Write a whole model to `folder`: its weights for torch, its graph for ONNX Runtime, and last its card."""
+    def save(self, folder: Path, student: Student | None = None) -> None:
+        """Write a whole model to `folder`: weights for torch, a graph for ONNX Runtime, any student, and the card."""
         networks = copy.deepcopy(self).cpu().eval()
         weights = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
         graph = _to_onnx(networks)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / TORCH_FILE).write_bytes(safetensors.torch.save(weights))
         (folder / ONNX_FILE).write_bytes(graph)
-        self.card.write(folder)
+        if student:
+            student.write(folder)
+        else:
+            (folder / STUDENT_FILE).unlink(missing_ok=True)
+        msgspec.structs.replace(self.card, student_threshold=student.threshold if student else None).write(folder)
 
 
-class HalfPrecision:
-    """Runs networks in 16-bit floats.
+def logits_of(networks: Networks, poses: Poses) -> NDArray[np.float32]:
+    """The ensemble's logits, of shape (poses, labels)."""
+    raster, device = networks.card.raster, next(networks.parameters()).device
+    size = max(1, 2**17 // raster.pixels**2)
+    networks.eval()
+    with torch.no_grad():
+        batches = (torch.from_numpy(raster.draw(poses.part(i, i + size))) for i in range(0, len(poses), size))
+        return np.concatenate([networks(frames.to(device)).cpu().numpy() for frames in batches])
 
-    Every batch is padded to one size. cuDNN picks its kernels by shape, and they round differently, so otherwise a
-    squad's confidence would depend on how many others shared its batch.
-    """
 
-    def __init__(self, networks: Networks, batch_size: int, device: str) -> None:
-        raster = networks.card.raster
-        self._networks = networks.to(device, torch.float16).eval()
-        self._batch = torch.zeros(
-            batch_size, raster.channels, raster.pixels, raster.pixels, device=device, dtype=torch.float16
-        ).contiguous(memory_format=torch.channels_last)
+@dataclass(frozen=True, slots=True)
+class InTorch:
+    """Networks as a `FormationModel` takes them, straight after training."""
 
-    def __call__(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        """From at most `batch_size` frames (batch, channels, h, w) to logits (batch, labels)."""
-        with torch.no_grad():
-            self._batch[: len(frames)] = torch.from_numpy(frames).to(self._batch.device)
-            logits: NDArray[np.float32] = self._networks(self._batch)[: len(frames)].float().cpu().numpy()
-        return logits
+    networks: Networks
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.networks.card.labels
+
+    @property
+    def raster(self) -> Raster:
+        return self.networks.card.raster
+
+    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
+        return softmax(logits_of(self.networks, poses), self.networks.card.temperature)
 
 
 def _build(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:

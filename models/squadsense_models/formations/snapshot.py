@@ -34,10 +34,9 @@ _decode = msgspec.msgpack.Decoder(_Snapshot).decode
 
 def take_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...]) -> bytes:
     row = tracks.rows[squad]
-    track, (first, room) = tracks.table[row : row + 1], tracks.blocks.item(row)
-    _, _, (*_, count), (*_, count_before_jump), _ = track.item()
-    units = tracks.pool[first : first + count].tobytes()
-    units_before_jump = tracks.pool[first + room : first + room + count_before_jump].tobytes()
+    track, (first, room) = tracks.table[row], tracks.blocks.item(row)
+    units = tracks.pool[first : first + track["window"]["count"]].tobytes()
+    units_before_jump = tracks.pool[first + room : first + room + track["before_jump"]["count"]].tobytes()
     return FORMAT + _encode((labels, track.tobytes(), tracks.answers[row].tobytes(), units, units_before_jump))
 
 

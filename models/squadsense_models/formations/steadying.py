@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import inner
 
 NONE = "none"
 """The label of a squad that is in no formation."""
@@ -39,7 +39,7 @@ Held: TypeAlias = Any
 Probabilities: TypeAlias = NDArray[np.float64]
 
 
-@compiled
+@inner
 def guess(held: Held, probabilities: Probabilities, none: int) -> bool:
     """Take a label from a squad's first tick, to be replaced freely. Returns whether the label changed."""
     best = _likeliest(probabilities, NO_LABEL)
@@ -48,7 +48,7 @@ def guess(held: Held, probabilities: Probabilities, none: int) -> bool:
     return _hold(held, label, _probability(probabilities, label))
 
 
-@compiled
+@inner
 def weigh(held: Held, probabilities: Probabilities, seconds: float) -> bool:
     """Take in what the networks made of the last `seconds`. Returns whether the label changed."""
     label, best = held.label, _likeliest(probabilities, NO_LABEL)
@@ -62,14 +62,14 @@ def weigh(held: Held, probabilities: Probabilities, seconds: float) -> bool:
     return _hold(held, label, _probability(probabilities, label))
 
 
-@compiled
+@inner
 def disband(held: Held, none: int) -> bool:
     """Too few units are left for any formation, which needs no second look. Returns whether the label changed."""
     held.settled, held.doubt = False, 0.0
     return _hold(held, none, 1.0)
 
 
-@compiled
+@inner
 def _hold(held: Held, label: int, confidence: float) -> bool:
     held.confidence = confidence
     if label == held.label:
@@ -78,7 +78,7 @@ def _hold(held: Held, label: int, confidence: float) -> bool:
     return True
 
 
-@compiled
+@inner
 def _likeliest(probabilities: Probabilities, but_for: int) -> int:
     best = int(but_for == 0)
     for label in range(len(probabilities)):
@@ -87,6 +87,6 @@ def _likeliest(probabilities: Probabilities, but_for: int) -> int:
     return best
 
 
-@compiled
+@inner
 def _probability(probabilities: Probabilities, label: int) -> float:
     return probabilities[label] if 0 <= label < len(probabilities) else 0.0

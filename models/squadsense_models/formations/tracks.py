@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import compiled, inner
 from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.steadying import HELD
@@ -178,7 +178,7 @@ def _advance(
     return asked
 
 
-@compiled
+@inner
 def _is_due(track: Row, step: Row, ts: float, count: int) -> bool:
     """Put the tick to the squad's clock, and note in `step` whether it is time for a look."""
     clock, window = track.clock, track.window
@@ -200,7 +200,7 @@ def _is_due(track: Row, step: Row, ts: float, count: int) -> bool:
     return step.looked  # type: ignore[no-any-return]
 
 
-@compiled
+@inner
 def _look(track: Row, block: Units, ts: float, keys: Keys, positions: Points) -> Window:
     """Slide the track's window. If units that jumped have snapped back, the jump leaves no trace in it."""
     units, units_before_jump = block[: len(block) // 2], block[len(block) // 2 :]
@@ -219,12 +219,12 @@ def _look(track: Row, block: Units, ts: float, keys: Keys, positions: Points) ->
     return window
 
 
-@compiled
+@inner
 def _load(stored: Row, units: Units) -> Window:
     return Window(stored.ts, stored.heading, stored.shape_change, units[: stored.count])
 
 
-@compiled
+@inner
 def _store(window: Window, stored: Row, units: Units) -> None:
     stored.ts, stored.heading, stored.shape_change = window.ts, window.heading, window.shape_change
     stored.count = len(window.units)
@@ -232,6 +232,6 @@ def _store(window: Window, stored: Row, units: Units) -> None:
         units[i] = window.units[i]
 
 
-@compiled
+@inner
 def _clear(stored: Row) -> None:
     stored.ts, stored.heading, stored.shape_change, stored.count = -math.inf, 0j, math.inf, 0

@@ -3,7 +3,6 @@
 A point or a vector on the ground is the complex number x + iz.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import compiled, inner
 
 WINDOW_S = 0.5
 """A step's weight in a unit's velocity falls by a factor of e in this time, whatever the tick rate."""
@@ -68,17 +67,17 @@ def points_of(xz: NDArray[np.float64]) -> Points:
 
 def keys_of(unit_ids: Sequence[Sequence[str]]) -> Keys:
     """A number for each id of each tick, which is the same in every process."""
-    ids = list(itertools.chain.from_iterable(unit_ids))
-    keys = np.empty(len(ids), np.uint64)
+    keys = np.empty(sum(map(len, unit_ids)), np.uint64)
     try:
-        _hash_each(_joined(ids), keys)
+        _hash_each(_joined(unit_ids), keys)
     except (TypeError, ValueError):  # an id is a number, or has the separator in it
-        _hash_each(_joined([str(unit).replace("\0", "\\0") for unit in ids]), keys)
+        _hash_each(_joined([[str(unit).replace("\0", "\\0") for unit in ids] for ids in unit_ids]), keys)
     return keys
 
 
-def _joined(ids: list[str]) -> NDArray[np.uint8]:
-    return np.frombuffer("\0".join([*ids, ""]).encode(errors="surrogatepass"), np.uint8)
+def _joined(unit_ids: Sequence[Sequence[str]]) -> NDArray[np.uint8]:
+    text = "\0".join([*map("\0".join, filter(len, unit_ids)), ""])
+    return np.frombuffer(text.encode(errors="surrogatepass"), np.uint8)
 
 
 @compiled
@@ -95,10 +94,27 @@ def _hash_each(text: NDArray[np.uint8], keys: Keys) -> None:
             raise ValueError
 
 
-@compiled
+@inner
 def length(vector: complex) -> float:
     """Several times quicker than `abs`, but infinite for coordinates past 1e154."""
     return math.sqrt(vector.real * vector.real + vector.imag * vector.imag)
+
+
+@inner
+def centroid(positions: Points) -> complex:
+    total = 0j
+    for position in positions:
+        total += position
+    return total * (1 / len(positions))
+
+
+@inner
+def spread_of(positions: Points) -> float:
+    """The root mean square distance from the centroid."""
+    centre, squares = centroid(positions), 0.0
+    for position in positions:
+        squares += length(position - centre) ** 2
+    return math.sqrt(squares / len(positions))
 
 
 @compiled
@@ -123,7 +139,7 @@ def slide(window: Window, ts: float, keys: Keys, positions: Points) -> Window:
     if tracked == 0:
         return Window(ts, window.heading, math.inf, units)
 
-    travel, spread = travel * (1 / tracked), _spread(positions)
+    travel, spread = travel * (1 / tracked), spread_of(positions)
     heading = _drag(window.heading, travel, units, spread)
     if not tracked == count == len(window.units):
         return Window(ts, heading, math.inf, units)
@@ -134,7 +150,7 @@ def slide(window: Window, ts: float, keys: Keys, positions: Points) -> Window:
     return Window(ts, heading, reshaped / max(SIZE_M[0], min(SIZE_M[1], spread)) + turned / 4, units)
 
 
-@compiled
+@inner
 def _find(units: Units, key: np.uint64) -> int:
     for row in range(len(units)):
         if units[row].key == key:
@@ -142,18 +158,7 @@ def _find(units: Units, key: np.uint64) -> int:
     return -1
 
 
-@compiled
-def _spread(positions: Points) -> float:
-    """The root mean square distance from the centroid."""
-    centre, squares = 0j, 0.0
-    for position in positions:
-        centre += position * (1 / len(positions))
-    for position in positions:
-        squares += length(position - centre) ** 2
-    return math.sqrt(squares / len(positions))
-
-
-@compiled
+@inner
 def _drag(heading: complex, travel: complex, units: Units, spread: float) -> complex:
     """The heading after the units that have a velocity have moved by `travel` on average."""
     tracked, momentum, speeds, squares = 0, 0j, 0.0, 0.0

@@ -1,6 +1,7 @@
 import ctypes
 import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from squadsense_models.formations import Ensemble, ModelError
 from squadsense_models.formations.card import SHIPPED
 from squadsense_models.formations.ensemble import choose_device
 from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
+from squadsense_models.formations.student import Student
 from squadsense_models.formations.training.corpus import recorded
 
 needs_gpu = pytest.mark.skipif(choose_device("auto") != "cuda", reason="there is no CUDA GPU, or no torch for it")
@@ -32,6 +34,10 @@ def edit_card(folder, **changes):
     card.write_text(json.dumps(json.loads(card.read_text()) | changes))
 
 
+def live(poses, seconds=0.3):
+    return dataclasses.replace(poses, seconds=np.full(len(poses), seconds))
+
+
 def agreement(one, other):
     return (one.argmax(axis=1) == other.argmax(axis=1)).mean()
 
@@ -47,6 +53,16 @@ assert "torch" not in sys.modules
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_the_model_imports_and_runs_where_no_compiled_code_can_be_kept():
+    script = """
+from numba.core import caching
+caching.CacheImpl._locator_classes.clear()
+from squadsense_models.formations.window import keys_of
+assert len(set(keys_of([["a", "b"]]))) == 2
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_without_a_driver_auto_means_cpu_and_torch_is_not_asked(monkeypatch):
     def no_such_library(name):
         raise OSError(name)
@@ -56,6 +72,42 @@ def test_without_a_driver_auto_means_cpu_and_torch_is_not_asked(monkeypatch):
     assert choose_device("auto") == "cpu"
     with pytest.raises(ModelError, match="no NVIDIA driver"):
         choose_device("cuda")
+
+
+@pytest.mark.parametrize("name", ["ensemble.onnx", "ensemble.safetensors", "student.npz"])
+def test_the_version_covers_every_file_of_weights(ensemble, folder, name):
+    weights = bytearray((folder / name).read_bytes())
+    if name == "student.npz":
+        Student(ensemble.student.layers._replace(output=-ensemble.student.layers.output), 0.5).write(folder)
+    else:
+        weights[len(weights) // 2] ^= 1
+        (folder / name).write_bytes(weights)
+    assert Ensemble.load(folder, "cpu").version != ensemble.version
+
+
+def test_a_folder_with_only_a_card_and_a_graph_is_served_by_its_networks_alone(ensemble, folder, poses):
+    card = json.loads((folder / "card.json").read_text())
+    del card["student_threshold"]
+    (folder / "card.json").write_text(json.dumps(card))
+    (folder / "student.npz").unlink()
+    (folder / "ensemble.safetensors").unlink()
+    some = poses.part(0, 50)
+    np.testing.assert_array_equal(Ensemble.load(folder, "cpu").probabilities(live(some)), ensemble.probabilities(some))
+
+
+def test_the_networks_get_what_the_student_is_unsure_of_and_more_as_ticks_slow(ensemble, poses):
+    some = poses.take(np.arange(0, len(poses), 3))
+    networks, student = ensemble.probabilities(some), ensemble.student.probabilities(some)
+    shares = []
+    for seconds in (0.25, 1, 2):
+        answers = ensemble.probabilities(live(some, seconds))
+        passed_on = (answers == networks).all(axis=1)
+        np.testing.assert_array_equal(answers[~passed_on], student[~passed_on])
+        assert passed_on[student.max(axis=1) <= ensemble.student.threshold].all()
+        assert agreement(answers, networks) > 0.96
+        shares.append(passed_on.mean())
+    assert 0 < shares[0] < 0.1
+    assert shares[0] < shares[1] < shares[2] == 1
 
 
 def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):
@@ -71,6 +123,10 @@ def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):
         (lambda folder: (folder / "ensemble.onnx").unlink(), "Cannot read .*ensemble.onnx"),
         (lambda folder: (folder / "ensemble.onnx").write_text("version https://git-lfs"), "ensemble.onnx is damaged"),
         (lambda folder: (folder / "card.json").write_text("{"), "card.json is damaged"),
+        (lambda folder: (folder / "student.npz").unlink(), "Cannot read .*student.npz"),
+        (lambda folder: (folder / "student.npz").write_text("version https://git-lfs"), "student.npz is damaged"),
+        (lambda folder: os.truncate(folder / "student.npz", 9000), "student.npz is damaged"),
+        (lambda folder: edit_card(folder, labels=["a", "b"], student_threshold=None), "onnx .*not match the labels"),
         (lambda folder: edit_card(folder, labels=["a", "b"]), "does not match the labels"),
         (lambda folder: edit_card(folder, format=2, raster="new"), "format 2.*Upgrade"),
     ],
@@ -89,16 +145,10 @@ def test_an_unknown_device_is_refused():
 @pytest.mark.parametrize(("device", "threads"), [("cpu", 1), ("cpu", 2), pytest.param("cuda", 1, marks=needs_gpu)])
 def test_a_pose_gets_exactly_the_same_probabilities_in_any_batch(poses, device, threads):
     ensemble = Ensemble.load(device=device, threads=threads)
-    alone = [ensemble.probabilities(poses.part(i, i + 1))[0] for i in range(70)]
-    np.testing.assert_array_equal(alone, ensemble.probabilities(poses.part(0, 70)))
-
-
-def test_the_half_precision_code_agrees_with_onnx_runtime_when_run_on_a_cpu(ensemble, poses):
-    networks = pytest.importorskip("squadsense_models.formations.networks")
-    halved = dataclasses.replace(ensemble, forward=networks.HalfPrecision(networks.Networks.load(), 64, "cpu"))
-    some = poses.take(np.arange(0, len(poses), 10))
-    assert agreement(halved.probabilities(some), ensemble.probabilities(some)) >= 0.995
-    assert halved.probabilities(some) == pytest.approx(ensemble.probabilities(some), abs=0.03)
+    for taken_as in (live, lambda poses: poses):
+        alone = [ensemble.probabilities(taken_as(poses.part(i, i + 1)))[0] for i in range(140)]
+        for size in (5, 140, len(poses) if device == "cuda" else 300):
+            np.testing.assert_array_equal(alone[:size], ensemble.probabilities(taken_as(poses.part(0, size)))[:140])
 
 
 @needs_gpu

@@ -97,6 +97,39 @@ def test_restoring_after_every_tick_is_the_same_as_never_stopping(ensemble, unbr
     assert max(map(len, saved.values())) < 700
 
 
+def test_squads_that_grow_shrink_and_come_and_go_do_not_disturb_each_other(ensemble, model, walk):
+    def life(number):
+        sizes = np.random.default_rng(number).choice([0, 3, 5, 9, 17, 40], 4)
+        ticks = []
+        for leg, size in enumerate(sizes):
+            leap = 30j * (np.arange(size) == 0)
+            jumpy = lambda t, leap=leap: 3 * t + leap * (t % 2 > 1.5)  # noqa: E731
+            ticks += walk(1j * np.arange(size), start=2 * leg, seconds=2, hz=4, path=jumpy, name=f"s{number}")
+        return ticks
+
+    for generation in (range(12), range(12, 30)):
+        lives = [life(number) for number in generation]
+        together = model.observe_many([tick for moment in zip(*lives, strict=True) for tick in moment])
+        for i, ticks in enumerate(lives):
+            alone = FormationModel(ensemble)
+            assert together[i :: len(lives)] == [alone.observe_one(tick) for tick in ticks]
+            assert model.snapshot(ticks[0].squad) == alone.snapshot(ticks[0].squad)
+            model.forget(ticks[0].squad)
+
+
+def test_a_tick_whose_ids_and_positions_do_not_pair_up_is_refused(model):
+    with pytest.raises(ValueError, match="one row of `xz`"):
+        model.observe_one(Tick(MATCH[0].squad, 0.0, ("a", "b", "c"), np.zeros((2, 2))))
+
+
+def test_a_jump_that_is_not_yet_believed_is_in_the_snapshot(ensemble, model, walk):
+    ticks = walk("line") + walk("wedge", start=100)
+    model.observe_many(ticks[:51])
+    heir = FormationModel(ensemble)
+    heir.restore(ticks[0].squad, model.snapshot(ticks[0].squad))
+    assert heir.observe_many(ticks[51:]) == model.observe_many(ticks[51:])
+
+
 def test_a_new_ensemble_keeps_the_held_label_until_it_is_sure_of_another(model, walk):
     ticks = walk("wedge", seconds=8)
     model.observe_many(ticks[:50])

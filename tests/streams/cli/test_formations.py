@@ -1,3 +1,4 @@
+import dataclasses
 import importlib.util
 import json
 import sys
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 from squadsense.cli import app
 from squadsense.errors import UserError
 from squadsense.events import encode
-from squadsense_models.formations import Ensemble, ModelError, simulate_match
+from squadsense_models.formations import Ensemble, FormationModel, ModelError, simulate_match
 from squadsense_models.formations.raster import ArrowRaster
 from squadsense_models.formations.training.recipe import Recipe, Variety
 
@@ -123,8 +124,19 @@ def test_a_shape_is_added_and_the_result_adapted_and_served(ticks):
     assert "labelled poses" in result.stderr
     ensemble = Ensemble.load(Path("adapted"), "cpu")
     assert "echelon" in ensemble.labels
+    assert ensemble.student.layers.output.shape[1] == len(ensemble.labels)
     assert [next(iter(stage)) for stage in ensemble.card.history] == ["trained", "trained", "adapted"]
     assert served("adapted", ticks)[0] == {ensemble.version}
+
+
+@needs_torch
+def test_a_student_that_has_learnt_nothing_is_reported_and_changes_no_label(ticks):
+    result = run("formations", "distil", ticks, "--steps", 1, "--out", "model")
+    assert "slow to serve" in result.stderr
+    ensemble_alone = dataclasses.replace(Ensemble.load(), student=None)
+    match = list(simulate_match("m1", squads=2, units=7, seconds=20, hz=10, seed=0))
+    ours, theirs = (FormationModel(e).observe_many(match) for e in (Ensemble.load(Path("model")), ensemble_alone))
+    assert [reading.label for reading in ours] == [reading.label for reading in theirs]
 
 
 @needs_torch

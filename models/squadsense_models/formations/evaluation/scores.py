@@ -15,7 +15,7 @@ from squadsense_models.formations.model import Classifier, FormationModel
 from squadsense_models.formations.tick import Squad, Tick
 
 
-class Verdict(NamedTuple):
+class Prediction(NamedTuple):
     """A tick, and the label held after it."""
 
     tick: Tick
@@ -23,22 +23,22 @@ class Verdict(NamedTuple):
     confidence: float
 
 
-def judge(ensemble: Classifier, ticks: Sequence[Tick]) -> list[Verdict]:
+def judge(ensemble: Classifier, ticks: Sequence[Tick]) -> list[Prediction]:
     """Run a recording through a fresh model. Late and repeated ticks are left out."""
     model = FormationModel(ensemble)
     readings = (r for i in range(0, len(ticks), 4096) for r in model.observe_many(ticks[i : i + 4096]))
-    return [Verdict(tick, r.label, r.confidence) for tick, r in zip(ticks, readings, strict=True) if not r.stale]
+    return [Prediction(tick, r.label, r.confidence) for tick, r in zip(ticks, readings, strict=True) if not r.stale]
 
 
-def stretches(verdicts: Iterable[Verdict]) -> Iterator[list[Verdict]]:
+def stretches(predictions: Iterable[Prediction]) -> Iterator[list[Prediction]]:
     """Each unbroken run of one squad's ticks that have the same true label, or none, squad by squad."""
-    squads: dict[Squad, list[list[Verdict]]] = defaultdict(list)
-    for verdict in verdicts:
-        runs, tick = squads[verdict.tick.squad], verdict.tick
+    squads: dict[Squad, list[list[Prediction]]] = defaultdict(list)
+    for prediction in predictions:
+        runs, tick = squads[prediction.tick.squad], prediction.tick
         last = runs[-1][-1].tick if runs else None
         if last is None or last.label != tick.label or abs(tick.ts - last.ts) > RESTART_JUMP_S:
             runs.append([])
-        runs[-1].append(verdict)
+        runs[-1].append(prediction)
     return itertools.chain.from_iterable(squads.values())
 
 
@@ -56,11 +56,11 @@ class Scores:
     """The gap between confidence and accuracy, averaged over ten bands of confidence."""
 
     @classmethod
-    def of(cls, verdicts: Iterable[Verdict]) -> Self:
-        """Score verdicts, of which at least one must be labelled."""
-        runs = [run for run in stretches(verdicts) if run[0].tick.label is not None]
+    def of(cls, predictions: Iterable[Prediction]) -> Self:
+        """Score predictions, of which at least one must be labelled."""
+        runs = [run for run in stretches(predictions) if run[0].tick.label is not None]
         labelled = list(itertools.chain.from_iterable(runs))
-        confusion = Counter((str(verdict.tick.label), verdict.label) for verdict in labelled)
+        confusion = Counter((str(prediction.tick.label), prediction.label) for prediction in labelled)
         return cls(confusion, _changes_a_minute(runs), _delays(runs), _calibration_error(labelled))
 
     @property
@@ -102,11 +102,11 @@ class Scores:
         }
 
 
-def _once_reported(run: list[Verdict]) -> list[Verdict]:
-    return list(itertools.dropwhile(lambda verdict: verdict.label != verdict.tick.label, run))
+def _once_reported(run: list[Prediction]) -> list[Prediction]:
+    return list(itertools.dropwhile(lambda prediction: prediction.label != prediction.tick.label, run))
 
 
-def _changes_a_minute(runs: list[list[Verdict]]) -> float | None:
+def _changes_a_minute(runs: list[list[Prediction]]) -> float | None:
     # A stretch that is never reported counts whole, so that being wrong throughout cannot pass for being steady.
     held = [_once_reported(run) or run for run in runs]
     changes = sum(a.label != b.label for run in held for a, b in itertools.pairwise(run))
@@ -114,7 +114,7 @@ def _changes_a_minute(runs: list[list[Verdict]]) -> float | None:
     return 60 * changes / seconds if seconds else None
 
 
-def _delays(runs: list[list[Verdict]]) -> list[float]:
+def _delays(runs: list[list[Prediction]]) -> list[float]:
     delays = []
     for before, run in itertools.pairwise(runs):
         old, new = before[-1].tick, run[0].tick
@@ -124,8 +124,8 @@ def _delays(runs: list[list[Verdict]]) -> list[float]:
     return delays
 
 
-def _calibration_error(labelled: list[Verdict]) -> float:
-    confidence = np.array([verdict.confidence for verdict in labelled])
-    right = np.array([verdict.label == verdict.tick.label for verdict in labelled])
+def _calibration_error(labelled: list[Prediction]) -> float:
+    confidence = np.array([prediction.confidence for prediction in labelled])
+    right = np.array([prediction.label == prediction.tick.label for prediction in labelled])
     bands = np.minimum(confidence * 10, 9).astype(int)
     return float(np.abs(np.bincount(bands, weights=confidence - right)).sum() / len(labelled))

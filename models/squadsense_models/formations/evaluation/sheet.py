@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from squadsense_models.formations.evaluation.scores import Verdict, stretches
+from squadsense_models.formations.evaluation.scores import Prediction, stretches
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.tracks import Tracks
@@ -17,36 +17,36 @@ from squadsense_models.formations.window import Window, empty_window
 COLUMNS = 6
 
 
-def draw_mistakes(verdicts: Sequence[Verdict], path: Path, most: int = 36) -> int:
+def draw_mistakes(predictions: Sequence[Prediction], path: Path, most: int = 36) -> int:
     """Draw one wrong tick from each of the stretches that have the most. Returns how many were drawn."""
-    wrong = ([v for v in run if v.tick.label not in (None, v.label)] for run in stretches(verdicts))
+    wrong = ([v for v in run if v.tick.label not in (None, v.label)] for run in stretches(predictions))
     worst = sorted(filter(None, wrong), key=len, reverse=True)[:most]
     shown = sorted((run[len(run) // 2] for run in worst), key=lambda v: (v.tick.label, v.label))
-    windows = _windows_at(shown, verdicts)
+    windows = _windows_at(shown, predictions)
 
     rows = max(1, math.ceil(len(shown) / COLUMNS))
     figure = Figure(figsize=(2.3 * COLUMNS, 2.9 * rows + 0.4), layout="constrained")
     figure.suptitle("Each squad travels up the page. Arrows are velocities." if shown else "No mistakes.")
-    for number, (verdict, window) in enumerate(zip(shown, windows, strict=True), start=1):
-        _draw(figure.add_subplot(rows, COLUMNS, number), verdict, window)
+    for number, (prediction, window) in enumerate(zip(shown, windows, strict=True), start=1):
+        _draw(figure.add_subplot(rows, COLUMNS, number), prediction, window)
     figure.savefig(path, dpi=90)
     return len(shown)
 
 
-def _windows_at(shown: Sequence[Verdict], verdicts: Sequence[Verdict]) -> list[Window]:
+def _windows_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Window]:
     """The window that the model held at each of `shown`."""
-    windows = dict.fromkeys((verdict.tick for verdict in shown), empty_window())
+    windows = dict.fromkeys((prediction.tick for prediction in shown), empty_window())
     tracks = Tracks(labels=0)
-    for tick, _, _ in verdicts:
+    for tick, _, _ in predictions:
         tracks.advance(TickColumns.of([tick]))
         if tick in windows:
             windows[tick] = tracks.window(tick.squad)
     return list(windows.values())
 
 
-def _draw(axes: Axes, verdict: Verdict, window: Window) -> None:
-    tick = verdict.tick
-    axes.set_title(f"{tick.label}, read as {verdict.label} ({verdict.confidence:.2f})", fontsize=9, parse_math=False)
+def _draw(axes: Axes, prediction: Prediction, window: Window) -> None:
+    tick, label, confidence = prediction
+    axes.set_title(f"{tick.label}, read as {label} ({confidence:.2f})", fontsize=9, parse_math=False)
     axes.set(xticks=[], yticks=[], aspect="equal")
     if not len(window.units):
         return

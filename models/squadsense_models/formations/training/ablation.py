@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from squadsense_models.formations.card import Backbone
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.evaluation.scores import Scores, judge
-from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.networks import InTorch, Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
 from squadsense_models.formations.steadying import NONE
 from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.corpus import Progress, silently
-from squadsense_models.formations.training.inference import InTorch
 from squadsense_models.formations.training.recipe import RECIPES, SMALL_EFFICIENTNET, SMALL_RESNET, Recipe, Variety
 from squadsense_models.formations.training.train import train
 

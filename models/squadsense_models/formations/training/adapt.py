@@ -13,7 +13,15 @@ from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.calibration import calibrate
-from squadsense_models.formations.training.corpus import UNLABELLED, Corpus, Progress, recorded, silently, simulated
+from squadsense_models.formations.training.corpus import (
+    UNLABELLED,
+    Corpus,
+    Progress,
+    recorded,
+    shaken,
+    silently,
+    simulated,
+)
 from squadsense_models.formations.training.descent import Descent
 from squadsense_models.formations.training.recipe import Recipe
 
@@ -52,7 +60,7 @@ def adapt(
         total = descent.cross_entropy(rehearsal.sample(recipe.batch_size, chance), chance)
         if labelled:
             batch = labelled.sample(size, chance)
-            total += REAL_SHARE * descent.cross_entropy(Corpus(_shaken(batch.poses, chance), batch.targets), chance)
+            total += REAL_SHARE * descent.cross_entropy(Corpus(shaken(batch.poses, chance), batch.targets), chance)
         if unlabelled:
             total += REAL_SHARE * _inconsistency(descent, unlabelled.sample(size, chance).poses, chance)
         return total
@@ -67,19 +75,6 @@ def _inconsistency(descent: Descent, poses: Poses, chance: Chance) -> torch.Tens
     """How far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
     with torch.no_grad():
         sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)
-    each = descent.networks.each(descent.frames(_shaken(poses, chance)))
+    each = descent.networks.each(descent.frames(shaken(poses, chance)))
     losses = torch.stack([torch.nn.functional.cross_entropy(logits, guesses, reduction="none") for logits in each])
     return torch.where(sureness >= SURE, losses, 0.0).mean(dim=1).sum()
-
-
-def _shaken(poses: Poses, chance: Chance) -> Poses:
-    """The same formations, held a little differently: nudged, resized, and on a slightly different heading."""
-    sizes, units = np.diff(poses.starts), len(poses.position)
-    spread = np.repeat([squad.std() for squad in np.split(poses.position, poses.starts[1:-1])], sizes)
-    resize = np.repeat(np.exp(chance.normal(0, 0.1, len(poses))), sizes)
-    return Poses(
-        position=(poses.position + 0.06 * spread * chance.blob(units)) * resize,
-        velocity=poses.velocity * np.exp(0.2 * chance.blob(units)),
-        heading=poses.heading * np.exp(0.1 * chance.blob(len(poses))),
-        starts=poses.starts,
-    )

@@ -6,10 +6,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.networks import Networks, logits_of
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.training.corpus import simulated
-from squadsense_models.formations.training.inference import logits_of
 from squadsense_models.formations.training.recipe import Recipe
 
 SAMPLES = 10_000

@@ -102,6 +102,19 @@ def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
     return Corpus(Poses.of(windows), np.array(targets, np.int64))
 
 
+def shaken(poses: Poses, chance: Chance) -> Poses:
+    """The same formations, held a little differently: nudged, resized, and on a slightly different heading."""
+    sizes, units = np.diff(poses.starts), len(poses.position)
+    spread = np.repeat([squad.std() for squad in np.split(poses.position, poses.starts[1:-1])], sizes)
+    resize = np.repeat(np.exp(chance.normal(0, 0.1, len(poses))), sizes)
+    return Poses(
+        position=(poses.position + 0.06 * spread * chance.blob(units)) * resize,
+        velocity=poses.velocity * np.exp(0.2 * chance.blob(units)),
+        heading=poses.heading * np.exp(0.1 * chance.blob(len(poses))),
+        starts=poses.starts,
+    )
+
+
 def _record(chance: Chance, shape: Shape | None, variety: Variety) -> tuple[Points, float]:
     """Positions of shape (STEPS, units) in `shape` or in none, and the seconds between them."""
     fewest = shape.min_units if shape else MIN_UNITS

@@ -85,6 +85,10 @@ class Descent:
         self.step = state["step"]
 
     def _learning_rate(self) -> float:
-        recipe = self._recipe
-        warm = min(1.0, (self.step + 1) / max(1.0, recipe.warmup_share * recipe.steps))
-        return recipe.learning_rate * warm * (1 + math.cos(math.pi * self.step / recipe.steps)) / 2
+        return self._recipe.learning_rate * cosine_annealing(self.step, self._recipe.steps, self._recipe.warmup_share)
+
+
+def cosine_annealing(step: int, steps: int, warmup_share: float) -> float:
+    """The share of the peak learning rate to use at `step`."""
+    warm = min(1.0, (step + 1) / max(1.0, warmup_share * steps))
+    return warm * (1 + math.cos(math.pi * step / steps)) / 2

@@ -8,5 +8,6 @@ app = typer.Typer(help="Train, adapt and evaluate the formations model.", no_arg
 app.command()(teaching.train)
 app.command()(teaching.add_shape)
 app.command()(teaching.adapt)
+app.command()(teaching.distil)
 app.command()(measuring.evaluate)
 app.command()(measuring.ablate)

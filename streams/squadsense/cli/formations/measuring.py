@@ -50,12 +50,12 @@ def evaluate(
     make_writable(sheet.parent)
     with stderr.status("Labelling"):
         ticks = read_ticks(files, reader)
-        verdicts = judge(ensemble, ticks)
-    if late := len(ticks) - len(verdicts):
-        stderr.print(f"Left out as late or repeated: {late:,} of {len(ticks):,} ticks. Each squad's must be in order.")
-    if all(verdict.tick.label is None for verdict in verdicts):
+        predictions = judge(ensemble, ticks)
+    if late := len(ticks) - len(predictions):
+        stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
+    if all(prediction.tick.label is None for prediction in predictions):
         raise UserError('No tick has a true label. Add one, such as "label": "wedge", or try `squadsense simulate`.')
-    scores = Scores.of(verdicts)
+    scores = Scores.of(predictions)
     if unknown := sorted(set(scores.ticks) - {*ensemble.labels, "none"}):
         stderr.print(f"The model never answers {', '.join(unknown)}. It knows {', '.join(ensemble.labels)}.")
 
@@ -63,7 +63,7 @@ def evaluate(
         _print_json({"model_version": ensemble.version, **scores.summary()})
     else:
         _print_scores(scores, ensemble.labels)
-    stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(verdicts, sheet)}")
+    stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
 
 
 def ablate(

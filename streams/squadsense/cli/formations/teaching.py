@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
 
 CHECKPOINT_FILE = "checkpoint.pt"
+DISTILLING_STEPS = 24_000
+SLOW_THRESHOLD = 0.9
 
 Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
 
@@ -90,7 +92,7 @@ def train(
     make_writable(out)
     with progress_bars() as progress:
         networks = training.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
-    _deliver(networks, out)
+    _deliver(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
     checkpoint.unlink(missing_ok=True)
 
 
@@ -111,13 +113,14 @@ def add_shape(
     outlines = tuple(map(Outline.read, shapes))
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
+    from squadsense_models.formations.training.distillation import warm_start
     from squadsense_models.formations.training.train import add_shapes
 
-    parent = Networks.load(settings.model)
+    parent, start_from = Networks.load(settings.model), warm_start(settings.model)
     make_writable(out)
     with progress_bars() as progress:
         networks = add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
-    _deliver(networks, out)
+    _deliver(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
 
 
 def adapt(
@@ -138,8 +141,10 @@ def adapt(
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
     from squadsense_models.formations.training import adapt as adapting
+    from squadsense_models.formations.training.distillation import warm_start
 
-    parent, ticks = Networks.load(settings.model), read_ticks(files, options.reader_for(settings, column))
+    parent, start_from = Networks.load(settings.model), warm_start(settings.model)
+    ticks = read_ticks(files, options.reader_for(settings, column))
     make_writable(out)
     with progress_bars() as progress:
         networks = adapting.adapt(
@@ -147,7 +152,30 @@ def adapt(
         )
     poses = networks.card.history[-1]["adapted"]
     stderr.print(f"Learnt from {poses['labelled']:,} labelled poses and {poses['unlabelled']:,} unlabelled.")
-    _deliver(networks, out)
+    _deliver(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
+
+
+def distil(
+    out: Out,
+    files: Annotated[list[Path] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
+    model: options.Model = None,
+    steps: Steps = DISTILLING_STEPS,
+    profile: options.EngineProfile = None,
+    column: options.Columns = None,
+    device: options.OnDevice = None,
+    threads: Threads = None,
+    seed: Seed = 0,
+    config: options.Config = None,
+) -> None:
+    """Give a model a new student, the small network that makes it cheap to serve. The ensemble stays as it is."""
+    settings = load_settings(config, profile=profile, model=model, device=device)
+    target = start_torch(settings.device, threads)
+    from squadsense_models.formations.networks import Networks
+
+    networks = Networks.load(settings.model).to(target)
+    ticks = read_ticks(files, options.reader_for(settings, column)) if files else []
+    make_writable(out)
+    _deliver(networks, out, steps=steps, seed=seed, ticks=ticks)
 
 
 def _changed(record: Any, **changes: object) -> Any:
@@ -155,7 +183,16 @@ def _changed(record: Any, **changes: object) -> Any:
     return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
 
 
-def _deliver(networks: "Networks", out: Path) -> None:
+def _deliver(networks: "Networks", out: Path, **distilling: Any) -> None:
+    """Distil a student from the networks, and write the model."""
+    from squadsense_models.formations.training import distillation
+
+    with progress_bars() as progress:
+        student = distillation.distil(networks, progress=progress, **distilling)
     with stderr.status("Exporting for ONNX Runtime"):
-        networks.save(out)
+        networks.save(out, student)
+    if student is None:
+        stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
+    elif student.threshold > SLOW_THRESHOLD:
+        stderr.print("The student is unsure, so this model is slow to serve. `formations distil` trains a better one.")
     stderr.print(f"Wrote a model of {', '.join(networks.card.labels)}. Serve it with --model {out}")

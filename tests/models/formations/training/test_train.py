@@ -10,14 +10,16 @@ import torch
 
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.card import Backbone
-from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.networks import Networks, logits_of
+from squadsense_models.formations.raster.aligned import Dots
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
+from squadsense_models.formations.student import features_of
 from squadsense_models.formations.training import descent
 from squadsense_models.formations.training.adapt import adapt
 from squadsense_models.formations.training.calibration import fit_temperature
 from squadsense_models.formations.training.corpus import recorded, simulated
-from squadsense_models.formations.training.inference import logits_of
+from squadsense_models.formations.training.distillation import TorchStudent, distil, lowest_threshold, warm_start
 from squadsense_models.formations.training.recipe import RECIPES, Variety
 from squadsense_models.formations.training.train import add_shapes, train
 
@@ -40,6 +42,12 @@ def same_weights(one, other):
 def answers(networks, ticks):
     logits = logits_of(networks, recorded(ticks, networks.card.labels).poses)
     return {networks.card.labels[index] for index in logits.argmax(axis=1)}
+
+
+def answers_of_student(networks, ticks, **options):
+    student = distil(networks, steps=150, start_from=warm_start(None), **options)
+    probabilities = student.probabilities(recorded(ticks, networks.card.labels).poses)
+    return {networks.card.labels[index] for index in probabilities.argmax(axis=1)}
 
 
 def test_training_learns_the_formations():
@@ -89,9 +97,27 @@ def test_the_temperature_undoes_overconfidence():
     assert fit_temperature(3 * logits, targets) == pytest.approx(3, rel=0.05)
 
 
+def test_the_student_is_served_as_it_was_trained(ensemble):
+    poses = simulated(BRIEF, 60, Chance(0)).poses
+    network = TorchStudent(6).inherit(ensemble.student.layers, ensemble.labels, ensemble.labels[::-1])
+    dots = Dots.of(poses)
+    squads = torch.from_numpy(features_of(dots)).split(np.diff(dots.starts).tolist())
+    trained = torch.cat([network(squad[None]) for squad in squads]).softmax(dim=1).detach().numpy()
+    assert ensemble.student.probabilities(poses) == pytest.approx(trained[:, ::-1], abs=1e-4)
+
+
+def test_a_student_is_trusted_only_where_it_agrees_with_the_ensemble_on_every_label():
+    ensembles = np.eye(3)[np.arange(300) % 3]
+    students = 0.97 * ensembles + 0.01
+    assert lowest_threshold(students, ensembles) == 0.6
+    students[:30:3] = 0.1, 0.85, 0.05
+    assert lowest_threshold(students, ensembles) == 0.9
+    assert lowest_threshold(np.roll(ensembles, 1, axis=1), ensembles) == 1
+
+
 def test_a_new_shape_is_learnt_and_the_old_ones_are_kept(walk):
     networks = add_shapes(Networks.load(), [Outline("echelon", (((0, 0), (1, -1)),))], steps=80)
-    assert answers(networks, walk(SLANT)) == {"echelon"}
+    assert answers(networks, walk(SLANT)) == answers_of_student(networks, walk(SLANT)) == {"echelon"}
     for shape in ("wedge", "line", "column", "arrow", "cluster"):
         assert answers(networks, walk(shape)) == {shape}
 
@@ -100,7 +126,7 @@ def test_labelled_ticks_teach_a_studios_own_reading(walk):
     parent, ticks = Networks.load(), walk([0, 1j, -1, -1 + 1j, -2 + 0.5j, 0.2 + 2j], spacing=20)
     assert answers(parent, ticks) != {"cluster"}
     child = adapt(parent, [dataclasses.replace(tick, label="cluster") for tick in ticks], steps=25)
-    assert answers(child, ticks) == {"cluster"}
+    assert answers(child, ticks) == answers_of_student(child, ticks, ticks=ticks) == {"cluster"}
     assert answers(child, walk("line")) == {"line"}
     assert same_weights(parent, Networks.load())
 

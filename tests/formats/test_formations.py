@@ -1,0 +1,47 @@
+"""What the formations model stores. The files in `formations/` are never written again.
+
+Each squad snapshot was taken after `TAKEN` of `ticks()`, while one unit had jumped away.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick
+from squadsense_models.formations.card import Card
+from squadsense_models.formations.student import Student
+from squadsense_models.formations.training.corpus import recorded
+
+FOLDER = Path(__file__).parent / "formations"
+SQUAD, IDS = Squad("m1", "blue", "alpha"), tuple("abcdefg")
+TAKEN = 53
+
+
+def ticks():
+    """A line that forms a wedge, loses one unit to a glitch for half a second, and forms a column."""
+    rank = np.arange(-3, 4)
+    for step in range(100):
+        slots = 1j * rank if step < 20 else 1j * rank - abs(rank) if step < 70 else rank + 0j
+        places = 4 * slots + 0.3 * step + 200j * (rank == 3) * (50 <= step < 55)
+        yield Tick(SQUAD, step / 10, IDS, places.view(float).reshape(-1, 2))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version):
+    ensemble, match = Ensemble.load(device="cpu"), list(ticks())
+    unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)
+    unbroken.observe_many(match[:TAKEN])
+    heir.restore(SQUAD, (FOLDER / f"squad-{version}.snapshot").read_bytes())
+    assert heir.frame(SQUAD) == pytest.approx(unbroken.frame(SQUAD), abs=1e-6)
+
+    ours, theirs = heir.observe_many(match[TAKEN - 1 :])[1:], unbroken.observe_many(match[TAKEN:])
+    assert [(r.label, r.previous, r.moved) for r in ours] == [(r.label, r.previous, r.moved) for r in theirs]
+    assert [r.confidence for r in ours[3:]] == pytest.approx([r.confidence for r in theirs[3:]])
+    assert (ours[0].previous, ours[0].label, ours[-1].label) == ("line", "wedge", "column")
+
+
+def test_a_stored_student_gives_the_answers_that_it_gave_when_it_was_written():
+    card = Card.read(FOLDER)
+    answers = Student.read(FOLDER, card).probabilities(recorded(ticks(), card.labels).poses)
+    assert answers == pytest.approx(np.loadtxt(FOLDER / "student-answers.txt"), abs=1e-4)
