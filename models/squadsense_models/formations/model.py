@@ -1,6 +1,6 @@
 """From ticks to steady labels: clock, window, networks, hysteresis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -79,9 +79,10 @@ class FormationModel:
         """The reading after one tick. `observe_many` is many times cheaper for each tick."""
         return self.observe_many([tick])[0]
 
-    def observe_many(self, ticks: Sequence[Tick]) -> list[Reading]:
+    def observe_many(self, ticks: Iterable[Tick]) -> list[Reading]:
         """One reading for each tick, in order."""
-        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
+        columns = TickColumns.of(list(ticks))
+        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(columns))
         name = (*self.labels, None).__getitem__
         return list(map(Reading, map(name, label), confidence, changed, map(name, previous), *flags))
 

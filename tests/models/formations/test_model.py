@@ -24,7 +24,7 @@ class AlwaysDiamond:
 
 @pytest.fixture(scope="module")
 def unbroken(ensemble):
-    return FormationModel(ensemble).observe_many(MATCH)
+    return FormationModel(ensemble).observe_many(iter(MATCH))
 
 
 def changes(ticks, readings):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -35,6 +35,12 @@ REGRET_ALLOWED = 0.01
 """How much likelier the ensemble may find its own label than the student's, on average over the poses of one label."""
 
 Probabilities = NDArray[np.float64]
+
+
+class Distilled(NamedTuple):
+    student: Student
+    answered: float
+    """The share of held-out poses that it does not pass on."""
 
 
 class TorchStudent(torch.nn.Module):
@@ -86,7 +92,7 @@ def distil(
     start_from: tuple[Student, Sequence[str]] | None = None,
     seed: int = 0,
     progress: Progress = silently,
-) -> Student | None:
+) -> Distilled | None:
     """A student of `networks`, from simulated squads and any recorded `ticks`. `start_from` lends its weights.
 
     Networks that read the paper's raster get none, since the student does not see what they see.
@@ -107,12 +113,15 @@ def distil(
     if start_from:
         network.inherit(start_from[0].layers, start_from[1], card.labels)
     _fit(network, _by_size(lessons), steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
-    student = Student(network.export(), threshold=1.0)
-    return Student(student.layers, max(lowest_threshold(student.probabilities(p), answers) for p, answers in exams))
+    untested = Student(network.export(), threshold=1.0)
+    attempts = [(untested.probabilities(poses), answers) for poses, answers in exams]
+    threshold = max(lowest_threshold(*attempt) for attempt in attempts)
+    confidence = np.concatenate([probabilities.max(axis=1) for probabilities, _ in attempts])
+    return Distilled(Student(untested.layers, threshold), float((confidence > threshold).mean()))
 
 
 def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float:
-    """The lowest at which no label loses more than `REGRET_ALLOWED`. A poor student is thus slow, but never wrong."""
+    """The lowest at which no label loses more than `REGRET_ALLOWED`. A poor student thus passes more on."""
     labels = ensembles.argmax(axis=1)
     regret = ensembles.max(axis=1) - ensembles[np.arange(len(labels)), students.argmax(axis=1)]
     # A rare label is allowed as much as a common one, so that a stray pose or two does not decide.

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 CHECKPOINT_FILE = "checkpoint.pt"
 DISTILLING_STEPS = 24_000
-SLOW_THRESHOLD = 0.9
+FEW_ANSWERED = 0.7
 
 Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
 
@@ -188,11 +188,13 @@ def _deliver(networks: "Networks", out: Path, **distilling: Any) -> None:
     from squadsense_models.formations.training import distillation
 
     with progress_bars() as progress:
-        student = distillation.distil(networks, progress=progress, **distilling)
+        distilled = distillation.distil(networks, progress=progress, **distilling)
     with stderr.status("Exporting for ONNX Runtime"):
-        networks.save(out, student)
-    if student is None:
+        networks.save(out, distilled.student if distilled else None)
+    if distilled is None:
         stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
-    elif student.threshold > SLOW_THRESHOLD:
-        stderr.print("The student is unsure, so this model is slow to serve. `formations distil` trains a better one.")
+    else:
+        stderr.print(f"The student answers for {distilled.answered:.0%} of held-out poses, and passes on the rest.")
+        if distilled.answered < FEW_ANSWERED:
+            stderr.print("That makes this model slow to serve. `squadsense formations distil` trains one for longer.")
     stderr.print(f"Wrote a model of {', '.join(networks.card.labels)}. Serve it with --model {out}")

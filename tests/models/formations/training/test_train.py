@@ -44,8 +44,8 @@ def answers(networks, ticks):
     return {networks.card.labels[index] for index in logits.argmax(axis=1)}
 
 
-def answers_of_student(networks, ticks, **options):
-    student = distil(networks, steps=150, start_from=warm_start(None), **options)
+def answers_of_student(networks, ticks, taught=()):
+    student, _ = distil(networks, steps=150, start_from=warm_start(None), ticks=taught)
     probabilities = student.probabilities(recorded(ticks, networks.card.labels).poses)
     return {networks.card.labels[index] for index in probabilities.argmax(axis=1)}
 
@@ -126,7 +126,7 @@ def test_labelled_ticks_teach_a_studios_own_reading(walk):
     parent, ticks = Networks.load(), walk([0, 1j, -1, -1 + 1j, -2 + 0.5j, 0.2 + 2j], spacing=20)
     assert answers(parent, ticks) != {"cluster"}
     child = adapt(parent, [dataclasses.replace(tick, label="cluster") for tick in ticks], steps=25)
-    assert answers(child, ticks) == answers_of_student(child, ticks, ticks=ticks) == {"cluster"}
+    assert answers(child, ticks) == answers_of_student(child, ticks, taught=ticks) == {"cluster"}
     assert answers(child, walk("line")) == {"line"}
     assert same_weights(parent, Networks.load())
 
