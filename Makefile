@@ -21,7 +21,7 @@ test: services lint  ## every check
 	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-oldest: .venv/.base services  ## the service's tests, on the lowest versions that pyproject.toml allows
+oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema playwright psutil pytest pytest-timeout
