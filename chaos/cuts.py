@@ -29,7 +29,7 @@ def redis_closed(trial: Trial) -> str:
 
 def redis_silent(trial: Trial) -> str:
     """Every process's connections to Redis go silent without closing."""
-    return _cut_all(trial, attrgetter("redis"), "silent", must_say=JOBS)
+    return _cut_all(trial, attrgetter("redis"), "silent")
 
 
 def stale_owner(trial: Trial) -> str:
@@ -54,7 +54,10 @@ def stale_owner(trial: Trial) -> str:
 
 
 def _cut_all(trial: Trial, link_of: Callable[[Linked], Link], how: Cut, must_say: tuple[str, ...] = ()) -> str:
-    """First only the connections that are open, and then, for a while, new ones too."""
+    """First only the connections that are open, and then, for a while, new ones too.
+
+    Workers must log the second. Only those that `must_say` need log the first, which may not hold them up at all.
+    """
     linked, recoveries = dict(zip(ALL, trial.start_linked(*ALL), strict=True)), []
     processes = [each.process for each in linked.values()]
     with trial.under_load(linked["gateway"].process):
@@ -71,7 +74,7 @@ def _cut_all(trial: Trial, link_of: Callable[[Linked], Link], how: Cut, must_say
                 trial.let_work(*processes)
                 time.sleep(1)
             recoveries.append(trial.longest_pause(mended_at))
-            for name in must_say:
+            for name in {*must_say, *(JOBS if seconds else ())}:
                 require(linked[name].process.logged(*TROUBLE, since=cut_at), f"the {name} process did not say so")
     seen = f"recovered in {' and '.join(f'{seconds:.0f}' for seconds in recoveries)} s"
     verified = trial.verify()
