@@ -1,7 +1,8 @@
 """Events in and out: reading what games send, and the shape of what they get back.
 
-An event comes in through `reader`, which cuts its input into JSON texts (`framing`) or rows (`tables`) and hands the
-fields of each to `ticks` or `results`. Nothing after that checks it again.
+An event comes in through `reader`. If it is clean, `decoder` makes one of the classes of `schema` from its bytes in one
+call. If not, `spelling` first rewrites its fields. `sources` finds the events of files and tables, `assembler` makes
+ticks of positions, and `doubts` asks whether what was read makes sense. Nothing after that checks an event again.
 """
 
 from squadsense.events.clean_form import Incoming, encode

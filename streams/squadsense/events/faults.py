@@ -4,6 +4,8 @@ import reprlib
 from dataclasses import dataclass
 from enum import StrEnum
 
+ZEROS = "If a serializer leaves out each zero, as protobuf's does, tell it to write them."
+
 
 class FaultCode(StrEnum):
     """The kinds of fault: few and fixed, so that they can label a metric."""
@@ -45,11 +47,20 @@ class Refusal(Exception):
 
 
 def missing(field: str) -> Refusal:
-    return Refusal(FaultCode.MISSING, field, f"{field} is missing or empty; every such event needs one.")
+    fix = f"send it, or name it with --column {field.removeprefix('units.')}=NAME"
+    return Refusal(FaultCode.MISSING, field, f"{field} is missing or empty; {fix}. {ZEROS}")
 
 
 def invalid(field: str, value: object, fix: str) -> Refusal:
     return Refusal(FaultCode.INVALID, field, f"{field} is {shown(value)}, {fix}.")
+
+
+def ambiguous(field: str, value: object, fix: str) -> Refusal:
+    return Refusal(FaultCode.AMBIGUOUS, field, f"{field} is {shown(value)}, {fix}.")
+
+
+def malformed(reason: str) -> Refusal:
+    return Refusal(FaultCode.MALFORMED, None, reason)
 
 
 def past_limit(field: str | None, excess: str, limit: str, allowed: int) -> Refusal:

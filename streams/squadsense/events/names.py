@@ -1,11 +1,11 @@
 """Ids, which are kept as they are spelt, and names from open sets (roles, modes, maps), which are case-folded."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
-from unicodedata import normalize
 
 from squadsense.events.faults import invalid, missing, past_limit, shown
+from squadsense_models.names import fold
 
 _EXACT_IN_A_DOUBLE = 2.0**53
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
@@ -13,7 +13,7 @@ _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _ROUNDED = "an id that lost digits as a floating-point number; export it as text"
 
 
-def are_plain(ids: Iterable[str], longest: int) -> bool:
+def are_plain(ids: Sequence[str], longest: int) -> bool:
     """Whether `identifier` would have nothing to change or refuse: nearly always so, and quicker to ask of many."""
     try:
         text = "".join(ids)
@@ -25,47 +25,28 @@ def are_plain(ids: Iterable[str], longest: int) -> bool:
 
 def identifier(value: object, field: str, longest: int) -> str:
     """An id as a string, with every digit of one that came as a number."""
-    if type(value) is str and 0 < len(value) <= longest and value.isprintable() and " " not in value:
-        return _not_scientific(value, field) if "+" in value else value
-    found = optional_identifier(value, field, longest)
-    if found is None:
+    if (found := optional_identifier(value, field, longest)) is None:
         raise missing(field)
     return found
 
 
 def optional_identifier(value: object, field: str, longest: int) -> str | None:
-    return _not_scientific(checked_text(_text(value, field), field, longest), field) or None
-
-
-def _not_scientific(text: str, field: str) -> str:
+    text = checked_text(as_text(value, field), field, longest)
     if "+" in text and _SCIENTIFIC.fullmatch(text):
         raise invalid(field, text, _ROUNDED)
-    return text
+    return text or None
 
 
 def folded_name(value: object, field: str, longest: int) -> str | None:
-    """A role, mode, map or label, spelt the same however it was typed."""
-    if value is None:
-        return None
-    text = value if type(value) is str else _text(value, field)
-    if len(text) > longest:
-        text = checked_text(text.strip(), field, longest)
+    """A role, mode, map or formation, spelt the same however it was typed."""
+    if len(text := as_text(value, field)) > longest:
+        checked_text(text, field, longest)  # refused before it can fill the cache
     return _folded(text, field, longest)
-
-
-def folded_roles(roles: tuple[str, ...], most: int, longest: int) -> tuple[str, ...]:
-    """Each role once."""
-    if len(roles) > most:
-        raise past_limit("roles", f"The result has {len(roles)} roles", "roles", most)
-    return tuple(dict.fromkeys([role for name in roles if (role := folded_name(name, "roles", longest))]))
 
 
 @lru_cache(maxsize=4096)
 def _folded(text: str, field: str, longest: int) -> str | None:
-    """Folding case can undo normalisation and the reverse, which is why Unicode does both twice."""
-    for _ in range(2):
-        text = " ".join(normalize("NFKC", text.casefold()).split())
-    return checked_text(text, field, longest) or None
+    return checked_text(fold(text), field, longest) or None
 
 
 def checked_text(text: str, field: str, longest: int) -> str:
@@ -77,7 +58,7 @@ def checked_text(text: str, field: str, longest: int) -> str:
     return text
 
 
-def _text(value: object, field: str) -> str:
+def as_text(value: object, field: str) -> str:
     if type(value) is str:
         return value.strip()
     if value is None:

@@ -3,101 +3,90 @@
 import math
 import re
 from collections.abc import Iterable
-from enum import Enum, auto
+from typing import Any
 
-from squadsense.events.faults import FaultCode, Refusal, invalid, missing, shown
+from squadsense.events.faults import ambiguous, invalid
 
 LARGEST = 1e15
 """No score, rank or duration is larger, and a regression's sums of squares stay finite below it."""
 
+EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+"""Two numbers, one a thousand times the other. With a point it is read as programs write it; a comma is in doubt."""
+IN_DOUBT = (
+    "which may have a decimal mark or a thousands separator; "
+    "write numbers with a decimal point and without thousands separators"
+)
 
-class Mark(Enum):
-    """What is known of the writer's decimal mark. It only matters for `1,234` and `1.234`."""
+PADDED = re.compile(r"0\d+|\d+\.\d+0")
+"""Text such as 007 or 1.10, which as a number would be spelt another way."""
+TRUTHS = {"true": True, "false": False}
 
-    POINT = auto()
-    COMMA = auto()
-    UNSTATED = auto()  # `1.234` is read as programs write it; `1,234` is in doubt
-    IN_DOUBT = auto()  # both are
-
-    __hash__ = object.__hash__  # an Enum's own is written in Python, and marks are in the keys of caches
-
-
-_POINT_IS_DECIMAL = (Mark.UNSTATED, Mark.POINT)
-_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_FLAGS = TRUTHS | dict.fromkeys(["1", "1.0", "t", "yes"], True) | dict.fromkeys(["0", "0.0", "f", "no"], False)
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _WITH_POINT = re.compile(rf"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:,\d{{3}})+|(?=\.\d))(?:\.\d*)?{_EXPONENT}", re.ASCII)
 _WITH_COMMA = re.compile(rf"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?{_EXPONENT}", re.ASCII)
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}(?:[ '\u00a0\u202f\u2019]\d{3})+(?:[.,]\d+)?")
 _NO_VALUE = re.compile(r"|[+-]?(?:nan(?:\(ind\))?|inf|infinity|\u221e)|null|none|#?n/a|na|[-\u2013\u2014]", re.I)
 
 
-def number(value: object, field: str, mark: Mark = Mark.UNSTATED) -> float:
-    """A number that the event must have."""
-    found = optional_number(value, field, mark)
-    if found is None:
-        raise missing(field) if value in (None, "") else invalid(field, value, "but must be a finite number")
-    return found
-
-
-def optional_number(value: object, field: str, mark: Mark = Mark.UNSTATED) -> float | None:
-    """A finite number, or None for the ways of writing that there is none."""
-    found = value if type(value) is float or type(value) is int else any_number(value, field, mark)
-    if -LARGEST < found < LARGEST:
-        return float(found)
-    if type(found) is float and not math.isfinite(found):
-        return None
-    raise invalid(field, value, f"but must be a finite number below {LARGEST:.0e}")
-
-
-def any_number(value: object, field: str, mark: Mark) -> float:
-    """The number, however large, or NaN for none. An int stays an int, because it may not fit in a float."""
-    if type(value) is float or type(value) is int:
-        return value
-    if value is None:
-        return math.nan
-    if type(value) is str and (found := parse_number(value, field, mark)) is not None:
+def number(value: object, field: str) -> float | None:
+    """A finite number, or None for the ways of writing that there is none. An int may be too large for a float."""
+    found = parse_number(value, field) if type(value) is str else value
+    if type(found) is float:
+        return found if math.isfinite(found) else None
+    if type(found) is int:
         return found
+    if value is None:
+        return None
     raise invalid(field, value, "but must be a number such as 12.5")
 
 
-def parse_number(text: str, field: str, mark: Mark) -> float | None:
+def flag(value: object, field: str) -> bool | None:
+    if (word := str(value).strip().lower()) and word not in _FLAGS:
+        raise invalid(field, value, "but must be true or false")
+    return _FLAGS.get(word)
+
+
+def parse_number(text: str, field: str) -> float | None:
     """The number that a text spells, NaN if it spells no value or no finite one, and None if it is some other text."""
-    if _PLAIN.fullmatch(text) and (mark in _POINT_IS_DECIMAL or "." not in text):
+    if "," not in text and _WITH_POINT.fullmatch(text):
         return float(text)
     text = text.strip().replace("\u2212", "-")
     if _SPACED_THOUSANDS.fullmatch(text):
         return float(re.sub(r"[^\d.+-]", "", text.replace(",", ".")))
-    if in_doubt(text, mark):
-        reason = (
-            f"{field} is {shown(text)}, which may have a decimal mark or a thousands separator; "
-            "write numbers with a decimal point and without thousands separators."
-        )
-        raise Refusal(FaultCode.AMBIGUOUS, field, reason)
-    if _WITH_COMMA.fullmatch(text) and (mark is Mark.COMMA or not _WITH_POINT.fullmatch(text)):
-        return float(text.replace(".", "").replace(",", "."))
+    if "," in text and EITHER_WAY.fullmatch(text):
+        raise ambiguous(field, text, IN_DOUBT)
     if _WITH_POINT.fullmatch(text):
-        return float(text.replace(",", ""))
+        return with_mark(text, ".")
+    if _WITH_COMMA.fullmatch(text):
+        return with_mark(text, ",")
     return math.nan if _NO_VALUE.fullmatch(text) else None
 
 
-def in_doubt(text: str, mark: Mark) -> bool:
-    """Whether the text could be either of two numbers, one a thousand times the other."""
-    undecided = mark is Mark.IN_DOUBT or (mark is Mark.UNSTATED and "," in text)
-    return undecided and _EITHER_WAY.fullmatch(text) is not None
+def with_mark(text: str, mark: str) -> float:
+    return float(text.replace("," if mark == "." else ".", "").replace(",", "."))
 
 
-def marks_used(values: Iterable[object]) -> set[Mark]:
-    """The decimal marks shown by those of the values that can be read in one way only."""
-    marks = set()
-    for value in values:
-        if type(value) is str and not value.isdigit():
-            point, comma = _WITH_POINT.fullmatch(value), _WITH_COMMA.fullmatch(value)
-            if bool(point) != bool(comma):
-                marks.add(Mark.POINT if point else Mark.COMMA)
-    return marks
+def marks_shown(values: Iterable[object]) -> set[str]:
+    """The decimal marks of those of the values that can be read in one way only."""
+    texts = [value for value in values if type(value) is str and not value.isdigit()]
+    readings = {(bool(_WITH_POINT.fullmatch(text)), bool(_WITH_COMMA.fullmatch(text))) for text in texts}
+    return {"." if point else "," for point, comma in readings if point != comma}
 
 
-def settled(marks: set[Mark], otherwise: Mark) -> Mark:
-    """The writer's mark, if the evidence all points one way."""
-    return next(iter(marks)) if len(marks) == 1 else otherwise
+def with_marks_settled(value: Any) -> Any:
+    """A record with each `1,234` read as its other numbers show that it should be."""
+
+    def leaves(node: Any) -> list[Any]:
+        inner = node.values() if type(node) is dict else node if type(node) is list else None
+        return [node] if inner is None else [leaf for each in inner for leaf in leaves(each)]
+
+    def settled(node: Any) -> Any:
+        if type(node) is dict:
+            return {key: settled(inner) for key, inner in node.items()}
+        if type(node) is list:
+            return list(map(settled, node))
+        return with_mark(node, *marks) if type(node) is str and EITHER_WAY.fullmatch(node) else node
+
+    marks = marks_shown(leaves(value))
+    return settled(value) if len(marks) == 1 else value

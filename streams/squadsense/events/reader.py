@@ -1,47 +1,38 @@
-"""The one reader of incoming events, for requests, Kafka records and files."""
+"""The one reader of incoming events, for requests, Kafka records, files and tables."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
-import msgspec
-
-from squadsense.events import framing, json_text, tables, unit_rows
-from squadsense.events.charsets import payload_as_utf8
-from squadsense.events.clean_form import Incoming, as_event
+from squadsense.events import json_text
+from squadsense.events.assembler import Assembler
+from squadsense.events.clean_form import Incoming, as_tick
 from squadsense.events.columns import Columns
-from squadsense.events.faults import Fault, FaultCode, LimitExceeded, Refusal, past_limit, shown
-from squadsense.events.files import TextFile, whole_lines
-from squadsense.events.headers import Header
-from squadsense.events.keys import Fields
-from squadsense.events.layouts import Json, layout_of
+from squadsense.events.decoder import Decoder
+from squadsense.events.doubts import Doubt, Watch
+from squadsense.events.faults import Fault, FaultCode, LimitExceeded, past_limit
+from squadsense.events.files import PIECE, File, as_utf8
 from squadsense.events.limits import Limits
-from squadsense.events.numerals import Mark
-from squadsense.events.plain import Shortcut
-from squadsense.events.profiles import Profile
-from squadsense.events.results import ResultReader
-from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent
-from squadsense.events.speeds import SpeedCheck
-from squadsense.events.tables import Row, Rows
-from squadsense.events.ticks import TickReader
-from squadsense_models.formations.tick import Tick
+from squadsense.events.profiles import Profile, frame_of
+from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
+from squadsense.events.sources import Source
+from squadsense_models.styles import MatchResult, StyleConfig
+from squadsense_models.tables import Table, is_frame
 
 log = logging.getLogger(__name__)
 
 _FAULTS_LOGGED = 5
-_KEPT_OF_A_PAYLOAD = 2**16
-_QUICK_BYTES = 2**19
-_decode_clean = msgspec.json.Decoder(list[TickEvent] | TickEvent).decode
-_decode_tagged = msgspec.json.Decoder(TickEvent | PositionEvent | CombatEvent | EndEvent).decode
-_AS_NAMED = Columns(())
 
 
 class Reader:
     """Turns what a game sent into checked records. An event that it cannot use is a `Fault` in that event's place.
 
-    `columns` are (field, column) pairs that say where a file keeps a field.
+    `columns` are (field, column) pairs that say where the input keeps a field, and `given` are (field, value) pairs
+    for fields that it lacks. `axes`, `units_per_metre` and `tick_rate` are as the flags of those names. `styles`
+    tells which extras are categorical, and how short a match is too short.
     """
 
     def __init__(
@@ -49,134 +40,134 @@ class Reader:
         profile: Profile = Profile.UNITY,
         limits: Limits = Limits(),  # noqa: B008 (frozen)
         columns: Sequence[tuple[str, str]] = (),
+        *,
+        given: Sequence[tuple[str, str]] = (),
+        axes: str | None = None,
+        units_per_metre: float | None = None,
+        tick_rate: float | None = None,
+        styles: StyleConfig = StyleConfig(),  # noqa: B008 (frozen)
     ) -> None:
         self.profile, self.limits = Profile(profile), limits
-        self._columns = Columns(columns)
-        self._results = ResultReader(limits)
-        self._ticks = TickReader(self.profile, limits)
-        self._shortcut = Shortcut(self.profile, limits)
-        self._speeds = SpeedCheck() if self.profile.units_per_metre == 1 else None
+        self.warnings: dict[str, str] = {}
+        """The doubts that there have been about the input, by kind. Each is also logged, once."""
+        frame = frame_of(self.profile, axes, units_per_metre, tick_rate)
+        self._decoder = Decoder(frame, limits, Columns(columns, given))
+        self._categorical = styles.categorical
+        self._watch = Watch(styles.min_duration_s)
+        self._assembler = Assembler(limits)
+        self._warn((text, text) for text in self._decoder.columns.misspellings())
 
     @property
     def units_dropped(self) -> int:
         """How many units have been left out of their ticks for want of a usable position."""
-        return self._ticks.units_dropped
+        return self._decoder.spelling.units.dropped
+
+    @property
+    def values_ignored(self) -> int:
+        """How many values of optional fields, such as `yaw`, could not be used."""
+        return self._decoder.spelling.ignored
 
     def read(self, payload: bytes) -> list[Incoming | Fault]:
-        """One entry for each event of an object, an array or JSON Lines. Raises nothing but `LimitExceeded`."""
-        if len(payload) > self.limits.body_bytes:
-            raise self._too_much(payload, f"The body has {len(payload)} bytes", "body_bytes")
-        text = payload_as_utf8(payload).strip()
-        if not text:
-            return [Fault("There is nothing to read; send an event as JSON.", None, FaultCode.MISSING.value, payload)]
-        most = self.limits.events_per_request
-        events = list(islice(framing.in_payload(text), most + 1))
-        if len(events) > most:
-            raise self._too_much(payload, f"The body has more than {most} events", "events_per_request")
-        return list(map(self._from_json, events))
+        """As `events`, but only what the models take. Positions become ticks as later calls complete them."""
+        return [item for event in self.events(payload) for item in _for_the_models(event, self._assembler)]
+
+    def read_file(self, path: str | Path | Table) -> Iterator[tuple[int, Incoming | Fault]]:
+        """As `events_in_file`, but only what the models take: results, and ticks, which positions become."""
+        assembler, line = Assembler(self.limits), 0
+        for line, event in self.events_in_file(path):
+            for item in _for_the_models(event, assembler):
+                yield line, item
+        for tick in assembler.finish(list(assembler.squads)):
+            yield line, as_tick(tick)
 
     def events(self, payload: bytes) -> list[Event | Fault]:
-        """As `read`, in the schema's own classes."""
-        if self.profile is Profile.UNITY and len(payload) <= min(_QUICK_BYTES, self.limits.body_bytes):
-            with suppress(ValueError, Refusal):
-                found = _decode_clean(payload)
-                ticks = found if isinstance(found, list) else [found]
-                if len(ticks) <= self.limits.events_per_request:
-                    return [tick.checked(self.limits) for tick in ticks]
-        return list(map(self._as_event, self.read(payload)))
+        """One entry for each event of an object, an array or JSON Lines. Raises nothing but `LimitExceeded`."""
+        events = self._decoder.clean(payload) or self._one_by_one(payload)
+        self._look_at(events)
+        return events
 
-    def events_in_file(self, path: str | Path) -> Iterator[tuple[int, Event | Fault]]:
-        """As `read_file`, in the schema's own classes."""
-        return ((line, self._as_event(item)) for line, item in self.read_file(path))
+    def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
+        """As `events`, with each one's own bytes if all are clean. It keeps no watch, so threads may share it."""
+        if not (events := self._decoder.clean(payload)):
+            return self._one_by_one(payload), None
+        texts = [] if self._decoder.converts else list(json_text.split(payload.strip()))
+        whole = [text for text in texts if isinstance(text, bytes)]
+        return events, whole if len(whole) == len(events) else None
 
-    def _as_event(self, item: Incoming | Fault) -> Event | Fault:
-        if isinstance(item, Fault):
-            with suppress(ValueError, Refusal):
-                event: Event = _decode_tagged(item.original).checked(self.limits)
-                return event
-        return as_event(item) if isinstance(item, Tick) else item
+    def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
+        """Each event of a file (`-` is standard input) or a table, with its line number, as soon as it is read."""
+        file = File(Path(path)) if isinstance(path, str | PathLike) else None
+        name, usable = file.name if file else "the table", False
+        source = Source(name, self._decoder, self._categorical, lambda text: self._warn([(text, text)]))
+        for first, events in source.file(file) if file else source.table(path):
+            usable = usable or not all(isinstance(event, Fault) for event in events)
+            self._look_at(events)
+            yield from enumerate(events, first)
+        self._warn(self._watch.conclude(afresh=True))
+        if not usable:
+            self._warn([(name, f"Nothing could be read from {name}. Check the file, --profile and --column.")])
 
-    def read_file(self, path: str | Path) -> Iterator[tuple[int, Incoming | Fault]]:
-        """Each event of a file (`-` is standard input) with its line number, as soon as it has been read."""
-        file = TextFile(path)
-        with closing(file.pieces()) as opened:
-            layout, pieces = layout_of(opened, self._columns)
-            if isinstance(layout, Header):
-                layout.check(self._columns, file.name)
-                for row in self._table_rows(layout, pieces, file.name):
-                    yield (row.line, self._from_row(row)) if isinstance(row, Row) else row
-            else:
-                yield from self._json_events(layout, pieces, file.name)
-        if file.damage:
-            yield file.damage
+    def _one_by_one(self, payload: bytes) -> list[Event | Fault]:
+        if len(payload) > self.limits.body_bytes:
+            raise self._too_much(payload, f"The body has {len(payload)} bytes", "body_bytes")
+        if not (text := as_utf8(payload).strip()):
+            return [Fault("There is nothing to read; send an event as JSON.", None, FaultCode.MISSING.value, payload)]
+        texts = self._few(json_text.split(text), payload)
+        return self._few(chain.from_iterable(map(self._decoder.any, texts)), payload)
 
-    def _table_rows(self, header: Header, pieces: Iterator[bytes], file_name: str) -> Rows:
-        rows = tables.rows(whole_lines(pieces, self.limits.body_bytes), header, self._columns)
-        if header.one_unit_to_a_row:
-            return unit_rows.as_ticks(rows, self.limits, file_name)
-        return tables.watched_for_day_numbers(rows, file_name)
-
-    def _json_events(
-        self, layout: Json, pieces: Iterator[bytes], file_name: str
-    ) -> Iterator[tuple[int, Incoming | Fault]]:
-        if layout is Json.LINES:
-            frames = framing.in_lines(whole_lines(pieces, self.limits.body_bytes))
-        else:
-            frames = framing.across_lines(pieces, self.limits.body_bytes, in_an_array=layout is Json.ARRAY)
-        checked = False
-        for line, text in frames:
-            if not checked and not isinstance(text, Fault):
-                with suppress(Refusal):
-                    self._columns.check_json(json_text.decode_object(text, self.limits.nesting), file_name)
-                    checked = True
-            yield line, self._from_json(text, self._columns)
-
-    def _from_row(self, row: Row) -> Incoming | Fault:
-        try:
-            return self._event(row.fields, row.mark)
-        except Refusal as refusal:
-            return refusal.fault(row.original)
-
-    def _from_json(self, text: bytes | Fault, columns: Columns = _AS_NAMED) -> Incoming | Fault:
-        if isinstance(text, Fault):
-            return text
-        if not columns.pairs and (event := self._shortcut.read(text)):
-            return self._watched(event) if type(event) is Tick else event
-        try:
-            event = self._event(columns.fields_of(json_text.decode_object(text, self.limits.nesting)), Mark.UNSTATED)
-        except Refusal as refusal:
-            return refusal.fault(text)
-        if not isinstance(event, Tick):
-            self._shortcut.expect(event.extras)
-        return event
-
-    def _event(self, fields: Fields, mark: Mark) -> Incoming:
-        if "score" in fields and type(fields.get("units")) is not list:
-            return self._results.read(fields, mark)
-        if "units" not in fields:
-            reason = f"The event has neither units (a tick) nor score (a match result); it has {shown(list(fields))}."
-            raise Refusal(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
-        return self._watched(self._ticks.read(fields, mark))
-
-    def _watched(self, tick: Tick) -> Tick:
-        if self._speeds:
-            self._speeds.watch(tick)
-        return tick
+    def _few(self, events: Iterable[Any], payload: bytes) -> list[Any]:
+        most = self.limits.events_per_request
+        if len(some := list(islice(events, most + 1))) > most:
+            raise self._too_much(payload, f"The body has more than {most} events", "events_per_request")
+        return some
 
     def _too_much(self, payload: bytes, excess: str, limit: str) -> LimitExceeded:
-        refusal = past_limit(None, excess, limit, getattr(self.limits, limit))
-        return LimitExceeded(refusal.fault(payload[:_KEPT_OF_A_PAYLOAD]))
+        return LimitExceeded(past_limit(None, excess, limit, getattr(self.limits, limit)).fault(payload[:PIECE]))
+
+    def _look_at(self, events: Sequence[Event | Fault]) -> None:
+        if doubts := self._watch.see(events):
+            self._warn(doubts)
+        if self._decoder.spelling.extras_cut:
+            self._warn([("extras", "A result has more fields than limits.extras, so its last ones are left out.")])
+
+    def _warn(self, doubts: Iterable[Doubt]) -> None:
+        for kind, text in doubts:
+            if kind not in self.warnings:
+                self.warnings[kind] = text
+                log.warning("%s", text)
 
 
-def read_events(paths: Iterable[str | Path], reader: Reader | None = None) -> Iterator[Incoming]:
-    """The usable events of some files, for analysis. The first few faults are logged, and then their number."""
+def _for_the_models(event: Event | Fault, assembler: Assembler) -> Sequence[Incoming | Fault]:
+    match event:
+        case TickEvent():
+            return (as_tick(event),)
+        case MatchResult() | Fault():
+            return (event,)
+        case PositionEvent():
+            tick = assembler.add(event)
+            return () if tick is None else (tick if isinstance(tick, Fault) else as_tick(tick),)
+        case EndEvent():
+            return list(map(as_tick, assembler.finish(assembler.ended_by(event))))
+    return ()
+
+
+def read_events(paths: Iterable[str | Path] | Table, reader: Reader | None = None) -> Iterator[Incoming]:
+    """The usable ticks and results of some files, a DataFrame or dicts. The first few faults are logged."""
     reader = reader or Reader()
     faults = 0
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        for line, item in reader.read_file(path):
+    for source in _sources(paths):
+        for line, item in reader.read_file(source):
             if not isinstance(item, Fault):
                 yield item
             elif (faults := faults + 1) <= _FAULTS_LOGGED:
-                log.warning("%s, line %d: %s", path, line, item.reason)
+                log.warning("%s, line %d: %s", source if isinstance(source, str | Path) else "Table", line, item.reason)
     if faults:
         log.warning("Events skipped because they could not be read: %d", faults)
+
+
+def _sources(given: Any) -> Iterable[Any]:
+    if isinstance(given, str | PathLike) or is_frame(given):
+        return [given]
+    first = list(islice(rest := iter(given), 1))
+    whole = given if isinstance(given, Sequence) else chain(first, rest)
+    return [whole] if first and isinstance(first[0], Mapping) else whole

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from squadsense.events.faults import FaultCode, Refusal, past_limit, shown
 from squadsense.events.limits import Limits
-from squadsense.events.names import are_plain, folded_name, folded_roles, identifier, optional_identifier
+from squadsense.events.names import are_plain, folded_name, identifier, optional_identifier
 from squadsense.events.numerals import LARGEST
 from squadsense.events.times import LATEST
 from squadsense_models.styles.result import MatchResult
@@ -32,6 +32,9 @@ Yaw = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST, description="Degrees from +
 
 class Schema(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """An unknown field may be another spelling of a known one, so it sends its event through `spelling`."""
+
+    def checked(self, limits: Limits) -> "Event":
+        raise NotImplementedError
 
 
 class Unit(Schema):
@@ -66,7 +69,9 @@ class TickEvent(Schema, tag="tick", kw_only=True):
         on_foot = [unit.id for unit in units if unit.alive and unit.vehicle is None]
         if len(set(on_foot)) < len(units) or not are_plain(on_foot, longest):
             self.units = _living(units, longest)
-        _check_squad(self, longest)
+        if not are_plain((self.match_id, self.squad_id, "" if self.team is None else self.team), longest):
+            _check_ids(self, ("match_id", "squad_id"), ("team",), longest)
+        _check_options(self, longest)
         return self
 
 
@@ -90,11 +95,28 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     label: str | None = None
 
     def checked(self, limits: Limits) -> Self:
-        self.player_id = identifier(self.player_id, "player_id", limits.id_length)
+        longest, team = limits.id_length, "" if self.team is None else self.team
+        if not are_plain((self.match_id, self.squad_id, self.player_id, team), longest):
+            _check_ids(self, ("match_id", "squad_id", "player_id"), ("team",), longest)
         if self.vehicle is not None:
-            self.vehicle = _vehicle(self.vehicle, limits.id_length)
-        _check_squad(self, limits.id_length)
+            self.vehicle = _vehicle(self.vehicle, longest)
+        if not (self.round is self.order is self.label is None):
+            _check_options(self, longest)
         return self
+
+    def tick_of(self, units: list[Unit]) -> TickEvent:
+        """A tick of this player's squad, at this time."""
+        return TickEvent(
+            match_id=self.match_id,
+            squad_id=self.squad_id,
+            team=self.team,
+            round=self.round,
+            ts=self.ts,
+            units=units,
+            order=self.order,
+            mirrored=self.mirrored,
+            label=self.label,
+        )
 
 
 class ResultEvent(Schema, tag="result"):
@@ -112,13 +134,17 @@ class ResultEvent(Schema, tag="result"):
 
     def checked(self, limits: Limits) -> MatchResult:
         longest = limits.id_length
+        if len(self.roles) > limits.roles:
+            raise past_limit("roles", f"The result has {len(self.roles)} roles", "roles", limits.roles)
+        if not are_plain((self.match_id, self.player_id), longest):
+            _check_ids(self, ("match_id", "player_id"), (), longest)
         return MatchResult(
-            identifier(self.match_id, "match_id", longest),
-            identifier(self.player_id, "player_id", longest),
+            self.match_id,
+            self.player_id,
             self.ts,
             self.score,
             self.rank,
-            folded_roles(self.roles, limits.roles, longest),
+            tuple({role: None for name in self.roles if (role := folded_name(name, "roles", longest))}),
             folded_name(self.mode, "mode", longest),
             folded_name(self.map, "map", longest),
             self.duration_s,
@@ -161,9 +187,7 @@ def too_many_units(count: int, limits: Limits) -> Refusal:
     return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
 
 
-def _check_squad(event: TickEvent | PositionEvent, longest: int) -> None:
-    if not are_plain((event.match_id, event.squad_id, "" if event.team is None else event.team), longest):
-        _check_ids(event, ("match_id", "squad_id"), ("team",), longest)
+def _check_options(event: TickEvent | PositionEvent, longest: int) -> None:
     if event.round is not None:
         event.round = optional_identifier(event.round, "round", longest)
     if event.order is not None:
@@ -180,7 +204,7 @@ def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ..
 
 
 def _vehicle(vehicle: str | bool, longest: int) -> str | bool | None:
-    return (vehicle or None) if type(vehicle) is bool else optional_identifier(vehicle, "vehicle", longest)
+    return vehicle if vehicle is True else optional_identifier(vehicle or None, "vehicle", longest)
 
 
 def _living(units: list[Unit], longest: int) -> list[Unit]:

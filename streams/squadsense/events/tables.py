@@ -1,155 +1,136 @@
-"""The rows of a CSV or TSV file, as the fields that the same events would have in JSON."""
+"""From a table's rows, one for each unit, to ticks in time order."""
 
-import csv
-import logging
-import re
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import NamedTuple
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from squadsense.events.charsets import spreadsheet_text
-from squadsense.events.columns import Columns
-from squadsense.events.faults import Fault, FaultCode
-from squadsense.events.files import Line
-from squadsense.events.headers import Header
-from squadsense.events.keys import UNIT_IDS, Fields
-from squadsense.events.numerals import Mark, in_doubt, marks_used, settled
+import msgspec
 
-log = logging.getLogger(__name__)
+from squadsense.events.faults import Fault, Refusal
+from squadsense.events.limits import Limits
+from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
+from squadsense_models.styles.result import MatchResult
+from squadsense_models.tables import database, fetched
 
-_DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")  # days since 1900, from 2009 to 2064
-_LOOK_AHEAD = 1_000
-_IDS = frozenset({"match_id", "squad_id", "team", *UNIT_IDS})
-_TEXTS = _IDS | {"roles", "role", "mode", "map", "label"}
-_NULLS = frozenset({"", "NULL", "null", "NaN", "nan", "#N/A", "\\N"})
-_DISGUISED_ID = re.compile(r'="(.*)"|(-?\d+)\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
-_ROLE = re.compile(r"[^,;|]+")
+Entry = tuple[int, Event | Fault, bytes]
+"""A row's line, what it was read as, and its text."""
+
+_SAMPLE_ROWS = 5_000
+_SAMPLE_OF_A_PIPE_S = 2.0
+_KEPT_OF_A_ROW = 2**12
+_LOSSY_SHARE, _LOSSY_GAPS = 0.02, 10
 
 
-class Row(NamedTuple):
-    """An event, or one unit of a tick, with what is needed to read its numbers and to report it."""
-
-    line: int
-    fields: Fields
-    original: bytes
-    mark: Mark = Mark.UNSTATED
-
-
-Rows = Iterator[Row | tuple[int, Fault]]
-
-
-def rows(lines: Iterable[Line], header: Header, columns: Columns) -> Rows:
-    # Spreadsheets use semicolons in just those locales where 1.234 is over a thousand.
-    mark = Mark.IN_DOUBT if header.delimiter == ";" else Mark.UNSTATED
-    return _with_decimal_mark(_parsed(lines, header, columns), mark)
+def arranged(entries: Iterator[Entry], limits: Limits, warn: Callable[[str], None], *, pipe: bool) -> Iterator[Entry]:
+    """Rows that share their times become ticks. Those that do not stay positions, to be assembled as any others are."""
+    sample = _sample(entries, pipe)
+    entries = chain(sample, entries)
+    if _is_by_player(sample) and pipe:
+        warn("The rows seem sorted by player, but a pipe is read as it comes. Name the file, or sort the rows by ts.")
+    elif _is_by_player(sample):
+        entries = _in_time_order(entries, warn)
+        sample = _sample(entries, pipe)
+        entries = chain(sample, entries)
+    return entries if _has_gaps(sample) else _gathered(entries, limits)
 
 
-def watched_for_day_numbers(results: Rows, file_name: str) -> Rows:
-    """A date whose cell lost its format is saved as a count of days, which is also a valid number of seconds."""
-    for first in results:
-        if isinstance(first, Row) and _DAY_NUMBER.fullmatch(first.fields["ts"] or ""):
-            message = "%s has ts %s, read as seconds. If it is a spreadsheet's day number, format the column as a date."
-            log.warning(message, file_name, first.fields["ts"])
-        yield first
-        if isinstance(first, Row):
+def _sample(entries: Iterator[Entry], pipe: bool) -> list[Entry]:
+    """The first rows: as few of a pipe's as will do, because it may be live."""
+    sample: list[Entry] = []
+    start = None
+    for entry in entries:
+        sample.append(entry)
+        if isinstance(event := entry[1], PositionEvent) and start is None:
+            start = event.ts
+        enough = start is None or abs(getattr(event, "ts", start) - start) > _SAMPLE_OF_A_PIPE_S
+        if len(sample) == _SAMPLE_ROWS or (pipe and enough):
             break
-    yield from results
+    return sample
 
 
-def _parsed(lines: Iterable[Line], header: Header, columns: Columns) -> Rows:
-    taken: list[Line] = []  # the lines of the current row: a quoted cell can span several
+def _is_by_player(sample: list[Entry]) -> bool:
+    rows = [event for _, event, _ in sample if isinstance(event, PositionEvent | MatchResult)]
+    runs_on = sum(one.player_id == next_.player_id and one.ts != next_.ts for one, next_ in pairwise(rows))
+    return runs_on >= max(4, len(rows) // 3)
 
-    def texts() -> Iterator[str]:
-        for number, text in lines:
-            if number > header.line:
-                taken.append((number, text))
-                yield "\n" if isinstance(text, Fault) else spreadsheet_text(text)
 
-    parser = csv.reader(texts(), delimiter=header.delimiter, skipinitialspace=True)
-    while True:
-        taken.clear()
-        try:
-            cells = [cell.strip() for cell in next(parser)]
-        except StopIteration:
-            return
-        except csv.Error as error:
-            yield _malformed(taken, f"The row cannot be read ({error}); look for a quotation mark that is not closed.")
-            continue
-        yield from ((number, text) for number, text in taken if isinstance(text, Fault))
-        if not any(cells) or cells == header.headings:  # files that were joined repeat their header
-            continue
-        if problem := _misshapen(cells, header, len(taken)):
-            yield _malformed(taken, problem)
+def _has_gaps(sample: list[Entry]) -> bool:
+    """Whether players often miss one of their squad's times and then come back: own clocks, or lost samples."""
+    times: dict[tuple[str, str | None, str], dict[float, int]] = {}
+    last: dict[tuple[object, str], int] = {}
+    gaps = 0
+    for _, event, _ in sample:
+        if isinstance(event, PositionEvent):
+            squad = event.match_id, event.team, event.squad_id
+            turns = times.setdefault(squad, {})
+            turn = turns.setdefault(event.ts, len(turns))
+            gaps += turn - last.get((squad, event.player_id), turn) > 1
+            last[squad, event.player_id] = turn
+    return gaps >= max(_LOSSY_GAPS, _LOSSY_SHARE * len(sample))
+
+
+def _in_time_order(entries: Iterable[Entry], warn: Callable[[str], None]) -> Iterator[Entry]:
+    """Sorts on disk. Each time that a player's clock goes back begins a lap, and laps are never mixed."""
+    parts: dict[tuple[str, str | None], int] = {}
+    latest: dict[tuple[int, str], float] = {}
+    laps: Counter[tuple[int, str]] = Counter()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        with path.open("w") as spool:
+            for line, event, original in entries:
+                if isinstance(event, Fault):
+                    yield line, event, original
+                    continue
+                part = lap = 0
+                ts = getattr(event, "ts", math.inf)
+                if not isinstance(event, MatchResult):
+                    part = parts.setdefault((event.match_id, event.round), len(parts) + 1)
+                if isinstance(event, PositionEvent | MatchResult):
+                    player = part, event.player_id
+                    if ts < latest.get(player, ts):
+                        laps[player] += 1
+                    latest[player], lap = ts, laps[player]
+                kind = _SPOOLED.index(type(event))
+                spool.write(f"{part},{lap},{ts!r},{line},{kind},{_pack((event, original[:_KEPT_OF_A_ROW])).hex()}\n")
+        if laps:
+            warn("A player's ts runs backwards or starts again, which sorting leaves as it is. Send a round with each.")
+        columns = "{part: BIGINT, lap: BIGINT, ts: DOUBLE, line: BIGINT, kind: INTEGER, packed: VARCHAR}"
+        rows = f"read_csv(?, auto_detect = false, header = false, columns = {columns})"
+        query = f"SELECT line, kind, unhex(packed) FROM {rows} ORDER BY part, lap, ts, line"
+        with database(folder) as connection:
+            for line, kind, packed in fetched(connection.execute(query, [str(path)])):
+                yield line, *_UNPACK[kind](packed)
+
+
+_SPOOLED = (PositionEvent, TickEvent, MatchResult, CombatEvent, EndEvent)
+_UNPACK = [msgspec.msgpack.Decoder(tuple[kind, bytes]).decode for kind in _SPOOLED]  # type: ignore[valid-type]
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def _gathered(entries: Iterable[Entry], limits: Limits) -> Iterator[Entry]:
+    """Squads may take turns within one `ts`, so their ticks are complete only when it changes."""
+    squads: dict[tuple[str | None, ...], list[tuple[int, PositionEvent, bytes]]] = {}
+    now = None
+    for line, event, original in entries:
+        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or len(squads) > _SAMPLE_ROWS):
+            yield from [_tick(rows, limits) for rows in squads.values()]
+            squads, now = {}, getattr(event, "ts", None)
+        if isinstance(event, PositionEvent):
+            rows = squads.setdefault((event.match_id, event.round, event.team, event.squad_id), [])
+            if len(rows) <= limits.units_per_squad:  # one too many is enough for the tick to be refused
+                rows.append((line, event, original))
         else:
-            yield Row(taken[0][0], _fields(cells, header, columns), _original(taken))
+            yield line, event, original
+    yield from [_tick(rows, limits) for rows in squads.values()]
 
 
-def _misshapen(cells: list[str], header: Header, lines: int) -> str | None:
-    width = len(header.headings)
-    if any(cells[width:]):
-        return (
-            f"The row has {len(cells)} cells and the header {width}; "
-            f"put quotation marks round any value that contains {header.delimiter!r}."
-        )
-    if lines > 1 and any(part.count(header.delimiter) >= width - 1 for cell in cells for part in cell.split("\n")[1:]):
-        return f"A quotation mark is not closed, so {lines} lines were read as one row; close it or remove it."
-    return None
-
-
-def _malformed(taken: list[Line], reason: str) -> tuple[int, Fault]:
-    return taken[0][0], Fault(reason, None, FaultCode.MALFORMED.value, _original(taken))
-
-
-def _original(taken: list[Line]) -> bytes:
-    return b"".join(text for _, text in taken if isinstance(text, bytes)).rstrip(b"\n")
-
-
-def _fields(cells: list[str], header: Header, columns: Columns) -> Fields:
-    record: Fields = dict.fromkeys(header.headings)
-    record.update(zip(header.headings, cells, strict=False))  # some writers leave off empty cells at the end
-    fields = columns.fields_of(record)
-    for name, cell in fields.items():
-        if name in ("roles", "role"):
-            fields[name] = [role for each in (cell if type(cell) is list else [cell]) for role in _roles(each)]
-        elif name in _IDS:
-            disguised = _DISGUISED_ID.fullmatch(cell or "")
-            fields[name] = disguised[1] or disguised[2] if disguised else cell or None
-        elif cell in _NULLS:
-            fields[name] = None
-    return fields
-
-
-def _roles(cell: str | None) -> list[str]:
-    """From `assault`, `assault|jet`, `assault, jet` or a list as JSON or Python prints it."""
-    if cell is None or cell in _NULLS:
-        return []
-    if cell.startswith("[") and cell.endswith("]"):
-        return [role.strip(" '\"") for role in cell[1:-1].split(",")]
-    return _ROLE.findall(cell)
-
-
-def _with_decimal_mark(parsed: Rows, otherwise: Mark) -> Rows:
-    """Let numbers that can be read in one way only (`12,5`) settle those that can be read in two (`1,234`).
-
-    Later rows are consulted only when the earlier ones are not enough, so that a live pipe is not kept waiting.
-    """
-    marks: set[Mark] = set()
-    ahead: deque[Row | tuple[int, Fault]] = deque()
-    has_looked_ahead = False
-    while item := ahead.popleft() if ahead else next(parsed, None):
-        if isinstance(item, Row):
-            numerals = _numerals(item)
-            marks |= marks_used(numerals)
-            if not marks and not has_looked_ahead and any(in_doubt(cell, otherwise) for cell in numerals):
-                has_looked_ahead = True
-                for later in islice(parsed, _LOOK_AHEAD):
-                    ahead.append(later)
-                    if isinstance(later, Row) and (marks := marks_used(_numerals(later))):
-                        break
-            item = item._replace(mark=settled(marks, otherwise))
-        yield item
-
-
-def _numerals(row: Row) -> list[str]:
-    return [cell for name, cell in row.fields.items() if cell and name not in _TEXTS]
+def _tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> Entry:
+    line, first, _ = rows[0]
+    units = [Unit(at.player_id, at.x, at.z, at.y, at.yaw, at.vehicle, at.alive) for _, at, _ in rows]
+    try:
+        return line, first.tick_of(units).checked(limits), b""
+    except Refusal as refusal:
+        return line, refusal.fault(b"\n".join(original for _, _, original in rows)), b""

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
-from squadsense.events.plain import Shortcut
+from squadsense.events.decoder import Decoder
 from squadsense_models.formations.tick import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)
@@ -123,21 +123,20 @@ def test_any_value_in_any_field_gives_a_fault_or_a_sound_event(event, profile):
     st.sampled_from(Profile),
     st.sampled_from([Limits(), Limits(id_length=4, units_per_squad=2, roles=1, extras=1), Limits(nesting=2)]),
 )
-def test_the_shortcut_changes_nothing(events, profile, limits):
+def test_decoding_in_one_call_gives_what_respelling_does(events, profile, limits):
     def read():
         items = Reader(profile, limits).read("\n".join(map(json.dumps, events * 2)).encode())
         return [exactly(item) for item in items]
 
-    with patch.object(Shortcut, "read", return_value=None):
+    with patch.object(Decoder, "clean", return_value=None):
         in_full = read()
     assert read() == in_full
 
 
 @given(clean_events)
-def test_a_clean_event_takes_the_shortcut(event):
-    shortcut = Shortcut(Profile.UNITY, Limits())
-    shortcut.expect(["kills"])
-    assert clean_form([shortcut.read(json.dumps(event).encode())]) == [event]
+def test_a_clean_event_can_be_passed_on_as_it_was_sent(event):
+    sent = json.dumps({name: value for name, value in event.items() if name != "kills"}).encode()
+    assert Reader().events_as_sent(b"[%b, %b]" % (sent, sent))[1] == [sent, sent]
 
 
 @given(st.binary() | spoilt_bytes(as_json(clean_events)))

@@ -1,0 +1,199 @@
+"""Asks whether the input looks like people moving and playing, and names the flag or field to change if it does not."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from squadsense.events.schema import PositionEvent, TickEvent, Unit
+from squadsense_models.styles.result import MatchResult
+
+Doubt = tuple[str, str]
+"""What is in doubt, as a word that tells one warning from another, and the warning."""
+
+_SCALE_FIX = "pass --profile (unreal for centimetres, source for inches, unity for metres) or --units-per-metre"
+
+# A slow walk in centimetres is as fast as a truck in metres. What tells them apart is that people in a truck are
+# close together, whereas in centimetres even a huddle is tens of "metres" across.
+_TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
+_TOO_FAR_APART_AT_REST_M = 150.0
+_TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
+_ENOUGH = 8
+_MOST = 0.8
+
+
+class _Sample(NamedTuple):
+    ts: float
+    at: Unit | PositionEvent
+
+
+class Look:
+    """A short run of the input: a few squads, and some results."""
+
+    def __init__(self, squads: int, samples: int) -> None:
+        self._most_squads, self.room = squads, samples
+        self._squads: dict[tuple[str | None, ...], list[TickEvent | PositionEvent]] = {}
+        self._results: list[MatchResult] = []
+
+    def take(self, events: Iterable[object]) -> None:
+        for event in events:
+            if isinstance(event, TickEvent | PositionEvent):
+                squad = event.match_id, event.round, event.team, event.squad_id
+                if squad in self._squads or len(self._squads) < self._most_squads:
+                    self._squads.setdefault(squad, []).append(event)
+                    self.room -= len(event.units) + 1 if isinstance(event, TickEvent) else 1
+            elif isinstance(event, MatchResult):
+                self._results.append(event)
+                self.room -= 4
+            if self.room <= 0:
+                break
+
+    def doubts(self, shortest_match_s: float) -> Iterator[Doubt]:
+        squads = [_tracks(events) for events in self._squads.values()]
+        yield from _of_axes(squads)
+        yield from _of_ids(list(self._squads.values()), squads)
+        yield from _of_clock([track for tracks in squads for track in tracks])
+        yield from _of_scale(squads)
+        short = [r.duration_s for r in self._results if r.duration_s is not None and r.duration_s <= shortest_match_s]
+        if len(short) >= max(_ENOUGH, _MOST * len(self._results)):
+            yield (
+                "duration",
+                f"Most results are too short to count: duration_s is about {median(short):g}, and must be over "
+                f"{shortest_match_s:g}. Send seconds, leave it out if it is not known, or set styles.min_duration_s.",
+            )
+
+
+class Watch:
+    """Takes a look at a stream now and then, at longer and longer intervals, so that it costs next to nothing."""
+
+    _SQUADS, _SAMPLES, _LONGEST_LOOK, _LONGEST_REST = 4, 1_500, 20_000, 100_000
+    _FIRST_GLANCE = 200
+
+    def __init__(self, shortest_match_s: float) -> None:
+        self._shortest_match_s = shortest_match_s
+        self._look = Look(self._SQUADS, self._SAMPLES)
+        self._seen = self._begins = 0
+
+    def see(self, events: Sequence[object]) -> Sequence[Doubt]:
+        self._seen += len(events)
+        if self._seen <= self._begins:
+            return ()
+        look, room = self._look, self._look.room
+        look.take(events)
+        if look.room <= 0 or self._seen > self._begins + self._LONGEST_LOOK:
+            return self.conclude()
+        glance = not self._begins and look.room <= self._SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
+        return list(look.doubts(self._shortest_match_s)) if glance else ()
+
+    def conclude(self, *, afresh: bool = False) -> list[Doubt]:
+        look, self._look = self._look, Look(self._SQUADS, self._SAMPLES)
+        self._seen = 0 if afresh else self._seen
+        self._begins = self._seen + min(2 * self._seen, self._LONGEST_REST)
+        return list(look.doubts(self._shortest_match_s))
+
+
+_Track = list[_Sample]
+
+
+def _tracks(events: list[TickEvent | PositionEvent]) -> list[_Track]:
+    tracks = defaultdict(list)
+    for event in events:
+        if isinstance(event, TickEvent):
+            for unit in event.units:
+                tracks[unit.id].append(_Sample(event.ts, unit))
+        elif event.alive:
+            tracks[event.player_id].append(_Sample(event.ts, event))
+    return list(tracks.values())
+
+
+def _of_axes(squads: list[list[_Track]]) -> Iterator[Doubt]:
+    """On a hillside height varies too, but by less than the ground does."""
+    across = along = up = 0.0
+    for tracks in squads:
+        places = [(at.x, at.z, at.y) for track in tracks for _, at in (track[0], track[-1]) if at.y is not None]
+        if len(tracks) >= 3 and places:
+            x, z, y = (max(axis) - min(axis) for axis in zip(*places, strict=True))
+            across, along, up = across + max(x, z), along + min(x, z), up + y
+    if up > 4 * along and up > across / 2 and across + up > 0:
+        yield (
+            "axes",
+            "One ground axis hardly varies while height does, so the axes may be the wrong ones. "
+            "Pass the engine's --profile, or name the ground axes, as in --axes x,y.",
+        )
+
+
+def _of_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Track]]) -> Iterator[Doubt]:
+    for squad, tracks in zip(events, squads, strict=True):
+        lone = [event.units[0].id for event in squad if isinstance(event, TickEvent) and len(event.units) == 1]
+        times = {event.ts for event in squad}
+        if len(tracks) >= 5 * _ENOUGH and max(map(len, tracks)) == 1 and len(times) > 3 and max(times) - min(times) > 1:
+            yield (
+                "ids",
+                "No unit's id ever repeats, so it may number the rows. Name the players' with --column id=NAME.",
+            )
+        elif sum(one != other for one, other in pairwise(lone)) >= max(_ENOUGH, len(squad) / 2):
+            yield (
+                "turns",
+                "Ticks of one unit take turns under one squad_id, so the squad never has more than one member. "
+                'Put all its units in each tick, or send each player\'s as a position event ("type": "position").',
+            )
+
+
+def _of_clock(tracks: list[_Track]) -> Iterator[Doubt]:
+    steps = still = behind = 0
+    for track in tracks:
+        seen, latest = set(), -math.inf
+        for ts, at in track:
+            if (ts, at.x, at.z) not in seen:  # what is sent again is no fault of the clock's
+                seen.add((ts, at.x, at.z))
+                steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
+                latest = max(latest, ts)
+    if still >= max(_ENOUGH, steps / 4):
+        yield (
+            "still",
+            "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
+            "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
+        )
+    elif behind >= max(_ENOUGH, steps / 4):
+        yield (
+            "backwards",
+            "The clock runs backwards or starts again, and late ticks are ignored. "
+            "Send them oldest first by ts, and give each round its own round.",
+        )
+
+
+def _of_scale(squads: list[list[_Track]]) -> Iterator[Doubt]:
+    tracks = [track for squad in squads for track in squad]
+    steps = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
+    if len(steps) < 2 * _ENOUGH or not (gaps := [gap for squad in squads for gap in _gaps(squad)]):
+        return
+    speeds = sorted(metres / seconds for seconds, metres in steps if metres)
+    gap, moving = median(gaps), len(speeds) > len(steps) / 2
+    brisk = speeds[len(speeds) * 9 // 10] if speeds else 0.0
+    travel = sum(_distance(track[0], track[-1]) for track in tracks)
+    straight = travel > max(0.7 * sum(metres for _, metres in steps), 0.5 * len(tracks))
+    pace = [speed for speed in speeds if speed > 1]
+    if len(pace) >= _ENOUGH and pace[len(pace) // 5] > _TOO_FAST_M_S and gap > _TOO_FAR_APART_M:
+        yield "scale", f"Units move at about {median(pace):.0f} m/s, {gap:.0f} m apart. If they do not, {_SCALE_FIX}."
+    elif not speeds and len(gaps) >= 4 and min(gaps) > _TOO_FAR_APART_AT_REST_M:
+        yield "scale", f"Units stand about {gap:.0f} m from their nearest neighbours. If they do not, {_SCALE_FIX}."
+    elif moving and brisk < _TOO_SLOW_M_S and 0 < gap < _TOO_CLOSE_M:
+        yield "scale", f"Units move at {brisk:.2g} m/s at most, {gap:.2g} m apart. If they do not, {_SCALE_FIX}."
+    elif moving and brisk < _TOO_SLOW_M_S and straight and all(ts % 1 == 0 for track in tracks for ts, _ in track):
+        yield (
+            "frames",
+            f"Units creep along at {brisk:.2g} m/s and every ts is a whole number, so it may count frames or "
+            "milliseconds. If so, pass --tick-rate with the number of them in a second.",
+        )
+
+
+def _gaps(tracks: list[_Track]) -> list[float]:
+    """From each unit's last place to its nearest neighbour's."""
+    last = [track[-1] for track in tracks[:16]]
+    return [min(_distance(one, other) for other in last if other is not one) for one in last if len(last) > 1]
+
+
+def _distance(one: _Sample, other: _Sample) -> float:
+    return math.hypot(one.at.x - other.at.x, one.at.z - other.at.z)
