@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from squadsense.events.faults import FaultCode, Refusal, past_limit, shown
 from squadsense.events.limits import Limits
 from squadsense.events.names import are_plain, folded_name, identifier, optional_identifier
-from squadsense.events.numerals import LARGEST
+from squadsense.events.numerals import LARGEST, TRUTHS
 from squadsense.events.times import LATEST
 from squadsense_models.styles.result import MatchResult
 
@@ -204,7 +204,10 @@ def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ..
 
 
 def _vehicle(vehicle: str | bool, longest: int) -> str | bool | None:
-    return vehicle if vehicle is True else optional_identifier(vehicle or None, "vehicle", longest)
+    if type(vehicle) is not bool:
+        text = optional_identifier(vehicle, "vehicle", longest) or ""
+        vehicle = TRUTHS.get(text.lower(), text != "0" and text)
+    return vehicle or None
 
 
 def _living(units: list[Unit], longest: int) -> list[Unit]:

@@ -26,6 +26,7 @@ Respell = Callable[[Any, str], Any]
 _REQUIRED = {kind.tag: [f.name for f in msgspec.structs.fields(kind.schema) if f.required] for kind in KINDS}
 _NEVER_FATAL = frozenset({"round", "order", "label", "mirrored", "attacker", "victim", "impact", "event_id", "winner"})
 _COMBAT_KINDS = get_args(get_type_hints(CombatEvent)["kind"])
+_STAND_INS = frozenset({"role", "is_alive", "health", "facing"})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
 _OF_A_SQUAD = [name for name in TickEvent.__struct_fields__ if name != "units"]
 _ONLY_RESULTS_HAVE = ("rank", "roles", "mode", "map", "duration_s")
@@ -41,6 +42,7 @@ class Spelling:
         self.extras_cut = False
         self.units = Units(frame, limits, columns, self._values)
         self._frame, self._limits = frame, limits
+        self._in_clean_terms = frame == Frame() and not columns.pairs
         an_id = partial(optional_identifier, longest=limits.id_length)
         a_name = partial(folded_name, longest=limits.id_length)
         self._respell: dict[str, Respell] = {
@@ -52,9 +54,7 @@ class Spelling:
             "ts": timestamp,
             "duration_s": duration,
             "roles": lambda value, field: [as_text(role, field) for role in roles_in(value)],
-            "vehicle": lambda value, field: TRUTHS.get(
-                str(value).lower(), value not in (0, "0") and an_id(value, field)
-            ),
+            "vehicle": lambda value, field: value if type(value) is bool else an_id(value, field),
             "yaw": self.units.yaw,
             "facing": self.units.facing,
             "impact": self.units.point,
@@ -63,16 +63,31 @@ class Spelling:
     def event(self, fields: Fields, *, a_row: bool = False) -> Event:
         """Raises `Refusal`."""
         tag = self._tag_of(fields)
-        counts = self.ignored, self.units.dropped
-        try:
-            spelt = self._spelt(tag, fields, a_row)
-            event = msgspec.convert(spelt, KIND_TAGGED[tag].schema).checked(self._limits)
-        except (Refusal, msgspec.ValidationError) as error:
-            self.ignored, self.units.dropped = counts
-            raise error if isinstance(error, Refusal) else _from_schema(error, fields) from None
+        event = self._as_it_stands(tag, fields, a_row) or self._respelt(tag, fields, a_row)
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
             event.extras = self._extras(fields)
         return event
+
+    def _as_it_stands(self, tag: str, fields: Fields, a_row: bool) -> Event | None:
+        """Most records need no more than their unknown fields left out, and their numbers read from text."""
+        if (tag != "result" and not self._in_clean_terms) or not fields.keys().isdisjoint(_STAND_INS):
+            return None
+        schema = KIND_TAGGED[tag].schema
+        known = {name: value for name in schema.__struct_fields__ if (value := fields.get(name)) is not None}
+        if tag == "position":
+            known["player_id"] = self.units.player_in(fields, a_row=a_row)
+        try:
+            return msgspec.convert(known, schema, strict=not a_row).checked(self._limits)
+        except (ValueError, OverflowError, Refusal):
+            return None
+
+    def _respelt(self, tag: str, fields: Fields, a_row: bool) -> Event:
+        counts = self.ignored, self.units.dropped
+        try:
+            return msgspec.convert(self._spelt(tag, fields, a_row), KIND_TAGGED[tag].schema).checked(self._limits)
+        except (Refusal, msgspec.ValidationError) as error:
+            self.ignored, self.units.dropped = counts
+            raise error if isinstance(error, Refusal) else _from_schema(error, fields) from None
 
     def _tag_of(self, fields: Fields) -> str:
         """The type that the event states, if it has that type's fields, and otherwise the one that it looks like."""
@@ -160,9 +175,9 @@ def _counts(units: Any) -> bool:
 
 
 def _extra(value: object, longest: int) -> str | float | None:
-    if isinstance(value, int | float) and abs(value) < LARGEST:
+    if type(value) is not str and isinstance(value, (int, float)) and abs(value) < LARGEST:
         return float(value)
-    text = str(value).strip() if isinstance(value, str | int) else ""
+    text = str(value).strip() if isinstance(value, (str, int)) else ""
     return _extra_from_text(text, longest) if 0 < len(text) <= longest else None
 
 

@@ -113,18 +113,22 @@ _pack = msgspec.msgpack.Encoder().encode
 def _gathered(entries: Iterable[Entry], limits: Limits) -> Iterator[Entry]:
     """Squads may take turns within one `ts`, so their ticks are complete only when it changes."""
     squads: dict[tuple[str | None, ...], list[tuple[int, PositionEvent, bytes]]] = {}
+    others: list[Entry] = []  # of the same time, which wait for the ticks that began before them
     now = None
     for line, event, original in entries:
-        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or len(squads) > _SAMPLE_ROWS):
-            yield from [_tick(rows, limits) for rows in squads.values()]
-            squads, now = {}, getattr(event, "ts", None)
+        crowded = len(squads) + len(others) > _SAMPLE_ROWS
+        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or crowded):
+            yield from [_tick(rows, limits) for rows in squads.values()] + others
+            squads, others, now = {}, [], getattr(event, "ts", None)
         if isinstance(event, PositionEvent):
             rows = squads.setdefault((event.match_id, event.round, event.team, event.squad_id), [])
             if len(rows) <= limits.units_per_squad:  # one too many is enough for the tick to be refused
                 rows.append((line, event, original))
+        elif squads and not isinstance(event, Fault):
+            others.append((line, event, original))
         else:
             yield line, event, original
-    yield from [_tick(rows, limits) for rows in squads.values()]
+    yield from [_tick(rows, limits) for rows in squads.values()] + others
 
 
 def _tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> Entry:

@@ -44,13 +44,18 @@ class Units:
     def has_coordinates(self, fields: Fields, *, usable: bool) -> bool:
         if "x" not in fields and fields.keys().isdisjoint(VECTORS):
             return False
+        if type(fields.get("x")) is type(fields.get("z")) is float and math.isfinite(fields["x"] + fields["z"]):
+            return True
         with suppress(Refusal):
             return not usable or sum(map(_is_number, self._axes(fields).values())) >= 2
         return False
 
-    def of_position(self, fields: Fields, *, a_row: bool) -> Fields:
+    def player_in(self, fields: Fields, *, a_row: bool) -> object:
         """In a table's row `id` names the unit, whereas in JSON it may well name the message."""
-        return self._unit(fields, self._ids if a_row else self._player_ids, "player_id")
+        return _first(fields, self._ids if a_row else self._player_ids)
+
+    def of_position(self, fields: Fields, *, a_row: bool) -> Fields:
+        return self._unit(fields, self.player_in(fields, a_row=a_row), "player_id")
 
     def of_tick(self, fields: Fields) -> list[Fields]:
         """From an array, an object by id, or a serializer's way of writing none. An unset slot is no unit."""
@@ -66,7 +71,8 @@ class Units:
         if stray := [unit for unit in units if unit is not None and type(unit) is not dict]:
             raise invalid("units", stray, f"but each unit must be an object {_A_UNIT}")
         units = [self._columns.mapped(unit) for unit in units if unit]
-        return [self._unit(unit, self._ids, "id") for unit in units if unit.get("id") or not self._is_unset(unit)]
+        named = [(unit, _first(unit, self._ids)) for unit in units]
+        return [self._unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
 
     def point(self, vector: object, field: str) -> tuple[float, float] | None:
         return None if vector in EMPTY else self._ground(self._vector(vector, field))
@@ -84,10 +90,10 @@ class Units:
         ids = [unit[name] for name in UNIT_IDS if name in unit]
         return bool(ids) and all(id_ in EMPTY for id_ in ids) and not any(self._axes(unit).values())
 
-    def _unit(self, fields: Fields, ids: Sequence[str], id_field: str) -> Fields:
+    def _unit(self, fields: Fields, id_: object, id_field: str) -> Fields:
         """A unit with no usable position is left out as the dead are."""
         field = "units.id" if id_field == "id" else id_field
-        if not (unit_id := as_text(_first(fields, ids), field)):
+        if not (unit_id := as_text(id_, field)):
             raise missing(field)
         unit: Fields = {id_field: unit_id, "x": 0.0, "z": 0.0}
         if not fields.keys().isdisjoint(OF_A_BODY):

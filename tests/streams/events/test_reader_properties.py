@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from squadsense.errors import UserError
 from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
 from squadsense.events.decoder import Decoder
+from squadsense.events.spelling import Spelling
 from squadsense_models.formations.tick import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)
@@ -46,7 +47,9 @@ def spoilt_events(draw):
     """A clean event with one field replaced or added, so that every check is reached."""
     event = draw(clean_events)
     target = draw(st.sampled_from([event, *event.get("units", [])]))
-    key = draw(st.sampled_from([*target, "duration_s", "map", "roles", "pos"]) | any_text)
+    key = draw(
+        st.sampled_from([*target, "duration_s", "map", "roles", "pos", "yaw", "vehicle", "alive", "round"]) | any_text
+    )
     if key == "pos":
         target.pop("x", None)
     target[key] = draw(anything)
@@ -85,7 +88,7 @@ def clean_form(items):
 
 
 def exactly(event):
-    return asdict(event) | ({"xz": event.xz.tolist()} if isinstance(event, Tick) else {})
+    return asdict(event) | ({"xz": event.xz.tolist(), "yaw": str(event.yaw)} if isinstance(event, Tick) else {})
 
 
 def assert_sound(item):
@@ -128,7 +131,7 @@ def test_decoding_in_one_call_gives_what_respelling_does(events, profile, limits
         items = Reader(profile, limits).read("\n".join(map(json.dumps, events * 2)).encode())
         return [exactly(item) for item in items]
 
-    with patch.object(Decoder, "clean", return_value=None):
+    with patch.object(Decoder, "clean", return_value=None), patch.object(Spelling, "_as_it_stands", return_value=None):
         in_full = read()
     assert read() == in_full
 

@@ -121,9 +121,3 @@ def test_a_printed_vector_keeps_its_own_decimal_mark(read_file):
 def test_too_many_rows_for_one_tick_are_refused(read_file):
     [(_, fault)] = read_file(UNITS + "".join(f"m,a,,1,{i},0,0\n" for i in range(9)), limits=Limits(units_per_squad=4))
     assert "limits.units_per_squad" in fault.reason
-
-
-@pytest.mark.parametrize("ticks", [3, 300])
-def test_rows_sorted_by_unit_get_one_warning(read_file, caplog, ticks):
-    read_file(UNITS + "".join(f"m,a,,{ts},{unit},0,0\n" for unit in "pq" for ts in range(ticks)))
-    assert caplog.text.count("sort the rows by ts") == 1

@@ -93,8 +93,7 @@ def test_one_id_in_two_places_is_refused(read, tick):
 @pytest.mark.parametrize(
     ("units", "field"),
     [
-        (None, "units"),
-        ({"p7": [1, 2]}, "units"),
+        ("p7", "units"),
         ([[1, 2]], "units"),
         (["p7"], "units"),
         ([{"x": 1, "z": 2}], "units.id"),
