@@ -2,41 +2,120 @@
 
 import glob
 import importlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
-from enum import Enum
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 import msgspec
 
+from squadsense_models.names import fold
+
+T = TypeVar("T")
 Table = Any
 """A pandas or Polars DataFrame, an Arrow table, a dict of columns, or rows as dicts."""
 
 _ROWS_AT_ONCE = 2048
-_MAKERS = {"pandas": ("pandas", "DataFrame"), "polars": ("polars", "DataFrame"), "arrow": ("pyarrow", "table")}
+_LARGEST, _LATEST = 1e15, 1e11
 
 
 class TableError(ValueError):
     """A table cannot be used. The message names the cause."""
 
 
-def to_table(answers: Iterable[Any], kind: Literal["pandas", "polars", "arrow"] = "pandas") -> Table:
-    """A row for each of a model's answers. A result that was skipped has only `skip`, which says why."""
-    rows = [{"skip": answer.value} if isinstance(answer, Enum) else _fields_of(answer) for answer in answers]
-    names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "skip")
-    module, maker = _MAKERS[kind]
-    return getattr(importlib.import_module(module), maker)({name: [row.get(name) for row in rows] for name in names})
+class Answers(list[T]):
+    """A model's answers: a list that also turns into a table, in which each row says what it is about."""
+
+    def __init__(self, answers: Iterable[T], subjects: Callable[[], Iterable[dict[str, Any]]]) -> None:
+        super().__init__(answers)
+        self._subjects = subjects
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def to_pandas(self) -> Table:
+        return importlib.import_module("pandas").DataFrame(self._columns())
+
+    def to_polars(self) -> Table:
+        return importlib.import_module("polars").DataFrame(self._columns())
+
+    def to_arrow(self) -> Table:
+        return importlib.import_module("pyarrow").table(self._columns())
+
+    def _columns(self) -> dict[str, list[Any]]:
+        """A skipped result has only `skip`, which says why. A mapping becomes a column for each of its keys."""
+        rows = list(self._subjects())
+        for row, answer in zip(rows, msgspec.to_builtins(list(self)), strict=True):
+            for name, value in answer.items() if isinstance(answer, dict) else [("skip", answer)]:
+                row |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
+        return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
-def _fields_of(answer: Any) -> dict[str, Any]:
-    """A mapping, such as `memberships`, becomes a column for each key."""
-    row: dict[str, Any] = {}
-    for name in [field.name for field in fields(answer)] if is_dataclass(answer) else answer.__struct_fields__:
-        value = getattr(answer, name)
-        row |= {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
-    return row
+class Cells(dict[str, Any]):
+    """A row's cells that are not empty. It is read strictly: other spellings are the work of `read_events`."""
+
+    def __init__(self, row: Mapping[str, Any]) -> None:
+        named = {name.strip().lower().replace(" ", "_"): cell for name, cell in row.items()}
+        self.empty = {name for name, cell in named.items() if cell in (None, "") or cell != cell}
+        super().__init__((name, cell) for name, cell in named.items() if name not in self.empty)
+
+    @property
+    def kind(self) -> str:
+        if self.get("type") in ("tick", "position", "result", "combat", "end"):
+            return str(self["type"])
+        if self.get("units") and isinstance(self["units"], list):
+            return "tick"
+        if "x" in self and ("z" in self or "y" in self):
+            return "position"
+        if self.keys() & {"position", "location", "pos"} and "squad_id" in self:
+            raise unusable("A row has its position in one column, not in x and z")
+        if "squad_id" in self and "x" in self.empty | self.keys() and not self.keys() & {"roles", "mode", "map"}:
+            return "position"
+        return "tick" if "score" not in self and "units" in self.empty | self.keys() else "result"
+
+    def id(self, name: str) -> str:
+        cell = self._cell(name)
+        if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+            cell = int(cell)
+        if type(cell) not in (str, int):
+            raise unusable(f"{name} is {cell!r}, which is no id or has lost digits")
+        return str(cell).strip()
+
+    def name(self, name: str) -> str | None:
+        return (fold(self.id(name)) or None) if name in self else None
+
+    def number(self, name: str) -> float:
+        if not isinstance(cell := self._cell(name), int | float) or not abs(cell) < _LARGEST:
+            raise unusable(f"{name} is {cell!r}, which is not a finite number")
+        return float(cell)
+
+    def seconds(self) -> float:
+        if isinstance(cell := self._cell("ts"), str):
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(cell)
+                return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if abs(seconds := self.number("ts")) >= _LATEST:
+            raise unusable(f"ts is {cell!r}, which is too large to be seconds")
+        return seconds
+
+    def _cell(self, name: str) -> Any:
+        if name not in self:
+            raise unusable(f"A row has no {name}; it has {', '.join(list(self)[:12])}")
+        return self[name]
+
+
+def unusable(cause: str) -> TableError:
+    return TableError(f"{cause}. `squadsense.events.read_events(table)` reads other forms, and skips bad rows.")
+
+
+def records(given: Iterable[Any] | Table) -> Iterator[Any]:
+    """A table's rows and any dicts as `Cells`, and other things as they are."""
+    if is_frame(given):
+        return (Cells(json.loads(text)) for text in json_rows(given))
+    return (Cells(json.loads(_to_json(item))) if isinstance(item, dict) else item for item in given)
 
 
 def is_frame(thing: object) -> bool:

@@ -27,6 +27,7 @@ from squadsense.errors import UserError
 from squadsense.events.faults import past_limit
 from squadsense.events.schema import Event
 from squadsense_models.formations.tick import Tick
+from squadsense.events.profiles import frame_of
 from squadsense_models.styles import StyleConfig
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -36,6 +37,13 @@ KeyList = Annotated[
     NoDecode,
     BeforeValidator(lambda keys: keys.replace(",", " ").split() if isinstance(keys, str) else keys),
 ]
+Assignments = Annotated[
+    list[str],
+    BeforeValidator(lambda pairs: [f"{a}={b}" for a, b in pairs.items()] if isinstance(pairs, dict) else pairs),
+]
+"""`FIELD=VALUE` texts, or a table of them."""
+AS_CLEAN: dict[str, Any] = {"profile": "unity", "tick_rate": 1, "column": [""], "set": [""]}
+"""The options of a reader for events that have been read once, whatever the settings say of the game's own."""
 R = TypeVar("R", bound=Rule)
 
 
@@ -104,6 +112,11 @@ class Settings(BaseSettings):
     session_timeout_s: float = Field(10, ge=1, le=60)
 
     profile: events.Profile = events.Profile.UNITY
+    axes: str | None = None
+    units_per_metre: float | None = None
+    tick_rate: float | None = None
+    column: Assignments = []
+    set: Assignments = []
     model: Path | None = None
     device: Device = "auto"
     idle_s: float = Field(120, ge=60)
@@ -133,6 +146,24 @@ class Settings(BaseSettings):
             raise ValueError(f"there is no rule called {', '.join(sorted(unknown))}")
         return webhooks
 
+    def reader(self, **options: Any) -> events.Reader:
+        """A reader of the game's own events. `options` are a request's, and win over the settings of their names.
+
+        The settings' `axes` and `units_per_metre` amend the settings' profile, so they go with it.
+        """
+        options = {name: value for name, value in options.items() if value is not None}
+        chosen = self.model_copy(update=({"axes": None, "units_per_metre": None} if "profile" in options else {}) | options)
+        return events.Reader(
+            chosen.profile,
+            self.limits,
+            _pairs(chosen.column, '--column takes FIELD=COLUMN, as in --column score="player score"'),
+            given=_pairs(chosen.set, "--set takes FIELD=VALUE, as in --set match_id=m1"),
+            axes=chosen.axes,
+            units_per_metre=chosen.units_per_metre,
+            tick_rate=chosen.tick_rate,
+            styles=self.styles,
+        )
+
     def rules_of(self, *kinds: type[R]) -> dict[str, R]:
         """The enabled rules of these kinds, by name."""
         return {name: rule for name, rule in self.rules.items() if isinstance(rule, kinds) and rule.enabled}
@@ -147,13 +178,23 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     path = config or os.environ.get("SQUADSENSE_CONFIG")
     try:
         values = _merged(_read_toml(Path(path)) if path else {}, EnvSettingsSource(Settings)())
-        return Settings(**values | {name: flag for name, flag in flags.items() if flag is not None})
+        settings = Settings(**values | {name: flag for name, flag in flags.items() if flag is not None})
     except SettingsError as error:
         raise UserError(f"A SQUADSENSE_ variable for a table or a list must hold JSON: {error}.") from None
     except ValidationError as error:
         # Pydantic's own text quotes the value, which may be a secret.
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {_plainly(fault)}" for fault in error.errors())
         raise UserError(f"Wrong settings. {faults}.") from None
+    frame_of(settings.profile, settings.axes, settings.units_per_metre, settings.tick_rate)  # refused now, not in use
+    return settings
+
+
+def _pairs(assignments: list[str], usage: str) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in assignments if text]
+    for field, equals, value in parts:
+        if not (field and value):
+            raise UserError(f"{usage}, not {field + equals + value!r}.")
+    return [(field.strip(), value) for field, _, value in parts]
 
 
 def _plainly(fault: Any) -> str:

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.clock import Timing
+from collections.abc import Iterable
+from squadsense_models.tables import Answers, Table
+from squadsense_models.formations.frames import ticks_in
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
 from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
@@ -79,12 +82,13 @@ class FormationModel:
         """The reading after one tick. `observe_many` is many times cheaper for each tick."""
         return self.observe_many([tick])[0]
 
-    def observe_many(self, ticks: Iterable[Tick]) -> list[Reading]:
-        """One reading for each tick, in order."""
-        columns = TickColumns.of(list(ticks))
-        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(columns))
+    def observe_many(self, ticks: Iterable[Tick | object] | Table) -> Answers[Reading]:
+        """One reading for each tick, in order. They may be a table's rows."""
+        ticks = ticks_in(ticks)
+        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
         name = (*self.labels, None).__getitem__
-        return list(map(Reading, map(name, label), confidence, changed, map(name, previous), *flags))
+        readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags)
+        return Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
     def advance(self, ticks: TickColumns) -> ReadingColumns:
         """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""

@@ -8,6 +8,8 @@ from squadsense_models.styles import snapshot
 from squadsense_models.styles.assessment import Assessment
 from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.config import StyleConfig
+from squadsense_models.tables import Answers, Table
+from squadsense_models.styles.frames import results_in
 from squadsense_models.styles.learner import Learner
 from squadsense_models.styles.outcome import Skip
 from squadsense_models.styles.player import Player
@@ -31,9 +33,12 @@ class StyleModel(Learner):
         """Forecast a result, then learn from it."""
         return self.learn_many([result])[0]
 
-    def learn_many(self, results: Iterable[MatchResult]) -> list[Assessment | Skip]:
-        """The same as `learn_one` for each in turn, in about half the time."""
-        return list(self.learning(list(results)))
+    def learn_many(self, results: Iterable[MatchResult | object] | Table) -> Answers[Assessment | Skip]:
+        """The same as `learn_one` for each result in turn, in about half the time. They may be a table's rows."""
+        given = list(results_in(results))
+        return Answers(
+            self.learning(given), lambda: ({"match_id": r.match_id, "player_id": r.player_id, "ts": r.ts} for r in given)
+        )
 
     def predict_one(self, result: MatchResult) -> Assessment:
         """The forecast for a match and the player's present style. The outcome is not read, and nothing changes."""

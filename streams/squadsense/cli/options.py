@@ -1,7 +1,10 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +16,7 @@ _SERVICES, _INPUT, _MODEL = "Services", "Input", "Formations model"
 
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="JSON Lines, JSON, CSV or TSV, plain or .gz. A dash is standard input."),
+    typer.Argument(metavar="FILE...", help="JSON Lines, JSON, CSV, TSV or Parquet. A dash is standard input."),
 ]
 Config = Annotated[
     Path | None, typer.Option("--config", help="A TOML file of settings. SQUADSENSE_CONFIG names one too.")
@@ -42,10 +45,26 @@ Columns = Annotated[
     typer.Option(
         "--column",
         metavar="FIELD=COLUMN",
-        help='Where a field is, as in score="player score". Repeat it; several may feed roles.',
+        help='Where a field is, as in score="player score" or id=player.id. Repeat it; several may feed roles.',
         rich_help_panel=_INPUT,
     ),
 ]
+
+
+def _input(kind: Any, flag: str, metavar: str, about: str) -> Any:
+    return Annotated[kind | None, typer.Option(flag, metavar=metavar, help=about, rich_help_panel=_INPUT)]
+
+
+Reading = dict[str, Any]
+"""The settings that `reads_input` has flags for."""
+_READING = {
+    "profile": EngineProfile,
+    "axes": _input(str, "--axes", "x,y", "The ground axes: to the right, and up the map. With x,-y, y runs down it."),
+    "units_per_metre": _input(float, "--units-per-metre", "N", "In place of the profile's."),
+    "tick_rate": _input(float, "--tick-rate", "N", "Times count frames, N to a second."),
+    "column": Columns,
+    "set": _input(list[str], "--set", "FIELD=VALUE", "A field that the input lacks, such as match_id. Repeat it."),
+}
 
 Model = Annotated[
     Path | None,
@@ -58,10 +77,19 @@ OnDevice = Annotated[
 
 
 def reader_for(settings: Settings, columns: list[str] | None = None) -> Reader:
-    pairs = []
-    for mapping in columns or ():
-        field, _, column = mapping.partition("=")
-        if not (field and column):
-            raise UserError(f'--column takes FIELD=COLUMN, as in --column score="player score", not {mapping!r}.')
-        pairs.append((field.strip(), column))
-    return Reader(settings.profile, settings.limits, pairs)
+    return settings.reader(column=columns)
+
+
+def reads_input(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags that say how to read a game's events, gathered in its parameter `reading`."""
+
+    @wraps(command)
+    def gathering(**flags: Any) -> None:
+        reading = {name: flags.pop(name) for name in _READING}
+        command(reading=reading, **flags)
+
+    own = [parameter for name, parameter in signature(command).parameters.items() if name != "reading"]
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag) for name, flag in _READING.items()]
+    gathering.__signature__ = Signature(own + added)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return gathering

@@ -37,7 +37,7 @@ def log_as_json(level: str) -> None:
 
 def log_plainly() -> None:
     """For commands that a person runs and waits for."""
-    logging.basicConfig(level=logging.WARNING, format="%(message)s", force=True)
+    logging.basicConfig(level=logging.WARNING, format="warning: %(message)s", force=True)
     _quieten_libraries()
 
 
