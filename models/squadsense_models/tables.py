@@ -128,7 +128,7 @@ def headings_of(table: Table) -> list[str] | None:
     if isinstance(table, Mapping) or not (isinstance(table, Path) or is_frame(table)):
         return None
     with database() as connection:
-        return list(_relation(connection, table).columns)
+        return [column[0] for column in _select(connection, "*", table).description]
 
 
 def json_rows(table: Table) -> Iterator[bytes]:
@@ -139,8 +139,7 @@ def json_rows(table: Table) -> Iterator[bytes]:
         yield from map(_to_json, table)
         return
     with database() as connection:
-        rows = _relation(connection, table).query("_row", "SELECT encode(to_json(_row)::VARCHAR) FROM _row")
-        yield from (text for (text,) in fetched(rows))
+        yield from (text for (text,) in fetched(_select(connection, "encode(to_json(_row)::VARCHAR)", table)))
 
 
 def _plain(value: Any) -> Any:
@@ -172,9 +171,10 @@ def fetched(result: Any) -> Iterator[Sequence[Any]]:
         yield from rows
 
 
-def _relation(connection: Any, table: Table) -> Any:
+def _select(connection: Any, what: str, table: Table) -> Any:
     if isinstance(table, Path):
-        return connection.read_parquet(glob.escape(str(table.resolve())), hive_partitioning=False)
+        query = f"SELECT {what} FROM read_parquet(?, hive_partitioning = false) _row"
+        return connection.execute(query, [glob.escape(str(table.resolve()))])
     if any(getattr(getattr(table, "index", None), "names", ())):  # pandas keeps some columns there
         table = table.reset_index()
-    return connection.register("frame", table).table("frame")
+    return connection.register("frame", table).execute(f"SELECT {what} FROM frame _row")

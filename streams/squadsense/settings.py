@@ -152,7 +152,9 @@ class Settings(BaseSettings):
         The settings' `axes` and `units_per_metre` amend the settings' profile, so they go with it.
         """
         options = {name: value for name, value in options.items() if value is not None}
-        chosen = self.model_copy(update=({"axes": None, "units_per_metre": None} if "profile" in options else {}) | options)
+        chosen = self.model_copy(
+            update=({"axes": None, "units_per_metre": None} if "profile" in options else {}) | options
+        )
         return events.Reader(
             chosen.profile,
             self.limits,

@@ -7,10 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models import tables
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.clock import Timing
-from collections.abc import Iterable
-from squadsense_models.tables import Answers, Table
 from squadsense_models.formations.frames import ticks_in
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
@@ -82,13 +81,13 @@ class FormationModel:
         """The reading after one tick. `observe_many` is many times cheaper for each tick."""
         return self.observe_many([tick])[0]
 
-    def observe_many(self, ticks: Iterable[Tick | object] | Table) -> Answers[Reading]:
+    def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
         """One reading for each tick, in order. They may be a table's rows."""
         ticks = ticks_in(ticks)
         label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
         name = (*self.labels, None).__getitem__
         readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags)
-        return Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
+        return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
     def advance(self, ticks: TickColumns) -> ReadingColumns:
         """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""

@@ -8,7 +8,6 @@ from squadsense_models.styles import snapshot
 from squadsense_models.styles.assessment import Assessment
 from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.tables import Answers, Table
 from squadsense_models.styles.frames import results_in
 from squadsense_models.styles.learner import Learner
 from squadsense_models.styles.outcome import Skip
@@ -19,6 +18,7 @@ from squadsense_models.styles.views import matchmaking, summaries
 from squadsense_models.styles.views.box_plots import Box, box_plots
 from squadsense_models.styles.views.coaching import Coaching, coach
 from squadsense_models.styles.views.profile import PlayerStyle, profile
+from squadsense_models.tables import Answers, Table
 
 
 class StyleModel(Learner):
@@ -37,7 +37,8 @@ class StyleModel(Learner):
         """The same as `learn_one` for each result in turn, in about half the time. They may be a table's rows."""
         given = list(results_in(results))
         return Answers(
-            self.learning(given), lambda: ({"match_id": r.match_id, "player_id": r.player_id, "ts": r.ts} for r in given)
+            self.learning(given),
+            lambda: ({"match_id": r.match_id, "player_id": r.player_id, "ts": r.ts} for r in given),
         )
 
     def predict_one(self, result: MatchResult) -> Assessment:

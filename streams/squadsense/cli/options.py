@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from squadsense.errors import UserError
 from squadsense.events import Profile, Reader
 from squadsense.settings import Device, Settings
 

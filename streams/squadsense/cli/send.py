@@ -20,6 +20,7 @@ Deliver = Callable[[Sequence[Event]], list[str]]
 """Sends a batch, and returns the reasons for the events that were refused."""
 
 
+@options.reads_input
 def send(
     files: options.Files,
     gateway: Annotated[str | None, typer.Option(metavar="URL", help="Send to this gateway, not to Kafka.")] = None,
@@ -27,15 +28,15 @@ def send(
     speed: Annotated[
         float | None, typer.Option(min=0.001, help="Send ticks at this many times their own pace, not flat out.")
     ] = None,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     kafka: options.Kafka = None,
     prefix: options.Prefix = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Send files to Kafka or to a gateway."""
-    settings = load_settings(config, profile=profile, kafka=kafka, prefix=prefix)
-    batches = read_batches(files, options.reader_for(settings, column))
+    settings = load_settings(config, kafka=kafka, prefix=prefix, **reading)
+    batches = read_batches(files, settings.reader())
     sent = rejected = 0
 
     def refuse(reason: str) -> None:

@@ -26,24 +26,26 @@ CLUSTERS_SHOWN = 12
 
 
 @app.command()
+@options.reads_input
 def fit(
     files: options.Files,
     save: Annotated[
         Path | None, typer.Option(help="Write a snapshot for `state import` or `replay --warm-start` to begin from.")
     ] = None,
     ridge: Annotated[float, typer.Option(help="Holds each player's weights towards zero, as so many matches.")] = 10.0,
-    column: options.Columns = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Cluster players with the batch method of Normoyle and Jensen (2015), and print its hold-out table."""
     from threadpoolctl import threadpool_limits
 
     from squadsense_models.styles.paper import fit_paper, warm_start
 
-    settings = load_settings(config)
+    settings = load_settings(config, **reading)
     _check_writable(save)
     with threadpool_limits(1), _no_collection():
-        results = list(_results(files, settings, column, "Reading"))
+        results = list(_results(files, settings, "Reading"))
         try:
             with stderr.status("Fitting"):
                 fitted = fit_paper(results, settings.styles, ridge=ridge)
@@ -58,6 +60,7 @@ def fit(
 
 
 @app.command()
+@options.reads_input
 def report(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="[FILE]...", help="Results to learn from, as `replay` would.")
@@ -72,20 +75,21 @@ def report(
     ] = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
-    column: options.Columns = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Write one self-contained HTML page on the styles in files, in a snapshot, or live in Redis."""
     from threadpoolctl import threadpool_limits
 
-    settings = load_settings(config, redis=redis, prefix=prefix)
+    settings = load_settings(config, redis=redis, prefix=prefix, **reading)
     if redis and (files or snapshot):
         raise UserError("Give either --redis, or files and --snapshot, not both.")
     if not (files or snapshot or settings.given("redis")):
         raise UserError("Name some files of results, a --snapshot, or the live system's --redis URL.")
     _check_writable(out)
     with threadpool_limits(1):
-        model = _model(files or [], snapshot, settings, column)
+        model = _model(files or [], snapshot, settings)
     if unknown := [player_id for player_id in player or () if player_id not in model.players]:
         raise UserError(f"No counted result has the player id {unknown[0]!r}.")
 
@@ -101,22 +105,22 @@ def report(
     stderr.print(f"Wrote {', '.join(map(str, written))}.")
 
 
-def _model(files: Sequence[Path], snapshot: Path | None, settings: Settings, columns: list[str] | None) -> StyleModel:
+def _model(files: Sequence[Path], snapshot: Path | None, settings: Settings) -> StyleModel:
     if not (files or snapshot):
         from squadsense.store.styles import load_styles
 
         return load_styles(settings)
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own
     model = StyleModel.load(snapshot, config) if snapshot else StyleModel(config)
-    for result in _results(files, settings, columns, "Learning") if files else ():
+    for result in _results(files, settings, "Learning") if files else ():
         model.learn_one(result)
     return model
 
 
-def _results(files: Sequence[Path], settings: Settings, columns: list[str] | None, doing: str) -> Iterator[MatchResult]:
+def _results(files: Sequence[Path], settings: Settings, doing: str) -> Iterator[MatchResult]:
     """The match results in these files. Ticks are passed over, and what cannot be read is counted."""
     found, rejected, first = 0, 0, ""
-    batches = read_batches(files, options.reader_for(settings, columns))
+    batches = read_batches(files, settings.reader())
     with progress(doing) as advance:
         for batch in batches:
             for file, line, item in batch:

@@ -106,9 +106,9 @@ class Decoder:
             outer = self.columns.fields_of(json_text.decode_object(text[: start + 1] + text[end:], self.limits))
         except Refusal:
             return None
-        texts = json_text.split(text[start : end + 1])
         if outer.keys() & {"units", "score", "player_id"}:
             return None
+        texts = json_text.split(text[start : end + 1])
         shared = {name: value for name, value in outer.items() if name in TickEvent.__struct_fields__}
         events = (each if isinstance(each, Fault) else self._respelt(each, shared) for each in texts)
         first = list(islice(events, 1))

@@ -68,3 +68,22 @@ def test_a_publishers_export_needs_only_columns(real_data):
 def test_an_optional_key_that_json_lacks_gets_a_warning(read_file, caplog):
     assert read_file(AS_JSON, columns=[*COLUMNS, ("rank", "level")]) == [(1, EXPECTED)]
     assert "no key 'level' for --column rank" in caplog.text
+
+
+def test_a_dotted_column_reaches_into_objects_and_set_fills_what_is_lacking(read_file):
+    sent = {
+        "at": 1,
+        "id": "message-1",
+        "team": "",
+        "who": {"Name": "p7", "squads": ["a"], "place": [1, 2, 3]},
+        "x": 9,
+        "z": 9,
+    }
+    columns = [("ts", "at"), ("player_id", "who.name"), ("squad_id", "who.squads.0"), ("position", "who.place")]
+    [(_, tick)] = read_file(json.dumps(sent), columns=columns, given=[("match_id", "m1"), ("ts", "5"), ("team", "red")])
+    assert tick == {"match_id": "m1", "squad_id": "a", "team": "red", "ts": 1, "units": [{"id": "p7", "x": 1, "z": 3}]}
+
+
+def test_a_mapped_player_wins_over_a_column_called_id(read_file):
+    [(_, tick)] = read_file("id,match_id,squad_id,ts,who,x,z\n1,m,a,0,p7,0,0", columns=[("player_id", "who")])
+    assert tick["units"][0]["id"] == "p7"

@@ -7,6 +7,7 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader, read_events
+from squadsense.events.files import zstd
 
 
 class Pipe(io.RawIOBase):
@@ -46,13 +47,18 @@ def test_lines_are_numbered_as_an_editor_shows_them(read_file, result, tick, end
     assert read_file(ending.join(["", json.dumps(result), "", json.dumps(tick)])) == [(2, result), (4, tick)]
 
 
-def test_gzip_is_recognised_by_content(read_file, result):
-    assert read_file(gzip.compress(json.dumps(result).encode("utf-16"))) == [(1, result)]
+packers = pytest.mark.parametrize("packer", [gzip, zstd])
 
 
-def test_a_truncated_gzip_gives_what_it_can_and_then_a_fault(read_file, result):
-    results = [result | {"score": score} for score in range(2_000)]
-    whole = gzip.compress("\n".join(map(json.dumps, results)).encode())
+@packers
+def test_compression_is_recognised_by_content(read_file, result, packer):
+    assert read_file(packer.compress(json.dumps(result).encode("utf-16"))) == [(1, result)]
+
+
+@packers
+def test_a_truncated_file_gives_what_it_can_and_then_a_fault(read_file, result, packer):
+    results = [result | {"score": score} for score in range(6_000)]
+    whole = packer.compress("\n".join(map(json.dumps, results)).encode())
     *events, (line, fault) = read_file(whole[: len(whole) // 2])
     assert len(events) > 800
     assert events == list(enumerate(results, 1))[: line - 1]

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 
@@ -83,3 +84,16 @@ def test_the_largest_events_fit_easily_in_a_kafka_record():
 def test_a_limit_below_one_is_a_mistake():
     with pytest.raises(ValueError, match=r"limits\.roles"):
         Limits(roles=0)
+
+
+@pytest.mark.parametrize("unit", [b"{}", b'{"id":1,"x":0,"z":0}'])
+def test_a_tick_of_millions_of_units_is_refused_without_being_decoded(unit):
+    payload = b'{"match_id":"m","squad_id":"a","ts":0,"units":[%b]}' % b",".join(
+        [unit] * (8_100_000 // (len(unit) + 1))
+    )
+    tracemalloc.start()
+    [fault] = Reader().events(payload)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "limits.units_per_squad" in fault.reason
+    assert peak < len(payload)

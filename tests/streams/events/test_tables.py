@@ -1,7 +1,11 @@
+import io
+import sys
+
 import pytest
 
 from squadsense.errors import UserError
-from squadsense.events import Limits, Profile
+from squadsense.events import Limits, Profile, Reader
+from squadsense_models.styles import StyleConfig
 
 HEADER = "match_id,player_id,ts,score,rank,roles,mode,map,duration_s"
 ROW = "m1,p7,1565803045,3730,42,assault|jet,rush,metro,581"
@@ -121,3 +125,57 @@ def test_a_printed_vector_keeps_its_own_decimal_mark(read_file):
 def test_too_many_rows_for_one_tick_are_refused(read_file):
     [(_, fault)] = read_file(UNITS + "".join(f"m,a,,1,{i},0,0\n" for i in range(9)), limits=Limits(units_per_squad=4))
     assert "limits.units_per_squad" in fault.reason
+
+
+def rows_of(places):
+    return UNITS + "".join(f"m,a,,{ts},{unit},0,{ts}\n" for unit, ts in places)
+
+
+def test_rows_sorted_by_player_are_put_in_time_order(read_file, caplog):
+    ticks = read_file(rows_of((unit, ts) for unit in "pq" for ts in range(unit == "p", 6)))
+    assert [(tick["ts"], len(tick["units"])) for _, tick in ticks] == [(0, 1), *((ts, 2) for ts in range(1, 6))]
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("times", [[0, 1, 2, 0, 1, 2], [5, 4, 3, 2, 1]], ids=["again", "backwards"])
+def test_a_clock_that_goes_back_is_not_sorted_away(read_file, caplog, times):
+    ticks = read_file(rows_of((unit, ts) for unit in "pq" for ts in times))
+    assert [(tick["ts"], len(tick["units"])) for _, tick in ticks] == [(ts, 2) for ts in times]
+    assert "runs backwards or starts again" in caplog.text
+
+
+def test_results_sorted_by_player_are_put_in_time_order(read_file):
+    results = read_file(SHORT + "".join(f"m{ts};{player};{ts};5\n" for player in "pq" for ts in range(3)))
+    assert [(line, result["ts"]) for line, result in results] == [(2, 0), (5, 0), (3, 1), (6, 1), (4, 2), (7, 2)]
+
+
+def test_a_pipe_cannot_be_sorted_and_says_so(monkeypatch, caplog):
+    text = rows_of((unit, ts / 10) for unit in "pq" for ts in range(30))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    assert len(list(Reader().read_file("-"))) == 60
+    assert "sort the rows by ts" in caplog.text
+
+
+def test_rows_on_each_players_own_clock_are_assembled(read_file):
+    ticks = read_file(rows_of((unit, step + unit / 100) for step in range(9) for unit in range(3)))
+    assert [(tick["ts"], len(tick["units"])) for _, tick in ticks] == [(step, 3) for step in range(9)]
+
+
+@pytest.mark.parametrize(("last", "first"), [("13/02/2024", 1706745600), ("02/13/2024", 1704153600)])
+def test_one_date_anywhere_in_a_file_settles_the_order_of_all(read_file, last, first):
+    results = read_file(SHORT + "".join(f"m;p{n};01/02/2024;5\n" for n in range(1_100)) + f"m;p;{last};5")
+    assert {result["ts"] for _, result in results[:-1]} == {first}
+
+
+def test_null_and_na_are_empty_cells_but_a_region_may_be_north_america(read_file):
+    (_, fault), (_, result) = read_file(f"{HEADER},region\nm1,NULL,1,5\nm1,p7,1,5,NA,NA,\\N,NA,NULL,NA")
+    assert (fault.field, result) == (
+        "player_id",
+        {"match_id": "m1", "player_id": "p7", "ts": 1, "score": 5, "region": "NA"},
+    )
+
+
+def test_a_categorical_cell_keeps_its_spelling(read_file):
+    text = "match_id,player_id,ts,score,patch,ratio\nm1,p7,1,5,1.10,1.10"
+    [(_, result)] = read_file(text, styles=StyleConfig(categorical=("patch",)))
+    assert (result["patch"], result["ratio"]) == ("1.10", 1.1)

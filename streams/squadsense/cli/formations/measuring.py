@@ -30,23 +30,24 @@ from squadsense_models.formations.evaluation.scores import Scores, judge
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
+@options.reads_input
 def evaluate(
     files: Annotated[list[Path], typer.Argument(help="Ticks, of which some have a `label`.")],
     model: options.Model = None,
     sheet: Annotated[Path, typer.Option(help="Where to draw the mistakes: a PNG, SVG or PDF.")] = Path("mistakes.png"),
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     device: options.OnDevice = None,
     as_json: AsJson = False,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Score the labels that a game server would have held: recall, confusion, and a sheet of the mistakes."""
     from squadsense_models.formations.evaluation.sheet import draw_mistakes
 
     if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
         raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
-    settings = load_settings(config, profile=profile, model=model, device=device)
-    ensemble, reader = Ensemble.load(settings.model, settings.device), options.reader_for(settings, column)
+    settings = load_settings(config, model=model, device=device, **reading)
+    ensemble, reader = Ensemble.load(settings.model, settings.device), settings.reader()
     make_writable(sheet.parent)
     with stderr.status("Labelling"):
         ticks = read_ticks(files, reader)
@@ -66,20 +67,21 @@ def evaluate(
     stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
 
 
+@options.reads_input
 def ablate(
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled ticks. Each file is one more test set.")] = None,
     steps: Steps = 600,
     sessions: Annotated[int, typer.Option(min=0, help="Sessions of simulated gamepad players to test on.")] = 20,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Rebuild the paper's two tables with small networks: augmentations one by one, and ensembles."""
-    settings = load_settings(config, profile=profile, device=device)
+    settings = load_settings(config, device=device, **reading)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
     from squadsense_models.formations.training import ablation
@@ -89,7 +91,7 @@ def ablate(
     tests = {"gamepad": list(gamepad_sessions(sessions, seed))} if sessions else {}
     for file in files or ():
         name = file.name.partition(".")[0]
-        tests[str(file) if name in tests else name] = read_ticks([file], options.reader_for(settings, column))
+        tests[str(file) if name in tests else name] = read_ticks([file], settings.reader())
     with progress_bars() as progress:
         rows = list(ablation.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
     if as_json:

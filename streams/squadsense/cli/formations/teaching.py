@@ -123,28 +123,29 @@ def add_shape(
     _deliver(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
 
 
+@options.reads_input
 def adapt(
     files: Annotated[list[Path], typer.Argument(help="Recorded ticks. Any of them may have a `label`.")],
     out: Out,
     model: options.Model = None,
     consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
     steps: Steps = 100,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Fine-tune a model on your own game's ticks, labelled or not."""
-    settings = load_settings(config, profile=profile, model=model, device=device)
+    settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
     from squadsense_models.formations.training import adapt as adapting
     from squadsense_models.formations.training.distillation import warm_start
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
-    ticks = read_ticks(files, options.reader_for(settings, column))
+    ticks = read_ticks(files, settings.reader())
     make_writable(out)
     with progress_bars() as progress:
         networks = adapting.adapt(
@@ -173,7 +174,7 @@ def distil(
     from squadsense_models.formations.networks import Networks
 
     networks = Networks.load(settings.model).to(target)
-    ticks = read_ticks(files, options.reader_for(settings, column)) if files else []
+    ticks = read_ticks(files, settings.reader()) if files else []
     make_writable(out)
     _deliver(networks, out, steps=steps, seed=seed, ticks=ticks)
 

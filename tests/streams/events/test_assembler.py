@@ -1,0 +1,129 @@
+import numpy as np
+import pytest
+
+from squadsense.events import Fault, Limits
+from squadsense.events.assembler import Assembler
+from squadsense.events.clean_form import as_tick
+from squadsense.events.schema import EndEvent, PositionEvent
+from squadsense_models.formations import Ensemble, FormationModel, simulate_match
+
+SQUAD = ("m1", None, "alpha")
+
+
+def at(player, ts, **fields):
+    """Player n walks along x = n at 2 m/s."""
+    squad = {"match_id": "m1", "squad_id": "alpha"}
+    return PositionEvent(**squad | {"player_id": str(player), "ts": ts, "x": float(player), "z": 2 * ts} | fields)
+
+
+def walk(seconds, players=range(4), lost=lambda player, step: False, start=0):
+    """At 10 Hz, each on their own clock."""
+    steps = range(start * 10, (start + seconds) * 10)
+    return [at(player, step / 10 + player / 50) for step in steps for player in players if not lost(player, step)]
+
+
+def assembled(positions, assembler=None):
+    assembler = assembler or Assembler(Limits())
+    return [tick for position in positions if (tick := assembler.add(position))]
+
+
+def assert_in_step(ticks, players=4):
+    assert ticks
+    for tick in ticks:
+        assert [unit.z for unit in tick.units] == pytest.approx([2 * tick.ts] * players)
+
+
+def test_players_on_their_own_clocks_are_placed_at_one_moment():
+    ticks = assembled(walk(3))
+    assert len(ticks) == 29
+    assert_in_step(ticks[1:])
+
+
+def test_positions_that_share_a_clock_give_the_whole_ticks_and_a_newcomer_is_not_early():
+    assembler = Assembler(Limits())
+    ticks = assembled([at(player, ts) for ts in range(3) for player in ([0, 1] if ts < 1 else [2, 0, 1])], assembler)
+    ticks += assembler.finish([SQUAD])
+    assert [(tick.ts, len(tick.units)) for tick in ticks] == [(0, 2), (1, 3), (2, 3)]
+    assert_in_step(ticks[1:], players=3)
+    assert not assembler.squads
+
+
+def test_lost_positions_are_filled_in_even_for_a_second_and_a_half():
+    def lost(player, step):
+        return step > 2 and ((step + player) % 5 == 0 or (player == 2 and 10 <= step < 25))
+
+    assert_in_step(assembled(walk(4, lost=lost))[1:])
+
+
+def test_someone_who_stops_sending_leaves_and_can_come_back():
+    sizes = {
+        round(tick.ts, 1): len(tick.units) for tick in assembled(walk(7, lost=lambda p, n: p == 3 and 10 <= n < 50))
+    }
+    assert (sizes[2.5], sizes[3.5], sizes[5.5]) == (4, 3, 4)
+
+
+def test_the_dead_leave_at_once_and_the_last_death_empties_the_squad():
+    *_, some, none = assembled(
+        [*walk(1), at(3, 1.0, alive=False), *walk(1, range(3), start=1)[:9]]
+        + [at(player, 1.3, alive=False) for player in range(3)]
+    )[-3:]
+    assert "3" not in [unit.id for unit in some.units]
+    assert (none.ts, none.units) == (1.3, [])
+
+
+@pytest.mark.parametrize(
+    "odd", [at(1, 150.0, z=300.0), at(1, 1.0), at(1, 100.5), at(1, 100.92)], ids=["ahead", "old", "late", "repeat"]
+)
+def test_one_position_with_an_odd_time_does_not_disturb_the_ticks(odd):
+    ticks = assembled([*walk(1, start=100), odd, *walk(1, start=101)])
+    assert len(ticks) == 19
+    assert_in_step(ticks[1:])
+
+
+def test_a_clock_that_starts_again_is_followed():
+    assert_in_step([tick for tick in assembled(walk(1, start=100) + walk(1)) if 0.2 < tick.ts < 1])
+
+
+def test_a_new_round_starts_afresh_and_an_end_names_its_squads():
+    assembler = Assembler(Limits())
+    ticks = assembled(
+        [at(0, 9.0, round="1"), at(1, 9.0, round="1"), at(0, 0.0, round="2"), at(0, 1.0, round="2")], assembler
+    )
+    assert [(tick.round, tick.ts, len(tick.units)) for tick in ticks] == [("1", 9, 2), ("2", 0, 1)]
+    ends = [EndEvent("m1", "1"), EndEvent("m1", "2"), EndEvent("m1"), EndEvent("m2")]
+    assert list(map(assembler.ended_by, ends)) == [[], [SQUAD], [SQUAD], []]
+
+
+def test_one_player_too_many_is_refused_by_name():
+    [fault] = assembled([at(player, 0.0) for player in range(3)], Assembler(Limits(units_per_squad=2)))
+    assert isinstance(fault, Fault)
+    assert "limits.units_per_squad" in fault.reason
+
+
+def test_a_snapshot_carries_on_exactly_from_any_point():
+    positions = walk(4, lost=lambda player, step: (3 * step + player) % 7 == 0 or (player == 1 and step > 10))
+    ticks, assembler = [], Assembler(Limits())
+    for position in positions:
+        ticks += assembled([position], assembler)
+        saved, assembler = assembler.snapshot(SQUAD), Assembler(Limits())
+        assembler.restore(SQUAD, saved)
+    assert ticks == assembled(positions)
+
+
+def test_labels_are_as_good_as_those_of_whole_ticks():
+    """Each player is sampled at 10 Hz from a game that runs at 50, and a tenth of the samples are lost."""
+    frames = list(simulate_match("m1", squads=4, units=6, seconds=60, hz=50, seed=1))
+    rng, ensemble = np.random.default_rng(0), Ensemble.load()
+    positions = [
+        at(0, tick.ts, team=tick.squad.team, squad_id=tick.squad.squad_id, player_id=unit, x=x, z=z, label=tick.label)
+        for tick in frames
+        for n, (unit, (x, z)) in enumerate(zip(tick.unit_ids, tick.xz.tolist(), strict=True))
+        if round(tick.ts * 50) % 5 == n % 5 and rng.random() > 0.1
+    ]
+
+    def accuracy(ticks):
+        readings = FormationModel(ensemble).observe_many(ticks)
+        return np.mean([tick.label == held.label for tick, held in zip(ticks, readings, strict=True) if tick.label])
+
+    whole = accuracy([tick for tick in frames if round(tick.ts * 50) % 5 == 0])
+    assert accuracy(list(map(as_tick, assembled(positions)))) > whole - 0.02 > 0.85

@@ -1,0 +1,125 @@
+import json
+from itertools import islice
+
+import pytest
+
+from squadsense.events import Profile, Reader
+from squadsense.events.doubts import Look
+from squadsense.events.schema import TickEvent
+
+
+def march(speed=4, gap=3, ticks=60, clock=lambda step: step / 10, place=lambda x, z: {"x": x, "y": 0, "z": z}):
+    """A wedge of four, at 10 Hz."""
+    return [
+        {
+            "match_id": "m1",
+            "squad_id": "alpha",
+            "ts": clock(step),
+            "units": [{"id": n} | place(n * gap, speed * step / 10 - abs(n - 2) * gap) for n in range(4)],
+        }
+        for step in range(ticks)
+    ]
+
+
+@pytest.fixture
+def warnings(caplog):
+    def warnings(events, **options):
+        """The events come one at a time, as from a game."""
+        reader = Reader(**options)
+        for event in events:
+            reader.events(json.dumps(event).encode())
+        assert caplog.messages == list(reader.warnings.values())
+        return " ".join(caplog.messages)
+
+    return warnings
+
+
+def taking_turns(ticks):
+    return [
+        tick | {"ts": tick["ts"] + n / 100, "units": [unit]} for tick in ticks for n, unit in enumerate(tick["units"])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("events", "advice"),
+    [
+        (march(speed=400, gap=300), "--profile"),
+        (march(speed=0, gap=300), "--profile"),
+        (march(speed=0.04, gap=0.03), "--units-per-metre"),
+        (march(place=lambda x, z: {"x": x, "y": z, "z": 0.1 * x}), "--axes"),
+        (march(clock=lambda step: step * 6), "--tick-rate"),
+        (march(clock=lambda step: step * 100), "--tick-rate"),
+        (march(clock=lambda step: -step / 10), "backwards"),
+        (march(clock=lambda step: step % 20 / 10), "starts again"),
+        (march(clock=lambda step: step // 10), "stands still"),
+        ([t | {"units": [u | {"id": f"{t['ts']}/{u['id']}"} for u in t["units"]]} for t in march()], "--column id"),
+        (taking_turns(march()), "position event"),
+        ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 10} for n in range(60)], "duration_s"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_input_that_is_not_people_moving_gets_one_warning_that_names_the_fix(warnings, caplog, events, advice):
+    assert advice in warnings(events)
+    assert len(caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        march(),
+        march(gap=100),
+        march(speed=70, gap=0),
+        march(speed=20, gap=50),
+        march(speed=0, clock=float),
+        march(place=lambda x, z: {"x": x, "y": 0.6 * z, "z": z}),
+        march(ticks=20) * 3,
+    ],
+    ids=["run", "wide", "helicopter", "convoy", "waiting", "hill", "sent again"],
+)
+def test_what_squads_really_do_gets_none(warnings, events):
+    assert warnings(events) == ""
+
+
+def test_the_flag_that_a_warning_names_ends_it(warnings):
+    events = march(speed=0.04, gap=0.03, clock=lambda step: step * 6, place=lambda x, z: {"x": x, "y": z, "z": 0})
+    assert warnings(events, axes="x,y", units_per_metre=0.01, tick_rate=60) == ""
+
+
+def test_a_server_that_goes_wrong_later_is_noticed_too(warnings):
+    later = march(speed=400, gap=300, ticks=2_000, clock=lambda step: 100 + step / 10)
+    assert "--profile" in warnings(march(ticks=600) + later)
+
+
+def test_a_file_with_nothing_usable_says_so(read_file, caplog):
+    read_file("match_id,player_id,ts,score\n")
+    assert "Nothing could be read" in caplog.text
+
+
+REAL = ["arma-battles", "arma-labelled", "arma-matches", "pr-squads", "single-file", "skirmishes-sample", "lol-2018"]
+
+
+def opening(real_data, name, events=3_000):
+    return [event for _, event in islice(Reader().events_in_file(real_data / f"{name}.jsonl.gz"), events)]
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
+    events = opening(real_data, name)
+    for start in range(0, len(events), 150):
+        look = Look(squads=4, samples=1_500)
+        look.take(events[start : start + 300])
+        assert list(look.doubts(shortest_match_s=300)) == []
+
+
+@pytest.mark.parametrize("profile", [Profile.UNREAL, Profile.SOURCE])
+@pytest.mark.parametrize("name", REAL[:-1])
+def test_a_real_recording_with_its_profile_forgotten_gets_one(real_data, read_file, caplog, name, profile):
+    scale = profile.units_per_metre
+    ticks = [
+        {"match_id": tick.match_id, "team": tick.team, "squad_id": tick.squad_id, "ts": tick.ts}
+        | {"units": [{"id": u.id, "x": u.x * scale, "y": u.z * scale, "z": 0.05 * u.x * scale} for u in tick.units]}
+        for tick in opening(real_data, name, 500)
+        if isinstance(tick, TickEvent)
+    ]
+    read_file("\n".join(map(json.dumps, ticks)))
+    assert "--profile" in caplog.text

@@ -1,0 +1,169 @@
+"""Which type an event is, the newer fields, and what serializers write for nothing."""
+
+import json
+
+import pytest
+
+from squadsense.errors import UserError
+from squadsense.events import Fault, Profile, Reader, encode
+from squadsense.events.kinds import KIND_OF
+from squadsense.events.schema import CombatEvent, EndEvent
+
+POSITION = {"match_id": "m1", "squad_id": "alpha", "player_id": "p7", "ts": 1.5, "x": 1.5, "z": 3}
+SCORED = {"match_id": "m1", "player_id": "p7", "ts": 1, "score": 900}
+
+
+def event_of(sent, reader=None):
+    [event] = (reader or Reader()).events(json.dumps(sent).encode())
+    assert isinstance(event, Fault) or Reader().events(encode(event)) == [event]
+    return event
+
+
+@pytest.mark.parametrize(
+    ("sent", "kind"),
+    [
+        (POSITION, "position"),
+        (POSITION | {"score": 250}, "position"),
+        (POSITION | {"score": 250, "x": None, "z": None}, "position"),
+        (SCORED | {"squad_id": "alpha", "Location": "X=1 Y=2 Z=3"}, "position"),
+        (SCORED | {"x": "1,5", "z": "2,5"}, "squad_id"),
+        (SCORED | {"position": 3, "location": "EU", "squad_id": "alpha"}, "result"),
+        (SCORED | {"type": "ranked"}, "result"),
+        (SCORED | {"type": "combat"}, "result"),
+        (SCORED | {"units": [], "squad_id": ""}, "result"),
+        (SCORED | {"units": {"tanks": 3}}, "result"),
+        (SCORED | {"type": "result", "x": 0, "z": 0}, "result"),
+        (SCORED | {"type": "Combat", "kind": "Kill"}, "combat"),
+        (SCORED | {"type": "combat", "kind": "melee", "victim": "p9"}, "kind"),
+        (SCORED | {"kind": "kill", "attacker": "p7"}, "type"),
+        (SCORED | {"type": "tick", "squad_id": "alpha", "units": None}, "tick"),
+        (SCORED | {"player_id": "", "squad_id": "alpha", "units": []}, "tick"),
+        ({"type": "end", "matchId": 7.0}, "end"),
+        ({"match_id": "m1"}, "score"),
+        ({"match_id": "m1", "team": "blue", "ts": 1, "units": []}, "squad_id"),
+    ],
+)
+def test_an_events_type_or_else_the_field_at_fault(sent, kind):
+    event = event_of(sent)
+    assert (event.field if isinstance(event, Fault) else KIND_OF[type(event)].tag) == kind
+
+
+def test_combat_and_ends_are_read_in_metres_and_seconds():
+    reader = Reader(Profile.UNREAL, tick_rate=10)
+    shot = {"type": "combat", "kind": "shot", "match_id": 1, "ts": 25, "attacker": 7, "impact": [100, 200, 90]}
+    assert event_of(shot, reader) == CombatEvent(kind="shot", match_id="1", ts=2.5, attacker="7", impact=(1, 2))
+    assert event_of({"type": "end", "match_id": "m1", "round": 2, "winner": "blue"}) == EndEvent("m1", "2", "blue")
+
+
+def test_the_models_records_leave_out_what_they_do_not_take(read_all):
+    events = [
+        POSITION,
+        {"type": "combat", "kind": "kill", "match_id": "m1", "ts": 2},
+        {"type": "end", "match_id": "m1"},
+    ]
+    assert read_all(events) == [
+        {"match_id": "m1", "squad_id": "alpha", "ts": 1.5, "units": [{"id": "p7", "x": 1.5, "z": 3}]}
+    ]
+
+
+@pytest.mark.parametrize("dead", [{"alive": False}, {"IsAlive": "False"}, {"health": 0}, {"alive": 0, "x": "gone"}])
+def test_the_dead_are_left_out(read, tick, dead):
+    assert read(tick | {"units": [{"id": "p1", "x": 0, "z": 0} | dead, *tick["units"]]}) == tick
+
+
+@pytest.mark.parametrize(
+    ("sent", "vehicle"), [("truck", "truck"), (7, "7"), (True, True), ("False", None), (0, None), ("", None)]
+)
+def test_a_vehicle_is_an_id_or_true(sent, vehicle):
+    assert event_of(POSITION | {"vehicle": sent}).vehicle == vehicle
+
+
+@pytest.mark.parametrize(
+    ("options", "facing", "yaw", "mirrored"),
+    [
+        ({}, {"yaw": 30}, 30, False),
+        ({}, {"facing": "(-1, 0, 0)"}, 270, False),
+        ({"profile": "unreal"}, {"yaw": 30}, 60, True),
+        ({"profile": "unreal"}, {"facing": {"X": 0, "Y": 1, "Z": 0}}, 0, True),
+        ({"profile": "source"}, {"yaw": 180}, 270, False),
+        ({"profile": "godot"}, {"yaw": 1.5707963267948966}, 270, True),
+        ({"profile": "unreal", "axes": "x,y"}, {"yaw": 30}, 30, False),
+        ({"axes": "x,-y"}, {"yaw": 30}, 150, True),
+    ],
+)
+def test_yaw_is_in_degrees_from_z_towards_x(options, facing, yaw, mirrored):
+    event = event_of(POSITION | {"y": 2} | facing, Reader(**options))
+    assert (event.yaw, event.mirrored) == (pytest.approx(yaw), mirrored)
+
+
+def test_an_unusable_value_in_an_optional_field_is_ignored_and_counted(read, tick):
+    reader = Reader()
+    units = [unit | {"yaw": "north", "alive": "maybe", "vehicle": [1]} for unit in tick["units"]]
+    assert read(tick | {"round": 1.5, "order": ["wedge"], "units": units}, reader) == tick
+    assert reader.values_ignored == 8
+
+
+def test_the_newer_fields_reach_the_models_tick_and_come_back(read, tick):
+    units = [tick["units"][0] | {"yaw": 90, "vehicle": "truck"}, tick["units"][1]]
+    whole = tick | {"round": "2", "order": "wedge", "mirrored": True, "units": units}
+    assert read(whole | {"round": 2, "order": "Wedge"}) == whole
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+def test_an_empty_array_may_be_null_or_an_object(read, tick, result, nothing):
+    assert read(tick | {"units": nothing})["units"] == []
+    assert "roles" not in read(result | {"roles": nothing})
+
+
+@pytest.mark.parametrize("slot", [None, {}, {"id": "", "position": {"x": 0, "y": 0, "z": 0}}, {"id": None}])
+def test_an_unset_slot_is_no_unit(read, tick, slot):
+    assert read(tick | {"units": [*tick["units"], slot, slot]}) == tick
+
+
+def test_units_may_be_an_object_by_id_or_by_slot(read, tick):
+    assert read(tick | {"units": {"p7": {"x": -479.25, "z": 654.5}, "p9": [1.5, 3]}}) == tick
+    assert read(tick | {"units": dict(enumerate(tick["units"]))}) == tick
+
+
+def test_an_array_may_be_wrapped_in_an_object_that_names_its_match(read_all, read_file, tick, result):
+    nameless = {name: value for name, value in tick.items() if name != "match_id"}
+    wrapped = {"count": 2, "matchId": "m1", "Items": [nameless, result], "next": None}
+    assert read_all(wrapped) == [event for _, event in read_file(json.dumps(wrapped, indent=1))] == [tick, result]
+    assert read_all({"Items": []}) == []
+
+
+def test_a_bad_events_own_array_is_not_taken_for_a_wrapped_one(read, result):
+    assert read(result | {"roles": None, "ts": "soon", "rivals": [result]}).field == "ts"
+
+
+@pytest.mark.parametrize(
+    "roles", ["assault|jet", "Assault, Jet", "{assault,jet}", "['assault', 'jet']", 'c("assault", "jet")']
+)
+def test_roles_split_the_same_way_in_json_and_in_a_cell(read, read_file, roles):
+    [(_, row)] = read_file(f"match_id\tplayer_id\tts\tscore\troles\nm1\tp7\t1\t900\t{roles}")
+    assert row == read(SCORED | {"roles": roles}) == SCORED | {"roles": ["assault", "jet"]}
+
+
+def test_a_quoted_extra_keeps_the_zeros_that_a_number_would_lose(read):
+    assert read(SCORED | {"patch": "1.10", "seat": "007", "kills": "19"}) == SCORED | {
+        "patch": "1.10",
+        "seat": "007",
+        "kills": 19,
+    }
+
+
+def test_a_zero_that_a_serializer_left_out_is_named_as_a_likely_cause(read, tick):
+    for sent in (
+        tick | {"units": [{"id": "p7", "position": {"y": 1, "z": 2}}]},
+        tick | {"ts": None},
+        {"player_id": "p"},
+    ):
+        assert "leaves out each zero" in read(sent).reason
+
+
+@pytest.mark.parametrize(
+    "options", [{"axes": "x,x"}, {"axes": "xy"}, {"units_per_metre": 0}, {"tick_rate": float("nan")}]
+)
+def test_a_frame_that_cannot_be_is_refused_by_its_flag(options):
+    with pytest.raises(UserError, match="--" + next(iter(options)).replace("_", "-")):
+        Reader(**options)
