@@ -25,9 +25,9 @@ from squadsense import events
 from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
 from squadsense.events.faults import past_limit
+from squadsense.events.profiles import frame_of
 from squadsense.events.schema import Event
 from squadsense_models.formations.tick import Tick
-from squadsense.events.profiles import frame_of
 from squadsense_models.styles import StyleConfig
 
 Device = Literal["auto", "cpu", "cuda"]

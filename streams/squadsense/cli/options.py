@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from squadsense.events import Profile, Reader
-from squadsense.settings import Device, Settings
+from squadsense.events import Profile
+from squadsense.settings import Device
 
 _SERVICES, _INPUT, _MODEL = "Services", "Input", "Formations model"
 
@@ -39,7 +39,7 @@ Port = Annotated[int | None, typer.Option("--port", help="The port to listen on;
 EngineProfile = Annotated[
     Profile | None, typer.Option("--profile", help="The engine, for its axes and units.", rich_help_panel=_INPUT)
 ]
-Columns = Annotated[
+_Columns = Annotated[
     list[str] | None,
     typer.Option(
         "--column",
@@ -61,7 +61,7 @@ _READING = {
     "axes": _input(str, "--axes", "x,y", "The ground axes: to the right, and up the map. With x,-y, y runs down it."),
     "units_per_metre": _input(float, "--units-per-metre", "N", "In place of the profile's."),
     "tick_rate": _input(float, "--tick-rate", "N", "Times count frames, N to a second."),
-    "column": Columns,
+    "column": _Columns,
     "set": _input(list[str], "--set", "FIELD=VALUE", "A field that the input lacks, such as match_id. Repeat it."),
 }
 
@@ -73,10 +73,6 @@ OnDevice = Annotated[
     Device | None,
     typer.Option("--device", help="auto takes CUDA if torch and a GPU are there.", rich_help_panel=_MODEL),
 ]
-
-
-def reader_for(settings: Settings, columns: list[str] | None = None) -> Reader:
-    return settings.reader(column=columns)
 
 
 def reads_input(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,6 +19,7 @@ from squadsense.stages.contract import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel
 
 
+@options.reads_input
 def replay(
     files: options.Files,
     every_tick: Annotated[
@@ -27,15 +28,15 @@ def replay(
     warm_start: Annotated[
         Path | None, typer.Option(help="Begin from the styles of `styles fit --save` or `state export`.")
     ] = None,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     model: options.Model = None,
     device: options.OnDevice = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Run files through both models and print the events as JSON Lines. Needs no Kafka or Redis."""
-    settings = load_settings(config, profile=profile, model=model, device=device)
-    reader = options.reader_for(settings, column)
+    settings = load_settings(config, model=model, device=device, **reading)
+    reader = settings.reader()
     batches = read_batches(files, reader)
     styles = StyleModel.load(warm_start, settings.styles) if warm_start else StyleModel(settings.styles)
     pipeline, summary = Pipeline(settings, Options(every_tick, styles)), Summary()

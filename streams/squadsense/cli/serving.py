@@ -15,16 +15,18 @@ from squadsense.stages import STAGES
 StageName = StrEnum("StageName", list(STAGES))  # type: ignore[misc]
 
 
+@options.reads_input
 def serve(
     host: options.Host = None,
     port: options.Port = None,
     kafka: options.Kafka = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
-    profile: options.EngineProfile = None,
     model: options.Model = None,
     device: options.OnDevice = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Run the gateway, the dashboard and both agents in one process.
 
@@ -40,15 +42,16 @@ def serve(
         kafka=kafka,
         redis=redis,
         prefix=prefix,
-        profile=profile,
         model=model,
         device=device,
+        **reading,
     )
     if settings.given("kafka") and not settings.given("redis"):
         raise UserError("With Kafka but no Redis, events would be used up and nothing kept. Add --redis URL.")
     run(Service(list(STAGES), gateway=True, embedded=True), settings)
 
 
+@options.reads_input
 def demo(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="[FILE]...", help="A recording to play in place of the simulation.")
@@ -58,26 +61,27 @@ def demo(
     host: options.Host = None,
     port: options.Port = None,
     redis: options.Redis = None,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     model: options.Model = None,
     device: options.OnDevice = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Run `serve` on simulated matches, and show the labels here and on the dashboard."""
     from squadsense.demo.playing import Demo
     from squadsense.service import Service, run
 
-    settings = load_settings(config, host=host, port=port, redis=redis, profile=profile, model=model, device=device)
+    settings = load_settings(config, host=host, port=port, redis=redis, model=model, device=device, **reading)
     if settings.given("kafka"):
         raise UserError("The settings name a Kafka, which the demo's matches must not reach. Run it without them.")
     if not settings.given("log_level"):
         settings.log_level = "warning"  # the demo tells its own story
-    recording = read_batches(files, options.reader_for(settings, column)) if files else None
+    recording = read_batches(files, settings.reader()) if files else None
     items = None if recording is None else (item for batch in recording for _, _, item in batch)
     run(Service(list(STAGES), gateway=True, embedded=True, companion=Demo(items, speed, seconds).run), settings)
 
 
+@options.reads_input
 def worker(
     stage: Annotated[StageName, typer.Argument(help="Which agent to run.")],
     host: options.Host = None,
@@ -87,30 +91,33 @@ def worker(
     kafka: options.Kafka = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
-    profile: options.EngineProfile = None,
     model: options.Model = None,
     device: options.OnDevice = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Run one agent on Kafka and Redis. Start more to share its partitions."""
     from squadsense.service import Service, run
 
-    flags = {"kafka": kafka, "redis": redis, "prefix": prefix, "profile": profile, "model": model, "device": device}
-    run(Service([stage.value]), load_settings(config, host=host, metrics_port=port, **flags))
+    flags = {"kafka": kafka, "redis": redis, "prefix": prefix, "model": model, "device": device}
+    run(Service([stage.value]), load_settings(config, host=host, metrics_port=port, **flags, **reading))
 
 
+@options.reads_input
 def gateway(
     host: options.Host = None,
     port: options.Port = None,
     kafka: options.Kafka = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
-    profile: options.EngineProfile = None,
     model: options.Model = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Run the HTTP gateway, the dashboard and the webhooks, on Kafka and Redis."""
     from squadsense.service import Service, run
 
-    flags = {"kafka": kafka, "redis": redis, "prefix": prefix, "profile": profile, "model": model}
-    run(Service(gateway=True), load_settings(config, host=host, port=port, **flags))
+    flags = {"kafka": kafka, "redis": redis, "prefix": prefix, "model": model}
+    run(Service(gateway=True), load_settings(config, host=host, port=port, **flags, **reading))
