@@ -1,8 +1,10 @@
 """A small client for the gateway, for game servers and tools written in Python."""
 
+import logging
+import re
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,10 +16,13 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_before_d
 
 __all__ = ["Client", "GatewayError", "Rejection"]
 
+log = logging.getLogger(__name__)
+
 Event = dict[str, Any]
 
 _BATCH_BYTES = 2**20
 _CURSORS_KEPT = 100_000
+_FIGURES = re.compile(r"[\d.]+")
 _BACK_OFF = wait_random_exponential(multiplier=0.2, min=0.1, max=5)
 
 
@@ -42,6 +47,9 @@ class Client:
 
     A batch leaves when it has `batch_size` events, when an event is added to one that is `linger_s` old, or on
     `flush`. A request is retried for up to `retry_s`; if that fails, the batch is kept for the next flush.
+
+    `reading` holds the other query parameters that say how to read the events, such as `{"axes": "x,y"}`. The
+    gateway's doubts about them gather in `warnings`, and each is logged once.
     """
 
     def __init__(
@@ -50,6 +58,7 @@ class Client:
         *,
         key: str | None = None,
         profile: str | None = None,
+        reading: Mapping[str, Any] | None = None,
         recording: bool = False,
         batch_size: int = 100,
         linger_s: float = 0.1,
@@ -57,6 +66,8 @@ class Client:
     ) -> None:
         self._http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=40)
         self._query = {name: value for name, value in (("profile", profile), ("recording", recording)) if value}
+        self._query |= reading or {}
+        self.warnings: list[str] = []
         self._batch_size = batch_size
         self._linger_s = linger_s
         self._retrying = Retrying(
@@ -77,7 +88,7 @@ class Client:
                 self.flush()
 
     def send(self, event: dict[str, Any]) -> list[Rejection]:
-        """Add a tick or a result. If that sends the batch, return its rejections."""
+        """Add an event of any type. If that sends the batch, return its rejections."""
         if not self._batch:
             self._batch_began = time.monotonic()
         self._batch.append(orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY))
@@ -90,7 +101,9 @@ class Client:
         while batch := self._batch[: self._batch_size]:
             body = b"[%b]" % b",".join(batch)
             try:
-                verdicts = self._request("POST", "/v1/events", params=self._query, content=body)["rejected"]
+                receipt = self._request("POST", "/v1/events", params=self._query, content=body)
+                verdicts = receipt["rejected"]
+                self._warn(receipt.get("warnings", ()))
             except GatewayError as error:
                 if error.status not in (400, 413, 422):
                     raise
@@ -133,6 +146,13 @@ class Client:
         self._rejections = self.flush()  # if the request fails, the next flush returns them
         self._request("POST", f"/v1/matches/{_segment(match_id)}/end")
         return self.flush()
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        """One doubt comes with other figures each time."""
+        for text in warnings:
+            if _FIGURES.sub("", text) not in [_FIGURES.sub("", known) for known in self.warnings]:
+                self.warnings.append(text)
+                log.warning("%s", text)
 
     def _request(self, method: str, path: str, **options: Any) -> Any:
         return self._retrying(self._attempt, method, path, **options)

@@ -5,7 +5,8 @@ import tomllib
 from base64 import b64decode
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import parse_qs, urlencode
 
 from pydantic import (
     BaseModel,
@@ -24,7 +25,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from squadsense import events
 from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
-from squadsense.events.faults import past_limit
+from squadsense.events.faults import too_many_squads
 from squadsense.events.profiles import frame_of
 from squadsense.events.schema import Event
 from squadsense_models.formations.tick import Tick
@@ -42,8 +43,8 @@ Assignments = Annotated[
     BeforeValidator(lambda pairs: [f"{a}={b}" for a, b in pairs.items()] if isinstance(pairs, dict) else pairs),
 ]
 """`FIELD=VALUE` texts, or a table of them."""
-AS_CLEAN: dict[str, Any] = {"profile": "unity", "tick_rate": 1, "column": [""], "set": [""]}
-"""The options of a reader for events that have been read once, whatever the settings say of the game's own."""
+AS_CLEAN = "profile=unity&tick_rate=1&column=&set="
+"""The `ReadingQuery` for events that have been read once, whatever the settings say of the game's own."""
 R = TypeVar("R", bound=Rule)
 
 
@@ -56,8 +57,7 @@ class Limits(events.Limits):
     readers: int = 2000
 
     def too_many_squads(self, tick: Event | Tick) -> events.Fault:
-        refusal = past_limit("squad_id", "This squad would be one too many", "live_squads", self.live_squads)
-        return refusal.fault(events.encode(tick))
+        return too_many_squads(self.live_squads).fault(events.encode(tick))
 
 
 class Keys(BaseModel):
@@ -91,6 +91,33 @@ class Webhook(BaseModel):
                 "a secret is whsec_ and then 24 bytes or more in base64, as from `openssl rand -base64 32`"
             )
         return secret
+
+
+class ReadingQuery(BaseModel):
+    """The query of a request with events. What it leaves out is as in the settings."""
+
+    profile: events.Profile | None = Field(None, description="The engine's axes and units.")
+    axes: str | None = Field(None, description="The ground axes, to the right and up the map, as in x,y or x,-y.")
+    units_per_metre: float | None = Field(None, description="In place of the profile's.")
+    tick_rate: float | None = Field(None, description="Times count frames, this many to a second.")
+    column: list[str] | None = Field(None, max_length=64, description="FIELD=KEY. A dotted key reaches into objects.")
+    set: list[str] | None = Field(None, max_length=64, description="FIELD=VALUE, for a field that the events lack.")
+    recording: bool = Field(False, description="These ticks are not live, so never shed them.")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        given = parse_qs(text, keep_blank_values=True)
+        try:
+            return cls.model_validate({name: v if name in ("column", "set") else v[-1] for name, v in given.items()})
+        except ValidationError as error:
+            raise UserError("; ".join(f"query.{f['loc'][0]}: {f['msg']}" for f in error.errors())) from None
+
+    def options(self) -> dict[str, Any]:
+        """For `Settings.reader`."""
+        return self.model_dump(exclude_none=True, exclude={"recording"})
+
+    def text(self) -> str:
+        return urlencode(self.options(), doseq=True)
 
 
 class Settings(BaseSettings):

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Annotated
 
 import msgspec
@@ -11,10 +12,10 @@ import typer
 
 from squadsense.cli import options
 from squadsense.cli.recordings import stderr
-from squadsense.events import Fault, LimitExceeded, Profile, Reader
+from squadsense.events import Fault, LimitExceeded, Reader
 from squadsense.events.outgoing import RejectedEvent
 from squadsense.events.schema import Event
-from squadsense.settings import Settings, load_settings
+from squadsense.settings import AS_CLEAN, ReadingQuery, Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="List the events that could not be used, and send them again.")
 
@@ -50,32 +51,41 @@ def list_(
 
 
 @app.command()
+@options.reads_input
 def resend(
     hours: Hours = 24,
     ids: Ids = None,
-    profile: options.EngineProfile = None,
     kafka: options.Kafka = None,
     prefix: options.Prefix = None,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Read rejected events again under today's settings, and send those that can now be read.
 
-    Each is read under the profile that it came with, unless `--profile` names another.
+    Each is read with the profile and the query that it came with, unless flags say otherwise.
     """
     from squadsense.broker.sender import kafka_sender
     from squadsense.broker.topics import RECORDING, Topics
 
-    settings = load_settings(config, profile=profile, kafka=kafka, prefix=prefix)
-    readers = {engine: Reader(engine, settings.limits) for engine in Profile}
-    items = [
-        item
-        for event in _rejections(settings, hours, ids)
-        for item in _read_again(event, readers[profile or Profile(str(event.source.get("profile", settings.profile)))])
-    ]
+    settings = load_settings(config, kafka=kafka, prefix=prefix)
+    flags = {name: flag for name, flag in reading.items() if flag is not None}
+    reader = cache(lambda query: settings.reader(**ReadingQuery.parse(query).options() | flags))
+    rejections = _rejections(settings, hours, ids)
+    items = [item for event in rejections for item in _read_again(event, reader(_query_of(event, settings)))]
     usable = [item for item in items if item is not None and not isinstance(item, Fault)]
     with kafka_sender(settings) as send:
         send(Topics.under(settings.prefix).pack(usable, RECORDING))
     stderr.print(f"Sent {len(usable):,} events again; {len(items) - len(usable):,} still cannot be read.")
+
+
+def _query_of(event: RejectedEvent, settings: Settings) -> str:
+    """A worker names a profile only for an event that had been read once already."""
+    source = event.source
+    if "topic" in source:
+        return AS_CLEAN if "profile" in source else ""
+    profile = source.get("profile", settings.profile)
+    return str(source.get("query", "" if profile == settings.profile else f"profile={profile}"))
 
 
 def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Event | Fault | None]:

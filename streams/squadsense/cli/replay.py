@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
 from squadsense.engine.pipeline import Pipeline
-from squadsense.events import Fault
+from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, to_json_lines
 from squadsense.settings import load_settings
 from squadsense.stages.contract import Counts, Options
@@ -47,8 +47,10 @@ def replay(
             sys.stdout.buffer.write(to_json_lines([summary.note(batch[n], output) for n, output in outputs]))
             sys.stdout.buffer.flush()
             advance(len(batch))
+        sys.stdout.buffer.write(to_json_lines([summary.note(batch[-1], output) for output in pipeline.finish()]))
+        sys.stdout.buffer.flush()
 
-    stderr.print(summary.text(pipeline.counts, styles, reader.units_dropped))
+    stderr.print(summary.text(pipeline.counts, styles, reader))
     if summary.rejected and not any(summary.read(pipeline.counts)):
         raise typer.Exit(1)
 
@@ -79,7 +81,7 @@ class Summary:
         """How many results and ticks could be used."""
         return counts["in", "result"] - self._rejected_results, counts["in", "tick"]
 
-    def text(self, counts: Counts, styles: StyleModel, units_dropped: int) -> str:
+    def text(self, counts: Counts, styles: StyleModel, reader: Reader) -> str:
         (results, ticks), seconds = self.read(counts), time.monotonic() - self._started
         lines = [f"Read {results:,} results and {ticks:,} ticks in {seconds:.1f} s."]
         if results:
@@ -89,6 +91,10 @@ class Summary:
                 f"to count, {repeated:,} repeated. Styles of {len(styles.players):,} players:"
             )
             lines += [f"{style.size:>9,}  {style.name}" for style in styles.styles()] or ["  too few results to tell"]
+        if positions := counts["in", "position"]:
+            lines.append(f"Positions assembled into those ticks: {positions:,}.")
+        if combat := counts["in", "combat"]:
+            lines.append(f"Combat events: {combat:,}.")
         if ticks:
             lines.append(f"Formation events of {counts['squads', 'begun']:,} squads:")
             lines += [f"{count:>9,}  {label}" for label, count in self._labels.most_common()]
@@ -98,8 +104,10 @@ class Summary:
             lines.append(
                 f"Squads begun afresh by a jump of over a minute in ts, which must be in seconds: {restarts:,}."
             )
-        if units_dropped:
-            lines.append(f"Units left out for want of a position: {units_dropped:,}.")
+        if reader.units_dropped:
+            lines.append(f"Units left out for want of a position: {reader.units_dropped:,}.")
+        if reader.values_ignored:
+            lines.append(f"Unusable values ignored in optional fields, such as yaw: {reader.values_ignored:,}.")
         if self.rejected:
             lines.append(
                 f"Rejected: {self.rejected:,}" + (", first these:" if self.rejected > REJECTIONS_SHOWN else "")

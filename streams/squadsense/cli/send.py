@@ -1,9 +1,11 @@
 """`squadsense send`."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated
+from urllib.parse import parse_qs
 
 import orjson
 import typer
@@ -11,10 +13,10 @@ import typer
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, stderr
 from squadsense.errors import UserError
-from squadsense.events import Fault, Profile, encode
+from squadsense.events import Fault, encode
 from squadsense.events.schema import Event
 from squadsense.pacing import BATCH, timetable
-from squadsense.settings import Settings, load_settings
+from squadsense.settings import AS_CLEAN, Settings, load_settings
 
 Deliver = Callable[[Sequence[Event]], list[str]]
 """Sends a batch, and returns the reasons for the events that were refused."""
@@ -99,10 +101,12 @@ def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
         rejections = [rejection for event in events for rejection in client.send(orjson.loads(encode(event)))]
         return [rejection.reason for rejection in rejections + client.flush()]
 
+    logging.getLogger("squadsense.client").setLevel(logging.ERROR)  # the reader has had the same doubts
     url = url if "://" in url else f"http://{url}"
     try:
         # The reader has already turned the files' axes and units into the plain ones.
-        with Client(url, key=key, profile=Profile.UNITY, recording=not live, batch_size=BATCH, retry_s=10) as client:
+        reading = parse_qs(AS_CLEAN, keep_blank_values=True)
+        with Client(url, key=key, reading=reading, recording=not live, batch_size=BATCH, retry_s=10) as client:
             yield deliver
     except InvalidURL as error:
         raise UserError(f"--gateway takes a URL such as http://127.0.0.1:8080 ({error}).") from error

@@ -28,3 +28,12 @@ class Pipeline:
             outputs += [(places[cause], event) for cause, _, event in effects.outputs if not isinstance(event, Repeat)]
             self.counts += effects.counts
         return sorted(outputs, key=itemgetter(0))
+
+    def finish(self) -> list[Outgoing | Fault]:
+        """The last outputs, once the input is over."""
+        outputs: list[Outgoing | Fault] = []
+        for stage in self._stages:
+            effects = stage.finish()
+            outputs += [event for _, _, event in effects.outputs if not isinstance(event, Repeat)]
+            self.counts += effects.counts
+        return outputs

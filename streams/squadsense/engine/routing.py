@@ -18,13 +18,14 @@ from squadsense.broker.topics import (
     Topics,
     partition_of,
 )
-from squadsense.events import Fault, FaultCode, LimitExceeded, Reader
+from squadsense.events import Fault, FaultCode, LimitExceeded
 from squadsense.events.kinds import KIND_OF, Erasure
 from squadsense.events.schema import EndEvent, Event
-from squadsense.settings import Settings
+from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.contract import Input
 
 FRESH_S = 1.0
+WARNING_S = 600
 
 
 @dataclass(slots=True)
@@ -43,14 +44,21 @@ class Router:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._topic = topic
         self._topics = Topics.under(settings.prefix)
-        self._raw = Reader(settings.profile, settings.limits)
-        self._clean = Reader(limits=settings.limits)
+        self._raw = settings.reader()
+        self._clean = settings.reader(**ReadingQuery.parse(AS_CLEAN).options())
+        self._doubted: dict[str, tuple[str, float]] = {}
         self._patience_s = settings.shed_after_s
         self._last_shed_at = -math.inf
 
-    @property
-    def units_dropped(self) -> int:
-        return self._raw.units_dropped
+    def take_skips(self) -> dict[str, int]:
+        return self._raw.take_skips()
+
+    def warnings(self, now: float) -> list[str]:
+        """The readers' recent doubts, so that one about input that has been mended goes away."""
+        for reader in (self._raw, self._clean):
+            self._doubted |= {kind: (text, now) for kind, text in reader.warnings.items()}
+            reader.warnings.clear()
+        return [text for text, at in self._doubted.values() if now - at < WARNING_S]
 
     def decode(self, record: Record) -> Sequence[Input | Fault]:
         """Never raises: what cannot be read is a `Fault` among its neighbours."""

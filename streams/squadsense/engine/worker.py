@@ -135,7 +135,7 @@ class Worker:
                 self._commit(_Commit(Write(self._store), now), checkpoint=self._leases, show=True)
 
     def health(self) -> dict[str, Any]:
-        return self.stage.health()
+        return self.stage.health() | {"warnings": self._router.warnings(self._timer_at)}
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -147,7 +147,7 @@ class Worker:
             raise
 
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
-        commit, dropped = _Commit(Write(self._store), now), self._router.units_dropped
+        commit = _Commit(Write(self._store), now)
         # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
         may_shed = waiting > BEHIND_RECORDS
         arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
@@ -156,7 +156,7 @@ class Worker:
             arrived[record.partition] = max(arrived[record.partition], record.arrived)
         for n, record in {record.partition: record for record in records}.items():
             self._leases[n].position = self._leases[n].position._replace(offset=record.offset + 1, arrived=arrived[n])
-        commit.counts["skipped", "unit_without_position"] = self._router.units_dropped - dropped
+        commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
         if commit.inputs:
             passed_on = {
                 n: record.first_arrived for n, (record, _) in enumerate(commit.origins) if record.first_arrived

@@ -5,16 +5,14 @@ earliest time among them. Everyone else then has a position on either side of th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import msgspec
 
 from squadsense.events.clean_form import encode
-from squadsense.events.faults import Fault
+from squadsense.events.faults import Fault, too_many_squads
 from squadsense.events.limits import Limits
 from squadsense.events.schema import EndEvent, PositionEvent, TickEvent, Unit, too_many_units
-
-SquadKey = tuple[str, str | None, str]
 
 SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
 """A player leaves the squad once they have been silent for this long, and for this many of their own intervals."""
@@ -41,21 +39,32 @@ class _Squad(msgspec.Struct, array_like=True):
     players: dict[str, _Player]
     ts: float = -math.inf
     """Of the last tick."""
+    round_before: str | None = None
+    arrived: float = 0.0
+    """The wall clock at its latest position, by which only idleness goes."""
+
+
+_Match = dict[tuple[str | None, str], _Squad]
+"""By team and id."""
 
 
 class Assembler:
     """Its ticks depend on each squad's own positions and their order, and on nothing else."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self.squads: dict[SquadKey, _Squad] = {}
+    def __init__(self, limits: Limits, most_squads: int = 2**63) -> None:
+        self._limits, self._most_squads = limits, most_squads
+        self.matches: dict[str, _Match] = {}
+        self._squads = 0
 
-    def add(self, position: PositionEvent) -> TickEvent | Fault | None:
-        """The tick that this position closes, if any, or a fault if its player is one too many."""
-        key = position.match_id, position.team, position.squad_id
-        squad = self.squads.get(key)
-        if squad is None or squad.round != position.round:
-            return self._begin(key, position)
+    def add(self, position: PositionEvent, now: float = 0.0) -> TickEvent | Fault | None:
+        """The tick that this position closes, if any, or a fault if its player or squad is one too many."""
+        match = self.matches.get(position.match_id)
+        squad = match.get((position.team, position.squad_id)) if match else None
+        if squad is None:
+            return self._begin(position, now)
+        if position.round != squad.round and position.round is not None:
+            return None if position.round == squad.round_before else self._begin(position, now)
+        squad.arrived = now
         player = squad.players.get(position.player_id)
         if player is None:
             if len(squad.players) >= self._limits.units_per_squad:
@@ -69,37 +78,56 @@ class Assembler:
             squad.players[position.player_id] = player  # even if the tick found them silent
         elif position.ts <= (player.before or latest).ts:
             was_far_behind, player.far_behind = player.far_behind, latest.ts - position.ts > _RESTART_S
-            return self._begin(key, position) if was_far_behind and player.far_behind else None
+            return self._begin(position, now) if was_far_behind and player.far_behind else None
         player.latest, player.far_behind = position, False
         if not position.alive and latest.alive and not any(other.latest.alive for other in squad.players.values()):
             squad.ts, tick = position.ts, position.tick_of([])  # nobody is left to close it later
         return tick
 
-    def finish(self, keys: Iterable[SquadKey]) -> list[TickEvent]:
-        """Forget these squads, and give the ticks that they were gathering."""
-        squads = [self.squads.pop(key) for key in keys if key in self.squads]
-        return [tick for squad in squads if (tick := _close(squad, math.inf))]
+    def end(self, end: EndEvent) -> list[TickEvent]:
+        """Forget the squads of a match or a round, and give the ticks that they were gathering."""
+        ended = self._drop(end.match_id, lambda squad: end.round is None or squad.round in (None, end.round))
+        return [tick for squad in ended if (tick := _close(squad, math.inf))]
 
-    def ended_by(self, end: EndEvent) -> list[SquadKey]:
-        return [
-            key for key, squad in self.squads.items() if key[0] == end.match_id and end.round in (None, squad.round)
-        ]
+    def finish(self) -> list[TickEvent]:
+        """The input is over."""
+        return [tick for match_id in list(self.matches) for tick in self.end(EndEvent(match_id))]
 
-    def snapshot(self, key: SquadKey) -> bytes | None:
-        return _encode(self.squads[key]) if key in self.squads else None
+    def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
+        """Whether the match had any such squads."""
+        return match_id in self.matches and bool(self._drop(match_id, lambda squad: squad.arrived < idle_since))
 
-    def restore(self, key: SquadKey, data: bytes) -> None:
+    def snapshot(self, match_id: str) -> bytes:
+        return _encode(self.matches[match_id]) if match_id in self.matches else b""
+
+    def restore(self, match_id: str, snapshot: bytes) -> None:
         """Raises ValueError if the snapshot is damaged."""
-        self.squads[key] = _decode(data)
+        if snapshot:
+            self.matches[match_id] = _decode(snapshot)
+            self._squads += len(self.matches[match_id])
 
-    def _begin(self, key: SquadKey, position: PositionEvent) -> TickEvent | None:
-        last = self.finish([key])
-        self.squads[key] = _Squad(position.round, {position.player_id: _Player(position, None, position.x, position.z)})
-        return last[0] if last else None
+    def _begin(self, position: PositionEvent, now: float) -> TickEvent | Fault | None:
+        key = position.team, position.squad_id
+        old = self.matches.get(position.match_id, {}).get(key)
+        if old is None and self._squads >= self._most_squads:
+            return too_many_squads(self._most_squads).fault(encode(position))
+        self._squads += old is None
+        players = {position.player_id: _Player(position, None, position.x, position.z)}
+        squad = _Squad(position.round, players, round_before=old.round if old else None, arrived=now)
+        self.matches.setdefault(position.match_id, {})[key] = squad
+        return _close(old, math.inf) if old else None
+
+    def _drop(self, match_id: str, is_over: Callable[[_Squad], bool]) -> list[_Squad]:
+        match = self.matches.get(match_id, {})
+        dropped = [match.pop(key) for key in [key for key, squad in match.items() if is_over(squad)]]
+        self._squads -= len(dropped)
+        if not match:
+            self.matches.pop(match_id, None)
+        return dropped
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Squad).decode
+_decode = msgspec.msgpack.Decoder(_Match).decode
 
 
 def _close(squad: _Squad, now: float) -> TickEvent | None:

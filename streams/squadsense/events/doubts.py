@@ -22,6 +22,7 @@ _TOO_FAR_APART_AT_REST_M = 150.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _ENOUGH = 8
 _MOST = 0.8
+_SQUADS, _SAMPLES = 4, 1_500
 
 
 class _Sample(NamedTuple):
@@ -32,12 +33,14 @@ class _Sample(NamedTuple):
 class Look:
     """A short run of the input: a few squads, and some results."""
 
-    def __init__(self, squads: int, samples: int) -> None:
+    def __init__(self, squads: int = _SQUADS, samples: int = _SAMPLES) -> None:
         self._most_squads, self.room = squads, samples
         self._squads: dict[tuple[str | None, ...], list[TickEvent | PositionEvent]] = {}
         self._results: list[MatchResult] = []
 
-    def take(self, events: Iterable[object]) -> None:
+    def take(self, events: Iterable[object]) -> int:
+        """Returns how much room they took."""
+        room = self.room
         for event in events:
             if isinstance(event, TickEvent | PositionEvent):
                 squad = event.match_id, event.round, event.team, event.squad_id
@@ -49,6 +52,7 @@ class Look:
                 self.room -= 4
             if self.room <= 0:
                 break
+        return room - self.room
 
     def doubts(self, shortest_match_s: float) -> Iterator[Doubt]:
         squads = [_tracks(events) for events in self._squads.values()]
@@ -68,12 +72,12 @@ class Look:
 class Watch:
     """Takes a look at a stream now and then, at longer and longer intervals, so that it costs next to nothing."""
 
-    _SQUADS, _SAMPLES, _LONGEST_LOOK, _LONGEST_REST = 4, 1_500, 20_000, 100_000
+    _LONGEST_LOOK, _LONGEST_REST = 20_000, 100_000
     _FIRST_GLANCE = 200
 
     def __init__(self, shortest_match_s: float) -> None:
         self._shortest_match_s = shortest_match_s
-        self._look = Look(self._SQUADS, self._SAMPLES)
+        self._look = Look()
         self._seen = self._begins = 0
 
     def see(self, events: Sequence[object]) -> Sequence[Doubt]:
@@ -84,11 +88,11 @@ class Watch:
         look.take(events)
         if look.room <= 0 or self._seen > self._begins + self._LONGEST_LOOK:
             return self.conclude()
-        glance = not self._begins and look.room <= self._SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
+        glance = not self._begins and look.room <= _SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
         return list(look.doubts(self._shortest_match_s)) if glance else ()
 
     def conclude(self, *, afresh: bool = False) -> list[Doubt]:
-        look, self._look = self._look, Look(self._SQUADS, self._SAMPLES)
+        look, self._look = self._look, Look()
         self._seen = 0 if afresh else self._seen
         self._begins = self._seen + min(2 * self._seen, self._LONGEST_REST)
         return list(look.doubts(self._shortest_match_s))

@@ -68,6 +68,10 @@ def past_limit(field: str | None, excess: str, limit: str, allowed: int) -> Refu
     return Refusal(FaultCode.LIMIT, field, reason)
 
 
+def too_many_squads(allowed: int) -> Refusal:
+    return past_limit("squad_id", "This squad would be one too many", "live_squads", allowed)
+
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxdict, _BRIEF.maxlist, _BRIEF.maxstring = 1, 3, 4, 48
 

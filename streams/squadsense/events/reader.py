@@ -50,6 +50,8 @@ class Reader:
         self.profile, self.limits = Profile(profile), limits
         self.warnings: dict[str, str] = {}
         """The doubts that there have been about the input, by kind. Each is also logged, once."""
+        self._logged: set[str] = set()
+        self._skips_taken = 0, 0
         frame = frame_of(self.profile, axes, units_per_metre, tick_rate)
         self._decoder = Decoder(frame, limits, Columns(columns, given))
         self._categorical = styles.categorical
@@ -67,6 +69,14 @@ class Reader:
         """How many values of optional fields, such as `yaw`, could not be used."""
         return self._decoder.spelling.ignored
 
+    def take_skips(self) -> dict[str, int]:
+        """What has been passed over since the last call, by its reason in the metrics."""
+        counted, self._skips_taken = self._skips_taken, (self.units_dropped, self.values_ignored)
+        return {
+            "unit_without_position": self.units_dropped - counted[0],
+            "unusable_value": self.values_ignored - counted[1],
+        }
+
     def read(self, payload: bytes) -> list[Incoming | Fault]:
         """As `events`, but only what the models take. Positions become ticks as later calls complete them."""
         return [item for event in self.events(payload) for item in _for_the_models(event, self._assembler)]
@@ -77,7 +87,7 @@ class Reader:
         for line, event in self.events_in_file(path):
             for item in _for_the_models(event, assembler):
                 yield line, item
-        for tick in assembler.finish(list(assembler.squads)):
+        for tick in assembler.finish():
             yield line, as_tick(tick)
 
     def events(self, payload: bytes) -> list[Event | Fault]:
@@ -132,8 +142,9 @@ class Reader:
 
     def _warn(self, doubts: Iterable[Doubt]) -> None:
         for kind, text in doubts:
-            if kind not in self.warnings:
-                self.warnings[kind] = text
+            self.warnings[kind] = text
+            if kind not in self._logged:
+                self._logged.add(kind)
                 log.warning("%s", text)
 
 
@@ -147,7 +158,7 @@ def _for_the_models(event: Event | Fault, assembler: Assembler) -> Sequence[Inco
             tick = assembler.add(event)
             return () if tick is None else (tick if isinstance(tick, Fault) else as_tick(tick),)
         case EndEvent():
-            return list(map(as_tick, assembler.finish(assembler.ended_by(event))))
+            return list(map(as_tick, assembler.end(event)))
     return ()
 
 

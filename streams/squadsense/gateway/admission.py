@@ -14,8 +14,11 @@ class Rate:
         self._per_second = per_second
         self._paid_until = -math.inf
 
+    def has_room(self, now: float) -> bool:
+        return self._paid_until <= now
+
     def check(self, now: float) -> None:
-        if self._paid_until > now:
+        if not self.has_room(now):
             reason = f"Events are coming faster than limits.events_per_second, which is {self._per_second}."
             raise too_busy(reason, math.ceil(self._paid_until - now))
 

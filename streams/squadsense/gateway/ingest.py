@@ -3,34 +3,38 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Path, Request, Response
 from redis import RedisError
 
 from squadsense.broker.publisher import TooLarge
 from squadsense.broker.topics import CLEAN, RECORDING, Message, Topics
-from squadsense.errors import Unavailable
-from squadsense.events import Fault, Incoming, Profile, Reader, encode
-from squadsense.events.outgoing import RejectedEvent, rejection
-from squadsense.events.schema import EndEvent
+from squadsense.errors import Unavailable, UserError
+from squadsense.events import Fault, Reader, encode
+from squadsense.events.doubts import Look
+from squadsense.events.kinds import KIND_OF
+from squadsense.events.outgoing import RejectedEvent, Source, rejection, to_json
+from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity, Rate
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import faults_of_size, refusals
 from squadsense.gateway.roster import Roster
-from squadsense.gateway.schemas import request_schema
+from squadsense.gateway.schemas import query_parameters, request_schema
 from squadsense.monitoring import metrics
+from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import note_rejections
 from squadsense.system import System
-from squadsense_models.formations.tick import Tick
 
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
+LOOKED_AT_PER_S = 5_000  # units; past that, requests go by without warnings, which the workers still give
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Receipt:
-    """`accepted` events are in Kafka. Each of the others has a verdict, by its index from 0."""
+    """`accepted` events are in Kafka. Each of the others has a verdict, by its index from 0.
+
+    `warnings` is there if the request alone gives reason to doubt that it was read as it was meant.
+    """
 
     accepted: int
     rejected: list[Verdict]
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,43 +63,52 @@ class Queued:
     queued: bool
 
 
+@dataclass(frozen=True)
+class _Way:
+    """How the requests with one query string are read, and what their rejections need to be read again."""
+
+    reader: Reader
+    kind: bytes
+    source: Source
+
+    def rejection(self, fault: Fault, index: int) -> RejectedEvent:
+        return rejection(fault, {"route": "/v1/events", "index": index, **self.source})
+
+
 class Intake:
     def __init__(self, system: System) -> None:
-        settings = system.settings
+        self._settings = settings = system.settings
         self._system = system
-        self._limits = settings.limits
         self._topics = Topics.under(settings.prefix)
-        self._readers = {profile: Reader(profile, settings.limits) for profile in Profile}
-        self._units_dropped = 0
-        self._rate = Rate(settings.limits.events_per_second)
+        self._way: Callable[[bytes], _Way] = lru_cache(maxsize=64)(self._new_way)
+        self._as_clean = self._way(AS_CLEAN.encode())
+        self._rate, self._looks = Rate(settings.limits.events_per_second), Rate(LOOKED_AT_PER_S)
         self._queue = Capacity(QUEUE_BYTES, "The queue to Kafka is full.")
         self._roster = Roster(settings)
 
-    async def take(self, request: Request, profile: Profile, kind: bytes) -> Receipt:
+    async def take(self, request: Request) -> Receipt:
+        way = self._way(request.scope["query_string"])
         self._rate.check(time.monotonic())
         self._queue.check()
-        body = await request.body()
+        body, read = await request.body(), way.reader.events_as_sent
         with self._queue.taking(len(body)):
-            items = await self._read(body, self._readers[profile])
+            items, texts = read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
             self._rate.spend(len(items), time.monotonic())
             events, faults = self._admit(items, time.monotonic())
-            rejections = [
-                # A tick that was read and then turned away is kept in the plain form.
-                rejection(
-                    fault,
-                    {"route": "/v1/events", "index": n, "profile": profile if fault is items[n] else Profile.UNITY},
-                )
-                for n, fault in faults.items()
+            rejections = [  # a tick that was read and then turned away is kept in the clean form
+                (way if fault is items[n] else self._as_clean).rejection(fault, n) for n, fault in faults.items()
             ]
+            clean = [texts[n] for n in events] if texts else list(map(encode, events.values()))
             try:
-                await self._publish([*self._topics.pack(events, kind), *map(self._topics.outgoing, rejections)])
+                packed = self._topics.pack(events.values(), way.kind, clean)
+                await self._publish([*packed, *map(self._topics.outgoing, rejections)])
             except TooLarge as refusal:  # all the rest are in Kafka, so the request as a whole has not failed
-                sent = dict(zip((n for n in range(len(items)) if n not in faults), events, strict=True))
-                refused = faults_of_size(refusal, {n: encode(event) for n, event in sent.items()})
-                events, faults = [sent[n] for n in sent if n not in refused], dict(sorted((faults | refused).items()))
+                refused = faults_of_size(refusal, dict(zip(events, clean, strict=True)))
+                events, faults = {n: events[n] for n in events if n not in refused}, faults | refused
                 metrics.count(Counter(("rejected", fault.code) for fault in refused.values()))
-        await self._record(events, rejections)
-        return Receipt(len(events), [Verdict(n, fault.field, fault.reason) for n, fault in faults.items()])
+        await self._record(list(events.values()), rejections, way.reader)
+        verdicts = [Verdict(n, faults[n].field, faults[n].reason) for n in sorted(faults)]
+        return Receipt(len(events), verdicts, self._warnings(items, way.reader))
 
     async def end(self, match_id: str) -> None:
         await self._publish(self._topics.pack([EndEvent(match_id)]))
@@ -100,24 +117,39 @@ class Intake:
     async def erase(self, player_id: str) -> None:
         await self._publish([self._topics.erasure(player_id)])
 
-    async def _read(self, body: bytes, reader: Reader) -> list[Incoming | Fault]:
-        return reader.read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(reader.read, body)
+    def _new_way(self, query_string: bytes) -> _Way:
+        try:
+            query = ReadingQuery.parse(query_string.decode(errors="replace"))
+            reader = self._settings.reader(**query.options())
+        except UserError as error:
+            raise HTTPException(422, str(error)) from None
+        source: Source = {"profile": reader.profile} | ({"query": query.text()} if query.options() else {})
+        return _Way(reader, RECORDING if query.recording else CLEAN, source)
 
-    def _admit(self, items: Sequence[Incoming | Fault], now: float) -> tuple[list[Incoming], dict[int, Fault]]:
-        self._roster.expire(now)
-        events: list[Incoming] = []
-        faults = {}
+    def _admit(self, items: Sequence[Event | Fault], now: float) -> tuple[dict[int, Event], dict[int, Fault]]:
+        """The events and the faults, by index."""
+        roster, events, faults = self._roster, {}, {}
+        roster.expire(now)
         for index, item in enumerate(items):
-            if isinstance(item, Fault):
+            if type(item) is TickEvent or type(item) is PositionEvent:
+                if not roster.admit((item.match_id, item.team, item.squad_id), now):
+                    faults[index] = self._settings.limits.too_many_squads(item)
+                    continue
+            elif isinstance(item, Fault):
                 faults[index] = item
-            elif not isinstance(item, Tick):
-                events.append(item)
-            elif self._roster.has_room_for(item.squad):
-                self._roster.hear(item.squad, now)
-                events.append(item)
-            else:
-                faults[index] = self._limits.too_many_squads(item)
+                continue
+            elif type(item) is EndEvent and item.round is None:
+                roster.end(item.match_id)
+            events[index] = item
         return events, faults
+
+    def _warnings(self, items: Sequence[Event | Fault], reader: Reader) -> list[str]:
+        warnings = list(reader.warnings.values())  # of its options, since it keeps no watch
+        if self._looks.has_room(now := time.monotonic()):
+            look = Look()
+            self._looks.spend(look.take(items), now)
+            warnings += [text for _, text in look.doubts(self._settings.styles.min_duration_s)]
+        return warnings
 
     async def _publish(self, messages: Sequence[Message]) -> None:
         try:
@@ -126,12 +158,10 @@ class Intake:
         except TimeoutError:
             raise Unavailable("Kafka did not answer in time. Sending the same events again is safe.") from None
 
-    async def _record(self, events: Sequence[Incoming], rejections: Sequence[RejectedEvent]) -> None:
-        ticks = sum(isinstance(event, Tick) for event in events)
+    async def _record(self, events: Sequence[Event], rejections: Sequence[RejectedEvent], reader: Reader) -> None:
         counts = Counter(("rejected", event.code) for event in rejections)
-        counts["accepted", "tick"], counts["accepted", "result"] = ticks, len(events) - ticks
-        dropped = sum(reader.units_dropped for reader in self._readers.values())
-        counts["skipped", "unit_without_position"], self._units_dropped = dropped - self._units_dropped, dropped
+        counts.update({("accepted", KIND_OF[type_].tag): n for type_, n in Counter(map(type, events)).items()})
+        counts.update({("skipped", reason): n for reason, n in reader.take_skips().items() if n})
         metrics.count(counts)
         if rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
@@ -148,15 +178,16 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
         "/v1/events",
         dependencies=[access.needs("ingest")],
         responses=refusals(400, 408, 413, 429),
-        openapi_extra={"requestBody": {"required": True, "content": body}},
+        response_model=Receipt,
+        # FastAPI would check the query anew for each request, which costs as much as several ticks.
+        openapi_extra={"requestBody": {"required": True, "content": body}, "parameters": query_parameters()},
     )
-    async def send_events(
-        request: Request,
-        profile: Annotated[Profile, Query(description="The engine's axes and units.")] = system.settings.profile,
-        recording: Annotated[bool, Query(description="These ticks are not live, so never shed them.")] = False,
-    ) -> Receipt:
-        """Send ticks and match results: one event, an array or JSON Lines, plain or gzip."""
-        return await intake.take(request, profile, RECORDING if recording else CLEAN)
+    async def send_events(request: Request) -> Response:
+        """Send events of any type: one event, an array or JSON Lines, plain or gzip."""
+        receipt = await intake.take(request)
+        answer: dict[str, Any] = {"accepted": receipt.accepted, "rejected": receipt.rejected}
+        answer |= {"warnings": receipt.warnings} if receipt.warnings else {}
+        return Response(to_json(answer), media_type="application/json")
 
     @router.post("/v1/matches/{match_id:path}/end", dependencies=[access.needs("ingest")], responses=refusals(404))
     async def end_match(match_id: AnId) -> Queued:

@@ -10,20 +10,28 @@ Squad = tuple[str, str | None, str]
 class Roster:
     def __init__(self, settings: Settings) -> None:
         self._heard: OrderedDict[Squad, float] = OrderedDict()  # the quietest first
+        self._matches: dict[str, set[Squad]] = {}
         self._idle_s = settings.idle_s
         self._limit = settings.limits.live_squads
 
-    def has_room_for(self, squad: Squad) -> bool:
-        return len(self._heard) < self._limit or squad in self._heard
-
-    def hear(self, squad: Squad, now: float) -> None:
+    def admit(self, squad: Squad, now: float) -> bool:
+        """False if the squad is new and there is no room for it."""
+        if squad in self._heard:
+            self._heard.move_to_end(squad)
+        elif len(self._heard) < self._limit:
+            self._matches.setdefault(squad[0], set()).add(squad)
+        else:
+            return False
         self._heard[squad] = now
-        self._heard.move_to_end(squad)
+        return True
 
     def end(self, match_id: str) -> None:
-        for squad in [squad for squad in self._heard if squad[0] == match_id]:
+        for squad in self._matches.pop(match_id, ()):
             del self._heard[squad]
 
     def expire(self, now: float) -> None:
         while self._heard and now - next(iter(self._heard.values())) > self._idle_s:
-            self._heard.popitem(last=False)
+            squad, _ = self._heard.popitem(last=False)
+            self._matches[squad[0]].remove(squad)
+            if not self._matches[squad[0]]:
+                del self._matches[squad[0]]

@@ -7,11 +7,15 @@ from typing import Any
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from squadsense.events import FaultCode
+from squadsense.events.kinds import KIND_TAGGED
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-SKIPS = ("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late", "unit_without_position")
+SKIPS = (
+    *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
+    *("unit_without_position", "unusable_value"),
+)
 REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")
 
 
@@ -24,8 +28,8 @@ def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counte
 
 
 EVENTS = {
-    "accepted": _counter("events_accepted", "Events that the gateway passed on.", "type", ("tick", "result")),
-    "in": _counter("events_in", "Events that reached a model.", "type", ("tick", "result", "end", "erasure")),
+    "accepted": _counter("events_accepted", "Events that the gateway passed on.", "type", list(KIND_TAGGED)),
+    "in": _counter("events_in", "Events that reached a model.", "type", [*KIND_TAGGED, "erasure"]),
     "out": _counter("events_out", "Events sent.", "type", ("formation", "style", "alert", "rejected")),
     "rejected": _counter("events_rejected", "Input that could not be used.", "reason", list(FaultCode)),
     "skipped": _counter("events_skipped", "Input that was passed over, though no error.", "reason", SKIPS),

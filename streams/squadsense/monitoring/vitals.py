@@ -64,4 +64,5 @@ class Vitals:
             waiting_for=self.waiting_for,
             stalled=self.stalled(now),
             model={name: figure for name, figure in health.items() if isinstance(figure, int | float | str)},
+            warnings=health.get("warnings", []),
         )

@@ -114,6 +114,10 @@ class Stage(ABC):
     def health(self) -> dict[str, Any]:
         """Figures about the model, by name."""
 
+    def finish(self) -> Effects:
+        """A recording is over, so give whatever waits for more input. Its cause is `TIMER`."""
+        return Effects()
+
     def prefetch(self, batch: Batch, store: Store) -> None:  # noqa: B027
         """Read what a batch needs, for a stage with more keys than fit in memory."""
 

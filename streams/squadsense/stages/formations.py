@@ -1,7 +1,7 @@
-"""Ticks in, formation events and squad alerts out. The key is the match."""
+"""Ticks and positions in, formation events and squad alerts out. The key is the match."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from squadsense.alerts.rules import SquadRule
 from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
+from squadsense.events import Fault
+from squadsense.events.assembler import Assembler
 from squadsense.events.clean_form import tick_columns
 from squadsense.events.outgoing import FormationEvent, event_id
-from squadsense.events.schema import EndEvent, TickEvent
+from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
-from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Stage
+from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
 from squadsense.store.squads import LiveMatch, LiveSquad
@@ -46,10 +48,37 @@ class FormationStage(Stage):
         self._model.warm_up()  # live ticks would go stale meanwhile
         self._matches: dict[str, LiveMatch] = {}
         self._live_squads = 0
+        self._assembler = Assembler(settings.limits, settings.limits.live_squads)
 
     def process(self, batch: Batch) -> Effects:
-        effects, run, now = Effects(), _Run([], [], []), batch.now
+        effects = Effects()
+        return self._take(self._assembled(batch, effects), effects, batch.now)
+
+    def finish(self) -> Effects:
+        return self._take([(TIMER, tick) for tick in self._assembler.finish()], Effects(), 0.0)
+
+    def _assembled(self, batch: Batch, effects: Effects) -> Iterator[tuple[int, Input]]:
+        """The inputs, each with its index, and with ticks in place of positions."""
+        add, now, heard = self._assembler.add, batch.now, []
         for cause, event in enumerate(batch.inputs):
+            if type(event) is PositionEvent:
+                heard.append(event.match_id)
+                if type(tick := add(event, now)) is TickEvent:
+                    yield cause, tick
+                elif isinstance(tick, Fault):
+                    effects.outputs.append(Output(cause, event.match_id, tick))
+                continue
+            if type(event) is EndEvent:
+                yield from ((cause, tick) for tick in self._assembler.end(event))
+            yield cause, event
+        effects.counts["in", "position"] += len(heard)
+        for match_id in self._assembler.matches.keys() & heard:
+            self._matches.setdefault(match_id, LiveMatch(began=now, heard=now)).heard = now
+            effects.changed.add(match_id)
+
+    def _take(self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float) -> Effects:
+        run = _Run([], [], [])
+        for cause, event in inputs:
             if type(event) is TickEvent:
                 match = self._matches.get(event.match_id)
                 live = match.squads.get((event.team, event.squad_id)) if match else None
@@ -64,6 +93,8 @@ class FormationStage(Stage):
             elif type(event) is EndEvent:
                 self._label(run, effects)
                 self._end(cause, event, effects)
+            elif type(event) is CombatEvent:
+                effects.counts["in", "combat"] += 1
         self._label(run, effects)
         for match_id in effects.changed & self._matches.keys():
             self._matches[match_id].unshown = True
@@ -74,6 +105,8 @@ class FormationStage(Stage):
         for match_id, match in list(self._matches.items()):
             for live in [live for live in match.squads.values() if live.heard < since]:
                 self._forget(TIMER, live, effects)
+            if self._assembler.forget(match_id, since):
+                effects.urgent.add(match_id)
             if not match.squads and match.heard < since:
                 del self._matches[match_id]
                 effects.urgent.add(match_id)
@@ -84,6 +117,7 @@ class FormationStage(Stage):
     def snapshot(self, keys: Collection[str], write: Write) -> None:
         for match_id in keys:
             if match := self._matches.get(match_id):
+                match.positions = self._assembler.snapshot(match_id)
                 stored.save_match(write, match_id, match, self._model.snapshot)
             else:
                 stored.drop_match(write, match_id)
@@ -101,11 +135,16 @@ class FormationStage(Stage):
                         self._model.observe_one(live.latest_tick())
                 except ModelError as error:
                     log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
+            try:
+                self._assembler.restore(match_id, match.positions)
+            except ValueError as error:
+                log.error("a match's positions start afresh", extra={"match_id": match_id, "cause": str(error)})
             self._matches[match_id] = match
             self._live_squads += len(match.squads)
 
     def release(self, lost: KeyFilter) -> None:
         for match_id in list(filter(lost, self._matches)):
+            self._assembler.forget(match_id)
             for live in self._matches.pop(match_id).squads.values():
                 self._model.forget(live.squad)
                 self._live_squads -= 1

@@ -1,7 +1,7 @@
 """The workers' latest reports, and what they found lost, for the dashboard and `squadsense status`."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -27,6 +27,8 @@ class WorkerReport:
     waiting_for: str | None
     stalled: bool
     model: dict[str, float | str]
+    warnings: list[str] = field(default_factory=list)
+    """Doubts about the input."""
 
 
 def save_report(store: Store, report: WorkerReport) -> None:

@@ -70,8 +70,10 @@ class Rounds(msgspec.Struct, array_like=True):
 class LiveMatch:
     began: float
     heard: float
-    """When a squad that has since gone was last heard."""
+    """When it last had a position, or a tick of a squad that has since gone."""
     rounds: Rounds = field(default_factory=Rounds)
+    positions: bytes = b""
+    """The assembler's snapshot, as last stored."""
     squads: dict[SquadKey, LiveSquad] = field(default_factory=dict)
     rewrite: bool = True
     """Whether Redis may hold something of the match that it no longer has."""
@@ -100,7 +102,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
     """Store the squads that have changed, each with the model's snapshot of its window."""
-    keys, fields = write.keys, [_HEADER, _encode((match.began, match.heard, match.rounds))]
+    keys, fields = write.keys, [_HEADER, _encode((match.began, match.heard, match.rounds, match.positions))]
     if match.rewrite:
         write.add("DEL", keys.match(match_id), keys.squads_in_format_1(match_id))
         write.add("ZADD", keys.matches, match.began, match_id)
@@ -166,7 +168,7 @@ def _decode_squad(stored: bytes) -> tuple[LiveSquad, bytes]:
 
 
 def _decode_match(fields: dict[bytes, bytes]) -> tuple[LiveMatch, Windows]:
-    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds])
+    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds, bytes])
     return LiveMatch(*header, rewrite=False), list(map(_decode_squad, fields.values()))
 
 

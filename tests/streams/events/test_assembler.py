@@ -7,8 +7,6 @@ from squadsense.events.clean_form import as_tick
 from squadsense.events.schema import EndEvent, PositionEvent
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
 
-SQUAD = ("m1", None, "alpha")
-
 
 def at(player, ts, **fields):
     """Player n walks along x = n at 2 m/s."""
@@ -42,10 +40,10 @@ def test_players_on_their_own_clocks_are_placed_at_one_moment():
 def test_positions_that_share_a_clock_give_the_whole_ticks_and_a_newcomer_is_not_early():
     assembler = Assembler(Limits())
     ticks = assembled([at(player, ts) for ts in range(3) for player in ([0, 1] if ts < 1 else [2, 0, 1])], assembler)
-    ticks += assembler.finish([SQUAD])
+    ticks += assembler.finish()
     assert [(tick.ts, len(tick.units)) for tick in ticks] == [(0, 2), (1, 3), (2, 3)]
     assert_in_step(ticks[1:], players=3)
-    assert not assembler.squads
+    assert not assembler.matches
 
 
 def test_lost_positions_are_filled_in_even_for_a_second_and_a_half():
@@ -86,12 +84,11 @@ def test_a_clock_that_starts_again_is_followed():
 
 def test_a_new_round_starts_afresh_and_an_end_names_its_squads():
     assembler = Assembler(Limits())
-    ticks = assembled(
-        [at(0, 9.0, round="1"), at(1, 9.0, round="1"), at(0, 0.0, round="2"), at(0, 1.0, round="2")], assembler
-    )
+    old, straggler = [at(0, 9.0, round="1"), at(1, 9.0, round="1")], at(1, 9.1, round="1")
+    ticks = assembled([*old, at(0, 0.0, round="2"), straggler, at(0, 1.0, round="2")], assembler)
     assert [(tick.round, tick.ts, len(tick.units)) for tick in ticks] == [("1", 9, 2), ("2", 0, 1)]
-    ends = [EndEvent("m1", "1"), EndEvent("m1", "2"), EndEvent("m1"), EndEvent("m2")]
-    assert list(map(assembler.ended_by, ends)) == [[], [SQUAD], [SQUAD], []]
+    ends = [EndEvent("m1", "1"), EndEvent("m2"), EndEvent("m1", "2"), EndEvent("m1")]
+    assert [len(assembler.end(end)) for end in ends] == [0, 0, 1, 0]
 
 
 def test_one_player_too_many_is_refused_by_name():
@@ -105,8 +102,8 @@ def test_a_snapshot_carries_on_exactly_from_any_point():
     ticks, assembler = [], Assembler(Limits())
     for position in positions:
         ticks += assembled([position], assembler)
-        saved, assembler = assembler.snapshot(SQUAD), Assembler(Limits())
-        assembler.restore(SQUAD, saved)
+        saved, assembler = assembler.snapshot("m1"), Assembler(Limits())
+        assembler.restore("m1", saved)
     assert ticks == assembled(positions)
 
 

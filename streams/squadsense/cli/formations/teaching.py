@@ -156,20 +156,21 @@ def adapt(
     _deliver(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
 
 
+@options.reads_input
 def distil(
     out: Out,
     files: Annotated[list[Path] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
     model: options.Model = None,
     steps: Steps = DISTILLING_STEPS,
-    profile: options.EngineProfile = None,
-    column: options.Columns = None,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Give a model a new student, the small network that makes it cheap to serve. The ensemble stays as it is."""
-    settings = load_settings(config, profile=profile, model=model, device=device)
+    settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
 

@@ -21,6 +21,12 @@ const MODEL_FIGURES = {
   moved_share: ["Players last moved", percent],
 };
 
+// Workers word one doubt with different figures, so it is shown once.
+function inputWarnings(workers) {
+  const warnings = workers.flatMap((worker) => worker.warnings);
+  return new Map(warnings.map((text) => [text.replace(/[\d.]+/g, ""), text])).values();
+}
+
 export function problemsOf({ workers, state_lost_at: lostAt }) {
   return [
     ...JOBS.filter((job) => !workers.some((worker) => worker.job === job)).map(
@@ -28,6 +34,7 @@ export function problemsOf({ workers, state_lost_at: lostAt }) {
     ),
     ...workers.filter((w) => w.waiting_for).map((w) => `${w.name} is waiting. ${w.waiting_for}`),
     ...workers.filter((w) => w.stalled).map((w) => `${w.name} has stalled, with a lag of ${figure(w.lag)}.`),
+    ...inputWarnings(workers),
     ...(lostAt === null ? [] : [`Redis was found empty on ${moment(lostAt)}, and the styles have not been restored.`]),
   ];
 }
