@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Squad(NamedTuple):
-    """What tells one squad from every other."""
+    """What tells one squad from every other. `squad_id` is empty for a whole team, whose groups are yet to be found."""
 
     match_id: str
     team: str | None

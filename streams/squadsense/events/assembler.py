@@ -44,7 +44,7 @@ class _Squad(msgspec.Struct, array_like=True):
     """The wall clock at its latest position, by which only idleness goes."""
 
 
-_Match = dict[tuple[str | None, str], _Squad]
+_Match = dict[tuple[str | None, str | None], _Squad]
 """By team and id."""
 
 

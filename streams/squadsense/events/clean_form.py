@@ -46,7 +46,7 @@ def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
     ids = tuple([unit.id for unit in units])
     starts = [0, *accumulate([len(event.units) for event in events])]
     return TickColumns(
-        [(event.match_id, event.team, event.squad_id) for event in events],
+        [(event.match_id, event.team, event.squad_id or "") for event in events],
         np.array([event.ts for event in events], np.float64),
         [ids[start:end] for start, end in pairwise(starts)],
         np.array(starts, np.int64),
@@ -58,7 +58,7 @@ def as_tick(event: TickEvent) -> Tick:
     units = event.units
     yaws, vehicles = [unit.yaw for unit in units], tuple([unit.vehicle for unit in units])
     return Tick(
-        Squad(event.match_id, event.team, event.squad_id),
+        Squad(event.match_id, event.team, event.squad_id or ""),
         event.ts,
         tuple([unit.id for unit in units]),
         np.array([axis for unit in units for axis in (unit.x, unit.z)], np.float64).reshape(-1, 2),
@@ -80,7 +80,7 @@ def as_event(tick: Tick) -> TickEvent:
     match_id, team, squad_id = tick.squad
     return TickEvent(
         match_id=match_id,
-        squad_id=squad_id,
+        squad_id=squad_id or None,
         team=team,
         round=tick.round,
         ts=tick.ts,

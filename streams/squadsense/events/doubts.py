@@ -13,6 +13,12 @@ from squadsense_models.styles.result import MatchResult
 Doubt = tuple[str, str]
 """What is in doubt, as a word that tells one warning from another, and the warning."""
 
+UNGROUPED: Doubt = (
+    "groups",
+    "There is no squad_id, so groups are being found within each team. "
+    "If the input names its squads in another field, pass --column squad_id=NAME.",
+)
+
 _SCALE_FIX = "pass --profile (unreal for centimetres, source for inches, unity for metres) or --units-per-metre"
 
 # A slow walk in centimetres is as fast as a truck in metres. What tells them apart is that people in a truck are
@@ -54,7 +60,12 @@ class Look:
                 break
         return room - self.room
 
+    @property
+    def is_ungrouped(self) -> bool:
+        return any(squad[-1] is None for squad in self._squads)
+
     def doubts(self, shortest_match_s: float) -> Iterator[Doubt]:
+        yield from [UNGROUPED] if self.is_ungrouped else []
         squads = [_tracks(events) for events in self._squads.values()]
         yield from _of_axes(squads)
         yield from _of_ids(list(self._squads.values()), squads)
@@ -89,7 +100,7 @@ class Watch:
         if look.room <= 0 or self._seen > self._begins + self._LONGEST_LOOK:
             return self.conclude()
         glance = not self._begins and look.room <= _SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
-        return list(look.doubts(self._shortest_match_s)) if glance else ()
+        return list(look.doubts(self._shortest_match_s)) if glance else [UNGROUPED] if look.is_ungrouped else ()
 
     def conclude(self, *, afresh: bool = False) -> list[Doubt]:
         look, self._look = self._look, Look()

@@ -12,7 +12,7 @@ from squadsense.events.assembler import Assembler
 from squadsense.events.clean_form import Incoming, as_tick
 from squadsense.events.columns import Columns
 from squadsense.events.decoder import Decoder
-from squadsense.events.doubts import Doubt, Watch
+from squadsense.events.doubts import UNGROUPED, Doubt, Watch
 from squadsense.events.faults import Fault, FaultCode, LimitExceeded, past_limit
 from squadsense.events.files import PIECE, File, as_utf8
 from squadsense.events.limits import Limits
@@ -142,7 +142,8 @@ class Reader:
 
     def _warn(self, doubts: Iterable[Doubt]) -> None:
         for kind, text in doubts:
-            self.warnings[kind] = text
+            if (kind, text) != UNGROUPED or kind not in self._logged:  # it is news only once
+                self.warnings[kind] = text
             if kind not in self._logged:
                 self._logged.add(kind)
                 log.warning("%s", text)

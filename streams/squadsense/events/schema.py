@@ -50,10 +50,13 @@ class Unit(Schema):
 
 
 class TickEvent(Schema, tag="tick", kw_only=True):
-    """Where a squad's units stand. `order` is the formation that it was told to take, and `label` the true one."""
+    """Where a squad's units stand. `order` is the formation that it was told to take, and `label` the true one.
+
+    Without `squad_id` the units are a whole team's, among whom groups are found.
+    """
 
     match_id: Id
-    squad_id: Id
+    squad_id: Id | None = None
     team: Id | None = None
     round: Id | None = None
     ts: Time
@@ -69,8 +72,9 @@ class TickEvent(Schema, tag="tick", kw_only=True):
         on_foot = [unit.id for unit in units if unit.alive and unit.vehicle is None]
         if len(set(on_foot)) < len(units) or not are_plain(on_foot, longest):
             self.units = _living(units, longest)
-        if not are_plain((self.match_id, self.squad_id, "" if self.team is None else self.team), longest):
-            _check_ids(self, ("match_id", "squad_id"), ("team",), longest)
+        squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
+        if not are_plain((self.match_id, squad_id, team), longest):
+            _check_ids(self, ("match_id",), ("squad_id", "team"), longest)
         _check_options(self, longest)
         return self
 
@@ -79,7 +83,7 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     """Where one player stands. A squad's positions are assembled into ticks."""
 
     match_id: Id
-    squad_id: Id
+    squad_id: Id | None = None
     team: Id | None = None
     round: Id | None = None
     player_id: Id
@@ -95,9 +99,10 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     label: str | None = None
 
     def checked(self, limits: Limits) -> Self:
-        longest, team = limits.id_length, "" if self.team is None else self.team
-        if not are_plain((self.match_id, self.squad_id, self.player_id, team), longest):
-            _check_ids(self, ("match_id", "squad_id", "player_id"), ("team",), longest)
+        longest = limits.id_length
+        squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
+        if not are_plain((self.match_id, squad_id, self.player_id, team), longest):
+            _check_ids(self, ("match_id", "player_id"), ("squad_id", "team"), longest)
         if self.vehicle is not None:
             self.vehicle = _vehicle(self.vehicle, longest)
         if not (self.round is self.order is self.label is None):

@@ -113,13 +113,14 @@ class Spelling:
         if self.units.has_coordinates(fields, usable=True):
             return "position"
         in_squad, a_player = get("squad_id") not in EMPTY, get("player_id") not in EMPTY
-        if "x" in fields and in_squad and all(get(name) in EMPTY for name in _ONLY_RESULTS_HAVE):
+        on_the_move = in_squad or "score" not in fields
+        if "x" in fields and on_the_move and all(get(name) in EMPTY for name in _ONLY_RESULTS_HAVE):
             return "position" if any(get(name) not in EMPTY for name in UNIT_IDS) else "tick"  # or nobody is left
         if "score" in fields and (a_player or not in_squad or "units" not in fields):
             return "result"
         if "units" in fields:
             return "tick"
-        return "position" if in_squad and self.units.has_coordinates(fields, usable=False) else None
+        return "position" if on_the_move and self.units.has_coordinates(fields, usable=False) else None
 
     def _spelt(self, tag: str, fields: Fields, a_row: bool) -> Fields:
         names = KIND_TAGGED[tag].schema.__struct_fields__
@@ -192,8 +193,6 @@ def _extra_from_text(text: str, longest: int) -> str | float | None:
 
 
 def _lacking(field: str, value: object) -> Refusal:
-    if field == "squad_id":
-        return Refusal(FaultCode.MISSING, field, f"Squads are not found from positions alone. {missing(field).reason}")
     return missing(field) if not str(value or "").strip() else invalid(field, value, "but must be a finite number")
 
 

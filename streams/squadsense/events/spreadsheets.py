@@ -27,7 +27,7 @@ DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
 
 _DELIMITERS = ",;\t|"
 _ROWS_NEED = (
-    frozenset({"match_id", "squad_id", "ts", "id", "x"}),
+    frozenset({"match_id", "ts", "id", "x"}),
     frozenset({"match_id", "player_id", "ts", "score"}),
     frozenset({"match_id", "ts", "type", "kind"}),
 )

@@ -59,7 +59,7 @@ def _is_by_player(sample: list[Entry]) -> bool:
 
 def _has_gaps(sample: list[Entry]) -> bool:
     """Whether players often miss one of their squad's times and then come back: own clocks, or lost samples."""
-    times: dict[tuple[str, str | None, str], dict[float, int]] = {}
+    times: dict[tuple[str | None, ...], dict[float, int]] = {}
     last: dict[tuple[object, str], int] = {}
     gaps = 0
     for _, event, _ in sample:

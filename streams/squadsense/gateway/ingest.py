@@ -16,7 +16,7 @@ from squadsense.broker.publisher import TooLarge
 from squadsense.broker.topics import CLEAN, RECORDING, Message, Topics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, Reader, encode
-from squadsense.events.doubts import Look
+from squadsense.events.doubts import UNGROUPED, Look
 from squadsense.events.kinds import KIND_OF
 from squadsense.events.outgoing import RejectedEvent, Source, rejection, to_json
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
@@ -94,7 +94,9 @@ class Intake:
         with self._queue.taking(len(body)):
             items, texts = read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
             self._rate.spend(len(items), time.monotonic())
+            known = self._roster.expire(time.monotonic())
             events, faults = self._admit(items, time.monotonic())
+            warnings = self._warnings(items, way.reader, newcomers=len(self._roster) > known)
             rejections = [  # a tick that was read and then turned away is kept in the clean form
                 (way if fault is items[n] else self._as_clean).rejection(fault, n) for n, fault in faults.items()
             ]
@@ -108,7 +110,7 @@ class Intake:
                 metrics.count(Counter(("rejected", fault.code) for fault in refused.values()))
         await self._record(list(events.values()), rejections, way.reader)
         verdicts = [Verdict(n, faults[n].field, faults[n].reason) for n in sorted(faults)]
-        return Receipt(len(events), verdicts, self._warnings(items, way.reader))
+        return Receipt(len(events), verdicts, warnings)
 
     async def end(self, match_id: str) -> None:
         await self._publish(self._topics.pack([EndEvent(match_id)]))
@@ -129,7 +131,6 @@ class Intake:
     def _admit(self, items: Sequence[Event | Fault], now: float) -> tuple[dict[int, Event], dict[int, Fault]]:
         """The events and the faults, by index."""
         roster, events, faults = self._roster, {}, {}
-        roster.expire(now)
         for index, item in enumerate(items):
             if type(item) is TickEvent or type(item) is PositionEvent:
                 if not roster.admit((item.match_id, item.team, item.squad_id), now):
@@ -143,12 +144,13 @@ class Intake:
             events[index] = item
         return events, faults
 
-    def _warnings(self, items: Sequence[Event | Fault], reader: Reader) -> list[str]:
+    def _warnings(self, items: Sequence[Event | Fault], reader: Reader, *, newcomers: bool) -> list[str]:
         warnings = list(reader.warnings.values())  # of its options, since it keeps no watch
         if self._looks.has_room(now := time.monotonic()):
             look = Look()
             self._looks.spend(look.take(items), now)
-            warnings += [text for _, text in look.doubts(self._settings.styles.min_duration_s)]
+            doubts = look.doubts(self._settings.styles.min_duration_s)
+            warnings += [doubt[1] for doubt in doubts if newcomers or doubt != UNGROUPED]
         return warnings
 
     async def _publish(self, messages: Sequence[Message]) -> None:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from squadsense.settings import Settings
 
-Squad = tuple[str, str | None, str]
+Squad = tuple[str, str | None, str | None]
 
 
 class Roster:
@@ -13,6 +13,9 @@ class Roster:
         self._matches: dict[str, set[Squad]] = {}
         self._idle_s = settings.idle_s
         self._limit = settings.limits.live_squads
+
+    def __len__(self) -> int:
+        return len(self._heard)
 
     def admit(self, squad: Squad, now: float) -> bool:
         """False if the squad is new and there is no room for it."""
@@ -29,9 +32,11 @@ class Roster:
         for squad in self._matches.pop(match_id, ()):
             del self._heard[squad]
 
-    def expire(self, now: float) -> None:
+    def expire(self, now: float) -> int:
+        """Returns how many are left."""
         while self._heard and now - next(iter(self._heard.values())) > self._idle_s:
             squad, _ = self._heard.popitem(last=False)
             self._matches[squad[0]].remove(squad)
             if not self._matches[squad[0]]:
                 del self._matches[squad[0]]
+        return len(self)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from squadsense.alerts.rules import SquadRule
 from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
-from squadsense.events import Fault
+from squadsense.events import Fault, encode
 from squadsense.events.assembler import Assembler
 from squadsense.events.clean_form import tick_columns
+from squadsense.events.faults import missing
 from squadsense.events.outgoing import FormationEvent, event_id
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
@@ -80,6 +81,9 @@ class FormationStage(Stage):
         run = _Run([], [], [])
         for cause, event in inputs:
             if type(event) is TickEvent:
+                if event.squad_id is None:
+                    effects.outputs.append(Output(cause, event.match_id, missing("squad_id").fault(encode(event))))
+                    continue
                 match = self._matches.get(event.match_id)
                 live = match.squads.get((event.team, event.squad_id)) if match else None
                 if live is None or live.round != event.round:
@@ -165,7 +169,7 @@ class FormationStage(Stage):
     def _admit(self, cause: int, tick: TickEvent, run: _Run, effects: Effects, now: float) -> LiveSquad | None:
         """The squad of a tick that begins one, or a round. None if the tick is late or there is no room."""
         match = self._matches.get(tick.match_id) or LiveMatch(began=now, heard=now)
-        key = (tick.team, tick.squad_id)
+        key = (tick.team, tick.squad_id or "")
         live = match.squads.get(key)
         if live is not None and tick.round is None:
             return live

@@ -123,3 +123,9 @@ def test_a_real_recording_with_its_profile_forgotten_gets_one(real_data, read_fi
     ]
     read_file("\n".join(map(json.dumps, ticks)))
     assert "--profile" in caplog.text
+
+
+def test_ticks_without_squads_are_read_and_said_to_be_grouped_just_once(warnings, read):
+    ticks = [{name: value for name, value in tick.items() if name != "squad_id"} for tick in march(ticks=2_000)]
+    assert warnings(ticks).count("--column squad_id") == 1
+    assert read(ticks[0]).keys() == {"match_id", "ts", "units"}

@@ -26,7 +26,7 @@ def event_of(sent, reader=None):
         (POSITION | {"score": 250}, "position"),
         (POSITION | {"score": 250, "x": None, "z": None}, "position"),
         (SCORED | {"squad_id": "alpha", "Location": "X=1 Y=2 Z=3"}, "position"),
-        (SCORED | {"x": "1,5", "z": "2,5"}, "squad_id"),
+        (SCORED | {"x": "1,5", "z": "2,5"}, "position"),
         (SCORED | {"position": 3, "location": "EU", "squad_id": "alpha"}, "result"),
         (SCORED | {"type": "ranked"}, "result"),
         (SCORED | {"type": "combat"}, "result"),
@@ -40,7 +40,7 @@ def event_of(sent, reader=None):
         (SCORED | {"player_id": "", "squad_id": "alpha", "units": []}, "tick"),
         ({"type": "end", "matchId": 7.0}, "end"),
         ({"match_id": "m1"}, "score"),
-        ({"match_id": "m1", "team": "blue", "ts": 1, "units": []}, "squad_id"),
+        ({"match_id": "m1", "team": "blue", "ts": 1, "units": []}, "tick"),
     ],
 )
 def test_an_events_type_or_else_the_field_at_fault(sent, kind):
