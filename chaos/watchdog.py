@@ -16,15 +16,19 @@ PROGRESS = ("events_in_total", "events_skipped_total", "events_accepted_total")
 
 
 class Watchdog:
-    """Follows each process in a thread of its own, through its restarts, until `stop`."""
+    """Follows each process through its restarts, until `stop`."""
 
     def __init__(self, patience_s: float = PATIENCE_S) -> None:
         self._patience_s = patience_s
         self._stopped = threading.Event()
+        self._excused_at: dict[str, float] = {}
         self.stuck: set[str] = set()
 
     def watch(self, process: Squadsense, has_work: Callable[[], bool]) -> None:
-        threading.Thread(target=self._follow, args=[process, has_work], daemon=True).start()
+        """Asking Kafka for work can take minutes in an outage, so it must not come between two looks at the probes."""
+        self._excuse(process)
+        threading.Thread(target=self._follow_probes, args=[process], daemon=True).start()
+        threading.Thread(target=self._follow_work, args=[process, has_work], daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -33,14 +37,23 @@ class Watchdog:
         stuck = " and ".join(sorted(self.stuck))
         require(not stuck, f"{stuck} had work and made no progress for {self._patience_s:g} s with both probes green")
 
-    def _follow(self, process: Squadsense, has_work: Callable[[], bool]) -> None:
-        last, excused_at = None, time.monotonic()
+    def _follow_probes(self, process: Squadsense) -> None:
+        last = None
         while not self._stopped.wait(self._patience_s / 30):
             done = _progress_if_green(process)
-            if done is None or done != last or not _may_be(has_work):
-                last, excused_at = done, time.monotonic()
-            elif time.monotonic() - excused_at >= self._patience_s:
+            if done is None or done != last:
+                last = done
+                self._excuse(process)
+            elif time.monotonic() - self._excused_at[process.name] >= self._patience_s:
                 self.stuck.add(process.name)
+
+    def _follow_work(self, process: Squadsense, has_work: Callable[[], bool]) -> None:
+        while not self._stopped.wait(self._patience_s / 10):
+            if time.monotonic() - self._excused_at[process.name] > self._patience_s / 10 and not _may_be(has_work):
+                self._excuse(process)
+
+    def _excuse(self, process: Squadsense) -> None:
+        self._excused_at[process.name] = time.monotonic()
 
 
 def _progress_if_green(process: Squadsense) -> float | None:
