@@ -97,9 +97,13 @@ class Agent:
         while True:
             self._reading = reading = asyncio.create_task(self._read())
             await asyncio.wait([reading])
+            if reading.cancelled():
+                continue
+            if isinstance(reading.exception(), Conflict | RedisError):
+                with suppress(Moved, Unavailable):  # if Redis has lost the position, reading resumes from this
+                    await self._source.commit(self._sent)
             try:
-                if not reading.cancelled():
-                    reading.result()
+                reading.result()
             except (Conflict, Moved) as cause:
                 log.debug("resuming from the stored position", extra={"cause": repr(cause)})
                 await asyncio.sleep(0.01)
