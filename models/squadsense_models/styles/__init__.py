@@ -12,14 +12,18 @@ from squadsense_models.styles.state import StateError
 from squadsense_models.styles.views.box_plots import Box
 from squadsense_models.styles.views.coaching import Coaching
 from squadsense_models.styles.views.matchmaking import Lineup
+from squadsense_models.styles.views.population import Comparison, Effect
 from squadsense_models.styles.views.profile import PlayerStyle
-from squadsense_models.styles.views.summaries import Health, StyleSummary
+from squadsense_models.styles.views.summaries import ArchetypeSummary, Health, StyleSummary
 
 __all__ = [
+    "ArchetypeSummary",
     "Assessment",
     "Box",
     "Catalogue",
     "Coaching",
+    "Comparison",
+    "Effect",
     "Health",
     "Lineup",
     "MatchResult",

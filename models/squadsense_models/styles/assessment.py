@@ -20,3 +20,7 @@ class Assessment:
     surprise: float
     """The miss, in standard deviations."""
     model_version: str
+    archetype_id: str | None = None
+    """None until there is evidence."""
+    archetype_name: str | None = None
+    archetype_probability: float = 0.0

@@ -1,36 +1,36 @@
-"""Everything that workers share: the vocabulary, the global fit, the styles and their history."""
+"""Everything that workers share: the vocabulary, the global fit, the styles and their history, and the archetypes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
+import msgspec
 import numpy as np
 
 from squadsense_models.styles import state
-from squadsense_models.styles.arrays import Floats
+from squadsense_models.styles.archetypes.mixture import Archetypes, archetype_id
+from squadsense_models.styles.arrays import Flags, Floats, widened, without
 from squadsense_models.styles.config import StyleConfig
+from squadsense_models.styles.identity import places_of
+from squadsense_models.styles.lengths import Lengths
 from squadsense_models.styles.membership import Mixture, mixture
-from squadsense_models.styles.player import NO_STYLE, Player
+from squadsense_models.styles.names import PLAIN, Portrait, Trait
+from squadsense_models.styles.player import Player
 from squadsense_models.styles.pool import Pool
 from squadsense_models.styles.regression import Regression
-from squadsense_models.styles.rows import Scales
+from squadsense_models.styles.rows import Scales, without_columns
+from squadsense_models.styles.standing import Label, relabel
+from squadsense_models.styles.trend import Effects
 from squadsense_models.styles.variances import Variances
 from squadsense_models.styles.vocabulary import Vocabulary
 
 MEMORY = 60_000
-"""Results after which a player who has stopped playing has 1/e of their say in a style."""
+"""The time constant, in results, with which an inactive player's weight in a style or archetype decays."""
 
 
 def style_id(key: int) -> str:
     return f"s{key:08x}"
-
-
-@dataclass(frozen=True)
-class Claim:
-    """What a style's name says about its weights."""
-
-    trait: str
-    columns: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Style:
     size: int = 0
     name: str = ""
     """Empty only within the reassignment that gives birth to the style."""
-    claim: Claim = Claim("")
+    traits: tuple[Trait, ...] = (PLAIN,)
+    """What its name says."""
     worth: dict[int, float] = field(default_factory=dict)
     """For each other style's key, the log likelihood that would be lost by handing this one's members to it."""
 
@@ -63,8 +64,8 @@ class StyleChange:
 
 
 @dataclass(frozen=True)
-class Record:
-    """How the model has been doing: fading sums of results and of their squared errors."""
+class Errors:
+    """How the model has been doing: decayed sums of results and of their squared errors."""
 
     results: float = 0.0
     model_squares: float = 0.0
@@ -85,7 +86,7 @@ class Catalogue:
     variances: Variances
     styles: tuple[Style, ...] = ()
     successors: dict[int, int] = field(default_factory=dict)
-    """For every style that has gone, the living style that took its members, or `NO_STYLE`."""
+    """For every style that has gone, the living style that took its members, or `NO_KEY`."""
     history: tuple[StyleChange, ...] = ()
     results: int = 0
     reassignments: int = 0
@@ -93,21 +94,32 @@ class Catalogue:
     """Of the result that set off the last of them."""
     last_birth: int = 0
     """The reassignment at which a style last split."""
-    record: Record = Record()
+    record: Errors = Errors()
+    lengths: Lengths = field(default_factory=Lengths)
+    trend: tuple[Effects, ...] = ()
+    archetypes: Archetypes = field(default_factory=Archetypes)
 
     @classmethod
     def start(cls, config: StyleConfig) -> Self:
         vocabulary = Vocabulary.start(config)
         origin, gain = np.zeros(len(vocabulary)), np.zeros(len(vocabulary))
         regression = Regression.start(len(vocabulary))
-        return cls(0, config.outcome, vocabulary, origin, gain, regression, Variances.start(vocabulary))
+        catalogue = cls(0, config.outcome, vocabulary, origin, gain, regression, Variances.start(vocabulary))
+        return catalogue._widened(len(vocabulary))
 
     def to_bytes(self) -> bytes:
         return state.pack("catalogue", self)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return state.unpack("catalogue", data, cls)
+        catalogue = state.unpack("catalogue", data, cls)
+        if state.format_of(data) > 1:
+            return catalogue
+        # Format 1 lacks the fields that have defaults, and gives a style one trait under another name.
+        old = msgspec.msgpack.decode(state.unseal("catalogue", data))["styles"]
+        traits = [msgspec.convert(style["claim"], Trait) for style in old]
+        styles = tuple(replace(style, traits=(trait,)) for style, trait in zip(catalogue.styles, traits, strict=True))
+        return replace(catalogue, styles=styles)._widened(len(catalogue.vocabulary))
 
     def check(self, config: StyleConfig) -> None:
         learned = {
@@ -145,14 +157,17 @@ class Catalogue:
     def mixture(self) -> Mixture:
         levels = [style.level_variance for style in self.styles] or [Pool.empty(0).level_variance(self.variances.noise)]
         prior = self.variances.centre(self.vocabulary)
-        flattery = 1 / (1 - np.array([style.pool.leverage(prior) for style in self.styles] or [0.0]))
-        return mixture(self.centres, self.shares, np.array(levels), self.variances.own(self.vocabulary), flattery)
+        inflation = 1 / (1 - np.array([style.pool.leverage(prior) for style in self.styles] or [0.0]))
+        return mixture(self.centres, self.shares, np.array(levels), self.variances.own(self.vocabulary), inflation)
 
     @cached_property
     def places(self) -> dict[int, int]:
         """Where in `styles` each key leads, for the living and for those merged into them."""
-        living = {style.key: k for k, style in enumerate(self.styles)}
-        return living | {key: living[heir] for key, heir in self.successors.items() if heir != NO_STYLE}
+        return places_of(self.keys, self.successors)
+
+    @cached_property
+    def keys(self) -> list[int]:
+        return [style.key for style in self.styles]
 
     @cached_property
     def ids(self) -> list[str]:
@@ -164,39 +179,115 @@ class Catalogue:
         living = {style_id(style.key): style.name for style in self.styles}
         return {change.style_id: change.name for change in self.history} | living
 
-    def resolve(self, wanted: str) -> str | None:
-        return next((self.ids[k] for key, k in self.places.items() if style_id(key) == wanted), None)
+    @cached_property
+    def roles(self) -> Flags:
+        """(F,) the columns that archetypes go by."""
+        return self.vocabulary.named("role")
 
-    def widened(self, vocabulary: Vocabulary) -> Self:
-        features = len(vocabulary)
-        styles = tuple(
-            replace(
-                style, centre=np.pad(style.centre, (0, features - len(style.centre))), pool=style.pool.widened(features)
-            )
-            for style in self.styles
-        )
+    @property
+    def effects(self) -> Effects:
+        """The average player's weights now."""
+        weights, covariance = self.regression.weights, np.asarray(np.linalg.inv(self.regression.precision), float)
+        return Effects.of(self.ts, self.results, weights, covariance, self.variances.usage, self.vocabulary)
+
+    def resolve(self, wanted: str) -> str | None:
+        styles = {style_id(key): self.ids[k] for key, k in self.places.items()}
+        archetypes = {archetype_id(key): self.archetypes.ids[k] for key, k in self.archetypes.places.items()}
+        return (styles | archetypes).get(wanted)
+
+    def portrait(self, k: int) -> Portrait:
+        played, players = self.styles[k].pool.played, sum(style.size for style in self.styles)
+        share = self.styles[k].size / players if players else float(self.shares[k])
+        weights, usage, noise = self.centres - self.average, self.variances.usage, self.variances.noise
+        return Portrait(weights, k, self.vocabulary, usage, noise, played / (played[0] or 1), share)
+
+    def style_labels(self, players: Sequence[Player], shares: list[list[float]], played: Floats) -> list[Label]:
+        """The style to give each of J players, from their memberships and the counts (J, F) of what they played."""
+        fits = (played @ self._named_for[0] > 0).tolist()
+        return [relabel(p.style, p.matches, shares[j], fits[j], self.keys, self.places) for j, p in enumerate(players)]
+
+    def archetype_labels(
+        self, players: Sequence[Player], lately: Floats, played: Floats
+    ) -> tuple[list[Label], list[list[float]]]:
+        """The archetype to give each of J players, and their probabilities of all."""
+        archetypes = self.archetypes
+        if not archetypes.living:
+            return [player.archetype for player in players], [[] for _ in players]
+        conduct = archetypes.conduct(lately * self.roles, [player.habits for player in players])
+        shares = archetypes.mixture.probabilities(conduct).round(4).tolist()
+        fits = ((played @ self._named_for[1] > 0) & conduct.known[:, None]).tolist()
+        keys, places = archetypes.keys, archetypes.places
+        return [
+            relabel(p.archetype, p.matches, shares[j], fits[j], keys, places) for j, p in enumerate(players)
+        ], shares
+
+    @cached_property
+    def _named_for(self) -> tuple[Floats, Floats]:
+        """(F, K) for the styles and for the archetypes: a member must have played one of the columns marked.
+
+        A name that mentions no choice marks the intercept, which everyone has played.
+        """
+        first, features = self.vocabulary.first_indicator, np.arange(len(self.vocabulary))
+        choices = [[t.columns for t in style.traits if t.columns and t.columns[0] >= first] for style in self.styles]
+        styles = [np.isin(features, columns[0] if columns else 0) for columns in choices or [[]]]
+        archetypes = [np.isin(features, archetype.named_for or 0) for archetype in self.archetypes.living]
+        return np.array(styles, float).T, np.array(archetypes, float).T
+
+    def current(self, player: Player) -> Player:
+        """The player, or a copy whose rows leave out the columns that have since gone to other values."""
+        vocabulary = self.vocabulary
+        if player.edition == vocabulary.edition:
+            return player
+        window = without_columns(player.window, vocabulary.taken_since(player.edition), vocabulary.first_indicator)
+        return msgspec.structs.replace(player, window=window, edition=vocabulary.edition)
+
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
+        catalogue = self._widened(len(vocabulary))
+        for f in sorted(vocabulary.taken_since(self.vocabulary.edition)):
+            catalogue = catalogue.without_column(f)
+        return replace(catalogue, revision=self.revision + 1, vocabulary=vocabulary)
+
+    def without_column(self, f: int) -> Self:
+        """Knowing nothing of the weights in column f, whose meaning has changed."""
         return replace(
             self,
-            revision=self.revision + 1,
-            vocabulary=vocabulary,
+            regression=self.regression.without(f),
+            variances=self.variances.without(f),
+            styles=tuple(replace(s, centre=without(s.centre, f), pool=s.pool.without(f)) for s in self.styles),
+            lengths=self.lengths.without(f),
+            trend=tuple(effects.without(f) for effects in self.trend),
+            archetypes=self.archetypes.without(f),
+        )
+
+    def _widened(self, features: int) -> Self:
+        styles = (replace(s, centre=widened(s.centre, features), pool=s.pool.widened(features)) for s in self.styles)
+        return replace(
+            self,
             regression=self.regression.widened(features),
             variances=self.variances.widened(features),
-            styles=styles,
+            styles=tuple(styles),
+            lengths=self.lengths.widened(features),
+            trend=tuple(effects.widened(features) for effects in self.trend),
+            archetypes=self.archetypes.widened(features),
         )
 
     def without(self, player: Player) -> Self:
         """With this player taken out of the sizes and pools."""
-        counted, pooled = self.places.get(player.counted_in), self.places.get(player.pooled_in)
-        if counted is None and pooled is None:
+        if not player.pooled_at:
             return self
-        styles = list(self.styles)
-        if counted is not None:
-            styles[counted] = replace(styles[counted], size=max(styles[counted].size - 1, 0))
-        if pooled is not None:
-            say = float(self.say(np.array(player.pooled_at)))
-            styles[pooled] = replace(styles[pooled], pool=styles[pooled].pool.less(say))
-        return replace(self, revision=self.revision + 1, styles=tuple(styles))
+        styles, archetypes = list(self.styles), list(self.archetypes.living)
+        weight = float(self.decayed_weight(np.array(player.pooled_at)))
+        if (k := self.places.get(player.counted_in)) is not None:
+            styles[k] = replace(styles[k], size=max(styles[k].size - 1, 0))
+        if (k := self.places.get(player.pooled_in)) is not None:
+            styles[k] = replace(styles[k], pool=styles[k].pool.less(weight))
+        if (k := self.archetypes.places.get(player.archetype_counted_in)) is not None:
+            archetypes[k] = replace(archetypes[k], size=max(archetypes[k].size - 1, 0))
+        if (k := self.archetypes.places.get(player.archetype_pooled_in)) is not None:
+            archetypes[k] = replace(archetypes[k], sums=archetypes[k].sums.less(weight))
+        remaining = replace(self.archetypes, living=tuple(archetypes))
+        return replace(self, revision=self.revision + 1, styles=tuple(styles), archetypes=remaining)
 
-    def say(self, pooled_at: Floats) -> Floats:
+    def decayed_weight(self, pooled_at: Floats) -> Floats:
         """What is left in the pools of players who joined them at these counts of results."""
         return np.asarray(np.exp(np.minimum(pooled_at - self.results, 0) / MEMORY))

@@ -27,11 +27,13 @@ class StyleConfig:
     reassign_every: int = 5000
     """Counted results between reassignments. They come sooner at a cold start."""
     vocabulary_limit: int = 200
-    """Distinct roles, modes, maps and categories with a weight of their own. Later ones share a bucket."""
+    """Distinct roles, modes, maps and categories with a weight of their own. The less used share a bucket."""
     seed: int = 0
+    habits: tuple[str, ...] = ()
+    """Statistics, such as kills and revives, whose mix tells archetypes apart as picks do."""
 
     def __post_init__(self) -> None:
-        for name in ("categorical", "numeric"):
+        for name in ("categorical", "numeric", "habits"):
             fields = getattr(self, name)
             if isinstance(fields, str) or not all(isinstance(field, str) and field for field in fields):
                 raise ValueError(f"{name} must be a list of field names, not {fields!r}")
@@ -51,6 +53,9 @@ class StyleConfig:
     def _check_fields(self) -> None:
         if not self.outcome or self.outcome in _BUILT_IN - {"score"}:
             raise ValueError(f"outcome must name a numeric field such as score or kills, not {self.outcome!r}")
+        for field in self.habits:
+            if field in _BUILT_IN - {"score"} or self.habits.count(field) > 1:
+                raise ValueError(f"habits must name statistics such as kills, each once, and {field!r} is not so")
         extras = self.categorical + self.numeric
         for field in extras:
             if field == self.outcome:

@@ -1,30 +1,41 @@
 """The online loop: it assesses each result as it comes, and regroups players every so often."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
+from squadsense_models.styles.archetypes import habits
+from squadsense_models.styles.arrays import Floats
 from squadsense_models.styles.assessment import Assessment
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import StyleConfig
 from squadsense_models.styles.forecast import Forecasts, forecasts
-from squadsense_models.styles.outcome import Skip, log_outcome
+from squadsense_models.styles.outcome import Skip, log_length, log_outcome
 from squadsense_models.styles.player import Player, digest
 from squadsense_models.styles.regrouping.backlog import Backlog
 from squadsense_models.styles.regrouping.reassignment import reassign
 from squadsense_models.styles.result import MatchResult
-from squadsense_models.styles.rows import encode_choices, encode_row
-from squadsense_models.styles.standing import has_settled, has_style
-from squadsense_models.styles.vocabulary import Vocabulary
+from squadsense_models.styles.rows import encode_choices, encode_row, in_steps, read_rows
+from squadsense_models.styles.standing import Label, has_settled
+from squadsense_models.styles.state import StateError
 
-MODEL_VERSION = "styles-1"
+MODEL_VERSION = "styles-2"
 _FIRST_BATCH = 32
 _LISTED = 0.001  # the least membership that an assessment shows
 
-_Entry = tuple[MatchResult, Player, bytes, bytes, float]
-"""A result that counts, with its player, its match's digest, its encoded choices and its log outcome."""
+
+class _Entry(NamedTuple):
+    """A result that counts."""
+
+    result: MatchResult
+    player: Player
+    match: bytes
+    choices: bytes
+    ticket: int
+    outcome: float
 
 
 class Learner:
@@ -61,17 +72,20 @@ class Learner:
                 yield outcome if isinstance(outcome, Skip) else Skip.REPEAT
                 continue
 
-            vocabulary, indicators = self.catalogue.vocabulary.admit(result, self.config.vocabulary_limit)
+            vocabulary, indicators, ticket = self.catalogue.vocabulary.admit(result, self.config.vocabulary_limit)
             adopted = player.notes and player_id not in self.pending  # left pending by another worker
             if adopted or player.full or vocabulary is not self.catalogue.vocabulary:
                 yield from self._learn(run)
-                self._make_way(result, player, vocabulary)
-            run[player_id] = result, player, match, encode_choices(vocabulary.numbers(result), indicators), outcome
+                indicators, ticket = self._make_way(result, player)
+                player = self.players.get(player_id, player)
+            choices = encode_choices(vocabulary.numbers(result), indicators)
+            run[player_id] = _Entry(result, self.catalogue.current(player), match, choices, ticket, outcome)
             if self._backlog + len(run) >= self._due:
                 yield from self._learn(run)
         yield from self._learn(run)
 
     def _pending_players(self) -> list[Player]:
+        self.players |= {player_id: self.catalogue.current(self.players[player_id]) for player_id in self.pending}
         return [self.players[player_id] for player_id in sorted(self.pending)]
 
     def _resume(self) -> None:
@@ -84,71 +98,105 @@ class Learner:
         self._turn = int(backlog.turn.max(initial=-1)) + 1
 
     def _reassign(self, ts: float) -> None:
-        self.catalogue = reassign(self.catalogue, self._pending_players(), self.config.seed, float(ts))
+        self.catalogue = reassign(self.catalogue, self._pending_players(), self.config, float(ts))
         self.pending.clear()
         self._resume()
 
-    def _make_way(self, result: MatchResult, player: Player, vocabulary: Vocabulary) -> None:
-        """Take in the player's pending results and the result's new choices. Reassign early if their record is full."""
+    def _make_way(self, result: MatchResult, player: Player) -> tuple[list[int], int]:
+        """Take in the player's pending results and the result's new choices. Reassign early if their record is full.
+
+        Returns the result's indicators and ticket.
+        """
         if player.notes:
             self.pending.add(result.player_id)
         if player.full:
             self._reassign(result.ts)
+        vocabulary, indicators, ticket = self.catalogue.vocabulary.admit(result, self.config.vocabulary_limit)
         if vocabulary is not self.catalogue.vocabulary:
-            self.catalogue = self.catalogue.widened(vocabulary)
+            self.catalogue = self.catalogue.with_vocabulary(vocabulary)
         self._resume()
+        return indicators, ticket
 
     def _learn(self, run: dict[str, _Entry]) -> Iterator[Assessment]:
         """Learn from a run of results, and empty it."""
         if not run:
             return
-        results, players, matches, choices, outcomes = zip(*run.values(), strict=True)
+        results, players, matches, choices, tickets, outcomes = zip(*run.values(), strict=True)
         self.players.update(zip(run, players, strict=True))
         self.pending.update(run)
         run.clear()
-        arrays = self._forecast(players, map(encode_row, choices), outcomes)
-        found = Forecasts(*[array.tolist() for array in arrays])  # a list is quicker to index
-        for j, (result, player) in enumerate(zip(results, players, strict=True)):
-            player.record(matches[j], choices[j], self._turn, *found.stored[j])
-            k = found.likeliest[j]
-            assessment = self._assess(player, found.expected[j], found.surprise[j], found.memberships[j], k)
-            moved = self.catalogue.places.get(player.settled_in) != k
-            if moved and has_settled(found.tenure[j], assessment.probability):
-                player.settle(self.catalogue.styles[k].key, result.ts)
+
+        lengths = [log_length(result, self.config) for result in results]
+        extra = np.array(list(map(self._length_effect, results, lengths)))
+        found = self._forecast(players, choices, outcomes - extra)
+        error = outcomes - extra - found.expected
+        stored = in_steps(np.array([outcomes, found.residual, found.target, error, found.surprise])).T.tolist()
+        for j, (outcome, residual, *noted) in enumerate(stored):
+            players[j].record(
+                matches[j], choices[j], outcome, residual, (self._turn + j, *noted, lengths[j], tickets[j])
+            )
+            if self.config.habits:
+                players[j].habits = habits.with_result(players[j].habits, results[j], self.config.habits)
+
+        judged = self._assess(players, found, extra)
+        for result, player, tenure, (assessment, style, archetype) in zip(
+            results, players, found.tenure.tolist(), judged, strict=True
+        ):
+            player.style, player.archetype, places = style, archetype, self.catalogue.places
+            if places.get(player.settled_in) != places.get(style.key) and has_settled(tenure, assessment.probability):
+                player.settle(style.key, result.ts)
             self._turn += 1
             self._backlog += 1
             if self._backlog >= self._due:
                 self._reassign(result.ts)
             yield assessment
 
-    def _forecast(self, players: Sequence[Player], rows: Iterable[bytes], outcomes: Sequence[float]) -> Forecasts:
-        known, windows = self.catalogue, [player.window + row for player, row in zip(players, rows, strict=True)]
-        return forecasts(
-            np.frombuffer(b"".join(windows), np.uint8),
-            np.array(list(accumulate(map(len, windows)))),
-            np.array([known.places.get(player.pooled_in, -1) for player in players]),
-            np.array(outcomes),
-            known.scales,
-            self._tracker,
-            known.mixture,
-            known.average,
-        )
+    def _length_effect(self, result: MatchResult, length: float) -> float:
+        return self.catalogue.lengths.effect(length, self.catalogue.vocabulary.mode_of(result))
 
-    def _predict(self, player: Player, row: bytes) -> Assessment:
-        found = self._forecast([player], [row], [math.nan])
-        return self._assess(player, found.expected.item(), 0.0, found.memberships[0].tolist(), found.likeliest.item())
+    def _forecast(self, players: Sequence[Player], choices: Sequence[bytes], outcomes: Floats) -> Forecasts:
+        known = self.catalogue
+        windows = b"".join([player.window + encode_row(row) for player, row in zip(players, choices, strict=True)])
+        rows = read_rows(windows, known.scales)
+        ends = list(accumulate(player.rows + 1 for player in players))
+        if ends[-1] != len(rows.noise):  # compiled code checks no index
+            raise StateError("a styles player is damaged: their rows do not match their count")
+        homes = np.array([known.places.get(player.pooled_in, -1) for player in players])
+        return forecasts(rows, np.array(ends), homes, outcomes, self._tracker, known.mixture, known.average)
 
-    def _expect(self, player: Player, row: bytes) -> float:
-        return self._predict(player, row).expected_log_score
+    def _predict(self, player: Player, choices: bytes, extra: float = 0.0) -> Assessment:
+        players = [self.catalogue.current(player)]
+        return self._assess(players, self._forecast(players, [choices], np.array([math.nan])), np.array([extra]))[0][0]
 
-    def _assess(self, player: Player, expected: float, surprise: float, shares: list[float], k: int) -> Assessment:
-        ids, style_id, name, probability = self.catalogue.ids, None, None, 0.0
-        if ids and has_style(player.matches, shares[k]):
-            style_id, name, probability = ids[k], self.catalogue.styles[k].name, shares[k]
-        if style_id and probability > 1 - _LISTED:
-            listed = {style_id: probability}
-        else:
-            listed = {id_: share for id_, share in zip(ids, shares, strict=False) if share >= _LISTED}
-        return Assessment(
-            style_id, name, probability, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION
-        )
+    def _places_of(self, player: Player) -> tuple[int | None, int | None]:
+        """Where in the catalogue the player's present style and archetype are."""
+        now, known = self._predict(player, b""), self.catalogue
+        style = known.ids.index(now.style_id) if now.style_id else None
+        return style, known.archetypes.ids.index(now.archetype_id) if now.archetype_id else None
+
+    def _expect(self, player: Player, choices: Sequence[bytes]) -> Floats:
+        """The player's expected log outcome with each of these choices."""
+        return self._forecast([player] * len(choices), choices, np.full(len(choices), math.nan)).expected
+
+    def _assess(
+        self, players: Sequence[Player], found: Forecasts, extra: Floats
+    ) -> list[tuple[Assessment, Label, Label]]:
+        """Each player's assessment, rounded as an event shows it, and their new style and archetype."""
+        known, archetypes, judged = self.catalogue, self.catalogue.archetypes, []
+        shares = found.memberships.round(4).tolist()
+        expected, surprise = (found.expected + extra).round(4).tolist(), found.surprise.round(3).tolist()
+        styles = known.style_labels(players, shares, found.played)
+        kinds, chances = known.archetype_labels(players, found.lately, found.played)
+        for j, player in enumerate(players):
+            listed = {id_: share for id_, share in zip(known.ids, shares[j], strict=False) if share >= _LISTED}
+            said = Assessment(
+                None, None, 0.0, listed, player.sticky, player.hybrid, expected[j], surprise[j], MODEL_VERSION
+            )
+            if (k := known.places.get(styles[j].key)) is not None:
+                said.style_id, said.style_name, said.probability = known.ids[k], known.styles[k].name, shares[j][k]
+                listed[known.ids[k]] = shares[j][k]
+            if (k := archetypes.places.get(kinds[j].key)) is not None:
+                said.archetype_id, said.archetype_name = archetypes.ids[k], archetypes.living[k].name
+                said.archetype_probability = chances[j][k]
+            judged.append((said, styles[j], kinds[j]))
+        return judged

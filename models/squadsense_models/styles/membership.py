@@ -1,213 +1,198 @@
-"""How well each style explains a player's window: the paper's Q scores, with the player's quirks integrated out.
+"""How well each style, and each even blend of two, explains a player's window (equations 5 to 7).
 
-For a player who plays between styles a and b (for most, a = b), the residual of a result with features x is
-
-    r = x·(β_a + β_b)/2 + level + x·δ + noise,        level ~ N(0, τ²),  δ_f ~ N(0, own_f)
-
-A Kalman filter over δ turns the window into independent misses, one series for each style. It is linear, so a
-blend's misses are the mean of its two styles', and the effect of the level is one more series, u.
+This is the paper's Q score with the player's level and quirks integrated out. Each style leaves a series of misses,
+e = r - Xβ. A blend's misses are the mean of its two styles', and a unit of level is one more series, u. So the inner
+products of K + 1 series are all that any pair's likelihood needs.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats, Singles
-from squadsense_models.styles.compiled import compiled
-from squadsense_models.styles.lanes import LANES, each, load, store
+from squadsense_models.compiled import compiled
+from squadsense_models.styles.arrays import Floats, Ints
+from squadsense_models.styles.quirks import FORM_SPANS, columns_of, integrate, scatter
 from squadsense_models.styles.rows import Rows
 
 _HYBRID_SHARE = 0.08  # the prior probability that a player is a blend of two styles
 _CHANGE_RATE = 1 / 2000  # the prior probability that a player changes style at any one match
-_CHANGE_AGES = (4, 7, 11, 16, 23, 32, 45, 62, 84, 110, 140, 175)  # how many matches ago a change is looked for
-_CHANGE_PRIOR = np.log(_CHANGE_RATE * np.diff((0, *_CHANGE_AGES)))
-_FORM = 3e-5  # variance that a player's form gains with each match, as a share of the noise
+_CHANGE_AGES = np.array([4, 7, 11, 16, 23, 32, 45, 62, 84, 110, 140, 175])  # matches ago that a change is looked for
+_CHANGE_PRIOR = np.log(_CHANGE_RATE * np.diff(_CHANGE_AGES, prepend=0))
 
 
 class Mixture(NamedTuple):
-    centres: Singles
-    """(F, L) the K styles' weights in the first columns, and zeros in the rest. L > K."""
+    centres: Floats
+    """(Q, K) a column for each style. The rows for form are zero."""
     log_prior: Floats
     """(K, K) of playing between two styles, in either order."""
     level_variance: Floats
     """(K,) τ²"""
-    own_variance: Floats
-    """(F,)"""
-    flattery: Floats
+    spread: Floats
+    """(Q,) the standard deviation of each of a player's quirks."""
+    inflation: Floats
     """(K,) 1 / (1 - leverage): how much larger a member's misses would be had the centre not been fitted to them."""
 
 
-class Filtered(NamedTuple):
-    """A window after the Kalman filter. Series K is u."""
-
-    misses: Singles
-    """(M, L) in standard deviations."""
-    last_variance: float
-    """Of the last row's miss."""
-    weights: Singles
-    """(F, L) β + δ, for each series."""
-    weight_variance: Singles
-    """(F,)"""
-
-
 class Belief(NamedTuple):
-    """The posterior over pairs of styles, in the upper triangle of each (K, K) array."""
+    """The posterior over pairs of styles, and what each pair expects of the next residual, in upper triangles."""
 
     first: int
     """The row at which the player's present style begins. All the rest is given the rows from there on."""
-    products: Singles
-    """(L, L) the inner products of the series' misses."""
     evidence: float
-    """The log likelihood, up to a constant."""
+    """The log likelihood, less the terms that only the noise decides."""
     probability: Floats
-    level: Floats
-    level_doubt: Floats
-    """The variance of `level`."""
+    """(K, K)"""
+    mean: Floats
+    """(K, K)"""
+    variance: Floats
+    """(K, K) without the noise."""
 
 
-def mixture(
-    centres: Floats, shares: Floats, level_variance: Floats, own: Floats, flattery: Floats, *, blends: bool = True
-) -> Mixture:
-    """From `centres` (K, F) and `shares` (K,), which are the Dirichlet process's n_k / n."""
-    styles, features = centres.shape
-    lanes = np.zeros((features, (styles // LANES + 1) * LANES), np.float32)
-    lanes[:, :styles] = centres.T
-    blended = _HYBRID_SHARE if blends else 0.0
-    prior = 2 * blended * np.outer(shares, shares)
-    np.fill_diagonal(prior, shares * (1 - blended + blended * shares))
-    return Mixture(lanes, np.log(prior + 1e-300), level_variance, own, flattery)
+def mixture(centres: Floats, shares: Floats, level_variance: Floats, own: Floats, inflation: Floats) -> Mixture:
+    """From `centres` (K, F), the Dirichlet process's n_k / n (K,), and the variances of the quirks (Q,)."""
+    prior = 2 * _HYBRID_SHARE * np.outer(shares, shares)  # equation 6
+    np.fill_diagonal(prior, shares * (1 - _HYBRID_SHARE + _HYBRID_SHARE * shares))
+    padded = np.ascontiguousarray(np.pad(centres.T, ((0, len(FORM_SPANS)), (0, 0))))
+    return Mixture(padded, np.log(prior + 1e-300), level_variance, np.sqrt(own), inflation)
+
+
+def memberships(probability: Floats) -> Floats:
+    """(..., K) from (..., K, K): a blend belongs half to each of its styles."""
+    return np.asarray((probability.sum(axis=-1) + probability.sum(axis=-2)) / 2)
 
 
 @compiled
-def filtered(rows: Rows, first: int, last: int, mixture: Mixture) -> Filtered:
-    """Run the filter, which keeps only the diagonal of δ's covariance, over rows `first` up to `last`."""
-    start, column, value, _, residual, noise = rows
-    styles, (features, lanes) = len(mixture.level_variance), mixture.centres.shape
-    misses, weights = np.empty((last - first, lanes), np.float32), np.empty((features, lanes), np.float32)
-    variance, observed, total = np.empty(features, np.float32), np.zeros((2, lanes), np.float32), np.float32(0)
+def believe(rows: Rows, first: int, last: int, end: int, mixture: Mixture, home: int) -> Belief:
+    """The posterior given rows `first` up to `last`, cut where the player changed style if they probably did.
+
+    If `end` is `last + 1`, row `last` is the one to forecast. `home` is the style whose centre was fitted to these
+    rows, or -1.
+    """
+    whole = posterior(rows, first, last, end, mixture, home)
+    c = _likeliest_change(rows, first, last, mixture)
+    if c < 0:
+        return whole
+    cut = last - _CHANGE_AGES[c]
+    before, after = posterior(rows, first, cut, cut, mixture, home), posterior(rows, cut, last, end, mixture, home)
+    return after if _CHANGE_PRIOR[c] + before.evidence + after.evidence > whole.evidence else whole  # equation 7
+
+
+@compiled
+def posterior(rows: Rows, first: int, last: int, end: int, mixture: Mixture, home: int) -> Belief:
+    """As `believe`, for a player who has kept to one style or blend throughout."""
+    styles = len(mixture.level_variance)
+    u, z = styles, styles + 1
+    products, expected, log_determinant = _products(rows, first, last, end, mixture)
+    if home >= 0:  # or a player who once landed in the wrong style would hold it close and never leave
+        for k in range(u + 1):
+            products[home, k] *= mixture.inflation[home]
+            products[k, home] *= mixture.inflation[home]
+
+    score, mean, variance = np.full((styles, styles), -np.inf), np.zeros((styles, styles)), np.zeros((styles, styles))
+    for a in range(styles):
+        for b in range(a, styles):
+            ee = (products[a, a] + 2 * products[a, b] + products[b, b]) / 4
+            eu = (products[a, u] + products[b, u]) / 2
+            tau2 = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
+            w = 1 + tau2 * products[u, u]
+            level = tau2 * eu / w
+            score[a, b] = mixture.log_prior[a, b] - (ee - level * eu + np.log(w) + log_determinant) / 2  # equation 5
+            mean[a, b] = (expected[a] + expected[b]) / 2 + expected[u] * level  # equation 8
+            variance[a, b] = expected[u] ** 2 * tau2 / w - products[z, z]
+    best = score.max()
+    odds = np.exp(score - best)
+    return Belief(first, best + np.log(odds.sum()), odds / odds.sum(), mean, variance)
+
+
+@compiled
+def _products(rows: Rows, first: int, last: int, end: int, mixture: Mixture) -> tuple[Floats, Floats, float]:
+    """The inner products of the styles' misses and u; what each of those adds to the forecast; and log |A|.
+
+    The row to forecast, z, rides along as a last series that is zero in the window. Equation 4 then leaves minus the
+    posterior mean of z·δ in its products with the others, and minus the variance in its product with itself.
+    """
+    columns, styles = columns_of(rows, first, end, len(mixture.spread)), len(mixture.level_variance)
+    u, z, r = styles, styles + 1, len(columns)
+    s = scatter(rows, first, last, columns)
+
+    series, spread = np.zeros((r + 1, styles + 2)), np.empty(r)  # each series as a combination of the columns of S
+    for n, f in enumerate(columns):
+        spread[n] = mixture.spread[f]
+        for k in range(styles):
+            series[n, k] = -mixture.centres[f, k]
+    series[r, :styles] = 1
+    series[0, u] = 1
+    ze = s @ series
+    ee = series.T @ ze
+
+    expected = np.zeros(styles + 1)
+    expected[u] = 1
+    ze[r - len(FORM_SPANS) : r, z] = 1
+    for at in range(rows.start[last], rows.start[end]):
+        ze[_place(columns, rows.column[at]), z] = rows.value[at]
+        for k in range(styles):
+            expected[k] += rows.value[at] * mixture.centres[rows.column[at], k]
+    products, log_determinant = integrate(ee, ze, s, spread)
     for k in range(styles):
-        observed[0, k] = 1  # every style is asked to explain the residual,
-    observed[1, styles] = 1  # and u a constant
-
-    for lane in range(0, lanes, LANES):
-        for f in range(features):
-            store(weights, f, lane, load(mixture.centres, f, lane))
-            variance[f] = mixture.own_variance[f]
-        for m in range(last - first):
-            i = np.uint64(first + m)
-            entries = range(np.uint64(start[i]), np.uint64(start[i + np.uint64(1)]))
-            variance[0] += np.float32(_FORM * noise[i])
-            miss, total = each(residual[i]) * load(observed, 0, lane) + load(observed, 1, lane), np.float32(noise[i])
-            for at in entries:
-                f, x = column[at], value[at]
-                total += x * x * variance[f]
-                miss = miss + each(-x) * load(weights, f, lane)
-            precision = np.float32(1) / total
-            store(misses, m, lane, miss * each(np.sqrt(precision)))
-            for at in entries:
-                f, x = column[at], value[at]
-                gain = x * variance[f] * precision
-                variance[f] -= gain * x * variance[f]
-                store(weights, f, lane, load(weights, f, lane) + each(gain) * miss)
-    return Filtered(misses, float(total), weights, variance)
+        expected[k] -= products[z, k]
+    expected[u] += products[z, u]
+    return products, expected, log_determinant
 
 
 @compiled
-def believe(misses: Singles, count: int, mixture: Mixture, home: int, may_change: bool) -> Belief:
-    """The posterior given a window's first `count` rows, cut where the player most probably changed style.
-
-    `home` is the style whose centre was fitted to these rows, or -1. Its misses are enlarged to what they would
-    have been otherwise, or a player who once landed in the wrong style would hold it close and never leave.
-    """
-    u, scale = len(mixture.level_variance), np.ones((1, misses.shape[1]), np.float32)
-    if home >= 0:
-        scale[0, home] = mixture.flattery[home]
-    first = count - count  # for a literal 0, numba would compile both functions again
-    belief = _posterior(first, _products(misses, first, count, scale, u), mixture)
-    if not may_change:
-        return belief
-
-    age, to_beat, after = 0, belief.evidence, np.zeros((2, misses.shape[1]), np.float32)
-    for c in range(len(_CHANGE_AGES)):
-        if count < _CHANGE_AGES[c] + _CHANGE_AGES[0]:
-            break
-        for m in range(count - _CHANGE_AGES[c], count - (_CHANGE_AGES[c - 1] if c else 0)):
-            for lane in range(0, misses.shape[1], LANES):
-                miss = load(misses, m, lane) * load(scale, 0, lane)
-                store(after, 0, lane, load(after, 0, lane) + miss * miss)
-                store(after, 1, lane, load(after, 1, lane) + miss * each(misses[np.uint64(m), np.uint64(u)]))
-        for exactly in (False, True):  # a quick upper bound rules out nearly every cut
-            evidence = _CHANGE_PRIOR[c] + _evidence_of_change(after, belief.products, mixture, exactly)
-            if evidence <= to_beat:
-                break
-        else:
-            age, to_beat = _CHANGE_AGES[c], evidence
-    return _posterior(count - age, _products(misses, count - age, count, scale, u), mixture) if age else belief
+def _place(columns: Ints, f: int) -> int:
+    n = 0
+    while columns[n] != f:
+        n += 1
+    return n
 
 
 @compiled
-def _products(misses: Singles, first: int, last: int, scale: Singles, u: int) -> Singles:
-    """(L, L) the inner products of series 0 to u over rows `first` up to `last`, each series times its `scale`."""
-    lanes = misses.shape[1]
-    products = np.empty((lanes, lanes), np.float32)
-    for lane in range(0, lanes, LANES):
-        for k in range(0, u + 1, 4):  # four sums at once, since each must wait for its last addition
-            a = b = c = d = each(0.0)
-            for m in range(first, last):
-                miss, row = load(misses, m, lane), np.uint64(m)
-                a = a + miss * each(misses[row, k])
-                b = b + miss * each(misses[row, k + 1])
-                c = c + miss * each(misses[row, k + 2])
-                d = d + miss * each(misses[row, k + 3])
-            for j, product in enumerate((a, b, c, d)):
-                store(products, k + j, lane, product * load(scale, 0, lane) * each(scale[0, k + j]))
-    return products
+def _likeliest_change(rows: Rows, first: int, last: int, mixture: Mixture) -> int:
+    """Which of `_CHANGE_AGES` is worth testing exactly, or -1. This screen leaves out quirks and blends."""
+    cuts, (ee, eu, uu) = len(_CHANGE_AGES), _since_cuts(rows, first, last, mixture)
+    likeliest, to_beat = -1, _best_style(ee[cuts], eu[cuts], uu[cuts], mixture)
+    for c in range(cuts):
+        if last - first >= _CHANGE_AGES[c] + _CHANGE_AGES[0]:
+            after = _best_style(ee[c], eu[c], uu[c], mixture)
+            before = _best_style(ee[cuts] - ee[c], eu[cuts] - eu[c], uu[cuts] - uu[c], mixture)
+            if _CHANGE_PRIOR[c] + before + after > to_beat:
+                likeliest, to_beat = c, _CHANGE_PRIOR[c] + before + after
+    return likeliest
 
 
 @compiled
-def _posterior(first: int, products: Singles, mixture: Mixture) -> Belief:
-    """With the level integrated out, misses e have likelihood exp((τ² (e·u)² / w - e·e) / 2) / √w, w = 1 + τ² u·u."""
-    u = len(mixture.level_variance)
-    score, level, doubt = np.zeros((u, u)), np.zeros((u, u)), np.zeros((u, u))
-    best, total = -np.inf, 0.0
-    for a in range(u):
-        for b in range(np.uint64(a), np.uint64(u)):
-            squares = (products[a, a] + 2.0 * products[a, b] + products[b, b]) / 4
-            along = (products[u, a] + products[u, b]) / 2
-            variance = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
-            doubt[a, b] = variance / (1 + variance * products[u, u])
-            level[a, b] = doubt[a, b] * along
-            score[a, b] = mixture.log_prior[a, b] + (level[a, b] * along - squares) / 2
-            best = score[a, b] if score[a, b] > best else best
-    for a in range(u):
-        for b in range(np.uint64(a), np.uint64(u)):
-            variance = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
-            score[a, b] = np.exp(score[a, b] - best) * np.sqrt(doubt[a, b] / variance)
-            total += score[a, b]
-    share = 1 / total
-    for a in range(u):
-        for b in range(np.uint64(a), np.uint64(u)):
-            score[a, b] *= share
-    return Belief(first, products, best + np.log(total), score, level, doubt)
+def _since_cuts(rows: Rows, first: int, last: int, mixture: Mixture) -> tuple[Floats, Floats, Floats]:
+    """Each style's e·e and e·u, and u·u, over the rows since each cut and lastly over all."""
+    styles, cuts = len(mixture.level_variance), len(_CHANGE_AGES)
+    ee, eu, uu = np.zeros((cuts + 1, styles)), np.zeros((cuts + 1, styles)), np.zeros(cuts + 1)
+    c, miss = 0, np.empty(styles)
+    for i in range(last - 1, first - 1, -1):
+        if c < cuts and last - i > _CHANGE_AGES[c]:
+            c += 1
+        miss[:] = rows.residual[i]
+        for at in range(rows.start[i], rows.start[i + 1]):
+            centres, x = mixture.centres[rows.column[at]], rows.value[at]
+            for k in range(styles):
+                miss[k] -= x * centres[k]
+        weight = 1 / rows.noise[i]
+        uu[c] += weight
+        for k in range(styles):
+            ee[c, k] += weight * miss[k] * miss[k]
+            eu[c, k] += weight * miss[k]
+    for c in range(cuts):
+        uu[c + 1] += uu[c]
+        for k in range(styles):
+            ee[c + 1, k] += ee[c, k]
+            eu[c + 1, k] += eu[c, k]
+    return ee, eu, uu
 
 
 @compiled
-def _evidence_of_change(after: Singles, whole: Singles, mixture: Mixture, exactly: bool) -> float:
-    """The log likelihood of the best single style after a cut, plus that of the best before it.
-
-    `after` (2, L) holds each series' products with itself and with u, over the rows after the cut.
-    """
-    u, evidence = len(mixture.level_variance), 0.0
-    for before in (False, True):
-        best = -np.inf
-        precision = whole[u, u] - after[1, u] if before else after[1, u]
-        for k in range(u):
-            squares = whole[k, k] - after[0, k] if before else after[0, k]
-            along = whole[u, k] - after[1, k] if before else after[1, k]
-            widening = 1 + mixture.level_variance[k] * precision
-            score = mixture.log_prior[k, k] + (mixture.level_variance[k] * along * along / widening - squares) / 2
-            if exactly:
-                score -= np.log(widening) / 2
-            best = score if score > best else best
-        evidence += best
-    return evidence
+def _best_style(ee: Floats, eu: Floats, uu: float, mixture: Mixture) -> float:
+    """Equation 5, for the single style that does best."""
+    best = -np.inf
+    for k, tau2 in enumerate(mixture.level_variance):
+        w = 1 + tau2 * uu
+        best = max(best, mixture.log_prior[k, k] - (ee[k] - tau2 * eu[k] ** 2 / w + np.log(w)) / 2)
+    return best

@@ -1,6 +1,6 @@
 """The online model, as a notebook or a service uses it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -10,13 +10,14 @@ from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.config import StyleConfig
 from squadsense_models.styles.frames import results_in
 from squadsense_models.styles.learner import Learner
-from squadsense_models.styles.outcome import Skip
+from squadsense_models.styles.outcome import Skip, log_length
 from squadsense_models.styles.player import Player
 from squadsense_models.styles.result import MatchResult
-from squadsense_models.styles.rows import encode_choices, encode_row
+from squadsense_models.styles.rows import encode_choices
 from squadsense_models.styles.views import matchmaking, summaries
 from squadsense_models.styles.views.box_plots import Box, box_plots
 from squadsense_models.styles.views.coaching import Coaching, coach
+from squadsense_models.styles.views.population import Comparison, Effect, between, effects
 from squadsense_models.styles.views.profile import PlayerStyle, profile
 from squadsense_models.tables import Answers, Table
 
@@ -45,7 +46,7 @@ class StyleModel(Learner):
         """The forecast for a match and the player's present style. The outcome is not read, and nothing changes."""
         player, vocabulary = self.players.get(result.player_id) or Player(), self.catalogue.vocabulary
         choices = encode_choices(vocabulary.numbers(result), vocabulary.indicators(vocabulary.choices(result)))
-        return self._predict(player, encode_row(choices))
+        return self._predict(player, choices, self._length_effect(result, log_length(result, self.config)))
 
     def forget(self, player_id: str) -> None:
         """Erase a player, who must be in `players` to be taken out of their style's size."""
@@ -58,12 +59,38 @@ class StyleModel(Learner):
         """The living styles, largest first."""
         return summaries.summarise(self.catalogue)
 
+    def archetypes(self) -> list[summaries.ArchetypeSummary]:
+        """The living archetypes, largest first."""
+        return summaries.summarise_archetypes(self.catalogue)
+
+    def members(self, group_id: str) -> list[str]:
+        """Those of `players` whom the size of a style or archetype counts, the ones with the most matches first."""
+        known, living = self.catalogue, self.resolve(group_id)
+        styles = {key for key, k in known.places.items() if known.ids[k] == living}
+        archetypes = {key for key, k in known.archetypes.places.items() if known.archetypes.ids[k] == living}
+        found = [
+            id_ for id_, p in self.players.items() if p.counted_in in styles or p.archetype_counted_in in archetypes
+        ]
+        return sorted(found, key=lambda id_: (-self.players[id_].matches, id_))
+
+    def population(self) -> list[Effect]:
+        """What each choice is worth to the average player."""
+        return effects(self.catalogue)
+
+    def compare(self, since: float | None = None, until: float | None = None) -> Comparison | None:
+        """How `population` moved between two times. None until there have been two reassignments."""
+        return between(self.catalogue, since, until)
+
+    def warnings(self) -> list[str]:
+        """Doubts about the settings and the input, each with what to change."""
+        return summaries.warnings(self.catalogue, self.config)
+
     def history(self) -> list[StyleChange]:
         """The last 500 births, merges and deaths, oldest first."""
         return list(self.catalogue.history)
 
     def resolve(self, style_id: str) -> str | None:
-        """The living style that an id now stands for, or None if it died or never was."""
+        """The living style or archetype that an id now stands for, or None if it died or never was."""
         return self.catalogue.resolve(style_id)
 
     def health(self) -> summaries.Health:
@@ -72,26 +99,39 @@ class StyleModel(Learner):
     def profile(self, player_id: str) -> PlayerStyle:
         """A player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
         player = self.players[player_id]
-        return profile(self.catalogue, player, self._predict(player, encode_row(b"")))
+        return profile(self.catalogue, player, self._predict(player, b""))
 
     def coach(self, player_id: str) -> Coaching:
         """The roles, modes and maps where a player does best and worst."""
-        return coach(self.catalogue, self.players[player_id])
+        player, (style, _) = self.catalogue.current(self.players[player_id]), self._places_of(self.players[player_id])
+        return coach(self.catalogue, player, style)
 
     def box_plots(self, player_id: str) -> list[Box]:
         """A player's recent log scores: overall, and for each role, mode and map that they have played."""
-        return box_plots(self.catalogue, self.players[player_id])
+        return box_plots(self.catalogue, self.catalogue.current(self.players[player_id]))
 
     def balance(
-        self, player_ids: Sequence[str], *, mode: str | None = None, map: str | None = None, teams: int = 2
+        self,
+        player_ids: Sequence[str],
+        *,
+        mode: str | None = None,
+        map: str | None = None,
+        teams: int = 2,
+        parties: Sequence[Sequence[str]] = (),
+        ratings: Mapping[str, float] | None = None,
     ) -> matchmaking.Lineup:
-        """Split players into teams whose sizes differ by one at most. Unknown players count as average."""
+        """Split players into teams whose sizes differ by one at most, with each party in one team.
+
+        `ratings` are expected scores for players with under five matches. Without one, a stranger counts as average.
+        """
+        matchmaking.check(player_ids, teams, parties, ratings or {})
         venue = {kind: " ".join(name.split()).casefold() for kind, name in (("mode", mode), ("map", map)) if name}
-        prospects = [
-            matchmaking.prospect(self.catalogue, self.players.get(player_id) or Player(), venue, self._expect)
-            for player_id in player_ids
-        ]
-        return matchmaking.lineup(self.catalogue, player_ids, prospects, teams)
+        players = {id_: self.catalogue.current(self.players.get(id_) or Player()) for id_ in player_ids}
+        prospects = {
+            player_id: matchmaking.prospect(self.catalogue, player, self._places_of(player)[1], venue, self._expect)
+            for player_id, player in players.items()
+        }
+        return matchmaking.lineup(self.catalogue, prospects, teams, parties, ratings or {})
 
     def save(self, path: str | Path, *, bookmark: dict[int, int] | None = None, source: str | None = None) -> None:
         """Write the settings, the catalogue and all of `players` to one file, with the offsets reached in `source`."""

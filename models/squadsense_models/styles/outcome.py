@@ -30,6 +30,12 @@ def number(result: MatchResult, field: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def log_length(result: MatchResult, config: StyleConfig) -> float:
+    """The logarithm of the match's seconds, or NaN if they are not given or are themselves the outcome."""
+    seconds = result.duration_s
+    return math.log(seconds) if seconds and 0 < seconds < math.inf and config.outcome != "duration_s" else math.nan
+
+
 def log_outcome(result: MatchResult, config: StyleConfig) -> float | Skip:
     """What the regression is to explain, or why this result has nothing to teach it."""
     if not result.score > config.min_score:

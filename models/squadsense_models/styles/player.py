@@ -1,30 +1,32 @@
 """All that is kept about one player, in 3,500 bytes however long they play."""
 
 import struct
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, Self
+from typing import Self
 
+import msgspec
 import numpy as np
 
 from squadsense_models.styles.rows import LONGEST_ROW, encode_row
-from squadsense_models.styles.state import ENVELOPE_SIZE, StateError, seal, unseal
+from squadsense_models.styles.standing import NO_KEY, Label
+from squadsense_models.styles.state import ENVELOPE_SIZE, StateError, format_of, pack, unpack, unseal
 
 MAX_BYTES = 3500
 REPEATS_KEPT = 200
 CHANGES_KEPT = 32
 DRAWS_KEPT = 10
-NO_STYLE = 0
 
-NOTE = np.dtype([("turn", "<u4"), ("target", "<i2"), ("error", "<i2"), ("surprise", "<i2")])
+NOTE = np.dtype(
+    [("turn", "<u4"), ("target", "<i2"), ("error", "<i2"), ("surprise", "<i2"), ("length", "<f4"), ("waiting", "<u2")]
+)
 """What a reassignment needs to know of a fresh result, besides its row."""
 
-_NOTE = struct.Struct("<Ihhh")
+_NOTE = struct.Struct("<IhhhfH")
 _CHANGE = struct.Struct("<dI")
 _DIGEST_SIZE = 5
-_HEAD = struct.Struct(f"<QQIII??HH{4 * DRAWS_KEPT}s3H")
-_ROOM = MAX_BYTES - ENVELOPE_SIZE - _HEAD.size
+_LONGEST_HEAD = 180  # the fields of fixed size, the habits, and MessagePack's own marks
+_ROOM = MAX_BYTES - ENVELOPE_SIZE - _LONGEST_HEAD
 _ROOM_FOR_FRESH = _ROOM - REPEATS_KEPT * _DIGEST_SIZE - CHANGES_KEPT * _CHANGE.size - LONGEST_ROW - _NOTE.size
 
 
@@ -33,8 +35,7 @@ def digest(match_id: str) -> bytes:
     return blake2b(match_id.encode(errors="surrogatepass"), digest_size=_DIGEST_SIZE).digest()
 
 
-@dataclass(slots=True)
-class Player:
+class Player(msgspec.Struct, array_like=True):
     """A player's recent results and standing. Only `matches` and the byte forms are public.
 
     The sequences stay packed, because a worker loads and stores a player for every result.
@@ -44,11 +45,11 @@ class Player:
     """Counted results, ever."""
     pooled_at: int = 0
     """The catalogue's count of results when this player was last reassigned."""
-    pooled_in: int = NO_STYLE
+    pooled_in: int = NO_KEY
     """The style whose statistics they then joined."""
-    counted_in: int = NO_STYLE
+    counted_in: int = NO_KEY
     """The style whose size includes them."""
-    settled_in: int = NO_STYLE
+    settled_in: int = NO_KEY
     """The last style in their progression."""
     sticky: bool = False
     hybrid: bool = False
@@ -63,6 +64,14 @@ class Player:
     """A `NOTE` for each fresh row."""
     window: bytes = b""
     """Their latest rows, oldest first: as many as fit."""
+    edition: int = 0
+    """Of the vocabulary whose columns `window` uses."""
+    style: Label = Label()
+    archetype: Label = Label()
+    archetype_pooled_in: int = NO_KEY
+    archetype_counted_in: int = NO_KEY
+    habits: bytes = b""
+    """Running means of the statistics that the settings name."""
 
     def has_played(self, match: bytes) -> bool:
         at = self.digests.find(match)
@@ -70,21 +79,11 @@ class Player:
             at = self.digests.find(match, at + 1)
         return at >= 0
 
-    def record(
-        self,
-        match: bytes,
-        choices: bytes,
-        turn: int,
-        outcome: int,
-        residual: int,
-        target: int,
-        error: int,
-        surprise: int,
-    ) -> None:
-        """Remember a result that the catalogue does not know of yet."""
+    def record(self, match: bytes, choices: bytes, outcome: int, residual: int, note: tuple[float, ...]) -> None:
+        """Remember a result that the catalogue does not know of yet. `note` has the fields of `NOTE`."""
         row = encode_row(choices, outcome, residual)
         self.fresh_size += len(row)
-        self.notes += _NOTE.pack(turn, target, error, surprise)
+        self.notes += _NOTE.pack(*note)
         self.remember(match, row)
 
     def remember(self, match: bytes, row: bytes) -> None:
@@ -125,26 +124,22 @@ class Player:
         self.window = window
 
     def to_bytes(self) -> bytes:
-        head = _HEAD.pack(
-            self.matches, self.pooled_at, self.pooled_in, self.counted_in, self.settled_in, self.sticky, self.hybrid,
-            self.rows, self.fresh_size, self.draws, len(self.digests), len(self.changes), len(self.notes),
-        )  # fmt: skip
-        return seal("player", b"".join((head, self.digests, self.changes, self.notes, self.window)))
+        return pack("player", self)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        body = unseal("player", data)
-        if len(body) < _HEAD.size:
+        return cls._from_format_1(unseal("player", data)) if format_of(data) == 1 else unpack("player", data, cls)
+
+    @classmethod
+    def _from_format_1(cls, body: bytes) -> Self:
+        """A head with the first ten fields and three sizes, then four sequences. A note had no length or waiting."""
+        head = struct.Struct(f"<QQIII??HH{4 * DRAWS_KEPT}s3H")
+        if len(body) < head.size:
             raise StateError("this styles player is cut short")
-        head = _HEAD.unpack_from(body)
-        changes = _HEAD.size + head[-3]
-        notes = changes + head[-2]
-        window = notes + head[-1]
-        fields: tuple[Any, ...] = (
-            *head[:-3],
-            body[_HEAD.size : changes],
-            body[changes:notes],
-            body[notes:window],
-            body[window:],
-        )
-        return cls(*fields)
+        fields = head.unpack_from(body)
+        player = cls(*fields[:-3])
+        digests, changes, notes, window = np.cumsum([head.size, *fields[-3:]])
+        player.digests, player.changes, player.window = body[digests:changes], body[changes:notes], body[window:]
+        player.notes = b"".join(_NOTE.pack(*old, np.nan, 0) for old in struct.iter_unpack("<Ihhh", body[notes:window]))
+        player.style, player.sticky = Label(player.counted_in), player.sticky and not player.hybrid
+        return player

@@ -1,7 +1,7 @@
-"""The paper's equation 1, kept current: what the average player scores with each role, mode and map.
+"""The global weights β of equation 1, kept current: what the average player scores with each role, mode and map.
 
-A Kalman filter with a full covariance takes each batch. Between batches one with a diagonal covariance takes each
-result, so that a new map is learned within its first matches.
+A Kalman filter with a full covariance takes each batch (equation 11). Between batches one with a diagonal covariance
+takes each result, so that a new map is learned within its first matches.
 """
 
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from squadsense_models.compiled import compiled
 from squadsense_models.styles.arrays import Floats, Ints
-from squadsense_models.styles.compiled import compiled
-from squadsense_models.styles.rows import Rows, clip
+from squadsense_models.styles.rows import Rows, as_stored, clip
 
 OUTLIER = 4.0
 """A miss of more standard deviations than this teaches no more than one of this size."""
@@ -51,12 +51,14 @@ class Regression:
         return replace(self, weights=np.pad(self.weights, (0, features - known)), precision=precision)
 
     def without(self, f: int) -> Self:
-        """Forget a feature whose unit has changed, and doubt the intercept, which was measured from its origin."""
+        """Forget a feature whose meaning has changed."""
         weights, precision = self.weights.copy(), self.precision.copy()
         weights[f] = precision[f] = precision[:, f] = 0
         precision[f, f] = 1 / _WEIGHT_PRIOR
-        precision = _loosened(precision, _WEIGHT_PRIOR * (np.arange(len(weights)) == 0))
         return replace(self, weights=weights, precision=precision)
+
+    def doubting_intercept(self) -> Self:
+        return replace(self, precision=_loosened(self.precision, _WEIGHT_PRIOR * (np.arange(len(self.weights)) == 0)))
 
     def tracker(self) -> Tracker:
         return Tracker(self.weights.copy(), 1 / self.precision.diagonal())
@@ -112,10 +114,13 @@ def expect(tracker: Tracker, rows: Rows, i: int) -> tuple[float, float]:
 
 @compiled
 def track(tracker: Tracker, rows: Rows, i: int, target: float) -> float:
-    """Learn that row i scored `target`. Returns how far that moved x·β."""
+    """Learn that row i scored `target`. Returns how far that moved x·β.
+
+    It learns the target as it will be stored, so that a worker which retraces the stored ones ends in the same place.
+    """
     mean, variance = expect(tracker, rows, i)
     total = variance + rows.noise[i]
-    pull: float = clip(target - mean, OUTLIER * np.sqrt(total)) / total
+    pull: float = clip(as_stored(target) - mean, OUTLIER * np.sqrt(total)) / total
     for at in range(rows.start[i], rows.start[i + 1]):
         f = rows.column[at]
         gain = rows.value[at] * tracker.variance[f]

@@ -7,14 +7,14 @@ The residual is against the global fit of the day, so that a balance patch does 
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats, Ints, Octets, Singles
-from squadsense_models.styles.compiled import compiled
+from squadsense_models.compiled import compiled
+from squadsense_models.styles.arrays import Float32s, Floats, Ints, UInt8s
 
 STEP = 1 / 1024
 """Logarithms are stored in steps of this size, which is a tenth of a percent of the outcome."""
@@ -22,6 +22,7 @@ SHORTEST_ROW, LONGEST_ROW = 5, 80
 FARTHEST = 4.0
 """Standard deviations beyond which a number has no more leverage."""
 
+_BLANK = 255  # no vocabulary has so many columns
 _LARGEST = 32767 * STEP
 _HEAD = struct.Struct("<Bhh")
 _HEAD_SIZE = _HEAD.size
@@ -44,8 +45,8 @@ class Rows(NamedTuple):
     """M results. Row i is `value[start[i]:start[i + 1]]`, in the columns that `column` gives for the same span."""
 
     start: Ints
-    column: Octets
-    value: Singles
+    column: UInt8s
+    value: Float32s
     log_outcome: Floats
     residual: Floats
     noise: Floats
@@ -59,6 +60,15 @@ def clip(value: float, limit: float) -> float:
 @compiled
 def steps(logarithm: float) -> int:
     return round(clip(logarithm, _LARGEST) / STEP)
+
+
+@compiled
+def as_stored(logarithm: float) -> float:
+    return steps(logarithm) * STEP
+
+
+def in_steps(logarithms: Floats) -> Ints:
+    return np.asarray(np.rint(logarithms.clip(-_LARGEST, _LARGEST) / STEP), np.int64)
 
 
 def encode_choices(numbers: Iterable[tuple[int, float]], indicators: Iterable[int]) -> bytes:
@@ -83,14 +93,25 @@ def encode_row(choices: bytes, log_outcome: int = 0, residual: int = 0) -> bytes
 
 def split_rows(data: bytes, first_indicator: int) -> list[tuple[bytes, bytes]]:
     """The encoded numbers and the indicators of each row."""
-    rows, at = [], 0
+    return [(data[numbers], data[indicators]) for numbers, indicators in _spans(data, first_indicator)]
+
+
+def without_columns(data: bytes, columns: Collection[int], first_indicator: int) -> bytes:
+    """Rows of the same sizes, in which these indicators are blank."""
+    blanked, rows = bytes(_BLANK if f in columns else f for f in range(256)), bytearray(data)
+    for _, indicators in _spans(data, first_indicator):
+        rows[indicators] = data[indicators].translate(blanked)
+    return bytes(rows)
+
+
+def _spans(data: bytes, first_indicator: int) -> Iterator[tuple[slice, slice]]:
+    at = 0
     while at < len(data):
         numbers = indicators = at + _HEAD_SIZE
         at += data[at]
         while indicators < at and data[indicators] < first_indicator:
             indicators += 3
-        rows.append((data[numbers:indicators], data[indicators:at]))
-    return rows
+        yield slice(numbers, indicators), slice(indicators, at)
 
 
 def unit_of(values: Floats) -> tuple[float, float]:
@@ -113,32 +134,42 @@ def design(rows: Rows, features: int) -> Floats:
 
 
 @compiled
-def decode(data: Octets, scales: Scales) -> Rows:
-    """Indices are unsigned where it matters, which spares numba its test for a negative one."""
+def tally(rows: Rows, first: int, last: int, features: int) -> Floats:
+    """(F,) how many of rows `first` up to `last` have each feature."""
+    counts = np.zeros(features)
+    for f in rows.column[rows.start[first] : rows.start[last]]:
+        counts[f] += 1
+    return counts
+
+
+@compiled
+def decode(data: UInt8s, scales: Scales) -> Rows:
     origin, gain, noise_factor, farthest = scales
-    most, u = len(data) // SHORTEST_ROW, np.uint64
+    most = len(data) // SHORTEST_ROW
     start, column, value = np.empty(most + 1, np.int64), np.empty(len(data), np.uint8), np.empty(len(data), np.float32)
     log_outcome, residual, noise = np.empty(most), np.empty(most), np.empty(most)
 
     i = at = entries = 0
     while at < len(data):
-        end = at + data[u(at)]
+        end = at + data[at]
         if end < at + _HEAD_SIZE or end > len(data):
             break
-        log_outcome[u(i)] = np.int16(data[u(at + 1)] | data[u(at + 2)] << 8) * STEP
-        residual[u(i)] = np.int16(data[u(at + 3)] | data[u(at + 4)] << 8) * STEP
-        start[u(i)], column[u(entries)], value[u(entries)], variance = entries, 0, 1, noise_factor[0]
+        log_outcome[i] = np.int16(data[at + 1] | data[at + 2] << 8) * STEP
+        residual[i] = np.int16(data[at + 3] | data[at + 4] << 8) * STEP
+        start[i], column[entries], value[entries], noise[i] = entries, 0, 1, noise_factor[0]
         at, entries = at + _HEAD_SIZE, entries + 1
-        while at + 2 < end and data[u(at)] < len(origin):
-            f = data[u(at)]
-            raw = np.uint32(data[u(at + 1)] << 16 | data[u(at + 2)] << 24).view(np.float32)
-            column[u(entries)], value[u(entries)] = f, clip((raw - origin[f]) * gain[f], farthest)
+        while at + 2 < end and data[at] < len(origin):
+            f = data[at]
+            raw = np.uint32(data[at + 1] << 16 | data[at + 2] << 24).view(np.float32)
+            column[entries], value[entries] = f, clip((raw - origin[f]) * gain[f], farthest)
             at, entries = at + 3, entries + 1
-        for index in range(at, end):
-            f = data[u(index)]
+        while at < end:
+            f = data[at]
             if f < len(noise_factor):  # compiled code checks no index, and a player may outlive their catalogue
-                column[u(entries)], value[u(entries)] = f, 1
-                variance, entries = variance * noise_factor[f], entries + 1
-        noise[u(i)], i, at = variance, i + 1, end
+                column[entries], value[entries] = f, 1
+                noise[i] *= noise_factor[f]
+                entries += 1
+            at += 1
+        i += 1
     start[i] = entries
     return Rows(start[: i + 1], column[:entries], value[:entries], log_outcome[:i], residual[:i], noise[:i])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Flags, Floats, Ints, Singles
+from squadsense_models.styles.arrays import Flags, Float32s, Floats, Ints
 from squadsense_models.styles.result import MatchResult
 
 ROLES = ("assault", "support", "recon", "engineer", "tank", "jeep", "helicopter", "boat", "jet")
@@ -23,6 +23,7 @@ _ROLES = slice(2, 2 + len(ROLES))
 _MODES = slice(_ROLES.stop, _ROLES.stop + len(MODES))
 _MAPS = slice(_MODES.stop, _MODES.stop + len(MAPS))
 _FEATURES = _MAPS.stop
+_MAIN_EDGE = 0.4
 _LOBBY = 8
 _FIRST_TS = 1_700_000_000.0
 _SECONDS_A_MATCH = 30.0
@@ -58,17 +59,24 @@ def simulate_results(
     switchers: float = 0.05,
     strength: float = 1.0,
     individuality: float = 0.03,
+    skill: float = 0.0,
+    mains: float = 0.0,
+    length_effect: float = 0.0,
 ) -> Simulation:
     """Simulate a season, in which players join, rank up and leave, and some play far more than others.
 
     With `styles` of 0 or 1 nothing is planted. `hybrids` and `switchers` are shares of the players, `strength`
     scales the styles' weights, and `individuality` is the standard deviation of each player's own weights round
-    their style's. Every result counts under the default settings.
+    their style's. `skill` is the standard deviation of their levels. With `mains`, each style is instead a role of its
+    own, which its players pick in that share of their matches and score 0.4 more in (times `strength`).
+    `length_effect` is the power of a match's length in its scores. Every result counts under the default settings.
     """
     if players < 1 or results < 1 or styles < 0:
         raise ValueError("a simulation needs at least one player, at least one result, and zero or more styles")
-    if min(noise, hybrids, switchers, strength, individuality) < 0 or hybrids + switchers > 1:
+    if min(noise, hybrids, switchers, strength, individuality, skill, mains) < 0 or hybrids + switchers > 1:
         raise ValueError("no setting of a simulation can be negative, and hybrids plus switchers cannot exceed 1")
+    if mains and not (mains <= 1 and 2 <= styles <= len(ROLES)):
+        raise ValueError(f"a simulation with mains needs a share of 1 at most, and from 2 to {len(ROLES)} styles")
     rng = np.random.default_rng(seed)
     who, progress = _careers(rng, players, results)
     match = _lobbies(who)
@@ -84,17 +92,25 @@ def simulate_results(
     style = np.where(switched, second[who], first[who])
     partner = np.where(is_hybrid[who], second[who], style)
 
+    extra = np.random.default_rng([seed, 1])  # apart, so that these settings leave the rest of a season as it is
+    if mains:
+        centres = np.eye(count, _FEATURES, _ROLES.start) * strength * _MAIN_EDGE
+        main = np.where(extra.random(results) < 0.5, style, partner)
+        role = np.where(extra.random(results) < mains, main, (main + extra.integers(1, count, results)) % count)
+        x[_ROLES] = np.arange(len(ROLES))[:, None] == role
+
     shared = np.concatenate([[7.9, 0.15], rng.normal(0, 0.15, _FEATURES - 2)])
     own = rng.normal(0, individuality, (players, _FEATURES))
-    truth = np.zeros(results)
+    own[:, 0] += extra.normal(0, skill, players)
+    luck, duration = rng.normal(0, noise, results), rng.integers(420, 1500, match[-1] + 1)[match]
+    truth = length_effect * np.log(duration / 900)
     for f in range(_FEATURES):
         truth += x[f] * (shared[f] + (centres[style, f] + centres[partner, f]) / 2 + own[who, f])
-    score = np.maximum(np.exp(truth + rng.normal(0, noise, results)).round(), 101)
+    score = np.maximum(np.exp(truth + luck).round(), 101)
 
     def pairs(chosen: Flags) -> dict[str, tuple[int, int]]:
         return {f"p{j}": (int(first[j]), int(second[j])) for j in np.flatnonzero(chosen)}
 
-    duration = rng.integers(420, 1500, match[-1] + 1)[match]
     return Simulation(
         _records(who, match, score, rank, duration, x), style, truth, pairs(is_hybrid), pairs(is_switcher)
     )
@@ -125,7 +141,7 @@ def _lobbies(who: Ints) -> Ints:
 
 def _choices(
     rng: np.random.Generator, players: int, who: Ints, progress: Floats, match: Ints
-) -> tuple[Floats, Singles]:
+) -> tuple[Floats, Float32s]:
     """Ranks (M,) and the transposed design (F, M). Players have favourite roles; a mode has its own maps."""
     results, matches = len(who), match[-1] + 1
     column = np.arange(results)
@@ -159,7 +175,7 @@ def _centres(rng: np.random.Generator, styles: int) -> Floats:
     return centres
 
 
-def _records(who: Ints, match: Ints, score: Floats, rank: Floats, duration: Ints, x: Singles) -> list[MatchResult]:
+def _records(who: Ints, match: Ints, score: Floats, rank: Floats, duration: Ints, x: Float32s) -> list[MatchResult]:
     role_sets = [tuple(role for bit, role in enumerate(ROLES) if mask >> bit & 1) for mask in range(1 << len(ROLES))]
     masks = (2 ** np.arange(len(ROLES)) @ x[_ROLES]).astype(int)
     columns = (who, match, score, rank, masks, x[_MODES].argmax(axis=0), x[_MAPS].argmax(axis=0), duration * 1.0)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 _ENVELOPE = struct.Struct("<2sHI")
 ENVELOPE_SIZE = _ENVELOPE.size
 _TAGS = {"player": b"SP", "catalogue": b"SC", "snapshot": b"SS"}
@@ -21,6 +21,11 @@ class StateError(ValueError):
 
 def seal(what: str, body: bytes) -> bytes:
     return _ENVELOPE.pack(_TAGS[what], FORMAT, zlib.crc32(body)) + body
+
+
+def format_of(data: bytes) -> int:
+    """The version that the envelope gives, unchecked."""
+    return int.from_bytes(data[2:4], "little")
 
 
 def unseal(what: str, data: bytes) -> bytes:

@@ -1,22 +1,25 @@
 """The variances that the model estimates for itself."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats
+from squadsense_models.styles.arrays import Floats, widened, without
+from squadsense_models.styles.quirks import FORM_SPANS
 from squadsense_models.styles.vocabulary import Vocabulary
 
 # First guesses, which the data soon outweighs. All but the noise are shares of the noise.
 _NOISE = 0.5
 _OWN = 0.01
+_FORM = 0.001
 _CENTRE = 0.06
 _CENTRE_LEVEL = 0.5
 
 _LEAST_OWN = 0.001  # an estimate of zero only means that the quirks are too small to measure
 _LEAST_NOISE = 1e-4
 _NOISE_MEMORY = 20_000  # results
+_FORM_MEMORY = 0.95  # from batch to batch: a player who comes back brings new evidence of form
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Variances:
     """(2, kinds) for a player's own weights round their style's."""
     centre_sums: Floats
     """(2, kinds) for the styles' weights round zero."""
+    form_sums: Floats = field(default_factory=lambda: np.zeros((2, len(FORM_SPANS))))
+    """(2, spans) for a player's form."""
 
     @classmethod
     def start(cls, vocabulary: Vocabulary) -> Self:
@@ -36,7 +41,10 @@ class Variances:
         return cls(np.zeros((2, len(vocabulary))), np.zeros((2, kinds)), np.zeros((2, kinds)))
 
     def widened(self, features: int) -> Self:
-        return replace(self, noise_sums=np.pad(self.noise_sums, ((0, 0), (0, features - self.noise_sums.shape[1]))))
+        return replace(self, noise_sums=widened(self.noise_sums, features))
+
+    def without(self, f: int) -> Self:
+        return replace(self, noise_sums=without(self.noise_sums, f))
 
     @property
     def noise(self) -> float:
@@ -56,12 +64,12 @@ class Variances:
         return factors
 
     def own(self, vocabulary: Vocabulary) -> Floats:
-        """(F,) with none for the intercept, since each style has its own variance of levels."""
-        own = _shrunk(self.own_sums, _OWN * self.noise, 1 / (0.05 * self.noise) ** 2).clip(
-            _LEAST_OWN * self.noise, 4 * self.noise
-        )
+        """(Q,) of a player's quirks, with none for the intercept, since each style has its own variance of levels."""
+        noise = self.noise
+        own = _shrunk(self.own_sums, _OWN * noise, 1 / (0.05 * noise) ** 2).clip(_LEAST_OWN * noise, 4 * noise)
+        form = _shrunk(self.form_sums, _FORM * noise, 1 / (0.02 * noise) ** 2).clip(_FORM * noise, noise)
         own[0] = 0
-        return own[vocabulary.kind_of]
+        return np.append(own[vocabulary.kind_of], form)
 
     def centre(self, vocabulary: Vocabulary) -> Floats:
         """(F,) the Dirichlet process's base distribution is N(0, diag of this)."""
@@ -76,11 +84,17 @@ class Variances:
         return replace(self, noise_sums=kept * self.noise_sums + np.array([estimates @ present, present.sum(axis=0)]))
 
     def with_own(self, vocabulary: Vocabulary, pull: Floats, expected: Floats, kept: float) -> Self:
-        """One step of Fisher scoring, from players' gradients (J, F) and the variances expected of them."""
+        """One step of Fisher scoring, from players' gradients (J, Q) and the variances expected of them."""
         weight = (expected**2).sum(axis=0)
         total = self.own(vocabulary) * weight + (np.minimum(pull**2, 25 * expected) - expected).sum(axis=0)
-        sums = np.array([vocabulary.sum_by_kind(total), vocabulary.sum_by_kind(weight)])
-        return replace(self, own_sums=kept * self.own_sums + sums)
+        features, form = np.split(np.array([total, weight]), [len(vocabulary)], axis=1)
+        by_kind = np.array([vocabulary.sum_by_kind(sums) for sums in features])
+        return replace(self, own_sums=kept * self.own_sums + by_kind, form_sums=_FORM_MEMORY * self.form_sums + form)
+
+    def with_own_scaled(self, kind: int, factor: float) -> Self:
+        sums = self.own_sums.copy()
+        sums[0, kind] *= factor
+        return replace(self, own_sums=sums)
 
     def with_centres(self, vocabulary: Vocabulary, centres: Floats, information: Floats) -> Self:
         """MacKay's update, from centres (K, F) and the precision (K, F) that their members give each weight."""

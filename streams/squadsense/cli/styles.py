@@ -1,8 +1,10 @@
 """`squadsense styles`."""
 
 import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +17,7 @@ from squadsense.cli.recordings import progress, read_batches, stderr
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.settings import Settings, load_settings
-from squadsense_models.styles import MatchResult, StyleModel
+from squadsense_models.styles import Comparison, MatchResult, StyleConfig, StyleModel
 
 if TYPE_CHECKING:
     from squadsense_models.styles.paper import PaperFit
@@ -67,11 +69,21 @@ def report(
     ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", help="The page to write.")] = Path("styles.html"),
     csv: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Also write players.csv and centres.csv here.")
+        Path | None, typer.Option(metavar="FOLDER", help="Also write the players, styles, archetypes and weights here.")
     ] = None,
     player: Annotated[list[str] | None, typer.Option(help="Add a section on this player. Repeat it for more.")] = None,
     snapshot: Annotated[
         Path | None, typer.Option(help="Begin from the styles of `styles fit --save` or `state export`.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Show how the global weights moved from then.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="And up to then, instead of now.")] = None,
+    compare: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FIELD[=A,B]", help="Or between two values of a field in the files, such as patch=1.4,1.5."
+        ),
     ] = None,
     redis: options.Redis = None,
     prefix: options.Prefix = None,
@@ -87,34 +99,68 @@ def report(
         raise UserError("Give either --redis, or files and --snapshot, not both.")
     if not (files or snapshot or settings.given("redis")):
         raise UserError("Name some files of results, a --snapshot, or the live system's --redis URL.")
+    if compare and (since or until or not files):
+        raise UserError("--compare needs files of results, and cannot go with --since or --until.")
     _check_writable(out)
+    times = _time("--since", since), _time("--until", until)
     with threadpool_limits(1):
-        model = _model(files or [], snapshot, settings)
+        results: Iterable[MatchResult] = _results(files, settings, "Learning") if files else ()
+        results = list(results) if compare else results  # a comparison reads them a second time
+        model = _model(results if files or snapshot else None, snapshot, settings)
+        comparison = _by_field(results, compare, model.config) if compare else model.compare(*times)
+    if comparison and (since or until) and not float(comparison.before) < float(comparison.after):
+        raise UserError("No results lie between --since and --until, so there is nothing to compare.")
+    for warning in model.warnings():
+        stderr.print(f"warning: {warning}")
     if unknown := [player_id for player_id in player or () if player_id not in model.players]:
         raise UserError(f"No counted result has the player id {unknown[0]!r}.")
 
-    from squadsense_models.styles.report import render_page, write_tables
+    from squadsense_models.styles.report import render_page, write_population, write_tables
 
     try:
         with stderr.status("Drawing"):
-            page = render_page(model, player or ())
+            page = render_page(model, player or (), comparison)
     except ValueError as error:
         raise UserError(f"Nothing to report: {error}.") from None
     out.write_text(page, encoding="utf-8", errors="replace")
-    written = [out, *(write_tables(model, csv) if csv else ())]
+    written = [out, *write_tables(model, csv), *write_population(model, csv, comparison)] if csv else [out]
     stderr.print(f"Wrote {', '.join(map(str, written))}.")
 
 
-def _model(files: Sequence[Path], snapshot: Path | None, settings: Settings) -> StyleModel:
-    if not (files or snapshot):
+def _model(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
+    """After these results, or with None the live system's."""
+    if results is None:
         from squadsense.store.styles import load_styles
 
         return load_styles(settings)
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own
-    model = StyleModel.load(snapshot, config) if snapshot else StyleModel(config)
-    for result in _results(files, settings, "Learning") if files else ():
-        model.learn_one(result)
+    model, stream = StyleModel.load(snapshot, config) if snapshot else StyleModel(config), iter(results)
+    while model.learn_many(islice(stream, 1000)):
+        pass
     return model
+
+
+def _time(flag: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return float(text)
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except ValueError:
+        raise UserError(f"{flag} must be a date such as 2025-03-01, or a value of ts, not {text!r}.") from None
+
+
+def _by_field(results: Iterable[MatchResult], request: str, config: StyleConfig) -> Comparison:
+    from squadsense_models.styles.paper import compare
+
+    field, _, values = request.partition("=")
+    before, _, after = values.partition(",")
+    try:
+        return compare(results, field, (before, after) if values else None, config)
+    except ValueError as error:
+        raise UserError(f"Cannot compare: {error}.") from None
 
 
 def _results(files: Sequence[Path], settings: Settings, doing: str) -> Iterator[MatchResult]:
@@ -179,6 +225,10 @@ def _print_fit(fitted: "PaperFit") -> None:
         table.add_row(name, f"{size:,}", f"{size / len(members):.0%}")
     stdout.print()
     stdout.print(table)
+    stdout.print(
+        "\nThis method always finds many clusters. Believe them only if `clustered` forecasts about as well as `full`; "
+        "`styles report` shows those that the evidence bears out."
+    )
 
 
 def _table(subject: str, *figures: str) -> Table:

@@ -9,13 +9,16 @@ from fastapi import APIRouter, Query, Response, params
 from squadsense.dashboard.files import static_file
 from squadsense.dashboard.rasters import Rasters, RasterView
 from squadsense.events.outgoing import AlertEvent, RejectedEvent
-from squadsense.store.browsing import find_players, recent_alerts
+from squadsense.store.browsing import find_players, recent_alerts, some_players
 from squadsense.store.feeds import recent_rejections
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
+from squadsense.store.styles import read_catalogue, read_players
 from squadsense.system import System
 from squadsense_models.formations.tick import Squad
+from squadsense_models.styles import StyleModel
 
 REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
+MEMBERS_SOUGHT_AMONG = 2000
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
     @router.get("/dashboard/players")
     def players(containing: Annotated[str, Query(max_length=system.settings.limits.id_length)] = "") -> SearchView:
         return SearchView(*find_players(store, containing, PLAYERS))
+
+    @router.get("/dashboard/members")
+    def members(of: Annotated[str, Query(max_length=32)]) -> SearchView:
+        """Members of a style or an archetype, those with the most matches first."""
+        ids, complete = some_players(store, MEMBERS_SOUGHT_AMONG)
+        players, _ = read_players(store, ids)
+        found = StyleModel(system.settings.styles, read_catalogue(store)[0], players).members(of)
+        return SearchView(found[:PLAYERS], complete and len(found) <= PLAYERS)
 
     @router.get("/dashboard/raster")
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:

@@ -51,6 +51,9 @@ class StyleEvent:
     expected_log_score: float
     surprise: float
     model_version: str
+    archetype_id: str | None = None
+    archetype_name: str | None = None
+    archetype_probability: float = 0.0
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,11 @@
 """The routes that look up players and styles."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS, Id, Name
@@ -13,9 +13,13 @@ from squadsense.gateway.refusals import refusals
 from squadsense.store.styles import read_catalogue, read_players
 from squadsense.system import System
 from squadsense_models.styles import (
+    ArchetypeSummary,
     Box,
     Catalogue,
     Coaching,
+    Comparison,
+    Effect,
+    Health,
     Lineup,
     PlayerStyle,
     StyleChange,
@@ -24,18 +28,28 @@ from squadsense_models.styles import (
 )
 
 LOBBY = 256
+_WARNED_OF = 10  # unknown fields
 
 
 class Lobby(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     player_ids: list[Id] = Field(
         max_length=LOBBY, validation_alias=AliasChoices("player_ids", "playerIds", "PlayerIds")
     )
+
+    def warnings(self) -> list[str]:
+        known = ", ".join(type(self).model_fields)
+        unknown = list(self.model_extra or ())[:_WARNED_OF]
+        return [f"The field `{name[:64]}` is unknown, and was ignored. The fields are {known}." for name in unknown]
 
 
 class Fixture(Lobby):
     mode: Name = None
     map: Name = None
     teams: int = Field(2, ge=2, le=LOBBY)
+    parties: list[Annotated[list[Id], Field(max_length=LOBBY)]] | None = Field(None, max_length=LOBBY)
+    ratings: dict[Id, float] | None = Field(None, max_length=LOBBY)
 
 
 @dataclass(frozen=True)
@@ -50,14 +64,26 @@ class LobbyView:
     """By player id. A player with no counted result is null."""
 
     players: dict[str, PlayerStyle | None]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class StylesView:
-    """The living styles, largest first, and the births, merges and deaths that led to them."""
+    """The living styles and archetypes, largest first, and the births, merges and deaths that led to the styles."""
 
     styles: list[StyleSummary]
     history: list[StyleChange]
+    archetypes: list[ArchetypeSummary]
+    health: Health
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class PopulationView:
+    """What each choice is worth to the average player, and how that moved."""
+
+    effects: list[Effect]
+    comparison: Comparison | None
 
 
 class Lookups:
@@ -84,10 +110,10 @@ def player_routes(system: System, access: Access) -> APIRouter:
 
     @router.post("/v1/players/lookup", responses=refusals(400, 413))
     def lobby(lobby: Lobby) -> LobbyView:
-        """The styles of a whole lobby at once."""
+        """The styles and archetypes of a whole lobby at once."""
         model = model_of(lobby.player_ids)
         known = {id_: model.profile(id_) for id_ in model.players}
-        return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids})
+        return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids}, lobby.warnings())
 
     @router.get("/v1/players/{player_id:path}", responses=refusals(404))
     def player(player_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PlayerView:
@@ -100,17 +126,31 @@ def player_routes(system: System, access: Access) -> APIRouter:
 
     @router.post("/v1/teams", responses=refusals(400, 413))
     def teams(fixture: Fixture) -> Lineup:
-        """Split players into teams of even expected score, with complementary roles."""
+        """Split players into teams of even expected score, with parties together, and roles and archetypes spread."""
         model = model_of(fixture.player_ids)
         try:
-            return model.balance(fixture.player_ids, mode=fixture.mode, map=fixture.map, teams=fixture.teams)
+            lineup = model.balance(
+                fixture.player_ids,
+                mode=fixture.mode,
+                map=fixture.map,
+                teams=fixture.teams,
+                parties=fixture.parties or (),
+                ratings=fixture.ratings,
+            )
         except ValueError as error:
             raise HTTPException(422, str(error)) from error
+        return replace(lineup, warnings=fixture.warnings() + lineup.warnings)
 
     @router.get("/v1/styles")
     def styles() -> StylesView:
-        """Every style, with its size and weights."""
+        """Every style and archetype, with its size and what its name rests on."""
         model = model_of([])
-        return StylesView(model.styles(), model.history())
+        return StylesView(model.styles(), model.history(), model.archetypes(), model.health(), model.warnings())
+
+    @router.get("/v1/population")
+    def population(since: float | None = None, until: float | None = None) -> PopulationView:
+        """The global weights with intervals, and how they moved between two values of `ts`."""
+        model = model_of([])
+        return PopulationView(model.population(), model.compare(since, until))
 
     return router

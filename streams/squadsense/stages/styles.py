@@ -206,4 +206,7 @@ def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
         assessment.expected_log_score,
         assessment.surprise,
         assessment.model_version,
+        assessment.archetype_id,
+        assessment.archetype_name,
+        assessment.archetype_probability,
     )

@@ -18,6 +18,17 @@ def recent_alerts(store: Store, count: int) -> list[AlertEvent]:
     return [msgspec.json.decode(entry[FIELD], type=AlertEvent) for _, entry in entries]
 
 
+def some_players(store: Store, count: int) -> tuple[list[str], bool]:
+    """About `count` ids, in no order, and whether there are no others."""
+    stem, found, cursor = store.keys.player(""), set[str](), 0
+    for _ in range(SCAN_STEPS):
+        cursor, keys = store.redis.scan(cursor, match=f"{stem}*", count=SCAN_KEYS)
+        found.update(key.decode().removeprefix(stem) for key in keys)
+        if cursor == 0 or len(found) >= count:
+            break
+    return list(found), cursor == 0
+
+
 def find_players(store: Store, text: str, count: int) -> tuple[list[str], bool]:
     """Up to `count` ids that contain the text, the shortest first, and whether there are no others.
 

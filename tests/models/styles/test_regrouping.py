@@ -19,11 +19,11 @@ def test_styles_are_found_and_named_for_what_they_are(model):
     assert [style.size for style in model.styles()] == [15] * 4
 
 
-def test_every_id_ever_sent_keeps_its_name_and_is_in_the_history(season):
+def test_every_id_ever_sent_is_in_the_history_under_its_latest_name(season):
     model = StyleModel()
-    sent = {(event.style_id, event.style_name) for event in model.learn_many(season) if event.style_id}
-    assert len(sent) == len({style_id for style_id, _ in sent}) == len({name for _, name in sent})
-    assert sent <= {(change.style_id, change.name) for change in model.history() if change.kind == "birth"}
+    sent = {event.style_id: event.style_name for event in model.learn_many(season) if event.style_id}
+    assert len(sent) == len(set(sent.values())) == 4
+    assert sent == {change.style_id: change.name for change in model.history() if change.kind == "birth"}
 
 
 @pytest.mark.parametrize("spread", [0.0, 0.2])

@@ -36,7 +36,7 @@ def hostile():
 
 def test_the_page_has_every_figure_needs_no_other_file_and_shows_text_as_text(hostile):
     page = Page(render_page(hostile, [f"{SCRIPT}-3"]))
-    assert page.tags.count("svg") == 2 + 2 * 2 + 1
+    assert page.tags.count("svg") == 4 + 2 * 2 + 1
     assert not {"script", "img", "link"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
     assert all(text in page.text for text in (f"{SCRIPT}-3", "<img src=x>", "★", hostile.styles()[0].name))

@@ -21,11 +21,11 @@ def test_a_player_never_takes_more_than_3500_bytes(roles):
 
 
 def test_a_snapshot_restores_whole(model, game, tmp_path):
-    model.save(tmp_path / "styles", bookmark={0: 17})
+    model.save(tmp_path / "styles", bookmark={0: 17}, source="topic")
     loaded, more = StyleModel.load(tmp_path / "styles"), game.play(roster(), 12)
     assert loaded.learn_many(more) == model.learn_many(more)
     assert stored(loaded) == stored(model)
-    assert (read_bookmark(tmp_path / "styles"), len(list(tmp_path.iterdir()))) == ({0: 17}, 1)
+    assert (read_bookmark(tmp_path / "styles"), len(list(tmp_path.iterdir()))) == (({0: 17}, "topic"), 1)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_snapshot_restores_whole(model, game, tmp_path):
         (lambda data: b'{"score": 1000}', "not a styles"),
         (lambda data: data[:-1], "damaged"),
         (lambda data: data[:50] + bytes([data[50] ^ 1]) + data[51:], "damaged"),
-        (lambda data: data[:2] + b"\x02" + data[3:], "format 2, newer .* upgrade"),
+        (lambda data: data[:2] + b"\x03" + data[3:], "format 3, newer .* upgrade"),
     ],
 )
 def test_bytes_that_cannot_be_used_are_refused_with_the_reason(model, tmp_path, spoil, message):

@@ -8,7 +8,7 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.names import Traits
+from squadsense_models.styles.names import Portrait
 from squadsense_models.styles.paper.coefficients import Coefficients
 from squadsense_models.styles.paper.refinement import Clustering, refine
 from squadsense_models.styles.paper.season import Season
@@ -67,10 +67,11 @@ def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None,
     clustering = refine(coefficients, rng)
 
     sizes, usage = np.bincount(clustering.cluster), np.asarray((season.x != 0).mean(axis=0))
-    clusters: dict[int, Cluster] = {}
+    noise, clusters = max(clustering.rmse[-1] ** 2, 1e-4), dict[int, Cluster]()
     for k in np.argsort(-sizes, kind="stable").tolist():
-        traits = Traits(clustering.centres[k], season.vocabulary, usage, max(clustering.rmse[-1] ** 2, 1e-4))
-        name, _ = traits.name({cluster.name for cluster in clusters.values()})
+        played = (coefficients.gram.diagonal(axis1=1, axis2=2)[clustering.cluster == k] > 0).mean(axis=0)
+        portrait = Portrait(clustering.centres, k, season.vocabulary, usage, noise, played, sizes[k] / sizes.sum())
+        name, _ = portrait.name({cluster.name for cluster in clusters.values()})
         clusters[k] = Cluster(name, int(sizes[k]), weights_of(clustering.centres[k], season.vocabulary))
     sticky, hybrid = sticky_and_hybrid(clustering.draws)
     members = {

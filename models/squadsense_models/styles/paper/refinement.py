@@ -1,10 +1,9 @@
 """The paper's algorithm 1: k-means, then sampling passes under a Dirichlet process prior."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
+from sklearn.cluster import KMeans
 
 from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.paper.coefficients import Coefficients
@@ -55,10 +54,8 @@ def refine(coefficients: Coefficients, rng: np.random.Generator) -> Clustering:
 def _k_means(own: Floats, rng: np.random.Generator) -> Ints:
     """The tightest of three runs."""
     clusters = min(max(round(np.sqrt(len(own) / 2)), 1), len(np.unique(own.round(9), axis=0)))
-    with warnings.catch_warnings(action="ignore"):  # of a cluster left empty, which does no harm
-        runs = [kmeans2(own, clusters, iter=20, minit="++", rng=rng) for _ in range(3)]
-    _, cluster = min(runs, key=lambda run: np.sum((own - run[0][run[1]]) ** 2))
-    return np.asarray(cluster, np.int64)
+    k_means = KMeans(clusters, n_init=3, random_state=int(rng.integers(2**31)))
+    return np.asarray(k_means.fit_predict(own), np.int64)
 
 
 def _regrouped(own: Floats, drawn: Ints) -> tuple[Ints, Ints, Floats]:

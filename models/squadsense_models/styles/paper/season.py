@@ -1,5 +1,6 @@
 """A finished set of results as the paper's X and Y."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -66,8 +67,10 @@ def _counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[
 
 def _indicators(results: list[MatchResult], config: StyleConfig) -> tuple[Vocabulary, sparse.csr_array]:
     vocabulary, columns, ends = Vocabulary.start(config), list[int](), [0]
+    uses = Counter(choice for result in results for choice in vocabulary.choices(result))
+    vocabulary = vocabulary.grown((choice for choice, _ in uses.most_common()), config.vocabulary_limit)
     for result in results:
-        vocabulary, found = vocabulary.admit(result, config.vocabulary_limit)
+        _, found, _ = vocabulary.admit(result, config.vocabulary_limit)
         columns += found
         ends.append(len(columns))
     return vocabulary, sparse.csr_array((np.ones(len(columns)), columns, ends), (len(results), len(vocabulary)))

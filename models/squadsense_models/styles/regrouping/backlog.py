@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from squadsense_models.styles.arrays import Floats, Ints
-from squadsense_models.styles.catalogue import Catalogue, Record
+from squadsense_models.styles.catalogue import MEMORY, Catalogue, Errors
 from squadsense_models.styles.player import NOTE, Player
 from squadsense_models.styles.regression import OUTLIER, Tracker, retrace
 from squadsense_models.styles.rows import STEP, Scales, design, read_rows, unit_of
@@ -23,6 +23,9 @@ class Backlog:
     target: Floats
     error: Floats
     surprise: Floats
+    length: Floats
+    tickets: list[int]
+    """Of choices that are waiting for a column."""
     players: int
 
     @classmethod
@@ -30,7 +33,8 @@ class Backlog:
         notes = np.frombuffer(b"".join([player.notes for player in players]), NOTE)
         rows = b"".join([player.fresh_rows for player in players])
         target, error, surprise = (notes[name] * STEP for name in ("target", "error", "surprise"))
-        return cls(rows, notes["turn"].astype(np.int64), target, error, surprise, len(players))
+        turn, length = notes["turn"].astype(np.int64), notes["length"].astype(float)
+        return cls(rows, turn, target, error, surprise, length, notes["waiting"][turn.argsort()].tolist(), len(players))
 
     def __len__(self) -> int:
         return len(self.turn)
@@ -43,7 +47,7 @@ class Backlog:
         return tracker
 
     def folded_into(self, catalogue: Catalogue) -> Catalogue:
-        """The catalogue with these results in its global fit, its noise and its record."""
+        """The catalogue with these results in its global fit, its noise, its counts and its record."""
         catalogue = self._rescaled(catalogue)
         rows = read_rows(self.rows, catalogue.scales)
         x = design(rows, len(catalogue.vocabulary))
@@ -53,15 +57,23 @@ class Backlog:
         # The stored residual is clipped, so the model's error is too, or an outlier would count against it alone.
         error = self.error * OUTLIER / np.maximum(abs(self.surprise), OUTLIER)
         old, kept = catalogue.record, float(np.exp(-len(self) / min(_RECORD_MEMORY, catalogue.results / 2 + 1)))
-        record = Record(
+        record = Errors(
             kept * old.results + len(self),
             kept * old.model_squares + float(error @ error),
             kept * old.baseline_squares + float(rows.residual @ rows.residual),
         )
-        regression = catalogue.regression.updated(
-            x, self.target, rows.noise * variances.noise / catalogue.variances.noise
+        noise = rows.noise * variances.noise / catalogue.variances.noise
+        regression = catalogue.regression.updated(x, self.target, noise)
+        modes = (x * catalogue.vocabulary.named("mode")).argmax(axis=1)
+        misses = (self.target - x @ regression.weights).clip(-OUTLIER * noise**0.5, OUTLIER * noise**0.5)
+        return replace(
+            catalogue,
+            vocabulary=catalogue.vocabulary.counted((x != 0).sum(axis=0), self.tickets, np.exp(-len(self) / MEMORY)),
+            regression=regression,
+            lengths=catalogue.lengths.updated(self.length, modes, misses, noise),
+            variances=variances,
+            record=record,
         )
-        return replace(catalogue, regression=regression, variances=variances, record=record)
 
     def _rescaled(self, catalogue: Catalogue) -> Catalogue:
         """Measure a number afresh if it has left its range, as ranks do after a launch, and relearn its weights."""
@@ -80,6 +92,6 @@ class Backlog:
 def _with_unit(catalogue: Catalogue, f: int, origin: float, spread: float) -> Catalogue:
     origins, gains = catalogue.origin.copy(), catalogue.gain.copy()
     origins[f], gains[f] = origin, 1 / spread
-    others = np.arange(len(catalogue.vocabulary)) != f
-    styles = tuple(replace(s, centre=s.centre * others, pool=s.pool.without(f)) for s in catalogue.styles)
-    return replace(catalogue, origin=origins, gain=gains, regression=catalogue.regression.without(f), styles=styles)
+    catalogue = catalogue.without_column(f)
+    # The intercept was measured from the old origin.
+    return replace(catalogue, origin=origins, gain=gains, regression=catalogue.regression.doubting_intercept())

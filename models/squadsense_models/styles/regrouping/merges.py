@@ -6,7 +6,7 @@ import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue, Style
 from squadsense_models.styles.regrouping import lineage
-from squadsense_models.styles.regrouping.batch import Batch
+from squadsense_models.styles.regrouping.cohort import Cohort
 from squadsense_models.styles.regrouping.splitting import MOST_SWAY
 
 _LEAST_MASS = 1.5
@@ -14,15 +14,17 @@ _UNLIKE = 4.0  # nats a member; a style this far from every other has no success
 _RENT = 0.4  # of Occam's factor; worth is measured as if out of sample, which has charged the rest already
 
 
-def with_worth(styles: list[Style], batch: Batch, kept: list[float]) -> tuple[Style, ...]:
-    """The styles with the batch's players counted into their worth.
+def with_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tuple[Style, ...]:
+    """The styles with the cohort's players counted into their worth.
 
-    Style k keeps `kept[k]` of its old worth, for those of its members who are not in the batch. Without style k, a
+    Style k keeps `kept[k]` of its old worth, for those of its members who are not in the cohort. Without style k, a
     player keeps the pairs that leave k out, and the heir takes over its share of the prior.
     """
-    present, apart = batch.purely.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
-    without = ((batch.verdicts.probability @ apart) * apart).sum(axis=1)  # (J, K)
-    remains = batch.purely.astype(np.float32)[:, None, :] * (present[:, None] / present).astype(np.float32)  # (J, K, K)
+    present, apart = cohort.purely.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
+    without = ((cohort.beliefs.probability @ apart) * apart).sum(axis=1)  # (J, K)
+    remains = cohort.purely.astype(np.float32)[:, None, :] * (present[:, None] / present).astype(
+        np.float32
+    )  # (J, K, K)
     remains += (without + np.exp(-MOST_SWAY)).astype(np.float32)[:, :, None]
     loss = -np.log(remains).sum(axis=0, dtype=float)
 

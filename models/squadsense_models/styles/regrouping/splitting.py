@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats
-from squadsense_models.styles.membership import mixture
-from squadsense_models.styles.pool import Members, Pool
-from squadsense_models.styles.verdicts import weigh
+from squadsense_models.styles.arrays import Floats, Ints
+from squadsense_models.styles.members import Members
+from squadsense_models.styles.pool import Pool
 
 FEWEST_MEMBERS = 4
 """A style is something that players share. No one player can found one, however odd their scores."""
@@ -33,45 +32,45 @@ class Fit(NamedTuple):
     """(J,)"""
     cost: float
 
+    @property
+    def score(self) -> float:
+        return float(self.evidence.sum()) - self.cost
+
 
 @dataclass(frozen=True)
 class Trial:
-    """A style and those of a batch's players who might belong to it."""
+    """A style and those of a cohort's players who might belong to it."""
 
     members: Members
     style: Part
     belonging: Floats
     """(J,) the probability of being purely of this style."""
-    otherwise: Floats
-    """(J,) the probability of anything else, kept apart from `belonging` because it can be far below rounding."""
-    own_variance: Floats
+    elsewhere: Floats
+    """(J,) the evidence for all other styles and blends, on the scale of this style's likelihood."""
     anchor: Floats
     prior: Floats
     """The parts' centres are N(anchor, diag(prior)) beforehand."""
     noise: float
 
-    def fit(self, *groupings: Floats) -> list[Fit]:
-        """Expectation-maximisation from each starting share (J, parts).
+    def fit(self, share: Floats) -> Fit:
+        """Expectation-maximisation, from each player's share (J, parts) in each part.
 
         Players may also leave for other styles and blends, so that a new style gets no credit for those who are
         explained already.
         """
-        evidence, _, level, precision = self._weigh([self.style], np.ones(1))
-        elsewhere = evidence + np.log(self.otherwise + 1e-300) - np.log(self.belonging)
-        return [self._refine(share, elsewhere, level, precision) for share in groupings]
-
-    def _refine(self, share: Floats, elsewhere: Floats, level: Floats, precision: Floats) -> Fit:
-        weight = share * precision[:, None] / (1 + self.style.level_variance * precision[:, None])
+        precision = self.members.level_precision[:, None]
+        level = self.members.misfit(self.style.centre, self.style.level_variance).level[:, None]
+        weight = share * precision / (1 + self.style.level_variance * precision)
         level = level - (weight * level).sum(axis=0) / (weight.sum(axis=0) + 1e-9)
-        parts = [self.style] * share.shape[1]
-        total = -np.inf
+        parts, total = [self.style] * share.shape[1], -np.inf
         for _ in range(_ROUNDS):
-            parts = [self._part(part, share[:, k], level[:, k], precision) for k, part in enumerate(parts)]
-            mass = share.sum(axis=0) + 0.5
-            here, within, level, precision = self._weigh(parts, mass / mass.sum())
-            here += np.log(mass.sum() / (self.belonging.sum() + 0.5 * len(parts)))
-            evidence = np.logaddexp(here, elsewhere)
-            share = within * np.exp(here - evidence)[:, None]
+            parts = [self._part(part, share[:, k], level[:, k]) for k, part in enumerate(parts)]
+            misfits = [self.members.misfit(part.centre, part.level_variance) for part in parts]
+            level, mass = np.column_stack([misfit.level for misfit in misfits]), share.sum(axis=0) + 0.5
+            joint = np.column_stack([misfit.log_likelihood for misfit in misfits])
+            joint += np.log(mass / (self.belonging.sum() + 0.5 * len(parts)))
+            evidence = np.logaddexp(np.logaddexp.reduce(joint, axis=1), self.elsewhere)
+            share = np.exp(joint - evidence[:, None])
             share[share < 0.01] = 0
             # The parts' mass is taken from the other styles, at a cost of one nat for each player's worth.
             evidence -= (mass.sum() - 0.5 * len(parts)) / len(evidence)
@@ -80,31 +79,19 @@ class Trial:
             total = evidence.sum()
         return Fit(parts, share, evidence, sum(part.pool.cost(part.centre - self.anchor, self.prior) for part in parts))
 
-    def _part(self, part: Part, share: Floats, level: Floats, precision: Floats) -> Part:
-        pool = self.members.pool(np.ascontiguousarray(share), part.level_variance, level, precision)
+    def _part(self, part: Part, share: Floats, level: Floats) -> Part:
+        pool = self.members.pool(share, part.level_variance, level)
         return Part(pool.centre(self.prior, self.anchor), pool.level_variance(self.noise), pool)
 
-    def _weigh(self, parts: list[Part], shares: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        centres, levels = np.array([part.centre for part in parts]), np.array([part.level_variance for part in parts])
-        rivals = mixture(centres, shares, levels, self.own_variance, np.ones(len(parts)), blends=False)
-        verdicts = weigh(
-            self.members.rows,
-            self.members.first,
-            self.members.last,
-            np.full(len(self.belonging), -1),
-            rivals,
-            may_change=False,
-        )
-        within = verdicts.probability.diagonal(axis1=1, axis2=2)
-        return verdicts.evidence, within, verdicts.level, verdicts.level_precision
 
-
-def advantage(two: Fit, one: Fit, prior: Floats) -> float:
-    """The log Bayes factor for two styles over one, whether they differ in all their weights or only in a few."""
-    in_all = float(np.minimum(two.evidence - one.evidence, MOST_SWAY).sum()) - two.cost + one.cost
+def advantage(many: Fit, one: Fit, prior: Floats) -> float:
+    """Equation 10: the log Bayes factor for several styles over one. Two may differ in all weights or only in a few."""
+    in_all = float(np.minimum(many.evidence - one.evidence, MOST_SWAY).sum()) - many.cost + one.cost
+    if len(many.parts) > 2:
+        return in_all
 
     # Savage and Dickey's ratio, for each weight by itself: the log odds that it differs.
-    a, b = two.parts
+    a, b = many.parts
     information = 1 / (1 / (a.pool.gram.diagonal() + 1e-9) + 1 / (b.pool.gram.diagonal() + 1e-9))
     differs = ((a.centre - b.centre) ** 2 * (information + 1 / (2 * prior)) - np.log1p(2 * prior * information)) / 2
     in_few = in_all + float(np.logaddexp(np.log(_FEW), np.log(1 - _FEW) - differs[1:]).sum())
@@ -123,10 +110,10 @@ def leading_direction(pulls: Floats) -> tuple[Floats, float]:
     return place, float(np.sum((place @ centred) ** 2) / (np.sqrt(len(pulls)) + np.sqrt(used)) ** 2)
 
 
-def best_cut(place: Floats) -> Floats:
+def best_cut(place: Floats) -> Ints:
     """(J,) 1 above the cut that leaves the least variance on its two sides, and 0 below."""
     ordered = np.sort(place - place.mean())
     below = np.arange(1, len(place))
     between = ordered.cumsum()[:-1] ** 2 / (below * below[::-1])
     between[np.minimum(below, below[::-1]) < FEWEST_MEMBERS] = -1
-    return np.asarray(place - place.mean() > ordered[np.argmax(between)], float)
+    return np.asarray(place - place.mean() > ordered[np.argmax(between)], np.int64)

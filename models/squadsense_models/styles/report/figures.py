@@ -1,6 +1,7 @@
 """The report's charts, as SVG that can be set straight into a page."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +13,13 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.views.box_plots import Box
-from squadsense_models.styles.views.summaries import StyleSummary, Weight
+from squadsense_models.styles.views.population import Effect
+from squadsense_models.styles.views.summaries import Weight
+from squadsense_models.styles.wording import gain
 
 # The paper's colours for the kinds of feature, toned down. Each group is also labelled.
 _COLOURS = {
@@ -42,19 +45,48 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def sizes(styles: Sequence[StyleSummary]) -> Markup:
-    """The paper's figure 2."""
+def sizes(groups: Sequence[tuple[str, int]]) -> Markup:
+    """The paper's figure 2, from names and counts of players. The last is of those who have no group yet."""
 
     def draw(axes: Axes) -> None:
-        total = max(sum(style.size for style in styles), 1)
-        bars = axes.barh(range(len(styles)), [style.size for style in styles], 0.7, color=_LIVING)
-        axes.bar_label(bars, [f"{style.size:,}  ({style.size / total:.0%})" for style in styles], padding=4)
-        axes.set_yticks(range(len(styles)), [_short(style.name, 52) for style in styles])
-        axes.set(ylim=(len(styles) - 0.4, -0.6), xlabel="players")
+        counts = [count for _, count in groups]
+        bars = axes.barh(range(len(groups)), counts, 0.7, color=[_LIVING] * (len(groups) - 1) + [_FAINT])
+        axes.bar_label(bars, [f"{count:,}  ({count / max(sum(counts), 1):.0%})" for count in counts], padding=4)
+        axes.set_yticks(range(len(groups)), [_short(name, 52) for name, _ in groups])
+        axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="players")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.margins(x=0.12)
 
-    return _svg(draw, 0.6 + 0.26 * len(styles))
+    return _svg(draw, 0.6 + 0.26 * len(groups))
+
+
+def effect_bars(effects: Sequence[Effect], outcome: str) -> Markup:
+    """The global weights of the most used choices, with their intervals."""
+    commonest = set(sorted(effects, key=lambda effect: -effect.usage)[:_MOST_COLUMNS])
+    shown = [effect for effect in effects if effect in commonest]
+
+    def draw(axes: Axes) -> None:
+        axes.bar(range(len(shown)), [e.effect for e in shown], 0.75, color=[_colour(e.kind) for e in shown])
+        axes.vlines(range(len(shown)), [e.low for e in shown], [e.high for e in shown], _INK, linewidth=0.9)
+        _label_gains(axes, f"{outcome}, against the usual choice")
+        _label_columns(axes, shown)
+
+    return _svg(draw, 3.0)
+
+
+def trend_lines(lines: dict[str, tuple[list[float], list[float]]], outcome: str) -> Markup:
+    """For each label, times and a global weight at each."""
+
+    def draw(axes: Axes) -> None:
+        drawn = [axes.plot(times, effects, marker=".", linewidth=1.4)[0] for times, effects in lines.values()]
+        axes.legend(
+            drawn, [_short(label, 32) for label in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        )
+        _label_gains(axes, f"{outcome}, against the usual choice")
+        axes.xaxis.set_major_locator(MaxNLocator(6))
+        axes.xaxis.set_major_formatter(lambda ts, _: moment(ts))
+
+    return _svg(draw, 2.8)
 
 
 def lifelines(history: Sequence[StyleChange], now: float) -> Markup:
@@ -82,15 +114,15 @@ def lifelines(history: Sequence[StyleChange], now: float) -> Markup:
     return _svg(draw, 0.6 + 0.24 * len(births))
 
 
-def weight_bars(weights: Sequence[Weight], limit: float) -> Markup:
+def weight_bars(weights: Sequence[Weight], limit: float, outcome: str) -> Markup:
     """The paper's figure 3, on an axis from `-limit` to `limit`."""
     largest = set(sorted(weights, key=lambda weight: -abs(weight.weight))[:_MOST_COLUMNS])
     shown = [weight for weight in weights if weight in largest]
 
     def draw(axes: Axes) -> None:
         axes.bar(range(len(shown)), [w.weight for w in shown], 0.75, color=[_colour(w.kind) for w in shown])
-        axes.axhline(0, color=_FAINT, linewidth=0.8)
-        axes.set(ylim=(-limit, limit), ylabel="weight")
+        axes.set_ylim(-limit, limit)
+        _label_gains(axes, f"{outcome}, against the average player")
         _label_columns(axes, shown)
 
     return _svg(draw, 2.7)
@@ -122,7 +154,11 @@ def box_plots(boxes: Sequence[Box], outcome: str) -> Markup:
                 )
         axes.use_sticky_edges = False
         axes.margins(y=0.16)
-        axes.set_ylabel(f"log {outcome}")
+        low, high = (math.exp(limit) for limit in axes.get_ylim())
+        steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+        ticks = [tick for tick in LogLocator(subs=steps, numticks=12).tick_values(low, high) if low <= tick <= high]
+        axes.set_yticks([math.log(tick) for tick in ticks], [f"{tick:,.10g}" for tick in ticks])
+        axes.set_ylabel(outcome)
         _label_columns(axes, shown)
 
     return _svg(draw, 3.0)
@@ -133,8 +169,26 @@ def moment(ts: float) -> str:
     return datetime.fromtimestamp(ts, UTC).strftime("%Y-%m-%d %H:%M") if 1e8 < ts < 1e11 else f"{ts:,.6g} s"
 
 
-def _label_columns(axes: Axes, columns: Sequence[Weight] | Sequence[Box]) -> None:
-    names = ["all matches" if column.kind in ("intercept", "overall") else column.name for column in columns]
+def _label_gains(axes: Axes, label: str) -> None:
+    """Mark an axis of logarithms with the changes in the outcome that they stand for."""
+    low, high = axes.get_ylim()
+    ratios = (
+        (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100)
+        if high - low > 2.2
+        else (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
+    )
+    ratios_shown = (
+        ratios if high - low > 0.8 else [1 + step / (10 if high - low > 0.3 else 50) for step in range(-8, 12)]
+    )
+    ticks = [math.log(ratio) for ratio in ratios_shown if low <= math.log(ratio) <= high]
+    axes.set_yticks(ticks, [gain(tick + 1e-9) for tick in ticks])
+    axes.axhline(0, color=_FAINT, linewidth=0.8)
+    axes.set_ylabel(label)
+
+
+def _label_columns(axes: Axes, columns: Sequence[Weight] | Sequence[Box] | Sequence[Effect]) -> None:
+    special = {"intercept": "all matches", "overall": "all matches", "rank": "higher rank"}
+    names = [special.get(column.kind, column.name) for column in columns]
     axes.set_xticks(
         range(len(columns)),
         [_short(name, 16) for name in names],

@@ -1,7 +1,7 @@
 """One self-contained HTML page about a model's styles."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,11 +12,15 @@ from markupsafe import Markup
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.report import figures
 from squadsense_models.styles.views.coaching import Coaching
+from squadsense_models.styles.views.population import Comparison
 from squadsense_models.styles.views.profile import PlayerStyle
 from squadsense_models.styles.views.summaries import StyleSummary
+from squadsense_models.styles.wording import gain
 
 _MOVES_SHOWN = 8
 _CHANGES_DRAWN = 80
+_LINES_DRAWN = 6
+_MEMBERS_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -34,40 +38,77 @@ class _Section:
     example: _Portrait | None
 
 
-def render_page(model: StyleModel, players: Sequence[str] = ()) -> str:
-    """The page, with a section of their own for each of `players`."""
-    styles = model.styles()
-    if not styles:
+def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comparison | None = None) -> str:
+    """The page, with a section of their own for each of `players`. `comparison` is `model.compare()` by default."""
+    if not model.styles():
         raise ValueError("there are no styles yet: the first is born after 32 counted results")
+    outcome, comparison = model.config.outcome, comparison or model.compare()
     profiles = {player_id: model.profile(player_id) for player_id in sorted(model.players)}
+    members = _members(profiles)
+    styles = sorted(model.styles(), key=lambda style: -len(members[style.style_id]))
+    archetypes = sorted(model.archetypes(), key=lambda archetype: -len(members[archetype.archetype_id]))
 
     def portrait(player_id: str) -> _Portrait:
-        boxes = figures.box_plots(model.box_plots(player_id), model.config.outcome)
+        boxes = figures.box_plots(model.box_plots(player_id), outcome)
         return _Portrait(player_id, profiles[player_id], boxes, model.coach(player_id))
+
+    def sizes(names: dict[str, str]) -> Markup:
+        counts = [(name, len(members[id_])) for id_, name in names.items()]
+        return figures.sizes([*counts, ("None yet", len(profiles) - sum(count for _, count in counts))])
 
     examples = _examples(profiles)
     limit = 1.08 * max(0.1, *(abs(weight.weight) for style in styles for weight in style.weights))
     sections = [
         _Section(
             style,
-            figures.weight_bars(style.weights, limit),
+            figures.weight_bars(style.weights, limit, outcome),
             portrait(examples[style.style_id]) if style.style_id in examples else None,
         )
         for style in styles
     ]
-    history = model.history()[-_CHANGES_DRAWN:]
-    now = max(model.catalogue.ts, history[-1].ts)
+    history, effects, lines = model.history()[-_CHANGES_DRAWN:], model.population(), _lines(model, comparison)
+    listed = {player_id for ids in members.values() for player_id in ids[:_MEMBERS_LISTED]}
     return _template().render(
-        outcome=model.config.outcome,
+        outcome=outcome,
         health=model.health(),
-        profiles=list(profiles.values()),
+        warnings=model.warnings(),
+        profiles=profiles,
+        members=members,
+        members_listed=_MEMBERS_LISTED,
+        anchors={player_id: f"player-{n}" for n, player_id in enumerate(sorted(listed))},
         names=model.catalogue.names,
-        sizes=figures.sizes(styles),
-        lifelines=figures.lifelines(history, now),
+        style_sizes=sizes({style.style_id: style.name for style in styles}),
+        archetype_sizes=sizes({archetype.archetype_id: archetype.name for archetype in archetypes}),
+        archetypes=archetypes,
+        effects={effect.kind: effect for effect in effects},
+        effect_bars=figures.effect_bars([effect for effect in effects if effect.kind != "intercept"], outcome),
+        comparison=comparison,
+        trend_lines=lines and figures.trend_lines(lines, outcome),
+        lifelines=figures.lifelines(history, max(model.catalogue.ts, history[-1].ts)),
         moves=_moves(model, profiles).most_common(_MOVES_SHOWN),
         sections=sections,
         chosen=[portrait(player_id) for player_id in players],
     )
+
+
+def _members(profiles: dict[str, PlayerStyle]) -> defaultdict[str, list[str]]:
+    """By the id of each style and archetype, with those who have played most first."""
+    members = defaultdict(list)
+    for player_id, profile in sorted(profiles.items(), key=lambda item: -item[1].matches):
+        for group in filter(None, (profile.style_id, profile.archetype_id)):
+            members[group].append(player_id)
+    return members
+
+
+def _lines(model: StyleModel, comparison: Comparison | None) -> dict[str, tuple[list[float], list[float]]]:
+    """The course of the choices that clearly moved, once the fit had something to go on."""
+    catalogue, lines = model.catalogue, {}
+    moved = [move for move in (comparison.moves if comparison else ()) if move.clear and move.kind != "intercept"]
+    for move in moved[:_LINES_DRAWN]:
+        if f := catalogue.vocabulary.columns.get((move.kind, move.name)):
+            known = [each for each in catalogue.trend if each.variance[f] and each.results >= catalogue.results / 20]
+            lines[f"{move.name} ({move.kind})"] = [each.ts for each in known], [each.effect[f] for each in known]
+    return lines
 
 
 def _examples(profiles: dict[str, PlayerStyle]) -> dict[str | None, str]:
@@ -101,7 +142,9 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "count": "{:,}".format,
         "share": "{:.0%}".format,
-        "gain": lambda log_ratio: f"{math.expm1(log_ratio):+.0%}",
-        "moment": figures.moment,
+        "gain": gain,
+        "amount": lambda amount: f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}",
+        "exp": math.exp,
+        "moment": lambda ts: ts if isinstance(ts, str) else figures.moment(ts),
     }
     return environment.get_template("page.html")

@@ -3,9 +3,13 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
+from squadsense_models.styles.archetypes.names import description
 from squadsense_models.styles.arrays import Floats
-from squadsense_models.styles.catalogue import Catalogue, style_id
-from squadsense_models.styles.vocabulary import Vocabulary
+from squadsense_models.styles.catalogue import Catalogue
+from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
+from squadsense_models.styles.vocabulary import OTHER, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,22 @@ class StyleSummary:
     style_id: str
     name: str
     size: int
-    """Players whose likeliest style this was at their last reassignment."""
+    """Players whose style this was at their last reassignment."""
     weights: list[Weight]
     """Against the average player."""
+    description: str = ""
+    """What the name rests on, in plain sentences."""
+
+
+@dataclass(frozen=True)
+class ArchetypeSummary:
+    archetype_id: str
+    name: str
+    size: int
+    """Players whose archetype this was at their last reassignment."""
+    description: str
+    played: dict[str, float]
+    """For up to eight of its commonest roles, the share of members who have lately played it."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +66,46 @@ def weights_of(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
 
 
 def summarise(catalogue: Catalogue) -> list[StyleSummary]:
-    average, vocabulary = catalogue.average, catalogue.vocabulary
-    return [
-        StyleSummary(style_id(style.key), style.name, style.size, weights_of(style.centre - average, vocabulary))
-        for style in sorted(catalogue.styles, key=lambda style: -style.size)
+    summaries = [
+        StyleSummary(
+            catalogue.ids[k],
+            style.name,
+            style.size,
+            weights_of(style.centre - catalogue.average, catalogue.vocabulary),
+            catalogue.portrait(k).description(style.traits),
+        )
+        for k, style in enumerate(catalogue.styles)
     ]
+    return sorted(summaries, key=lambda summary: -summary.size)
+
+
+def summarise_archetypes(catalogue: Catalogue) -> list[ArchetypeSummary]:
+    archetypes, vocabulary, summaries = catalogue.archetypes, catalogue.vocabulary, []
+    for k, archetype in enumerate(archetypes.living):
+        shares = archetype.sums.played / archetype.sums.mass
+        commonest = [f for f in np.argsort(-archetype.sums.draws, kind="stable")[:8].tolist() if shares[f] >= 0.01]
+        played = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
+        words = description(archetypes, k, vocabulary)
+        summaries.append(ArchetypeSummary(archetypes.ids[k], archetype.name, archetype.size, words, played))
+    return sorted(summaries, key=lambda summary: -summary.size)
+
+
+def warnings(catalogue: Catalogue, config: StyleConfig) -> list[str]:
+    usage, found = catalogue.variances.usage, []
+    for f, (kind, name) in enumerate(catalogue.vocabulary.features):
+        if name == OTHER:
+            found.append(
+                f"The vocabulary is full, so the least used values of `{kind}` share one weight, in {usage[f]:.1%} of "
+                f"recent results. Raise `styles.vocabulary_limit` from {config.vocabulary_limit} ({MAX_VOCABULARY} at "
+                "most), or send fewer values."
+            )
+    if catalogue.results and catalogue.archetypes.habits == config.habits:
+        found += [
+            f"No recent result has a number above zero in `{habit}`, which `styles.habits` names."
+            for habit, amount in zip(config.habits, catalogue.archetypes.amounts[1:], strict=True)
+            if not amount
+        ]
+    return found
 
 
 def health(catalogue: Catalogue) -> Health:

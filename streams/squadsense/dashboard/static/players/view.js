@@ -8,6 +8,7 @@ const TYPING_MS = 250;
 
 export function openPlayers(query, signal) {
   const input = byId("player-search");
+  const group = query.get("of");
   let chosen = query.get("id");
   let found = { player_ids: [] };
   let searchedFor;
@@ -24,10 +25,11 @@ export function openPlayers(query, signal) {
   poll(TYPING_MS, signal, async () => {
     const containing = input.value;
     if (containing === searchedFor) return;
-    found = await get("dashboard/players", { containing }, signal);
+    const of = containing ? null : group;
+    found = await (of ? get("dashboard/members", { of }, signal) : get("dashboard/players", { containing }, signal));
     searchedFor = containing;
     if (chosen === null && found.player_ids.length) watch((chosen = found.player_ids[0]), signal);
-    show(byId("found"), chips(found, chosen, containing));
+    show(byId("found"), chips(found, chosen, containing, of));
     if (chosen === null) {
       show(
         byId("player"),
@@ -41,8 +43,10 @@ export function openPlayers(query, signal) {
   });
 }
 
-function chips({ player_ids: ids, complete }, chosen, containing) {
-  const chip = (id) => el("a.chip", { href: address("players", { id }), "aria-current": id === chosen }, id);
+function chips({ player_ids: ids, complete }, chosen, containing, of) {
+  const href = (id) => address("players", of ? { of, id } : { id });
+  const chip = (id) => el("a.chip", { href: href(id), "aria-current": id === chosen }, id);
+  if (of) return [el("span.quiet", complete ? "Members:" : "Some members:"), ids.map(chip)];
   if (!complete) return [ids.map(chip), el("span.quiet", "There may be more. A whole id is always found.")];
   return ids.length || !containing ? ids.map(chip) : el("span.quiet", "No player’s id contains that.");
 }
