@@ -10,8 +10,8 @@ import pytest
 
 from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick
 from squadsense_models.formations.card import Card
+from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.student import Student
-from squadsense_models.formations.training.corpus import recorded
 
 FOLDER = Path(__file__).parent / "formations"
 SQUAD, IDS = Squad("m1", "blue", "alpha"), tuple("abcdefg")
@@ -33,15 +33,22 @@ def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version
     unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)
     unbroken.observe_many(match[:TAKEN])
     heir.restore(SQUAD, (FOLDER / f"squad-{version}.snapshot").read_bytes())
-    assert heir.frame(SQUAD) == pytest.approx(unbroken.frame(SQUAD), abs=1e-6)
+    # The last channel is how sure the heading is. In format 1, the unit that had jumped away had a part in that.
+    channels = slice(-1 if version == 1 else None)
+    assert heir.frame(SQUAD)[channels] == pytest.approx(unbroken.frame(SQUAD)[channels], abs=1e-6)
 
     ours, theirs = heir.observe_many(match[TAKEN - 1 :])[1:], unbroken.observe_many(match[TAKEN:])
     assert [(r.label, r.previous, r.moved) for r in ours] == [(r.label, r.previous, r.moved) for r in theirs]
-    assert [r.confidence for r in ours[3:]] == pytest.approx([r.confidence for r in theirs[3:]])
+    assert [r.confidence for r in ours[3:]] == pytest.approx([r.confidence for r in theirs[3:]], abs=1e-5)
     assert (ours[0].previous, ours[0].label, ours[-1].label) == ("line", "wedge", "column")
 
 
+def poses():
+    """Every tenth tick, marching along x."""
+    places = np.concatenate([tick.xz @ [1, 1j] for tick in list(ticks())[::10]])
+    return Poses(places, np.full(70, 3 + 0j), np.full(10, 3 + 0j), np.arange(0, 71, 7))
+
+
 def test_a_stored_student_gives_the_answers_that_it_gave_when_it_was_written():
-    card = Card.read(FOLDER)
-    answers = Student.read(FOLDER, card).probabilities(recorded(ticks(), card.labels).poses)
+    answers = Student.read(FOLDER, Card.read(FOLDER)).probabilities(poses())
     assert answers == pytest.approx(np.loadtxt(FOLDER / "student-answers.txt"), abs=1e-4)

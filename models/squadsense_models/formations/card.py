@@ -7,8 +7,10 @@ import msgspec
 
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.raster import Raster
+from squadsense_models.formations.simulation.outline import Outline
+from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 
-FORMAT = 1
+FORMAT = 2
 SHIPPED = Path(__file__).parent / "weights"
 
 CARD_FILE = "card.json"
@@ -54,9 +56,18 @@ class Card(msgspec.Struct, frozen=True):
         except msgspec.DecodeError as error:
             raise damaged(folder / CARD_FILE, error) from error
 
+    def shapes(self) -> dict[str, Shape]:
+        """The shape of each label but `none`."""
+        recipes = [stage["trained"] for stage in self.history if "trained" in stage]
+        outlines = msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), list[Outline])
+        shapes = *SHAPES, *(outline.shape() for outline in outlines)
+        return {shape.name: shape for shape in shapes if shape.name in self.labels}
+
     def write(self, folder: Path) -> None:
         """Put the card in `folder`."""
-        (folder / CARD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+        (folder / CARD_FILE).write_bytes(
+            msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(self, format=FORMAT))) + b"\n"
+        )
 
 
 class _Versioned(msgspec.Struct):

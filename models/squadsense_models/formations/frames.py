@@ -51,4 +51,10 @@ def _tick(row: Cells, units: list[Cells]) -> Tick:
         raise unusable(f"A unit is listed twice at ts {row.seconds():g}")
     xz = np.array(list(places.values()), np.float64).reshape(-1, 2)
     round_ = row.id("round") if "round" in row else None
-    return Tick(_squad(row), row.seconds(), tuple(places), xz, row.name("label"), round_, row.name("order"))
+    tick = Tick(_squad(row), row.seconds(), tuple(places), xz, row.name("label"), round_, row.name("order"))
+    tick.mirrored = row.get("mirrored") in (True, "true")
+    if any("yaw" in unit for unit in placed):
+        tick.yaw = np.array([unit.number("yaw") if "yaw" in unit else np.nan for unit in placed])
+    if any(vehicles := [unit.get("vehicle", False) for unit in placed]):
+        tick.vehicles = tuple(None if vehicle is False else vehicle is True or str(vehicle) for vehicle in vehicles)
+    return tick

@@ -89,7 +89,7 @@ class GpuRuntime:
 def draw(raster: Raster, poses: Poses, device: str) -> torch.Tensor:
     """What `raster.draw` gives, drawn on `device`. Only a few numbers for each unit are sent there."""
     if isinstance(raster, AlignedRaster):
-        return _draw_dots(raster, Dots.of(poses), device)
+        return _draw_dots(raster, Dots.of(poses, raster.handed), device)
     return _draw_strokes(raster, raster.strokes(poses), len(poses), device)
 
 

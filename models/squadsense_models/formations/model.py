@@ -1,6 +1,7 @@
 """From ticks to steady labels: clock, window, networks, hysteresis."""
 
 from collections.abc import Iterable
+from itertools import compress, pairwise
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -9,14 +10,16 @@ from numpy.typing import NDArray
 
 from squadsense_models import tables
 from squadsense_models.compiled import compiled
+from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import Timing
+from squadsense_models.formations.coincidence import rule_out
 from squadsense_models.formations.frames import ticks_in
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
 from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
-from squadsense_models.formations.steadying import NO_LABEL, NONE, Probabilities, disband, guess, weigh
+from squadsense_models.formations.steadying import CLUSTER, NO_LABEL, NONE, Probabilities, disband, guess, weigh
 from squadsense_models.formations.tick import Squad, Tick, TickColumns
-from squadsense_models.formations.tracks import MIN_UNITS, SquadKey, Table, Tracks
+from squadsense_models.formations.tracks import SquadKey, Table, Tracks
 
 
 class Classifier(Protocol):
@@ -47,6 +50,13 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     """The tick began the squad's window: it was the first, or came after a jump in `ts`."""
     moved: bool
     """The tick moved the squad's window. If not, the last snapshot is still good: restore it and repeat this tick."""
+    members: tuple[str, ...] = ()
+    detached: tuple[str, ...] = ()
+    """The members who are away from the main body, which is what the label describes."""
+    heading: tuple[float, float] | None = None
+    """Which way the main body faces, as x and z of a unit vector. None if that is not known."""
+    mounted: bool = False
+    """Most of the main body is in vehicles, or moves as fast as if it were."""
 
 
 class ReadingColumns(NamedTuple):
@@ -60,9 +70,14 @@ class ReadingColumns(NamedTuple):
     stale: NDArray[np.bool_]
     restarted: NDArray[np.bool_]
     moved: NDArray[np.bool_]
+    heading: NDArray[np.complex128]
+    """x + iz, or 0."""
+    mounted: NDArray[np.bool_]
+    detached: NDArray[np.bool_]
+    """This has an entry for each unit, as `TickColumns.xz` has."""
 
 
-_COLUMN_TYPES = (np.int32, np.float64, np.bool_, np.int32, np.bool_, np.bool_, np.bool_)
+_COLUMN_TYPES = (np.int32, np.float64, np.bool_, np.int32, np.bool_, np.bool_, np.bool_, np.complex128, np.bool_)
 
 
 class FormationModel:
@@ -84,20 +99,27 @@ class FormationModel:
     def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
         """One reading for each tick, in order. They may be a table's rows."""
         ticks = ticks_in(ticks)
-        label, confidence, changed, previous, *flags = (c.tolist() for c in self.advance(TickColumns.of(ticks)))
+        columns = TickColumns.of(ticks)
+        *fields, heading, mounted, away = (column.tolist() for column in self.advance(columns))
+        label, confidence, changed, previous, *flags = fields
         name = (*self.labels, None).__getitem__
-        readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags)
+        spans = zip(columns.unit_ids, pairwise(columns.starts.tolist()), strict=True)
+        detached = [tuple(compress(ids, away[start:end])) for ids, (start, end) in spans]
+        body = columns.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
+        readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
     def advance(self, ticks: TickColumns) -> ReadingColumns:
         """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""
         tracks = self._tracks
-        steps, poses = tracks.advance(ticks)
+        steps, poses, detached = tracks.advance(ticks)
         fresh = np.empty((len(poses), tracks.answers.shape[1]))
         if len(poses):
             fresh[:] = self._ensemble.probabilities(poses)
-        readings = ReadingColumns._make([np.empty(len(steps), kind) for kind in _COLUMN_TYPES])
-        _read(steps, fresh, tracks.table, tracks.answers, self.labels.index(NONE), readings)
+        readings = ReadingColumns._make([*(np.empty(len(steps), kind) for kind in _COLUMN_TYPES), detached])
+        none = self.labels.index(NONE)
+        cluster = self.labels.index(CLUSTER) if CLUSTER in self._ensemble.labels else none
+        _read(steps, fresh, tracks.table, tracks.answers, (cluster, none), readings)
         return readings
 
     def warm_up(self) -> None:
@@ -118,19 +140,25 @@ class FormationModel:
         self.labels = restore_snapshot(self._tracks, squad, self.labels, data)
 
     def frame(self, squad: SquadKey) -> NDArray[np.float32] | None:
-        """The squad as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""
-        if squad not in self._tracks.rows or len((window := self._tracks.window(squad)).units) < MIN_UNITS:
+        """The main body as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""
+        if squad not in self._tracks.rows or len((pose := self._tracks.pose(squad)).position) < MIN_UNITS:
             return None
-        frame: NDArray[np.float32] = self._ensemble.raster.draw(Poses.of([window]))[0]
+        frame: NDArray[np.float32] = self._ensemble.raster.draw(pose)[0]
         return frame
 
 
 @compiled
 def _read(
-    steps: Table, fresh: Probabilities, table: Table, answers: Probabilities, none: int, readings: ReadingColumns
+    steps: Table,
+    fresh: Probabilities,
+    table: Table,
+    answers: Probabilities,
+    fallbacks: tuple[int, int],
+    readings: ReadingColumns,
 ) -> None:
     """Apply each step to its squad's label, taking the next row of `fresh` where the networks were asked."""
-    taken = 0
+    _, none = fallbacks
+    taken, allowed = 0, np.empty(max(answers.shape[1], none + 1))
     for i in range(len(steps)):
         step = steps[i]
         held, answer = table[step.row].held, answers[step.row]
@@ -145,10 +173,13 @@ def _read(
             changed = False
         elif step.too_few:
             changed = disband(held, none)
-        elif restarted:
-            changed = guess(held, answer, none)
         else:
-            changed = weigh(held, answer, step.seconds)
+            rule_out(answer, step.prospects, held.label, fallbacks, allowed)
+            if restarted or (step.prospects.setting_out and not held.settled):
+                changed = guess(held, allowed, none)
+            else:
+                changed = weigh(held, allowed, step.seconds)
         readings.label[i], readings.previous[i], readings.confidence[i] = held.label, held.previous, held.confidence
         readings.changed[i], readings.restarted[i], readings.moved[i] = changed, restarted, step.looked
         readings.stale[i] = step.timing == Timing.STALE.value
+        readings.heading[i], readings.mounted[i] = step.heading, step.mounted

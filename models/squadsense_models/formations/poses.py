@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.window import UNIT, Window
+from squadsense_models.formations.window import Window, pose_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +25,14 @@ class Poses:
     seconds: NDArray[np.float64] | None = None
 
     @classmethod
-    def of(cls, windows: Sequence[Window]) -> Self:
-        """The present pose of each window. A unit whose velocity is not known yet stands still."""
-        units = np.frombuffer(b"".join([window.units.tobytes() for window in windows]), UNIT)
-        return cls(
-            position=units["position"].copy(),
-            velocity=np.where(np.isnan(units["velocity"]), 0, units["velocity"]),
-            heading=np.array([window.heading for window in windows], np.complex128),
-            starts=np.cumsum([0] + [len(window.units) for window in windows]),
-        )
+    def of(cls, windows: Sequence[Window], mirrored: Sequence[bool] = ()) -> Self:
+        """The present pose of each window's main body."""
+        position, velocity = np.empty((2, sum(len(window.units) for window in windows)), np.complex128)
+        heading, starts = np.empty(len(windows), np.complex128), np.zeros(len(windows) + 1, np.int64)
+        for i, (window, flipped) in enumerate(zip(windows, mirrored or [False] * len(windows), strict=True)):
+            count, heading[i] = pose_of(window, flipped, position[starts[i] :], velocity[starts[i] :])
+            starts[i + 1] = starts[i] + count
+        return cls(position[: starts[-1]], velocity[: starts[-1]], heading, starts)
 
     def __len__(self) -> int:
         return len(self.heading)

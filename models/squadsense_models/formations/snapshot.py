@@ -10,10 +10,12 @@ import msgspec
 import numpy as np
 
 from squadsense_models.formations.clock import SLOWEST_INTERVAL_S
+from squadsense_models.formations.coincidence import LONGEST_M
 from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.heading import ROPE_M
 from squadsense_models.formations.steadying import NO_LABEL
 from squadsense_models.formations.tracks import TRACK, SquadKey, Tracks
-from squadsense_models.formations.window import UNIT, keys_of
+from squadsense_models.formations.units import IN_BODY, UNIT, keys_of
 
 FORMAT = b"\x02"
 
@@ -98,8 +100,13 @@ def _from_format_1(data: bytes) -> _Snapshot:
     held = (*(labels.index(name) if name else NO_LABEL for name in (label, previous)), *case)
     windows, units = [], []
     for window in (old.window, old.before_jump or _Window1(-math.inf, (), b"", (0, 0), math.inf)):
-        windows.append((window.ts, complex(*window.heading), window.shape_change, len(window.unit_ids)))
-        motion = np.frombuffer(window.units, "<c16").reshape(len(window.unit_ids), 2)
-        units.append(np.rec.fromarrays([keys_of([window.unit_ids]), *motion.T], dtype=UNIT).tobytes())
-    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness), TRACK)
+        heading, count = complex(*window.heading), len(window.unit_ids)
+        travelled = abs(heading) > 0.9 * ROPE_M[0]
+        windows.append((window.ts, heading, window.shape_change, count, 0j, 0j, travelled * LONGEST_M, 0.0, travelled))
+        rows = np.zeros(count, UNIT)
+        rows["position"], rows["velocity"] = np.frombuffer(window.units, "<c16").reshape(count, 2).T
+        rows["key"], rows["drift"] = keys_of([window.unit_ids]), np.nan_to_num(rows["velocity"])
+        rows["crew"], rows["role"] = np.arange(count), IN_BODY
+        units.append(rows.tobytes())
+    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness, 0, 0, 0), TRACK)
     return _Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), *units)

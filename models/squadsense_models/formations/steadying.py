@@ -13,6 +13,8 @@ from squadsense_models.compiled import inner
 NONE = "none"
 """The label of a squad that is in no formation."""
 
+CLUSTER = "cluster"
+
 PATIENCE_S = 0.7
 """How long a rival label must be certain before it takes over. A smaller lead takes longer in proportion."""
 

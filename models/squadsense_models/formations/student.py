@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.card import CARD_FILE, STUDENT_FILE, Card, damaged, read_part
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.raster.aligned import Dots
+from squadsense_models.formations.raster.aligned import AlignedRaster, Dots
 
 Floats = NDArray[np.float32]
 
@@ -60,6 +60,7 @@ class Student:
 
     layers: Layers
     threshold: float
+    handed: bool = False
 
     @classmethod
     def read(cls, folder: Path, card: Card) -> Self | None:
@@ -73,7 +74,7 @@ class Student:
             raise damaged(folder / STUDENT_FILE, "it is not an archive of the student's layers") from error
         if [layer.shape for layer in layers] != [(1 + rows, width) for rows, width in layer_sizes(len(card.labels))]:
             raise damaged(folder / STUDENT_FILE, f"it does not match the labels in {CARD_FILE}")
-        return cls(layers, card.student_threshold)
+        return cls(layers, card.student_threshold, isinstance(card.raster, AlignedRaster) and card.raster.handed)
 
     def write(self, folder: Path) -> None:
         np.savez(folder / STUDENT_FILE, **self.layers._asdict())
@@ -81,7 +82,7 @@ class Student:
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Shape (poses, labels). A row does not depend on the others."""
         parts = (poses.part(start, start + POSES_AT_ONCE) for start in range(0, max(len(poses), 1), POSES_AT_ONCE))
-        return softmax(np.concatenate([self._logits(Dots.of(part)) for part in parts]))
+        return softmax(np.concatenate([self._logits(Dots.of(part, self.handed)) for part in parts]))
 
     def unsure(self, probabilities: NDArray[np.float64], seconds: NDArray[np.float64]) -> NDArray[np.int64]:
         """The indices of the poses to pass on, given the `seconds` since each squad's last look."""

@@ -50,15 +50,27 @@ class TickColumns:
     unit_ids: Sequence[tuple[str, ...]]
     starts: NDArray[np.int64]
     xz: NDArray[np.float64]
+    yaw: NDArray[np.float64] | None = None
+    vehicles: Sequence[str | bool | None] | None = None
+    mirrored: NDArray[np.bool_] | None = None
+    """For each tick, where the two above are for each unit. Any of the three may be None if no tick says."""
 
     @classmethod
     def of(cls, ticks: Sequence[Tick]) -> Self:
+        yaw = vehicles = None
+        if any(tick.yaw is not None for tick in ticks):
+            yaw = np.concatenate([np.full(len(t.unit_ids), np.nan) if t.yaw is None else t.yaw for t in ticks])
+        if any(tick.vehicles for tick in ticks):
+            vehicles = [vehicle for t in ticks for vehicle in t.vehicles or [None] * len(t.unit_ids)]
         return cls(
             [tick.squad for tick in ticks],
             np.array([tick.ts for tick in ticks], np.float64),
             [tick.unit_ids for tick in ticks],
             np.cumsum([0, *(len(tick.unit_ids) for tick in ticks)], dtype=np.int64),
             np.concatenate([np.empty((0, 2)), *(tick.xz.reshape(-1, 2) for tick in ticks)]),
+            yaw,
+            vehicles,
+            np.array([tick.mirrored for tick in ticks], np.bool_),
         )
 
     def __len__(self) -> int:

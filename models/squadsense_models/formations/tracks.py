@@ -8,16 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner
+from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
+from squadsense_models.formations.coincidence import FORMS_M, PROSPECTS, assess
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.steadying import HELD
 from squadsense_models.formations.tick import TickColumns
-from squadsense_models.formations.window import UNIT, Keys, Points, Units, Window, keys_of, points_of, slide
-
-MIN_UNITS = 3
+from squadsense_models.formations.units import DETACHED, IN_BODY, UNIT, Sights, Units, length, rides, row_of, sights_of
+from squadsense_models.formations.window import Window, body_size, pose_of, slide
 
 LOOK_EVERY_S = 0.24
 """A look moves a squad's window, four times a second at most. The hundredth allows for rounding in `ts`."""
+
+SECOND_LOOK_S = 0.09
+"""A tight file is a `cluster` until it has been seen to move, so a huddle gets its second look this soon."""
 
 CHANGE_ALLOWED = 0.12
 ANSWER_LASTS_S = 1.45
@@ -27,7 +31,19 @@ JUMP_CHANGE = 0.25
 GLITCH_S = 1.3
 """A shape change above `JUMP_CHANGE` in one look is a jump. If the squad is back within `GLITCH_S`, it was a glitch."""
 
-STORED_WINDOW = np.dtype([("ts", "<f8"), ("heading", "<c16"), ("shape_change", "<f8"), ("count", "<i8")])
+STORED_WINDOW = np.dtype(
+    [
+        ("ts", "<f8"),
+        ("heading", "<c16"),
+        ("shape_change", "<f8"),
+        ("count", "<i4"),
+        ("facing", "<c16"),
+        ("journey", "<c16"),
+        ("trek", "<f8"),
+        ("rivalry_s", "<f8"),
+        ("oriented", "?"),
+    ]
+)
 """A `Window` but for its units, which are in the pool."""
 
 TRACK = np.dtype(
@@ -37,6 +53,9 @@ TRACK = np.dtype(
         ("window", STORED_WINDOW),
         ("before_jump", STORED_WINDOW),  # has a `ts` of minus infinity, unless a jump may yet prove to be a glitch
         ("staleness", "<f8"),  # how much of the life of the networks' answer is used up; at 1 they are asked again
+        ("mirrored", "?"),
+        ("mounted", "?"),  # most of the main body rides
+        ("huddled", "?"),
     ]
 )
 
@@ -44,10 +63,20 @@ BLOCK = np.dtype([("first", "<i8"), ("room", "<i8")])
 """A track's part of the pool of units: `room` rows for its window, and as many for the window before a jump."""
 
 STEP = np.dtype(
-    [("row", "<i8"), ("timing", "<i8"), ("looked", "?"), ("too_few", "?"), ("asked", "?"), ("seconds", "<f8")],
+    [
+        ("row", "<i8"),
+        ("timing", "<i8"),
+        ("seconds", "<f8"),  # since the last look
+        ("heading", "<c16"),  # of length 1, or 0 if it is not known
+        ("prospects", PROSPECTS),
+        ("looked", "?"),
+        ("too_few", "?"),
+        ("asked", "?"),
+        ("mounted", "?"),
+    ],
     align=True,
 )
-"""What one tick did to its squad's track. `seconds` is the time since the last look."""
+"""What one tick did to its squad's track."""
 
 Table: TypeAlias = NDArray[Any]
 Row: TypeAlias = Any
@@ -71,12 +100,10 @@ class Tracks:
         self._free_rows: list[int] = []
         self._free_blocks: dict[int, list[int]] = defaultdict(list)
 
-    def advance(self, ticks: TickColumns) -> tuple[Table, Poses]:
-        """Take in a batch. Returns a `STEP` for each tick, and a pose for each step that `asked`."""
-        keys, positions, starts = keys_of(ticks.unit_ids), points_of(ticks.xz), np.array(ticks.starts, np.int64)
+    def advance(self, ticks: TickColumns) -> tuple[Table, Poses, NDArray[np.bool_]]:
+        """Take in a batch. Returns a `STEP` for each tick, a pose for each that `asked`, and who is detached."""
+        sights, starts = sights_of(ticks), np.array(ticks.starts, np.int64)
         count, sizes = len(ticks), starts[1:] - starts[:-1]
-        if not (len(keys) == len(positions) == starts[-1] and count == len(sizes) == len(ticks.ts)):
-            raise ValueError("Each tick needs one `ts`, and one row of `xz` for each of its `unit_ids`.")
         try:
             rows = np.fromiter(map(self.rows.__getitem__, ticks.squads), np.int64, count)
         except KeyError:
@@ -86,20 +113,27 @@ class Tracks:
 
         steps = np.zeros(count, STEP)
         steps["row"] = rows
-        position, velocity = np.empty_like(positions), np.empty_like(positions)
+        position, velocity = np.empty((2, len(sights)), np.complex128)
         heading, firsts, seconds = np.empty(count, np.complex128), np.zeros(count + 1, np.int64), np.empty(count)
-        seen = np.array(ticks.ts, np.float64), starts, keys, positions
+        mirrored = np.zeros(count, np.bool_) if ticks.mirrored is None else np.array(ticks.mirrored, np.bool_)
+        seen, detached = (np.array(ticks.ts, np.float64), starts, sights, mirrored), np.empty(len(sights), np.bool_)
         shown = position, velocity, heading, firsts, seconds
-        asked = _advance(self.table, self.blocks, self.pool, seen, steps, shown)
+        asked = _advance(self.table, self.blocks, self.pool, seen, steps, shown, detached)
         units = firsts[asked]
-        return steps, Poses(position[:units], velocity[:units], heading[:asked], firsts[: asked + 1], seconds[:asked])
+        poses = Poses(position[:units], velocity[:units], heading[:asked], firsts[: asked + 1], seconds[:asked])
+        return steps, poses, detached
 
     def window(self, squad: SquadKey) -> Window:
         """A copy of the squad's window."""
         row = self.rows[squad]
-        ts, heading, shape_change, count = self.table["window"][row].item()
+        ts, heading, shape_change, count, *history = self.table["window"][row].item()
         first = self.blocks["first"][row]
-        return Window(ts, heading, shape_change, self.pool[first : first + count].copy())
+        units = self.pool[first : first + count].copy()
+        return Window(ts, heading, shape_change, units, *history)
+
+    def pose(self, squad: SquadKey) -> Poses:
+        """The squad's main body at its last look."""
+        return Poses.of([self.window(squad)], [bool(self.table["mirrored"][self.rows[squad]])])
 
     def row_of(self, squad: SquadKey) -> int:
         """The squad's row, which for a new squad is one that has seen no tick."""
@@ -151,31 +185,64 @@ def _grown(array: Table, rows: int) -> Table:
 
 @compiled
 def _advance(
-    table: Table, blocks: Table, pool: Units, ticks: tuple[Table, ...], steps: Table, poses: tuple[Table, ...]
+    table: Table,
+    blocks: Table,
+    pool: Units,
+    ticks: tuple[Table, ...],
+    steps: Table,
+    poses: tuple[Table, ...],
+    detached: NDArray[np.bool_],
 ) -> int:
-    """Fill in `steps`, and the columns of `poses`. Returns the number of poses."""
-    times, starts, keys, positions = ticks
+    """Fill in `steps`, the columns of `poses`, and `detached`. Returns the number of poses."""
+    times, starts, sights, mirrored = ticks
     position, velocity, heading, firsts, seconds = poses
     asked = 0
     for i in range(len(steps)):
-        step, ts = steps[i], times[i]
+        step, ts, seen = steps[i], times[i], sights[starts[i] : starts[i + 1]]
         track, block = table[step.row], blocks[step.row]
-        if not _is_due(track, step, ts, starts[i + 1] - starts[i]):
-            continue
         units = pool[block.first : block.first + 2 * block.room]
-        window = _look(track, units, ts, keys[starts[i] : starts[i + 1]], positions[starts[i] : starts[i + 1]])
-        track.staleness += max(step.seconds / ANSWER_LASTS_S, window.shape_change / CHANGE_ALLOWED)
-        if step.too_few or track.staleness < 1:
-            continue
-        # A jump spoils the velocities, so the answer is good for this look only.
-        step.asked, track.staleness = True, 1.0 if window.shape_change > JUMP_CHANGE else 0.0
-        end = firsts[asked]
-        for unit in window.units:
-            position[end], velocity[end] = unit.position, 0j if math.isnan(unit.velocity.real) else unit.velocity
-            end += 1
-        heading[asked], seconds[asked], firsts[asked + 1] = window.heading, step.seconds, end
-        asked += 1
+        if _is_due(track, step, ts, len(seen)):
+            window = _look(track, units, ts, seen)
+            track.mirrored, track.mounted = mirrored[i], _is_mounted(window.units)
+            assess(step.prospects, window.units, window.trek, step.seconds)
+            step.asked, track.huddled = _needs_answer(track, step, window), step.prospects.huddled
+            if step.asked:
+                first = firsts[asked]
+                count, heading[asked] = pose_of(window, mirrored[i], position[first:], velocity[first:])
+                seconds[asked], firsts[asked + 1] = step.seconds, first + count
+                asked += 1
+        step.heading, step.mounted = known_heading(track.window), track.mounted
+        last_look = units[: track.window.count]
+        for unit in range(len(seen)):
+            row = row_of(last_look, seen[unit].key, unit)
+            detached[starts[i] + unit] = row >= 0 and last_look[row].role == DETACHED
     return asked
+
+
+@inner
+def known_heading(window: Row) -> complex:
+    """The direction of a `STORED_WINDOW`'s heading, or 0 if nothing but shuffling has given it one."""
+    known = (window.oriented or window.trek >= FORMS_M) and length(window.heading) > 0
+    return window.heading * (1 / length(window.heading)) if known else 0j
+
+
+@inner
+def _is_mounted(units: Units) -> bool:
+    riders = 0
+    for unit in units:
+        riders += unit.role == IN_BODY and rides(unit)
+    return 2 * riders > body_size(units)
+
+
+@inner
+def _needs_answer(track: Row, step: Row, window: Window) -> bool:
+    """Age the networks' last answer by a look, and say whether to ask them again."""
+    track.staleness += max(step.seconds / ANSWER_LASTS_S, window.shape_change / CHANGE_ALLOWED)
+    if track.staleness < 1 or not step.prospects.has_body:
+        return False
+    # A jump spoils the velocities, so the answer is good for this look only.
+    track.staleness = 1.0 if window.shape_change > JUMP_CHANGE else 0.0
+    return True
 
 
 @inner
@@ -190,7 +257,8 @@ def _is_due(track: Row, step: Row, ts: float, count: int) -> bool:
     step.timing, step.too_few = timing.value, count < MIN_UNITS
     if timing == Timing.FOLLOWS:
         step.seconds = ts - window.ts
-        step.looked = step.seconds >= LOOK_EVERY_S or step.too_few != (window.count < MIN_UNITS)
+        wait = SECOND_LOOK_S if clock.interval == 0 and track.huddled else LOOK_EVERY_S
+        step.looked = step.seconds >= wait or step.too_few != (window.count < MIN_UNITS)
         if step.looked:
             note_interval(clock, step.seconds)
     elif timing != Timing.STALE:
@@ -201,13 +269,13 @@ def _is_due(track: Row, step: Row, ts: float, count: int) -> bool:
 
 
 @inner
-def _look(track: Row, block: Units, ts: float, keys: Keys, positions: Points) -> Window:
+def _look(track: Row, block: Units, ts: float, sights: Sights) -> Window:
     """Slide the track's window. If units that jumped have snapped back, the jump leaves no trace in it."""
     units, units_before_jump = block[: len(block) // 2], block[len(block) // 2 :]
     was = _load(track.window, units)
-    window = slide(was, ts, keys, positions)
+    window = slide(was, ts, sights)
     if ts - track.before_jump.ts <= GLITCH_S:
-        mended = slide(_load(track.before_jump, units_before_jump), ts, keys, positions)
+        mended = slide(_load(track.before_jump, units_before_jump), ts, sights)
         if mended.shape_change < min(window.shape_change, JUMP_CHANGE):
             window, track.staleness = mended, 1.0
             _clear(track.before_jump)
@@ -221,13 +289,15 @@ def _look(track: Row, block: Units, ts: float, keys: Keys, positions: Points) ->
 
 @inner
 def _load(stored: Row, units: Units) -> Window:
-    return Window(stored.ts, stored.heading, stored.shape_change, units[: stored.count])
+    history = stored.facing, stored.journey, stored.trek, stored.rivalry_s, stored.oriented
+    return Window(stored.ts, stored.heading, stored.shape_change, units[: stored.count], *history)
 
 
 @inner
 def _store(window: Window, stored: Row, units: Units) -> None:
     stored.ts, stored.heading, stored.shape_change = window.ts, window.heading, window.shape_change
-    stored.count = len(window.units)
+    stored.facing, stored.journey, stored.trek = window.facing, window.journey, window.trek
+    stored.count, stored.rivalry_s, stored.oriented = len(window.units), window.rivalry_s, window.oriented
     for i in range(stored.count):
         units[i] = window.units[i]
 
@@ -235,3 +305,4 @@ def _store(window: Window, stored: Row, units: Units) -> None:
 @inner
 def _clear(stored: Row) -> None:
     stored.ts, stored.heading, stored.shape_change, stored.count = -math.inf, 0j, math.inf, 0
+    stored.facing, stored.journey, stored.trek, stored.rivalry_s, stored.oriented = 0j, 0j, 0.0, 0.0, False

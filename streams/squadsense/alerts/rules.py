@@ -24,6 +24,8 @@ class SquadRule(Rule):
     kind: str
     labels: frozenset[str] | None = None
     seconds: Seconds
+    on_foot: bool = False
+    """The rule passes over a squad that rides, and counts its `seconds` from when the squad dismounts."""
 
     def covers(self, label: str | None) -> bool:
         """With no `labels` given, a rule covers every formation that a squad takes up to move in."""
@@ -77,7 +79,13 @@ AnyRule = Annotated[FormationHeld | FormationBroken | StyleChanged | HotStreak |
 DEFAULT_RULES: dict[str, dict[str, Any]] = {
     "formation_held": {"kind": "formation_held"},
     "formation_broken": {"kind": "formation_broken"},
-    "bunched_up": {"kind": "formation_held", "labels": ["cluster"], "seconds": 10, "severity": "warning"},
+    "bunched_up": {
+        "kind": "formation_held",
+        "labels": ["cluster"],
+        "seconds": 10,
+        "on_foot": True,
+        "severity": "warning",
+    },
     "style_changed": {"kind": "style_changed"},
     "hot_streak": {"kind": "hot_streak"},
     "new_style": {"kind": "new_style"},

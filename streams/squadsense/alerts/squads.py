@@ -23,10 +23,18 @@ class SquadWatch(msgspec.Struct, array_like=True):
     firing: dict[str, AlertEvent] = {}
     fired_at: dict[str, float] = {}
     due: float = -math.inf
-    """Until this time, `observe` has nothing to say unless the label changes."""
+    """Until this time, `observe` has nothing to say unless the label or `mounted` changes."""
+    mounted: bool = False
+    dismounted_at: float = -math.inf
 
     def observe(
-        self, rules: Mapping[str, SquadRule], squad: Squad, label: str, ts: float, round_: str | None = None
+        self,
+        rules: Mapping[str, SquadRule],
+        squad: Squad,
+        label: str,
+        ts: float,
+        round_: str | None = None,
+        mounted: bool = False,
     ) -> list[AlertEvent]:
         alerts = []
         if label != self.label:
@@ -34,12 +42,19 @@ class SquadWatch(msgspec.Struct, array_like=True):
             alerts = self.clear(ts)
             self.previous, self.previous_held_s = self.label, ts - self.since
             self.label, self.since = label, ts
-        self.due = math.inf
+        if mounted:
+            alerts += [
+                clear(self.firing.pop(name), ts) for name in rules if name in self.firing and rules[name].on_foot
+            ]
+        elif self.mounted:
+            self.dismounted_at = ts
+        self.due, self.mounted = math.inf, mounted
         for name, rule in rules.items():
             if name in self.firing or not self._applies(rule):
                 continue
             wait_s = rule.seconds if rule.kind == "formation_held" else 0
-            if ts - self.since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
+            since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
+            if ts - since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
                 ids = {**squad._asdict(), "round": round_}
                 subject = {field: id_ for field, id_ in ids.items() if id_ is not None}
                 self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._news(rule, ts)}.")
@@ -47,7 +62,7 @@ class SquadWatch(msgspec.Struct, array_like=True):
                 alerts.append(self.firing[name])
             else:
                 cooled_at = self.fired_at.get(name, -math.inf) + rule.cooldown_s
-                self.due = min(self.due, max(self.since + wait_s, cooled_at) - _ROUNDING_S)
+                self.due = min(self.due, max(since + wait_s, cooled_at) - _ROUNDING_S)
         return alerts
 
     def clear(self, ts: float) -> list[AlertEvent]:
@@ -55,6 +70,8 @@ class SquadWatch(msgspec.Struct, array_like=True):
         return [clear(alert, ts) for alert in firing.values()]
 
     def _applies(self, rule: SquadRule) -> bool:
+        if rule.on_foot and self.mounted:
+            return False
         if rule.kind == "formation_held":
             return rule.covers(self.label)
         return self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous)

@@ -45,12 +45,16 @@ def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
     xz[:, 1] = np.fromiter([unit.z for unit in units], np.float64, len(units))
     ids = tuple([unit.id for unit in units])
     starts = [0, *accumulate([len(event.units) for event in events])]
+    yaws, vehicles = [unit.yaw for unit in units], [unit.vehicle for unit in units]
     return TickColumns(
         [(event.match_id, event.team, event.squad_id or "") for event in events],
         np.array([event.ts for event in events], np.float64),
         [ids[start:end] for start, end in pairwise(starts)],
         np.array(starts, np.int64),
         xz,
+        np.array(yaws, np.float64) if yaws.count(None) < len(yaws) else None,
+        vehicles if any(vehicles) else None,
+        np.array([event.mirrored for event in events], np.bool_),
     )
 
 

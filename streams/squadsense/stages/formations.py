@@ -204,9 +204,10 @@ class FormationStage(Stage):
 
         eventful = (readings.changed | readings.restarted | self._every_tick).tolist()
         columns = run.ticks, run.squads, readings.confidence.tolist(), readings.stale.tolist(), eventful
+        mounted = readings.mounted.tolist()
         for n, (tick, live, confidence, stale, news) in enumerate(zip(*columns, strict=True)):
             live.unsaved = True
-            if news or tick.ts >= live.watch.due:
+            if news or tick.ts >= live.watch.due or mounted[n] != live.watch.mounted:
                 self._announce(run.causes[n], tick, live, readings, n, effects)
             if not stale:
                 live.ts, live.units, live.confidence = tick.ts, tick.units, confidence
@@ -228,7 +229,8 @@ class FormationStage(Stage):
             effects.counts["squads", "restarted" if live.watch.label else "begun"] += 1
             effects.emit(cause, tick.match_id, live.watch.clear(live.ts))
             live.watch = SquadWatch(label, tick.ts)
-        effects.emit(cause, tick.match_id, live.watch.observe(self._rules, live.squad, label, tick.ts, live.round))
+        alerts = live.watch.observe(self._rules, live.squad, label, tick.ts, live.round, bool(readings.mounted[n]))
+        effects.emit(cause, tick.match_id, alerts)
 
     def _event(self, live: LiveSquad, ts: float, label: str, confidence: float, previous: str | None) -> FormationEvent:
         match_id, team, squad_id = live.squad

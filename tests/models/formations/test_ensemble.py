@@ -57,7 +57,7 @@ def test_the_model_imports_and_runs_where_no_compiled_code_can_be_kept():
     script = """
 from numba.core import caching
 caching.CacheImpl._locator_classes.clear()
-from squadsense_models.formations.window import keys_of
+from squadsense_models.formations.units import keys_of
 assert len(set(keys_of([["a", "b"]]))) == 2
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
@@ -128,7 +128,7 @@ def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):
         (lambda folder: os.truncate(folder / "student.npz", 9000), "student.npz is damaged"),
         (lambda folder: edit_card(folder, labels=["a", "b"], student_threshold=None), "onnx .*not match the labels"),
         (lambda folder: edit_card(folder, labels=["a", "b"]), "does not match the labels"),
-        (lambda folder: edit_card(folder, format=2, raster="new"), "format 2.*Upgrade"),
+        (lambda folder: edit_card(folder, format=3, raster="new"), "format 3.*Upgrade"),
     ],
 )
 def test_a_folder_that_cannot_be_used_is_refused_with_the_fix(folder, spoil, message):

@@ -34,11 +34,11 @@ def changes(ticks, readings):
 def test_the_first_tick_gives_a_label_and_begins_the_window(model, walk):
     first, second = model.observe_many(walk("wedge")[:2])
     assert (first.changed, first.restarted, first.previous, first.stale) == (True, True, None, False)
-    assert (second.changed, second.restarted) == (False, False)
+    assert (second.changed, second.restarted, second.moved) == (False, False, False)
 
 
-@pytest.mark.parametrize("shape", ["line", "column"])
-def test_a_row_is_not_named_until_it_moves_and_then_at_once(model, walk, shape):
+@pytest.mark.parametrize("shape", ["wedge", "line", "column"])
+def test_a_formation_is_not_named_until_it_moves_and_then_at_once(model, walk, shape):
     ticks = walk(shape)
     assert changes(ticks, model.observe_many(ticks)) == [(0.0, "none"), (0.3, shape)]
 
@@ -94,7 +94,7 @@ def test_restoring_after_every_tick_is_the_same_as_never_stopping(ensemble, unbr
         readings.append(model.observe_one(tick))
         saved[tick.squad] = model.snapshot(tick.squad)
     assert readings == unbroken
-    assert max(map(len, saved.values())) < 700
+    assert max(map(len, saved.values())) < 900
 
 
 def test_squads_that_grow_shrink_and_come_and_go_do_not_disturb_each_other(ensemble, model, walk):

@@ -24,10 +24,11 @@ SECONDS_TO_SCATTER = 8
 Vectors = NDArray[np.complex128]
 
 
-def gamepad_sessions(count: int, seed: int) -> Iterator[Tick]:
+def gamepad_sessions(count: int, seed: int, yaw: bool = False) -> Iterator[Tick]:
     """`count` sessions at 10 Hz, one after another. In each, 4 to 10 players go through every call in random order.
 
     A tick is labelled with the call from the moment that everyone has first got near their place.
+    With `yaw`, each player looks the way that they believe the squad to be going.
     """
     for number in range(count):
         rng = np.random.default_rng([seed, number])
@@ -37,7 +38,8 @@ def gamepad_sessions(count: int, seed: int) -> Iterator[Tick]:
         calls = [str(call) for call in rng.permutation(CALLS) if call != "arrow" or players.count >= 5]
         moments = (moment for call in calls for moment in players.obey(call))
         for step, (positions, label) in enumerate(moments):
-            yield Tick(squad, round(step * DT, 1), ids, np.column_stack([positions.real, positions.imag]), label)
+            xz = np.column_stack([positions.real, positions.imag])
+            yield Tick(squad, round(step * DT, 1), ids, xz, label, yaw=players.yaw(label) if yaw else None)
 
 
 def _neighbour(call: str, player: int, count: int) -> tuple[int, complex]:
@@ -73,6 +75,9 @@ class _Players:
         """Everyone's position at each tick of one call, with the label."""
         ticks = int(self._rng.uniform(*SECONDS_A_CALL) / DT)
         return self._roam(ticks) if call == "none" else self._keep(call, ticks)
+
+    def yaw(self, label: str | None) -> NDArray[np.float64]:
+        return 90 - np.degrees(np.angle(self._stick) if label == "none" else self._believed_course)
 
     def _keep(self, call: str, ticks: int) -> Iterator[tuple[Vectors, str | None]]:
         rng, everyone = self._rng, np.arange(self.count)

@@ -12,7 +12,6 @@ from squadsense_models.formations.evaluation.scores import Prediction, stretches
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.tracks import Tracks
-from squadsense_models.formations.window import Window, empty_window
 
 COLUMNS = 6
 
@@ -22,35 +21,34 @@ def draw_mistakes(predictions: Sequence[Prediction], path: Path, most: int = 36)
     wrong = ([v for v in run if v.tick.label not in (None, v.label)] for run in stretches(predictions))
     worst = sorted(filter(None, wrong), key=len, reverse=True)[:most]
     shown = sorted((run[len(run) // 2] for run in worst), key=lambda v: (v.tick.label, v.label))
-    windows = _windows_at(shown, predictions)
+    poses = _poses_at(shown, predictions)
 
     rows = max(1, math.ceil(len(shown) / COLUMNS))
     figure = Figure(figsize=(2.3 * COLUMNS, 2.9 * rows + 0.4), layout="constrained")
-    figure.suptitle("Each squad travels up the page. Arrows are velocities." if shown else "No mistakes.")
-    for number, (prediction, window) in enumerate(zip(shown, windows, strict=True), start=1):
-        _draw(figure.add_subplot(rows, COLUMNS, number), prediction, window)
+    figure.suptitle("Each main body faces up the page. Arrows are velocities." if shown else "No mistakes.")
+    for number, (prediction, pose) in enumerate(zip(shown, poses, strict=True), start=1):
+        _draw(figure.add_subplot(rows, COLUMNS, number), prediction, pose)
     figure.savefig(path, dpi=90)
     return len(shown)
 
 
-def _windows_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Window]:
-    """The window that the model held at each of `shown`."""
-    windows = dict.fromkeys((prediction.tick for prediction in shown), empty_window())
+def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Poses]:
+    """The main body that the model saw at each of `shown`."""
+    poses = dict.fromkeys((prediction.tick for prediction in shown), Poses.of([]))
     tracks = Tracks(labels=0)
     for tick, _, _ in predictions:
         tracks.advance(TickColumns.of([tick]))
-        if tick in windows:
-            windows[tick] = tracks.window(tick.squad)
-    return list(windows.values())
+        if tick in poses:
+            poses[tick] = tracks.pose(tick.squad)
+    return list(poses.values())
 
 
-def _draw(axes: Axes, prediction: Prediction, window: Window) -> None:
+def _draw(axes: Axes, prediction: Prediction, pose: Poses) -> None:
     tick, label, confidence = prediction
     axes.set_title(f"{tick.label}, read as {label} ({confidence:.2f})", fontsize=9, parse_math=False)
     axes.set(xticks=[], yticks=[], aspect="equal")
-    if not len(window.units):
+    if not len(pose.position):
         return
-    pose = Poses.of([window])
     pose = pose.rotated(math.pi / 2 - np.angle(pose.heading))
     place = pose.position - pose.position.mean()
     reach = 1.35 * max(np.abs(place).max(), 1.0)

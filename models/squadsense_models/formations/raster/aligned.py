@@ -1,6 +1,7 @@
 """The raster that ships: turned to the squad's heading and scaled to its size.
 
-Position, rotation, mirroring and the order of units are taken out here, so no network has to learn to ignore them.
+Position, rotation and the order of units are taken out here, so no network has to learn to ignore them. So is
+mirroring, unless the model has a handed shape.
 """
 
 import math
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.window import Points, centroid, length, spread_of
+from squadsense_models.formations.units import Points, centroid, length, spread_of
 
 SMALLEST_REACH_M = 1.0
 """A tighter squad is not magnified further, so that a vehicle's passengers stay one dot."""
@@ -31,7 +32,7 @@ STRAGGLER_MIN_M = 10.0
 
 
 class Dots(NamedTuple):
-    """The main body of each pose, aligned. Those of pose `i` are rows `starts[i]:starts[i + 1]` of `values`.
+    """The units of each pose, aligned. Those of pose `i` are rows `starts[i]:starts[i + 1]` of `values`.
 
     A row is a unit's place to the right and forward, from -1 to 1, and then its value in each channel but presence.
     """
@@ -40,10 +41,10 @@ class Dots(NamedTuple):
     starts: NDArray[np.int64]
 
     @classmethod
-    def of(cls, poses: Poses) -> "Dots":
+    def of(cls, poses: Poses, handed: bool = False) -> "Dots":
         """Every pose must have a unit."""
         values, starts = np.empty((len(poses.position), 6), np.float32), np.zeros(len(poses) + 1, np.int64)
-        _align_all(poses.position, poses.velocity, poses.heading, poses.starts, values, starts)
+        _align_all(poses.position, poses.velocity, poses.heading, poses.starts, handed, values, starts)
         return cls(values[: starts[-1]], starts)
 
 
@@ -55,12 +56,13 @@ class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind"
     """
 
     pixels: Annotated[int, msgspec.Meta(ge=16, le=1024)] = 24
+    handed: bool = False
     channels: ClassVar[int] = 5
 
     def draw(self, poses: Poses) -> NDArray[np.float32]:
         """Shape (poses, channels, pixels, pixels). Every pose must have a unit."""
         frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
-        _draw_all(*Dots.of(poses), frames)
+        _draw_all(*Dots.of(poses, self.handed), frames)
         return frames
 
 
@@ -70,23 +72,23 @@ def _align_all(
     velocity: Points,
     heading: Points,
     starts: NDArray[np.int64],
+    handed: bool,
     dots: NDArray[np.float32],
     dot_starts: NDArray[np.int64],
 ) -> None:
     place, motion = np.empty(len(position), np.complex128), np.empty(len(position), np.complex128)
     for i in range(len(heading)):
         units = slice(starts[i], starts[i + 1])
-        kept = _main_body(position[units], velocity[units], place, motion)
+        kept = _without_stragglers(position[units], velocity[units], place, motion)
         dot_starts[i + 1] = dot_starts[i] + kept
-        _align(place[:kept], motion[:kept], heading[i], dots[dot_starts[i] :])
+        _align(place[:kept], motion[:kept], heading[i], handed, dots[dot_starts[i] :])
 
 
 @inner
-def _main_body(position: Points, velocity: Points, place: Points, motion: Points) -> int:
+def _without_stragglers(position: Points, velocity: Points, place: Points, motion: Points) -> int:
     """Copy the units to `place` and `motion`, the most central first, and say how many of them stay together.
 
-    Up to one in five may be left out. Scaled to take in a player who has respawned a mile away, the others would be a
-    single dot.
+    Up to one in five may be left out, as they were when the networks were trained.
     """
     count, centre = len(position), centroid(position)
     for unit in range(count):  # an insertion sort, since squads are small and numba's own takes long to compile
@@ -103,8 +105,8 @@ def _main_body(position: Points, velocity: Points, place: Points, motion: Points
 
 
 @inner
-def _align(position: Points, velocity: Points, heading: complex, dots: NDArray[np.float32]) -> None:
-    """Turn the units to the heading, about their centroid, and write them as one of the two mirror images."""
+def _align(position: Points, velocity: Points, heading: complex, handed: bool, dots: NDArray[np.float32]) -> None:
+    """Turn the units to the heading, about their centroid, and unless `handed` choose a mirror image."""
     centre, furthest = centroid(position), 0j
     for place in position:
         if length(place - centre) > length(furthest):
@@ -120,7 +122,7 @@ def _align(position: Points, velocity: Points, heading: complex, dots: NDArray[n
     for unit in range(len(position)):
         place = (position[unit] - centre) * turn
         lean += place.real * place.imag + 1e-3 * (velocity[unit] * turn).real * (1 + length(place))
-    right = -1.0 if lean < 0 else 1.0
+    right = -1.0 if lean < 0 and not handed else 1.0
     for unit in range(len(position)):
         place = (position[unit] - centre) * turn * (1 / reach)
         motion = velocity[unit] * turn * (1 / (length(velocity[unit]) + HALF_BRIGHT_SPEED))

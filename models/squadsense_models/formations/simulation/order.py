@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from squadsense_models.formations.coincidence import HUDDLE_RADIUS_M
 from squadsense_models.formations.simulation import habits
 from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.scene import Scene, walk
 from squadsense_models.formations.simulation.shapes import Shape
-
-HUDDLE_RADIUS_M = 1.9
-"""Times the root of the squad's size, the most that a cluster's members stand from its centre: 5 m for seven."""
 
 
 def in_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> Points:

@@ -29,6 +29,8 @@ class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     min_units: Annotated[int, msgspec.Meta(ge=3, le=64)] = 3
     spacing_m: tuple[Metres, Metres] = (2.0, 80.0)
     bends: bool = False
+    handed: bool | None = None
+    """Whether left and right matter. If it is not said, they do for shapes that are added with their mirror images."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,40}", self.name):
@@ -58,7 +60,7 @@ class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def shape(self) -> Shape:
         """The outline as the simulator takes it."""
         fewest = max(self.min_units, len(self._corners()))
-        return Shape(self.name, self._slots, fewest, self.spacing_m, self.bends, slack=0.15 + 0.15j)
+        return Shape(self.name, self._slots, fewest, self.spacing_m, self.bends, 0.15 + 0.15j, handed=bool(self.handed))
 
     def _corners(self) -> list[complex]:
         return list(dict.fromkeys(complex(forward, right) for stroke in self.strokes for right, forward in stroke))

@@ -1,6 +1,6 @@
 """The paper's five formations, for any squad size.
 
-A slot is forward + i * sideways from the leader, in spacings. With `sloppy` above 0 (it runs to 1) a shape is drawn as
+A slot is forward + i * right from the leader, in spacings. With `sloppy` above 0 (it runs to 1) a shape is drawn as
 people hold it: flatter or sharper, with uneven wings and gaps.
 """
 
@@ -28,6 +28,8 @@ class Shape:
     """How far the sloppiest squads misjudge a slot, forward and sideways, as standard deviations in spacings."""
     squeezed: bool = False
     """The shape is meant to be small, so a squad that spreads it out is no longer in it."""
+    handed: bool = False
+    """Its mirror image is not the same formation."""
 
 
 def paces(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:

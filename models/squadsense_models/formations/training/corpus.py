@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import Timing
 from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.heading import ROPE_M
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.disorder import in_disorder
@@ -18,9 +20,10 @@ from squadsense_models.formations.simulation.scene import Scene
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 from squadsense_models.formations.steadying import NONE
 from squadsense_models.formations.tick import Tick, TickColumns
-from squadsense_models.formations.tracks import MIN_UNITS, Tracks
+from squadsense_models.formations.tracks import Tracks
 from squadsense_models.formations.training.recipe import Recipe, Variety
-from squadsense_models.formations.window import ROPE_M, Window, empty_window, keys_of, points_of, slide
+from squadsense_models.formations.units import IN_BODY, SIGHT, sights_of
+from squadsense_models.formations.window import Window, empty_window, slide, slide_whole
 
 Progress = Callable[[str, int, int], None]
 """Called with the name of a stage, how much of it is done, and how much there is."""
@@ -84,22 +87,25 @@ def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress =
 def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
     """The poses that the model would look at in a recording. A tick's label must be one of `labels`, or None."""
     tracks = Tracks(labels=0)
-    windows, targets = [], []
+    windows, mirrored, targets = [], [], []
     for tick in ticks:
         if tick.label is not None and tick.label not in labels:
             raise ModelError(
                 f"A tick is labelled {tick.label!r}, but the model knows only {', '.join(labels)}. "
                 "Correct the label, or first train a model with that shape."
             )
-        [step], _ = tracks.advance(TickColumns.of([tick]))
+        [step], _, _ = tracks.advance(columns := TickColumns.of([tick]))
         if step["timing"] != Timing.FOLLOWS or step["too_few"] or not (step["looked"] or tick.label is not None):
             continue
         window = tracks.window(tick.squad)
         if not step["looked"]:  # Labels are scarce, so one that falls between two looks is given a window of its own.
-            window = slide(window, float(tick.ts), keys_of([tick.unit_ids]), points_of(tick.xz))
+            window = slide(window, float(tick.ts), sights_of(columns))
+        if np.count_nonzero(window.units["role"] == IN_BODY) < MIN_UNITS:
+            continue
         windows.append(window)
+        mirrored.append(bool(tick.mirrored))
         targets.append(UNLABELLED if tick.label is None else labels.index(tick.label))
-    return Corpus(Poses.of(windows), np.array(targets, np.int64))
+    return Corpus(Poses.of(windows, mirrored), np.array(targets, np.int64))
 
 
 def shaken(poses: Poses, chance: Chance) -> Poses:
@@ -167,10 +173,11 @@ def _earlier_heading(chance: Chance, positions: Points, dt: float) -> complex:
 def _glimpses(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
     """The window at a few steps of a recording. With no earlier heading, the very first step may be one of them."""
     chosen = chance.permutation(np.arange(2 if heading else 0, STEPS))[:POSES_A_SCENE].tolist()
-    keys, present = np.arange(positions.shape[1], dtype=np.uint64), ~np.isnan(positions)
+    sights, present = np.zeros(positions.shape, SIGHT), ~np.isnan(positions)
+    sights["key"], sights["position"] = np.arange(positions.shape[1]), positions
     window, seen = empty_window(heading), []
     for step in range(max(chosen) + 1):
-        window = slide(window, step * dt, keys[present[step]], positions[step][present[step]])
+        window = slide_whole(window, step * dt, sights[step][present[step]])
         if step in chosen:
             seen.append(window)
     return seen

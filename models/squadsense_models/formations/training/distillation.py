@@ -112,12 +112,13 @@ def distil(
     network = TorchStudent(len(card.labels))
     if start_from:
         network.inherit(start_from[0].layers, start_from[1], card.labels)
-    _fit(network, _by_size(lessons), steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
-    untested = Student(network.export(), threshold=1.0)
+    groups = _by_size(lessons, card.raster.handed)
+    _fit(network, groups, steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
+    untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
     attempts = [(untested.probabilities(poses), answers) for poses, answers in exams]
     threshold = max(lowest_threshold(*attempt) for attempt in attempts)
     confidence = np.concatenate([probabilities.max(axis=1) for probabilities, _ in attempts])
-    return Distilled(Student(untested.layers, threshold), float((confidence > threshold).mean()))
+    return Distilled(dataclasses.replace(untested, threshold=threshold), float((confidence > threshold).mean()))
 
 
 def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float:
@@ -171,11 +172,11 @@ def _answers(networks: Networks, sources: Sequence[Poses], progress: Progress) -
         yield np.concatenate(answers)
 
 
-def _by_size(lessons: Sequence[tuple[Poses, Probabilities]]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+def _by_size(lessons: Sequence[tuple[Poses, Probabilities]], handed: bool) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Features (squads, units, features) and answers for each size of squad, so that a batch needs no padding."""
     groups = defaultdict(list)
     for poses, answers in lessons:
-        dots = Dots.of(poses)
+        dots = Dots.of(poses, handed)
         features, sizes = features_of(dots), np.diff(dots.starts)
         for size in np.unique(sizes):
             chosen = np.flatnonzero(sizes == size)
