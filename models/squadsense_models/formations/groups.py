@@ -1,0 +1,351 @@
+"""Finds who moves together in a team that has no squads. A point or a vector is the complex number x + iz.
+
+Each pair of units has a bond, in seconds, that grows while they are near and move alike, and wanes otherwise. Near is
+relative to their own nearest companions, so the same rule serves at arm's length and across a field. A group splits
+where no bond holds it. Two groups join only once they have gone the same way for a while, the longer the older they
+are, which is what lets them cross.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.compiled import compiled, inner
+from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
+from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.window import TOP_SPEED, Points, length
+
+LOOK_EVERY_S = 0.24
+VELOCITY_S = 2.0
+"""The time constant of a unit's velocity."""
+
+UNITS_ALIKE, GROUPS_ALIKE = (0.5, 0.45), (0.2, 0.15)
+"""Velocities are alike if they differ by less than this share of the greater, or this speed. A group's is steadier."""
+
+YOUNG_S = 8.0
+"""Until this age a group may be only a piece of one, so its velocity is judged as a unit's."""
+
+REACH, REACH_S, REACH_M = 3.0, 2.5, (2.0, 75.0)
+"""Near is within this many times the gap to a nearest companion, or this many seconds of travel, inside these bounds."""
+
+STILL_M_S, STILL_REACH_M = 0.3, 15.0
+"""To stand still at the same time says little, so strangers who do must be this near."""
+
+HOLD = 1.7
+"""The members of a group stay near for this many times as far."""
+
+HUDDLE_M = 3.0
+"""Within this distance, the members of a group may move as they like."""
+
+LONGEST_BOND_S, PARTING_S = 10.0, 4.0
+"""The longest that two groups must travel together to join, and the longest that a bond outlasts their parting."""
+
+JOINING_S, JOINING_S_PER_M = 0.4, 0.05
+"""The bond that a lone unit needs. More strangers are far than near, so it takes longer from further away."""
+
+MISSING_S = 2.0
+"""A unit that is left out of the ticks keeps its place in its group for this long."""
+
+ALONE = 0
+
+MEMBER = np.dtype(
+    [
+        ("position", "<c16"),
+        ("velocity", "<c16"),
+        ("seen", "<f8"),  # when a look last found it
+        ("tracked_s", "<f8"),  # for how long its velocity has been measured, or -1 before its first look
+        ("group", "<i8"),
+        ("since", "<f8"),  # when that group formed
+    ]
+)
+TEAM = np.dtype([("clock", CLOCK), ("looked", "<f8"), ("groups_made", "<i8")])
+
+Records: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any
+Matrix: TypeAlias = NDArray[np.float32]
+Flags: TypeAlias = NDArray[np.bool_]
+Indices: TypeAlias = NDArray[np.int64]
+
+
+class Groups:
+    """The groups of one team. They depend on its ticks and their order, and on nothing else.
+
+    >>> groups = Groups()
+    >>> for ts in range(4):
+    ...     found = groups.observe(ts, "abcde", np.array([[0, ts], [2, ts], [90, -ts], [92, -ts], [300, 0]]))
+    >>> found
+    {1: [0, 1], 2: [2, 3]}
+    """
+
+    def __init__(self) -> None:
+        self._team: Records = np.zeros(1, TEAM)
+        self._team["looked"] = -math.inf
+        self._rows: dict[str, int] = {}
+        self._members: Records = np.zeros(0, MEMBER)
+        self._bonds: Matrix = np.zeros((0, 0), np.float32)
+
+    def observe(self, ts: float, unit_ids: Sequence[str], xz: NDArray[np.float64]) -> dict[int, list[int]] | None:
+        """The groups after a tick of the whole team: each one's number, and its members as indices into the tick.
+
+        A number is never used again once its group has ended. A group has two members or more, but for a moment they
+        may be missing from the ticks, and are then not listed. Returns None for a tick that is late or repeated.
+        """
+        positions = np.array(xz, np.float64, order="C").reshape(-1).view(np.complex128)
+        if len(positions) != len(unit_ids) or len(set(unit_ids)) < len(unit_ids):
+            raise ValueError("Each of `unit_ids` must be distinct, and needs one row of `xz`.")
+        due = _time(self._team, self._members, float(ts))
+        if due < 0:
+            return None
+        if due:
+            self._call_roll(ts, unit_ids)
+            rows = np.array([self._rows[unit] for unit in unit_ids], np.int64)
+            _look(self._team, self._members, self._bonds, float(ts), rows, positions)
+        group_of = self._members["group"].tolist()
+        groups: dict[int, list[int]] = {group: [] for group in sorted(set(group_of) - {ALONE})}
+        for n, unit in enumerate(unit_ids):
+            if (row := self._rows.get(unit)) is not None and group_of[row] != ALONE:
+                groups[group_of[row]].append(n)
+        return groups
+
+    def forget(self, unit_id: str) -> bool:
+        """Drop a unit. Returns whether it was known."""
+        known = unit_id in self._rows
+        if known:
+            self._keep([unit for unit in self._rows if unit != unit_id], [])
+        return known
+
+    def snapshot(self) -> bytes:
+        """All that `restore` needs to carry on exactly. Most pairs have no bond, so only the others are stored."""
+        pairs = np.flatnonzero(np.triu(self._bonds)).astype("<u4")
+        arrays = self._team, self._members, pairs, self._bonds.flat[pairs].astype("<f4")
+        return msgspec.msgpack.encode((list(self._rows), *(array.tobytes() for array in arrays)))
+
+    @classmethod
+    def restore(cls, data: bytes) -> Self:
+        groups = cls()
+        try:
+            ids, team, members, pairs, bonds = msgspec.msgpack.decode(
+                data, type=tuple[list[str], bytes, bytes, bytes, bytes]
+            )
+            groups._team = np.frombuffer(team, TEAM).reshape(1).copy()
+            groups._rows = {unit: row for row, unit in enumerate(ids)}
+            groups._members = np.frombuffer(members, MEMBER).reshape(len(groups._rows)).copy()
+            upper = np.zeros((len(ids), len(ids)), np.float32)
+            upper.flat[np.frombuffer(pairs, "<u4")] = np.frombuffer(bonds, "<f4")
+        except (msgspec.DecodeError, ValueError, IndexError) as error:
+            raise ModelError(f"This snapshot of a team's groups is damaged ({error}). Discard it.") from error
+        groups._bonds = np.ascontiguousarray(upper + upper.T)
+        return groups
+
+    def _call_roll(self, ts: float, unit_ids: Sequence[str]) -> None:
+        """Take in those who are new, and drop those who have been missing too long, or outnumber the rest."""
+        present = set(unit_ids)
+        if present != self._rows.keys():
+            seen = self._members["seen"].tolist()
+            recent = [unit for unit, row in self._rows.items() if unit in present or 0 <= ts - seen[row] <= MISSING_S]
+            new = sorted(present - self._rows.keys())
+            if len(recent) + len(new) > 2 * len(present) + 16:
+                recent = [unit for unit in recent if unit in present]
+            if new or len(recent) < len(self._rows):
+                self._keep(recent, new)
+
+    def _keep(self, known: list[str], new: list[str]) -> None:
+        rows, count = np.array([self._rows[unit] for unit in known], np.int64), len(known) + len(new)
+        members, bonds = np.zeros(count, MEMBER), np.zeros((count, count), np.float32)
+        members["tracked_s"] = -1
+        members[: len(rows)], bonds[: len(rows), : len(rows)] = self._members[rows], self._bonds[np.ix_(rows, rows)]
+        self._rows = {unit: row for row, unit in enumerate(known + new)}
+        self._members, self._bonds = members, bonds
+
+
+@compiled
+def _time(teams: Records, members: Records, ts: float) -> int:
+    """Put a tick to the team's clock: -1 if it is stale, 1 if it is time for a look, and otherwise 0."""
+    team = teams[0]
+    if team.looked == -math.inf:
+        set_clock(team.clock, ts, 0.0)
+        return 1
+    timing = time_tick(team.clock, ts, team.clock.interval == 0 and team.clock.ts == team.looked)
+    if timing == Timing.STALE:
+        return -1
+    if timing != Timing.FOLLOWS:
+        for member in members:
+            member.tracked_s, member.group = -1, ALONE
+    elif ts - team.looked < LOOK_EVERY_S:
+        return 0
+    else:
+        note_interval(team.clock, ts - team.looked)
+    return 1
+
+
+@compiled
+def _look(teams: Records, members: Records, bonds: Matrix, ts: float, rows: Indices, positions: Points) -> None:
+    team = teams[0]
+    seconds, team.looked = ts - team.looked, ts
+    measured = np.zeros(len(members), np.bool_)
+    for n, row in enumerate(rows):
+        measured[row] = _track(members[row], ts, positions[n])
+        if not measured[row]:
+            bonds[row, :] = bonds[:, row] = 0
+    distances = _bind(members, bonds, measured, ts, seconds)
+    _name(team, members, _link(members, bonds, distances, ts), ts)
+
+
+@inner
+def _track(member: Record, ts: float, position: complex) -> bool:
+    """Returns whether the unit has a velocity. One that is new, or has respawned, starts alone."""
+    seconds, step = ts - member.seen, position - member.position
+    member.position, member.seen = position, ts
+    if member.tracked_s < 0 or length(step - member.velocity * seconds) > TOP_SPEED * seconds:
+        member.velocity, member.tracked_s, member.group = 0j, 0.0, ALONE
+        return False
+    member.tracked_s += seconds
+    fresh = math.expm1(-seconds / VELOCITY_S) / math.expm1(-member.tracked_s / VELOCITY_S)
+    member.velocity += fresh * (step * (1 / seconds) - member.velocity)
+    return True
+
+
+@inner
+def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float) -> Matrix:
+    """Let `seconds` pass for each pair that was measured. Returns the distances of the pairs that are together."""
+    count = len(members)
+    distances, gaps = np.full((count, count), math.inf, np.float32), np.full(count, math.inf, np.complex128)
+    velocities = members["velocity"].copy()
+    for i in range(count):
+        for j in range(i):
+            distance = length(members[i].position - members[j].position)
+            companions = _are_mates(members[i], members[j]) or _are_alike(velocities[i], velocities[j], UNITS_ALIKE)
+            if measured[i] and measured[j] and distance <= HOLD * REACH_M[1] and companions:
+                distances[i, j] = distance
+                gaps[i], gaps[j] = min(gaps[i].real, distance), min(gaps[j].real, distance)
+    courses, spacings = _group_means(members, velocities), _group_means(members, gaps).real
+
+    for i in range(count):
+        for j in range(i):
+            if not (measured[i] and measured[j]) or (distances[i, j] == math.inf and bonds[i, j] == 0):
+                continue
+            one, other = members[i], members[j]
+            speeds = length(courses[i]), length(courses[j])
+            reach = max(REACH * math.sqrt(spacings[i] * spacings[j]), REACH_S * min(speeds))
+            reach = max(REACH_M[0], min(REACH_M[1], reach))
+            if _are_mates(one, other):
+                alike = _are_alike(velocities[i], velocities[j], UNITS_ALIKE) or distances[i, j] <= HUDDLE_M
+                reach, rate = HOLD * reach, 1.0 if alike else -1.0
+            elif max(speeds) < STILL_M_S:
+                reach, rate = min(reach, STILL_REACH_M), 1.0 if one.group == ALONE or other.group == ALONE else 0.25
+            elif one.group == ALONE or other.group == ALONE or ts - max(one.since, other.since) < YOUNG_S:
+                rate = 1.0
+            else:
+                rate = 1.0 if _are_alike(courses[i], courses[j], GROUPS_ALIKE) else -1.0
+            if distances[i, j] > reach:
+                distances[i, j], rate = math.inf, -LONGEST_BOND_S / PARTING_S
+            bonds[i, j] = bonds[j, i] = max(0.0, min(LONGEST_BOND_S, bonds[i, j] + rate * seconds))
+    return distances
+
+
+@inner
+def _are_mates(one: Record, other: Record) -> bool:
+    return bool(one.group == other.group != ALONE)
+
+
+@inner
+def _are_alike(one: complex, other: complex, tolerance: tuple[float, float]) -> bool:
+    return length(one - other) <= max(tolerance[0] * max(length(one), length(other)), tolerance[1])
+
+
+@inner
+def _group_means(members: Records, values: Points) -> Points:
+    """For each unit, the mean of its group's finite values, or its own value."""
+    means = values.copy()
+    for i in range(len(members)):
+        total, count = 0j, 0
+        for j in range(len(members)):
+            if _are_mates(members[i], members[j]) and math.isfinite(values[j].real):
+                total, count = total + values[j], count + 1
+        means[i] = total * (1 / count) if count else values[i]
+    return means
+
+
+@inner
+def _link(members: Records, bonds: Matrix, distances: Matrix, ts: float) -> Indices:
+    """For each unit, the first unit of its part of the team."""
+    count = len(members)
+    parts = np.arange(count)
+    nearest = np.full(count, -1)  # a lone unit joins one group only, or it would be a bridge between two
+    for i in range(count):
+        for j in range(i):
+            one, other, bond = members[i], members[j], bonds[i, j]
+            if bond == 0:
+                continue
+            if _are_mates(one, other):
+                _unite(parts, i, j)
+            elif bond < JOINING_S + JOINING_S_PER_M * distances[i, j]:
+                continue
+            elif (one.group == ALONE) == (other.group == ALONE):
+                if one.group == ALONE or bond >= min(LONGEST_BOND_S, 0.6 * (ts - max(one.since, other.since))):
+                    _unite(parts, i, j)
+            else:
+                lone, host = (i, j) if one.group == ALONE else (j, i)
+                was = nearest[lone]
+                if was < 0 or distances[i, j] < distances[max(lone, was), min(lone, was)]:
+                    nearest[lone] = host
+    for lone in range(count):
+        if nearest[lone] >= 0 and _group_in(members, parts, _root(parts, lone)) == ALONE:
+            _unite(parts, lone, nearest[lone])
+    for i in range(count):
+        parts[i] = _root(parts, i)
+    return parts
+
+
+@inner
+def _root(parts: Indices, i: int) -> int:
+    while parts[i] != i:
+        i = parts[i]
+    return i
+
+
+@inner
+def _unite(parts: Indices, i: int, j: int) -> None:
+    one, other = _root(parts, i), _root(parts, j)
+    parts[one] = parts[other] = parts[i] = parts[j] = min(one, other)
+
+
+@inner
+def _group_in(members: Records, parts: Indices, root: int) -> int:
+    """Any group that a part has members of."""
+    for i in range(len(members)):
+        if members[i].group != ALONE and _root(parts, i) == root:
+            return int(members[i].group)
+    return ALONE
+
+
+@inner
+def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
+    """Each old group's number goes to the part that has most of its members, and the older wins a tie."""
+    count = len(members)
+    sizes, shares = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for i in range(count):
+        sizes[parts[i]] += 1
+        for j in range(count):
+            shares[i] += parts[j] == parts[i] and _are_mates(members[i], members[j])
+    numbers, since = np.full(count, ALONE), np.full(count, ts)
+    while True:
+        heir = -1
+        for i in range(count):
+            if shares[i] and sizes[parts[i]] > 1:
+                better = heir < 0 or (shares[i], -members[i].group) > (shares[heir], -members[heir].group)
+                heir = i if better else heir
+        if heir < 0:
+            break
+        numbers[parts[heir]], since[parts[heir]] = members[heir].group, members[heir].since
+        for i in range(count):
+            if parts[i] == parts[heir] or members[i].group == members[heir].group:
+                shares[i] = 0
+    for i in range(count):
+        if sizes[parts[i]] > 1 and numbers[parts[i]] == ALONE:
+            numbers[parts[i]] = team.groups_made = team.groups_made + 1
+        members[i].group, members[i].since = numbers[parts[i]], since[parts[i]]

@@ -1,0 +1,266 @@
+"""Who has which slot. That is decided now and then, on each squad's own clock, and kept in between.
+
+Where the slots lie follows from the seats and the latest tick, and changes no state. So it is worked out only when
+somebody asks, and asking changes nothing.
+"""
+
+import cmath
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.compiled import compiled, inner
+from squadsense_models.formations.slots.fitting import Flags, Pose, fit, loss, own_spacing, search, slot_at
+from squadsense_models.formations.slots.layouts import Table
+from squadsense_models.formations.window import Keys, Points, length
+
+NO_FORMATION = -1
+
+OUT_SPACINGS = 1.5
+"""A unit is out of position when it is further than this from its slot."""
+
+REVIEW_EVERY_S, REVIEW_TURN = 1.0, math.radians(40)
+"""Seats are reviewed this often, and once the squad has turned this far."""
+
+SEATED_SPACINGS = 0.8
+"""While everyone is this near their slot, no other seating is looked for."""
+
+FORMED_LOSS = 0.25
+"""With a mean loss below this, the squad is standing in the shape."""
+
+SLACK, PATIENCE = 0.55, 1.0
+"""Another seating takes over once the loss that it saves, less `SLACK` at each review, adds up to `PATIENCE`."""
+
+RALLY_SPACING_M = (3.0, 15.0)
+"""The bounds on the spacing for a squad that is told to form up and is in no formation now."""
+
+BEARINGS = 12
+"""How many ways to try facing a squad whose heading is not known."""
+
+PLAN = np.dtype(
+    [
+        ("formation", "<i8"),  # the label whose slots these are
+        ("count", "<i8"),
+        ("heading", "<c16"),  # as of the latest tick, or 0
+        ("facing", "<c16"),  # the heading at the last review, or else the way that suits where the units stand
+        ("spacing", "<f8"),
+        ("turn", "<f8"),
+        ("stretch", "<f8"),
+        ("bend", "<f8"),
+        ("reviewed", "<f8"),
+        ("doubt", "<f8"),  # Page's cumulative sum of what another seating would save
+        ("mirrored", "?"),
+    ]
+)
+SEAT = np.dtype([("key", "<u8"), ("position", "<c16"), ("point", "<c16"), ("detached", "?"), ("out", "?")])
+"""A member, in the order of the latest tick. `out` is kept up only while the squad is watched."""
+
+SQUAD_PLACED = np.dtype([("formation", "<i8"), ("heading", "<c16"), ("fit", "<f8"), ("strays_changed", "?")])
+UNIT_PLACED = np.dtype([("slot", "<c16"), ("off_m", "<f8"), ("out", "?"), ("detached", "?")])
+"""What comes out. Without slots, `formation` is `NO_FORMATION`, and only `heading` and `detached` mean anything."""
+
+Records: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any
+
+
+class Seating(NamedTuple):
+    """A `PLAN` for each squad, whose `SEAT`s begin at its entry in `firsts`."""
+
+    plans: Records
+    firsts: NDArray[np.int64]
+    seats: Records
+
+
+class Sightings(NamedTuple):
+    """A batch of ticks and what the model made of them. The last three have an entry for each unit."""
+
+    row: NDArray[np.int64]
+    ts: NDArray[np.float64]
+    label: NDArray[np.int32]
+    order: NDArray[np.int32]
+    heading: Points
+    mirrored: Flags
+    stale: Flags
+    restarted: Flags
+    moved: Flags
+    """Set here too, where a tick changes the seating."""
+    watched: Flags
+    """Work out the slots, and say if those who are out of position are not the same as at the last tick."""
+    wanted: Flags
+    starts: NDArray[np.int64]
+    keys: Keys
+    positions: Points
+    detached: Flags
+
+
+@compiled
+def seat_each(seating: Seating, table: Table, ticks: Sightings, squads: Records, units: Records) -> None:
+    """Take in a batch, and place the ticks that are wanted or watched."""
+    for i in range(len(ticks.row)):
+        plan, start, end = seating.plans[ticks.row[i]], ticks.starts[i], ticks.starts[i + 1]
+        first, squad = seating.firsts[ticks.row[i]], squads[i]
+        same = plan.count == end - start
+        for n in range(end - start):
+            same = same and seating.seats[first + n].key == ticks.keys[start + n]
+        squad.formation, squad.heading, squad.strays_changed = NO_FORMATION, ticks.heading[i], False
+        if ticks.stale[i] and not same:
+            continue
+        if not ticks.stale[i]:
+            kept = same or _reorder(seating.seats[first : first + end - start], plan.count, ticks.keys[start:end])
+            for n in range(end - start):
+                seat = seating.seats[first + n]
+                seat.position, seat.detached = ticks.positions[start + n], ticks.detached[start + n]
+            formation = _formation(table.forms, ticks.label[i], ticks.order[i], end - start)
+            afresh = not kept or formation != plan.formation or (plan.heading == 0) != (ticks.heading[i] == 0)
+            afresh |= ticks.restarted[i] or plan.mirrored != ticks.mirrored[i]
+            plan.formation, plan.count = formation, end - start
+            plan.heading, plan.mirrored = ticks.heading[i], ticks.mirrored[i]
+            squad.strays_changed = afresh and ticks.watched[i]
+            if formation != NO_FORMATION and (afresh or (ticks.moved[i] and _is_due(plan, ticks.ts[i]))):
+                in_order = _formation(table.forms, ticks.label[i], NO_FORMATION, end - start) != NO_FORMATION
+                _review(plan, seating.seats[first : first + plan.count], table, afresh, in_order)
+                plan.reviewed, ticks.moved[i] = ticks.ts[i], True
+        if ticks.wanted[i] or ticks.watched[i]:
+            _place(plan, seating.seats[first : first + plan.count], table, squad, units[start:end])
+        if ticks.watched[i] and not ticks.stale[i]:
+            for n in range(plan.count):
+                squad.strays_changed |= seating.seats[first + n].out != units[start + n].out
+                seating.seats[first + n].out = units[start + n].out
+
+
+@compiled
+def place_each(seating: Seating, table: Table, rows: NDArray[np.int64], squads: Records, units: Records) -> None:
+    """Place some squads as of their latest ticks."""
+    start = 0
+    for i in range(len(rows)):
+        plan, first = seating.plans[rows[i]], seating.firsts[rows[i]]
+        _place(plan, seating.seats[first : first + plan.count], table, squads[i], units[start : start + plan.count])
+        start += plan.count
+
+
+@inner
+def _formation(forms: Records, label: int, order: int, count: int) -> int:
+    if 0 <= order < len(forms) and forms[order, count].layouts:
+        return order
+    if 0 <= label < len(forms) and forms[label, count].layouts and not forms[label, count].huddle:
+        return label
+    return NO_FORMATION
+
+
+@inner
+def _reorder(seats: Records, count: int, keys: Keys) -> bool:
+    """Put the seats in the order of `keys`. Returns whether they are the same members' seats."""
+    before, kept = seats.copy(), count == len(keys)
+    for i in range(len(keys)):
+        found = False
+        for j in range(min(count, len(keys))):
+            if before[j].key == keys[i]:
+                seats[i], found = before[j], True
+        kept = kept and found
+    for i in range(len(keys)):
+        seats[i].key = keys[i]
+        if not kept:
+            seats[i].point, seats[i].out = 0j, False
+    return kept
+
+
+@inner
+def _is_due(plan: Record, ts: float) -> bool:
+    turned = plan.heading != 0 and (plan.heading * plan.facing.conjugate()).real < math.cos(REVIEW_TURN)
+    return bool(turned or ts - plan.reviewed >= REVIEW_EVERY_S)
+
+
+@inner
+def _review(plan: Record, seats: Records, table: Table, afresh: bool, in_order: bool) -> None:
+    """Keep the seats, unless the squad has come to stand in the shape in some other way."""
+    form, count = table.forms[plan.formation, plan.count], plan.count
+    plan.facing = plan.heading if plan.heading != 0 or afresh else plan.facing
+    places, points, counted = _in_frame(seats, plan.facing, plan.mirrored)
+    formed, held = FORMED_LOSS * counted.sum(), _pose(plan)
+    if not afresh:
+        held = fit(places, points, counted, held, form.bends)
+        if loss(places, points, counted, held, held.spacing) < formed:
+            _hold(plan, held, form)
+        furthest = 0.0
+        for i in range(count):
+            furthest = max(furthest, counted[i] * length(places[i] - slot_at(held, points[i])))
+        if furthest < SEATED_SPACINGS * held.spacing:
+            plan.doubt = 0.0
+            return
+
+    layouts = table.points[form.first : form.first + form.layouts * count]
+    spacing = max(form.closest_m, min(form.widest_m, own_spacing(places, counted) if count > 1 else 0.0))
+    facing, seated, pose, least = _face_and_search(plan, seats, layouts, spacing, form.bends)
+    if not afresh:
+        saved = loss(places, points, counted, held, spacing) - least
+        plan.doubt = max(0.0, plan.doubt + saved - SLACK) if least < formed else 0.0
+        if plan.doubt < PATIENCE:
+            return
+    elif least >= formed:
+        if not in_order:
+            spacing = min(form.widest_m, max(form.closest_m, RALLY_SPACING_M[0], min(RALLY_SPACING_M[1], spacing)))
+        facing, seated, pose, _ = _face_and_search(plan, seats, layouts[:count], spacing, form.bends)
+        pose = Pose(0j, spacing, 0.0, 0.0, 0.0)
+    plan.facing, plan.doubt = facing, 0.0
+    _hold(plan, pose, form)
+    for i in range(count):
+        seats[i].point = seated[i]
+
+
+@inner
+def _face_and_search(
+    plan: Record, seats: Records, layouts: Points, spacing: float, bends: bool
+) -> tuple[complex, Points, Pose, float]:
+    best = 0j, layouts, Pose(0j, spacing, 0.0, 0.0, 0.0), math.inf
+    for bearing in range(BEARINGS if plan.heading == 0 else 1):
+        facing = 1j * cmath.exp(2j * math.pi * bearing / BEARINGS) if plan.heading == 0 else plan.heading
+        places, _, counted = _in_frame(seats, facing, plan.mirrored)
+        points, pose, total = search(places, layouts, counted, spacing, bends)
+        if total < best[3] - 1e-6:
+            best = facing, points, pose, total
+    return best
+
+
+@inner
+def _place(plan: Record, seats: Records, table: Table, squad: Record, units: Records) -> None:
+    squad.formation, squad.heading, squad.fit = plan.formation, plan.heading, 0.0
+    for i in range(len(seats)):
+        units[i].detached = seats[i].detached
+    if plan.formation == NO_FORMATION:
+        return
+    form, facing = table.forms[plan.formation, plan.count], plan.facing if plan.heading == 0 else plan.heading
+    places, points, counted = _in_frame(seats, facing, plan.mirrored)
+    pose = fit(places, points, counted, _pose(plan), form.bends)
+    allowed_m = max(OUT_SPACINGS * pose.spacing, form.leeway_m)
+    for i in range(len(seats)):
+        to_go = slot_at(pose, points[i]) - places[i]
+        units[i].slot = seats[i].position + facing * (to_go if plan.mirrored else to_go.conjugate())
+        units[i].off_m, units[i].out = length(to_go), length(to_go) > allowed_m
+        squad.fit += math.exp(-((OUT_SPACINGS * length(to_go) / allowed_m) ** 2)) / len(seats)
+
+
+@inner
+def _in_frame(seats: Records, facing: complex, mirrored: bool) -> tuple[Points, Points, Flags]:
+    """Each unit's place and point, and whether the fit counts it: the main body, or everyone if that is under three."""
+    count, in_body = len(seats), 0
+    places, points, counted = np.empty(count, np.complex128), np.empty(count, np.complex128), np.empty(count, np.bool_)
+    for seat in seats:
+        in_body += not seat.detached
+    for i in range(count):
+        place = (seats[i].position - seats[0].position) * (facing.conjugate() if facing != 0 else 1)
+        places[i], points[i] = place if mirrored else place.conjugate(), seats[i].point
+        counted[i] = in_body < 3 or not seats[i].detached
+    return places, points, counted
+
+
+@inner
+def _pose(plan: Record) -> Pose:
+    return Pose(0j, plan.spacing, plan.turn, plan.stretch, plan.bend)
+
+
+@inner
+def _hold(plan: Record, pose: Pose, form: Record) -> None:
+    plan.spacing = max(form.closest_m, min(form.widest_m, pose.spacing))
+    plan.turn, plan.stretch, plan.bend = pose.turn, pose.stretch, pose.bend
