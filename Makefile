@@ -18,7 +18,7 @@ down: .venv/.base
 	$(BIN)/python -m deploy.local.stack down
 
 test: services lint  ## every check
-	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose
+	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose mcs mono
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows

@@ -10,6 +10,10 @@ for program in "$@"; do
         java) debian="$debian default-jre-headless" homebrew="$homebrew openjdk" ;;
         mvn) debian="$debian maven" homebrew="$homebrew maven" ;;
         redis-server) debian="$debian redis-server" homebrew="$homebrew redis" ;;
+        mcs)
+            debian="$debian mono-mcs libmono-system-net-http4.0-cil libmono-system-runtime-serialization4.0-cil"
+            homebrew="$homebrew mono" ;;
+        mono) debian="$debian mono-runtime" homebrew="$homebrew mono" ;;
         promtool) debian="$debian prometheus" homebrew="$homebrew prometheus" ;;
         *) debian="$debian $program" homebrew="$homebrew $program" ;;
     esac

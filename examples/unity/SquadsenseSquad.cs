@@ -1,77 +1,134 @@
-// Put this on the server's squad object and fill in `units`. It reports their positions ten times a second,
-// and sets `Formation` whenever squadsense says that it has changed.
+// Put this on the server's squad object, with the two files in ../csharp beside it, and fill in `units`.
+// It reports the living ones ten times a second, and keeps the squad's formation and slots.
 using System;
-using System.Collections;
-using System.Text;
+using System.Collections.Generic;
+using System.Threading.Tasks;
+using Squadsense;
 using UnityEngine;
-using UnityEngine.Networking;
 
 public class SquadsenseSquad : MonoBehaviour
 {
     public string gateway = "http://127.0.0.1:8080";
     public string apiKey = "";
     public string matchId = "m1";
+    public string team = "blue";
     public string squadId = "alpha";
+    [Tooltip("The formation that the squad has been told to take, if any.")]
+    public string order = "";
+    [Tooltip("Untick this if the units' transforms do not turn to face where they look.")]
+    public bool sendYaw = true;
+    [Tooltip("A unit that is destroyed or inactive counts as dead.")]
     public Transform[] units = new Transform[0];
 
     public string Formation { get; private set; } = "none";
 
-    [Serializable] class Unit { public string id; public Vector3 position; }
-    [Serializable] class Tick { public string match_id, squad_id; public double ts; public Unit[] units; }
-    [Serializable] class Heard { public string type, squad_id, label; }
-    [Serializable] class Page { public Heard[] events; public string cursor; }
+    /// <summary>The squad's formation events and alerts, on the main thread.</summary>
+    public event Action<Heard> Announced;
 
-    void Start()
+    /// <summary>Ids that the game has given, such as its players'. Any other unit gets one of its own, since clones share a name.</summary>
+    public readonly Dictionary<Transform, string> Ids = new Dictionary<Transform, string>();
+
+    const double IntervalS = 0.1;
+    static readonly List<Match> matches = new List<Match>();
+    static int unitsNamed;
+
+    Match match;
+    double reportedAt = double.NegativeInfinity;
+
+    /// <summary>From a unit to its slot, as of the last live view. Zero without slots. A squad with an order always has them.</summary>
+    public Vector3 ToSlot(Transform unit)
     {
-        StartCoroutine(Report());
-        StartCoroutine(Listen());
+        var live = Array.Find(match?.Live ?? new LiveSquad[0], squad => Is(squad.Team, squad.SquadId));
+        string id;
+        var n = live != null && Ids.TryGetValue(unit, out id) ? Array.IndexOf(live.Members, id) : -1;
+        if (match != null) match.SlotsWanted = true;
+        if (n < 0 || live.Slots.Length == 0) return Vector3.zero;
+        return new Vector3((float)(live.Slots[n].X - live.Units[n].X), 0, (float)(live.Slots[n].Z - live.Units[n].Z));
     }
 
-    IEnumerator Report()
+    void Update()
     {
-        while (true)
+        if (match == null) Join(); // not in OnEnable, which runs before a spawner can set the ids
+        if (Time.timeAsDouble - reportedAt >= IntervalS) Report();
+        if (match.Squads[0] == this) match.Listen();
+    }
+
+    void OnDisable()
+    {
+        if (match != null && match.Squads.Remove(this) && match.Squads.Count == 0)
         {
-            var tick = new Tick { match_id = matchId, squad_id = squadId, ts = Time.timeAsDouble };
-            tick.units = Array.ConvertAll(units, unit => new Unit { id = unit.name, position = unit.position });
-            using (var request = Authorised(new UnityWebRequest(gateway + "/v1/events", "POST")))
-            {
-                request.uploadHandler = new UploadHandlerRaw(Encoding.UTF8.GetBytes(JsonUtility.ToJson(tick)));
-                request.downloadHandler = new DownloadHandlerBuffer();
-                yield return request.SendWebRequest();
-                // A lost tick is not worth sending again: the next one is already newer.
-                if (!request.downloadHandler.text.Contains("\"accepted\":1"))
-                    Debug.LogWarning("squadsense: " + request.error + " " + request.downloadHandler.text);
-            }
-            yield return new WaitForSeconds(0.1f);
+            var client = match.Client;
+            client.FlushAsync(TimeSpan.FromSeconds(2)).ContinueWith(_ => client.Dispose());
+            matches.Remove(match);
         }
+        match = null;
     }
 
-    IEnumerator Listen()
+    void Join()
     {
-        var cursor = "";
-        while (true)
+        match = matches.Find(other => other.Id == matchId && other.Gateway == gateway);
+        if (match == null)
         {
-            var url = gateway + "/v1/matches/" + Uri.EscapeDataString(matchId) + "/events?wait=25&cursor=" + cursor;
-            using (var request = Authorised(UnityWebRequest.Get(url)))
-            {
-                yield return request.SendWebRequest();
-                if (request.responseCode != 200)
-                {
-                    if (request.responseCode == 410) cursor = "";
-                    yield return new WaitForSeconds(1);
-                    continue;
-                }
-                var page = JsonUtility.FromJson<Page>(request.downloadHandler.text);
-                cursor = page.cursor;
-                foreach (var heard in page.events)
-                    if (heard.type == "formation" && heard.squad_id == squadId) Formation = heard.label;
-            }
+            var client = new Client(new ClientOptions { Url = gateway, Key = apiKey });
+            matches.Add(match = new Match { Id = matchId, Gateway = gateway, Client = client });
+            client.Follow(matchId);
         }
+        match.Squads.Add(this);
     }
 
-    UnityWebRequest Authorised(UnityWebRequest request)
+    void Report()
     {
-        if (apiKey != "") request.SetRequestHeader("Authorization", "Bearer " + apiKey);
-        return request;
+        reportedAt = Time.timeAsDouble;
+        var tick = new Tick { MatchId = match.Id, Team = team, SquadId = squadId, Ts = reportedAt };
+        if (order != "") tick.Order = order;
+        foreach (var unit in units)
+        {
+            if (unit == null || !unit.gameObject.activeInHierarchy) continue;
+            if (!Ids.ContainsKey(unit)) Ids[unit] = unit.name + "#" + ++unitsNamed;
+            var at = unit.position;
+            tick.Units.Add(new Unit { Id = Ids[unit], X = at.x, Y = at.y, Z = at.z, Yaw = sendYaw ? unit.eulerAngles.y : (double?)null });
+        }
+        match.Client.Send(tick);
+    }
+
+    void Hear(Heard heard)
+    {
+        string itsTeam = heard.Team, itsSquad = heard.SquadId;
+        heard.Subject?.TryGetValue("team", out itsTeam);
+        heard.Subject?.TryGetValue("squad_id", out itsSquad);
+        if (!Is(itsTeam, itsSquad)) return;
+        if (heard.Type == "formation") Formation = heard.Label;
+        Announced?.Invoke(heard);
+    }
+
+    bool Is(string itsTeam, string itsSquad) => (itsTeam ?? "") == team && itsSquad == squadId;
+
+    /// <summary>A match's squads share one client, so their ticks travel together.</summary>
+    sealed class Match
+    {
+        public string Id, Gateway;
+        public Client Client;
+        public readonly List<SquadsenseSquad> Squads = new List<SquadsenseSquad>();
+        public LiveSquad[] Live;
+        public bool SlotsWanted;
+        Task<LiveSquad[]> asking;
+        double askedAt = double.NegativeInfinity;
+
+        public void Listen()
+        {
+            Heard heard;
+            while (Client.TryReceive(out heard))
+                foreach (var squad in Squads.ToArray()) squad.Hear(heard);
+            string problem;
+            while (Client.TryTakeProblem(out problem)) Debug.LogWarning("squadsense: " + problem);
+
+            if (asking != null && !asking.IsCompleted) return;
+            if (asking != null) Live = asking.Exception == null && !asking.IsCanceled ? asking.Result : null;
+            asking = null;
+            if (!SlotsWanted || Time.timeAsDouble - askedAt < 2 * IntervalS) return;
+            asking = Client.SquadsAsync(Id);
+            askedAt = Time.timeAsDouble;
+            SlotsWanted = false;
+        }
     }
 }

@@ -20,10 +20,10 @@ from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.window import TOP_SPEED, Points, length
 
 LOOK_EVERY_S = 0.24
-VELOCITY_S = 2.0
+VELOCITY_S = 3.0
 """The time constant of a unit's velocity."""
 
-UNITS_ALIKE, GROUPS_ALIKE = (0.5, 0.45), (0.2, 0.15)
+UNITS_ALIKE, GROUPS_ALIKE = (0.33, 0.33), (0.18, 0.12)
 """Velocities are alike if they differ by less than this share of the greater, or this speed. A group's is steadier."""
 
 YOUNG_S = 8.0
