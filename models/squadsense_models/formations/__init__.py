@@ -11,6 +11,7 @@ from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulation.match import simulate_match
+from squadsense_models.formations.slots.placements import Slot
 from squadsense_models.formations.tick import Squad, Tick
 
-__all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Squad", "Tick", "simulate_match"]
+__all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Slot", "Squad", "Tick", "simulate_match"]

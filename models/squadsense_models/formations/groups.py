@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
 from squadsense_models.formations.errors import ModelError
-from squadsense_models.formations.window import TOP_SPEED, Points, length
+from squadsense_models.formations.units import TOP_SPEED, Points, length
 
 LOOK_EVERY_S = 0.24
 VELOCITY_S = 3.0
@@ -30,7 +30,7 @@ YOUNG_S = 8.0
 """Until this age a group may be only a piece of one, so its velocity is judged as a unit's."""
 
 REACH, REACH_S, REACH_M = 3.0, 2.5, (2.0, 75.0)
-"""Near is within this many times the gap to a nearest companion, or this many seconds of travel, inside these bounds."""
+"""Near is within this many times the gap to a nearest companion, or this many seconds of travel, within bounds."""
 
 STILL_M_S, STILL_REACH_M = 0.3, 15.0
 """To stand still at the same time says little, so strangers who do must be this near."""
@@ -46,6 +46,9 @@ LONGEST_BOND_S, PARTING_S = 10.0, 4.0
 
 JOINING_S, JOINING_S_PER_M = 0.4, 0.05
 """The bond that a lone unit needs. More strangers are far than near, so it takes longer from further away."""
+
+JOINING_AGES = 0.6
+"""Two groups need a bond of this share of the younger's age."""
 
 MISSING_S = 2.0
 """A unit that is left out of the ticks keeps its place in its group for this long."""
@@ -212,19 +215,9 @@ def _track(member: Record, ts: float, position: complex) -> bool:
 @inner
 def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float) -> Matrix:
     """Let `seconds` pass for each pair that was measured. Returns the distances of the pairs that are together."""
-    count = len(members)
-    distances, gaps = np.full((count, count), math.inf, np.float32), np.full(count, math.inf, np.complex128)
-    velocities = members["velocity"].copy()
-    for i in range(count):
-        for j in range(i):
-            distance = length(members[i].position - members[j].position)
-            companions = _are_mates(members[i], members[j]) or _are_alike(velocities[i], velocities[j], UNITS_ALIKE)
-            if measured[i] and measured[j] and distance <= HOLD * REACH_M[1] and companions:
-                distances[i, j] = distance
-                gaps[i], gaps[j] = min(gaps[i].real, distance), min(gaps[j].real, distance)
-    courses, spacings = _group_means(members, velocities), _group_means(members, gaps).real
-
-    for i in range(count):
+    distances, gaps = _companions(members, measured)
+    courses, spacings = _group_means(members, members["velocity"].copy()), _group_means(members, gaps).real
+    for i in range(len(members)):
         for j in range(i):
             if not (measured[i] and measured[j]) or (distances[i, j] == math.inf and bonds[i, j] == 0):
                 continue
@@ -233,9 +226,9 @@ def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: 
             reach = max(REACH * math.sqrt(spacings[i] * spacings[j]), REACH_S * min(speeds))
             reach = max(REACH_M[0], min(REACH_M[1], reach))
             if _are_mates(one, other):
-                alike = _are_alike(velocities[i], velocities[j], UNITS_ALIKE) or distances[i, j] <= HUDDLE_M
+                alike = _are_alike(one.velocity, other.velocity, UNITS_ALIKE) or distances[i, j] <= HUDDLE_M
                 reach, rate = HOLD * reach, 1.0 if alike else -1.0
-            elif max(speeds) < STILL_M_S:
+            elif max(speeds) < STILL_M_S:  # two groups that halt side by side are slow to join
                 reach, rate = min(reach, STILL_REACH_M), 1.0 if one.group == ALONE or other.group == ALONE else 0.25
             elif one.group == ALONE or other.group == ALONE or ts - max(one.since, other.since) < YOUNG_S:
                 rate = 1.0
@@ -245,6 +238,22 @@ def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: 
                 distances[i, j], rate = math.inf, -LONGEST_BOND_S / PARTING_S
             bonds[i, j] = bonds[j, i] = max(0.0, min(LONGEST_BOND_S, bonds[i, j] + rate * seconds))
     return distances
+
+
+@inner
+def _companions(members: Records, measured: Flags) -> tuple[Matrix, Points]:
+    """The distance of each pair that is in one group or moves alike, and of each unit from the nearest such other."""
+    count = len(members)
+    distances, gaps = np.full((count, count), math.inf, np.float32), np.full(count, math.inf, np.complex128)
+    for i in range(count):
+        for j in range(i):
+            one, other = members[i], members[j]
+            distance = length(one.position - other.position)
+            in_range = measured[i] and measured[j] and distance <= HOLD * REACH_M[1]
+            if in_range and (_are_mates(one, other) or _are_alike(one.velocity, other.velocity, UNITS_ALIKE)):
+                distances[i, j] = distance
+                gaps[i], gaps[j] = min(gaps[i].real, distance), min(gaps[j].real, distance)
+    return distances, gaps
 
 
 @inner
@@ -274,31 +283,31 @@ def _group_means(members: Records, values: Points) -> Points:
 def _link(members: Records, bonds: Matrix, distances: Matrix, ts: float) -> Indices:
     """For each unit, the first unit of its part of the team."""
     count = len(members)
-    parts = np.arange(count)
-    nearest = np.full(count, -1)  # a lone unit joins one group only, or it would be a bridge between two
+    parts, hosts, host_distances = np.arange(count), np.full(count, -1), np.full(count, math.inf)
     for i in range(count):
         for j in range(i):
-            one, other, bond = members[i], members[j], bonds[i, j]
-            if bond == 0:
+            one, other, distance = members[i], members[j], distances[i, j]
+            if bonds[i, j] == 0 or bonds[i, j] < _bond_needed(one, other, distance, ts):
                 continue
-            if _are_mates(one, other):
+            lone, host = (i, j) if one.group == ALONE else (j, i)
+            if (one.group == ALONE) == (other.group == ALONE):
                 _unite(parts, i, j)
-            elif bond < JOINING_S + JOINING_S_PER_M * distances[i, j]:
-                continue
-            elif (one.group == ALONE) == (other.group == ALONE):
-                if one.group == ALONE or bond >= min(LONGEST_BOND_S, 0.6 * (ts - max(one.since, other.since))):
-                    _unite(parts, i, j)
-            else:
-                lone, host = (i, j) if one.group == ALONE else (j, i)
-                was = nearest[lone]
-                if was < 0 or distances[i, j] < distances[max(lone, was), min(lone, was)]:
-                    nearest[lone] = host
-    for lone in range(count):
-        if nearest[lone] >= 0 and _group_in(members, parts, _root(parts, lone)) == ALONE:
-            _unite(parts, lone, nearest[lone])
+            elif distance < host_distances[lone]:
+                hosts[lone], host_distances[lone] = host, distance
+    for lone in range(count):  # it joins one group only, or it would be a bridge between two
+        if hosts[lone] >= 0 and _group_in(members, parts, _root(parts, lone)) == ALONE:
+            _unite(parts, lone, hosts[lone])
     for i in range(count):
         parts[i] = _root(parts, i)
     return parts
+
+
+@inner
+def _bond_needed(one: Record, other: Record, distance: float, ts: float) -> float:
+    if _are_mates(one, other):
+        return 0.0
+    age = 0.0 if one.group == ALONE or other.group == ALONE else ts - max(one.since, other.since)
+    return max(JOINING_S + JOINING_S_PER_M * distance, min(LONGEST_BOND_S, JOINING_AGES * age))
 
 
 @inner
@@ -332,15 +341,10 @@ def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
         sizes[parts[i]] += 1
         for j in range(count):
             shares[i] += parts[j] == parts[i] and _are_mates(members[i], members[j])
+    for i in range(count):
+        shares[i] *= sizes[parts[i]] > 1
     numbers, since = np.full(count, ALONE), np.full(count, ts)
-    while True:
-        heir = -1
-        for i in range(count):
-            if shares[i] and sizes[parts[i]] > 1:
-                better = heir < 0 or (shares[i], -members[i].group) > (shares[heir], -members[heir].group)
-                heir = i if better else heir
-        if heir < 0:
-            break
+    while (heir := _next_heir(members, shares)) >= 0:
         numbers[parts[heir]], since[parts[heir]] = members[heir].group, members[heir].since
         for i in range(count):
             if parts[i] == parts[heir] or members[i].group == members[heir].group:
@@ -349,3 +353,12 @@ def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
         if sizes[parts[i]] > 1 and numbers[parts[i]] == ALONE:
             numbers[parts[i]] = team.groups_made = team.groups_made + 1
         members[i].group, members[i].since = numbers[parts[i]], since[parts[i]]
+
+
+@inner
+def _next_heir(members: Records, shares: Indices) -> int:
+    heir = -1
+    for i in range(len(members)):
+        if shares[i] and (heir < 0 or (shares[i], -members[i].group) > (shares[heir], -members[heir].group)):
+            heir = i
+    return heir

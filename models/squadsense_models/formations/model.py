@@ -1,4 +1,4 @@
-"""From ticks to steady labels: clock, window, networks, hysteresis."""
+"""From ticks to steady labels: clock, window, networks, hysteresis. Then the slots."""
 
 from collections.abc import Iterable
 from itertools import compress, pairwise
@@ -13,13 +13,18 @@ from squadsense_models.compiled import compiled
 from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import Timing
 from squadsense_models.formations.coincidence import rule_out
+from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.frames import ticks_in
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
+from squadsense_models.formations.simulation.shapes import SHAPES
+from squadsense_models.formations.slots.book import SlotBook
+from squadsense_models.formations.slots.placements import Placements, Slot
 from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
 from squadsense_models.formations.steadying import CLUSTER, NO_LABEL, NONE, Probabilities, disband, guess, weigh
 from squadsense_models.formations.tick import Squad, Tick, TickColumns
 from squadsense_models.formations.tracks import SquadKey, Table, Tracks
+from squadsense_models.formations.units import sights_of
 
 
 class Classifier(Protocol):
@@ -57,6 +62,10 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     """Which way the main body faces, as x and z of a unit vector. None if that is not known."""
     mounted: bool = False
     """Most of the main body is in vehicles, or moves as fast as if it were."""
+    fit: float | None = None
+    """From 0 to 1: how well the squad fills its slots. None without slots."""
+    slots: tuple[Slot, ...] = ()
+    """For each member: in the tick's `order`, or else in `label` unless that is `none` or `cluster`."""
 
 
 class ReadingColumns(NamedTuple):
@@ -91,6 +100,10 @@ class FormationModel:
         """The ensemble's labels and `none`. A restored squad may add another ensemble's at the end."""
         self._ensemble = ensemble
         self._tracks = Tracks(len(ensemble.labels))
+        shapes = ensemble.card.shapes() if isinstance(ensemble, Ensemble) else {shape.name: shape for shape in SHAPES}
+        self._book = SlotBook(ensemble.labels, shapes)
+        self.formations = self._book.formations.keys()
+        """The labels that a tick's `order` may name. Any other order is ignored."""
 
     def observe_one(self, tick: Tick) -> Reading:
         """The reading after one tick. `observe_many` is many times cheaper for each tick."""
@@ -100,19 +113,24 @@ class FormationModel:
         """One reading for each tick, in order. They may be a table's rows."""
         ticks = ticks_in(ticks)
         columns = TickColumns.of(ticks)
-        *fields, heading, mounted, away = (column.tolist() for column in self.advance(columns))
+        read, placed = self.advance(columns, watch_all=True)
+        *fields, heading, mounted, away = (column.tolist() for column in read)
         label, confidence, changed, previous, *flags = fields
         name = (*self.labels, None).__getitem__
         spans = zip(columns.unit_ids, pairwise(columns.starts.tolist()), strict=True)
         detached = [tuple(compress(ids, away[start:end])) for ids, (start, end) in spans]
         body = columns.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
-        readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body)
+        slots = placed.fits(), placed.slots(columns.unit_ids)
+        readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body, *slots)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
-    def advance(self, ticks: TickColumns) -> ReadingColumns:
-        """`observe_many` without an object for each tick. All the batch's poses go through the networks together."""
-        tracks = self._tracks
-        steps, poses, detached = tracks.advance(ticks)
+    def advance(self, ticks: TickColumns, watch_all: bool = False) -> tuple[ReadingColumns, Placements]:
+        """`observe_many` without an object for each tick. All the batch's poses go through the networks together.
+
+        Without `watch_all`, only the ticks that change a label or carry an order have their slots worked out.
+        """
+        tracks, sights = self._tracks, sights_of(ticks)
+        steps, poses, detached = tracks.advance(ticks, sights)
         fresh = np.empty((len(poses), tracks.answers.shape[1]))
         if len(poses):
             fresh[:] = self._ensemble.probabilities(poses)
@@ -120,24 +138,36 @@ class FormationModel:
         none = self.labels.index(NONE)
         cluster = self.labels.index(CLUSTER) if CLUSTER in self._ensemble.labels else none
         _read(steps, fresh, tracks.table, tracks.answers, (cluster, none), readings)
-        return readings
+        return readings, self._book.advance(ticks, sights, steps["row"].copy(), readings, watch_all)
+
+    def place(self, squads: Iterable[SquadKey]) -> Placements:
+        """The slots of squads that are known, as of their latest ticks."""
+        return self._book.place(np.fromiter(map(self._tracks.rows.__getitem__, squads), np.int64))
+
+    def remove_member(self, squad: SquadKey, index: int) -> None:
+        """Leave a unit of the squad's latest tick out of its slots."""
+        self._book.remove(self._tracks.rows[squad], index)
 
     def warm_up(self) -> None:
         """Load or compile all the code that a batch needs, so that the first real one does not wait for it."""
         squad, xz = Squad("", None, ""), np.eye(MIN_UNITS, 2)
-        FormationModel(self._ensemble).observe_many([Tick(squad, ts, ("a", "b", "c"), xz) for ts in (0.0, 5.0)])
+        model = FormationModel(self._ensemble)
+        model.observe_many([Tick(squad, ts, ("a", "b", "c"), xz) for ts in (0.0, 5.0)])
+        model.place([squad])
 
     def forget(self, squad: SquadKey) -> None:
         """Drop a squad, if it is known. Its next tick starts afresh."""
+        if squad in self._tracks.rows:
+            self._book.clear(self._tracks.rows[squad])
         self._tracks.drop(squad)
 
     def snapshot(self, squad: SquadKey) -> bytes:
         """All that `restore` needs to carry on exactly. Raises KeyError for a squad that is not known."""
-        return take_snapshot(self._tracks, squad, self.labels)
+        return take_snapshot(self._tracks, self._book, squad, self.labels)
 
     def restore(self, squad: SquadKey, data: bytes) -> None:
         """Carry on from a snapshot, which may have been taken under another ensemble."""
-        self.labels = restore_snapshot(self._tracks, squad, self.labels, data)
+        self.labels = restore_snapshot(self._tracks, self._book, squad, self.labels, data)
 
     def frame(self, squad: SquadKey) -> NDArray[np.float32] | None:
         """The main body as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""

@@ -1,6 +1,6 @@
 """One squad's track as bytes: a byte that names the format, and then MessagePack.
 
-Format 2 is the track's own little-endian records, so a change to `TRACK` or `UNIT` makes a new format.
+Format 2 is the track's own little-endian records, so a change to `TRACK`, `UNIT`, `PLAN` or `SEAT` makes a new format.
 """
 
 import math
@@ -13,6 +13,7 @@ from squadsense_models.formations.clock import SLOWEST_INTERVAL_S
 from squadsense_models.formations.coincidence import LONGEST_M
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.heading import ROPE_M
+from squadsense_models.formations.slots.book import SlotBook, Stored
 from squadsense_models.formations.steadying import NO_LABEL
 from squadsense_models.formations.tracks import TRACK, SquadKey, Tracks
 from squadsense_models.formations.units import IN_BODY, UNIT, keys_of
@@ -28,21 +29,25 @@ class _Snapshot(NamedTuple):
     answer: bytes
     units: bytes
     units_before_jump: bytes
+    seating: Stored | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Snapshot).decode
 
 
-def take_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...]) -> bytes:
+def take_snapshot(tracks: Tracks, book: SlotBook, squad: SquadKey, labels: tuple[str, ...]) -> bytes:
     row = tracks.rows[squad]
     track, (first, room) = tracks.table[row], tracks.blocks.item(row)
     units = tracks.pool[first : first + track["window"]["count"]].tobytes()
     units_before_jump = tracks.pool[first + room : first + room + track["before_jump"]["count"]].tobytes()
-    return FORMAT + _encode((labels, track.tobytes(), tracks.answers[row].tobytes(), units, units_before_jump))
+    answer = tracks.answers[row].tobytes()
+    return FORMAT + _encode((labels, track.tobytes(), answer, units, units_before_jump, book.snapshot(row)))
 
 
-def restore_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...], data: bytes) -> tuple[str, ...]:
+def restore_snapshot(
+    tracks: Tracks, book: SlotBook, squad: SquadKey, labels: tuple[str, ...], data: bytes
+) -> tuple[str, ...]:
     """Returns `labels`, with any that the squad holds from another ensemble added at the end."""
     if data[:1] not in (b"\x01", FORMAT):
         raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
@@ -57,6 +62,7 @@ def restore_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...], d
             raise ValueError("its units are cut short")
         if "label" not in names:
             raise ValueError("it holds no label")
+        seating = book.checked(snapshot.seating)
     except (msgspec.DecodeError, ValueError, IndexError) as error:
         raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
 
@@ -72,6 +78,7 @@ def restore_snapshot(tracks: Tracks, squad: SquadKey, labels: tuple[str, ...], d
     tracks.table[row], tracks.answers[row] = track, [answer.get(label, 0.0) for label in answered]
     tracks.pool[first : first + len(units)] = units
     tracks.pool[first + room : first + room + len(units_before_jump)] = units_before_jump
+    book.restore(row, *seating)
     return labels
 
 

@@ -54,6 +54,7 @@ class TickColumns:
     vehicles: Sequence[str | bool | None] | None = None
     mirrored: NDArray[np.bool_] | None = None
     """For each tick, where the two above are for each unit. Any of the three may be None if no tick says."""
+    orders: Sequence[str | None] | None = None
 
     @classmethod
     def of(cls, ticks: Sequence[Tick]) -> Self:
@@ -71,6 +72,7 @@ class TickColumns:
             yaw,
             vehicles,
             np.array([tick.mirrored for tick in ticks], np.bool_),
+            [tick.order for tick in ticks],
         )
 
     def __len__(self) -> int:

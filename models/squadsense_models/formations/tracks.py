@@ -100,9 +100,9 @@ class Tracks:
         self._free_rows: list[int] = []
         self._free_blocks: dict[int, list[int]] = defaultdict(list)
 
-    def advance(self, ticks: TickColumns) -> tuple[Table, Poses, NDArray[np.bool_]]:
+    def advance(self, ticks: TickColumns, sights: Sights | None = None) -> tuple[Table, Poses, NDArray[np.bool_]]:
         """Take in a batch. Returns a `STEP` for each tick, a pose for each that `asked`, and who is detached."""
-        sights, starts = sights_of(ticks), np.array(ticks.starts, np.int64)
+        sights, starts = sights_of(ticks) if sights is None else sights, np.array(ticks.starts, np.int64)
         count, sizes = len(ticks), starts[1:] - starts[:-1]
         try:
             rows = np.fromiter(map(self.rows.__getitem__, ticks.squads), np.int64, count)

@@ -47,6 +47,20 @@ class FormationBroken(SquadRule):
     seconds: Seconds = 10
 
 
+class OutOfPosition(SquadRule):
+    """A unit has been out of position for `seconds`. `labels` are the formations whose slots count."""
+
+    kind: Literal["out_of_position"]
+    severity: Severity = "warning"
+    seconds: Seconds = 2
+    cooldown_s: Seconds = 10
+    on_foot: bool = True
+    ordered_only: bool = True
+
+    def covers(self, label: str | None) -> bool:
+        return self.labels is None or label in self.labels
+
+
 class ResultRule(Rule):
     cooldown_s: Seconds = 3600
     expires_s: Seconds = 600
@@ -74,7 +88,7 @@ class NewStyle(ResultRule):
     kind: Literal["new_style"]
 
 
-AnyRule = Annotated[FormationHeld | FormationBroken | StyleChanged | HotStreak | NewStyle, Field(discriminator="kind")]
+AnyRule = Annotated[FormationHeld | FormationBroken | OutOfPosition | StyleChanged | HotStreak | NewStyle, Field(discriminator="kind")]
 
 DEFAULT_RULES: dict[str, dict[str, Any]] = {
     "formation_held": {"kind": "formation_held"},
@@ -86,6 +100,7 @@ DEFAULT_RULES: dict[str, dict[str, Any]] = {
         "on_foot": True,
         "severity": "warning",
     },
+    "out_of_position": {"kind": "out_of_position"},
     "style_changed": {"kind": "style_changed"},
     "hot_streak": {"kind": "hot_streak"},
     "new_style": {"kind": "new_style"},

@@ -10,7 +10,11 @@ from squadsense.alerts.rules import SquadRule
 from squadsense.events.outgoing import AlertEvent
 from squadsense_models.formations.tick import Squad
 
-_ROUNDING_S = 0.001
+ROUNDING_S = 0.001
+
+
+def subject_of(squad: Squad, round_: str | None) -> dict[str, str]:
+    return {field: id_ for field, id_ in {**squad._asdict(), "round": round_}.items() if id_ is not None}
 
 
 class SquadWatch(msgspec.Struct, array_like=True):
@@ -55,14 +59,13 @@ class SquadWatch(msgspec.Struct, array_like=True):
             wait_s = rule.seconds if rule.kind == "formation_held" else 0
             since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
             if ts - since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
-                ids = {**squad._asdict(), "round": round_}
-                subject = {field: id_ for field, id_ in ids.items() if id_ is not None}
+                subject = subject_of(squad, round_)
                 self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._news(rule, ts)}.")
                 self.fired_at[name] = ts
                 alerts.append(self.firing[name])
             else:
                 cooled_at = self.fired_at.get(name, -math.inf) + rule.cooldown_s
-                self.due = min(self.due, max(since + wait_s, cooled_at) - _ROUNDING_S)
+                self.due = min(self.due, max(since + wait_s, cooled_at) - ROUNDING_S)
         return alerts
 
     def clear(self, ts: float) -> list[AlertEvent]:

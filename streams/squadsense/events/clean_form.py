@@ -46,6 +46,7 @@ def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
     ids = tuple([unit.id for unit in units])
     starts = [0, *accumulate([len(event.units) for event in events])]
     yaws, vehicles = [unit.yaw for unit in units], [unit.vehicle for unit in units]
+    orders = [event.order for event in events]
     return TickColumns(
         [(event.match_id, event.team, event.squad_id or "") for event in events],
         np.array([event.ts for event in events], np.float64),
@@ -55,6 +56,7 @@ def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
         np.array(yaws, np.float64) if yaws.count(None) < len(yaws) else None,
         vehicles if any(vehicles) else None,
         np.array([event.mirrored for event in events], np.bool_),
+        orders if any(orders) else None,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 
 from squadsense.events import Fault
+from squadsense_models.formations.slots.placements import Heading, Slot
 
 Severity = Literal["info", "warning", "critical"]
 Source = dict[str, str | int]
@@ -18,7 +19,7 @@ ORIGINAL_BYTES = 128 * 1024
 
 @dataclass(kw_only=True)
 class FormationEvent:
-    """A squad's label changed, or it got its first."""
+    """A squad's label changed, or it got its first. The label describes its `members` who are not `detached`."""
 
     type: Literal["formation"] = "formation"
     id: str
@@ -31,6 +32,11 @@ class FormationEvent:
     confidence: float
     previous: str | None
     model_version: str
+    members: list[str] = field(default_factory=list)
+    detached: list[str] = field(default_factory=list)
+    heading: Heading | None = None
+    fit: float | None = None
+    slots: list[Slot] = field(default_factory=list)
 
 
 @dataclass  # one is made for every result, and keywords would double the cost

@@ -66,4 +66,6 @@ def pair_counts(truth: Sequence[object], groups: Iterable[Sequence[int]]) -> NDA
 def _moments(clock: NDArray[np.float64], squads: list[Points]) -> list[Moment]:
     truth = [number for number, squad in enumerate(squads) for _ in range(squad.shape[1])]
     ids, xz = tuple(f"p{n}" for n in range(len(truth))), np.hstack(squads).view(np.float64)
-    return [Moment(round(ts, 3), ids, at.reshape(-1, 2).round(2), truth) for ts, at in zip(clock.tolist(), xz, strict=True)]
+    return [
+        Moment(round(ts, 3), ids, at.reshape(-1, 2).round(2), truth) for ts, at in zip(clock.tolist(), xz, strict=True)
+    ]

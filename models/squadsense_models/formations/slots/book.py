@@ -1,11 +1,11 @@
 """Keeps every live squad's seating, in the row that its track has."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.simulation.shapes import Shape
 from squadsense_models.formations.slots.layouts import Layouts
 from squadsense_models.formations.slots.placements import Placements
@@ -13,11 +13,18 @@ from squadsense_models.formations.slots.seating import (
     NO_FORMATION,
     PLAN,
     SEAT,
+    Record,
+    Records,
     Seating,
     Sightings,
     place_each,
     seat_each,
 )
+from squadsense_models.formations.tick import TickColumns
+from squadsense_models.formations.units import Sights
+
+if TYPE_CHECKING:
+    from squadsense_models.formations.model import ReadingColumns
 
 Stored = tuple[str | None, bytes, bytes]
 """The formation's name, the `PLAN` and the `SEAT`s."""
@@ -27,16 +34,26 @@ class SlotBook:
     def __init__(self, labels: Sequence[str], shapes: Mapping[str, Shape]) -> None:
         self._layouts = Layouts(labels, shapes)
         self._labels = labels
-        self.formations = {labels[n]: n for n in self._layouts.shapes}
+        self.formations: dict[str | None, int] = {labels[n]: n for n in self._layouts.shapes}
         """The labels that can be ordered."""
         self._seating = Seating(np.zeros(0, PLAN), np.zeros(0, np.int64), np.zeros(0, SEAT))
         self._room = np.zeros(0, np.int64)
         self._seats_used = 0
 
-    def advance(self, ticks: Sightings) -> Placements:
-        sizes, placements = ticks.starts[1:] - ticks.starts[:-1], Placements.blank(ticks.starts)
-        self._make_room(ticks.row, sizes)
-        seat_each(self._seating, self._layouts.table(sizes), ticks, placements.squads, placements.units)
+    def advance(
+        self, ticks: TickColumns, sights: Sights, rows: NDArray[np.int64], read: "ReadingColumns", watch_all: bool
+    ) -> Placements:
+        count, starts = len(ticks), np.array(ticks.starts, np.int64)
+        orders = np.full(count, NO_FORMATION, np.int32)
+        if ticks.orders:
+            orders[:] = [self.formations.get(name, NO_FORMATION) for name in ticks.orders]
+        mirrored = np.zeros(count, np.bool_) if ticks.mirrored is None else np.array(ticks.mirrored, np.bool_)
+        told = rows, np.array(ticks.ts, np.float64), starts, sights, orders, mirrored
+        made_out = read.label, read.heading, read.detached, read.stale, read.restarted, read.moved, read.changed
+        sizes, placements = starts[1:] - starts[:-1], Placements.blank(starts)
+        self._make_room(rows, sizes)
+        seen = Sightings(*told, *made_out, watch_all)
+        seat_each(self._seating, self._layouts.table(sizes), seen, placements.squads, placements.units)
         return placements
 
     def place(self, rows: NDArray[np.int64]) -> Placements:
@@ -50,6 +67,15 @@ class SlotBook:
         self._make_room(np.array([row]), np.zeros(1, np.int64))
         self._seating.plans[row] = _UNSEATED
 
+    def remove(self, row: int, index: int) -> None:
+        """Take a member out. The others keep their seats."""
+        plan, first = self._seating.plans[row], self._seating.firsts[row]
+        if index < plan["count"]:
+            seats = self._seating.seats[first : first + plan["count"]]
+            seats[:-1], plan["count"] = np.delete(seats, index), len(seats) - 1
+            if seats[:-1]["detached"].all():  # nobody is left to place the slots by
+                plan["formation"] = NO_FORMATION
+
     def snapshot(self, row: int) -> Stored:
         plans, firsts, seats = self._seating
         plan, first = plans[row], firsts.item(row)
@@ -57,15 +83,16 @@ class SlotBook:
         name = None if formation == NO_FORMATION else self._labels[formation]
         return name, plan.tobytes(), seats[first : first + count].tobytes()
 
-    def restore(self, row: int, stored: Stored) -> None:
-        """A formation that this model does not have is dropped."""
-        try:
-            [plan], seats = np.frombuffer(stored[1], PLAN).copy(), np.frombuffer(stored[2], SEAT)
-            if plan["count"] != len(seats):
-                raise ValueError("its seats are cut short")
-        except ValueError as error:
-            raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
-        plan["formation"] = self.formations.get(stored[0] or "", NO_FORMATION) if len(seats) else NO_FORMATION
+    def checked(self, stored: Stored | None) -> tuple[Record, Records]:
+        """For `restore`. Raises ValueError if it is damaged. A formation that this model does not have is dropped."""
+        name, plan_bytes, seat_bytes = stored or (None, _UNSEATED.tobytes(), b"")
+        [plan], seats = np.frombuffer(plan_bytes, PLAN).copy(), np.frombuffer(seat_bytes, SEAT)
+        if plan["count"] != len(seats):
+            raise ValueError("its seats are cut short")
+        plan["formation"] = self.formations.get(name, NO_FORMATION) if len(seats) else NO_FORMATION
+        return plan, seats
+
+    def restore(self, row: int, plan: Record, seats: Records) -> None:
         self._make_room(np.array([row]), np.array([len(seats)]))
         first = self._seating.firsts[row]
         self._seating.plans[row], self._seating.seats[first : first + len(seats)] = plan, seats

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import inner
 from squadsense_models.formations.slots.assignment import assign
-from squadsense_models.formations.window import Points, length
+from squadsense_models.formations.units import Points, length
 
 Flags = NDArray[np.bool_]
 

@@ -77,7 +77,7 @@ def _candidates(shape: Shape, size: int) -> Iterator[Points]:
     else:
         for seed in range(1 if shape in SHAPES else 3 * MOST_LAYOUTS):  # chance picks the strokes for spare units
             layout = np.asarray(shape.slots(Chance(seed), size, 0.0)[:size], np.complex128)
-            yield from [layout] if getattr(shape, "handed", False) else [layout, layout.conj()]
+            yield from [layout] if shape.handed else [layout, layout.conj()]
 
 
 def _arrows(size: int, shaft: int, lopsided: int = 0) -> Iterator[Points]:

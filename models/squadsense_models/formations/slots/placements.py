@@ -1,17 +1,18 @@
 """Squads' slots as they leave the model."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import compress, pairwise
 from typing import NamedTuple, Self
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.formations.slots.seating import NO_FORMATION, SQUAD_PLACED, UNIT_PLACED, Records
 
 
-class Slot(msgspec.Struct, frozen=True, gc=False):
+@dataclass(slots=True)
+class Slot:
     """Where a member should stand, how many metres it is from there, and whether it is out of position."""
 
     id: str
@@ -19,6 +20,24 @@ class Slot(msgspec.Struct, frozen=True, gc=False):
     z: float
     off_m: float
     out: bool
+
+
+@dataclass(slots=True)
+class Heading:
+    """A unit vector on the ground."""
+
+    x: float
+    z: float
+
+
+class Placement(NamedTuple):
+    """One squad's members and slots, with the names that events give them."""
+
+    members: list[str]
+    detached: list[str]
+    heading: Heading | None
+    fit: float | None
+    slots: list[Slot]
 
 
 class Placements(NamedTuple):
@@ -33,7 +52,7 @@ class Placements(NamedTuple):
         return cls(np.zeros(len(starts) - 1, SQUAD_PLACED), np.zeros(starts[-1], UNIT_PLACED), starts)
 
     def fits(self) -> list[float | None]:
-        return [None if formation == NO_FORMATION else fit for formation, _, fit, _ in self.squads.tolist()]
+        return [None if formation == NO_FORMATION else fit for formation, _, fit, *_ in self.squads.tolist()]
 
     def slots(self, unit_ids: Sequence[Sequence[str]]) -> Iterator[tuple[Slot, ...]]:
         """Each squad's, given each squad's members."""
@@ -45,20 +64,19 @@ class Placements(NamedTuple):
         ):
             yield () if formation == NO_FORMATION else slots[start:end]
 
-    def one(self, n: int, members: Sequence[str]) -> "Placement":
+    def one(self, n: int, members: list[str]) -> Placement:
         """The `n`th squad, rounded to millimetres."""
-        formation, heading, fit, _ = self.squads.item(n)
-        units = self.units[self.starts[n] : self.starts[n + 1]].tolist()
-        placement = Placement(list(members), list(compress(members, [unit[3] for unit in units])))
-        if heading:
-            placement.heading = {"x": round(heading.real, 4), "z": round(heading.imag, 4)}
-        if formation != NO_FORMATION and len(units) == len(members):
-            placement.fit = round(fit, 3)
-            placement.slots = [
-                Slot(id_, round(slot.real, 3), round(slot.imag, 3), round(off_m, 3), out)
-                for id_, (slot, off_m, out, _) in zip(members, units, strict=True)
-            ]
-        return placement
+        formation, way, fit, *_ = self.squads.item(n)
+        units = self.units[self.starts.item(n) : self.starts.item(n + 1)].tolist()
+        detached = list(compress(members, [unit[3] for unit in units]))
+        heading = Heading(round(way.real, 4), round(way.imag, 4)) if way else None
+        if formation == NO_FORMATION or len(units) != len(members):
+            return Placement(members, detached, heading, None, [])
+        slots = [
+            Slot(id_, round(1e3 * slot.real) / 1e3, round(1e3 * slot.imag) / 1e3, round(1e3 * off_m) / 1e3, out)
+            for id_, (slot, off_m, out, _) in zip(members, units, strict=True)
+        ]
+        return Placement(members, detached, heading, round(fit, 3), slots)
 
     def packed(self, first: int, end: int) -> tuple[bytes, bytes, bytes]:
         """A run of the squads, for `unpacked`."""
@@ -69,13 +87,3 @@ class Placements(NamedTuple):
     def unpacked(cls, squads: bytes, units: bytes, starts: bytes) -> Self:
         firsts = np.frombuffer(starts, np.int64)
         return cls(np.frombuffer(squads, SQUAD_PLACED), np.frombuffer(units, UNIT_PLACED), firsts - firsts[0])
-
-
-class Placement(msgspec.Struct):
-    """One squad's members and slots, with the names that events give them."""
-
-    members: list[str]
-    detached: list[str]
-    heading: dict[str, float] | None = None
-    fit: float | None = None
-    slots: list[Slot] = []

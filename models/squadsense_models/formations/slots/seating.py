@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.formations.slots.fitting import Flags, Pose, fit, loss, own_spacing, search, slot_at
 from squadsense_models.formations.slots.layouts import Table
-from squadsense_models.formations.window import Keys, Points, length
+from squadsense_models.formations.units import Points, Sights, length
 
 NO_FORMATION = -1
 
@@ -43,6 +43,7 @@ PLAN = np.dtype(
     [
         ("formation", "<i8"),  # the label whose slots these are
         ("count", "<i8"),
+        ("ordered", "?"),
         ("heading", "<c16"),  # as of the latest tick, or 0
         ("facing", "<c16"),  # the heading at the last review, or else the way that suits where the units stand
         ("spacing", "<f8"),
@@ -57,9 +58,12 @@ PLAN = np.dtype(
 SEAT = np.dtype([("key", "<u8"), ("position", "<c16"), ("point", "<c16"), ("detached", "?"), ("out", "?")])
 """A member, in the order of the latest tick. `out` is kept up only while the squad is watched."""
 
-SQUAD_PLACED = np.dtype([("formation", "<i8"), ("heading", "<c16"), ("fit", "<f8"), ("strays_changed", "?")])
+SQUAD_PLACED = np.dtype([("formation", "<i8"), ("heading", "<c16"), ("fit", "<f8"), ("ordered", "?"), ("news", "?")])
 UNIT_PLACED = np.dtype([("slot", "<c16"), ("off_m", "<f8"), ("out", "?"), ("detached", "?")])
-"""What comes out. Without slots, `formation` is `NO_FORMATION`, and only `heading` and `detached` mean anything."""
+"""What comes out. Without slots, `formation` is `NO_FORMATION`, and only `heading` and `detached` mean anything.
+
+`news` says that the order has changed, or who is out of position in a squad that is watched.
+"""
 
 Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
@@ -74,60 +78,65 @@ class Seating(NamedTuple):
 
 
 class Sightings(NamedTuple):
-    """A batch of ticks and what the model made of them. The last three have an entry for each unit."""
+    """A batch of ticks, and what the model made of them. `sights` and `detached` have an entry for each unit."""
 
     row: NDArray[np.int64]
     ts: NDArray[np.float64]
-    label: NDArray[np.int32]
+    starts: NDArray[np.int64]
+    sights: Sights
     order: NDArray[np.int32]
-    heading: Points
     mirrored: Flags
+    label: NDArray[np.int32]
+    heading: Points
+    detached: Flags
     stale: Flags
     restarted: Flags
     moved: Flags
     """Set here too, where a tick changes the seating."""
-    watched: Flags
-    """Work out the slots, and say if those who are out of position are not the same as at the last tick."""
     wanted: Flags
-    starts: NDArray[np.int64]
-    keys: Keys
-    positions: Points
-    detached: Flags
+    watch_all: bool
+    """A squad that is watched has its slots worked out at every tick. One with an order always is."""
 
 
 @compiled
 def seat_each(seating: Seating, table: Table, ticks: Sightings, squads: Records, units: Records) -> None:
     """Take in a batch, and place the ticks that are wanted or watched."""
-    for i in range(len(ticks.row)):
-        plan, start, end = seating.plans[ticks.row[i]], ticks.starts[i], ticks.starts[i + 1]
-        first, squad = seating.firsts[ticks.row[i]], squads[i]
-        same = plan.count == end - start
-        for n in range(end - start):
-            same = same and seating.seats[first + n].key == ticks.keys[start + n]
-        squad.formation, squad.heading, squad.strays_changed = NO_FORMATION, ticks.heading[i], False
-        if ticks.stale[i] and not same:
+    # An array that is sliced or passed on costs a reference count, so most ticks get through here with neither.
+    (plans, firsts, seats), forms, sights, detached = seating, table.forms, ticks.sights, ticks.detached
+    for i in range(len(squads)):
+        plan, first, squad = plans[ticks.row[i]], firsts[ticks.row[i]], squads[i]
+        start, count = ticks.starts[i], ticks.starts[i + 1] - ticks.starts[i]
+        same = plan.count == count
+        for n in range(count):
+            same = same and seats[first + n].key == sights[start + n].key
+        squad.formation, squad.heading = NO_FORMATION, ticks.heading[i]
+        if ticks.stale[i]:
+            if same:
+                _place(plan, seats[first : first + count], table, squad, units[start : start + count])
             continue
-        if not ticks.stale[i]:
-            kept = same or _reorder(seating.seats[first : first + end - start], plan.count, ticks.keys[start:end])
-            for n in range(end - start):
-                seat = seating.seats[first + n]
-                seat.position, seat.detached = ticks.positions[start + n], ticks.detached[start + n]
-            formation = _formation(table.forms, ticks.label[i], ticks.order[i], end - start)
-            afresh = not kept or formation != plan.formation or (plan.heading == 0) != (ticks.heading[i] == 0)
-            afresh |= ticks.restarted[i] or plan.mirrored != ticks.mirrored[i]
-            plan.formation, plan.count = formation, end - start
-            plan.heading, plan.mirrored = ticks.heading[i], ticks.mirrored[i]
-            squad.strays_changed = afresh and ticks.watched[i]
-            if formation != NO_FORMATION and (afresh or (ticks.moved[i] and _is_due(plan, ticks.ts[i]))):
-                in_order = _formation(table.forms, ticks.label[i], NO_FORMATION, end - start) != NO_FORMATION
-                _review(plan, seating.seats[first : first + plan.count], table, afresh, in_order)
-                plan.reviewed, ticks.moved[i] = ticks.ts[i], True
-        if ticks.wanted[i] or ticks.watched[i]:
-            _place(plan, seating.seats[first : first + plan.count], table, squad, units[start:end])
-        if ticks.watched[i] and not ticks.stale[i]:
-            for n in range(plan.count):
-                squad.strays_changed |= seating.seats[first + n].out != units[start + n].out
-                seating.seats[first + n].out = units[start + n].out
+
+        kept = same or _reorder(seats[first : first + count], plan.count, sights[start : start + count])
+        for n in range(count):
+            seats[first + n].position, seats[first + n].detached = sights[start + n].position, detached[start + n]
+        label, order = ticks.label[i], ticks.order[i]
+        ordered = order != NO_FORMATION and count > 0
+        in_shape = label < len(forms) and forms[label, count].layouts > 0 and not forms[label, count].huddle
+        formation = order if ordered else label if in_shape else NO_FORMATION
+        afresh = not kept or ticks.restarted[i] or formation != plan.formation or ticks.mirrored[i] != plan.mirrored
+        afresh |= plan.heading == 0 and ticks.heading[i] != 0
+        watched = ordered or ticks.watch_all
+        squad.news = ordered != plan.ordered or (afresh and watched)
+        plan.formation, plan.count, plan.ordered = formation, count, ordered
+        plan.heading, plan.mirrored = ticks.heading[i], ticks.mirrored[i]
+        if formation != NO_FORMATION and (afresh or (ticks.moved[i] and _is_due(plan, ticks.ts[i]))):
+            _review(plan, seats[first : first + count], table, afresh, in_shape)
+            plan.reviewed, ticks.moved[i] = ticks.ts[i], True
+
+        if watched or ticks.wanted[i]:
+            _place(plan, seats[first : first + count], table, squad, units[start : start + count])
+        for n in range(count if watched or squad.news else 0):
+            squad.news |= seats[first + n].out != units[start + n].out
+            seats[first + n].out = watched and units[start + n].out
 
 
 @compiled
@@ -141,28 +150,17 @@ def place_each(seating: Seating, table: Table, rows: NDArray[np.int64], squads: 
 
 
 @inner
-def _formation(forms: Records, label: int, order: int, count: int) -> int:
-    if 0 <= order < len(forms) and forms[order, count].layouts:
-        return order
-    if 0 <= label < len(forms) and forms[label, count].layouts and not forms[label, count].huddle:
-        return label
-    return NO_FORMATION
-
-
-@inner
-def _reorder(seats: Records, count: int, keys: Keys) -> bool:
-    """Put the seats in the order of `keys`. Returns whether they are the same members' seats."""
-    before, kept = seats.copy(), count == len(keys)
-    for i in range(len(keys)):
+def _reorder(seats: Records, count: int, sights: Sights) -> bool:
+    """Put the seats in the order of a tick. Returns whether they are the same members' seats."""
+    before, kept = seats.copy(), count == len(sights)
+    for i in range(len(sights)):
         found = False
-        for j in range(min(count, len(keys))):
-            if before[j].key == keys[i]:
+        for j in range(min(count, len(sights))):
+            if before[j].key == sights[i].key:
                 seats[i], found = before[j], True
         kept = kept and found
-    for i in range(len(keys)):
-        seats[i].key = keys[i]
-        if not kept:
-            seats[i].point, seats[i].out = 0j, False
+    for i in range(0 if kept else len(sights)):
+        seats[i].key, seats[i].point, seats[i].out = sights[i].key, 0j, False
     return kept
 
 
@@ -173,7 +171,7 @@ def _is_due(plan: Record, ts: float) -> bool:
 
 
 @inner
-def _review(plan: Record, seats: Records, table: Table, afresh: bool, in_order: bool) -> None:
+def _review(plan: Record, seats: Records, table: Table, afresh: bool, in_shape: bool) -> None:
     """Keep the seats, unless the squad has come to stand in the shape in some other way."""
     form, count = table.forms[plan.formation, plan.count], plan.count
     plan.facing = plan.heading if plan.heading != 0 or afresh else plan.facing
@@ -199,7 +197,7 @@ def _review(plan: Record, seats: Records, table: Table, afresh: bool, in_order: 
         if plan.doubt < PATIENCE:
             return
     elif least >= formed:
-        if not in_order:
+        if not in_shape:
             spacing = min(form.widest_m, max(form.closest_m, RALLY_SPACING_M[0], min(RALLY_SPACING_M[1], spacing)))
         facing, seated, pose, _ = _face_and_search(plan, seats, layouts[:count], spacing, form.bends)
         pose = Pose(0j, spacing, 0.0, 0.0, 0.0)
@@ -225,7 +223,7 @@ def _face_and_search(
 
 @inner
 def _place(plan: Record, seats: Records, table: Table, squad: Record, units: Records) -> None:
-    squad.formation, squad.heading, squad.fit = plan.formation, plan.heading, 0.0
+    squad.formation, squad.heading, squad.fit, squad.ordered = plan.formation, plan.heading, 0.0, plan.ordered
     for i in range(len(seats)):
         units[i].detached = seats[i].detached
     if plan.formation == NO_FORMATION:

@@ -1,0 +1,175 @@
+"""Turns the ticks of a team that has no squads into a tick for each group that is found in it."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from squadsense.events import Fault, encode
+from squadsense.events.schema import EndEvent, TickEvent, too_many_units
+from squadsense.settings import Limits
+from squadsense_models.formations import Groups, Squad
+
+
+class Disbanded(NamedTuple):
+    """A group has broken up or joined another."""
+
+    squad: Squad
+
+
+Found = TickEvent | Disbanded | Fault
+
+
+class _Team(msgspec.Struct, array_like=True):
+    round: str | None
+    groups: Groups
+    rounds_over: list[str]
+    arrived: float
+    """The wall clock at its latest tick, by which only idleness goes."""
+    numbers: list[int] = []
+    """Of its present groups."""
+    ts: float = -math.inf
+    roster: list[str] = []
+    """As of the last tick that was grouped."""
+    in_parts: bool = False
+    """Its ticks each have some of its units, as when squads' ticks have lost their ids."""
+    parts: list[TickEvent] = []
+
+
+class Grouper:
+    """Its output depends on each team's own ticks and their order, and on nothing else."""
+
+    ROUNDS_REMEMBERED = 16
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.matches: dict[str, dict[str | None, _Team]] = {}
+        self._teams = 0
+        self.late = 0
+        """How many ticks it has ignored."""
+        Groups().observe(0, "a", np.zeros((1, 2)))  # compiles, so that live ticks do not wait for that
+
+    def add(self, tick: TickEvent, now: float) -> Iterator[Found]:
+        team = self.matches.get(tick.match_id, {}).get(tick.team)
+        if team is None:
+            if self._teams >= self._limits.live_squads:
+                yield self._limits.too_many_squads(tick)
+                return
+            team = self.matches.setdefault(tick.match_id, {})[tick.team] = _Team(tick.round, Groups(), [], now)
+            self._teams += 1
+        if tick.round in team.rounds_over:
+            self.late += 1
+            return
+        if tick.round not in (None, team.round):
+            yield from self._end_round(tick.match_id, tick.team, team)
+            team.round = tick.round
+        team.arrived = now
+        ids = {unit.id for unit in tick.units}
+        team.in_parts |= bool(ids and team.roster) and ids.isdisjoint(team.roster)
+        yield from self._gather(team, tick, ids) if team.in_parts else self._group(team, tick)
+
+    def end(self, end: EndEvent) -> Iterator[Found]:
+        """Group what has gathered, and start afresh."""
+        for name, team in self.matches.get(end.match_id, {}).items():
+            if end.round is None or team.round in (None, end.round):
+                yield from self._end_round(end.match_id, name, team)
+        if end.round is None:
+            self.forget(end.match_id)
+
+    def finish(self) -> Iterator[Found]:
+        """The input is over."""
+        for match in self.matches.values():
+            for team in match.values():
+                yield from self._close(team)
+
+    def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
+        """Whether the match had any such teams."""
+        if (match := self.matches.get(match_id)) is None:
+            return False
+        idle = [match.pop(name) for name, team in list(match.items()) if team.arrived < idle_since]
+        self._teams -= len(idle)
+        if not match:
+            del self.matches[match_id]
+        return bool(idle)
+
+    def erase(self, match_id: str, unit_id: str) -> bool:
+        """Whether the match had the unit."""
+        known = False
+        for team in self.matches.get(match_id, {}).values():
+            known |= team.groups.forget(unit_id) | (unit_id in team.roster)
+            team.roster = [id_ for id_ in team.roster if id_ != unit_id]
+            for part in team.parts:
+                known |= any(unit.id == unit_id for unit in part.units)
+                part.units = [unit for unit in part.units if unit.id != unit_id]
+        return known
+
+    def snapshot(self, match_id: str) -> bytes:
+        return _encode(self.matches[match_id]) if match_id in self.matches else b""
+
+    def restore(self, match_id: str, snapshot: bytes) -> None:
+        """Raises ValueError or ModelError if the snapshot is damaged."""
+        if snapshot:
+            self.matches[match_id] = _decode(snapshot)
+            self._teams += len(self.matches[match_id])
+
+    def _gather(self, team: _Team, part: TickEvent, ids: set[str]) -> Iterator[Found]:
+        """Parts gather until one repeats a unit, or the clock moves on from a time that they share."""
+        gathered = {unit.id for earlier in team.parts for unit in earlier.units}
+        times, repeats = [earlier.ts for earlier in team.parts], not ids.isdisjoint(gathered)
+        if 0 <= team.ts - part.ts < _LATE_S or (repeats and 0 <= min(times) - part.ts < _LATE_S):
+            self.late += 1
+            return
+        if repeats or (len(times) > 1 and min(times) == max(times) != part.ts):
+            yield from self._close(team)
+        elif len(gathered) + len(ids) > self._limits.units_per_squad:
+            yield too_many_units(len(gathered) + len(ids), self._limits).fault(encode(part))
+            return
+        if ids:
+            team.parts.append(part)
+
+    def _close(self, team: _Team) -> Iterator[Found]:
+        if parts := team.parts:
+            team.parts = []
+            order = parts[0].order if all(part.order == parts[0].order for part in parts) else None
+            units = [unit for part in parts for unit in part.units]
+            yield from self._group(team, replace(parts[0], units=units, order=order))
+
+    def _group(self, team: _Team, tick: TickEvent) -> Iterator[Found]:
+        units, ids = tick.units, [unit.id for unit in tick.units]
+        groups = team.groups.observe(tick.ts, ids, np.array([(unit.x, unit.z) for unit in units], np.float64))
+        if groups is None:
+            self.late += 1
+            return
+        yield from (_disbanded(tick.match_id, tick.team, number) for number in team.numbers if number not in groups)
+        team.numbers, team.ts, team.roster = list(groups), tick.ts, ids or team.roster
+        for number, members in groups.items():
+            if len(members) > 1:
+                squad_id = _id_of(tick.team, number)
+                yield replace(tick, squad_id=squad_id, round=team.round, units=[units[n] for n in members])
+
+    def _end_round(self, match_id: str, name: str | None, team: _Team) -> Iterator[Found]:
+        yield from self._close(team)
+        yield from (_disbanded(match_id, name, number) for number in team.numbers)
+        if team.round is not None:
+            team.rounds_over = [*team.rounds_over, team.round][-self.ROUNDS_REMEMBERED :]
+        team.round, team.groups, team.numbers, team.ts, team.roster = None, Groups(), [], -math.inf, []
+
+
+_LATE_S = 60.0
+"""A part that is further behind may be of a clock that has started again, which `Groups` judges."""
+
+_encode = msgspec.msgpack.Encoder(enc_hook=Groups.snapshot).encode
+_decode: Callable[[bytes], dict[str | None, _Team]] = msgspec.msgpack.Decoder(
+    dict[str | None, _Team], dec_hook=lambda _, data: Groups.restore(data)
+).decode
+
+
+def _id_of(team: str | None, number: int) -> str:
+    return f"group-{number}" if team is None else f"{team}-group-{number}"
+
+
+def _disbanded(match_id: str, team: str | None, number: int) -> Disbanded:
+    return Disbanded(Squad(match_id, team, _id_of(team, number)))
