@@ -141,12 +141,12 @@ class FormationModel:
         return readings, self._book.advance(ticks, sights, steps["row"].copy(), readings, watch_all)
 
     def place(self, squads: Iterable[SquadKey]) -> Placements:
-        """The slots of squads that are known, as of their latest ticks."""
-        return self._book.place(np.fromiter(map(self._tracks.rows.__getitem__, squads), np.int64))
+        """The slots of some squads, as of their latest ticks."""
+        return self._book.place(np.fromiter(map(self._tracks.row_of, squads), np.int64))
 
     def remove_member(self, squad: SquadKey, index: int) -> None:
         """Leave a unit of the squad's latest tick out of its slots."""
-        self._book.remove(self._tracks.rows[squad], index)
+        self._book.remove(self._tracks.row_of(squad), index)
 
     def warm_up(self) -> None:
         """Load or compile all the code that a batch needs, so that the first real one does not wait for it."""

@@ -88,7 +88,9 @@ class NewStyle(ResultRule):
     kind: Literal["new_style"]
 
 
-AnyRule = Annotated[FormationHeld | FormationBroken | OutOfPosition | StyleChanged | HotStreak | NewStyle, Field(discriminator="kind")]
+AnyRule = Annotated[
+    FormationHeld | FormationBroken | OutOfPosition | StyleChanged | HotStreak | NewStyle, Field(discriminator="kind")
+]
 
 DEFAULT_RULES: dict[str, dict[str, Any]] = {
     "formation_held": {"kind": "formation_held"},

@@ -24,6 +24,7 @@ CLEAN = b"clean"  # events that have been read once: in metres, whatever the wor
 RECORDING = b"recording"  # clean events from a file, which are never too old to be worth a label
 MATCH_END = b"match-end"
 ERASURE = b"erasure"
+UNIT_ERASURE = b"unit-erasure"  # on the ticks topic. It takes effect once it has been passed on to every partition.
 UNREADABLE = b"unreadable"  # given on reading, to a record with a header whose name is not UTF-8
 
 FIRST_ARRIVED = "squadsense-first-arrived"  # on a record that was passed on from the wrong partition
@@ -152,6 +153,9 @@ class Topics:
 
     def erasure(self, player_id: str) -> Message:
         return Message(self.matches, player_id.encode(), orjson.dumps({"player_id": player_id}), ERASURE)
+
+    def unit_erasure(self, player_id: str, partition: int | None = None) -> Message:
+        return self.erasure(player_id)._replace(topic=self.ticks, kind=UNIT_ERASURE, partition=partition)
 
 
 def group_of(prefix: str, stage: str) -> str:

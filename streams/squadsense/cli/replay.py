@@ -104,6 +104,8 @@ class Summary:
             lines.append(
                 f"Squads begun afresh by a jump of over a minute in ts, which must be in seconds: {restarts:,}."
             )
+        if unknown := counts["skipped", "unknown_order"]:
+            lines.append(f"Ticks whose order is ignored, since it names none of the model's formations: {unknown:,}.")
         if reader.units_dropped:
             lines.append(f"Units left out for want of a position: {reader.units_dropped:,}.")
         if reader.values_ignored:

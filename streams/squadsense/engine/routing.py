@@ -12,6 +12,7 @@ from squadsense.broker.topics import (
     ERASURE,
     MATCH_END,
     RECORDING,
+    UNIT_ERASURE,
     UNREADABLE,
     Message,
     Record,
@@ -19,7 +20,7 @@ from squadsense.broker.topics import (
     partition_of,
 )
 from squadsense.events import Fault, FaultCode, LimitExceeded
-from squadsense.events.kinds import KIND_OF, Erasure
+from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure
 from squadsense.events.schema import EndEvent, Event
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.contract import Input
@@ -60,9 +61,9 @@ class Router:
             reader.warnings.clear()
         return [text for text, at in self._doubted.values() if now - at < WARNING_S]
 
-    def decode(self, record: Record) -> Sequence[Input | Fault]:
+    def decode(self, record: Record) -> Sequence[Event | Erasure | Fault]:
         """Never raises: what cannot be read is a `Fault` among its neighbours."""
-        if record.kind in (MATCH_END, ERASURE):
+        if record.kind in (MATCH_END, ERASURE, UNIT_ERASURE):
             return [_marker(record)]
         if record.kind == UNREADABLE:
             reason = "The name of one of the record's headers is not UTF-8, as Kafka requires. Mend its producer."
@@ -106,7 +107,13 @@ class Router:
         return now - record.arrived > allowed_s and record.kind != RECORDING
 
     def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, routed: Routed) -> None:
-        if self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
+        if record.kind == UNIT_ERASURE and self._topic == "ticks":
+            if record.first_arrived:
+                here = UnitErasure(erasure.player_id, lambda key: partition_of(key, partitions) == record.partition)
+                routed.events.append((0, erasure.player_id, here))
+            else:  # their matches may be on any partition
+                routed.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
+        elif self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
             routed.events.append((0, erasure.player_id, erasure))
         else:
             routed.strays += 1

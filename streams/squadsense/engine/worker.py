@@ -12,7 +12,17 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from squadsense.broker.topics import ERASURE, UNREADABLE, Fetch, Message, Position, Record, Topics, partition_of
+from squadsense.broker.topics import (
+    ERASURE,
+    UNIT_ERASURE,
+    UNREADABLE,
+    Fetch,
+    Message,
+    Position,
+    Record,
+    Topics,
+    partition_of,
+)
 from squadsense.engine.routing import Router
 from squadsense.events import Fault, Profile
 from squadsense.events.outgoing import Outgoing, Source, rejection
@@ -108,7 +118,9 @@ class Worker:
         with self._all_or_nothing():
             *earlier, last = _cut_at_erasures(fetch.records)
             for records in earlier:
-                self._commit(self._apply(records, fetch.waiting, now))
+                # Read again after a crash, a unit's erasure would reach what came after it in matches that are ahead.
+                whole = records[0].kind == UNIT_ERASURE
+                self._commit(self._apply(records, fetch.waiting, now), self._leases if whole else (), show=whole)
             commit = self._apply(last, fetch.waiting, now)
             for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
                 self._leases[n].position = self._leases[n].position._replace(offset=offset)
@@ -202,6 +214,8 @@ class Worker:
         ):
             if value:
                 self._lease_of(key).post(Message(self._topics.labels, repeat.match_id.encode(), value))
+        for match_id, unit_id in effects.named:
+            feeds.note_unit(commit.write, match_id, unit_id, commit.now)
         for key in effects.changed:
             self._lease_of(key).unsaved.add(key)
         commit.urgent |= effects.urgent
@@ -259,4 +273,5 @@ class Worker:
 
 def _cut_at_erasures(records: Sequence[Record]) -> list[Sequence[Record]]:
     """An erasure finds what to erase by reading Redis, so it must not share a write with what it might find."""
-    return [list(run) for _, run in groupby(records, lambda record: record.kind == ERASURE)] or [records]
+    runs = [list(run) for _, run in groupby(records, lambda r: r.kind in (ERASURE, UNIT_ERASURE) and r.kind)]
+    return [*runs] if runs and runs[-1][0].kind != UNIT_ERASURE else [*runs, []]

@@ -97,6 +97,10 @@ class Assembler:
         """Whether the match had any such squads."""
         return match_id in self.matches and bool(self._drop(match_id, lambda squad: squad.arrived < idle_since))
 
+    def erase(self, match_id: str, player_id: str) -> bool:
+        """Whether the match had the player."""
+        return any([squad.players.pop(player_id, None) for squad in self.matches.get(match_id, {}).values()])  # noqa: C419
+
     def snapshot(self, match_id: str) -> bytes:
         return _encode(self.matches[match_id]) if match_id in self.matches else b""
 

@@ -27,6 +27,13 @@ class Erasure(NamedTuple):
     arrived: float
 
 
+class UnitErasure(NamedTuple):
+    """The same request, for the player as a unit of the matches that `covers` picks: those of one partition."""
+
+    player_id: str
+    covers: Callable[[str], bool]
+
+
 _match, _player = attrgetter("match_id"), attrgetter("player_id")
 
 KINDS = (

@@ -117,7 +117,7 @@ class Intake:
         self._roster.end(match_id)
 
     async def erase(self, player_id: str) -> None:
-        await self._publish([self._topics.erasure(player_id)])
+        await self._publish([self._topics.erasure(player_id), self._topics.unit_erasure(player_id)])
 
     def _new_way(self, query_string: bytes) -> _Way:
         try:
@@ -200,7 +200,8 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
     @router.delete("/v1/players/{player_id:path}", dependencies=[access.needs("admin")], responses=refusals(404))
     async def erase_player(player_id: AnId) -> Queued:
         """Erase a player. Later results start afresh."""
-        known = await asyncio.to_thread(system.store.redis.exists, system.store.keys.player(player_id))
+        keys = system.store.keys
+        known = await asyncio.to_thread(system.store.redis.exists, keys.player(player_id), keys.fielded(player_id))
         await intake.erase(player_id)  # even if unknown: their first result may still be on its way
         if not known:
             raise HTTPException(404, "There is no such player. Any result of theirs that is on its way will be erased.")

@@ -9,8 +9,9 @@ from squadsense.events.outgoing import AlertEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
-from squadsense.store.squads import LiveSquad, live_matches, read_squads
+from squadsense.store.squads import LiveSquad, live_matches, read_placed_squads
 from squadsense.system import System
+from squadsense_models.formations.slots.placements import Heading, Placement, Slot
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,10 @@ class UnitView:
 
 @dataclass(frozen=True)
 class SquadView:
-    """A squad at its latest tick. It has held `label` from `since`, and `alerts` are those now firing."""
+    """A squad at its latest tick. It has held `label` from `since`, and `alerts` are those now firing.
+
+    `members`, `units` and any `slots` are in the same order.
+    """
 
     team: str | None
     squad_id: str
@@ -33,6 +37,13 @@ class SquadView:
     since: float
     units: list[UnitView]
     alerts: list[AlertEvent]
+    order: str | None
+    mirrored: bool
+    members: list[str]
+    detached: list[str]
+    heading: Heading | None
+    fit: float | None
+    slots: list[Slot]
 
 
 @dataclass(frozen=True)
@@ -57,17 +68,18 @@ def squad_routes(system: System, access: Access) -> APIRouter:
 
     @router.get("/v1/matches/{match_id:path}/squads", responses=refusals(404))
     def squads(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> SquadsView:
-        """A match's live squads: where they are, and the label that each holds."""
-        views = [_view(live) for live in read_squads(system.store, [match_id])]
+        """A match's live squads: where they are, the label that each holds, and their slots."""
+        views = [_view(*placed) for placed in read_placed_squads(system.store, match_id)]
         return SquadsView(sorted(views, key=lambda view: (view.team or "", view.squad_id)))
 
     return router
 
 
-def _view(live: LiveSquad) -> SquadView:
+def _view(live: LiveSquad, placement: Placement) -> SquadView:
     squad, watch = live.squad, live.watch
     units = [UnitView(unit.id, unit.x, unit.z) for unit in live.units]
-    firing = list(watch.firing.values())
+    firing = [*watch.firing.values(), *(live.strays.firing.values() if live.strays else ())]
+    held = live.ts, watch.label, live.confidence, watch.since
     return SquadView(
-        squad.team, squad.squad_id, live.round, live.ts, watch.label, live.confidence, watch.since, units, firing
+        squad.team, squad.squad_id, live.round, *held, units, firing, live.order, live.mirrored, *placement
     )

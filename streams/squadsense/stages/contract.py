@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from squadsense.events import Fault
-from squadsense.events.kinds import Erasure
+from squadsense.events.kinds import Erasure, UnitErasure
 from squadsense.events.outgoing import Outgoing
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
@@ -20,7 +20,7 @@ from squadsense.store.write import Write
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 
-Input = Event | Erasure
+Input = Event | Erasure | UnitErasure
 Counts = Counter[tuple[str, str]]
 """By family and label, as in the metrics."""
 KeyFilter = Callable[[str], bool]
@@ -64,6 +64,8 @@ class Effects:
     """Keys to store together with these outputs."""
     counts: Counts = field(default_factory=Counter)
     timings: list[tuple[str, float]] = field(default_factory=list)
+    named: list[tuple[str, str]] = field(default_factory=list)
+    """A match and a unit that its outputs name, so that an erasure can find them."""
 
     def emit(self, cause: int, key: str, events: Sequence[Outgoing]) -> None:
         """What is stored of a key must agree with what has been said of it, so news makes it urgent."""

@@ -1,28 +1,33 @@
-"""Ticks and positions in, formation events and squad alerts out. The key is the match."""
+"""Ticks and positions in, formation events and squad alerts out. The key is the match.
+
+Positions are assembled into ticks, a team without squads is cut into groups, runs of ticks go through the model, and
+what is new is announced.
+"""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from squadsense.alerts.rules import SquadRule
 from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
-from squadsense.events import Fault, encode
+from squadsense.events import Fault
 from squadsense.events.assembler import Assembler
 from squadsense.events.clean_form import tick_columns
-from squadsense.events.faults import missing
-from squadsense.events.outgoing import FormationEvent, event_id
+from squadsense.events.kinds import UnitErasure
+from squadsense.events.outgoing import Outgoing
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
+from squadsense.stages.announcing import Announcer
 from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
+from squadsense.stages.grouping import Disbanded, Found, Grouper
+from squadsense.store import feeds
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
 from squadsense.store.squads import LiveMatch, LiveSquad
 from squadsense.store.write import Write
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Squad
-from squadsense_models.formations.model import ReadingColumns
 
 log = logging.getLogger(__name__)
 
@@ -44,19 +49,23 @@ class FormationStage(Stage):
         self._settings = settings
         self._every_tick = options.every_tick
         self._ensemble = options.ensemble or load_ensemble(settings)
-        self._rules = _rules_for(self._ensemble, settings)
         self._model = FormationModel(self._ensemble)
+        self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
         self._model.warm_up()  # live ticks would go stale meanwhile
         self._matches: dict[str, LiveMatch] = {}
         self._live_squads = 0
         self._assembler = Assembler(settings.limits, settings.limits.live_squads)
+        self._grouper = Grouper(settings.limits)
+        self._to_erase: list[tuple[UnitErasure, list[str]]] = []
 
     def process(self, batch: Batch) -> Effects:
         effects = Effects()
-        return self._take(self._assembled(batch, effects), effects, batch.now)
+        return self._take(self._grouped(self._assembled(batch, effects), effects, batch.now), effects, batch.now)
 
     def finish(self) -> Effects:
-        return self._take([(TIMER, tick) for tick in self._assembler.finish()], Effects(), 0.0)
+        effects = Effects()
+        last = self._grouped([(TIMER, tick) for tick in self._assembler.finish()], effects, 0.0)
+        return self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
 
     def _assembled(self, batch: Batch, effects: Effects) -> Iterator[tuple[int, Input]]:
         """The inputs, each with its index, and with ticks in place of positions."""
@@ -77,13 +86,26 @@ class FormationStage(Stage):
             self._matches.setdefault(match_id, LiveMatch(began=now, heard=now)).heard = now
             effects.changed.add(match_id)
 
-    def _take(self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float) -> Effects:
+    def _grouped(
+        self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float
+    ) -> Iterator[tuple[int, Input | Found]]:
+        """With a tick for each group in place of a team's."""
+        for item in inputs:
+            cause, event = item
+            if type(event) is TickEvent and event.squad_id is None:
+                yield from zip(repeat(cause), self._grouper.add(event, now, effects.counts))
+                if event.match_id in self._grouper.matches:
+                    self._matches.setdefault(event.match_id, LiveMatch(began=now, heard=now)).heard = now
+                    effects.changed.add(event.match_id)
+                continue
+            if type(event) is EndEvent:
+                yield from zip(repeat(cause), self._grouper.end(event))
+            yield item
+
+    def _take(self, inputs: Iterable[tuple[int, Input | Found]], effects: Effects, now: float) -> Effects:
         run = _Run([], [], [])
         for cause, event in inputs:
             if type(event) is TickEvent:
-                if event.squad_id is None:
-                    effects.outputs.append(Output(cause, event.match_id, missing("squad_id").fault(encode(event))))
-                    continue
                 match = self._matches.get(event.match_id)
                 live = match.squads.get((event.team, event.squad_id)) if match else None
                 if live is None or live.round != event.round:
@@ -94,11 +116,13 @@ class FormationStage(Stage):
                 run.causes.append(cause)
                 run.ticks.append(event)
                 run.squads.append(live)
-            elif type(event) is EndEvent:
-                self._label(run, effects)
-                self._end(cause, event, effects)
             elif type(event) is CombatEvent:
                 effects.counts["in", "combat"] += 1
+            elif isinstance(event, Fault):
+                effects.outputs.append(Output(cause, "", event))
+            else:
+                self._label(run, effects)
+                self._let_go(cause, event, effects)
         self._label(run, effects)
         for match_id in effects.changed & self._matches.keys():
             self._matches[match_id].unshown = True
@@ -109,7 +133,7 @@ class FormationStage(Stage):
         for match_id, match in list(self._matches.items()):
             for live in [live for live in match.squads.values() if live.heard < since]:
                 self._forget(TIMER, live, effects)
-            if self._assembler.forget(match_id, since):
+            if self._assembler.forget(match_id, since) | self._grouper.forget(match_id, since):
                 effects.urgent.add(match_id)
             if not match.squads and match.heard < since:
                 del self._matches[match_id]
@@ -121,14 +145,18 @@ class FormationStage(Stage):
     def snapshot(self, keys: Collection[str], write: Write) -> None:
         for match_id in keys:
             if match := self._matches.get(match_id):
-                match.positions = self._assembler.snapshot(match_id)
+                match.positions, match.groups = self._assembler.snapshot(match_id), self._grouper.snapshot(match_id)
                 stored.save_match(write, match_id, match, self._model.snapshot)
             else:
                 stored.drop_match(write, match_id)
+        saved = {match_id: self._matches[match_id] for match_id in keys if match_id in self._matches}
+        stored.save_views(write, saved, self._model.place)  # so that a view never lags an event
+        while self._to_erase:
+            (unit_id, covers), live = self._to_erase.pop()
+            feeds.erase_unit(write, unit_id, covers, live)
 
     def show(self, write: Write) -> None:
-        for match_id, match in self._matches.items():
-            stored.save_view(write, match_id, match)
+        stored.save_views(write, self._matches, self._model.place)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         for match_id, match, windows in stored.read_matches(store, filter(gained, stored.live_matches(store)), now):
@@ -139,16 +167,19 @@ class FormationStage(Stage):
                         self._model.observe_one(live.latest_tick())
                 except ModelError as error:
                     log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
-            try:
-                self._assembler.restore(match_id, match.positions)
-            except ValueError as error:
-                log.error("a match's positions start afresh", extra={"match_id": match_id, "cause": str(error)})
+            for what, step in (("positions", self._assembler), ("groups", self._grouper)):
+                try:
+                    step.restore(match_id, getattr(match, what))
+                except (ValueError, ModelError) as error:
+                    log.error(f"a match's {what} start afresh", extra={"match_id": match_id, "cause": str(error)})
             self._matches[match_id] = match
             self._live_squads += len(match.squads)
 
     def release(self, lost: KeyFilter) -> None:
+        self._to_erase.clear()  # any that is left belongs to a write that failed
         for match_id in list(filter(lost, self._matches)):
             self._assembler.forget(match_id)
+            self._grouper.forget(match_id)
             for live in self._matches.pop(match_id).squads.values():
                 self._model.forget(live.squad)
                 self._live_squads -= 1
@@ -195,58 +226,62 @@ class FormationStage(Stage):
         """Put a run of ticks through the model, and empty it."""
         if not run.ticks:
             return
-        started = perf_counter()
-        readings = self._model.advance(tick_columns(run.ticks))
+        started, columns = perf_counter(), tick_columns(run.ticks)
+        readings, placements = self._model.advance(columns, self._announcer.watches_all)
         effects.timings.append(("inference", perf_counter() - started))
         effects.counts["in", "tick"] += len(run.ticks)
         effects.counts["skipped", "late"] += int(readings.stale.sum())
+        if unknown := set(columns.orders or ()) - {None, "none", *self._model.formations}:
+            effects.counts["skipped", "unknown_order"] += sum(tick.order in unknown for tick in run.ticks)
         effects.changed.update([tick.match_id for tick in run.ticks])
 
-        eventful = (readings.changed | readings.restarted | self._every_tick).tolist()
-        columns = run.ticks, run.squads, readings.confidence.tolist(), readings.stale.tolist(), eventful
-        mounted = readings.mounted.tolist()
-        for n, (tick, live, confidence, stale, news) in enumerate(zip(*columns, strict=True)):
+        eventful = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
+        read = (column.tolist() for column in (readings.confidence, readings.stale, readings.mounted, eventful))
+        for n, (tick, live, confidence, stale, mounted, news) in enumerate(
+            zip(run.ticks, run.squads, *read, strict=True)
+        ):
             live.unsaved = True
-            if news or tick.ts >= live.watch.due or mounted[n] != live.watch.mounted:
-                self._announce(run.causes[n], tick, live, readings, n, effects)
+            if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
+                events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
+                self._emit(run.causes[n], tick, events, effects)
             if not stale:
                 live.ts, live.units, live.confidence = tick.ts, tick.units, confidence
         for column in run:
             column.clear()
 
-    def _announce(
-        self, cause: int, tick: TickEvent, live: LiveSquad, readings: ReadingColumns, n: int, effects: Effects
-    ) -> None:
-        """Send what is new of a squad after the `n`th tick of a run."""
-        label = self._model.labels[readings.label[n]]
-        if readings.changed[n] or self._every_tick:
-            previous = None if readings.previous[n] < 0 else self._model.labels[readings.previous[n]]
-            event = self._event(live, tick.ts, label, float(readings.confidence[n]), previous)
-            effects.emit(cause, tick.match_id, [event])
-        if readings.stale[n]:
-            return
-        if readings.restarted[n]:
-            effects.counts["squads", "restarted" if live.watch.label else "begun"] += 1
-            effects.emit(cause, tick.match_id, live.watch.clear(live.ts))
-            live.watch = SquadWatch(label, tick.ts)
-        alerts = live.watch.observe(self._rules, live.squad, label, tick.ts, live.round, bool(readings.mounted[n]))
-        effects.emit(cause, tick.match_id, alerts)
+    def _emit(self, cause: int, tick: TickEvent, events: list[Outgoing], effects: Effects) -> None:
+        if events:
+            effects.emit(cause, tick.match_id, events)
+            named = self._matches[tick.match_id].named
+            if new := [unit.id for unit in tick.units if unit.id not in named]:
+                named.update(new)
+                effects.named += zip(repeat(tick.match_id), new)
 
-    def _event(self, live: LiveSquad, ts: float, label: str, confidence: float, previous: str | None) -> FormationEvent:
-        match_id, team, squad_id = live.squad
-        in_round = () if live.round is None else (live.round,)
-        return FormationEvent(
-            id=event_id("formation", match_id, team, squad_id, ts, label, *in_round),
-            match_id=match_id,
-            round=live.round,
-            team=team,
-            squad_id=squad_id,
-            ts=ts,
-            label=label,
-            confidence=round(confidence, 4),
-            previous=previous,
-            model_version=self._ensemble.version,
-        )
+    def _let_go(self, cause: int, event: Input | Found, effects: Effects) -> None:
+        if type(event) is EndEvent:
+            self._end(cause, event, effects)
+        elif type(event) is UnitErasure:
+            found = [id_ for id_ in filter(event.covers, self._matches) if self._erase(id_, event.player_id)]
+            self._to_erase.append((event, found))
+            effects.urgent.update(found)
+        elif type(event) is Disbanded and (match := self._matches.get(event.squad.match_id)):
+            match.rounds.over.pop(event.squad[1:], None)  # its id will not come again
+            if live := match.squads.get(event.squad[1:]):
+                self._forget(cause, live, effects)
+
+    def _erase(self, match_id: str, unit_id: str) -> bool:
+        """Take a unit out of a match. Returns whether it was there."""
+        match = self._matches[match_id]
+        found = self._assembler.erase(match_id, unit_id) | self._grouper.erase(match_id, unit_id)
+        found |= unit_id in match.named
+        match.named.discard(unit_id)
+        for live in match.squads.values():
+            found |= live.strays is not None and live.strays.erase(unit_id)
+            if unit_id in (ids := [unit.id for unit in live.units]):
+                self._model.remove_member(live.squad, ids.index(unit_id))
+                live.units, found = [unit for unit in live.units if unit.id != unit_id], True
+        match.rewrite |= found
+        return found
 
     def _end(self, cause: int, end: EndEvent, effects: Effects) -> None:
         effects.counts["in", "end"] += 1
@@ -272,7 +307,7 @@ class FormationStage(Stage):
         self._matches[match_id].remove(live)
         self._model.forget(live.squad)
         self._live_squads -= 1
-        effects.emit(cause, match_id, live.watch.clear(live.ts))
+        effects.emit(cause, match_id, live.clear_alerts())
         effects.urgent.add(match_id)
 
 
@@ -281,11 +316,3 @@ def load_ensemble(settings: Settings) -> Ensemble:
         return Ensemble.load(settings.model, settings.device)
     except ModelError as error:
         raise UserError(str(error)) from error
-
-
-def _rules_for(ensemble: Ensemble, settings: Settings) -> dict[str, SquadRule]:
-    rules = settings.rules_of(SquadRule)
-    for name, rule in rules.items():
-        if unknown := set(rule.labels or ()) - set(ensemble.labels):
-            raise UserError(f"The rule {name} names {', '.join(sorted(unknown))}, which the model has no label for.")
-    return rules

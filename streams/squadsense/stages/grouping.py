@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from squadsense.events import Fault, encode
 from squadsense.events.schema import EndEvent, TickEvent, too_many_units
 from squadsense.settings import Limits
+from squadsense.stages.contract import Counts
 from squadsense_models.formations import Groups, Squad
 
 
@@ -48,11 +49,18 @@ class Grouper:
         self._limits = limits
         self.matches: dict[str, dict[str | None, _Team]] = {}
         self._teams = 0
-        self.late = 0
-        """How many ticks it has ignored."""
+        self._late = 0
         Groups().observe(0, "a", np.zeros((1, 2)))  # compiles, so that live ticks do not wait for that
 
-    def add(self, tick: TickEvent, now: float) -> Iterator[Found]:
+    def add(self, tick: TickEvent, now: float, counts: Counts) -> list[Found]:
+        """The team's tick is counted as one that came in, and its groups' ticks are not."""
+        found = list(self._add(tick, now))
+        counts["in", "tick"] += 1 - sum(type(item) is not Disbanded for item in found)
+        counts["skipped", "late"] += self._late
+        self._late = 0
+        return found
+
+    def _add(self, tick: TickEvent, now: float) -> Iterator[Found]:
         team = self.matches.get(tick.match_id, {}).get(tick.team)
         if team is None:
             if self._teams >= self._limits.live_squads:
@@ -61,7 +69,7 @@ class Grouper:
             team = self.matches.setdefault(tick.match_id, {})[tick.team] = _Team(tick.round, Groups(), [], now)
             self._teams += 1
         if tick.round in team.rounds_over:
-            self.late += 1
+            self._late += 1
             return
         if tick.round not in (None, team.round):
             yield from self._end_round(tick.match_id, tick.team, team)
@@ -119,8 +127,8 @@ class Grouper:
         """Parts gather until one repeats a unit, or the clock moves on from a time that they share."""
         gathered = {unit.id for earlier in team.parts for unit in earlier.units}
         times, repeats = [earlier.ts for earlier in team.parts], not ids.isdisjoint(gathered)
-        if 0 <= team.ts - part.ts < _LATE_S or (repeats and 0 <= min(times) - part.ts < _LATE_S):
-            self.late += 1
+        if 0 <= team.ts - part.ts < _LATE_S or (repeats and 0 <= max(times) - part.ts < _LATE_S):
+            self._late += 1
             return
         if repeats or (len(times) > 1 and min(times) == max(times) != part.ts):
             yield from self._close(team)
@@ -141,7 +149,7 @@ class Grouper:
         units, ids = tick.units, [unit.id for unit in tick.units]
         groups = team.groups.observe(tick.ts, ids, np.array([(unit.x, unit.z) for unit in units], np.float64))
         if groups is None:
-            self.late += 1
+            self._late += 1
             return
         yield from (_disbanded(tick.match_id, tick.team, number) for number in team.numbers if number not in groups)
         team.numbers, team.ts, team.roster = list(groups), tick.ts, ids or team.roster

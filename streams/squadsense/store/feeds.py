@@ -1,6 +1,6 @@
 """The bounded streams that game servers and operators read: one for each match, one of alerts, one of rejections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -37,11 +37,18 @@ def append(write: Write, event: Outgoing, encoded: bytes, now: float) -> None:
 
 def _keep_output(write: Write, event: StyleEvent, encoded: bytes, now: float) -> None:
     """Keep a style event to send again if its result is repeated, and note where an erasure must look for it."""
-    played = write.keys.played(event.player_id)
     write.add("SETEX", write.keys.output(event.id), OUTPUT_TTL_S, encoded)
-    write.add("ZADD", played, int(now), event.match_id)
-    write.add("ZREMRANGEBYSCORE", played, 0, int(now) - PLAYED_TTL_S)
-    write.add("EXPIRE", played, PLAYED_TTL_S)
+    _note_match(write, write.keys.played(event.player_id), event.match_id, now)
+
+
+def note_unit(write: Write, match_id: str, unit_id: str, now: float) -> None:
+    _note_match(write, write.keys.fielded(unit_id), match_id, now)
+
+
+def _note_match(write: Write, index: str, match_id: str, now: float) -> None:
+    write.add("ZADD", index, int(now), match_id)
+    write.add("ZREMRANGEBYSCORE", index, 0, int(now) - PLAYED_TTL_S)
+    write.add("EXPIRE", index, PLAYED_TTL_S)
 
 
 def read_outputs(store: Store, event_ids: Sequence[str]) -> list[bytes | None]:
@@ -72,6 +79,30 @@ def erase_player(write: Write, player_id: str) -> None:
     for match_id in match_ids:
         write.add("DEL", keys.output(style_event_id(match_id, player_id)))
     write.add("DEL", keys.played(player_id))
+
+
+def erase_unit(write: Write, unit_id: str, covers: Callable[[str], bool], live: Iterable[str]) -> None:
+    """Take the events that name a unit out of the alerts and of the feeds of the matches that `covers` picks.
+
+    `live` are those of them that have the unit now.
+    """
+    redis, keys, quoted = write.store.redis, write.keys, to_json(unit_id)
+    fielded = list(filter(covers, (id_.decode() for id_ in redis.zrange(keys.fielded(unit_id), 0, -1))))
+
+    def names_unit(encoded: bytes) -> bool:
+        event = msgspec.json.decode(encoded)
+        subject = event.get("subject", {})
+        return unit_id in event.get("members", ()) or (
+            subject.get("unit_id") == unit_id and covers(subject["match_id"])
+        )
+
+    match_ids = {*fielded, *live}
+    for key in (keys.alerts, *map(keys.feed, match_ids)) if match_ids else ():
+        entries = redis.xrange(key)
+        write.add_each(
+            "XDEL", key, [id_ for id_, entry in entries if quoted in entry[FIELD] and names_unit(entry[FIELD])]
+        )
+    write.add_each("ZREM", keys.fielded(unit_id), fielded)
 
 
 def recent_rejections(store: Store, count: int) -> list[RejectedEvent]:

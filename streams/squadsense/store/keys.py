@@ -59,6 +59,10 @@ class Keys:
         """Sorted set: the matches whose feeds may name the player, by arrival. Expires."""
         return f"{self._v1}played:{player_id}"
 
+    def fielded(self, player_id: str) -> str:
+        """Sorted set: the matches whose feeds may name the player as a unit, by when they first did. Expires."""
+        return f"{self._v2}fielded:{player_id}"
+
     def erased(self, player_id: str) -> str:
         """When a player's erasure arrived. It is under a hash, since their id must go. Expires."""
         return f"{self._v1}erased:{blake2b(player_id.encode(), digest_size=16).hexdigest()}"

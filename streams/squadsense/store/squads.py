@@ -2,17 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
 from squadsense.alerts.squads import SquadWatch
-from squadsense.events.outgoing import to_json
+from squadsense.alerts.units import UnitWatch
+from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.events.schema import Unit
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
+from squadsense_models.formations.slots.placements import Placement, Placements
 from squadsense_models.formations.tick import Squad, Tick
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,12 @@ class LiveSquad(msgspec.Struct, array_like=True, gc=False):
     watch: SquadWatch
     heard: float
     unsaved: bool = False
+    order: str | None = None
+    mirrored: bool = False
+    strays: UnitWatch | None = None
+
+    def clear_alerts(self) -> list[AlertEvent]:
+        return self.watch.clear(self.ts) + (self.strays.clear(self.ts) if self.strays else [])
 
     def latest_tick(self) -> Tick:
         xz = np.array([(unit.x, unit.z) for unit in self.units], np.float64).reshape(-1, 2)
@@ -73,12 +81,15 @@ class LiveMatch:
     """When it last had a position, or a tick of a squad that has since gone."""
     rounds: Rounds = field(default_factory=Rounds)
     positions: bytes = b""
-    """The assembler's snapshot, as last stored."""
+    groups: bytes = b""
+    """The snapshots of the assembler and of the grouper, as last stored."""
     squads: dict[SquadKey, LiveSquad] = field(default_factory=dict)
     rewrite: bool = True
     """Whether Redis may hold something of the match that it no longer has."""
     unshown: bool = False
     in_format_1: bool = False
+    named: set[str] = field(default_factory=set)
+    """The units that this worker has noted as named in the match's feed."""
 
     def remove(self, live: LiveSquad) -> None:
         del self.squads[live.squad[1:]]
@@ -98,11 +109,15 @@ class _Format1(msgspec.Struct, array_like=True):
 Windows = list[tuple[LiveSquad, bytes]]
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_view = msgspec.msgpack.Decoder(tuple[list[LiveSquad], tuple[bytes, bytes, bytes]]).decode
 
 
 def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
     """Store the squads that have changed, each with the model's snapshot of its window."""
-    keys, fields = write.keys, [_HEADER, _encode((match.began, match.heard, match.rounds, match.positions))]
+    keys, fields = (
+        write.keys,
+        [_HEADER, _encode((match.began, match.heard, match.rounds, match.positions, match.groups))],
+    )
     if match.rewrite:
         write.add("DEL", keys.match(match_id), keys.squads_in_format_1(match_id))
         write.add("ZADD", keys.matches, match.began, match_id)
@@ -113,13 +128,18 @@ def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callabl
     write.add_each("HSET", keys.match(match_id), fields)
     match.unshown |= match.rewrite
     match.rewrite = match.in_format_1 = False
-    save_view(write, match_id, match)  # so that it never lags an event
 
 
-def save_view(write: Write, match_id: str, match: LiveMatch) -> None:
-    if match.unshown:
-        match.unshown = False
-        write.add("SET", write.keys.view(match_id), _encode(list(match.squads.values())))
+def save_views(write: Write, matches: Mapping[str, LiveMatch], place: Callable[[list[Squad]], Placements]) -> None:
+    """Those that have changed. All their slots are worked out in one call."""
+    unshown = {match_id: match for match_id, match in matches.items() if match.unshown}
+    if not unshown:
+        return
+    placements, first = place([live.squad for match in unshown.values() for live in match.squads.values()]), 0
+    for match_id, match in unshown.items():
+        squads, match.unshown = list(match.squads.values()), False
+        write.add("SET", write.keys.view(match_id), _encode((squads, placements.packed(first, first + len(squads)))))
+        first += len(squads)
 
 
 def drop_match(write: Write, match_id: str) -> None:
@@ -136,7 +156,14 @@ def live_matches(store: Store, limit: int | None = None) -> list[str]:
 def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
     """From the matches' views."""
     for view in filter(None, store.redis.mget(list(map(store.keys.view, match_ids))) if match_ids else []):
-        yield from msgspec.msgpack.decode(view, type=list[LiveSquad])
+        yield from _decode_view(view)[0]
+
+
+def read_placed_squads(store: Store, match_id: str) -> Iterator[tuple[LiveSquad, Placement]]:
+    if view := store.redis.get(store.keys.view(match_id)):
+        squads, packed = _decode_view(view)
+        placements = Placements.unpacked(*packed)
+        yield from ((live, placements.one(n, [unit.id for unit in live.units])) for n, live in enumerate(squads))
 
 
 def read_window(store: Store, squad: Squad) -> bytes | None:
@@ -168,7 +195,7 @@ def _decode_squad(stored: bytes) -> tuple[LiveSquad, bytes]:
 
 
 def _decode_match(fields: dict[bytes, bytes]) -> tuple[LiveMatch, Windows]:
-    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds, bytes])
+    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds, bytes, bytes])
     return LiveMatch(*header, rewrite=False), list(map(_decode_squad, fields.values()))
 
 

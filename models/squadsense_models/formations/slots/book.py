@@ -58,17 +58,19 @@ class SlotBook:
 
     def place(self, rows: NDArray[np.int64]) -> Placements:
         """These squads as of their latest ticks."""
+        self._add_rows(rows.max(initial=-1) + 1)
         sizes = self._seating.plans["count"][rows]
         placements = Placements.blank(np.concatenate([[0], sizes.cumsum()]))
         place_each(self._seating, self._layouts.table(sizes), rows, placements.squads, placements.units)
         return placements
 
     def clear(self, row: int) -> None:
-        self._make_room(np.array([row]), np.zeros(1, np.int64))
+        self._add_rows(row + 1)
         self._seating.plans[row] = _UNSEATED
 
     def remove(self, row: int, index: int) -> None:
         """Take a member out. The others keep their seats."""
+        self._add_rows(row + 1)
         plan, first = self._seating.plans[row], self._seating.firsts[row]
         if index < plan["count"]:
             seats = self._seating.seats[first : first + plan["count"]]
@@ -97,13 +99,17 @@ class SlotBook:
         first = self._seating.firsts[row]
         self._seating.plans[row], self._seating.seats[first : first + len(seats)] = plan, seats
 
+    def _add_rows(self, needed: int) -> None:
+        plans, firsts, seats = self._seating
+        if needed > len(plans):
+            more = 2 * needed - len(plans)
+            self._seating = Seating(np.concatenate([plans, np.full(more, _UNSEATED)]), np.pad(firsts, (0, more)), seats)
+            self._room = np.pad(self._room, (0, more))
+
     def _make_room(self, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
         """A row keeps its seats for the next squad. Its room doubles, so what it leaves behind is less than it has."""
+        self._add_rows(rows.max(initial=-1) + 1)
         plans, firsts, seats = self._seating
-        if (needed := rows.max(initial=-1) + 1) > len(plans):
-            more = 2 * needed - len(plans)
-            plans = np.concatenate([plans, np.full(more, _UNSEATED)])
-            firsts, self._room = np.pad(firsts, (0, more)), np.pad(self._room, (0, more))
         for i in (sizes > self._room[rows]).nonzero()[0]:
             row, room = rows[i], 1 << int(sizes[i] - 1).bit_length()
             if room > (had := self._room[row]):
