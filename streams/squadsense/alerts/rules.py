@@ -57,8 +57,9 @@ class OutOfPosition(SquadRule):
     on_foot: bool = True
     ordered_only: bool = True
 
-    def covers(self, label: str | None) -> bool:
-        return self.labels is None or label in self.labels
+    def applies(self, formation: str, ordered: bool, mounted: bool) -> bool:
+        exempt = (self.ordered_only and not ordered) or (self.on_foot and mounted)
+        return not exempt and (self.labels is None or formation in self.labels)
 
 
 class ResultRule(Rule):

@@ -104,12 +104,12 @@ class Summary:
             lines.append(
                 f"Squads begun afresh by a jump of over a minute in ts, which must be in seconds: {restarts:,}."
             )
-        if unknown := counts["skipped", "unknown_order"]:
-            lines.append(f"Ticks whose order is ignored, since it names none of the model's formations: {unknown:,}.")
-        if reader.units_dropped:
-            lines.append(f"Units left out for want of a position: {reader.units_dropped:,}.")
-        if reader.values_ignored:
-            lines.append(f"Unusable values ignored in optional fields, such as yaw: {reader.values_ignored:,}.")
+        ignored = {
+            "Ticks whose order is ignored, as none of the model's formations": counts["skipped", "unknown_order"],
+            "Units left out for want of a position": reader.units_dropped,
+            "Unusable values ignored in optional fields, such as yaw": reader.values_ignored,
+        }
+        lines += [f"{what}: {count:,}." for what, count in ignored.items() if count]
         if self.rejected:
             lines.append(
                 f"Rejected: {self.rejected:,}" + (", first these:" if self.rejected > REJECTIONS_SHOWN else "")

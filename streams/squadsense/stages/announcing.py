@@ -69,14 +69,8 @@ class Announcer:
         )
 
     def _on_members(self, tick: TickEvent, live: LiveSquad, placements: Placements, n: int) -> list[AlertEvent]:
-        formation = live.order or live.watch.label
-        rules = {
-            name: rule
-            for name, rule in self._unit_rules.items()
-            if (live.order or not rule.ordered_only)
-            and not (rule.on_foot and live.watch.mounted)
-            and rule.covers(formation)
-        }
+        formation, ordered, mounted = live.order or live.watch.label, live.order is not None, live.watch.mounted
+        rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, mounted)}
         if not (rules or live.strays):
             return []
         out = [slot for slot in placements.one(n, [unit.id for unit in tick.units]).slots if slot.out]

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import inner
 from squadsense_models.formations.slots.assignment import assign
-from squadsense_models.formations.units import Points, length
+from squadsense_models.formations.units import Points, centroid, length, spread_of
 
 Flags = NDArray[np.bool_]
 
@@ -34,6 +34,12 @@ MOST_TURN, MOST_STRETCH, MOST_BEND = 0.45, 0.3, 0.6
 
 UNUSUAL_LAYOUT = 0.15
 """The loss that any layout but a shape's first must make up for."""
+
+STARTS = (0.0, 1.0, 1.3)
+"""A search starts from the whole squad (0), then from its middle at these multiples of the gap between neighbours."""
+
+GOOD_ENOUGH = 0.4
+"""With a loss below this nobody is far from their slot, and a search tries no other start."""
 
 ANCHORS = 16
 
@@ -112,15 +118,21 @@ def search(places: Points, layouts: Points, counted: Flags, spacing: float, bend
     """
     count = len(places)
     best, best_pose, least = layouts[:count], Pose(0j, spacing, 0.0, 0.0, 0.0), math.inf
-    for first in range(0, len(layouts), count):
-        points = layout = layouts[first : first + count]
-        pose = _first_guess(places, layout, counted, spacing)
-        for _ in range(2):
-            points = _match(places, layout, counted, pose)
-            pose = fit(places, points, counted, pose, bends)
-        total = loss(places, points, counted, pose, spacing) + UNUSUAL_LAYOUT * (first > 0)
-        if total < least:
-            best, best_pose, least = points, pose, total
+    for scale in STARTS:
+        for first in range(0, len(layouts), count):
+            points = layout = layouts[first : first + count]
+            whole = scale == 0
+            if whole and not counted.all():
+                continue
+            pose = _overlaid(places, layout, spacing) if whole else _anchored(places, layout, counted, scale * spacing)
+            for round_ in range(2):
+                points = _match(places, layout, counted, pose, whole and round_ == 0)
+                pose = fit(places, points, counted, pose, bends)
+            total = loss(places, points, counted, pose, spacing) + UNUSUAL_LAYOUT * (first > 0)
+            if total < least - 1e-9:
+                best, best_pose, least = points, pose, total
+        if least < GOOD_ENOUGH:
+            break
     return best, best_pose, least
 
 
@@ -139,35 +151,42 @@ def own_spacing(places: Points, counted: Flags) -> float:
 
 
 @inner
-def _first_guess(places: Points, layout: Points, counted: Flags, spacing: float) -> Pose:
-    """Try the most central unit in each slot, at two spacings: uneven gaps make the nearest neighbours too near."""
+def _overlaid(places: Points, layout: Points, spacing: float) -> Pose:
+    """A start for a squad with no strays: the layout, with the squad's centre and spread."""
+    scale = spread_of(places) / spread_of(layout) if len(places) > 1 else spacing
+    return Pose(centroid(places), max(spacing / 2, min(2 * spacing, scale)), 0.0, 0.0, 0.0)
+
+
+@inner
+def _anchored(places: Points, layout: Points, counted: Flags, spacing: float) -> Pose:
+    """A start that strays cannot spoil: the most central unit, in whichever slot leaves the fewest slots empty."""
     count = len(places)
     middle, central = _median_point(places, counted, np.empty(count)), -1
     for i in range(count):
         if counted[i] and (central < 0 or _square(places[i] - middle) < _square(places[central] - middle)):
             central = i
-    best, least = Pose(middle, spacing, 0.0, 0.0, 0.0), math.inf
-    for scale in (spacing, 1.3 * spacing):
-        for anchor in layout[:: 1 + count // ANCHORS]:
-            centre, total = places[central] - scale * anchor, 0.0
-            for point in layout:
-                nearest = math.inf
-                for i in range(count):
-                    nearest = min(nearest, _square(places[i] - centre - scale * point) if counted[i] else math.inf)
-                total += nearest / (spacing**2 + nearest)
-            if total < least:
-                best, least = Pose(centre, scale, 0.0, 0.0, 0.0), total
-    return best
+    best, least = middle, math.inf
+    for anchor in layout[:: 1 + count // ANCHORS]:
+        centre, total = places[central] - spacing * anchor, 0.0
+        for point in layout:
+            nearest = math.inf
+            for i in range(count):
+                nearest = min(nearest, _square(places[i] - centre - spacing * point) if counted[i] else math.inf)
+            total += nearest / (spacing**2 + nearest)
+        if total < least:
+            best, least = centre, total
+    return Pose(best, spacing, 0.0, 0.0, 0.0)
 
 
 @inner
-def _match(places: Points, layout: Points, counted: Flags, pose: Pose) -> Points:
-    """Under the loss a stray takes the empty slot, and nobody moves up. Distance decides among slots that are far."""
+def _match(places: Points, layout: Points, counted: Flags, pose: Pose, in_order: bool) -> Points:
+    """Squared distances keep units `in_order`. Under the loss a stray takes the empty slot, and nobody moves up."""
     costs, points = np.empty((len(places), len(places))), np.empty(len(places), np.complex128)
     for slot in range(len(layout)):
         at = slot_at(pose, layout[slot])
         for i in range(len(places)):
-            cost = _loss_of(places[i] - at, pose.spacing) + 0.05 * length(places[i] - at) / pose.spacing
+            distance = length(places[i] - at) / pose.spacing
+            cost = distance**2 if in_order else distance**2 / (1 + distance**2) + 0.05 * distance
             costs[slot, i] = cost if counted[i] else 1e-3 * cost
     for i, slot in enumerate(assign(costs)):
         points[i] = layout[slot]
