@@ -344,7 +344,8 @@ def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
     for i in range(count):
         shares[i] *= sizes[parts[i]] > 1
     numbers, since = np.full(count, ALONE), np.full(count, ts)
-    while (heir := _next_heir(members, shares)) >= 0:
+    while shares.any():
+        heir = _next_heir(members, shares)
         numbers[parts[heir]], since[parts[heir]] = members[heir].group, members[heir].since
         for i in range(count):
             if parts[i] == parts[heir] or members[i].group == members[heir].group:
