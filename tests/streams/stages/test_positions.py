@@ -17,7 +17,8 @@ def positions(ticks):
 
 
 def labels(events):
-    return [(event["round"], event["label"]) for event in of_type("formation", events)]
+    """A squad is in no formation until it has set out."""
+    return [(event["round"], event["label"]) for event in of_type("formation", events) if event["previous"]]
 
 
 def test_the_outputs_do_not_depend_on_batches_or_on_a_worker_that_dies_between_any_two(bench):
@@ -37,7 +38,7 @@ def test_a_file_with_two_rounds_gives_what_a_worker_does_and_its_last_tick_too(b
     printed = replay(sent)
     assert printed == bench("formations").process(sent)
     assert labels(printed) == [("1", "wedge"), ("2", "wedge")]
-    assert len({event["id"] for event in printed}) == 2
+    assert len({event["id"] for event in printed}) == 4
 
     done = squadsense("replay", "-", "--every-tick", input=as_lines(sent))
     assert (len(from_lines(done.stdout)), b"ticks: 300." in done.stderr) == (60, True)

@@ -68,7 +68,9 @@ class Layouts:
 
 def _candidates(shape: Shape, size: int) -> Iterator[Points]:
     """The simulator draws wings of every length only when it is sloppy, so the tidy ones are listed here."""
-    if shape is WEDGE or (shape is ARROW and size < 4):
+    if size == 1:
+        yield np.zeros(1, np.complex128)
+    elif shape is WEDGE or (shape is ARROW and size < 4):
         yield from _arrows(size, shaft=0, lopsided=2 * (size >= 5))
     elif shape is ARROW:
         for share in (1 / 3, 0.28, 0.45, 0.55, 0.62):
