@@ -20,13 +20,15 @@ class Rule(BaseModel):
     expires_s: Seconds = 30
 
 
-class SquadRule(Rule):
+class FormationRule(Rule):
     kind: str
     labels: frozenset[str] | None = None
     seconds: Seconds
     on_foot: bool = False
     """The rule passes over a squad that rides, and counts its `seconds` from when the squad dismounts."""
 
+
+class SquadRule(FormationRule):
     def covers(self, label: str | None) -> bool:
         """With no `labels` given, a rule covers every formation that a squad takes up to move in."""
         return label not in (None, "none", "cluster") if self.labels is None else label in self.labels
@@ -47,7 +49,7 @@ class FormationBroken(SquadRule):
     seconds: Seconds = 10
 
 
-class OutOfPosition(SquadRule):
+class OutOfPosition(FormationRule):
     """A unit has been out of position for `seconds`. `labels` are the formations whose slots count."""
 
     kind: Literal["out_of_position"]

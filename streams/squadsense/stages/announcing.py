@@ -1,6 +1,6 @@
 """What a tick gives a squad to announce: a formation event, and alerts on the squad and its members."""
 
-from squadsense.alerts.rules import OutOfPosition, SquadRule
+from squadsense.alerts.rules import FormationRule, OutOfPosition, SquadRule
 from squadsense.alerts.squads import SquadWatch, subject_of
 from squadsense.alerts.units import UnitWatch
 from squadsense.errors import UserError
@@ -17,12 +17,10 @@ from squadsense_models.formations.slots.placements import Placements
 class Announcer:
     def __init__(self, model: FormationModel, ensemble: Ensemble, settings: Settings, every_tick: bool) -> None:
         self._model, self._version, self._every_tick = model, ensemble.version, every_tick
-        rules = settings.rules_of(SquadRule)
-        for name, rule in rules.items():
+        for name, rule in settings.rules_of(FormationRule).items():
             if unknown := ", ".join(sorted(set(rule.labels or ()) - set(ensemble.labels))):
                 raise UserError(f"The rule {name} names {unknown}, which the model has no label for.")
-        self._unit_rules = settings.rules_of(OutOfPosition)
-        self._squad_rules = {name: rule for name, rule in rules.items() if name not in self._unit_rules}
+        self._squad_rules, self._unit_rules = settings.rules_of(SquadRule), settings.rules_of(OutOfPosition)
         self.watches_all = every_tick or not all(rule.ordered_only for rule in self._unit_rules.values())
         """Whether it needs the slots of every tick."""
 

@@ -47,7 +47,7 @@ def test_a_file_with_two_rounds_gives_what_a_worker_does_and_its_last_tick_too(b
 def test_an_end_labels_the_tick_that_was_gathering_and_leaves_nothing(bench):
     b = bench("formations")
     events = b.process(positions(march("wedge", 0, 0.1)), {"type": "end", "match_id": "m1"})
-    assert (len(labels(events)), live_matches(b.store)) == (1, [])
+    assert (len(of_type("formation", events)), live_matches(b.store)) == (1, [])
 
 
 def test_squads_that_never_close_a_tick_are_limited_and_in_time_forgotten(bench):
