@@ -203,7 +203,7 @@ class Catalogue:
 
     def style_labels(self, players: Sequence[Player], shares: list[list[float]], played: Floats) -> list[Label]:
         """The style to give each of J players, from their memberships and the counts (J, F) of what they played."""
-        fits = (played @ self._named_for[0] > 0).tolist()
+        fits = (played @ self._style_marks > 0).all(axis=0).tolist()
         return [relabel(p.style, p.matches, shares[j], fits[j], self.keys, self.places) for j, p in enumerate(players)]
 
     def archetype_labels(
@@ -213,25 +213,31 @@ class Catalogue:
         archetypes = self.archetypes
         if not archetypes.living:
             return [player.archetype for player in players], [[] for _ in players]
-        conduct = archetypes.conduct(lately * self.roles, [player.habits for player in players])
+        conduct = archetypes.conduct(lately, self.roles, [player.habits for player in players])
         shares = archetypes.mixture.probabilities(conduct).round(4).tolist()
-        fits = ((played @ self._named_for[1] > 0) & conduct.known[:, None]).tolist()
+        fits = ((played @ self._archetype_marks > 0) & conduct.known[:, None]).tolist()
         keys, places = archetypes.keys, archetypes.places
         return [
             relabel(p.archetype, p.matches, shares[j], fits[j], keys, places) for j, p in enumerate(players)
         ], shares
 
     @cached_property
-    def _named_for(self) -> tuple[Floats, Floats]:
-        """(F, K) for the styles and for the archetypes: a member must have played one of the columns marked.
+    def _style_marks(self) -> Floats:
+        """(2, F, K) for the first and the last trait of each name, the columns of which a member has played one.
 
-        A name that mentions no choice marks the intercept, which everyone has played.
+        A trait that names no choice marks the intercept, which everyone has played.
         """
-        first, features = self.vocabulary.first_indicator, np.arange(len(self.vocabulary))
-        choices = [[t.columns for t in style.traits if t.columns and t.columns[0] >= first] for style in self.styles]
-        styles = [np.isin(features, columns[0] if columns else 0) for columns in choices or [[]]]
-        archetypes = [np.isin(features, archetype.named_for or 0) for archetype in self.archetypes.living]
-        return np.array(styles, float).T, np.array(archetypes, float).T
+        marks = np.zeros((2, *self.centres.T.shape))
+        for k, style in enumerate(self.styles):
+            for t in (0, -1):
+                marks[t, [f for f in style.traits[t].columns if f >= self.vocabulary.first_indicator] or 0, k] = 1
+        return marks
+
+    @cached_property
+    def _archetype_marks(self) -> Floats:
+        """(F, K) the same for the archetypes' names."""
+        features = np.arange(len(self.vocabulary))
+        return np.array([np.isin(features, archetype.named_for or 0) for archetype in self.archetypes.living], float).T
 
     def current(self, player: Player) -> Player:
         """The player, or a copy whose rows leave out the columns that have since gone to other values."""

@@ -64,13 +64,9 @@ class StyleModel(Learner):
         return summaries.summarise_archetypes(self.catalogue)
 
     def members(self, group_id: str) -> list[str]:
-        """Those of `players` whom the size of a style or archetype counts, the ones with the most matches first."""
-        known, living = self.catalogue, self.resolve(group_id)
-        styles = {key for key, k in known.places.items() if known.ids[k] == living}
-        archetypes = {key for key, k in known.archetypes.places.items() if known.archetypes.ids[k] == living}
-        found = [
-            id_ for id_, p in self.players.items() if p.counted_in in styles or p.archetype_counted_in in archetypes
-        ]
+        """Those of `players` whose `profile` has this style or archetype, the ones with the most matches first."""
+        living, now = self.resolve(group_id), {id_: self._predict(p, b"") for id_, p in self.players.items()}
+        found = [id_ for id_, said in now.items() if living and living in (said.style_id, said.archetype_id)]
         return sorted(found, key=lambda id_: (-self.players[id_].matches, id_))
 
     def population(self) -> list[Effect]:

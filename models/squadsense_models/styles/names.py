@@ -8,14 +8,14 @@ import numpy as np
 
 from squadsense_models.styles.arrays import Floats
 from squadsense_models.styles.vocabulary import OTHER, Vocabulary
-from squadsense_models.styles.wording import gain, shortened
+from squadsense_models.styles.wording import against, gain, shortened
 
-_REMARKABLE = 0.2  # of the noise's standard deviation; a style with nothing above this is an all-rounder
+_REMARKABLE = 0.2  # of the noise's standard deviation, or of 1; a style with nothing above this is an all-rounder
 _STILL_TRUE = 0.45  # of the strongest trait; the slack keeps a style from being renamed over a close call
 _AS_GOOD = 0.65  # of the best role, mode or map, for another to be named with it
 # Each pair is what it takes to be given a name, and to keep it.
 _PLAYED = 0.6, 0.5  # of the members, who must have played each choice in the name
-_ELITE = 0.34, 0.38  # the most of all players who may be All-Stars
+_FEW = 0.34, 0.38  # the most of all players who may be All-Stars, or Underdogs
 _EXTREME = 1.0, 0.8  # of the highest level, to be All-Stars, or of the lowest, to be Underdogs
 
 
@@ -40,8 +40,8 @@ class Portrait:
     def __init__(
         self, weights: Floats, k: int, vocabulary: Vocabulary, usage: Floats, noise: float, played: Floats, share: float
     ) -> None:
-        self._vocabulary, self._played, self._share = vocabulary, played, share
-        self._plain = _REMARKABLE * float(np.sqrt(noise))
+        self._vocabulary, self._played, self._share, self._alone = vocabulary, played, share, len(weights) == 1
+        self._plain = _REMARKABLE * min(float(np.sqrt(noise)), 1)
         indicators = slice(vocabulary.first_indicator, None)
         levels = weights[:, 0] + weights[:, indicators] @ usage[indicators]
         self.level, self._lowest, self._highest = float(levels[k]), float(levels.min()), float(levels.max())
@@ -71,15 +71,13 @@ class Portrait:
         return " / ".join(map(self._words, traits))
 
     def description(self, traits: tuple[Trait, ...]) -> str:
-        sentences = [f"Members score {gain(self.level)} overall against the average player with the same choices."]
-        for trait in traits:
-            for f in trait.columns:
-                kind, name = self._vocabulary.features[f]
-                if f < self._vocabulary.first_indicator:
-                    sentences.append(f"A standard deviation of {name} brings them {gain(self.edge[f])} beyond others.")
-                else:
-                    played = f", and {self._played[f]:.0%} of them have played it" if self._played[0] else ""
-                    sentences.append(f"With the {kind} {name} they score {gain(self.edge[f])} on top of that{played}.")
+        if self._alone:
+            return "No division of the players explains their results better than each having quirks of their own."
+        sentences = [f"Members score {against(self.level)} the average player who makes the same choices."]
+        for f in (f for trait in traits for f in trait.columns):
+            kind, name = self._vocabulary.features[f]
+            choice = f"the {kind} {name}" if f >= self._vocabulary.first_indicator else f"higher {name}"
+            sentences.append(f"With {choice} they score {against(self.edge[f])} that would suggest.")
         return " ".join(sentences)
 
     def _strength(self, trait: Trait, *, held: bool = False) -> float:
@@ -88,9 +86,9 @@ class Portrait:
         edges, common = self.edge[columns], bool((self._played[columns] >= _PLAYED[held]).all())
         match trait.trait:
             case "All-Star":
-                return self.level * (self.level >= _EXTREME[held] * self._highest and self._share <= _ELITE[held])
+                return self.level * (self.level >= _EXTREME[held] * self._highest and self._share <= _FEW[held])
             case "Underdog":
-                return -self.level * (self.level <= _EXTREME[held] * self._lowest)
+                return -self.level * (self.level <= _EXTREME[held] * self._lowest and self._share <= _FEW[held])
             case "Above average":
                 return 0.99 * self.level * (not self._strength(Trait("All-Star")))
             case "Below average":

@@ -107,6 +107,11 @@ class Player(msgspec.Struct, array_like=True):
         return int.from_bytes(self.draws[-4:], "little")
 
     @property
+    def fresh(self) -> int:
+        """How many of their results no reassignment has seen."""
+        return len(self.notes) // _NOTE.size
+
+    @property
     def fresh_rows(self) -> bytes:
         return self.window[len(self.window) - self.fresh_size :]
 

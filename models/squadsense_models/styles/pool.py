@@ -40,6 +40,12 @@ class Pool:
         """Without so many typical members. What each of them really added is not kept: it would fill their record."""
         return self * (1 - members / self.mass if members < self.mass else 0.0)
 
+    def capped(self, information: Floats, centre: Floats) -> Self:
+        """With no more than this (F,) on the gram's diagonal, and still implying the same centre."""
+        kept = (information / (self.gram.diagonal() + 1e-12)).clip(0, 1)
+        gram = self.gram * np.sqrt(np.outer(kept, kept))
+        return replace(self, gram=gram, moment=gram @ centre + kept * (self.moment - self.gram @ centre))
+
     def widened(self, features: int) -> Self:
         gram = np.pad(self.gram, (0, features - len(self.gram)))
         return replace(self, gram=gram, moment=widened(self.moment, features), played=widened(self.played, features))

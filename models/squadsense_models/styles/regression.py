@@ -18,7 +18,7 @@ OUTLIER = 4.0
 
 _INTERCEPT_PRIOR = 1e4
 _WEIGHT_PRIOR = 0.25
-_DRIFTS = np.array([1e-8, 1e-7, 1e-6])  # variances that a weight may gain with each result, as shares of the noise
+_DRIFTS = np.array([2e-9, 2e-8, 2e-7])  # variances that a weight may gain with each result
 _DRIFT_MEMORY = 0.9  # of the evidence for each, from batch to batch
 _PATCH = 5.0  # standard errors of bias in one batch that mean that the game has changed
 _MAD_TO_SD = 1.4826
@@ -72,8 +72,8 @@ class Regression:
         miss = miss.clip(typical - reach, typical + reach)
 
         gram, gradient = (x.T / noise) @ x, x.T @ (miss / noise)
-        jumps = _jumps(gram, gradient)
-        before = np.array([_loosened(self.precision, jumps + drift * noise.sum()) for drift in _DRIFTS])
+        jumps = _jumps(gram, gradient, (miss / noise) ** 2 @ x**2)
+        before = np.array([_loosened(self.precision, jumps + drift * len(y)) for drift in _DRIFTS])
         after = before + gram
         step = np.linalg.solve(after, gradient)
         evidence = (step @ gradient + np.linalg.slogdet(before)[1] - np.linalg.slogdet(after)[1]) / 2
@@ -82,12 +82,16 @@ class Regression:
         return type(self)(self.weights + step[best], after[best], evidence - evidence[best])
 
 
-def _jumps(gram: Floats, gradient: Floats) -> Floats:
-    """(F,) the squared size of each weight's sudden change, found greedily so that one patch explains its echoes."""
+def _jumps(gram: Floats, gradient: Floats, scatter: Floats) -> Floats:
+    """(F,) the squared size of each weight's sudden change, found greedily so that one patch explains its echoes.
+
+    `scatter` (F,) is the gradient's variance by the misses themselves, so that a few wild scores are no patch.
+    """
     jumps, information = np.zeros(len(gram)), gram.diagonal() + 1e-9
+    variance = np.maximum(information, scatter)
     for _ in range(len(gram)):
-        f = np.argmax(gradient**2 / information)
-        if gradient[f] ** 2 < _PATCH**2 * information[f]:
+        f = np.argmax(gradient**2 / variance)
+        if gradient[f] ** 2 < _PATCH**2 * variance[f]:
             break
         jump = gradient[f] / information[f]
         jumps[f] += jump**2

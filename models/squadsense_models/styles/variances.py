@@ -18,6 +18,7 @@ _CENTRE_LEVEL = 0.5
 
 _LEAST_OWN = 0.001  # an estimate of zero only means that the quirks are too small to measure
 _LEAST_NOISE = 1e-4
+_MOST_CENTRE = 0.08  # with heavy tails, a few experts' quirks would otherwise free every weight of every style
 _NOISE_MEMORY = 20_000  # results
 _FORM_MEMORY = 0.95  # from batch to batch: a player who comes back brings new evidence of form
 
@@ -75,7 +76,9 @@ class Variances:
         """(F,) the Dirichlet process's base distribution is N(0, diag of this)."""
         guess = np.full(len(vocabulary.kinds), _CENTRE * self.noise)
         guess[0] = _CENTRE_LEVEL * self.noise
-        return _shrunk(self.centre_sums, guess, 8)[vocabulary.kind_of]
+        by_kind = _shrunk(self.centre_sums, guess, 8)
+        by_kind[1:] = by_kind[1:].clip(max=_MOST_CENTRE)
+        return by_kind[vocabulary.kind_of]
 
     def with_noise(self, present: Floats, estimates: Floats) -> Self:
         """After results that have the features `present` (M, F), each of which gives an estimate (M,)."""

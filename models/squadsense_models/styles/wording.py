@@ -12,6 +12,14 @@ def gain(log_ratio: float) -> str:
     return f"{ratio:,.1f} times" if ratio >= 3 else f"{round(100 * (ratio - 1)):+d}%"
 
 
+def against(log_ratio: float) -> str:
+    """The same, as words to go before what it is measured against."""
+    words = gain(log_ratio)
+    if words.endswith("times"):
+        return f"{words} as much as"
+    return "as much as" if words == "+0%" else f"{words[1:]} {'more' if log_ratio > 0 else 'less'} than"
+
+
 def either(words: Sequence[str]) -> str:
     return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 

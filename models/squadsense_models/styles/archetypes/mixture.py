@@ -1,6 +1,6 @@
 """What an archetype is, and how likely it makes a player's picks and habits (equations 12 and 13)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -32,13 +32,15 @@ class Conduct(NamedTuple):
 
     picks: Floats
     """(J, F) counts of each role in their recent matches."""
+    matches: Floats
+    """(J,) how many those are."""
     mix: Floats
     """(J, H)"""
     mix_weight: Floats
     """(J,) from 0, for no statistics, towards 1."""
 
     def of(self, chosen: Ints) -> "Conduct":
-        return Conduct(self.picks[chosen], self.mix[chosen], self.mix_weight[chosen])
+        return Conduct(*(values[chosen] for values in self))
 
     @property
     def known(self) -> Flags:
@@ -55,6 +57,8 @@ class Sums:
     """(F,) how often members drew each role from the archetype, as against repeating themselves."""
     played: Floats
     """(F,) the members who have lately played each role."""
+    picked: Floats
+    """(F,) the sum of the shares of members' matches in which they picked it."""
     fit: Floats
     """The log likelihood of members' picks under each of `CONCENTRATIONS`."""
     mix: Floats
@@ -69,6 +73,9 @@ class Sums:
     def less(self, members: float) -> Self:
         """Without so many typical members. A trace always stays, so that an empty archetype keeps its shape."""
         return self * max(1 - members / (self.mass + 1e-9), 1e-3)
+
+    def by_role(self, change: Callable[[Floats], Floats]) -> Self:
+        return replace(self, draws=change(self.draws), played=change(self.played), picked=change(self.picked))
 
     @property
     def mean_mix(self) -> Floats:
@@ -161,24 +168,22 @@ class Archetypes:
         """(H,) the average player's amount of each habit in a match."""
         return np.asarray(self.amounts[1:] / (self.amounts[0] + 1e-9) + 1e-9)
 
-    def conduct(self, picks: Floats, stored_habits: Sequence[bytes]) -> Conduct:
+    def conduct(self, lately: Floats, roles: Flags, stored_habits: Sequence[bytes]) -> Conduct:
+        """From how many of each player's recent matches have each feature (J, F)."""
+        picks = lately * roles
         if not self.habits:
-            return Conduct(picks, np.zeros((len(picks), 0)), np.zeros(len(picks)))
+            return Conduct(picks, lately[:, 0], np.zeros((len(picks), 0)), np.zeros(len(picks)))
         matches, means = habits.means_of(stored_habits, self.habits)
-        return Conduct(picks, habits.mix_of(means, self.usual), matches / (matches + _HABIT_NOISE))
+        return Conduct(picks, lately[:, 0], habits.mix_of(means, self.usual), matches / (matches + _HABIT_NOISE))
 
     def with_sums(self, sums: Sequence[Sums]) -> Self:
         return replace(self, living=tuple(replace(a, sums=new) for a, new in zip(self.living, sums, strict=True)))
 
     def widened(self, features: int) -> Self:
-        sums = [archetype.sums for archetype in self.living]
-        return self.with_sums(
-            [replace(s, draws=widened(s.draws, features), played=widened(s.played, features)) for s in sums]
-        )
+        return self.with_sums([a.sums.by_role(lambda values: widened(values, features)) for a in self.living])
 
     def without(self, f: int) -> Self:
-        sums = [archetype.sums for archetype in self.living]
-        return self.with_sums([replace(s, draws=without(s.draws, f), played=without(s.played, f)) for s in sums])
+        return self.with_sums([a.sums.by_role(lambda values: without(values, f)) for a in self.living])
 
 
 @compiled

@@ -151,6 +151,7 @@ def _sums(conduct: Conduct, share: Floats, urn: Floats | None = None) -> Sums:
         mass=float(share.sum()),
         draws=draws,
         played=np.bincount(f, share[j], features).astype(float),
+        picked=(share / conduct.matches) @ conduct.picks,
         fit=share @ pick_likelihood(conduct.picks, rates, CONCENTRATIONS),
         mix=(v.T * share * conduct.mix_weight) @ v,
     )

@@ -17,6 +17,7 @@ from squadsense_models.styles.standing import sticky_and_hybrid
 from squadsense_models.styles.views.summaries import Weight, weights_of
 
 RIDGE = 10.0
+_NEARLY_ALL = 0.9  # of a cluster's members, who must have played a choice that it is named for
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None,
     noise, clusters = max(clustering.rmse[-1] ** 2, 1e-4), dict[int, Cluster]()
     for k in np.argsort(-sizes, kind="stable").tolist():
         played = (coefficients.gram.diagonal(axis1=1, axis2=2)[clustering.cluster == k] > 0).mean(axis=0)
+        played *= played >= _NEARLY_ALL
         portrait = Portrait(clustering.centres, k, season.vocabulary, usage, noise, played, sizes[k] / sizes.sum())
         name, _ = portrait.name({cluster.name for cluster in clusters.values()})
         clusters[k] = Cluster(name, int(sizes[k]), weights_of(clustering.centres[k], season.vocabulary))

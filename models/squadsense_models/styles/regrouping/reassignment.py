@@ -42,7 +42,8 @@ def regroup(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig
     latest = np.array([cohort.catalogue.places.get(player.latest_draw, -1) for player in players])
     drawn, partner = _draw(cohort.beliefs.probability, latest, rng)
     pooled = np.where(drawn == partner, drawn, -1)
-    catalogue = _recorded(_repooled(cohort, weight, pooled), cohort, players, drawn, pooled)
+    seen = np.array([min((player.matches - player.fresh) / player.rows, 1) for player in players])
+    catalogue = _recorded(_repooled(cohort, weight, seen, pooled), cohort, players, drawn, pooled)
     catalogue = lineage.named(with_merges(catalogue, ts), ts, parents)
     return replace(catalogue, reassignments=catalogue.reassignments + 1, ts=ts)
 
@@ -68,7 +69,7 @@ def _with_archetypes(
     """The catalogue with the players moved between its archetypes, and a number (J,) for each one's, or -1."""
     catalogue, stored = cohort.catalogue, [player.habits for player in players]
     archetypes = refinement.with_habits(catalogue.archetypes, config.habits, stored)
-    everyone, pooled = archetypes.conduct(cohort.lately * catalogue.roles, stored), np.full(len(players), -1)
+    everyone, pooled = archetypes.conduct(cohort.lately, catalogue.roles, stored), np.full(len(players), -1)
     seasoned = np.flatnonzero(everyone.known & (cohort.last - cohort.first >= FEWEST_MATCHES))
     if not len(seasoned):
         return replace(catalogue, archetypes=archetypes), pooled
@@ -117,11 +118,22 @@ def _draw(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[
     return np.where(a == latest, b, a), np.where(a == latest, a, b)
 
 
-def _repooled(cohort: Cohort, weight: Floats, pooled: Ints) -> Catalogue:
+def _absent(cohort: Cohort, k: int, weight: Floats, seen: Floats) -> Pool:
+    """Style k's pool without the cohort, of whose windows it had seen the share `seen` (J,).
+
+    Those who come back most have the longest windows. Were they taken out as typical members, a few keen players
+    would soon be in the pool many times over, and their quirks would pass for the style's.
+    """
+    style, back = cohort.catalogue.styles[k], np.flatnonzero(cohort.home == k)
+    theirs = (weight * seen)[back] @ cohort.misfit(k, back).pull_variance[:, : len(style.centre)]
+    return style.pool.less(float(weight[back].sum())).capped(style.pool.gram.diagonal() - theirs, style.centre)
+
+
+def _repooled(cohort: Cohort, weight: Floats, seen: Floats, pooled: Ints) -> Catalogue:
     """Take the players out of the pools that they were in, put them in those drawn, and fit the centres again."""
     catalogue, vocabulary = cohort.catalogue, cohort.catalogue.vocabulary
     prior = catalogue.variances.centre(vocabulary)
-    staying = [style.pool.less(float(weight[cohort.home == k].sum())) for k, style in enumerate(catalogue.styles)]
+    staying = [_absent(cohort, k, weight, seen) for k in range(len(catalogue.styles))]
     absent = 1 - len(pooled) / (sum(pool.mass for pool in staying) + len(pooled))
     kept = [pool.mass / (style.pool.mass + 1e-9) for pool, style in zip(staying, catalogue.styles, strict=True)]
     present = cohort.purely.sum(axis=0) + 0.1

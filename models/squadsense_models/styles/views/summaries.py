@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from squadsense_models.styles.archetypes.names import description
+from squadsense_models.styles.archetypes.names import Likeness
 from squadsense_models.styles.arrays import Floats
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
@@ -41,8 +41,8 @@ class ArchetypeSummary:
     size: int
     """Players whose archetype this was at their last reassignment."""
     description: str
-    played: dict[str, float]
-    """For up to eight of its commonest roles, the share of members who have lately played it."""
+    picks: dict[str, float]
+    """For up to eight of its commonest roles, the share of a member's recent matches in which they picked it."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,11 @@ def summarise(catalogue: Catalogue) -> list[StyleSummary]:
 def summarise_archetypes(catalogue: Catalogue) -> list[ArchetypeSummary]:
     archetypes, vocabulary, summaries = catalogue.archetypes, catalogue.vocabulary, []
     for k, archetype in enumerate(archetypes.living):
-        shares = archetype.sums.played / archetype.sums.mass
-        commonest = [f for f in np.argsort(-archetype.sums.draws, kind="stable")[:8].tolist() if shares[f] >= 0.01]
-        played = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
-        words = description(archetypes, k, vocabulary)
-        summaries.append(ArchetypeSummary(archetypes.ids[k], archetype.name, archetype.size, words, played))
+        shares = archetype.sums.picked / archetype.sums.mass
+        commonest = [f for f in np.argsort(-shares, kind="stable")[:8].tolist() if shares[f] >= 0.01]
+        picks = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
+        words = Likeness(archetypes, k, vocabulary).description()
+        summaries.append(ArchetypeSummary(archetypes.ids[k], archetype.name, archetype.size, words, picks))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 

@@ -57,10 +57,10 @@ function heading(id, { name, size, description }, groups) {
   ];
 }
 
-function roleBars({ played }) {
+function roleBars({ picks }) {
   const bar = ([name, share]) =>
     el("li.role", el("span.name", { title: name }, name), meter(share), el("span.value", percent(share)));
-  return el("ul", Object.entries(played).slice(0, STRONGEST).map(bar));
+  return el("ul", Object.entries(picks).slice(0, STRONGEST).map(bar));
 }
 
 function weightBars({ weights }, reach) {
