@@ -50,7 +50,7 @@ def slide(was: Window, ts: float, sights: Sights) -> Window:
     """The window after a later sight of the squad."""
     dt = ts - was.ts
     units, steps = follow(was.units, sights, dt)
-    body, rivalry_s = find_body(units, sights, was.trek > 0, was.rivalry_s, dt)
+    body, rivalry_s = find_body(units, sights, was.trek > 0 and body_size(was.units) >= MIN_UNITS, was.rivalry_s, dt)
     stayed = incumbents(units, body)
     enrol(units, body)
 

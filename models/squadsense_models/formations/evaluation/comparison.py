@@ -1,0 +1,50 @@
+"""What more training did to each label: its recall before and after, on squads that were not learnt from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.model import Classifier
+from squadsense_models.formations.tick import Tick
+
+DROPPED, POOR = 0.05, 0.8
+"""A fall in recall, and a new label's recall, that are worth a warning."""
+
+HOLD_OUT_ONE_IN = 4
+
+
+class Comparison(NamedTuple):
+    """Recall by true label. `before` lacks the labels that the earlier model did not know."""
+
+    before: Mapping[str, float]
+    after: Mapping[str, float]
+
+    @classmethod
+    def on(cls, ticks: Sequence[Tick], before: Classifier, after: Classifier) -> "Comparison":
+        was, now = (Scores.of(judge(model, ticks)).recall for model in (before, after))
+        return cls({label: was[label] for label in was if label in (*before.labels, "none")}, now)
+
+    def dropped(self) -> list[str]:
+        return [label for label, recall in self.before.items() if recall - self.after[label] >= DROPPED]
+
+    def poorly_learnt(self) -> list[str]:
+        return [label for label, recall in self.after.items() if label not in self.before and recall < POOR]
+
+
+def hold_out(ticks: Sequence[Tick]) -> tuple[list[Tick], list[Tick]]:
+    """The ticks to learn from, and those to score: one in four of the matches that have labels.
+
+    A match is not held out if no other would be left to teach one of its labels, so nothing may be.
+    """
+    labels: dict[str, set[str]] = {}
+    for tick in ticks:
+        if tick.label is not None:
+            labels.setdefault(tick.squad.match_id, set()).add(tick.label)
+    teachers, held = Counter(label for each in labels.values() for label in each), set[str]()
+    matches = list(labels)
+    for match in (match for turn in range(HOLD_OUT_ONE_IN) for match in matches[turn::HOLD_OUT_ONE_IN]):
+        if len(held) < max(1, len(matches) // HOLD_OUT_ONE_IN) and all(teachers[label] > 1 for label in labels[match]):
+            held.add(match)
+            teachers.subtract(labels[match])
+    return [t for t in ticks if t.squad.match_id not in held], [t for t in ticks if t.squad.match_id in held]
