@@ -2,10 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from squadsense_models.formations.card import Card
+from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
 from squadsense_models.formations.evaluation.scores import Scores, judge
 from squadsense_models.formations.model import Classifier
+from squadsense_models.formations.simulation.match import simulate_match
+from squadsense_models.formations.steadying import NONE
 from squadsense_models.formations.tick import Tick
 
 DROPPED, POOR = 0.05, 0.8
@@ -23,13 +28,26 @@ class Comparison(NamedTuple):
     @classmethod
     def on(cls, ticks: Sequence[Tick], before: Classifier, after: Classifier) -> "Comparison":
         was, now = (Scores.of(judge(model, ticks)).recall for model in (before, after))
-        return cls({label: was[label] for label in was if label in (*before.labels, "none")}, now)
+        return cls({label: was[label] for label in was if label in (*before.labels, NONE)}, now)
 
     def dropped(self) -> list[str]:
         return [label for label, recall in self.before.items() if recall - self.after[label] >= DROPPED]
 
     def poorly_learnt(self) -> list[str]:
         return [label for label, recall in self.after.items() if label not in self.before and recall < POOR]
+
+
+def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
+    """Patrols in every shape that a model knows, and gamepad players, who are sloppier but know only the built-in ones."""
+    if not sessions:
+        return {}
+    shapes = [*card.shapes().values()]
+    sizes = [max(shape.min_units, 4) + number % 5 for number in range(sessions) for shape in shapes]
+    patrols = (
+        simulate_match(str(number), squads=1, units=size, seconds=45, hz=4, seed=number, shapes=shapes)
+        for number, size in enumerate(sizes)
+    )
+    return {"simulator": [*chain.from_iterable(patrols)], "gamepad": [*gamepad_sessions(sessions, seed=2)]}
 
 
 def hold_out(ticks: Sequence[Tick]) -> tuple[list[Tick], list[Tick]]:

@@ -7,7 +7,7 @@ slot. Each player watches one neighbour, sees them late, and pushes a stick, so 
 import cmath
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from squadsense_models.formations.tick import Squad, Tick
 
 CALLS = ("wedge", "line", "column", "arrow", "cluster", "none")
+ECHELONS = {"echelon_left": 1j, "echelon_right": -1j}
+"""More calls that the players know, and the side to which each trails."""
+
 DT = 0.1
 SPRINT = 6.0
 DEAD_ZONE = 0.3
@@ -24,7 +27,7 @@ SECONDS_TO_SCATTER = 8
 Vectors = NDArray[np.complex128]
 
 
-def gamepad_sessions(count: int, seed: int, yaw: bool = False) -> Iterator[Tick]:
+def gamepad_sessions(count: int, seed: int, yaw: bool = False, calls: Sequence[str] = CALLS) -> Iterator[Tick]:
     """`count` sessions at 10 Hz, one after another. In each, 4 to 10 players go through every call in random order.
 
     A tick is labelled with the call from the moment that everyone has first got near their place.
@@ -35,8 +38,8 @@ def gamepad_sessions(count: int, seed: int, yaw: bool = False) -> Iterator[Tick]
         players = _Players(rng, int(rng.integers(4, 11)))
         squad = Squad(f"gamepad-{seed}-{number}", None, "alpha")
         ids = tuple(f"p{i}" for i in range(players.count))
-        calls = [str(call) for call in rng.permutation(CALLS) if call != "arrow" or players.count >= 5]
-        moments = (moment for call in calls for moment in players.obey(call))
+        called = [str(call) for call in rng.permutation(calls) if call != "arrow" or players.count >= 5]
+        moments = (moment for call in called for moment in players.obey(call))
         for step, (positions, label) in enumerate(moments):
             xz = np.column_stack([positions.real, positions.imag])
             yield Tick(squad, round(step * DT, 1), ids, xz, label, yaw=players.yaw(label) if yaw else None)
@@ -47,6 +50,8 @@ def _neighbour(call: str, player: int, count: int) -> tuple[int, complex]:
     side = 1j if player % 2 else -1j
     if call == "column":
         return player - 1, -1
+    if call in ECHELONS:  # x + iz turns anticlockwise, as a map does, so i is to the left
+        return player - 1, (ECHELONS[call] - 1) / math.sqrt(2)
     if call == "line":
         return max(0, player - 2), side
     if call == "wedge":

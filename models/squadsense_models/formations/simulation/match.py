@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,11 +22,18 @@ SLOPPY = 0.35
 
 
 def simulate_match(
-    match_id: str, *, squads: int, units: int | None, seconds: float, hz: float, seed: int
+    match_id: str,
+    *,
+    squads: int,
+    units: int | None,
+    seconds: float,
+    hz: float,
+    seed: int,
+    shapes: Sequence[Shape] = SHAPES,
 ) -> Iterator[Tick]:
     """Every squad's ticks in order of `ts`, with the true `label`, which is None while a squad re-forms.
 
-    `units` is the size of every squad, or None for sizes from 5 to 9.
+    `units` is the size of every squad, or None for sizes from 5 to 9. Squads choose among `shapes`.
     """
     if squads < 0 or (units is not None and units < 1) or not 0 < hz < math.inf or not seconds >= 0 or seed < 0:
         raise ModelError("A match needs units and hz above 0, and squads, seconds and seed of 0 or more.")
@@ -35,18 +42,18 @@ def simulate_match(
         chance = Chance(seed, number)
         lap, callsign = divmod(number // len(TEAMS), len(CALLSIGNS))
         squad = Squad(match_id, TEAMS[number % len(TEAMS)], CALLSIGNS[callsign] + (f"-{lap + 1}" if lap else ""))
-        streams.append(_squad_ticks(chance, squad, units or int(chance.integers(5, 10)), hz))
+        streams.append(_squad_ticks(chance, squad, units or int(chance.integers(5, 10)), hz, shapes))
     return itertools.takewhile(lambda tick: tick.ts < seconds, heapq.merge(*streams, key=lambda tick: tick.ts))
 
 
-def _squad_ticks(chance: Chance, squad: Squad, units: int, hz: float) -> Iterator[Tick]:
+def _squad_ticks(chance: Chance, squad: Squad, units: int, hz: float, shapes: Sequence[Shape]) -> Iterator[Tick]:
     unit_ids = tuple(f"{squad.team}-{squad.squad_id}-{i + 1}" for i in range(units))
-    for step, (positions, label) in enumerate(_patrol(chance, units, 1 / hz)):
+    for step, (positions, label) in enumerate(_patrol(chance, units, 1 / hz, shapes)):
         xz = positions.view(np.float64).reshape(-1, 2).round(2)
         yield Tick(squad, round(step / hz, 6), unit_ids, xz, label)
 
 
-def _patrol(chance: Chance, units: int, dt: float) -> Iterator[tuple[Points, str | None]]:
+def _patrol(chance: Chance, units: int, dt: float, shapes: Sequence[Shape]) -> Iterator[tuple[Points, str | None]]:
     """Leg after leg, each towards a new goal and in a new formation."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and serving has no use for it
 
@@ -55,8 +62,10 @@ def _patrol(chance: Chance, units: int, dt: float) -> Iterator[tuple[Points, str
     standing: Points = np.empty(0, complex)
     shape: Shape | None = None
     while True:
-        shape = chance.one_of([s for s in SHAPES if s is not shape and s.min_units <= units] or SHAPES[:1])
+        shape = chance.one_of([s for s in shapes if s is not shape and s.min_units <= units] or shapes[:1])
         spacing = chance.uniform(1.8, 2.6) if shape.squeezed else chance.uniform(4, 6) * min(1, 12 / units)
+        if shape not in SHAPES:
+            spacing = float(np.clip(spacing, *np.geomspace(*shape.spacing_m, 5)[[1, 3]]))
         slots = shape.slots(chance, units, SLOPPY) * spacing if units > 1 else np.zeros(1, complex)
         slots -= slots.mean()
         if len(standing):

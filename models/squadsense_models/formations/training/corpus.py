@@ -14,6 +14,7 @@ from squadsense_models.formations.heading import ROPE_M
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.disorder import in_disorder
+from squadsense_models.formations.simulation.likeness import has_mirror_image
 from squadsense_models.formations.simulation.order import in_formation
 from squadsense_models.formations.simulation.quirks import with_quirks
 from squadsense_models.formations.simulation.scene import Scene
@@ -71,11 +72,19 @@ def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress =
     labels = labels_of(recipe)
     shapes = {shape.name: shape for shape in (*SHAPES, *(outline.shape() for outline in recipe.outlines))}
     turns = [*labels, NONE] if NONE in labels else labels
+    handed = any(shape.handed for shape in shapes.values())
+    wrong_way_round = [s for s in shapes.values() if s.handed and not has_mirror_image(s, [*shapes.values()])]
     windows: list[Window] = []
     targets: list[int] = []
     while len(windows) < samples:
         label = chance.one_of(turns)
-        positions, dt = _record(chance, shapes.get(label), recipe.variety)
+        shape = shapes.get(label)
+        # Unless the model has a handed shape, its raster makes mirror images one.
+        mirror = handed and not (shape and shape.handed) and chance.happens(0.5)
+        if label == NONE and wrong_way_round and chance.happens(0.25):
+            shape, mirror = chance.one_of(wrong_way_round), True
+        positions, dt = _record(chance, shape, recipe.variety)
+        positions = positions.conj() if mirror else positions
         under_way = recipe.variety.sloppiness and chance.happens(0.6)
         seen = _glimpses(chance, positions, dt, _earlier_heading(chance, positions, dt) if under_way else 0j)
         windows += seen

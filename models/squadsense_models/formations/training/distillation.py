@@ -102,7 +102,7 @@ def distil(
         return None
     lessons, exams = [], []
     samples = min(max(FEWEST_POSES, POSES_A_STEP * steps), MOST_POSES)
-    sources = list(_sources(Recipe.of(card), samples, ticks, chance, progress))
+    sources = list(_sources(card, samples, ticks, chance, progress))
     for poses, answers in zip(sources, _answers(networks, sources, progress), strict=True):
         cut = len(poses) * 9 // 10
         lessons.append((poses.part(0, cut), answers[:cut]))
@@ -131,11 +131,9 @@ def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float
     return next(t for t in THRESHOLDS if (np.bincount(labels, weights=regret * (confidence > t)) <= allowed).all())
 
 
-def _sources(
-    recipe: Recipe, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress
-) -> Iterator[Poses]:
+def _sources(card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress) -> Iterator[Poses]:
     """Squads of every kind, whatever the ensemble was trained on; squads that re-form; and the studio's own."""
-    yield simulated(replace(recipe, variety=Variety()), samples, chance, partial(_renamed, progress)).poses
+    yield simulated(replace(Recipe.of(card), variety=Variety()), samples, chance, partial(_renamed, progress)).poses
     patrols = (
         tick
         for number in range(math.ceil(samples / 600))
@@ -146,6 +144,7 @@ def _sources(
             seconds=60,
             hz=chance.one_of((1, 2, 3)),
             seed=int(chance.integers(2**32)),
+            shapes=[*card.shapes().values()],
         )
     )
     yield _poses_in(patrols)

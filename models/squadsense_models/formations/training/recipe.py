@@ -1,5 +1,6 @@
 """Everything that decides what a training run produces."""
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from squadsense_models.formations.card import Backbone, Card
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Raster
+from squadsense_models.formations.simulation.likeness import told_apart
 from squadsense_models.formations.simulation.outline import Outline
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
@@ -46,6 +48,14 @@ class Recipe(msgspec.Struct, frozen=True):
             return msgspec.convert([stage["trained"] for stage in card.history if "trained" in stage][-1], cls)
         except (IndexError, msgspec.ValidationError) as error:
             raise ModelError("The model's card does not say how it was trained. Train the model again.") from error
+
+    def with_shapes(self, outlines: Sequence[Outline]) -> Self:
+        """This recipe with more labels. Refuses a shape that the networks could not tell from another."""
+        outlines = (*self.outlines, *told_apart(outlines, self.outlines))
+        raster = self.raster
+        if isinstance(raster, AlignedRaster):
+            raster = msgspec.structs.replace(raster, handed=any(outline.handed for outline in outlines))
+        return msgspec.structs.replace(self, outlines=outlines, raster=raster)
 
     def shortened(self, steps: int, rate_share: float, seed: int) -> Self:
         """A brief, gentle run, for networks that this recipe has already trained."""

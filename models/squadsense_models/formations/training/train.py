@@ -56,8 +56,7 @@ def add_shapes(
     progress: Progress = silently,
 ) -> Networks:
     """A model that knows `outlines` as well as all of its parent's labels."""
-    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.4, seed=seed)
-    recipe = msgspec.structs.replace(recipe, outlines=(*recipe.outlines, *outlines))
+    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.4, seed=seed).with_shapes(outlines)
     return train(recipe, device=device, start_from=parent, progress=progress)
 
 

@@ -1,7 +1,7 @@
 """The commands that score models on labelled ticks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +25,7 @@ from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Ensemble
+from squadsense_models.formations.evaluation.comparison import Comparison
 from squadsense_models.formations.evaluation.scores import Scores, judge
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
@@ -103,6 +104,25 @@ def ablate(
     typer.echo("Mean recall over the five formations. The paper's figure is accuracy on its own, different, test set.")
 
 
+def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
+    """A row for each label and a column for each test set, and then a warning for each label that has suffered."""
+    labels = dict.fromkeys(label for comparison in comparisons.values() for label in comparison.after)
+    lines = [(label, *(_change(each, label) for each in comparisons.values())) for label in labels]
+    _print_table(["Recall", *comparisons], lines)
+    for name, (before, after) in comparisons.items():
+        for label in comparisons[name].dropped():
+            stderr.print(f"warning: {label} fell from {before[label]:.2f} to {after[label]:.2f} ({name}).")
+        for label in comparisons[name].poorly_learnt():
+            stderr.print(f"warning: {label} reached only {after[label]:.2f} ({name}). Raise --steps.")
+
+
+def _change(comparison: Comparison, label: str) -> str:
+    if label not in comparison.after:
+        return "-"
+    before = f"{comparison.before[label]:.2f}" if label in comparison.before else "new"
+    return f"{before} -> {comparison.after[label]:.2f}"
+
+
 def _print_scores(scores: Scores, known: Sequence[str]) -> None:
     labels = list(dict.fromkeys([*known, *(label for pair in scores.confusion for label in pair)]))
     lines = [
@@ -119,7 +139,8 @@ def _print_scores(scores: Scores, known: Sequence[str]) -> None:
 
 
 def _print_table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
-    table = Table(headings[0], *(Column(name, justify="right") for name in headings[1:]), box=box.SIMPLE_HEAD)
+    columns = (Column(name, justify="right", overflow="fold") for name in headings[1:])
+    table = Table(Column(headings[0], overflow="fold"), *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
     for line in lines:
         table.add_row(*line)
     Console(markup=False).print(table)

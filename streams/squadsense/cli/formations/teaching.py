@@ -1,5 +1,6 @@
 """The commands that write a model's folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ import msgspec
 import typer
 
 from squadsense.cli import options
+from squadsense.cli.formations.measuring import print_comparisons
 from squadsense.cli.formations.workbench import (
     Seed,
     Steps,
@@ -18,7 +20,9 @@ from squadsense.cli.formations.workbench import (
 )
 from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
-from squadsense.settings import load_settings
+from squadsense.settings import Settings, load_settings
+from squadsense_models.formations import Ensemble, Tick
+from squadsense_models.formations.evaluation.comparison import Comparison, hold_out, simulated_tests
 
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
@@ -28,6 +32,11 @@ DISTILLING_STEPS = 24_000
 FEW_ANSWERED = 0.7
 
 Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
+Test = Annotated[
+    list[Path] | None,
+    typer.Option(help="Labelled ticks to score before and after, and not learn from. Repeat for more."),
+]
+Sessions = Annotated[int, typer.Option(min=0, help="How many simulated sessions to score before and after.")]
 
 
 def _override(description: str, panel: str = "Changes to the recipe", **limits: Any) -> Any:
@@ -83,9 +92,8 @@ def train(
         variety=_changed(
             base.variety, rotation=rotation, spacing=spacing, size=size, noise=noise, sloppiness=sloppiness
         ),
-        outlines=tuple(map(Outline.read, shape or ())),
         seed=seed,
-    )
+    ).with_shapes([*map(Outline.read, shape or ())])
     checkpoint = out / CHECKPOINT_FILE
     if resume and not checkpoint.is_file():
         raise UserError(f"There is no {checkpoint} to resume from. Leave out --resume to start over.")
@@ -96,31 +104,38 @@ def train(
     checkpoint.unlink(missing_ok=True)
 
 
+@options.reads_input
 def add_shape(
     shapes: Annotated[list[Path], typer.Argument(help="TOML files, one for each formation.")],
     out: Out,
     model: options.Model = None,
     steps: Steps = 600,
+    test: Test = None,
+    sessions: Sessions = 20,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     config: options.Config = None,
+    *,
+    reading: options.Reading,
 ) -> None:
-    """Teach a model formations of your own, in about a minute on a CPU."""
+    """Teach a model formations of your own, and show each label's recall before and after."""
     from squadsense_models.formations.simulation.outline import Outline
 
-    settings = load_settings(config, model=model, device=device)
-    outlines = tuple(map(Outline.read, shapes))
+    settings = load_settings(config, model=model, device=device, **reading)
+    outlines, held_out = tuple(map(Outline.read, shapes)), _read_test(test, settings)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
     from squadsense_models.formations.training.distillation import warm_start
     from squadsense_models.formations.training.train import add_shapes
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
+    before = Ensemble.load(settings.model, target)
     make_writable(out)
     with progress_bars() as progress:
         networks = add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
     _deliver(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
+    _compare(before, out, held_out, sessions)
 
 
 @options.reads_input
@@ -130,6 +145,8 @@ def adapt(
     model: options.Model = None,
     consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
     steps: Steps = 100,
+    test: Test = None,
+    sessions: Sessions = 20,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
@@ -137,7 +154,10 @@ def adapt(
     *,
     reading: options.Reading,
 ) -> None:
-    """Fine-tune a model on your own game's ticks, labelled or not."""
+    """Fine-tune a model on your own game's ticks, labelled or not, and show each label's recall before and after.
+
+    Without --test, one in four of the labelled matches is held out for that.
+    """
     settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
@@ -145,7 +165,8 @@ def adapt(
     from squadsense_models.formations.training.distillation import warm_start
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
-    ticks = read_ticks(files, settings.reader())
+    before, ticks = Ensemble.load(settings.model, target), read_ticks(files, settings.reader())
+    ticks, held_out = (ticks, _read_test(test, settings)) if test else hold_out(ticks)
     make_writable(out)
     with progress_bars() as progress:
         networks = adapting.adapt(
@@ -154,6 +175,9 @@ def adapt(
     poses = networks.card.history[-1]["adapted"]
     stderr.print(f"Learnt from {poses['labelled']:,} labelled poses and {poses['unlabelled']:,} unlabelled.")
     _deliver(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
+    if not held_out:
+        stderr.print("No labelled match could be held out. To see the effect on your own game, give one with --test.")
+    _compare(before, out, held_out, sessions)
 
 
 @options.reads_input
@@ -183,6 +207,23 @@ def distil(
 def _changed(record: Any, **changes: object) -> Any:
     """`record` with those of the changes that were given."""
     return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
+
+
+def _read_test(files: Sequence[Path] | None, settings: Settings) -> list[Tick]:
+    ticks = read_ticks(files, settings.reader()) if files else []
+    if files and all(tick.label is None for tick in ticks):
+        raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
+    return ticks
+
+
+def _compare(before: Ensemble, out: Path, held_out: list[Tick], sessions: int) -> None:
+    """Score the folder as it will be served, student and all."""
+    after = Ensemble.load(out, before.device)
+    with stderr.status("Scoring before and after"):
+        tests = ({"held-out matches": held_out} if held_out else {}) | simulated_tests(after.card, sessions)
+        comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
+    if comparisons:
+        print_comparisons(comparisons)
 
 
 def _deliver(networks: "Networks", out: Path, **distilling: Any) -> None:
