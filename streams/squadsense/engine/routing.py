@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import msgspec
 
@@ -31,8 +31,8 @@ WARNING_S = 600
 
 @dataclass(slots=True)
 class Routed:
-    events: list[tuple[int, str, Input]]
-    """Each with its place in the record, and its key."""
+    events: dict[int, Input]
+    """By their places in the record."""
     faults: list[tuple[int, Fault]]
     onward: list[Message]
     strays: int = 0
@@ -75,11 +75,15 @@ class Router:
 
     def route(self, record: Record, partitions: int, shed_at: float | None = None) -> Routed:
         """`shed_at` is the time, given by a worker that is behind."""
-        routed = Routed([], [], [])
+        routed = Routed({}, [], [])
         too_old = shed_at is not None and self._is_too_old(record, shed_at)
         routed.shed = _count_if_all_ticks(record.value) if too_old else 0
+        items = () if routed.shed else self.decode(record)
+        if not too_old and self._all_belong(items, record.partition, partitions):
+            routed.events = dict(enumerate(items))
+            return routed
         strays: list[Event] = []
-        for place, item in enumerate(() if routed.shed else self.decode(record)):
+        for place, item in enumerate(items):
             if isinstance(item, Fault):
                 routed.faults.append((place, item))
             elif isinstance(item, Erasure):
@@ -88,8 +92,8 @@ class Router:
                 routed.shed += 1
             elif isinstance(item, EndEvent):
                 self._route_end(place, item, record, partitions, routed)
-            elif kind.topic == self._topic and partition_of(key := kind.key(item), partitions) == record.partition:
-                routed.events.append((place, key, item))
+            elif kind.topic == self._topic and partition_of(kind.key(item), partitions) == record.partition:
+                routed.events[place] = item
             else:
                 strays.append(item)
         if strays or routed.onward:
@@ -99,6 +103,15 @@ class Router:
         if routed.shed and shed_at is not None:
             self._last_shed_at = shed_at
         return routed
+
+    def _all_belong(self, items: Sequence[Input | Fault], partition: int, partitions: int) -> TypeGuard[list[Input]]:
+        """Nearly every record holds events of one type and one key, which is quicker to ask of all than of each."""
+        types = set(map(type, items))
+        kind = KIND_OF.get(types.pop()) if len(types) == 1 else None
+        if kind is None or kind.topic != self._topic or kind.broadcast:
+            return False
+        keys = set(map(kind.key, items))
+        return len(keys) == 1 and partition_of(keys.pop(), partitions) == partition
 
     def _is_too_old(self, record: Record, now: float) -> bool:
         """A backlog is worked through if it is short. Once it is not, only fresh ticks count until the rush is over."""
@@ -110,11 +123,11 @@ class Router:
         if record.kind == UNIT_ERASURE and self._topic == "ticks":
             if record.first_arrived:
                 here = UnitErasure(erasure.player_id, lambda key: partition_of(key, partitions) == record.partition)
-                routed.events.append((0, erasure.player_id, here))
+                routed.events[0] = here
             else:  # their matches may be on any partition
                 routed.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
         elif self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
-            routed.events.append((0, erasure.player_id, erasure))
+            routed.events[0] = erasure
         else:
             routed.strays += 1
             routed.onward.append(self._topics.erasure(erasure.player_id))
@@ -124,7 +137,7 @@ class Router:
         if self._topic == "matches" and record.kind != MATCH_END:
             routed.onward += [self._topics.end_marker(end, "matches", n) for n in range(partitions)]
         elif self._topic == "matches" or partition_of(end.match_id, partitions) == record.partition:
-            routed.events.append((place, end.match_id, end))
+            routed.events[place] = end
         else:
             routed.strays += 1
             routed.onward.append(self._topics.end_marker(end, "ticks"))

@@ -5,12 +5,14 @@ every few seconds. After a crash the next owner reads again from the checkpoint,
 """
 
 import logging
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from squadsense.broker.topics import (
     ERASURE,
@@ -25,6 +27,7 @@ from squadsense.broker.topics import (
 )
 from squadsense.engine.routing import Router
 from squadsense.events import Fault, Profile
+from squadsense.events.kinds import key_of
 from squadsense.events.outgoing import Outgoing, Source, rejection
 from squadsense.monitoring import metrics
 from squadsense.settings import Settings
@@ -41,6 +44,14 @@ CHECKPOINT_S = 3.0
 BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
 
 
+class _Origin(NamedTuple):
+    """The inputs from the index `first` on came from these places in a record."""
+
+    first: int
+    record: Record
+    places: Sequence[int]
+
+
 @dataclass
 class _Commit:
     """One write as it is gathered. None of it happens unless all of it does."""
@@ -48,7 +59,7 @@ class _Commit:
     write: Write
     now: float
     inputs: list[Input] = field(default_factory=list)
-    origins: list[tuple[Record, int]] = field(default_factory=list)
+    origins: list[_Origin] = field(default_factory=list)
     urgent: set[str] = field(default_factory=set)
     counts: Counts = field(default_factory=Counter)
 
@@ -166,23 +177,17 @@ class Worker:
         for record in records:
             self._read(record, may_shed, commit)
             arrived[record.partition] = max(arrived[record.partition], record.arrived)
+        self._run(commit)
         for n, record in {record.partition: record for record in records}.items():
             self._leases[n].position = self._leases[n].position._replace(offset=record.offset + 1, arrived=arrived[n])
         commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
-        if commit.inputs:
-            passed_on = {
-                n: record.first_arrived for n, (record, _) in enumerate(commit.origins) if record.first_arrived
-            }
-            batch = Batch(commit.inputs, now, passed_on)
-            self.stage.prefetch(batch, self._store)
-            self._take(self.stage.process(batch), commit)
         return commit
 
     def _read(self, record: Record, may_shed: bool, commit: _Commit) -> None:
         lease = self._leases[record.partition]
         if record.offset < lease.checkpoint.announced:  # read again, for the state of the keys that were not stored
             routed = self._router.route(record, self._partitions)
-            events = [event for event in routed.events if lease.ahead.get(event[1], 0) <= record.offset]
+            events = {n: e for n, e in routed.events.items() if lease.ahead.get(key_of(e), 0) <= record.offset}
             commit.counts["skipped", "redelivered"] += len(routed.events) - len(events)
         else:
             routed = self._router.route(record, self._partitions, shed_at=commit.now if may_shed else None)
@@ -193,16 +198,28 @@ class Worker:
                 lease.post(message)
             if routed.shed or routed.strays:
                 commit.counts.update({("skipped", "shed"): routed.shed, ("skipped", "forwarded"): routed.strays})
-        for place, _, event in events:
-            commit.inputs.append(event)
-            commit.origins.append((record, place))
+        commit.origins.append(_Origin(len(commit.inputs), record, list(events)))
+        commit.inputs += events.values()
+
+    def _run(self, commit: _Commit) -> None:
+        if commit.inputs:
+            passed_on = {
+                first + n: record.first_arrived
+                for first, record, places in commit.origins
+                if record.first_arrived
+                for n in range(len(places))
+            }
+            batch = Batch(commit.inputs, commit.now, passed_on)
+            self.stage.prefetch(batch, self._store)
+            self._take(self.stage.process(batch), commit)
 
     def _take(self, effects: Effects, commit: _Commit) -> None:
         """Put a stage's outputs in the outboxes and feeds, and note what it changed."""
         repeats = []
         for cause, key, event in effects.outputs:
             if isinstance(event, Fault):
-                record, place = commit.origins[cause]
+                origin = commit.origins[bisect_right(commit.origins, cause, key=attrgetter("first")) - 1]
+                record, place = origin.record, origin.places[cause - origin.first]
                 if record.offset >= self._leases[record.partition].checkpoint.announced:
                     self._reject(event, record, place, commit)
             elif isinstance(event, Repeat):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, ResultEvent, Schema, TickEvent
+from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
 from squadsense_models.styles.result import MatchResult
 
 
@@ -47,3 +47,7 @@ KINDS = (
 KIND_TAGGED = {kind.tag: kind for kind in KINDS}
 KIND_OF: dict[type, Kind] = {kind.schema: kind for kind in KINDS} | {MatchResult: KIND_TAGGED["result"]}
 """By an event's class. A result, once checked, is the styles model's own `MatchResult`."""
+
+
+def key_of(event: Event | Erasure) -> str:
+    return event.player_id if isinstance(event, Erasure) else KIND_OF[type(event)].key(event)
