@@ -69,7 +69,7 @@ def test_workers_carry_on_from_the_state_in_redis(folder, redis):
 
     assert [event["type"] for event in formations.process()][-2:] == ["formation", "alert"]
     (live,) = read_squads(formations.store, ["m1"])
-    assert (live.ts, len(live.units), live.watch.label) == (31.9, 5, "wedge")
+    assert (live.ts, len(live.unit_ids), live.watch.label) == (31.9, 5, "wedge")
     change, cleared = formations.process(march("column", 32, 38), worker=formations.another_worker())[-2:]
     assert (change["previous"], change["label"], cleared["state"]) == ("wedge", "column", "cleared")
 

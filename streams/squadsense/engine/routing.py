@@ -21,7 +21,9 @@ from squadsense.broker.topics import (
 )
 from squadsense.events import Fault, FaultCode, LimitExceeded
 from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure
+from squadsense.events.packing import PackedTick
 from squadsense.events.schema import EndEvent, Event
+from squadsense.events.skimming import Skimmer
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.contract import Input
 
@@ -42,11 +44,13 @@ class Routed:
 class Router:
     """A match or player has one writer, so an event that was wrongly keyed is passed on to that worker."""
 
-    def __init__(self, settings: Settings, topic: str) -> None:
+    def __init__(self, settings: Settings, topic: str, *, skims: bool = False) -> None:
         self._topic = topic
         self._topics = Topics.under(settings.prefix)
         self._raw = settings.reader()
         self._clean = settings.reader(**ReadingQuery.parse(AS_CLEAN).options())
+        self._skimmer = Skimmer(settings.limits) if skims else None
+        self._skimmed_for = {None: self._raw, CLEAN: self._clean, RECORDING: self._clean}
         self._doubted: dict[str, tuple[str, float]] = {}
         self._patience_s = settings.shed_after_s
         self._last_shed_at = -math.inf
@@ -73,10 +77,18 @@ class Router:
         except LimitExceeded as error:
             return [error.fault]
 
-    def route(self, record: Record, partitions: int, shed_at: float | None = None) -> Routed:
+    def skim(self, records: Sequence[Record], shed_at: float | None) -> Sequence[Sequence[PackedTick]]:
+        """For `route`: the ticks of each record that holds nothing but clean ones."""
+        if self._skimmer is None or not records:
+            return [()] * len(records)
+        return self._skimmer.skim([record.value if self._may_skim(record, shed_at) else b"" for record in records])
+
+    def route(self, record: Record, skimmed: Sequence[PackedTick], partitions: int, shed_at: float | None) -> Routed:
         """`shed_at` is the time, given by a worker that is behind."""
-        routed = Routed({}, [], [])
         too_old = shed_at is not None and self._is_too_old(record, shed_at)
+        if skimmed and not too_old and self._will_do(skimmed, record, partitions):
+            return Routed(dict(enumerate(skimmed)), [], [])
+        routed = Routed({}, [], [])
         routed.shed = _count_if_all_ticks(record.value) if too_old else 0
         items = () if routed.shed else self.decode(record)
         if not too_old and self._all_belong(items, record.partition, partitions):
@@ -103,6 +115,15 @@ class Router:
         if routed.shed and shed_at is not None:
             self._last_shed_at = shed_at
         return routed
+
+    def _may_skim(self, record: Record, shed_at: float | None) -> bool:
+        reader = self._skimmed_for.get(record.kind)
+        return bool(reader and reader.may_skim(record.value) and not (shed_at and self._is_too_old(record, shed_at)))
+
+    def _will_do(self, skimmed: Sequence[PackedTick], record: Record, partitions: int) -> bool:
+        match_id, *others = {tick.outline.squad.match_id for tick in skimmed}
+        belongs = not others and partition_of(match_id, partitions) == record.partition
+        return belongs and self._skimmed_for[record.kind].passes_over(match_id, len(skimmed))
 
     def _all_belong(self, items: Sequence[Input | Fault], partition: int, partitions: int) -> TypeGuard[list[Input]]:
         """Nearly every record holds events of one type and one key, which is quicker to ask of all than of each."""

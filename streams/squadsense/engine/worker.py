@@ -29,6 +29,7 @@ from squadsense.engine.routing import Router
 from squadsense.events import Fault, Profile
 from squadsense.events.kinds import key_of
 from squadsense.events.outgoing import Outgoing, Source, rejection
+from squadsense.events.packing import PackedTick
 from squadsense.monitoring import metrics
 from squadsense.settings import Settings
 from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, Stage
@@ -73,7 +74,7 @@ class Worker:
         self._store = store
         self._topics = Topics.under(settings.prefix)
         self.topic = self._topics.named(stage.topic)
-        self._router = Router(settings, stage.topic)
+        self._router = Router(settings, stage.topic, skims=stage.takes_packed_ticks)
         self._has_history = has_history
         self._leases: dict[int, Lease] = {}
         self._partitions = 1
@@ -172,10 +173,10 @@ class Worker:
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
         commit = _Commit(Write(self._store), now)
         # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
-        may_shed = waiting > BEHIND_RECORDS
+        shed_at = now if waiting > BEHIND_RECORDS else None
         arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
-        for record in records:
-            self._read(record, may_shed, commit)
+        for record, skimmed in zip(records, self._router.skim(records, shed_at), strict=True):
+            self._read(record, skimmed, shed_at, commit)
             arrived[record.partition] = max(arrived[record.partition], record.arrived)
         self._run(commit)
         for n, record in {record.partition: record for record in records}.items():
@@ -183,14 +184,14 @@ class Worker:
         commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
         return commit
 
-    def _read(self, record: Record, may_shed: bool, commit: _Commit) -> None:
+    def _read(self, record: Record, skimmed: Sequence[PackedTick], shed_at: float | None, commit: _Commit) -> None:
         lease = self._leases[record.partition]
         if record.offset < lease.checkpoint.announced:  # read again, for the state of the keys that were not stored
-            routed = self._router.route(record, self._partitions)
+            routed = self._router.route(record, skimmed, self._partitions, None)
             events = {n: e for n, e in routed.events.items() if lease.ahead.get(key_of(e), 0) <= record.offset}
             commit.counts["skipped", "redelivered"] += len(routed.events) - len(events)
         else:
-            routed = self._router.route(record, self._partitions, shed_at=commit.now if may_shed else None)
+            routed = self._router.route(record, skimmed, self._partitions, shed_at)
             events = routed.events
             for place, fault in routed.faults:
                 self._reject(fault, record, place, commit, clean=record.kind not in (None, UNREADABLE))

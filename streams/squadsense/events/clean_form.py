@@ -1,14 +1,12 @@
 """A checked event as JSON that needs no profile, mapping or repair to read, and as the models take it."""
 
 import math
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import msgspec
 import numpy as np
 
 from squadsense.events.schema import Event, TickEvent, Unit
-from squadsense_models.formations.tick import Squad, Tick, TickColumns
+from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.styles.result import MatchResult
 
 Incoming = MatchResult | Tick
@@ -35,29 +33,6 @@ def encode(event: Event | Tick) -> bytes:
         **dict(sorted(event.extras.items())),
     }
     return _to_json({name: value for name, value in fields.items() if value is not None})
-
-
-def tick_columns(events: Sequence[TickEvent]) -> TickColumns:
-    """A batch of ticks in flat arrays. The arrays cost the same for few ticks as for many, so pass all there are."""
-    units = [unit for event in events for unit in event.units]
-    xz = np.empty((len(units), 2))
-    xz[:, 0] = np.fromiter([unit.x for unit in units], np.float64, len(units))
-    xz[:, 1] = np.fromiter([unit.z for unit in units], np.float64, len(units))
-    ids = tuple([unit.id for unit in units])
-    starts = [0, *accumulate([len(event.units) for event in events])]
-    yaws, vehicles = [unit.yaw for unit in units], [unit.vehicle for unit in units]
-    orders = [event.order for event in events]
-    return TickColumns(
-        [(event.match_id, event.team, event.squad_id or "") for event in events],
-        np.array([event.ts for event in events], np.float64),
-        [ids[start:end] for start, end in pairwise(starts)],
-        np.array(starts, np.int64),
-        xz,
-        np.array(yaws, np.float64) if yaws.count(None) < len(yaws) else None,
-        vehicles if any(vehicles) else None,
-        np.array([event.mirrored for event in events], np.bool_),
-        orders if any(orders) else None,
-    )
 
 
 def as_tick(event: TickEvent) -> Tick:

@@ -44,6 +44,7 @@ class Decoder:
         self._longest_clean = min(json_text.SMALL, limits.body_bytes)
         if columns.pairs or columns.given or limits.nesting < _CLEAN_DEPTH:
             self._longest_clean = 0
+        self.longest_as_is = 0 if self.converts else self._longest_clean
 
     def clean(self, text: bytes) -> list[Event | Fault] | None:
         """The events of an object, an array or lines. None unless all are clean: `any` can say what is wrong."""

@@ -42,6 +42,7 @@ class Look:
     def __init__(self, squads: int = _SQUADS, samples: int = _SAMPLES) -> None:
         self._most_squads, self.room = squads, samples
         self._squads: dict[tuple[str | None, ...], list[TickEvent | PositionEvent]] = {}
+        self._matches: set[str] = set()
         self._results: list[MatchResult] = []
 
     def take(self, events: Iterable[object]) -> int:
@@ -52,6 +53,7 @@ class Look:
                 squad = event.match_id, event.round, event.team, event.squad_id
                 if squad in self._squads or len(self._squads) < self._most_squads:
                     self._squads.setdefault(squad, []).append(event)
+                    self._matches.add(event.match_id)
                     self.room -= len(event.units) + 1 if isinstance(event, TickEvent) else 1
             elif isinstance(event, MatchResult):
                 self._results.append(event)
@@ -59,6 +61,9 @@ class Look:
             if self.room <= 0:
                 break
         return room - self.room
+
+    def wants(self, match_id: str) -> bool:
+        return len(self._squads) < self._most_squads or match_id in self._matches
 
     @property
     def is_ungrouped(self) -> bool:
@@ -101,6 +106,14 @@ class Watch:
             return self.conclude()
         glance = not self._begins and look.room <= _SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
         return list(look.doubts(self._shortest_match_s)) if glance else [UNGROUPED] if look.is_ungrouped else ()
+
+    def passes_over(self, match_id: str, count: int) -> bool:
+        """Whether it can do without so many of a match's ticks. If it can, they count as seen."""
+        looked = self._seen + count - self._begins
+        if looked > 0 and (looked > self._LONGEST_LOOK or self._look.wants(match_id)):
+            return False
+        self._seen += count
+        return True
 
     def conclude(self, *, afresh: bool = False) -> list[Doubt]:
         look, self._look = self._look, Look()

@@ -96,6 +96,14 @@ class Reader:
         self._look_at(events)
         return events
 
+    def may_skim(self, payload: bytes) -> bool:
+        """Whether any clean ticks in it would be read just as they stand, so that a `Skimmer` can take its place."""
+        return len(payload) <= self._decoder.longest_as_is and b'"units"' in payload
+
+    def passes_over(self, match_id: str, count: int) -> bool:
+        """Whether so many skimmed ticks can go unread. Now and then it reads a match's, in case it has doubts."""
+        return self._watch.passes_over(match_id, count)
+
     def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
         """As `events`, with each one's own bytes if all are clean. It keeps no watch, so threads may share it."""
         if not (events := self._decoder.clean(payload)):

@@ -77,7 +77,7 @@ def squad_routes(system: System, access: Access) -> APIRouter:
 
 def _view(live: LiveSquad, placement: Placement) -> SquadView:
     squad, watch = live.squad, live.watch
-    units = [UnitView(unit.id, unit.x, unit.z) for unit in live.units]
+    units = list(map(UnitView, live.unit_ids, *live.latest_tick().xz.T.tolist()))
     firing = [*watch.firing.values(), *(live.strays.firing.values() if live.strays else ())]
     held = live.ts, watch.label, live.confidence, watch.since
     return SquadView(

@@ -5,7 +5,7 @@ from squadsense.alerts.squads import SquadWatch, subject_of
 from squadsense.alerts.units import UnitWatch
 from squadsense.errors import UserError
 from squadsense.events.outgoing import AlertEvent, FormationEvent, Outgoing, event_id
-from squadsense.events.schema import TickEvent
+from squadsense.events.packing import PackedTick
 from squadsense.settings import Settings
 from squadsense.stages.contract import Counts
 from squadsense.store.squads import LiveSquad
@@ -25,7 +25,7 @@ class Announcer:
         """Whether it needs the slots of every tick."""
 
     def news(
-        self, tick: TickEvent, live: LiveSquad, readings: ReadingColumns, placements: Placements, n: int, counts: Counts
+        self, tick: PackedTick, live: LiveSquad, readings: ReadingColumns, placements: Placements, n: int, counts: Counts
     ) -> list[Outgoing]:
         """After the `n`th tick of a run. `live` is still as of the tick before."""
         label, events = self._model.labels[readings.label[n]], list[Outgoing]()
@@ -37,17 +37,18 @@ class Announcer:
             counts["squads", "restarted" if live.watch.label else "begun"] += 1
             events += live.clear_alerts()
             live.watch, live.strays = SquadWatch(label, tick.ts), None
-        live.order, live.mirrored = tick.order if tick.order in self._model.formations else None, tick.mirrored
+        order, live.mirrored = tick.outline.order, tick.outline.mirrored
+        live.order = order if order in self._model.formations else None
         mounted = bool(readings.mounted[n])
         events += live.watch.observe(self._squad_rules, live.squad, label, tick.ts, live.round, mounted)
         return [*events, *self._on_members(tick, live, placements, n)]
 
     def _formation(
-        self, tick: TickEvent, live: LiveSquad, label: str, readings: ReadingColumns, placements: Placements, n: int
+        self, tick: PackedTick, live: LiveSquad, label: str, readings: ReadingColumns, placements: Placements, n: int
     ) -> FormationEvent:
         match_id, team, squad_id = live.squad
         in_round = () if live.round is None else (live.round,)
-        members, detached, heading, fit, slots = placements.one(n, [unit.id for unit in tick.units])
+        members, detached, heading, fit, slots = placements.one(n, list(tick.outline.unit_ids))
         return FormationEvent(
             id=event_id("formation", match_id, team, squad_id, tick.ts, label, *in_round),
             match_id=match_id,
@@ -66,12 +67,12 @@ class Announcer:
             slots=slots,
         )
 
-    def _on_members(self, tick: TickEvent, live: LiveSquad, placements: Placements, n: int) -> list[AlertEvent]:
+    def _on_members(self, tick: PackedTick, live: LiveSquad, placements: Placements, n: int) -> list[AlertEvent]:
         formation, ordered, mounted = live.order or live.watch.label, live.order is not None, live.watch.mounted
         rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, mounted)}
         if not (rules or live.strays):
             return []
-        out = [slot for slot in placements.one(n, [unit.id for unit in tick.units]).slots if slot.out]
+        out = [slot for slot in placements.one(n, list(tick.outline.unit_ids)).slots if slot.out]
         live.strays = live.strays or UnitWatch()
         alerts = live.strays.observe(rules, subject_of(live.squad, live.round), formation, out, tick.ts)
         live.watch.due = min(live.watch.due, live.strays.due)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 from squadsense.events import Fault
 from squadsense.events.kinds import Erasure, UnitErasure
 from squadsense.events.outgoing import Outgoing
+from squadsense.events.packing import PackedTick
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
@@ -20,7 +21,7 @@ from squadsense.store.write import Write
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 
-Input = Event | Erasure | UnitErasure
+Input = Event | PackedTick | Erasure | UnitErasure
 Counts = Counter[tuple[str, str]]
 """By family and label, as in the metrics."""
 KeyFilter = Callable[[str], bool]
@@ -88,6 +89,8 @@ class Stage(ABC):
     topic: ClassVar[str]
     """`ticks` or `matches`, as in the table of event types."""
     batch_records: ClassVar[int] = 2000
+    takes_packed_ticks: ClassVar[bool] = False
+    """Any squad's tick may come as a `PackedTick`, which is much cheaper to read from a record."""
 
     @abstractmethod
     def __init__(self, settings: Settings, options: Options = Options()) -> None: ...

@@ -6,7 +6,8 @@ what is new is announced.
 
 import logging
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, count, islice, repeat
+from operator import itemgetter
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -14,9 +15,9 @@ from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.events.assembler import Assembler
-from squadsense.events.clean_form import tick_columns
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import Outgoing
+from squadsense.events.packing import Outline, PackedTick, pack, tick_columns, unpack
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
@@ -38,12 +39,12 @@ class _Run(NamedTuple):
     """Ticks that go to the model together, each with its index in the batch and its squad."""
 
     causes: list[int]
-    ticks: list[TickEvent]
+    ticks: list[PackedTick]
     squads: list[LiveSquad]
 
 
 class FormationStage(Stage):
-    name, topic = "formations", "ticks"
+    name, topic, takes_packed_ticks = "formations", "ticks", True
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self._settings = settings
@@ -53,7 +54,8 @@ class FormationStage(Stage):
         self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
         self._model.warm_up()  # live ticks would go stale meanwhile
         self._matches: dict[str, LiveMatch] = {}
-        self._live_squads = 0
+        self._squads: dict[Squad, LiveSquad] = {}
+        """Those of every match, since each tick looks its own up."""
         self._assembler = Assembler(settings.limits, settings.limits.live_squads)
         self._grouper = Grouper(settings.limits)
         self._to_erase: list[tuple[UnitErasure, list[str]]] = []
@@ -106,9 +108,10 @@ class FormationStage(Stage):
         run = _Run([], [], [])
         for cause, event in inputs:
             if type(event) is TickEvent:
-                match = self._matches.get(event.match_id)
-                live = match.squads.get((event.team, event.squad_id)) if match else None
-                if live is None or live.round != event.round:
+                event = pack(event)
+            if type(event) is PackedTick:
+                live = self._squads.get(event.outline.squad)
+                if live is None or live.round != event.outline.round:
                     live = self._admit(cause, event, run, effects, now)
                     if live is None:
                         continue
@@ -173,7 +176,7 @@ class FormationStage(Stage):
                 except (ValueError, ModelError) as error:
                     log.error(f"a match's {what} start afresh", extra={"match_id": match_id, "cause": str(error)})
             self._matches[match_id] = match
-            self._live_squads += len(match.squads)
+            self._squads |= {live.squad: live for live in match.squads.values()}
 
     def release(self, lost: KeyFilter) -> None:
         self._to_erase.clear()  # any that is left belongs to a write that failed
@@ -182,44 +185,44 @@ class FormationStage(Stage):
             self._grouper.forget(match_id)
             for live in self._matches.pop(match_id).squads.values():
                 self._model.forget(live.squad)
-                self._live_squads -= 1
+                del self._squads[live.squad]
 
     def health(self) -> dict[str, Any]:
-        matches = islice(self._matches.values(), 0, None, self._live_squads // HEALTH_SAMPLE + 1)
+        matches = islice(self._matches.values(), 0, None, len(self._squads) // HEALTH_SAMPLE + 1)
         sample = [live for match in matches for live in match.squads.values()]
         held, squads = [live.watch.label for live in sample], max(len(sample), 1)
         return {
             "device": self._ensemble.device,
             "model_version": self._ensemble.version,
-            "live_squads": self._live_squads,
+            "live_squads": len(self._squads),
             "none_share": held.count("none") / squads,
             "mean_confidence": sum(live.confidence for live in sample) / squads,
             "label_shares": {label: held.count(label) / squads for label in self._ensemble.labels},
         }
 
-    def _admit(self, cause: int, tick: TickEvent, run: _Run, effects: Effects, now: float) -> LiveSquad | None:
+    def _admit(self, cause: int, tick: PackedTick, run: _Run, effects: Effects, now: float) -> LiveSquad | None:
         """The squad of a tick that begins one, or a round. None if the tick is late or there is no room."""
-        match = self._matches.get(tick.match_id) or LiveMatch(began=now, heard=now)
-        key = (tick.team, tick.squad_id or "")
-        live = match.squads.get(key)
-        if live is not None and tick.round is None:
+        squad, round_ = tick.outline.squad, tick.outline.round
+        match = self._matches.get(squad.match_id) or LiveMatch(began=now, heard=now)
+        live = match.squads.get(key := squad[1:])
+        if live is not None and round_ is None:
             return live
-        if tick.round is not None:
-            if match.rounds.is_over(tick.round, key):
+        if round_ is not None:
+            if match.rounds.is_over(round_, key):
                 effects.counts["skipped", "late"] += 1
                 return None
-            self._label(run, effects)
-            ended = list(match.squads.values()) if match.rounds.is_new(tick.round) else [live] if live else []
-            self._end_round(cause, match, ended, effects)
-        if self._live_squads >= self._settings.limits.live_squads:
-            effects.outputs.append(Output(cause, tick.match_id, self._settings.limits.too_many_squads(tick)))
+            ended = list(match.squads.values()) if match.rounds.is_new(round_) else [live] if live else []
+            if ended:
+                self._label(run, effects)
+                self._end_round(cause, match, ended, effects)
+        if len(self._squads) >= self._settings.limits.live_squads:
+            effects.outputs.append(Output(cause, squad.match_id, self._settings.limits.too_many_squads(unpack(tick))))
             return None
-        self._matches[tick.match_id] = match
-        squad = Squad(tick.match_id, *key)
-        live = match.squads[key] = LiveSquad(squad, tick.round, tick.ts, tick.units, 0.0, SquadWatch("", tick.ts), now)
-        if tick.round is not None:
-            match.rounds.enter(tick.round, key)
-        self._live_squads += 1
+        self._matches[squad.match_id] = match
+        live = LiveSquad(squad, round_, tick.ts, tick.outline.unit_ids, tick.xz, 0.0, SquadWatch("", tick.ts), now)
+        self._squads[squad] = match.squads[key] = live
+        if round_ is not None:
+            match.rounds.enter(round_, key)
         return live
 
     def _label(self, run: _Run, effects: Effects) -> None:
@@ -232,30 +235,28 @@ class FormationStage(Stage):
         effects.counts["in", "tick"] += len(run.ticks)
         effects.counts["skipped", "late"] += int(readings.stale.sum())
         if unknown := set(columns.orders or ()) - {None, "none", *self._model.formations}:
-            effects.counts["skipped", "unknown_order"] += sum(tick.order in unknown for tick in run.ticks)
-        effects.changed.update([tick.match_id for tick in run.ticks])
+            effects.counts["skipped", "unknown_order"] += sum(order in unknown for order in columns.orders or ())
+        effects.changed.update(map(itemgetter(0), columns.squads))
 
         eventful = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
         read = (column.tolist() for column in (readings.confidence, readings.stale, readings.mounted, eventful))
-        for n, (tick, live, confidence, stale, mounted, news) in enumerate(
-            zip(run.ticks, run.squads, *read, strict=True)
-        ):
+        for n, tick, live, confidence, stale, mounted, news in zip(count(), run.ticks, run.squads, *read):
             live.unsaved = True
             if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
                 events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
-                self._emit(run.causes[n], tick, events, effects)
+                self._emit(run.causes[n], tick.outline, events, effects)
             if not stale:
-                live.ts, live.units, live.confidence = tick.ts, tick.units, confidence
+                live.ts, live.unit_ids, live.xz, live.confidence = tick.ts, tick.outline.unit_ids, tick.xz, confidence
         for column in run:
             column.clear()
 
-    def _emit(self, cause: int, tick: TickEvent, events: list[Outgoing], effects: Effects) -> None:
+    def _emit(self, cause: int, outline: Outline, events: list[Outgoing], effects: Effects) -> None:
         if events:
-            effects.emit(cause, tick.match_id, events)
-            named = self._matches[tick.match_id].named
-            if new := [unit.id for unit in tick.units if unit.id not in named]:
+            effects.emit(cause, match_id := outline.squad.match_id, events)
+            named = self._matches[match_id].named
+            if new := [id_ for id_ in outline.unit_ids if id_ not in named]:
                 named.update(new)
-                effects.named += zip(repeat(tick.match_id), new)
+                effects.named += zip(repeat(match_id), new)
 
     def _let_go(self, cause: int, event: Input | Found, effects: Effects) -> None:
         if type(event) is EndEvent:
@@ -277,9 +278,9 @@ class FormationStage(Stage):
         match.named.discard(unit_id)
         for live in match.squads.values():
             found |= live.strays is not None and live.strays.erase(unit_id)
-            if unit_id in (ids := [unit.id for unit in live.units]):
-                self._model.remove_member(live.squad, ids.index(unit_id))
-                live.units, found = [unit for unit in live.units if unit.id != unit_id], True
+            if unit_id in live.unit_ids:
+                self._model.remove_member(live.squad, live.remove(unit_id))
+                found = True
         match.rewrite |= found
         return found
 
@@ -306,7 +307,7 @@ class FormationStage(Stage):
         match_id = live.squad.match_id
         self._matches[match_id].remove(live)
         self._model.forget(live.squad)
-        self._live_squads -= 1
+        del self._squads[live.squad]
         effects.emit(cause, match_id, live.clear_alerts())
         effects.urgent.add(match_id)
 

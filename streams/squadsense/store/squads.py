@@ -11,7 +11,6 @@ import numpy as np
 from squadsense.alerts.squads import SquadWatch
 from squadsense.alerts.units import UnitWatch
 from squadsense.events.outgoing import AlertEvent, to_json
-from squadsense.events.schema import Unit
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 from squadsense_models.formations.slots.placements import Placement, Placements
@@ -32,7 +31,9 @@ class LiveSquad(msgspec.Struct, array_like=True, gc=False):
     squad: Squad
     round: str | None
     ts: float
-    units: list[Unit]
+    unit_ids: tuple[str, ...]
+    xz: bytes
+    """Pairs of 64-bit floats."""
     confidence: float
     watch: SquadWatch
     heard: float
@@ -45,8 +46,14 @@ class LiveSquad(msgspec.Struct, array_like=True, gc=False):
         return self.watch.clear(self.ts) + (self.strays.clear(self.ts) if self.strays else [])
 
     def latest_tick(self) -> Tick:
-        xz = np.array([(unit.x, unit.z) for unit in self.units], np.float64).reshape(-1, 2)
-        return Tick(self.squad, self.ts, tuple(unit.id for unit in self.units), xz)
+        return Tick(self.squad, self.ts, self.unit_ids, np.frombuffer(self.xz).reshape(-1, 2))
+
+    def remove(self, unit_id: str) -> int:
+        """Returns the index that the unit had."""
+        index = self.unit_ids.index(unit_id)
+        self.xz = np.delete(self.latest_tick().xz, index, axis=0).tobytes()
+        self.unit_ids = self.unit_ids[:index] + self.unit_ids[index + 1 :]
+        return index
 
 
 class Rounds(msgspec.Struct, array_like=True):
@@ -163,7 +170,7 @@ def read_placed_squads(store: Store, match_id: str) -> Iterator[tuple[LiveSquad,
     if view := store.redis.get(store.keys.view(match_id)):
         squads, packed = _decode_view(view)
         placements = Placements.unpacked(*packed)
-        yield from ((live, placements.one(n, [unit.id for unit in live.units])) for n, live in enumerate(squads))
+        yield from ((live, placements.one(n, list(live.unit_ids))) for n, live in enumerate(squads))
 
 
 def read_window(store: Store, squad: Squad) -> bytes | None:
@@ -202,6 +209,6 @@ def _decode_match(fields: dict[bytes, bytes]) -> tuple[LiveMatch, Windows]:
 def _decode_format_1(squads: list[bytes], now: float) -> tuple[LiveMatch, Windows]:
     windows = []
     for old in (msgspec.msgpack.decode(stored, type=_Format1) for stored in squads):
-        units = list(map(Unit, old.unit_ids, *np.frombuffer(old.xz).reshape(-1, 2).T.tolist()))
-        windows.append((LiveSquad(old.squad, None, old.ts, units, old.confidence, old.watch, now), old.window))
+        live = LiveSquad(old.squad, None, old.ts, old.unit_ids, old.xz, old.confidence, old.watch, now)
+        windows.append((live, old.window))
     return LiveMatch(now, now, in_format_1=True), windows
