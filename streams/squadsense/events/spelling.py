@@ -91,6 +91,9 @@ class Spelling:
 
     def _tag_of(self, fields: Fields) -> str:
         """The type that the event states, if it has that type's fields, and otherwise the one that it looks like."""
+        if len(fields) > 1 and all(type(value) in (dict, list) for value in fields.values()):
+            reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
+            raise Refusal(FaultCode.INVALID, None, reason)
         stated = str(fields["type"]).strip().lower() if "type" in fields else ""
         if stated == "position" and self.units.has_coordinates(fields, usable=False):
             return stated
@@ -198,10 +201,7 @@ def _lacking(field: str, value: object) -> Refusal:
 
 def _no_event(fields: Fields) -> Refusal:
     reason = f"The event has no units (a tick), coordinates (a position) or score (a result): {shown(list(fields))}."
-    if all(type(column) in (dict, list) for column in fields.values()) and len(fields) > 2:
-        reason += ' It looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
-    else:
-        reason += f" Name the field with --column. {ZEROS}"
+    reason += f" Name the field with --column. {ZEROS}"
     return Refusal(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
 
 
