@@ -13,7 +13,7 @@ from aiokafka.partitioner import murmur2
 from squadsense.events import encode
 from squadsense.events.kinds import KIND_OF, KIND_TAGGED
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
-from squadsense.events.schema import EndEvent, Event
+from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense_models.formations.tick import Tick
 
 T = TypeVar("T")
@@ -126,6 +126,9 @@ class Topics:
         by_match: dict[str, list[bytes]] = defaultdict(list)
         pairs = ((event, encode(event)) for event in events) if encoded is None else zip(events, encoded, strict=True)
         for event, value in pairs:
+            if type(event) is TickEvent or type(event) is PositionEvent:  # nearly all are
+                by_match[event.match_id].append(value)
+                continue
             of_kind = KIND_OF.get(type(event), KIND_TAGGED["tick"])
             key = event.squad.match_id if isinstance(event, Tick) else of_kind.key(event)
             if of_kind.topic == "ticks":
@@ -133,7 +136,7 @@ class Topics:
             if of_kind.topic == "matches" or of_kind.broadcast:
                 messages.append(Message(self.matches, key.encode(), value, kind))
         for match_id, values in by_match.items():
-            for run in cut_by_size(values, len, PACK_BYTES):
+            for run in [values] if sum(map(len, values)) < PACK_BYTES else cut_by_size(values, len, PACK_BYTES):
                 value = run[0] if len(run) == 1 else b"[%b]" % b",".join(run)
                 messages.append(Message(self.ticks, match_id.encode(), value, kind))
         return messages

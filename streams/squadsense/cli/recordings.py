@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count, repeat
 from pathlib import Path
 
 from rich.console import Console
@@ -13,9 +14,9 @@ from rich.console import Console
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import RejectedEvent, rejection
-from squadsense.events.schema import Event
+from squadsense.events.schema import Event, PositionEvent
 
-BATCH = 1000
+BATCH, POSITIONS = 1000, 4000  # it takes several positions to make a tick
 PLAIN_PROGRESS_S = 5
 REJECTIONS_SHOWN = 5
 
@@ -66,9 +67,11 @@ def _batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
     for file in files:
         name = os.fsencode(file).decode(errors="replace")
         batch: list[Line] = []
-        for line, item in reader.events_in_file(file):
-            batch.append((name, line, item))
-            if len(batch) == BATCH or (name == "-" and _stdin_is_quiet()):
+        for first, items in reader.runs_in_file(file):
+            batch += zip(repeat(name), count(first), items)
+            if len(batch) >= (POSITIONS if type(items[-1]) is PositionEvent else BATCH) or (
+                name == "-" and _stdin_is_quiet()
+            ):
                 yield batch
                 batch = []
         if batch:

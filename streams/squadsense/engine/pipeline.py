@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from operator import itemgetter
 
 from squadsense.events import Fault
@@ -20,11 +21,14 @@ class Pipeline:
 
     def run(self, items: Sequence[Event | Fault]) -> list[tuple[int, Outgoing | Fault]]:
         """Each output with the index of its input, in that order, so that they do not show where batches begin."""
-        outputs: list[tuple[int, Outgoing | Fault]] = [(n, item) for n, item in enumerate(items) if type(item) is Fault]
+        types, outputs = list(map(type, items)), list[tuple[int, Outgoing | Fault]]()
+        if Fault in types:
+            outputs += [(n, item) for n, item in enumerate(items) if type(item) is Fault]
         for stage in self._stages:
-            types = {type_ for type_, kind in KIND_OF.items() if kind.topic == stage.topic or kind.broadcast}
-            inputs = {n: item for n, item in enumerate(items) if type(item) in types}
-            effects, places = stage.process(Batch(list(inputs.values()))), list(inputs)  # type: ignore[arg-type]
+            takes = {type_ for type_, kind in KIND_OF.items() if kind.topic == stage.topic or kind.broadcast}
+            taken = list(map(takes.__contains__, types))
+            places = list(compress(range(len(items)), taken))
+            effects = stage.process(Batch(list(compress(items, taken))))  # type: ignore[arg-type]
             outputs += [(places[cause], event) for cause, _, event in effects.outputs if not isinstance(event, Repeat)]
             self.counts += effects.counts
         return sorted(outputs, key=itemgetter(0))

@@ -24,10 +24,7 @@ _RESTART_S = 60.0
 
 class _Player(msgspec.Struct, array_like=True, gc=False):
     latest: PositionEvent
-    before: PositionEvent | None
-    x: float
-    z: float
-    """Where the last tick put them."""
+    before: PositionEvent | None = None
     heard: bool = True
     """Since the last tick."""
     far_behind: bool = False
@@ -38,7 +35,8 @@ class _Squad(msgspec.Struct, array_like=True):
     round: str | None
     players: dict[str, _Player]
     ts: float = -math.inf
-    """Of the last tick."""
+    units: list[Unit] = []
+    """Both of the last tick."""
     round_before: str | None = None
     arrived: float = 0.0
     """The wall clock at its latest position, by which only idleness goes."""
@@ -69,13 +67,14 @@ class Assembler:
         if player is None:
             if len(squad.players) >= self._limits.units_per_squad:
                 return too_many_units(len(squad.players) + 1, self._limits).fault(encode(position))
-            squad.players[position.player_id] = _Player(position, None, position.x, position.z)
+            squad.players[position.player_id] = _Player(position)
             return None
         latest, tick = player.latest, None
         if position.ts > latest.ts:
-            tick = _close(squad, position.ts) if player.heard else None
+            if player.heard:
+                tick = _close(squad, position.ts)
+                squad.players[position.player_id] = player  # even if the tick found them silent
             player.before, player.heard = latest if latest.alive else None, True
-            squad.players[position.player_id] = player  # even if the tick found them silent
         elif position.ts <= (player.before or latest).ts:
             was_far_behind, player.far_behind = player.far_behind, latest.ts - position.ts > _RESTART_S
             return self._begin(position, now) if was_far_behind and player.far_behind else None
@@ -116,7 +115,7 @@ class Assembler:
         if old is None and self._squads >= self._most_squads:
             return too_many_squads(self._most_squads).fault(encode(position))
         self._squads += old is None
-        players = {position.player_id: _Player(position, None, position.x, position.z)}
+        players = {position.player_id: _Player(position)}
         squad = _Squad(position.round, players, round_before=old.round if old else None, arrived=now)
         self.matches.setdefault(position.match_id, {})[key] = squad
         return _close(old, math.inf) if old else None
@@ -136,44 +135,50 @@ _decode = msgspec.msgpack.Decoder(_Match).decode
 
 def _close(squad: _Squad, now: float) -> TickEvent | None:
     """`now` is the time of the position that closes the tick."""
-    first, order = None, None
+    first, order, ts, last_ts = None, None, math.inf, squad.ts
     for player in squad.players.values():
-        if player.heard and squad.ts < player.latest.ts:
-            order = order or player.latest.order
-            if first is None or player.latest.ts < first.ts:
-                first = player.latest
-        player.heard = False
+        if player.heard:
+            player.heard, latest = False, player.latest
+            if last_ts < latest.ts:
+                order = order or latest.order
+                if latest.ts < ts:
+                    first, ts = latest, latest.ts
     if first is None:
         return None
-    squad.ts = first.ts
-    tick = first.tick_of(_units_at(first.ts, now, squad.players))
+    squad.ts, squad.units = ts, _units_at(ts, now, squad)
+    tick = first.tick_of(squad.units)
     tick.order = order
     return tick
 
 
-def _units_at(ts: float, now: float, players: dict[str, _Player]) -> list[Unit]:
+def _units_at(ts: float, now: float, squad: _Squad) -> list[Unit]:
     units, carried = [], []
-    moved_x = moved_z = 0.0
-    for player in list(players.values()):
+    for player in list(squad.players.values()):
         latest, before = player.latest, player.before
-        silence, interval = ts - latest.ts, latest.ts - before.ts if before else now - ts
+        x, z, silence = latest.x, latest.z, ts - latest.ts
+        interval = now - ts if before is None else latest.ts - before.ts
         if silence > SILENCE_S and silence > SILENCE_INTERVALS * min(interval, _LONGEST_INTERVAL_S):
-            del players[latest.player_id]
+            del squad.players[latest.player_id]
             continue
-        if not latest.alive or (before is None and latest.ts >= now):  # gone, or not here yet
+        if before is not None and (share := silence / interval) <= _RECKONED_INTERVALS:
+            share = share if share > -1.0 else -1.0
+            x, z = x + (x - before.x) * share, z + (z - before.z) * share
+        elif silence > 0.0:
+            carried.append(latest.player_id)
+        elif latest.ts >= now:  # not here yet
             continue
-        unit = Unit(latest.player_id, latest.x, latest.z, latest.y, latest.yaw, latest.vehicle)
-        units.append(unit)
-        if silence > (_RECKONED_INTERVALS * interval if before else 0):
-            carried.append((player, unit))
-            continue
-        if before and silence:
-            share = silence / interval if silence > -interval else -1.0
-            unit.x += (latest.x - before.x) * share
-            unit.z += (latest.z - before.z) * share
-        moved_x, moved_z = moved_x + unit.x - player.x, moved_z + unit.z - player.z
-        player.x, player.z = unit.x, unit.z
-    placed = max(len(units) - len(carried), 1)
-    for player, unit in carried:
-        unit.x, unit.z = player.x, player.z = player.x + moved_x / placed, player.z + moved_z / placed
+        if latest.alive:
+            units.append(Unit(latest.player_id, x, z, latest.y, latest.yaw, latest.vehicle))
+    if carried:
+        _carry(set(carried), units, {unit.id: unit for unit in squad.units})
     return units
+
+
+def _carry(carried: set[str], units: list[Unit], were: dict[str, Unit]) -> None:
+    """Move those who have not been heard from as far as the others have gone since the last tick."""
+    pairs = [(unit, were[unit.id]) for unit in units if unit.id in were]
+    steps = [(unit.x - was.x, unit.z - was.z) for unit, was in pairs if unit.id not in carried] or [(0.0, 0.0)]
+    step_x, step_z = (sum(axis) / len(steps) for axis in zip(*steps, strict=True))
+    for unit, was in pairs:
+        if unit.id in carried:
+            unit.x, unit.z = was.x + step_x, was.z + step_z

@@ -18,7 +18,7 @@ from squadsense.events.files import PIECE, File, as_utf8
 from squadsense.events.limits import Limits
 from squadsense.events.profiles import Profile, frame_of
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
-from squadsense.events.sources import Source
+from squadsense.events.sources import Runs, Source
 from squadsense_models.styles import MatchResult, StyleConfig
 from squadsense_models.tables import Table, is_frame
 
@@ -114,13 +114,18 @@ class Reader:
 
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
         """Each event of a file (`-` is standard input) or a table, with its line number, as soon as it is read."""
+        for first, events in self.runs_in_file(path):
+            yield from enumerate(events, first)
+
+    def runs_in_file(self, path: str | Path | Table) -> Runs:
+        """As `events_in_file`, in runs that come one to a line, each with the number of its first line."""
         file = File(Path(path)) if isinstance(path, str | PathLike) else None
         name, usable = file.name if file else "the table", False
         source = Source(name, self._decoder, self._categorical, lambda text: self._warn([(text, text)]))
         for first, events in source.file(file) if file else source.table(path):
             usable = usable or not all(isinstance(event, Fault) for event in events)
             self._look_at(events)
-            yield from enumerate(events, first)
+            yield first, events
         self._warn(self._watch.conclude(afresh=True))
         if not usable:
             self._warn([(name, f"Nothing could be read from {name}. Check the file, --profile and --column.")])
