@@ -70,12 +70,12 @@ class TickEvent(Schema, tag="tick", kw_only=True):
         if len(units) > limits.units_per_squad:
             raise too_many_units(len(units), limits)
         on_foot = [unit.id for unit in units if unit.alive and unit.vehicle is None]
-        if len(set(on_foot)) < len(units) or not are_plain(on_foot, longest):
-            self.units = _living(units, longest)
         squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
-        if not are_plain((self.match_id, squad_id, team), longest):
+        if len(set(on_foot)) < len(units) or not are_plain([self.match_id, squad_id, team, *on_foot], longest):
+            self.units = _living(units, longest)
             _check_ids(self, ("match_id",), ("squad_id", "team"), longest)
-        _check_options(self, longest)
+        if not (self.round is self.order is self.label is None):
+            _check_options(self, longest)
         return self
 
 

@@ -35,7 +35,7 @@ _WITNESSES = 1_000
 _IDS = frozenset({"match_id", "squad_id", "team", "round", "vehicle", "attacker", "victim", "winner", *UNIT_IDS})
 _TEXTS = _IDS | {"roles", "role", "mode", "map", "label", "order"}
 _NULLS = frozenset({"", "NULL", "null", "NaN", "nan", "#N/A", "\\N", "<NA>", "NaT"})
-_DISGUISED_ID = re.compile(r'="(.*)"|-?\d+\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
+_DISGUISED_ID = re.compile(r'="(.+)"|-?\d+\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
 
 
 class Row(NamedTuple):
@@ -170,7 +170,8 @@ def _tidied(fields: Fields, categorical: Collection[str]) -> Fields:
         elif cell == "NA":  # R's empty cell; as an extra it may be North America
             fields[name] = None
         elif name in _IDS and (disguised := _DISGUISED_ID.fullmatch(cell)):
-            fields[name] = float(cell) if disguised[1] is None else disguised[1]
+            rounded = disguised[1] is None and f"{float(cell):.1f}" == cell  # or else it was never a double
+            fields[name] = float(cell) if rounded else disguised[1] or cell.removesuffix(".0")
     return fields
 
 

@@ -17,6 +17,8 @@ from squadsense.settings import Keys, Settings
 Scope = Literal["ingest", "read", "admin"]
 
 _BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
+SECURITY: list[dict[str, list[str]]] = [{_BEARER.scheme_name: []}]
+"""How OpenAPI says that a route needs a key."""
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
 
@@ -46,15 +48,18 @@ class Access:
         """A dependency for the routes of one scope."""
 
         async def check(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
-            # A browser lends its stored key, and its reach to loopback, to whatever page it has open.
-            if request.method != "GET" and _is_from_another_site(request):
-                raise HTTPException(403, "Another site's page may not write to this gateway.")
-            if self._digests:
-                self._check_key(request, scope)
-            elif not all(map(_names_loopback, request.headers.getlist("host"))):
-                raise HTTPException(403, "This gateway has no API keys, so it answers only as localhost or 127.0.0.1.")
+            self.check(request, scope)
 
         return Depends(check)
+
+    def check(self, request: Request, scope: Scope) -> None:
+        # A browser lends its stored key, and its reach to loopback, to whatever page it has open.
+        if request.method != "GET" and _is_from_another_site(request):
+            raise HTTPException(403, "Another site's page may not write to this gateway.")
+        if self._digests:
+            self._check_key(request, scope)
+        elif not all(map(_names_loopback, request.headers.getlist("host"))):
+            raise HTTPException(403, "This gateway has no API keys, so it answers only as localhost or 127.0.0.1.")
 
     def _check_key(self, request: Request, scope: Scope) -> None:
         offered = sha256(_offered_key(request)).digest()

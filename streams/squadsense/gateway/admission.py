@@ -8,10 +8,10 @@ from squadsense.gateway.refusals import too_busy
 
 
 class Rate:
-    """A token bucket that holds one second's events. A request may overdraw it, so that any size can pass."""
+    """A token bucket that holds `saved_s` seconds' events. A request may overdraw it, so that any size can pass."""
 
-    def __init__(self, per_second: int) -> None:
-        self._per_second = per_second
+    def __init__(self, per_second: int, saved_s: float = 1) -> None:
+        self._per_second, self._saved_s = per_second, saved_s
         self._paid_until = -math.inf
 
     def has_room(self, now: float) -> bool:
@@ -23,7 +23,7 @@ class Rate:
             raise too_busy(reason, math.ceil(self._paid_until - now))
 
     def spend(self, events: int, now: float) -> None:
-        self._paid_until = max(self._paid_until, now - 1) + events / self._per_second
+        self._paid_until = max(self._paid_until, now - self._saved_s) + events / self._per_second
 
 
 class Capacity:

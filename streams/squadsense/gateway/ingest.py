@@ -20,7 +20,7 @@ from squadsense.events.doubts import UNGROUPED, Look
 from squadsense.events.kinds import KIND_OF
 from squadsense.events.outgoing import RejectedEvent, Source, rejection, to_json
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
-from squadsense.gateway.access import Access
+from squadsense.gateway.access import SECURITY, Access
 from squadsense.gateway.admission import Capacity, Rate
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import faults_of_size, refusals
@@ -34,7 +34,7 @@ from squadsense.system import System
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
-LOOKED_AT_PER_S = 5_000  # units; past that, requests go by without warnings, which the workers still give
+LOOKED_AT_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,19 @@ class _Way:
         return rejection(fault, {"route": "/v1/events", "index": index, **self.source})
 
 
+@dataclass
+class _Load:
+    """What is kept of a request while Kafka is waited for. Without its events, the next one's reuse their memory."""
+
+    messages: list[Message]
+    types: dict[int, type]
+    """Of the accepted events, by index."""
+    texts: list[bytes]
+    faults: dict[int, Fault]
+    rejections: list[RejectedEvent]
+    warnings: list[str]
+
+
 class Intake:
     def __init__(self, system: System) -> None:
         self._settings = settings = system.settings
@@ -82,7 +95,8 @@ class Intake:
         self._topics = Topics.under(settings.prefix)
         self._way: Callable[[bytes], _Way] = lru_cache(maxsize=64)(self._new_way)
         self._as_clean = self._way(AS_CLEAN.encode())
-        self._rate, self._looks = Rate(settings.limits.events_per_second), Rate(LOOKED_AT_PER_S)
+        self._rate = Rate(settings.limits.events_per_second)
+        self._first_looks, self._later_looks = (Rate(LOOKED_AT_PER_S, saved_s=60) for _ in range(2))
         self._queue = Capacity(QUEUE_BYTES, "The queue to Kafka is full.")
         self._roster = Roster(settings)
 
@@ -92,25 +106,15 @@ class Intake:
         self._queue.check()
         body, read = await request.body(), way.reader.events_as_sent
         with self._queue.taking(len(body)):
-            items, texts = read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
-            self._rate.spend(len(items), time.monotonic())
-            known = self._roster.expire(time.monotonic())
-            events, faults = self._admit(items, time.monotonic())
-            warnings = self._warnings(items, way.reader, newcomers=len(self._roster) > known)
-            rejections = [  # a tick that was read and then turned away is kept in the clean form
-                (way if fault is items[n] else self._as_clean).rejection(fault, n) for n, fault in faults.items()
-            ]
-            clean = [texts[n] for n in events] if texts else list(map(encode, events.values()))
+            load = self._load(way, *read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body))
             try:
-                packed = self._topics.pack(events.values(), way.kind, clean)
-                await self._publish([*packed, *map(self._topics.outgoing, rejections)])
+                await self._publish(load.messages)
             except TooLarge as refusal:  # all the rest are in Kafka, so the request as a whole has not failed
-                refused = faults_of_size(refusal, dict(zip(events, clean, strict=True)))
-                events, faults = {n: events[n] for n in events if n not in refused}, faults | refused
-                metrics.count(Counter(("rejected", fault.code) for fault in refused.values()))
-        await self._record(list(events.values()), rejections, way.reader)
-        verdicts = [Verdict(n, faults[n].field, faults[n].reason) for n in sorted(faults)]
-        return Receipt(len(events), verdicts, warnings)
+                load.faults |= faults_of_size(refusal, dict(zip(load.types, load.texts, strict=True)))
+                load.types = {n: type_ for n, type_ in load.types.items() if n not in load.faults}
+        await self._record(load, way.reader)
+        verdicts = [Verdict(n, fault.field, fault.reason) for n, fault in sorted(load.faults.items())]
+        return Receipt(len(load.types), verdicts, load.warnings)
 
     async def end(self, match_id: str) -> None:
         await self._publish(self._topics.pack([EndEvent(match_id)]))
@@ -128,6 +132,19 @@ class Intake:
         source: Source = {"profile": reader.profile} | ({"query": query.text()} if query.options() else {})
         return _Way(reader, RECORDING if query.recording else CLEAN, source)
 
+    def _load(self, way: _Way, items: Sequence[Event | Fault], as_sent: list[bytes] | None) -> _Load:
+        now = time.monotonic()
+        self._rate.spend(len(items), now)
+        known = self._roster.expire(now)
+        events, faults = self._admit(items, now)
+        rejections = [  # a tick that was read and then turned away is kept in the clean form
+            (way if fault is items[n] else self._as_clean).rejection(fault, n) for n, fault in faults.items()
+        ]
+        texts = [as_sent[n] for n in events] if as_sent else list(map(encode, events.values()))
+        messages = [*self._topics.pack(events.values(), way.kind, texts), *map(self._topics.outgoing, rejections)]
+        warnings = [*way.reader.warnings.values(), *self._doubts(items, now, newcomers=len(self._roster) > known)]
+        return _Load(messages, {n: type(event) for n, event in events.items()}, texts, faults, rejections, warnings)
+
     def _admit(self, items: Sequence[Event | Fault], now: float) -> tuple[dict[int, Event], dict[int, Fault]]:
         """The events and the faults, by index."""
         roster, events, faults = self._roster, {}, {}
@@ -144,14 +161,15 @@ class Intake:
             events[index] = item
         return events, faults
 
-    def _warnings(self, items: Sequence[Event | Fault], reader: Reader, *, newcomers: bool) -> list[str]:
-        warnings = list(reader.warnings.values())  # of its options, since it keeps no watch
-        if self._looks.has_room(now := time.monotonic()):
-            look = Look()
-            self._looks.spend(look.take(items), now)
-            doubts = look.doubts(self._settings.styles.min_duration_s)
-            warnings += [doubt[1] for doubt in doubts if newcomers or doubt != UNGROUPED]
-        return warnings
+    def _doubts(self, items: Sequence[Event | Fault], now: float, *, newcomers: bool) -> list[str]:
+        """New squads have an allowance of their own, so that someone's first try is looked at on a busy gateway."""
+        allowance, look = self._first_looks if newcomers else self._later_looks, Look()
+        if not allowance.has_room(now):
+            return []
+        allowance.spend(look.take(items), now)
+        return [
+            doubt[1] for doubt in look.doubts(self._settings.styles.min_duration_s) if newcomers or doubt != UNGROUPED
+        ]
 
     async def _publish(self, messages: Sequence[Message]) -> None:
         try:
@@ -160,14 +178,14 @@ class Intake:
         except TimeoutError:
             raise Unavailable("Kafka did not answer in time. Sending the same events again is safe.") from None
 
-    async def _record(self, events: Sequence[Event], rejections: Sequence[RejectedEvent], reader: Reader) -> None:
-        counts = Counter(("rejected", event.code) for event in rejections)
-        counts.update({("accepted", KIND_OF[type_].tag): n for type_, n in Counter(map(type, events)).items()})
+    async def _record(self, load: _Load, reader: Reader) -> None:
+        counts = Counter(("rejected", fault.code) for fault in load.faults.values())
+        counts.update({("accepted", KIND_OF[type_].tag): n for type_, n in Counter(load.types.values()).items()})
         counts.update({("skipped", reason): n for reason, n in reader.take_skips().items() if n})
         metrics.count(counts)
-        if rejections:
+        if load.rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
-                await asyncio.to_thread(note_rejections, self._system.store, rejections)
+                await asyncio.to_thread(note_rejections, self._system.store, load.rejections)
 
 
 def ingest_routes(system: System, access: Access) -> APIRouter:
@@ -178,14 +196,18 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
 
     @router.post(
         "/v1/events",
-        dependencies=[access.needs("ingest")],
         responses=refusals(400, 408, 413, 429),
         response_model=Receipt,
-        # FastAPI would check the query anew for each request, which costs as much as several ticks.
-        openapi_extra={"requestBody": {"required": True, "content": body}, "parameters": query_parameters()},
+        # FastAPI would solve the query and the key's dependency anew for each request, at the cost of many ticks.
+        openapi_extra={
+            "requestBody": {"required": True, "content": body},
+            "parameters": query_parameters(),
+            "security": SECURITY,
+        },
     )
     async def send_events(request: Request) -> Response:
         """Send events of any type: one event, an array or JSON Lines, plain or gzip."""
+        access.check(request, "ingest")
         receipt = await intake.take(request)
         answer: dict[str, Any] = {"accepted": receipt.accepted, "rejected": receipt.rejected}
         answer |= {"warnings": receipt.warnings} if receipt.warnings else {}

@@ -19,7 +19,10 @@ class Roster:
 
     def admit(self, squad: Squad, now: float) -> bool:
         """False if the squad is new and there is no room for it."""
-        if squad in self._heard:
+        heard = self._heard.get(squad)
+        if heard is not None and now - heard < 1:  # near enough, for squads that send ten times as often
+            return True
+        if heard is not None:
             self._heard.move_to_end(squad)
         elif len(self._heard) < self._limit:
             self._matches.setdefault(squad[0], set()).add(squad)
