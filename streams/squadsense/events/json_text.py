@@ -58,6 +58,14 @@ def split(text: bytes) -> Iterable[bytes | Fault]:
     return filter(None, map(bytes.strip, io.BytesIO(text)))
 
 
+def split_clean(text: bytes) -> list[bytes]:
+    """As `split`, for JSON that is known to be sound. Nothing, if its objects are not one to a line."""
+    try:
+        return list(map(bytes, _split_array(text) if text.startswith(b"[") else map(_one_value, text.splitlines())))
+    except ValueError:
+        return []
+
+
 def _scanned(text: bytes, *, in_an_array: bool) -> Iterator[bytes | Fault]:
     pieces = iter(partial(io.BytesIO(text).read, PIECE), b"")
     return (event for _, event in across_lines(pieces, len(text), in_an_array=in_an_array))

@@ -10,17 +10,19 @@ from squadsense_models.names import fold
 _EXACT_IN_A_DOUBLE = 2.0**53
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_NEEDS_A_LOOK = re.compile(r"[\x00-\x1f+\s]")
+_PLAIN = bytes(range(ord("!"), 127)).replace(b"+", b"")
 _ROUNDED = "an id that lost digits as a floating-point number; export it as text"
 
 
 def are_plain(ids: Sequence[str], longest: int) -> bool:
     """Whether `identifier` would have nothing to change or refuse: nearly always so, and quicker to ask of many."""
     try:
-        text = "".join(ids)
-    except TypeError:
+        text = "".join(ids).encode()
+    except (TypeError, UnicodeError):
         return False
-    short = len(text) <= longest or max(map(len, ids)) <= longest
-    return short and text.isprintable() and " " not in text and "+" not in text
+    plain = not text.translate(None, _PLAIN) or not _NEEDS_A_LOOK.search(text.decode())
+    return plain and (len(text) <= longest or max(map(len, ids)) <= longest)
 
 
 def identifier(value: object, field: str, longest: int) -> str:

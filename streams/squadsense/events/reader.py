@@ -108,9 +108,8 @@ class Reader:
         """As `events`, with each one's own bytes if all are clean. It keeps no watch, so threads may share it."""
         if not (events := self._decoder.clean(payload)):
             return self._one_by_one(payload), None
-        texts = [] if self._decoder.converts else list(json_text.split(payload.strip()))
-        whole = [text for text in texts if isinstance(text, bytes)]
-        return events, whole if len(whole) == len(events) else None
+        texts = [] if self._decoder.converts else json_text.split_clean(payload.strip())
+        return events, texts if len(texts) == len(events) else None
 
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
         """Each event of a file (`-` is standard input) or a table, with its line number, as soon as it is read."""

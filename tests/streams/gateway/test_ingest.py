@@ -1,0 +1,82 @@
+"""Every type of event and every way to read it, as a game server sends them."""
+
+import jsonschema
+import orjson
+import pytest
+
+from squadsense.client import Client
+from squadsense.gateway.roster import Roster
+from squadsense.settings import load_settings
+from tests.game import as_lines, march, of_type, replay, result, squadsense
+from tests.streams.stages.test_positions import positions
+
+
+def in_centimetres(ticks):
+    return [
+        tick | {"units": [{"id": u["id"], "x": 100 * u["x"], "y": 100 * u["z"], "z": 90} for u in tick["units"]]}
+        for tick in ticks
+    ]
+
+
+def first_label(http, match_id):
+    return of_type("formation", http.get(f"/v1/matches/{match_id}/events?wait=30").json()["events"])[0]
+
+
+def test_positions_combat_and_an_end_are_taken_and_give_what_a_file_does(http):
+    kill = {"type": "combat", "kind": "kill", "match_id": "each", "ts": 3, "victim": "u1"}
+    events = [*positions(march("wedge", match_id="each")), kill, {"type": "end", "match_id": "each", "round": 1}]
+    assert http.post("/v1/events", json=events).json() == {"accepted": 152, "rejected": []}
+    assert first_label(http, "each") == of_type("formation", replay(events))[0]
+    for name, event in {"position": events[0], "combat": kill, "end": events[-1], "result": result(kills=3)}.items():
+        schema = http.get(f"/v1/schemas/{name}").json()
+        jsonschema.validate(event, schema)
+        assert not jsonschema.Draft202012Validator(schema).is_valid(event | {"match_id": None})
+
+
+def test_a_forgotten_profile_is_in_the_answer_and_the_client_keeps_it_once(http, url, keys):
+    ticks = in_centimetres(march("wedge", match_id="unreal"))
+    assert "warnings" not in http.post("/v1/events?profile=unreal", json=ticks).json()
+    with Client(url, key=keys["ingest"], batch_size=10) as client:
+        for tick in ticks:
+            client.send(tick)
+    assert ["--profile" in warning for warning in client.warnings] == [True]
+
+
+def test_the_query_says_how_to_read_and_stays_with_a_rejection(http):
+    ticks = [{"at": {"frame": 6 * n}, "squad_id": "a", "units": t["units"]} for n, t in enumerate(march("wedge"))]
+    query = "axes=x,-y&units_per_metre=100&tick_rate=60&column=ts=at.frame&set=match_id=asked"
+    assert http.post(f"/v1/events?{query}", json=[*in_centimetres(ticks), {}]).json()["accepted"] == 30
+    label = first_label(http, "asked")
+    assert (label["label"], label["ts"] < 1) == ("wedge", True)
+    assert "tick_rate=60" in http.get("/dashboard/health").json()["rejected"][0]["source"]["query"]
+
+
+@pytest.mark.parametrize("query", ["axes=x,x", "tick_rate=0", "units_per_metre=nan", "column=ts", "profile=quake"])
+def test_a_query_that_makes_no_sense_is_refused(http, query):
+    assert http.post(f"/v1/events?{query}", json=result()).status_code == 422
+
+
+@pytest.mark.parametrize("indent", [0, orjson.OPT_INDENT_2])
+def test_clean_events_pass_on_whole_however_they_are_laid_out(http, indent):
+    ticks = march("wedge", match_id=f"laid-{indent}")
+    body = b"\r\n".join(orjson.dumps(tick, option=indent) for tick in ticks)
+    assert http.post("/v1/events", content=body).json()["accepted"] == 30
+    assert first_label(http, f"laid-{indent}")["label"] == "wedge"
+
+
+def test_a_file_is_not_converted_twice_by_a_gateway_with_settings_of_its_own(embedded):
+    url = embedded("serve", SQUADSENSE_PROFILE="unreal", SQUADSENSE_TICK_RATE="60").url
+    assert squadsense("send", "-", "--gateway", url, input=as_lines(march("wedge"))).returncode == 0
+    with Client(url) as client:
+        assert client.poll("m1", wait_s=30)[0] == replay(march("wedge"))[0]
+
+
+def test_the_roster_makes_room_when_a_match_ends_or_a_squad_falls_silent():
+    roster = Roster(load_settings(limits={"live_squads": 2}))
+    one, two, three = (("m1", None, "a"), ("m2", None, "a"), ("m2", None, "b"))
+    assert [roster.admit(squad, 0) for squad in (one, two, three)] == [True, True, False]
+    roster.end("m1")
+    assert roster.admit(three, 0) and roster.admit(two, 100)
+    assert roster.expire(121) == 1
+    roster.end("m2")
+    assert len(roster) == 0
