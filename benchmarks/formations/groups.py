@@ -41,11 +41,12 @@ def by_rule(team: Team, metres: float, speed: float) -> Iterator[list[list[int]]
 
 
 def scores(teams: list[Team], found: list[list[list[list[int]]]]) -> dict[str, float]:
-    right, grouped, true = sum(
+    counts = [
         pair_counts(moment.squads, groups)
         for team, each in zip(teams, found, strict=True)
         for moment, groups in zip(team[::SCORED_EVERY], each, strict=True)
-    )
+    ]
+    right, grouped, true = np.sum(counts, axis=0)
     return {"f1": 2 * right / (grouped + true), "precision": right / max(grouped, 1), "recall": right / true}
 
 
@@ -70,8 +71,12 @@ def real_teams(path: Path, seconds: float) -> list[Team]:
             team = units[tick["match_id"], tick["team"]]
             if tick["ts"] < next(iter(team), tick["ts"]) + seconds:
                 team[tick["ts"]] += [(unit["id"], (unit["x"], unit["z"]), tick["squad_id"]) for unit in tick["units"]]
-    moments = [[(ts, *zip(*found, strict=True)) for ts, found in team.items() if found] for team in units.values()]
-    return [[Moment(ts, ids, np.array(xz, float), squads) for ts, ids, xz, squads in team] for team in moments]
+    return [[_moment(ts, found) for ts, found in team.items() if found] for team in units.values()]
+
+
+def _moment(ts: float, units: list[Any]) -> Moment:
+    ids, xz, squads = zip(*units, strict=True)
+    return Moment(ts, ids, np.array(xz, float), squads)
 
 
 def main(data: Path | None = None) -> None:

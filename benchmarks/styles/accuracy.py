@@ -1,18 +1,16 @@
 """Forecasts and recovered styles with default settings, beside a tuned ridge regression for each player."""
 
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from threadpoolctl import threadpool_limits
 
 from benchmarks.publishing import publish
-from benchmarks.styles.peers import player_ridge, river_regression
+from benchmarks.styles.peers import tuned_ridge
 from benchmarks.styles.scoring import assessments, calibration, recovery, rmse
 from benchmarks.styles.workers import learn_in_shares
-from squadsense.events import read_events
-from squadsense_models.styles import Assessment, MatchResult, StyleModel, simulate_results
+from squadsense_models.styles import simulate_results
 
 SMALL = {"players": 400, "results": 80_000}
 # A name, the simulator's settings, and the number of workers.
@@ -31,28 +29,6 @@ CASES: list[tuple[str, dict[str, Any], int]] = [
 ]
 
 
-def tuned_ridge(results: list[MatchResult]) -> float:
-    """The ridge's RMSE, with its penalty doubled or halved for as long as that helps on these very results."""
-    errors = {20.0: rmse(results, player_ridge(results, 20))}
-    for factor in (2, 0.5):
-        while (ridge := factor * min(errors, key=errors.__getitem__)) not in errors and 1 < ridge < 1000:
-            errors[ridge] = rmse(results, player_ridge(results, ridge))
-    return min(errors.values())
-
-
-def on_real_results(file: Path) -> dict[str, object]:
-    everything, model = [event for event in read_events([file]) if isinstance(event, MatchResult)], StyleModel()
-    outputs = model.learn_many(everything)
-    results = [result for result, output in zip(everything, outputs, strict=True) if isinstance(output, Assessment)]
-    return {
-        "file": file.name,
-        "rmse": rmse(results, [event.expected_log_score for event in assessments(outputs)]),
-        "ridge_rmse": tuned_ridge(results),
-        "river_rmse": rmse(results, river_regression(results)),
-        "styles": {style.name: style.size for style in model.styles()},
-    }
-
-
 def on_planted_styles(settings: dict[str, Any], workers: int) -> dict[str, object]:
     simulation = simulate_results(**settings)
     model, outputs = learn_in_shares(simulation.results, workers)
@@ -69,11 +45,9 @@ def on_planted_styles(settings: dict[str, Any], workers: int) -> dict[str, objec
     return found | {"ridge_rmse": ridge, "gap_closed": closed, "calibration": calibration(simulation, events)}
 
 
-def main(real: Annotated[Path | None, typer.Argument(help="Real results, such as cwl-bo4.jsonl.gz.")] = None) -> None:
+def main() -> None:
     found = {}
     with threadpool_limits(1):
-        if real:
-            found["real"] = on_real_results(real)
         for name, settings, workers in CASES:
             found[name] = on_planted_styles(settings, workers)
             typer.echo(f"{name}: {found[name]}", err=True)

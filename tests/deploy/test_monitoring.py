@@ -54,7 +54,8 @@ def absent(prometheus, expr):
     prometheus(expr)
     nodes = []
     promql_parser.walk(promql_parser.parse(expr), nodes.append)
-    return [node.name for node in nodes if isinstance(node, promql_parser.VectorSelector) and not prometheus(str(node))]
+    selectors = [node for node in nodes if isinstance(node, promql_parser.VectorSelector)]
+    return [node.name for node in selectors if not prometheus(str(node).partition(" offset ")[0])]
 
 
 def as_grafana_sends(target):

@@ -31,7 +31,7 @@ def ticks():
 def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version):
     ensemble, match = Ensemble.load(device="cpu"), list(ticks())
     unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)
-    unbroken.observe_many(match[:TAKEN])
+    unbroken.observe_many(match[1:TAKEN])  # so that its looks fall on the same ticks
     heir.restore(SQUAD, (FOLDER / f"squad-{version}.snapshot").read_bytes())
     # The last channel is how sure the heading is. In format 1, the unit that had jumped away had a part in that.
     channels = slice(-1 if version == 1 else None)

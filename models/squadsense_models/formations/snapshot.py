@@ -116,4 +116,4 @@ def _from_format_1(data: bytes) -> _Snapshot:
         rows["crew"], rows["role"] = np.arange(count), IN_BODY
         units.append(rows.tobytes())
     track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness, 0, 0, 0), TRACK)
-    return _Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), *units)
+    return _Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), units[0], units[1])

@@ -203,7 +203,7 @@ class Catalogue:
 
     def style_labels(self, players: Sequence[Player], shares: list[list[float]], played: Floats) -> list[Label]:
         """The style to give each of J players, from their memberships and the counts (J, F) of what they played."""
-        fits = (played @ self._style_marks > 0).all(axis=0).tolist()
+        fits: list[list[bool]] = np.asarray((played @ self._style_marks > 0).all(axis=0)).tolist()
         return [relabel(p.style, p.matches, shares[j], fits[j], self.keys, self.places) for j, p in enumerate(players)]
 
     def archetype_labels(

@@ -93,7 +93,15 @@ class Router:
         items = () if routed.shed else self.decode(record)
         if not too_old and self._all_belong(items, record.partition, partitions):
             routed.events = dict(enumerate(items))
-            return routed
+        else:
+            self._route_each(items, record, partitions, too_old, routed)
+        if routed.shed and shed_at is not None:
+            self._last_shed_at = shed_at
+        return routed
+
+    def _route_each(
+        self, items: Sequence[Event | Erasure | Fault], record: Record, partitions: int, too_old: bool, routed: Routed
+    ) -> None:
         strays: list[Event] = []
         for place, item in enumerate(items):
             if isinstance(item, Fault):
@@ -112,9 +120,6 @@ class Router:
             routed.strays += len(strays)
             onward = routed.onward + self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
             routed.onward = [m._replace(first_arrived=record.first_arrived or record.arrived) for m in onward]
-        if routed.shed and shed_at is not None:
-            self._last_shed_at = shed_at
-        return routed
 
     def _may_skim(self, record: Record, shed_at: float | None) -> bool:
         reader = self._skimmed_for.get(record.kind)

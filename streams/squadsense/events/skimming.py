@@ -6,7 +6,7 @@ index. That checks the template, and shows which hole is which unit's `x`. Whate
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, compress, pairwise, repeat
+from itertools import compress, pairwise, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -50,7 +50,9 @@ class Skimmer(dict[bytes, _Layout | None]):
         templates, numbers, firsts, bounds = _take_apart(texts)
         layouts = list(map(self.__getitem__, templates))
         counts = np.diff(bounds)
-        fits = np.logical_and.reduceat(list(map(bool, layouts)), bounds[:-1]) & (counts <= self._limits.events_per_request)
+        fits = np.logical_and.reduceat(list(map(bool, layouts)), bounds[:-1]) & (
+            counts <= self._limits.events_per_request
+        )
         kept = fits.repeat(counts)
         ticks = _pack(list(compress(layouts, kept.tolist())), numbers, firsts[kept]) if fits.any() else []  # type: ignore[arg-type]
         return [ticks[start:end] for start, end in pairwise([0, *(counts * fits).cumsum().tolist()])]
@@ -103,10 +105,10 @@ def _pack(layouts: list[_Layout], text: bytes, firsts: NDArray[np.int64]) -> lis
 
 
 def _take_apart(texts: Sequence[bytes]) -> tuple[list[bytes], bytes, NDArray[np.int64], NDArray[np.int64]]:
-    """The templates; a JSON array of a zero and the numbers; each template's first number; each text's first template."""
+    """The templates; JSON of a zero and the numbers; each template's first number; each text's first template."""
     text, starts = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
     templates, numbers, firsts, bounds = _cut(text, starts)
-    return templates.tobytes().split(bytes([_END]))[:-1], b"[0%b]" % numbers.data, firsts, bounds
+    return templates.tobytes().split(bytes([_END]))[:-1], b"[0%b]" % numbers.tobytes(), firsts, bounds
 
 
 _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))

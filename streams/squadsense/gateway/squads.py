@@ -79,7 +79,17 @@ def _view(live: LiveSquad, placement: Placement) -> SquadView:
     squad, watch = live.squad, live.watch
     units = list(map(UnitView, live.unit_ids, *live.latest_tick().xz.T.tolist()))
     firing = [*watch.firing.values(), *(live.strays.firing.values() if live.strays else ())]
-    held = live.ts, watch.label, live.confidence, watch.since
     return SquadView(
-        squad.team, squad.squad_id, live.round, *held, units, firing, live.order, live.mirrored, *placement
+        team=squad.team,
+        squad_id=squad.squad_id,
+        round=live.round,
+        ts=live.ts,
+        label=watch.label,
+        confidence=live.confidence,
+        since=watch.since,
+        units=units,
+        alerts=firing,
+        order=live.order,
+        mirrored=live.mirrored,
+        **placement._asdict(),
     )

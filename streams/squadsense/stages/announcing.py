@@ -25,7 +25,13 @@ class Announcer:
         """Whether it needs the slots of every tick."""
 
     def news(
-        self, tick: PackedTick, live: LiveSquad, readings: ReadingColumns, placements: Placements, n: int, counts: Counts
+        self,
+        tick: PackedTick,
+        live: LiveSquad,
+        readings: ReadingColumns,
+        placements: Placements,
+        n: int,
+        counts: Counts,
     ) -> list[Outgoing]:
         """After the `n`th tick of a run. `live` is still as of the tick before."""
         label, events = self._model.labels[readings.label[n]], list[Outgoing]()

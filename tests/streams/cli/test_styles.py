@@ -37,7 +37,8 @@ def test_fit_prints_the_hold_out_table_and_saves_a_start_for_the_report(folder):
     assert [style.size for style in StyleModel.load("start").styles()] == [12, 12]
 
     styles("report", "--snapshot", "start")
-    assert "Role specialist: medic" in (folder / "styles.html").read_text("utf-8")
+    page = (folder / "styles.html").read_text("utf-8")
+    assert [style.name in page for style in StyleModel.load("start").styles()] == [True, True]
 
 
 def test_report_learns_from_files_and_exports_tables(folder):

@@ -8,6 +8,7 @@ from squadsense.client import Client
 from squadsense.gateway.roster import Roster
 from squadsense.settings import load_settings
 from tests.game import as_lines, march, of_type, replay, result, squadsense
+from tests.streams.gateway.test_routes import events_of
 from tests.streams.stages.test_positions import positions
 
 
@@ -19,14 +20,15 @@ def in_centimetres(ticks):
 
 
 def first_label(http, match_id):
-    return of_type("formation", http.get(f"/v1/matches/{match_id}/events?wait=30").json()["events"])[0]
+    """The first after `none`, which a squad is until it has been seen to move."""
+    return events_of(http, match_id, 2)[1]
 
 
 def test_positions_combat_and_an_end_are_taken_and_give_what_a_file_does(http):
     kill = {"type": "combat", "kind": "kill", "match_id": "each", "ts": 3, "victim": "u1"}
     events = [*positions(march("wedge", match_id="each")), kill, {"type": "end", "match_id": "each", "round": 1}]
     assert http.post("/v1/events", json=events).json() == {"accepted": 152, "rejected": []}
-    assert first_label(http, "each") == of_type("formation", replay(events))[0]
+    assert first_label(http, "each") == of_type("formation", replay(events))[1]
     for name, event in {"position": events[0], "combat": kill, "end": events[-1], "result": result(kills=3)}.items():
         schema = http.get(f"/v1/schemas/{name}").json()
         jsonschema.validate(event, schema)
@@ -39,7 +41,7 @@ def test_a_forgotten_profile_is_in_the_answer_and_the_client_keeps_it_once(http,
     with Client(url, key=keys["ingest"], batch_size=10) as client:
         for tick in ticks:
             client.send(tick)
-    assert ["--profile" in warning for warning in client.warnings] == [True]
+    assert ["--profile" in warning for warning in client.warnings] == [True, True]  # of the axes, and of the scale
 
 
 def test_the_query_says_how_to_read_and_stays_with_a_rejection(http):
@@ -76,7 +78,7 @@ def test_the_roster_makes_room_when_a_match_ends_or_a_squad_falls_silent():
     one, two, three = (("m1", None, "a"), ("m2", None, "a"), ("m2", None, "b"))
     assert [roster.admit(squad, 0) for squad in (one, two, three)] == [True, True, False]
     roster.end("m1")
-    assert roster.admit(three, 0) and roster.admit(two, 100)
+    assert [roster.admit(three, 0), roster.admit(two, 100)] == [True, True]
     assert roster.expire(121) == 1
     roster.end("m2")
     assert len(roster) == 0

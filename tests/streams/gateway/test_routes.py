@@ -51,16 +51,16 @@ def test_a_match_from_its_first_tick_to_its_end(http, match):
     assert http.get(f"/v1/matches/{match}/events").json()["events"] == []
     assert send(http, march("wedge", match_id=match)) == {"accepted": 30, "rejected": []}
 
-    formation, alert = events_of(http, match, 2)
-    assert (formation["label"], formation["previous"], alert["rule"]) == ("wedge", None, "formation_held")
+    first, formation, alert = events_of(http, match, 3)
+    assert (first["previous"], formation["label"], alert["rule"]) == (None, "wedge", "formation_held")
     assert match in http.get("/v1/matches").json()["match_ids"]
     (squad,) = http.get(f"/v1/matches/{match}/squads").json()["squads"]
     assert (squad["label"], squad["ts"], len(squad["units"]), squad["alerts"]) == ("wedge", 2.9, 5, [alert])
 
     send(http, [result(match, f"player-{match}")])
-    style = events_of(http, match, 3)[2]
+    style = events_of(http, match, 4)[3]
     assert http.post(f"/v1/matches/{match}/end").status_code == 200
-    cleared = events_of(http, match, 4)[3]
+    cleared = events_of(http, match, 5)[4]
     assert (style["player_id"], cleared["state"]) == (f"player-{match}", "cleared")
     assert http.get(f"/v1/matches/{match}/squads").json() == {"squads": []}
     assert [a for a in http.get("/v1/alerts").json()["events"] if a["subject"].get("match_id") == match] == [
@@ -100,7 +100,7 @@ def test_an_unreal_server_names_its_profile(http, match):
         for t in march("wedge")
     ]
     assert send(http, ticks, profile="unreal")["rejected"] == []
-    (event,) = events_of(http, match, 1)
+    _, event = events_of(http, match, 2)
     assert (event["squad_id"], event["label"]) == ("7", "wedge")
 
 
@@ -234,11 +234,11 @@ def test_the_client_sends_follows_and_ends(url, keys, match):
     with Client(url, key=keys["admin"], batch_size=7) as client:
         rejections = [r for event in [*march("wedge", match_id=match), {"score": 1}] for r in client.send(event)]
         rejections += client.end(match)
-        events = list(islice(client.follow(match), 3))
+        events = list(islice(client.follow(match), 4))
         assert client.lookup(["nobody"]) == {"nobody": None}
 
     assert [rejection.event for rejection in rejections] == [{"score": 1}]
-    assert [event.get("label") or event["state"] for event in events] == ["wedge", "firing", "cleared"]
+    assert [event.get("label") or event["state"] for event in events] == ["none", "wedge", "firing", "cleared"]
 
 
 def test_send_takes_a_file_to_a_gateway(http, url, keys, match):

@@ -38,7 +38,7 @@ class Comparison(NamedTuple):
 
 
 def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
-    """Patrols in every shape that a model knows, and gamepad players, who are sloppier but know only the built-in ones."""
+    """Patrols in each of a model's shapes, and gamepad players, who are sloppier but know only the built-in ones."""
     if not sessions:
         return {}
     shapes = [*card.shapes().values()]

@@ -50,7 +50,7 @@ def playing(seed: int, seconds: float = 60) -> list[Moment]:
             squads.append(positions - positions[steps // 2].mean())
         if len(squads) == SQUADS:
             break
-    return _moments(DT * np.arange(steps), squads)
+    return _moments(DT * np.arange(steps, dtype=np.float64), squads)
 
 
 def pair_counts(truth: Sequence[object], groups: Iterable[Sequence[int]]) -> NDArray[np.int64]:

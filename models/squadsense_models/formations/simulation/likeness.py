@@ -15,7 +15,7 @@ from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 
 ALIKE = 0.15
-"""Two shapes are alike if their units lie this close, as a share of their spread. People stand further out than that."""
+"""Two shapes are alike if their units lie this close, as a share of their spread. People stand further out."""
 
 VARIANTS = 24
 

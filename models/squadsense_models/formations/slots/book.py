@@ -48,11 +48,10 @@ class SlotBook:
         if ticks.orders:
             orders[:] = [self.formations.get(name, NO_FORMATION) for name in ticks.orders]
         mirrored = np.zeros(count, np.bool_) if ticks.mirrored is None else np.array(ticks.mirrored, np.bool_)
-        told = rows, np.array(ticks.ts, np.float64), starts, sights, orders, mirrored
         made_out = read.label, read.heading, read.detached, read.stale, read.restarted, read.moved, read.changed
         sizes, placements = starts[1:] - starts[:-1], Placements.blank(starts)
         self._make_room(rows, sizes)
-        seen = Sightings(*told, *made_out, watch_all)
+        seen = Sightings(rows, np.array(ticks.ts, np.float64), starts, sights, orders, mirrored, *made_out, watch_all)
         seat_each(self._seating, self._layouts.table(sizes), seen, placements.squads, placements.units)
         return placements
 
