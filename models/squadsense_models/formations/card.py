@@ -1,7 +1,7 @@
 """A model's folder, and the card in it that says how its networks are built and fed."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 
@@ -9,6 +9,8 @@ from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.raster import Raster
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
+
+T = TypeVar("T")
 
 FORMAT = 2
 SHIPPED = Path(__file__).parent / "weights"
@@ -43,18 +45,7 @@ class Card(msgspec.Struct, frozen=True):
     @classmethod
     def read(cls, folder: Path) -> Self:
         """The card of the model in `folder`."""
-        text = read_part(folder, CARD_FILE)
-        try:
-            # The format comes first, because a newer card need not fit the fields above.
-            found = msgspec.json.decode(text, type=_Versioned).format
-            if found > FORMAT:
-                raise ModelError(
-                    f"The model in {folder} has format {found}, and this squadsense reads up to {FORMAT}. "
-                    "Upgrade squadsense, or train the model again with this version."
-                )
-            return msgspec.json.decode(text, type=cls)
-        except msgspec.DecodeError as error:
-            raise damaged(folder / CARD_FILE, error) from error
+        return read_card(folder, cls, FORMAT)
 
     def shapes(self) -> dict[str, Shape]:
         """The shape of each label but `none`."""
@@ -72,16 +63,37 @@ class Card(msgspec.Struct, frozen=True):
 
 class _Versioned(msgspec.Struct):
     format: int
+    tactics: Any = None
 
 
-def read_part(folder: Path, name: str) -> bytes:
+def read_card(folder: Path, kind: type[T], newest: int, model: str = "formations") -> T:
+    """The card in the folder of a `model` of formations or of tactics, unless its format is past `newest`."""
+    text = read_part(folder, CARD_FILE, model)
+    try:
+        # The format comes first, because a newer card need not fit today's fields.
+        found = msgspec.json.decode(text, type=_Versioned)
+        if (found.tactics is None) != (model == "formations"):
+            raise ModelError(
+                f"{folder} holds no model of {model}. --model is for formations, --tactics-model for tactics."
+            )
+        if found.format > newest:
+            raise ModelError(
+                f"The model in {folder} has format {found.format}, and this squadsense reads up to {newest}. "
+                "Upgrade squadsense, or train the model again with this version."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise damaged(folder / CARD_FILE, error) from error
+
+
+def read_part(folder: Path, name: str, model: str = "formations") -> bytes:
     """One of the files of the model in `folder`."""
     try:
         return (folder / name).read_bytes()
     except OSError as error:
         raise ModelError(
             f"Cannot read {folder / name}: {error.strerror}. "
-            "Give the folder that `squadsense formations train` wrote, or none for the shipped model."
+            f"Give the folder that `squadsense {model} train` wrote, or none for the shipped model."
         ) from error
 
 

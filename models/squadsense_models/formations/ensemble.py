@@ -24,7 +24,8 @@ from squadsense_models.formations.card import (
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
-from squadsense_models.formations.student import Student, softmax
+from squadsense_models.formations.student import Student
+from squadsense_models.neural.layers import softmax
 
 CACHE_PIXELS = 32 * 32**2
 """How much a CPU draws and runs at once, so that it stays in a core's cache."""

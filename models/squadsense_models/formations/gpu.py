@@ -1,9 +1,6 @@
-"""Serving on a GPU: frames are drawn there, and the networks run in 16-bit floats from CUDA graphs.
+"""Serving formations on a GPU: frames are drawn there, and the networks run in 16-bit floats."""
 
-All but the capture of a graph runs on any torch device, which is how it is tested without a GPU.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,9 +11,7 @@ from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Raster
 from squadsense_models.formations.raster.aligned import MARGIN, Dots
 from squadsense_models.formations.raster.arrows import Strokes
-
-BATCH_SIZES = (128, 16, 1024)
-"""The first is always used. Another is used only if it gives the very same logits."""
+from squadsense_models.neural.batches import BATCH_SIZES, PaddedBatches
 
 BATCH_PIXELS = 2048 * 32**2
 """No batch is larger than this, which keeps a GPU busy."""
@@ -26,64 +21,22 @@ INK_STEPS = 2**24
 
 
 class GpuRuntime:
-    """Pads each batch to one of a few sizes.
-
-    cuDNN picks its kernels by shape, and they may round differently. A size that does so is dropped, or a squad's
-    confidence would depend on how many others shared its batch.
-    """
-
     def __init__(self, networks: Networks, device: str, sizes: Sequence[int] = BATCH_SIZES) -> None:
         self._raster = raster = networks.card.raster
         self._device = device
-        self._networks = networks.to(device, torch.float16).eval()
         sizes = [min(size, max(1, BATCH_PIXELS // raster.pixels**2)) for size in sizes]
-        shape = max(sizes), raster.channels, raster.pixels, raster.pixels
-        probe = torch.rand(shape, generator=torch.Generator().manual_seed(0)).to(device, torch.float16)
-        self._frames = torch.zeros_like(probe, memory_format=torch.channels_last)
-        self._runs = {size: self._prepare(size) for size in set(sizes)}
-        logits = {size: self._run(probe, [size]) for size in self._runs}
-        self.sizes = sorted(size for size in logits if torch.equal(logits[size], logits[sizes[0]]) or size == sizes[0])
-        self._runs = {size: self._runs[size] for size in self.sizes}
+        room = torch.zeros(max(sizes), raster.channels, raster.pixels, raster.pixels, dtype=torch.float16)
+        room = room.to(device, memory_format=torch.channels_last)
+        self._run = PaddedBatches(networks.to(device, torch.float16).eval(), room, sizes)
+        self.sizes = self._run.sizes
 
     def logits(self, poses: Poses) -> NDArray[np.float32]:
-        most = len(self._frames)
+        most = self.sizes[-1]
         batches = (draw(self._raster, poses.part(i, i + most), self._device) for i in range(0, len(poses), most))
-        return torch.cat([self._run(frames, self.sizes) for frames in batches]).cpu().numpy()
+        return torch.cat(list(map(self._run, batches))).cpu().numpy()
 
     def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self._run(torch.from_numpy(frames).to(self._device), self.sizes).cpu().numpy()
-
-    @torch.no_grad()
-    def _run(self, frames: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
-        logits = []
-        for batch in frames.split(sizes[-1]):
-            self._frames[: len(batch)] = batch
-            run = self._runs[next(size for size in sizes if size >= len(batch))]
-            logits.append(run()[: len(batch)].float())  # a copy, since a graph always writes to the same place
-        return torch.cat(logits)
-
-    @torch.no_grad()
-    def _prepare(self, size: int) -> Callable[[], torch.Tensor]:
-        """What runs the networks on the first `size` frames. A graph launches their hundreds of kernels as one."""
-        frames = self._frames[:size]
-        if not frames.is_cuda:
-            return lambda: self._networks(frames)
-        # cuDNN sets itself up in the first runs, which must not be captured.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                self._networks(frames)
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            logits: torch.Tensor = self._networks(frames)
-
-        def replay() -> torch.Tensor:
-            graph.replay()
-            return logits
-
-        return replay
+        return self._run(torch.from_numpy(frames).to(self._device)).cpu().numpy()
 
 
 def draw(raster: Raster, poses: Poses, device: str) -> torch.Tensor:

@@ -27,7 +27,8 @@ from squadsense_models.formations.card import (
 from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
-from squadsense_models.formations.student import Student, softmax
+from squadsense_models.formations.student import Student
+from squadsense_models.neural.layers import softmax
 
 
 class Networks(torch.nn.Module):

@@ -23,13 +23,9 @@ from squadsense_models.compiled import compiled
 from squadsense_models.formations.card import CARD_FILE, STUDENT_FILE, Card, damaged, read_part
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster.aligned import AlignedRaster, Dots
-
-Floats = NDArray[np.float32]
+from squadsense_models.neural.layers import Floats, linear, relu, softmax
 
 FEATURES, WIDTH = 16, 64
-INPUTS_AT_ONCE = 8
-"""Divides both of those. A layer that takes its inputs in such groups keeps its sums in registers."""
-
 POSES_AT_ONCE = 128
 
 BUSY_S, IDLE_S = 0.35, 2.0
@@ -91,18 +87,11 @@ class Student:
 
     def _logits(self, dots: Dots) -> Floats:
         unit, context, again, wide, narrow, output = self.layers
-        first = _relu(_linear(features_of(dots), unit))  # (1)
-        second = _linear(first, again)
-        second += _linear(_pool(first, dots.starts), context).repeat(dots.starts[1:] - dots.starts[:-1], axis=0)
-        squads = _pool(_relu(second), dots.starts)  # (2)
-        return _linear(_relu(_linear(_relu(_linear(squads, wide)), narrow)), output)  # (3)
-
-
-def softmax(logits: Floats, temperature: float = 1.0) -> NDArray[np.float64]:
-    """Of each row. SciPy has one, but takes long to import."""
-    odds = np.exp((logits.astype(np.float64) - logits.max(axis=1, keepdims=True)) / temperature)
-    probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
-    return probabilities
+        first = relu(linear(features_of(dots), unit))  # (1)
+        second = linear(first, again)
+        second += linear(_pool(first, dots.starts), context).repeat(dots.starts[1:] - dots.starts[:-1], axis=0)
+        squads = _pool(relu(second), dots.starts)  # (2)
+        return linear(relu(linear(relu(linear(squads, wide)), narrow)), output)  # (3)
 
 
 def features_of(dots: Dots) -> Floats:
@@ -134,27 +123,6 @@ def _describe_all(dots: Floats, starts: NDArray[np.int64], features: Floats) -> 
             row[6], row[7], row[8], row[9], row[10] = 3 / len(squad), abs(x), abs(y), x * y, x * x + y * y
             row[11], row[12], row[13] = gap / weights, towards.real / weights, towards.imag / weights
             row[14], row[15] = axis.real / weights, axis.imag / weights
-
-
-@compiled
-def _linear(inputs: Floats, layer: Floats) -> Floats:
-    """A library's matrix product would round a row differently in batches of different sizes."""
-    outputs = np.empty((len(inputs), layer.shape[1]), np.float32)
-    for row in range(len(inputs)):
-        for j in range(layer.shape[1]):
-            outputs[row, j] = layer[-1, j]
-        for group in range(inputs.shape[1] // INPUTS_AT_ONCE):
-            for j in range(layer.shape[1]):
-                total = outputs[row, j]
-                for k in range(INPUTS_AT_ONCE):
-                    i = group * INPUTS_AT_ONCE + k
-                    total += inputs[row, i] * layer[i, j]
-                outputs[row, j] = total
-    return outputs
-
-
-def _relu(values: Floats) -> Floats:
-    return np.maximum(values, 0, out=values)
 
 
 @compiled

@@ -38,6 +38,9 @@ class Tick:
     """Where each unit faces, in degrees from +z towards +x, or NaN. None if no unit says."""
     vehicles: tuple[str | bool | None, ...] | None = None
     """Each unit's vehicle: an id, True, or None on foot. None if all are on foot."""
+    tactic: str | None = None
+    phase: str | None = None
+    """The true tactic and its phase, where the data gives them."""
 
 
 @dataclass(slots=True, eq=False)

@@ -15,9 +15,9 @@ from squadsense_models.formations.networks import InTorch, Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
 from squadsense_models.formations.steadying import NONE
 from squadsense_models.formations.tick import Tick
-from squadsense_models.formations.training.corpus import Progress, silently
 from squadsense_models.formations.training.recipe import RECIPES, SMALL_EFFICIENTNET, SMALL_RESNET, Recipe, Variety
 from squadsense_models.formations.training.train import train
+from squadsense_models.neural.progress import Progress, silently
 
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 

@@ -13,17 +13,10 @@ from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.calibration import calibrate
-from squadsense_models.formations.training.corpus import (
-    UNLABELLED,
-    Corpus,
-    Progress,
-    recorded,
-    shaken,
-    silently,
-    simulated,
-)
-from squadsense_models.formations.training.descent import Descent
+from squadsense_models.formations.training.corpus import UNLABELLED, Corpus, recorded, shaken, simulated
+from squadsense_models.formations.training.descent import PoseDescent
 from squadsense_models.formations.training.recipe import Recipe
+from squadsense_models.neural.progress import Progress, silently
 
 REAL_SHARE = 0.25
 """The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""
@@ -53,7 +46,7 @@ def adapt(
     recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.1, seed=seed)
     rehearsal = simulated(recipe, recipe.samples, Chance(seed, 3), progress)
     # Batch statistics stay as they were: a few real squads are no sample of what the networks will meet.
-    descent = Descent(copy.deepcopy(parent).eval(), recipe, device)
+    descent = PoseDescent(copy.deepcopy(parent).eval(), recipe, device)
     size = max(2, round(REAL_SHARE * recipe.batch_size))
 
     def loss(chance: Chance) -> torch.Tensor:
@@ -71,7 +64,7 @@ def adapt(
     return calibrate(descent.networks, recipe)
 
 
-def _inconsistency(descent: Descent, poses: Poses, chance: Chance) -> torch.Tensor:
+def _inconsistency(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
     """How far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
     with torch.no_grad():
         sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)

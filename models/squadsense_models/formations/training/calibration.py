@@ -1,15 +1,12 @@
-"""Temperature scaling (Guo et al. 2017), so that a confidence of 0.8 is right about eight times in ten."""
+"""Setting a model's temperature."""
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from squadsense_models.formations.networks import Networks, logits_of
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.training.corpus import simulated
 from squadsense_models.formations.training.recipe import Recipe
+from squadsense_models.neural.calibration import fit_temperature
 
 SAMPLES = 10_000
 
@@ -20,12 +17,3 @@ def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     temperature = fit_temperature(logits_of(networks, unseen.poses), unseen.targets)
     networks.card = msgspec.structs.replace(networks.card, temperature=temperature)
     return networks
-
-
-def fit_temperature(logits: NDArray[np.float32], targets: NDArray[np.int64]) -> float:
-    """The divisor of `logits` (poses, labels) under which `targets` (poses,) are most likely."""
-
-    def surprise(temperature: float) -> float:
-        return -float(log_softmax(logits / temperature, axis=1)[np.arange(len(targets)), targets].mean())
-
-    return round(float(minimize_scalar(surprise, bounds=(0.25, 8.0), method="bounded").x), 3)

@@ -1,7 +1,7 @@
 """Labelled poses to train on. They pass through the same window as live ticks, so training sees what serving will."""
 
 import cmath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,9 +25,7 @@ from squadsense_models.formations.tracks import Tracks
 from squadsense_models.formations.training.recipe import Recipe, Variety
 from squadsense_models.formations.units import IN_BODY, SIGHT, sights_of
 from squadsense_models.formations.window import Window, empty_window, slide, slide_whole
-
-Progress = Callable[[str, int, int], None]
-"""Called with the name of a stage, how much of it is done, and how much there is."""
+from squadsense_models.neural.progress import Progress, silently
 
 UNLABELLED = -1
 
@@ -35,10 +33,6 @@ STEPS = 12
 POSES_A_SCENE = 3
 SQUAD_SIZES = (3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9, 10, 11, 12)
 SECONDS_BETWEEN_LOOKS = (0.25, 0.3, 0.3, 0.3, 0.5, 1.0, 2.0, 5.0)
-
-
-def silently(stage: str, done: int, total: int) -> None:
-    """The `Progress` of a caller who does not want any."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,9 +21,10 @@ from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.match import simulate_match
 from squadsense_models.formations.student import Layers, Student, features_of, layer_sizes
 from squadsense_models.formations.tick import Tick
-from squadsense_models.formations.training.corpus import SQUAD_SIZES, Progress, recorded, shaken, silently, simulated
-from squadsense_models.formations.training.descent import cosine_annealing
+from squadsense_models.formations.training.corpus import SQUAD_SIZES, recorded, shaken, simulated
 from squadsense_models.formations.training.recipe import Recipe, Variety
+from squadsense_models.neural.descent import cosine_annealing
+from squadsense_models.neural.progress import Progress, silently
 
 BATCH_SIZE, BATCH_UNITS = 256, 3000
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000

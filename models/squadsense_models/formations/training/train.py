@@ -12,9 +12,10 @@ from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.training.calibration import calibrate
-from squadsense_models.formations.training.corpus import Progress, labels_of, silently, simulated
-from squadsense_models.formations.training.descent import Descent
+from squadsense_models.formations.training.corpus import labels_of, simulated
+from squadsense_models.formations.training.descent import PoseDescent
 from squadsense_models.formations.training.recipe import Recipe
+from squadsense_models.neural.progress import Progress, silently
 
 
 def train(
@@ -34,7 +35,7 @@ def train(
     _check_raster_fits(networks)
     if start_from:
         _inherit(networks, start_from)
-    descent = Descent(networks, recipe, device)
+    descent = PoseDescent(networks, recipe, device)
     if checkpoint and resume:
         descent.resume(checkpoint)
 

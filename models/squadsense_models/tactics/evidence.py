@@ -1,0 +1,41 @@
+"""The few measured facts that go with a tactic, so that a person can check it."""
+
+from typing import Any
+
+from squadsense_models.tactics.labels import (
+    ASSAULT,
+    BOUNDING,
+    FLANK,
+    FORTIFY,
+    LURE,
+    SET,
+    SIEGE,
+    SPRUNG,
+    WITHDRAW,
+    Tactic,
+)
+from squadsense_models.tactics.view.facts import FAR_M, NEVER_S
+
+_FACTS = {
+    SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},
+    SPRUNG: {"still_s": "waited_s", "first_shot_s_ago": "opened_s", "enemy_speed_m_s": "enemy_speed_then"},
+    LURE: {"speed_m_s": "speed", "enemy_closing_m_s": "enemy_closing", "friends_in_wait_m": "wait_m"},
+    FLANK: {"angle_deg": "off_friends_deg", "swept_deg": "swept_deg", "friends_range_m": "friends_range_m"},
+    ASSAULT: {"closing_m_s": "closing", "last_fire_s_ago": "any_fire_s"},
+    BOUNDING: {"turns": "turns", "speed_m_s": "speed_longer"},
+    WITHDRAW: {"speed_m_s": "speed", "last_fire_s_ago": "any_fire_s"},
+    SIEGE: {"arc_deg": "arc_deg", "people_in_ring": "ring_people", "enemy_still_s": "enemy_still_s"},
+    FORTIFY: {"still_s": "still_s", "radius_m": "spread_m", "widest_gap_deg": "gap_deg"},
+}
+"""By the name that an event gives it, the name of a fact."""
+
+
+def evidence_of(tactic: Tactic, facts: Any) -> dict[str, float]:
+    """What was not there to measure is left out."""
+    named = {"people": "people", "range_m": "range_m"} | _FACTS[tactic]
+    measured = {name: float(facts[fact]) for name, fact in named.items()}
+    return {
+        name: round(value, 1) if name.endswith("_m_s") else round(value)
+        for name, value in measured.items()
+        if value != (NEVER_S if name.endswith("_ago") else FAR_M)
+    }

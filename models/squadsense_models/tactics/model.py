@@ -1,0 +1,192 @@
+"""From a match's ticks and combat to steady tactics: frames, a look at each, the recogniser, and hysteresis."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.neural.layers import softmax
+from squadsense_models.tactics.evidence import evidence_of
+from squadsense_models.tactics.labels import NONE, TACTICS, Tactic
+from squadsense_models.tactics.minute import KINDS, Clock, Combat, Frame, Minute, Sample, SquadKey
+from squadsense_models.tactics.steadying import Held
+from squadsense_models.tactics.view.pairs import Views, look
+from squadsense_models.tactics.view.tracks import Table
+
+LONGEST_LOOK_S = 2.5
+"""However seldom ticks come, one look is worth no more than this towards a change."""
+
+
+class Recogniser(Protocol):
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def device(self) -> str: ...
+
+    def logits(self, views: Views) -> NDArray[np.float32]:
+        """Shape (pairs, tactics but `none`), where that of `none` is 0. A row does not depend on the others."""
+
+
+class Change(NamedTuple):
+    """A squad's tactic has changed. `cause` is what was given with the input that settled it."""
+
+    cause: int
+    squad: Squad
+    round: str | None
+    ts: float
+    tactic: Tactic
+    confidence: float
+    previous: Tactic
+    against: SquadKey | None
+    evidence: dict[str, float]
+    ended: Held
+    """The tactic before, as it stood."""
+
+
+class Header(msgspec.Struct, array_like=True):
+    """All of a match's state but its frames."""
+
+    round: str | None
+    clock: Clock
+    awake_from: float
+    """The frames from this second on are looked at."""
+    detail: list[float]
+    """For each of `KINDS`, the second in which the match first sent one."""
+    last_look: float = -math.inf
+    held: dict[SquadKey, Held] = {}
+    """Only the squads that hold a tactic, or are about to."""
+
+
+class Battle(NamedTuple):
+    header: Header
+    minute: Minute
+
+
+class Look(NamedTuple):
+    """A look that waits for the recogniser."""
+
+    cause: int
+    match_id: str
+    battle: Battle
+    second: int
+    pairs: Table
+
+
+class TacticModel:
+    """Recognises the tactics of every match that it is shown. `changes` gives what it has found since it was last called.
+
+    That depends only on each match's own inputs and their order. Unless it is `always_on`, it keeps a match's last
+    minute but takes no look at it until its first combat.
+    """
+
+    def __init__(self, recogniser: Recogniser, *, always_on: bool = True) -> None:
+        self.recogniser, self._always_on = recogniser, always_on
+        self.battles: dict[str, Battle] = {}
+        self.looks: list[Look] = []
+
+    def see(self, squad: Squad, round_: str | None, sample: Sample, cause: int = 0) -> None:
+        """One tick a second is enough, and any more are ignored."""
+        match_id = squad.match_id
+        battle = self.battles.get(match_id) or self._begin(match_id, round_, sample.ts, cause)
+        if round_ is not None and round_ != battle.header.round:
+            battle = self._begin(match_id, round_, sample.ts, cause)
+        battle.minute.add(squad[1:], sample)
+        if battle.minute.is_lost:
+            battle = self._begin(match_id, battle.header.round, sample.ts, cause)
+            battle.minute.add(squad[1:], sample)
+        self._look(match_id, battle, battle.minute.complete(), cause)
+
+    def hear(self, combat: Combat) -> None:
+        header, minute = self.battles.get(combat.match_id) or self._begin(combat.match_id, combat.round, combat.ts, 0)
+        if None in (combat.round, header.round) or combat.round == header.round:
+            second, kind = min(math.ceil(combat.ts), minute.clock.second + 1), KINDS.index(combat.kind)
+            header.awake_from, header.detail[kind] = min(header.awake_from, second), min(header.detail[kind], second)
+            minute.add_fire(combat)
+
+    def end(self, match_id: str, cause: int = 0) -> Battle | None:
+        """Look at the frames that were waiting, and forget the match."""
+        if battle := self.battles.pop(match_id, None):
+            self._look(match_id, battle, battle.minute.complete(last=True), cause)
+        return battle
+
+    def take(self, events: Iterable[Tick | Combat]) -> None:
+        """A whole recording."""
+        for event in events:
+            if isinstance(event, Combat):
+                self.hear(event)
+            else:
+                yaw = b"" if event.yaw is None else event.yaw.tobytes()
+                sample = Sample.of(event.ts, event.unit_ids, event.xz.tobytes(), yaw, event.vehicles)
+                self.see(event.squad, event.round, sample)
+        for match_id in list(self.battles):
+            self.end(match_id)
+
+    def changes(self) -> Iterator[Change]:
+        """All the looks that wait go through the recogniser together."""
+        looks, self.looks = self.looks, []
+        views = Views.of([each.pairs for each in looks])
+        logits = self.recogniser.logits(views) if len(views.pairs) else np.empty((0, len(TACTICS) - 1), np.float32)
+        odds = iter(softmax(squad_logits(logits, views)).tolist())
+        squads, bounds, end = views.pairs["squad"].tolist(), pairwise(views.starts.tolist()), 0
+        for each in looks:
+            found, end, stop = dict[SquadKey, tuple[list[float], slice]](), end, end + len(each.pairs)
+            while end < stop:
+                start, end = next(bounds)
+                found[each.battle.minute.squads[squads[start]]] = next(odds), slice(start, end)
+            yield from _steadied(each, found, views.pairs, logits)
+
+    def restore(self, match_id: str, header: Header, frames: Iterable[Frame]) -> None:
+        self.battles[match_id] = Battle(header, Minute(header.clock, frames))
+
+    def _begin(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
+        """What has been learnt of a match's combat outlasts its rounds."""
+        old, minute = self.end(match_id, cause), Minute.starting_at(ts)
+        detail = [-math.inf if second < math.inf else second for second in old.header.detail] if old else [math.inf] * 3
+        awake_from = -math.inf if self._always_on else min(detail)
+        self.battles[match_id] = battle = Battle(Header(round_, minute.clock, awake_from, detail), minute)
+        return battle
+
+    def _look(self, match_id: str, battle: Battle, seconds: Iterable[int], cause: int) -> None:
+        header, minute = battle
+        for second in seconds:
+            if second >= header.awake_from:
+                detail = max([n for n, since in enumerate(header.detail, 1) if since <= second], default=0)
+                self.looks.append(Look(cause, match_id, battle, second, look(*minute.arrays(second), second, detail)))
+
+
+def squad_logits(logits: NDArray[np.float32], views: Views) -> NDArray[np.float32]:
+    """Shape (squads, tactics). A squad's logit for a tactic is the highest among its pairs."""
+    squads = np.zeros((len(views.starts) - 1, len(TACTICS)), np.float32)
+    if len(squads):
+        squads[:, 1:] = np.maximum.reduceat(logits, views.starts[:-1])
+    return squads
+
+
+_NO_PARTY = [1.0] + [0.0] * (len(TACTICS) - 1), slice(0)
+
+
+def _steadied(
+    look: Look, found: dict[SquadKey, tuple[list[float], slice]], pairs: Table, logits: NDArray[np.float32]
+) -> Iterator[Change]:
+    header, minute = look.battle
+    seconds, header.last_look = min(look.second - header.last_look, LONGEST_LOOK_S), look.second
+    stirring = [key for key, (odds, _) in found.items() if odds[0] < 0.5]
+    for key in sorted({*header.held, *stirring}, key=str):
+        held, (odds, own) = header.held.setdefault(key, Held()), found.get(key, _NO_PARTY)
+        ended = held.weigh(odds, seconds, look.second)
+        tactic, evidence = TACTICS[held.tactic], dict[str, float]()
+        if tactic != NONE and odds[held.tactic] >= 0.5:
+            pair = pairs[own][logits[own, held.tactic - 1].argmax()]
+            held.against = minute.squads.get(int(pair["enemy"]))
+            evidence = evidence_of(tactic, pair["facts"]) if ended else evidence
+        if ended:
+            squad, said = Squad(look.match_id, *key), (tactic, held.confidence, TACTICS[ended.tactic], held.against)
+            yield Change(look.cause, squad, header.round, look.second, *said, evidence, ended)
+        if held.is_at_rest:
+            del header.held[key]

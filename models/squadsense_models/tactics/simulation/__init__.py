@@ -1,0 +1,1 @@
+"""Fights to train on: `troops` follow `scripts`, and `telemetry` reports them as a game would."""

@@ -1,0 +1,324 @@
+"""What troops do: a script for each tactic, and for the near misses that are `none`.
+
+Side 0 does the tactic to side 1, who are about the origin. It comes from along the positive real axis.
+"""
+
+import cmath
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from squadsense_models.tactics.labels import ASSAULT, BOUNDING, FLANK, FORTIFY, LURE, SET, SIEGE, SPRUNG, WITHDRAW
+from squadsense_models.tactics.simulation.troops import Fight, Gaze, Troop
+
+Script = Callable[[Fight], object]
+
+
+def turned(degrees: float) -> complex:
+    return cmath.rect(1, math.radians(degrees))
+
+
+def meeting(fight: Fight) -> tuple[Troop, Troop, float]:
+    """Two squads come upon each other, stop, and have traded fire for a while. Also gives when the fire began."""
+    chance, speed = fight.chance, fight.speed * fight.chance.uniform(0.4, 1)
+    began = chance.uniform(4, 30)
+    ways = [speed * began * turned(chance.normal(0, 35)) * chance.happens(share) for share in (0.85, 0.7)]
+    us, them = fight.troop(0, fight.range_m + ways[0]), fight.troop(1, -ways[1], chance.one_of((1, *[None] * 7)))
+    for troop, way in ((us, -ways[0]), (them, ways[1])):
+        troop.go(way, speed) if way else troop.until(began)
+    began = max(us.t, them.t) - chance.uniform(0, 2)
+    for troop, way in zip((us, them), ways, strict=True):
+        troop.doubt(began - 1, began + 5) if way else troop.doubt(0, began + 22)  # one that was still may be an ambush
+        troop.until(began + chance.uniform(4, 20))
+    them.until(us.t)
+    us.until(them.t)
+    return us, them, began
+
+
+def firefight(fight: Fight) -> None:
+    """They stay where they met, and shift from cover to cover. Friends may join in from one side."""
+    chance, (us, them, began) = fight.chance, meeting(fight)
+    end = us.t + chance.uniform(20, 70)
+    fight.trade(*((us, them) if chance.happens(0.5) else (them, us)), began, end)
+    for troop in (us, them):
+        while troop.t < end:
+            step = chance.direction() * min(chance.uniform(1, 6), fight.range_m / 8)
+            troop.go(step, fight.speed, chance.random(troop.size) < chance.uniform(0, 0.6))
+            troop.wait(chance.between(3, 40))
+    if chance.happens(0.5):
+        friend = fight.troop(0, fight.range_m * chance.uniform(0.7, 1.4) * turned(chance.uniform(-120, 120)))
+        fight.trade(friend, them, began + chance.uniform(0, 10), end)
+        friend.doubt(0, began + 30)
+
+
+def assault(fight: Fight) -> None:
+    chance, (us, them, began) = fight.chance, meeting(fight)
+    start, way = us.t, (them.at - us.at) * min(chance.uniform(0.65, 1), 50 * fight.speed / fight.range_m)
+    rushes = chance.one_of((1, 1, 1, 2, 3))
+    for rush in range(rushes):
+        us.go(way / rushes * turned(chance.normal(0, 10)), fight.speed)
+        us.wait(chance.uniform(0, 3) * (rush < rushes - 1))
+    us.does(ASSAULT, start, us.t, lead_s=4, tail_s=6)
+    us.wait(chance.uniform(0, 25))
+    answered = chance.one_of(((us, them), (them, us), None, None, None))
+    fight.fire(*answered, began, us.t) if answered else fight.trade(us, them, began, us.t)
+    if chance.happens(0.3):  # friends give covering fire
+        friend = fight.troop(0, fight.range_m * chance.uniform(0.9, 1.4) * turned(chance.uniform(-35, 35)))
+        fight.trade(friend, them, began + 2, us.t)
+        friend.doubt(0, began + 25)
+
+
+def bounding(fight: Fight) -> None:
+    chance = fight.chance
+    if chance.happens(0.8):
+        us, them, began = meeting(fight)
+        way, turns = (them.at - us.at) * chance.uniform(0.6, 0.9), int(chance.integers(4, 10))
+    else:
+        us, them, began = fight.troop(0, 0), None, 0.0
+        way, turns = chance.direction() * chance.uniform(30, 200), int(chance.integers(5, 12))
+    leap = way / abs(way) * min(max(abs(way) / turns * 2, 2.5 * fight.speed), 12 * fight.speed, 45)
+    part, start = chance.permutation(us.size) < max(1, round(us.size * chance.uniform(0.35, 0.5))), us.t
+    shorter, second = chance.one_of((0.5, 1)), math.inf
+    for turn in range(min(turns, max(4, int(2.2 * abs(way / leap))))):
+        us.go(leap * chance.uniform(0.85, 1.15) * (shorter if turn == 0 else 1), fight.speed, part ^ bool(turn % 2))
+        us.wait(chance.between(0.2, 3))
+        second = min(second, us.t)
+    us.does(BOUNDING, start, us.t, lead_s=second - start + 3, tail_s=10)
+    us.wait(chance.uniform(0, 25))
+    if them:
+        fight.trade(us, them, began, us.t)
+
+
+def falling_back(fight: Fight) -> tuple[Troop, Troop, float, complex]:
+    """Also gives when side 0 sets off, and by what vector."""
+    chance, (us, them, began) = fight.chance, meeting(fight)
+    start, away = us.t, (us.at - them.at) / abs(us.at - them.at) * turned(chance.normal(0, 18))
+    us.go(way := away * fight.speed * chance.uniform(14, 45), fight.speed)
+    quiet = start + chance.one_of((0, chance.uniform(0, 12), us.t - start))
+    fight.trade(*((us, them) if chance.happens(0.5) else (them, us)), began, quiet)
+    if chance.happens(0.3):
+        us.look(them, start, us.t)
+    us.doubt(start, us.t + 8)
+    return us, them, start, way
+
+
+def pursue(fight: Fight, troop: Troop, way: complex) -> float:
+    troop.wait(fight.chance.uniform(1, 7))
+    start = troop.t
+    troop.go(way, fight.speed * fight.chance.uniform(0.7, 1.15))
+    troop.doubt(start, troop.t + 8)  # it may be an assault
+    return start
+
+
+def withdraw(fight: Fight) -> None:
+    """The enemy may follow, and friends may be about, but none lie in wait."""
+    chance, (us, them, start, way) = fight.chance, falling_back(fight)
+    us.does(WITHDRAW, start, min(us.t, start + 32), lead_s=4)
+    if chance.happens(0.4):
+        pursue(fight, them, way * chance.uniform(0.5, 1))
+    if chance.happens(0.25):
+        aside = fight.troop(0, them.at + (us.at - them.at) * chance.uniform(1, 2) * turned(chance.uniform(70, 290)))
+        aside.doubt(0)
+    us.wait(chance.uniform(0, 20))
+
+
+def lure(fight: Fight) -> None:
+    chance, (us, them, start, way) = fight.chance, falling_back(fight)
+    aside = 1j * way / abs(way) * chance.normal(0, 0.2) * min(fight.range_m, abs(way))
+    waiting = fight.troop(0, us.at - way * chance.uniform(-0.5, 0.4) + aside, of=us if chance.happens(0.15) else None)
+    waiting.doubt(0)
+    waiting.look(them)
+    followed = pursue(fight, them, (way + fight.range_m * way / abs(way) * chance.uniform(0, 0.6)))
+    us.does(LURE, start, us.t, lead_s=followed - start + 4, tail_s=15)
+    fight.trade(waiting, them, them.t - chance.uniform(0, 5), them.t + 15)
+    them.wait(15)
+
+
+def flank(fight: Fight, pinned: bool = True) -> None:
+    """If the enemy is not `pinned`, it is only a walk round them."""
+    chance, (base, them, began) = fight.chance, meeting(fight)
+    side, first = chance.one_of((1, -1)), chance.uniform(0, 35)
+    begins = fight.range_m * chance.uniform(0.9, 1.8) * turned(side * first)
+    us = fight.troop(0, begins, of=base if pinned and fight.range_m > 50 and chance.happens(0.2) else None)
+    us.until(began + chance.uniform(-5, 15))
+    start, speed = us.t, max(fight.speed, min(7, fight.range_m / 40))
+    last, radius = chance.uniform(65, 175), fight.range_m * chance.uniform(0.6, 1.3)
+    us.circle(0, side * (55 - first), (abs(begins) + radius) / 2 * chance.uniform(0.9, 1.2), speed)
+    clear = us.t
+    us.circle(0, side * (last - 55), radius, speed)
+    opens = us.t + chance.uniform(-3, 10)
+    if chance.happens(0.7) and pinned:
+        us.go(-us.at * min(chance.uniform(0.2, 0.7), 25 * speed / radius), speed)
+    if pinned:
+        us.does(FLANK, start, us.t + 8, lead_s=clear - start, tail_s=40)
+        us.wait(chance.uniform(8, 25))
+        fight.trade(base, them, began, us.t)
+        fight.trade(us, them, opens, us.t)
+        base.doubt(clear, math.inf) if last > 150 else None  # between them they may have a siege
+
+
+def siege(fight: Fight, degrees: tuple[float, float] = (195, 340)) -> None:
+    chance, radius = fight.chance, min(fight.range_m, 350) + 5
+    them = fight.troop(1, 0, chance.one_of((1, *[None] * 9)))
+    sizes = chance.one_of(([chance.integers(4, 11)], *[chance.integers(2, 8, count) for count in (2, 2, 3, 3, 4)]))
+    arc = chance.uniform(*degrees)
+    bearings = np.linspace(-arc / 2, arc / 2, sum(sizes))
+    bearings[1:-1] += chance.normal(0, arc / sum(sizes) / 4, sum(sizes) - 2)
+    ring, huddled = [], len(sizes) > 2 and chance.happens(0.3)
+    for mine in np.split(bearings, np.cumsum(sizes)[:-1]):
+        middle = mine[0] if not ring else mine[-1] if len(ring) == len(sizes) - 1 else mine.mean()
+        mine = middle + (mine - mine.mean()) / 5 if huddled else mine
+        posts = (
+            radius * chance.uniform(0.8, 1.25) * chance.uniform(0.85, 1.15, len(mine)) * np.exp(1j * np.radians(mine))
+        )
+        ring.append(troop := fight.troop(0, turned(mine.mean()) * radius * chance.uniform(1, 1.6), len(mine)))
+        troop.wait(chance.uniform(0, 8))
+        troop.take_posts(posts, max(fight.speed, radius / 25))
+        troop.look(them, troop.t - 3)
+    closed = max(troop.t for troop in ring)
+    them.until(closed + chance.uniform(25, 80))
+    shooting, began = chance.happens(0.8), closed + chance.uniform(-10, 15)
+    for troop in ring:
+        troop.does(SIEGE, 0, them.t, lead_s=closed + 2) if arc > 180 else troop.doubt(began - 2, closed + 8)
+        if shooting and chance.happens(0.85):
+            fight.trade(troop, them, max(began, 1), them.t)
+    them.doubt(0, closed + 25)
+
+
+def halt(fight: Fight, gaze: Gaze | None = "out") -> None:
+    """A squad stops and makes a ring. With no `gaze`, it stays as it marched."""
+    chance = fight.chance
+    us = fight.troop(0, 0, int(chance.integers(3, 11)))
+    us.go(chance.direction() * fight.speed * chance.uniform(1, 30), fight.speed)
+    start = us.t
+    if gaze:
+        turns = (np.arange(us.size) + chance.normal(0, chance.uniform(0.05, 0.25), us.size)) / us.size
+        posts = np.exp(2j * np.pi * turns) * chance.normal(1, chance.uniform(0.03, 0.17), us.size)
+        posts[0] *= 0.2 if us.size > 5 and chance.happens(0.1) else 1  # a leader in the middle
+        us.take_posts(us.at + chance.direction() * posts * chance.between(3, 45 if gaze == "out" else 12), fight.speed)
+    elif chance.happens(0.4):
+        us.take_posts(us.places + chance.blob(us.size) * us.spacing * chance.uniform(0.2, 1), fight.speed)
+    formed = us.t
+    us.look(gaze or "anywhere", formed - 1, math.inf if gaze or chance.happens(0.6) else formed)
+    us.wait(chance.uniform(25, 110))
+    if gaze == "out":
+        us.does(FORTIFY, start, us.t, lead_s=formed - start + 2, tail_s=6)
+    fight.needs_yaw = gaze == "in"
+    us.look("anywhere", us.t)
+    us.go(chance.direction() * fight.speed * chance.uniform(0.1, 20), fight.speed)
+
+
+def ambush(fight: Fight, size: int | None = None, spotted: bool = False) -> None:
+    """Side 1 walks along the imaginary axis. A lone ambusher, or one who is `spotted` and fired on first, is none."""
+    chance, speed = fight.chance, fight.speed * fight.chance.uniform(0.6, 1)
+    speed, sprung = max(speed, 1.0), chance.uniform(35, 90)
+    post = min(fight.range_m, 450) * turned(chance.uniform(-5, 85))
+    way = chance.direction() * speed * chance.uniform(2, 20) * chance.happens(0.6)
+    them, us = fight.troop(1, -1j * speed * sprung, chance.one_of((1, *[None] * 9))), fight.troop(0, post - way, size)
+    bend = chance.normal(0, 0.15) * speed * sprung
+    them.go(1j * speed * sprung / 2 + bend, speed)
+    them.go(1j * speed * sprung / 2 - bend, speed)
+    us.go(way, speed) if way else None
+    hidden, sprung = us.t, them.t - chance.uniform(0, 2)
+    us.look(them if chance.happens(0.85) else "anywhere", hidden)
+    end = sprung + chance.uniform(12, 55)
+    fight.trade(*((them, us) if spotted else (us, them)), sprung, end)
+    if size != 1:
+        us.does(SET, hidden, sprung, lead_s=max(10, sprung - hidden - 28), tail_s=0)
+        us.doubt(sprung, sprung + 3) if spotted else us.does(SPRUNG, sprung + 1, sprung + 16, lead_s=-1, tail_s=14)
+    if chance.happens(0.5):
+        them.wait(chance.uniform(0, 4))
+        them.go(-1j * turned(chance.normal(0, 40)) * fight.speed * chance.uniform(3, 20), fight.speed)
+        them.doubt(sprung, them.t + 8)
+    them.doubt(sprung, sprung + 5)
+    us.until(end)
+    if size == 1:  # the rest of the squad is elsewhere
+        wander(fight, fight.troop(0, post + chance.direction() * chance.uniform(700, 1500), of=us))
+
+
+def passing_by(fight: Fight) -> None:
+    """A squad rests, and those who go by are friends, or far off, or going away, or hardly moving."""
+    chance = fight.chance
+    us, seconds = fight.troop(0, 0), chance.uniform(50, 100)
+    us.look("anywhere", 0, math.inf if chance.happens(0.7) else 0)
+    us.is_plain, way, near = True, fight.speed * seconds, fight.range_m
+    side, start, by = chance.one_of(
+        (
+            (0, near - 1j * way / 2, 1j * way),
+            (1, chance.uniform(560, 800) - 1j * way / 2, 1j * way),
+            (1, chance.uniform(650, 800) + way, -way),
+            (1, near + 0j, way * turned(chance.uniform(-60, 60))),
+            (1, near + 0j, chance.direction() * seconds * 0.15),
+        )
+    )
+    other = fight.troop(side, start)
+    other.go(by, abs(by) / seconds)
+
+
+def wander(fight: Fight, troop: Troop, seconds: float = 0) -> None:
+    """Walk, turn and rest, with nothing in mind."""
+    chance, end, heading = fight.chance, max(seconds, fight.seconds), fight.chance.direction()
+    restless = chance.random()
+    while troop.t < end:
+        heading, speed = heading * turned(chance.normal(0, 50)), fight.speed * chance.uniform(0.5, 1.2)
+        if chance.happens(restless):
+            troop.go(heading * speed * chance.uniform(3, 25), speed)
+        else:
+            troop.wait(chance.uniform(3, 30))
+
+
+def travel(fight: Fight) -> None:
+    """Squads cross the map, and one may straggle: some stop and catch up, which is no bounding."""
+    chance = fight.chance
+    for side in (0, 1, chance.integers(2)):
+        troop = fight.troop(int(side), chance.direction() * fight.range_m * chance.uniform(1, 5))
+        heading, straggles = chance.direction(), chance.happens(0.4)
+        while troop.t < 70:
+            step, keeping_up = heading * fight.speed * chance.uniform(3, 20), np.arange(troop.size) > 0
+            if straggles and troop.size > 4 and chance.happens(0.3):
+                troop.go(step / 3, fight.speed, keeping_up)
+                troop.take_posts(troop.places + step / 3 + step / 3 * ~keeping_up, fight.speed)
+            else:
+                troop.go(step, fight.speed)
+            troop.wait(chance.uniform(2, 10) * chance.happens(0.3))
+            heading *= turned(chance.normal(0, 25))
+
+
+def melee(fight: Fight) -> None:
+    """A public server: members of a squad go their own ways, meet by chance, and fight alone."""
+    chance, seconds = fight.chance, fight.chance.uniform(70, 110)
+    for number in range(chance.integers(2, 6)):
+        home, first = chance.direction() * fight.range_m * chance.uniform(0.3, 2) + 60 * (-1) ** number, None
+        for _ in range(chance.integers(3, 8)):
+            troop = fight.troop(number % 2, home + complex(chance.blob(1)[0]) * (20 + fight.range_m), 1, first)
+            first, troop.is_plain = first or troop, True
+            wander(fight, troop, seconds)
+            troop.t = seconds
+    for _ in range(chance.integers(0, 10)):
+        one, other, start = chance.one_of(fight.troops), chance.one_of(fight.troops), chance.uniform(0, seconds)
+        if one.squad[0] != other.squad[0]:
+            fight.trade(one, other, start, start + chance.between(1, 15))
+
+
+SCRIPTS: dict[str, tuple[float, Script]] = {
+    "ambush": (3, ambush),
+    "lure": (3, lure),
+    "flank": (2, flank),
+    "assault": (3, assault),
+    "bounding": (2.5, bounding),
+    "withdraw": (3, withdraw),
+    "siege": (1.5, siege),
+    "fortify": (1.5, halt),
+    "firefight": (2, firefight),
+    "travel": (1.5, travel),
+    "melee": (2, melee),
+    "rest": (2, lambda fight: halt(fight, None)),
+    "campfire": (0.4, lambda fight: halt(fight, "in")),
+    "passing by": (1.5, passing_by),
+    "lone ambusher": (0.3, lambda fight: ambush(fight, size=1)),
+    "spotted": (0.7, lambda fight: ambush(fight, spotted=True)),
+    "detour": (0.5, lambda fight: flank(fight, pinned=False)),
+    "crescent": (0.8, lambda fight: siege(fight, degrees=(60, 150))),
+}
+"""By name: how often each is drawn, and the script."""

@@ -1,0 +1,203 @@
+"""A scripted fight among bystanders, as the ticks and combat events that a game would send, with the truth."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.tactics.labels import NONE, TACTICS
+from squadsense_models.tactics.minute import KINDS, Combat
+from squadsense_models.tactics.simulation.scripts import SCRIPTS, wander
+from squadsense_models.tactics.simulation.troops import Fight, Troop, Volley
+
+TEAMS = ("blue", "red")
+SQUADS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliet", "kilo", "lima")
+LONGEST_S = 240
+DOUBT = -1
+
+Times = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """How well a game reports. `detail` is the commonest kind of combat event that it sends."""
+
+    hz: float = 2
+    detail: str = "shot"
+    yaw: bool = True
+    impacts: bool = True
+    whole_metres: bool = False
+    lost: float = 0.0
+    """The share of events that never come."""
+    bystanders: int = 1
+
+    @classmethod
+    def any(cls, chance: Chance) -> Self:
+        return cls(
+            hz=chance.one_of((1, 1, 1, 1, 0.5, 1 / 3, 0.2, 0.2)),
+            detail=chance.one_of(("shot", "shot", "hit", "hit", "kill")),
+            yaw=chance.happens(0.65),
+            impacts=chance.happens(0.6),
+            whole_metres=chance.happens(0.3),
+            lost=chance.uniform(0, 0.3) * chance.happens(0.3),
+            bystanders=chance.one_of((0, 0, 1, 1, 2, 3, 6)),
+        )
+
+
+def simulate_fight(
+    match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None, range_m: float = 0
+) -> list[Tick | Combat]:
+    """One match, in time order. What is not given is drawn. A tick has its `tactic` unless that is in doubt."""
+    chance = Chance(seed, 7)
+    telemetry = telemetry or Telemetry.any(chance)
+    range_m = range_m or chance.between(12, 500)
+    fight = Fight(chance, range_m, min(chance.between(1.3, 7), max(1.3, range_m / 8)))
+    weights = np.array([weight for weight, _ in SCRIPTS.values()])
+    SCRIPTS[script or chance.choice(list(SCRIPTS), p=weights / weights.sum())][1](fight)
+    seconds = min(fight.seconds, LONGEST_S)
+    _add_bystanders(fight, telemetry.bystanders)
+    report = _Report(match_id, fight, telemetry, seconds)
+    events = [event for volley in fight.volleys for event in report.combat(volley)]
+    kept = [event for event in (*events, *report.ticks()) if not (telemetry.lost and chance.happens(telemetry.lost))]
+    return sorted(kept, key=attrgetter("ts"))
+
+
+def _add_bystanders(fight: Fight, count: int) -> None:
+    """Other squads, and members of the fighting ones who are somewhere else."""
+    chance, seconds, cast = fight.chance, fight.seconds, list(fight.troops)
+
+    def somewhere() -> complex:
+        return chance.direction() * (chance.between(3, 15) * fight.range_m + 40 * fight.speed + 100)
+
+    strays = [troop for troop in cast if troop.size > 1 and chance.happens(0.15)]
+    for troop in [fight.troop(0, somewhere(), 1, of) for of in strays for _ in range(chance.integers(1, 4))]:
+        troop.is_plain = True
+        wander(fight, troop, seconds)
+        troop.t = seconds
+    for _ in range(count):
+        wander(fight, troop := fight.troop(int(chance.integers(2)), somewhere()), seconds)
+        troop.t = seconds
+
+
+class _Report:
+    def __init__(self, match_id: str, fight: Fight, telemetry: Telemetry, seconds: float) -> None:
+        chance = self._chance = fight.chance
+        self._match_id, self._fight, self._telemetry, self._seconds = match_id, fight, telemetry, seconds
+        self._turn, self._origin = chance.direction(), 3000 * complex(chance.disc(1)[0])
+        self._mirrored, self._jitter_m = chance.happens(0.5), chance.between(0.01, 0.5)
+        self._grid = np.arange(0, seconds + 3, 2.0)
+        self._centres = {troop: troop.course(self._grid).mean(axis=1) for troop in fight.troops}
+        numbers = iter(range(1, 10**6))
+        self._ids = {troop: [f"u{next(numbers)}" for _ in range(troop.size)] for troop in fight.troops}
+
+    def combat(self, volley: Volley) -> Iterator[Combat]:
+        """Fire comes in bursts. Those who are killed leave the ticks, but never so many that the tactic is undone."""
+        chance, (by, at, start, end) = self._chance, volley
+        span, detail = max(min(end, self._seconds) - start, 0), KINDS.index(self._telemetry.detail)
+        bursts = start + np.append(0, chance.uniform(0, span, chance.poisson(span * chance.between(0.3, 1.5))))
+        times = np.sort(np.append(start, bursts[:, None] + chance.uniform(0, 1, (len(bursts), 2))))
+        accuracy, deadliness = chance.between(0.08, 0.6), chance.between(0.03, 0.3)
+        aims, scatter = at.course(times), chance.between(0.005, 0.08) * self._fight.range_m
+        for n, ts in enumerate(times[times < self._seconds].tolist() if span else ()):
+            shooters, targets = (np.flatnonzero(troop.deaths > ts) for troop in (by, at))
+            shooter, target = chance.one_of(shooters.tolist()), chance.one_of(targets.tolist())
+            attacker, victim, when = self._ids[by][shooter], self._ids[at][target], round(ts, 2)
+            hits = chance.happens(0.6 if n == 0 else accuracy)
+            if detail == 2:
+                impact = self._placed(aims[n, target] + scatter * chance.blob(1))[0].tolist()
+                landed = (impact[0], impact[1]) if self._telemetry.impacts else None
+                yield Combat(self._match_id, when, "shot", attacker, None, landed)
+            if hits and detail >= 1:
+                yield Combat(self._match_id, when, "hit", attacker, victim)
+            spare = np.isinf(at.deaths).sum() > max(2, at.size // 2) and math.isinf(at.deaths[target])
+            if hits and spare and chance.happens(0.5 if n == 0 and detail == 0 else deadliness):
+                at.deaths[target] = ts + 0.01
+                yield Combat(self._match_id, when, "kill", attacker, victim)
+
+    def ticks(self) -> Iterator[Tick]:
+        squads: dict[tuple[int, int], list[Troop]] = defaultdict(list)
+        for troop in self._fight.troops:
+            squads[troop.squad].append(troop)
+        hz, staggered = self._telemetry.hz, self._chance.happens(0.5)
+        for number, ((side, _), troops) in enumerate(squads.items()):
+            times = (np.arange(int(self._seconds * hz)) + staggered * self._chance.random()) / hz
+            name = SQUADS[number % len(SQUADS)] + "2" * (number // len(SQUADS))
+            yield from self._ticks_of(Squad(self._match_id, TEAMS[side], name), troops, times.round(2))
+
+    def _ticks_of(self, squad: Squad, troops: list[Troop], times: Times) -> Iterator[Tick]:
+        courses = [troop.course(times) for troop in troops]
+        xz = self._placed(np.hstack([course + self._fidgets(times, course.shape[1]) for course in courses]))
+        gazes = np.hstack([self._gazes(troop, course, times) for troop, course in zip(troops, courses, strict=True)])
+        gazes = (gazes.conjugate() if self._mirrored else gazes) * self._turn
+        yaw = np.degrees(np.arctan2(gazes.real, gazes.imag)).round() % 360
+        alive = times[:, None] < np.concatenate([troop.deaths for troop in troops])
+        ids = np.array([id_ for troop in troops for id_ in self._ids[troop]])
+        each = np.array([self._truth(troop, times) for troop in troops])
+        truth = np.where(each.max(axis=0) > 0, each.max(axis=0), each.min(axis=0))
+        has_yaw = self._telemetry.yaw or self._fight.needs_yaw
+        for n, ts in enumerate(times.tolist()):
+            tick = Tick(
+                squad, ts, tuple(ids[alive[n]].tolist()), xz[n, alive[n]], yaw=yaw[n, alive[n]] if has_yaw else None
+            )
+            tick.tactic, tick.phase = (None, None) if truth[n] == DOUBT else TACTICS[truth[n]]
+            yield tick
+
+    def _placed(self, points: Points) -> NDArray[np.float64]:
+        """On the map, with x and z along a new last axis."""
+        points = (points.conjugate() if self._mirrored else points) * self._turn + self._origin
+        return np.stack([points.real, points.imag], axis=-1).round(0 if self._telemetry.whole_metres else 2)
+
+    def _fidgets(self, times: Times, size: int) -> Points:
+        """Nobody keeps quite still."""
+        chance, knots = self._chance, np.arange(0, self._seconds + 8, self._chance.uniform(3, 8))
+        shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.7)
+        jitter = chance.blob(len(times) * size).reshape(-1, size) * self._jitter_m / max(1.0, self._telemetry.hz)
+        return np.stack([np.interp(times, knots, shift) for shift in shifts], axis=1) + jitter
+
+    def _gazes(self, troop: Troop, course: Points, times: Times) -> Points:
+        """People look where they last went, unless they have something to look at."""
+        chance, step = self._chance, troop.course(times + 1) - course
+        moving = abs(step) > 0.3
+        last = np.maximum.accumulate(np.where(moving, np.arange(len(times))[:, None], 0))
+        gazes = np.take_along_axis(step, last, axis=0) + 0.01 * chance.direction()
+        firing = [(v.start, v.end, v.at) for v in self._fight.volleys if v.by is troop]
+        for start, end, gaze in (*troop.gazes, *firing):
+            if isinstance(gaze, Troop):
+                towards = np.interp(times, self._grid, self._centres[gaze])[:, None] - course
+            elif gaze == "anywhere":
+                towards = np.broadcast_to(chance.blob(troop.size), course.shape)
+            else:
+                towards = (course - course.mean(axis=1, keepdims=True)) * (1 if gaze == "out" else -1)
+            during = ((start <= times) & (times <= end))[:, None] & (~moving | chance.happens(0.4))
+            gazes = np.where(during, towards, gazes)
+        error = chance.uniform(0.05, 0.45)
+        looks: Points = gazes * np.exp(1j * error * (chance.normal(size=troop.size) + chance.normal(size=course.shape)))
+        return looks
+
+    def _truth(self, troop: Troop, times: Times) -> NDArray[np.int64]:
+        truth = np.full(len(times), TACTICS.index(NONE))
+        if troop.size < 2:
+            return truth
+        if not troop.is_plain:
+            truth[np.interp(times, self._grid, self._may_be_lurking(troop)) > 0] = DOUBT
+        for tactic, start, end in troop.marks:
+            truth[(start <= times) & (times <= end)] = DOUBT if tactic is None else TACTICS.index(tactic)
+        return truth
+
+    def _may_be_lurking(self, troop: Troop) -> NDArray[np.bool_]:
+        """Whoever stands quietly near an enemy's path has set an ambush, whether they meant to or not."""
+        centre, grid = self._centres[troop], self._grid
+        quiet = abs(np.gradient(centre, grid)) < 0.4
+        for volley in self._fight.volleys:
+            if troop in (volley.by, volley.at):
+                quiet &= (grid < volley.start + 2) | (grid > volley.end + 20)
+        ranges = [abs(other - centre) for enemy, other in self._centres.items() if enemy.squad[0] != troop.squad[0]]
+        lurking: NDArray[np.bool_] = quiet & np.any([(r < 600) & (np.gradient(r, grid) < -0.2) for r in ranges], axis=0)
+        return lurking
