@@ -32,6 +32,7 @@ from squadsense_models.formations.tick import Tick
 from squadsense_models.styles import StyleConfig
 
 Device = Literal["auto", "cpu", "cuda"]
+Tactics = Literal["auto", "on", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
 KeyList = Annotated[
     list[Annotated[SecretStr, Field(min_length=16)]],
@@ -145,9 +146,15 @@ class Settings(BaseSettings):
     column: Assignments = []
     set: Assignments = []
     model: Path | None = None
+    tactics: Tactics = "auto"
+    tactics_model: Path | None = None
     device: Device = "auto"
     idle_s: float = Field(120, ge=60)
     shed_after_s: float = Field(10, gt=0)
+
+    archive: str | None = None
+    archive_days: float | None = Field(None, gt=0)
+    archive_every_s: float = Field(0, ge=0)
 
     host: str = "127.0.0.1"
     port: Port = 8080

@@ -73,6 +73,8 @@ def _examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Table, int]]:
     model.take(events)
     for look in model.looks:
         header, minute = look.battle
+        if look.pairs is None:
+            continue
         for start, end in pairwise(Views.of([look.pairs]).starts.tolist()):
             pairs = look.pairs[start:end]
             own = ticks[(look.match_id, *minute.squads[int(pairs["squad"][0])]), header.round]

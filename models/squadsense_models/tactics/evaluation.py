@@ -35,7 +35,7 @@ def changes_in(recogniser: Recogniser, events: Sequence[Tick | Combat]) -> list[
     for match in matches.values():
         model = TacticModel(recogniser)
         model.take(match)
-        changes += model.changes()
+        changes += (change for change in model.changes() if not change.is_over)
     return changes
 
 

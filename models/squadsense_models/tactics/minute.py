@@ -5,6 +5,7 @@ those came, or on repeats. Units are known by a hash of their ids.
 """
 
 import math
+import struct
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,9 @@ GRACE_S = 1
 LONGEST_GAP_S, VOTES_TO_RESTART = 20, 4
 """A tick that is further ahead of the clock, or over a minute behind it, is a vote to start again from its time.
 Any other tick takes a vote back."""
+
+FRAMES = MINUTE_S + GRACE_S + LONGEST_GAP_S + 3
+"""No two frames that are kept are this many seconds apart."""
 
 MOST_FIRE = 4096
 """Pairs of attacker and victim in one frame."""
@@ -60,6 +64,15 @@ class Combat(NamedTuple):
     round: str | None = None
 
 
+class Shot(NamedTuple):
+    """Fire as a map shows it. Either end may be unknown."""
+
+    ts: float
+    kind: str
+    source: Point | None
+    target: Point | None
+
+
 class Sample(msgspec.Struct, array_like=True, gc=False):
     """A squad's tick. `keys` are 32-bit integers, `xz` and `yaw` 64-bit floats, and `mounted` is a byte for each."""
 
@@ -76,9 +89,9 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
         return cls(ts, keys, xz, yaw, bytes(map(bool, vehicles)) if vehicles else b"")
 
     def without(self, key: int) -> "Sample":
-        kept = np.frombuffer(self.keys, "<u4") != key
-        if kept.all():
+        if key.to_bytes(4, "little") not in self.keys:
             return self
+        kept = np.frombuffer(self.keys, "<u4") != key
         columns = (np.frombuffer(column, np.uint8) for column in (self.keys, self.xz, self.yaw, self.mounted))
         return Sample(self.ts, *(column.reshape(len(kept), -1)[kept].tobytes() for column in columns))
 
@@ -101,10 +114,12 @@ class Clock(msgspec.Struct, array_like=True):
 
 
 class Minute:
-    def __init__(self, clock: Clock, frames: Iterable[Frame] = ()) -> None:
+    def __init__(self, clock: Clock, stored: Iterable[Frame] | None = None) -> None:
         self.clock = clock
-        self.frames = {frame.second: frame for frame in frames if frame.second >= clock.looked - MINUTE_S}
-        self.unsaved: set[int] = set()
+        self.frames = {frame.second: frame for frame in stored or () if frame.second >= clock.looked - MINUTE_S}
+        self.is_new = stored is None
+        """Whatever is stored of the match has no part in it."""
+        self._unsaved: set[int] = set()
         self.squads: dict[int, SquadKey] = {}
         """By the numbers that they have in `ROW`."""
         self._arrays: dict[int, tuple[bytes, bytes]] = {}
@@ -117,6 +132,10 @@ class Minute:
     def is_lost(self) -> bool:
         """Whether the squads have agreed on another time."""
         return self.clock.votes >= VOTES_TO_RESTART
+
+    def lose(self) -> None:
+        """The next tick starts again from its own time, whatever that is."""
+        self.clock.votes = 2 * VOTES_TO_RESTART
 
     def add(self, squad: SquadKey, sample: Sample) -> None:
         clock, second = self.clock, math.ceil(sample.ts)
@@ -141,7 +160,29 @@ class Minute:
             if Frame(second, samples, fire) != frame:
                 frame.samples, frame.fire, found = samples, fire, True
                 self._touch(second)
+        self.is_new |= found
         return found
+
+    def take_unsaved(self) -> list[Frame]:
+        """The frames that have changed since the last call."""
+        seconds = list(self.frames) if self.is_new else self._unsaved
+        self.is_new, self._unsaved = False, set()
+        return [self.frames[second] for second in seconds]
+
+    def fire(self, seconds: int) -> list[Shot]:
+        """That of the latest few seconds."""
+        recent = [self.frames[n] for n in range(self.clock.second - seconds, self.clock.second + 6) if n in self.frames]
+        if not any(frame.fire for frame in recent):
+            return []
+        places: dict[int, Any] = {}
+        for second in sorted(self.frames.keys() & range(self.clock.second - seconds - 6, self.clock.second + 1)):
+            for sample in self.frames[second].samples.values():
+                places |= zip(array("I", sample.keys), struct.iter_unpack("dd", sample.xz), strict=True)
+        return [
+            Shot(frame.second, KINDS[kind], places.get(attacker), places.get(victim, impact))
+            for frame in recent
+            for (attacker, victim, kind), impact in frame.fire.items()
+        ]
 
     def complete(self, *, last: bool = False) -> Iterator[int]:
         """Each second whose turn has come, if anything happened in it. With `last`, there is no more to wait for."""
@@ -150,6 +191,7 @@ class Minute:
             clock.looked += 1
             self.frames.pop(clock.looked - MINUTE_S - 1, None)
             self._arrays.pop(clock.looked - MINUTE_S - 1, None)
+            self._unsaved.discard(clock.looked - MINUTE_S - 1)
             if clock.looked in self.frames:
                 yield clock.looked
 
@@ -166,7 +208,7 @@ class Minute:
         return self.frames.get(second) or self.frames.setdefault(second, Frame(second))
 
     def _touch(self, second: int) -> None:
-        self.unsaved.add(second)
+        self._unsaved.add(second)
         self._arrays.pop(second, None)
 
     def _convert(self, second: int) -> tuple[bytes, bytes]:

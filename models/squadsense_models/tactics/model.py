@@ -42,11 +42,12 @@ class Change(NamedTuple):
     ts: float
     tactic: Tactic
     confidence: float
-    previous: Tactic
     against: SquadKey | None
     evidence: dict[str, float]
     ended: Held
     """The tactic before, as it stood."""
+    is_over: bool = False
+    """It ended only because its round did."""
 
 
 class Header(msgspec.Struct, array_like=True):
@@ -67,15 +68,19 @@ class Battle(NamedTuple):
     header: Header
     minute: Minute
 
+    @property
+    def is_awake(self) -> bool:
+        return self.header.awake_from < math.inf
+
 
 class Look(NamedTuple):
-    """A look that waits for the recogniser."""
+    """A look that waits for the recogniser. Without `pairs`, it stands for the end of the round."""
 
     cause: int
     match_id: str
     battle: Battle
     second: int
-    pairs: Table
+    pairs: Table | None
 
 
 class TacticModel:
@@ -94,7 +99,9 @@ class TacticModel:
         """One tick a second is enough, and any more are ignored."""
         match_id = squad.match_id
         battle = self.battles.get(match_id) or self._begin(match_id, round_, sample.ts, cause)
-        if round_ is not None and round_ != battle.header.round:
+        if round_ is not None and battle.header.round is None and not battle.minute.is_lost:
+            battle.header.round = round_  # its fire came first, and named none
+        elif round_ is not None and round_ != battle.header.round:
             battle = self._begin(match_id, round_, sample.ts, cause)
         battle.minute.add(squad[1:], sample)
         if battle.minute.is_lost:
@@ -102,18 +109,35 @@ class TacticModel:
             battle.minute.add(squad[1:], sample)
         self._look(match_id, battle, battle.minute.complete(), cause)
 
-    def hear(self, combat: Combat) -> None:
-        header, minute = self.battles.get(combat.match_id) or self._begin(combat.match_id, combat.round, combat.ts, 0)
+    def hear(self, combat: Combat, cause: int = 0) -> None:
+        """Fire that comes before its round's first tick begins the round, unless that is only just over."""
+        battle = self.battles.get(combat.match_id)
+        if battle is None or (battle.minute.is_lost and combat.round not in (None, battle.header.round)):
+            battle = self._begin(combat.match_id, combat.round, combat.ts, cause)
+        header, minute = battle
+        second, kind = min(math.ceil(combat.ts), minute.clock.second + 1), KINDS.index(combat.kind)
+        header.awake_from, header.detail[kind] = min(header.awake_from, second), min(header.detail[kind], second)
         if None in (combat.round, header.round) or combat.round == header.round:
-            second, kind = min(math.ceil(combat.ts), minute.clock.second + 1), KINDS.index(combat.kind)
-            header.awake_from, header.detail[kind] = min(header.awake_from, second), min(header.detail[kind], second)
             minute.add_fire(combat)
 
-    def end(self, match_id: str, cause: int = 0) -> Battle | None:
-        """Look at the frames that were waiting, and forget the match."""
-        if battle := self.battles.pop(match_id, None):
+    def end(self, match_id: str, round_: str | None = None, cause: int = 0) -> Battle | None:
+        """Look at the frames that were waiting. Unless only a round is over, forget the match."""
+        battle = self.battles.get(match_id)
+        if battle and (round_ is None or battle.header.round in (None, round_)):
             self._look(match_id, battle, battle.minute.complete(last=True), cause)
-        return battle
+            self.looks += [Look(cause, match_id, battle, battle.minute.clock.second, None)] * battle.is_awake
+            battle.minute.lose()
+        return self.battles.pop(match_id, None) if round_ is None else battle
+
+    def erase(self, match_ids: Iterable[str], unit_id: str) -> list[str]:
+        """Take a unit out of some matches. Returns those that had it."""
+        return [match_id for match_id in match_ids if self.battles[match_id].minute.erase(unit_id)]
+
+    def warm_up(self) -> None:
+        """Load or compile all the code that a look needs, so that the first real one does not wait for it."""
+        model, ring = TacticModel(self.recogniser), np.array([[0.0, 9], [9, 0], [0, -9], [-9, 0]])
+        model.take(Tick(Squad("", None, ""), ts, tuple("abcd"), ring) for ts in (0.0, 9.0))
+        list(model.changes())
 
     def take(self, events: Iterable[Tick | Combat]) -> None:
         """A whole recording."""
@@ -130,23 +154,23 @@ class TacticModel:
     def changes(self) -> Iterator[Change]:
         """All the looks that wait go through the recogniser together."""
         looks, self.looks = self.looks, []
-        views = Views.of([each.pairs for each in looks])
-        logits = self.recogniser.logits(views) if len(views.pairs) else np.empty((0, len(TACTICS) - 1), np.float32)
+        views = Views.of([each.pairs for each in looks if each.pairs is not None])
+        logits = self.recogniser.logits(views)
         odds = iter(softmax(squad_logits(logits, views)).tolist())
         squads, bounds, end = views.pairs["squad"].tolist(), pairwise(views.starts.tolist()), 0
         for each in looks:
-            found, end, stop = dict[SquadKey, tuple[list[float], slice]](), end, end + len(each.pairs)
+            if each.pairs is None:
+                yield from _ended(each)
+                continue
+            found, stop = dict[SquadKey, tuple[list[float], slice]](), end + len(each.pairs)
             while end < stop:
                 start, end = next(bounds)
                 found[each.battle.minute.squads[squads[start]]] = next(odds), slice(start, end)
             yield from _steadied(each, found, views.pairs, logits)
 
-    def restore(self, match_id: str, header: Header, frames: Iterable[Frame]) -> None:
-        self.battles[match_id] = Battle(header, Minute(header.clock, frames))
-
     def _begin(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
         """What has been learnt of a match's combat outlasts its rounds."""
-        old, minute = self.end(match_id, cause), Minute.starting_at(ts)
+        old, minute = self.end(match_id, None, cause), Minute.starting_at(ts)
         detail = [-math.inf if second < math.inf else second for second in old.header.detail] if old else [math.inf] * 3
         awake_from = -math.inf if self._always_on else min(detail)
         self.battles[match_id] = battle = Battle(Header(round_, minute.clock, awake_from, detail), minute)
@@ -180,13 +204,20 @@ def _steadied(
     for key in sorted({*header.held, *stirring}, key=str):
         held, (odds, own) = header.held.setdefault(key, Held()), found.get(key, _NO_PARTY)
         ended = held.weigh(odds, seconds, look.second)
-        tactic, evidence = TACTICS[held.tactic], dict[str, float]()
-        if tactic != NONE and odds[held.tactic] >= 0.5:
+        tactic = TACTICS[held.tactic]
+        if ended and tactic != NONE:
             pair = pairs[own][logits[own, held.tactic - 1].argmax()]
-            held.against = minute.squads.get(int(pair["enemy"]))
-            evidence = evidence_of(tactic, pair["facts"]) if ended else evidence
+            held.against, held.evidence = minute.squads.get(int(pair["enemy"])), evidence_of(tactic, pair["facts"])
         if ended:
-            squad, said = Squad(look.match_id, *key), (tactic, held.confidence, TACTICS[ended.tactic], held.against)
-            yield Change(look.cause, squad, header.round, look.second, *said, evidence, ended)
+            squad, said = Squad(look.match_id, *key), (tactic, held.confidence, held.against, held.evidence)
+            yield Change(look.cause, squad, header.round, float(look.second), *said, ended)
         if held.is_at_rest:
             del header.held[key]
+
+
+def _ended(look: Look) -> Iterator[Change]:
+    header = look.battle.header
+    for key in sorted(header.held, key=str):
+        if TACTICS[(held := header.held.pop(key)).tactic] != NONE:
+            squad = Squad(look.match_id, *key)
+            yield Change(look.cause, squad, header.round, float(look.second), NONE, 1.0, None, {}, held, is_over=True)

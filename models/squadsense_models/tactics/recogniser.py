@@ -1,4 +1,4 @@
-"""The trained recogniser, as a folder and as it is served: a small network, within the bounds of the rules.
+"""The trained recogniser, as a folder and as it is served: a small network, together with the rules.
 
     (1) frames[n] = relu(frame(spans[n]))                        for each span of the minute
     (2) logits    = output(relu(narrow(relu(wide(facts, frames)))))
@@ -21,7 +21,7 @@ from squadsense_models.formations.card import CARD_FILE, damaged, read_card, rea
 from squadsense_models.formations.ensemble import choose_device
 from squadsense_models.neural.layers import Floats, linear, relu
 from squadsense_models.tactics.labels import TACTICS
-from squadsense_models.tactics.rules import possible
+from squadsense_models.tactics.rules import VOTES, plain, possible
 from squadsense_models.tactics.view.facts import FACTS
 from squadsense_models.tactics.view.pairs import SPAN, SPANS, Views
 
@@ -36,6 +36,8 @@ SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW
 
 OUTLYING = 5.0
 """Standard deviations. An input counts for no more, so that a helicopter is only very fast."""
+
+_VOTES = np.array([VOTES[tactic] for tactic in TACTICS[1:]], np.float32)
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -77,14 +79,14 @@ def standardised(numbers: Floats, scales: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class TacticNetwork:
-    """`version` is a hash of its files. Unless it is `bounded`, the rules have no say."""
+    """`version` is a hash of its files. `with_rules` is false only to measure the network alone."""
 
     card: Card
     weights: Weights
     version: str
     device: str
     forward: Callable[[Floats], Floats]
-    bounded: bool = True
+    with_rules: bool = True
 
     @classmethod
     def load(cls, path: Path | None = None, device: str = "auto") -> Self:
@@ -106,10 +108,12 @@ class TacticNetwork:
         return cls(card, weights, version, device, served_on(device, weights))
 
     def logits(self, views: Views) -> Floats:
-        allowed = possible(views.pairs) if self.bounded else np.ones((len(views.pairs), len(TACTICS) - 1), np.bool_)
+        allowed = possible(views.pairs) if self.with_rules else np.ones((len(views.pairs), len(TACTICS) - 1), np.bool_)
         logits, asked = np.full(allowed.shape, -np.inf, np.float32), allowed.any(axis=1).nonzero()[0]
         if len(asked):
             answers = self.forward(standardised(views.numbers[asked], self.weights.scales)) / self.card.temperature
+            if self.with_rules:
+                answers += _VOTES * plain(views.pairs[asked])
             logits[asked] = np.where(allowed[asked], answers, -np.inf)
         return logits
 

@@ -26,21 +26,31 @@ from squadsense_models.tactics.view.pairs import Views
 
 PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
 
+VOTES = {SET: 5.5, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 4, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
+"""What the network's logit for a tactic gains where its plain rule holds. The network doubts all that its simulator
+never showed it, so a rule gets as much say as it has earned on real battles."""
+
 
 def possible(pairs: NDArray[Any]) -> NDArray[np.bool_]:
     """Shape (pairs, tactics but `none`)."""
     f = pairs["facts"]
     traded = np.minimum(f["fired_s"], f["fired_on_s"]) < NEVER_S
-    falls_back = traded & (np.minimum(f["closing"], f["closing_longer"]) < -0.4)
+    engaged = traded | ((f["detail"] == 1) & (f["range_m"] < 250))  # most fire kills nobody
+    falls_back = engaged & (np.minimum(f["closing"], f["closing_longer"]) < -0.4)
+    in_reach = (f["range_m"] < 620) & (f["nearest"] > 0.35)
+    takes_turns = (f["turns"] + (f["people"] > 3) > 1) & (f["left_behind"] < 0.55)
+    hemmed_in = (f["arc_deg"] > 172) & (f["enemy_speed"] < 1) & (f["others_about"] <= f["ring_people"] / 3)
+    under_fire = traded | (f["friends_fire_s"] < NEVER_S)
+    worth_it = under_fire | ((f["enemies"] > 1) & (f["range_m"] < 400))
     tests = {
-        SET: (f["still_s"] >= 4) & (f["enemy_speed"] > 0.5) & (f["fired_s"] + f["fired_on_s"] == 2 * NEVER_S),
+        SET: in_reach & (f["still_s"] >= 4) & (f["enemy_speed"] > 0.5) & ~traded,
         SPRUNG: (f["opened_s"] < 45) & (f["waited_s"] >= 4) & (f["enemy_speed_then"] > 0.4),
-        LURE: falls_back & (f["enemy_closing_longer"] > 0.2),
-        FLANK: (f["friends_fire_s"] < NEVER_S) & (f["off_friends_deg"] > 35) & (f["swept_deg"] > 8),
-        ASSAULT: traded & (f["closing"] > 0.4),
-        BOUNDING: (f["speed_longer"] > 0.2) & (f["turns"] > 0),
+        LURE: traded & falls_back & (f["enemy_closing_longer"] > 0.2),
+        FLANK: in_reach & (f["friends_fire_s"] < NEVER_S) & (f["off_friends_deg"] > 40) & (f["swept_deg"] > 8),
+        ASSAULT: engaged & (f["closing"] > 0.4),
+        BOUNDING: takes_turns & (f["speed_longer"] > 0.3),
         WITHDRAW: falls_back,
-        SIEGE: (f["arc_deg"] > 170) & (f["enemy_speed"] < 1),
+        SIEGE: in_reach & hemmed_in & worth_it & (f["ring_still"] > 0.5) & (f["speed"] < 1),
         FORTIFY: (f["people"] > 2) & (f["speed"] < 0.7),
     }
     return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1)
@@ -70,7 +80,7 @@ def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
         SIEGE: (f["arc_deg"] > 180) & (f["enemy_still_s"] >= 8) & (f["ring_still"] > 0.6) & (f["ring_people"] > 3),
         FORTIFY: (f["still_s"] >= 4) & a_ring & faces_out & (f["any_fire_s"] > 20),
     }
-    return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1)
+    return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1) & possible(pairs)
 
 
 class Rules:

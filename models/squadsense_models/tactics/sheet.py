@@ -69,7 +69,7 @@ def _draw(axes: Axes, moment: Moment, events: Sequence[Tick | Combat]) -> None:
     targets = np.array([path[-1] for (squad, _), path in paths.items() if squad[1:] == moment.against] or own)
     neighbours = (abs(own - own[:, None]) < 80).sum(axis=1).clip(max=2 if moment.against else None)
     centre = own[np.lexsort((abs(abs(own - targets[:, None]) - moment.range_m).min(axis=0), -neighbours))[0]]
-    reach = 1.3 * moment.range_m + 30
+    reach = 1.3 * moment.range_m + 40
     axes.set(xticks=[], yticks=[], aspect="equal")
     axes.set(xlim=(centre.real - reach, centre.real + reach), ylim=(centre.imag - reach, centre.imag + reach))
     axes.set_title(moment.title, fontsize=9, parse_math=False)

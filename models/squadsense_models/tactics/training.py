@@ -30,7 +30,7 @@ CALIBRATING_FIGHTS = 400
 class Recipe(msgspec.Struct, frozen=True):
     """`fights` are simulated once, and their looks then drawn from for `steps` batches."""
 
-    fights: int = 12_000
+    fights: int = 10_000
     steps: int = 30_000
     batch_size: int = 256
     learning_rate: float = 3e-3

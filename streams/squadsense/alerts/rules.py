@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from squadsense.events.outgoing import Severity
+from squadsense_models.tactics.labels import LABELS
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -64,6 +65,25 @@ class OutOfPosition(FormationRule):
         return not exempt and (self.labels is None or formation in self.labels)
 
 
+class TacticRule(Rule):
+    """A squad has taken up one of `labels`, or any tactic. `phase` narrows that to one phase of an ambush."""
+
+    kind: Literal["tactic"]
+    cooldown_s: Seconds = 10
+    labels: frozenset[str] | None = None
+    phase: Literal["set", "sprung"] | None = None
+
+    @field_validator("labels")
+    @classmethod
+    def _are_tactics(cls, labels: frozenset[str] | None) -> frozenset[str] | None:
+        if unknown := ", ".join(sorted(set(labels or ()) - set(LABELS[1:]))):
+            raise ValueError(f"there is no tactic {unknown}. They are {', '.join(LABELS[1:])}")
+        return labels
+
+    def covers(self, label: str, phase: str | None) -> bool:
+        return label in (self.labels or LABELS[1:]) and self.phase in (None, phase)
+
+
 class ResultRule(Rule):
     cooldown_s: Seconds = 3600
     expires_s: Seconds = 600
@@ -92,7 +112,8 @@ class NewStyle(ResultRule):
 
 
 AnyRule = Annotated[
-    FormationHeld | FormationBroken | OutOfPosition | StyleChanged | HotStreak | NewStyle, Field(discriminator="kind")
+    FormationHeld | FormationBroken | OutOfPosition | TacticRule | StyleChanged | HotStreak | NewStyle,
+    Field(discriminator="kind"),
 ]
 
 DEFAULT_RULES: dict[str, dict[str, Any]] = {
@@ -106,6 +127,7 @@ DEFAULT_RULES: dict[str, dict[str, Any]] = {
         "severity": "warning",
     },
     "out_of_position": {"kind": "out_of_position"},
+    "ambush_set": {"kind": "tactic", "labels": ["ambush"], "phase": "set", "severity": "warning"},
     "style_changed": {"kind": "style_changed"},
     "hot_streak": {"kind": "hot_streak"},
     "new_style": {"kind": "new_style"},

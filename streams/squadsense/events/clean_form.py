@@ -5,9 +5,10 @@ import math
 import msgspec
 import numpy as np
 
-from squadsense.events.schema import Event, TickEvent, Unit
+from squadsense.events.schema import CombatEvent, Event, TickEvent, Unit
 from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.styles.result import MatchResult
+from squadsense_models.tactics.minute import Combat
 
 Incoming = MatchResult | Tick
 
@@ -49,6 +50,8 @@ def as_tick(event: TickEvent) -> Tick:
         event.mirrored,
         np.array(yaws, np.float64) if yaws.count(None) < len(units) else None,
         vehicles if any(vehicles) else None,
+        event.tactic,
+        event.phase,
     )
 
 
@@ -69,4 +72,15 @@ def as_event(tick: Tick) -> TickEvent:
         order=tick.order,
         mirrored=tick.mirrored,
         label=tick.label,
+        tactic=tick.tactic,
+        phase=tick.phase,
     )
+
+
+def as_combat(event: CombatEvent) -> Combat:
+    return Combat(event.match_id, event.ts, event.kind, event.attacker, event.victim, event.impact, event.round)
+
+
+def as_game_event(event: Tick | Combat) -> TickEvent | CombatEvent:
+    """What the simulator of fights makes, as a game would send it."""
+    return as_event(event) if isinstance(event, Tick) else CombatEvent(**event._asdict())

@@ -33,6 +33,8 @@ class UnitErasure(NamedTuple):
 
     player_id: str
     covers: Callable[[str], bool]
+    partition: int = 0
+    partitions: int = 1
 
 
 _match, _player = attrgetter("match_id"), attrgetter("player_id")

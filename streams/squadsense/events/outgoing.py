@@ -39,6 +39,32 @@ class FormationEvent:
     slots: list[Slot] = field(default_factory=list)
 
 
+@dataclass
+class Target:
+    team: str | None
+    squad_id: str
+
+
+@dataclass(kw_only=True)
+class TacticEvent:
+    """A squad's tactic, or its phase, changed. This gives the enemy away, so keep it from players' clients."""
+
+    type: Literal["tactic"] = "tactic"
+    id: str
+    match_id: str
+    round: str | None
+    team: str | None
+    squad_id: str
+    ts: float
+    label: str
+    phase: str | None
+    confidence: float
+    previous: str
+    against: Target | None
+    evidence: dict[str, float]
+    model_version: str
+
+
 @dataclass  # one is made for every result, and keywords would double the cost
 class StyleEvent:
     """A player's style after a match, and how the match compared with what the model expected."""
@@ -96,7 +122,7 @@ class RejectedEvent:
         return b64decode(self.original) if self.encoding == "base64" else self.original.encode()
 
 
-Outgoing = FormationEvent | StyleEvent | AlertEvent | RejectedEvent
+Outgoing = FormationEvent | TacticEvent | StyleEvent | AlertEvent | RejectedEvent
 
 _encoder = msgspec.json.Encoder()
 to_json, to_json_lines = _encoder.encode, _encoder.encode_lines

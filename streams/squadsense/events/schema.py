@@ -50,9 +50,10 @@ class Unit(Schema):
 
 
 class TickEvent(Schema, tag="tick", kw_only=True):
-    """Where a squad's units stand. `order` is the formation that it was told to take, and `label` the true one.
+    """Where a squad's units stand. `order` is the formation that it was told to take.
 
-    Without `squad_id` the units are a whole team's, among whom groups are found.
+    Without `squad_id` the units are a whole team's, among whom groups are found. `label`, `tactic` and `phase` are the
+    truth, for training and evaluation.
     """
 
     match_id: Id
@@ -64,6 +65,8 @@ class TickEvent(Schema, tag="tick", kw_only=True):
     order: str | None = None
     mirrored: bool = False
     label: str | None = None
+    tactic: str | None = None
+    phase: str | None = None
 
     def checked(self, limits: Limits) -> Self:
         units, longest = self.units, limits.id_length
@@ -74,7 +77,7 @@ class TickEvent(Schema, tag="tick", kw_only=True):
         if len(set(on_foot)) < len(units) or not are_plain([self.match_id, squad_id, team, *on_foot], longest):
             self.units = _living(units, longest)
             _check_ids(self, ("match_id",), ("squad_id", "team"), longest)
-        if not (self.round is self.order is self.label is None):
+        if not (self.round is self.order is self.label is self.tactic is self.phase is None):
             _check_options(self, longest)
         return self
 
@@ -97,6 +100,8 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     order: str | None = None
     mirrored: bool = False
     label: str | None = None
+    tactic: str | None = None
+    phase: str | None = None
 
     def checked(self, limits: Limits) -> Self:
         longest = limits.id_length
@@ -105,7 +110,7 @@ class PositionEvent(Schema, tag="position", kw_only=True):
             _check_ids(self, ("match_id", "player_id"), ("squad_id", "team"), longest)
         if self.vehicle is not None:
             self.vehicle = _vehicle(self.vehicle, longest)
-        if not (self.round is self.order is self.label is None):
+        if not (self.round is self.order is self.label is self.tactic is self.phase is None):
             _check_options(self, longest)
         return self
 
@@ -121,6 +126,8 @@ class PositionEvent(Schema, tag="position", kw_only=True):
             order=self.order,
             mirrored=self.mirrored,
             label=self.label,
+            tactic=self.tactic,
+            phase=self.phase,
         )
 
 
@@ -195,10 +202,9 @@ def too_many_units(count: int, limits: Limits) -> Refusal:
 def _check_options(event: TickEvent | PositionEvent, longest: int) -> None:
     if event.round is not None:
         event.round = optional_identifier(event.round, "round", longest)
-    if event.order is not None:
-        event.order = folded_name(event.order, "order", longest)
-    if event.label is not None:
-        event.label = folded_name(event.label, "label", longest)
+    for field in ("order", "label", "tactic", "phase"):
+        if (name := getattr(event, field)) is not None:
+            setattr(event, field, folded_name(name, field, longest))
 
 
 def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ...], longest: int) -> None:

@@ -24,7 +24,9 @@ Respell = Callable[[Any, str], Any]
 """From a value and its field's name to the value as the schema spells it, or None if there is none."""
 
 _REQUIRED = {kind.tag: [f.name for f in msgspec.structs.fields(kind.schema) if f.required] for kind in KINDS}
-_NEVER_FATAL = frozenset({"round", "order", "label", "mirrored", "attacker", "victim", "impact", "event_id", "winner"})
+_NEVER_FATAL = frozenset(
+    {"round", "order", "label", "tactic", "phase", "mirrored", "attacker", "victim", "impact", "event_id", "winner"}
+)
 _COMBAT_KINDS = get_args(get_type_hints(CombatEvent)["kind"])
 _STAND_INS = frozenset({"role", "is_alive", "health", "facing"})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
@@ -48,7 +50,7 @@ class Spelling:
         self._respell: dict[str, Respell] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], an_id),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], an_id),
-            **dict.fromkeys(["mode", "map", "order", "label", "kind"], a_name),
+            **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], a_name),
             **dict.fromkeys(["mirrored", "alive", "is_alive"], flag),
             **dict.fromkeys(["score", "rank", "health"], number),
             "ts": timestamp,

@@ -33,7 +33,7 @@ _ROWS_NEED = (
 )
 _WITNESSES = 1_000
 _IDS = frozenset({"match_id", "squad_id", "team", "round", "vehicle", "attacker", "victim", "winner", *UNIT_IDS})
-_TEXTS = _IDS | {"roles", "role", "mode", "map", "label", "order"}
+_TEXTS = _IDS | {"roles", "role", "mode", "map", "label", "order", "tactic", "phase"}
 _NULLS = frozenset({"", "NULL", "null", "NaN", "nan", "#N/A", "\\N", "<NA>", "NaT"})
 _DISGUISED_ID = re.compile(r'="(.+)"|-?\d+\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
 

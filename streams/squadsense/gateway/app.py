@@ -17,7 +17,7 @@ from squadsense.gateway.schemas import json_schema, request_schema
 from squadsense.gateway.squads import squad_routes
 from squadsense.system import System
 
-EventName = Literal["tick", "position", "result", "combat", "end", "formation", "style", "alert", "rejected"]
+EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
 
 
 def gateway_app(system: System, async_redis: Any) -> FastAPI:

@@ -11,10 +11,16 @@ import msgspec
 from pydantic import TypeAdapter
 
 from squadsense.events.kinds import KIND_TAGGED, KINDS
-from squadsense.events.outgoing import AlertEvent, FormationEvent, RejectedEvent, StyleEvent
+from squadsense.events.outgoing import AlertEvent, FormationEvent, RejectedEvent, StyleEvent, TacticEvent
 from squadsense.settings import ReadingQuery
 
-EVENTS_OUT = {"formation": FormationEvent, "style": StyleEvent, "alert": AlertEvent, "rejected": RejectedEvent}
+EVENTS_OUT = {
+    "formation": FormationEvent,
+    "tactic": TacticEvent,
+    "style": StyleEvent,
+    "alert": AlertEvent,
+    "rejected": RejectedEvent,
+}
 
 _RENAMED = {b'TickEvent"': b'Tick"', b'ResultEvent"': b'MatchResult"'}  # generated clients know them by these
 _NEED_NO_TYPE = ("Tick", "PositionEvent", "MatchResult")

@@ -16,6 +16,7 @@ SKIPS = (
     *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
     *("unit_without_position", "unknown_order", "unusable_value"),
 )
+TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
 REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")
 
 
@@ -30,7 +31,8 @@ def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counte
 EVENTS = {
     "accepted": _counter("events_accepted", "Events that the gateway passed on.", "type", list(KIND_TAGGED)),
     "in": _counter("events_in", "Events that reached a model.", "type", [*KIND_TAGGED, "erasure"]),
-    "out": _counter("events_out", "Events sent.", "type", ("formation", "style", "alert", "rejected")),
+    "out": _counter("events_out", "Events sent.", "type", ("formation", "tactic", "style", "alert", "rejected")),
+    "archived": _counter("rows_archived", "Rows that were written to the archive.", "table", TABLES),
     "rejected": _counter("events_rejected", "Input that could not be used.", "reason", list(FaultCode)),
     "skipped": _counter("events_skipped", "Input that was passed over, though no error.", "reason", SKIPS),
 }

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from squadsense.events import Fault
+from squadsense.events.history import History
 from squadsense.events.kinds import Erasure, UnitErasure
 from squadsense.events.outgoing import Outgoing
 from squadsense.events.packing import PackedTick
@@ -21,7 +22,7 @@ from squadsense.store.write import Write
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 
-Input = Event | PackedTick | Erasure | UnitErasure
+Input = Event | PackedTick | Erasure | UnitErasure | History
 Counts = Counter[tuple[str, str]]
 """By family and label, as in the metrics."""
 KeyFilter = Callable[[str], bool]
@@ -38,6 +39,8 @@ class Batch:
     now: float = 0.0
     first_arrived: Mapping[int, float] = field(default_factory=dict)
     """By index, when each input that was passed on from another partition first reached Kafka."""
+    partition: int = 0
+    """For a sink: the one that all the inputs are from."""
 
 
 class Repeat(NamedTuple):
@@ -65,6 +68,8 @@ class Effects:
     """Keys to store together with these outputs."""
     counts: Counts = field(default_factory=Counter)
     timings: list[tuple[str, float]] = field(default_factory=list)
+    history: list[tuple[int, str, History]] = field(default_factory=list)
+    """Rows for the archive, each with its cause and its key."""
     named: list[tuple[str, str]] = field(default_factory=list)
     """A match and a unit that its outputs name, so that an erasure can find them."""
 
@@ -73,6 +78,10 @@ class Effects:
         for event in events:
             self.outputs.append(Output(cause, key, event))
             self.urgent.add(key)
+
+    def record(self, cause: int, key: str, row: History) -> None:
+        self.history.append((cause, key, row))
+        self.urgent.add(key)
 
 
 @dataclass(frozen=True)
@@ -86,8 +95,13 @@ class Options:
 
 class Stage(ABC):
     name: ClassVar[str]
+    worker: ClassVar[str]
+    """The `squadsense worker` that runs it."""
     topic: ClassVar[str]
-    """`ticks` or `matches`, as in the table of event types."""
+    """`ticks` or `matches`, as in the table of event types, or `history`."""
+    is_sink: ClassVar[bool] = False
+    """It only keeps what others also read, so it sheds, rejects and passes on nothing. Its keys are the numbers of
+    partitions, as text, and they are stored only when it says that they are urgent, or before they move."""
     batch_records: ClassVar[int] = 2000
     takes_packed_ticks: ClassVar[bool] = False
     """Any squad's tick may come as a `PackedTick`, which is much cheaper to read from a record."""
@@ -118,6 +132,9 @@ class Stage(ABC):
     @abstractmethod
     def health(self) -> dict[str, Any]:
         """Figures about the model, by name."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Load or compile what a batch will need, since live ticks would go stale meanwhile."""
 
     def finish(self) -> Effects:
         """A recording is over, so give whatever waits for more input. Its cause is `TIMER`."""

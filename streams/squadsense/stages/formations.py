@@ -1,7 +1,7 @@
-"""Ticks and positions in, formation events and squad alerts out. The key is the match.
+"""Ticks, positions and combat in; formations, tactics and squads' alerts out. The key is the match.
 
-Positions are assembled into ticks, a team without squads is cut into groups, runs of ticks go through the model, and
-what is new is announced.
+Positions are assembled into ticks, a team without squads is cut into groups, runs of ticks go through the model, what
+is new is announced, and a tick a second goes on to the tactics.
 """
 
 import logging
@@ -10,6 +10,8 @@ from itertools import chain, count, islice, repeat
 from operator import itemgetter
 from time import perf_counter
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
@@ -21,6 +23,9 @@ from squadsense.events.packing import Outline, PackedTick, pack, tick_columns, u
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
+from squadsense.events.history import Erased
+from squadsense.stages.tactics import TacticStep
+from squadsense.stages.chronicle import close_spell, match_row
 from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
 from squadsense.store import feeds
@@ -44,15 +49,16 @@ class _Run(NamedTuple):
 
 
 class FormationStage(Stage):
-    name, topic, takes_packed_ticks = "formations", "ticks", True
+    name = worker = "formations"
+    topic, takes_packed_ticks = "ticks", True
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self._settings = settings
-        self._every_tick = options.every_tick
+        self._every_tick, self._most_squads = options.every_tick, settings.limits.live_squads
         self._ensemble = options.ensemble or load_ensemble(settings)
         self._model = FormationModel(self._ensemble)
         self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
-        self._model.warm_up()  # live ticks would go stale meanwhile
+        self._tactics = TacticStep(settings)
         self._matches: dict[str, LiveMatch] = {}
         self._squads: dict[Squad, LiveSquad] = {}
         """Those of every match, since each tick looks its own up."""
@@ -60,14 +66,25 @@ class FormationStage(Stage):
         self._grouper = Grouper(settings.limits)
         self._to_erase: list[tuple[UnitErasure, list[str]]] = []
 
+    def warm_up(self) -> None:
+        self._model.warm_up()
+        self._grouper.warm_up()
+        self._tactics.warm_up()
+
     def process(self, batch: Batch) -> Effects:
         effects = Effects()
-        return self._take(self._grouped(self._assembled(batch, effects), effects, batch.now), effects, batch.now)
+        self._take(self._grouped(self._assembled(batch, effects), effects, batch.now), effects, batch.now)
+        return self._concluded(effects)
 
     def finish(self) -> Effects:
         effects = Effects()
         last = self._grouped([(TIMER, tick) for tick in self._assembler.finish()], effects, 0.0)
-        return self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
+        self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
+        for match_id, match in list(self._matches.items()):
+            for live in match.squads.values():
+                self._close_spell(TIMER, live, live.ts, effects)
+            self._close_match(TIMER, match_id, 0.0, effects)
+        return self._concluded(effects)
 
     def _assembled(self, batch: Batch, effects: Effects) -> Iterator[tuple[int, Input]]:
         """The inputs, each with its index, and with ticks in place of positions."""
@@ -85,8 +102,7 @@ class FormationStage(Stage):
             yield cause, event
         effects.counts["in", "position"] += len(heard)
         for match_id in self._assembler.matches.keys() & heard:
-            self._matches.setdefault(match_id, LiveMatch(began=now, heard=now)).heard = now
-            effects.changed.add(match_id)
+            self._hear(match_id, now, effects)
 
     def _grouped(
         self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float
@@ -97,14 +113,13 @@ class FormationStage(Stage):
             if type(event) is TickEvent and event.squad_id is None:
                 yield from zip(repeat(cause), self._grouper.add(event, now, effects.counts))
                 if event.match_id in self._grouper.matches:
-                    self._matches.setdefault(event.match_id, LiveMatch(began=now, heard=now)).heard = now
-                    effects.changed.add(event.match_id)
+                    self._hear(event.match_id, now, effects)
                 continue
             if type(event) is EndEvent:
                 yield from zip(repeat(cause), self._grouper.end(event))
             yield item
 
-    def _take(self, inputs: Iterable[tuple[int, Input | Found]], effects: Effects, now: float) -> Effects:
+    def _take(self, inputs: Iterable[tuple[int, Input | Found]], effects: Effects, now: float) -> None:
         run = _Run([], [], [])
         for cause, event in inputs:
             if type(event) is TickEvent:
@@ -121,12 +136,24 @@ class FormationStage(Stage):
                 run.squads.append(live)
             elif type(event) is CombatEvent:
                 effects.counts["in", "combat"] += 1
+                if self._tactics.is_on and (event.match_id in self._matches or len(self._matches) < self._most_squads):
+                    self._hear(event.match_id, now, effects)
+                    self._tactics.inputs.append((cause, event))
             elif isinstance(event, Fault):
                 effects.outputs.append(Output(cause, "", event))
             else:
                 self._label(run, effects)
-                self._let_go(cause, event, effects)
+                self._let_go(cause, event, effects, now)
         self._label(run, effects)
+
+    def _hear(self, match_id: str, now: float, effects: Effects) -> None:
+        match = self._matches.get(match_id) or self._matches.setdefault(match_id, LiveMatch(began=now, heard=now))
+        match.heard = now
+        effects.changed.add(match_id)
+
+    def _concluded(self, effects: Effects) -> Effects:
+        self._tactics.process(effects)
+        effects.outputs.sort(key=itemgetter(0))
         for match_id in effects.changed & self._matches.keys():
             self._matches[match_id].unshown = True
         return effects
@@ -139,11 +166,10 @@ class FormationStage(Stage):
             if self._assembler.forget(match_id, since) | self._grouper.forget(match_id, since):
                 effects.urgent.add(match_id)
             if not match.squads and match.heard < since:
-                del self._matches[match_id]
-                effects.urgent.add(match_id)
+                self._close_match(TIMER, match_id, match.heard, effects)
             elif match.in_format_1:
                 effects.urgent.add(match_id)
-        return effects
+        return self._concluded(effects)
 
     def snapshot(self, keys: Collection[str], write: Write) -> None:
         for match_id in keys:
@@ -153,16 +179,19 @@ class FormationStage(Stage):
             else:
                 stored.drop_match(write, match_id)
         saved = {match_id: self._matches[match_id] for match_id in keys if match_id in self._matches}
-        stored.save_views(write, saved, self._model.place)  # so that a view never lags an event
+        self._tactics.snapshot(keys, write)
+        stored.save_views(write, saved, self._model.place, self._tactics.view)  # so that a view never lags an event
         while self._to_erase:
-            (unit_id, covers), live = self._to_erase.pop()
-            feeds.erase_unit(write, unit_id, covers, live)
+            erasure, live = self._to_erase.pop()
+            feeds.erase_unit(write, erasure.player_id, erasure.covers, live)
 
     def show(self, write: Write) -> None:
-        stored.save_views(write, self._matches, self._model.place)
+        stored.save_views(write, self._matches, self._model.place, self._tactics.view)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        for match_id, match, windows in stored.read_matches(store, filter(gained, stored.live_matches(store)), now):
+        match_ids = list(filter(gained, stored.live_matches(store)))
+        self._tactics.restore(match_ids, store)
+        for match_id, match, windows in stored.read_matches(store, match_ids, now):
             for live, window in windows:
                 try:
                     self._model.restore(live.squad, window)
@@ -180,6 +209,7 @@ class FormationStage(Stage):
 
     def release(self, lost: KeyFilter) -> None:
         self._to_erase.clear()  # any that is left belongs to a write that failed
+        self._tactics.release(lost)
         for match_id in list(filter(lost, self._matches)):
             self._assembler.forget(match_id)
             self._grouper.forget(match_id)
@@ -194,6 +224,7 @@ class FormationStage(Stage):
         return {
             "device": self._ensemble.device,
             "model_version": self._ensemble.version,
+            "tactics_version": self._tactics.version if self._tactics.is_on else "off",
             "live_squads": len(self._squads),
             "none_share": held.count("none") / squads,
             "mean_confidence": sum(live.confidence for live in sample) / squads,
@@ -215,7 +246,7 @@ class FormationStage(Stage):
             if ended:
                 self._label(run, effects)
                 self._end_round(cause, match, ended, effects)
-        if len(self._squads) >= self._settings.limits.live_squads:
+        if len(self._squads) >= self._most_squads:
             effects.outputs.append(Output(cause, squad.match_id, self._settings.limits.too_many_squads(unpack(tick))))
             return None
         self._matches[squad.match_id] = match
@@ -239,14 +270,21 @@ class FormationStage(Stage):
         effects.changed.update(map(itemgetter(0), columns.squads))
 
         eventful = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
-        read = (column.tolist() for column in (readings.confidence, readings.stale, readings.mounted, eventful))
-        for n, tick, live, confidence, stale, mounted, news in zip(count(), run.ticks, run.squads, *read):
+        told = readings.confidence, readings.stale, readings.mounted, eventful, np.ceil(columns.ts)
+        each = zip(count(), run.ticks, run.squads, *(column.tolist() for column in told))
+        for n, tick, live, confidence, stale, mounted, news, second in each:
             live.unsaved = True
             if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
+                if readings.changed[n] or readings.restarted[n]:
+                    self._close_spell(run.causes[n], live, live.ts if readings.restarted[n] else tick.ts, effects)
                 events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
                 self._emit(run.causes[n], tick.outline, events, effects)
             if not stale:
                 live.ts, live.unit_ids, live.xz, live.confidence = tick.ts, tick.outline.unit_ids, tick.xz, confidence
+                live.confidences, live.ticks = live.confidences + confidence, live.ticks + 1
+                if second != live.second:
+                    live.second = second
+                    self._tactics.inputs.append((run.causes[n], tick))
         for column in run:
             column.clear()
 
@@ -258,10 +296,12 @@ class FormationStage(Stage):
                 named.update(new)
                 effects.named += zip(repeat(match_id), new)
 
-    def _let_go(self, cause: int, event: Input | Found, effects: Effects) -> None:
+    def _let_go(self, cause: int, event: Input | Found, effects: Effects, now: float) -> None:
         if type(event) is EndEvent:
-            self._end(cause, event, effects)
+            self._end(cause, event, effects, now)
         elif type(event) is UnitErasure:
+            self._tactics.inputs.append((cause, event))
+            effects.history.append((cause, event.partition, Erased(event.player_id)))
             found = [id_ for id_ in filter(event.covers, self._matches) if self._erase(id_, event.player_id)]
             self._to_erase.append((event, found))
             effects.urgent.update(found)
@@ -284,17 +324,38 @@ class FormationStage(Stage):
         match.rewrite |= found
         return found
 
-    def _end(self, cause: int, end: EndEvent, effects: Effects) -> None:
+    def _end(self, cause: int, end: EndEvent, effects: Effects, now: float) -> None:
         effects.counts["in", "end"] += 1
         match = self._matches.get(end.match_id)
         if match is None:
+            if end.round is None and end.winner:  # a game may have no ticks, or end a match that has gone idle
+                row = match_row(end.match_id, LiveMatch(now, now), now, ended=True, winner=end.winner)
+                effects.record(cause, end.match_id, row)
             return
         squads = sorted(match.squads.values(), key=lambda live: str(live.squad))
         ended = [live for live in squads if end.round is None or live.round in (None, end.round)]
         self._end_round(cause, match, ended, effects)
         if end.round is None:
-            del self._matches[end.match_id]
-            effects.urgent.add(end.match_id)
+            self._close_match(cause, end.match_id, now, effects, end)
+            return
+        self._tactics.inputs.append((cause, end))
+        effects.urgent.add(end.match_id)
+        if span := match.summary.rounds.get(end.round):
+            span.winner = end.winner
+
+    def _close_match(
+        self, cause: int, match_id: str, now: float, effects: Effects, end: EndEvent | None = None
+    ) -> None:
+        match = self._matches.pop(match_id)
+        self._tactics.inputs.append((cause, EndEvent(match_id)))
+        effects.urgent.add(match_id)
+        if match.summary.rounds or (end and end.winner):
+            effects.record(cause, match_id, match_row(match_id, match, now, ended=bool(end), winner=end and end.winner))
+
+    def _close_spell(self, cause: int, live: LiveSquad, end_ts: float, effects: Effects) -> None:
+        if live.watch.label:
+            match_id = live.squad.match_id
+            effects.record(cause, match_id, close_spell(self._matches[match_id], live, end_ts, self._ensemble.version))
 
     def _end_round(self, cause: int, match: LiveMatch, squads: list[LiveSquad], effects: Effects) -> None:
         for live in squads:
@@ -305,6 +366,7 @@ class FormationStage(Stage):
     def _forget(self, cause: int, live: LiveSquad, effects: Effects) -> None:
         """Drop a squad, and clear its alerts."""
         match_id = live.squad.match_id
+        self._close_spell(cause, live, live.ts, effects)
         self._matches[match_id].remove(live)
         self._model.forget(live.squad)
         del self._squads[live.squad]

@@ -50,7 +50,9 @@ class Grouper:
         self.matches: dict[str, dict[str | None, _Team]] = {}
         self._teams = 0
         self._late = 0
-        Groups().observe(0, "a", np.zeros((1, 2)))  # compiles, so that live ticks do not wait for that
+
+    def warm_up(self) -> None:
+        Groups().observe(0, "a", np.zeros((1, 2)))
 
     def add(self, tick: TickEvent, now: float, counts: Counts) -> list[Found]:
         """The team's tick is counted as one that came in, and its groups' ticks are not."""

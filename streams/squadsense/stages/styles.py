@@ -19,6 +19,7 @@ from squadsense.events.kinds import Erasure
 from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id
 from squadsense.events.schema import EndEvent
 from squadsense.settings import Settings
+from squadsense.stages.chronicle import result_row
 from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
@@ -29,7 +30,8 @@ from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player,
 
 
 class StyleStage(Stage):
-    name, topic = "styles", "matches"
+    name = worker = "styles"
+    topic = "matches"
     batch_records = 500  # the longer a batch, the likelier that another worker reassigns during it
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
@@ -137,7 +139,9 @@ class StyleStage(Stage):
             if isinstance(assessment, Skip):
                 self._skip(cause, result, assessment, effects)
             else:
-                self._announce(cause, _event(result, assessment), births, now, effects)
+                event = _event(result, assessment)
+                effects.record(cause, result.player_id, result_row(result, event))
+                self._announce(cause, event, births, now, effects)
             started = perf_counter()
         run.clear()
 
@@ -154,6 +158,8 @@ class StyleStage(Stage):
         if skip is Skip.REPEAT:
             repeat = Repeat(result.match_id, style_event_id(result.match_id, result.player_id))
             effects.outputs.append(Output(cause, result.player_id, repeat))
+        else:
+            effects.record(cause, result.player_id, result_row(result, None))
 
     def _announce(self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects) -> None:
         player_id = event.player_id

@@ -75,6 +75,14 @@ class Keys:
         """Hash: a live match's rounds, and each squad's window, latest tick and alerts."""
         return f"{self._v2}match:{match_id}"
 
+    def battle(self, match_id: str) -> str:
+        """Hash: a live match's tactics, and a frame for each second of its last minute."""
+        return f"{self._v2}battle:{match_id}"
+
+    def shelves(self, stage: str) -> str:
+        """Hash: partition > the archive's files that it is adding to, and those that it has yet to put in place."""
+        return f"{self._v2}shelves:{stage}"
+
     def view(self, match_id: str) -> str:
         """A live match's squads as they stand now, without their windows."""
         return f"{self._v2}view:{match_id}"

@@ -11,6 +11,8 @@ import numpy as np
 from squadsense.alerts.squads import SquadWatch
 from squadsense.alerts.units import UnitWatch
 from squadsense.events.outgoing import AlertEvent, to_json
+from squadsense.events.history import Round
+from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 from squadsense_models.formations.slots.placements import Placement, Placements
@@ -41,6 +43,11 @@ class LiveSquad(msgspec.Struct, array_like=True, gc=False):
     order: str | None = None
     mirrored: bool = False
     strays: UnitWatch | None = None
+    second: float = -math.inf
+    """Tactics have had a tick of the second that ends then."""
+    confidences: float = 0.0
+    ticks: int = 0
+    """With the sum before it, this gives the mean confidence of its present spell."""
 
     def clear_alerts(self) -> list[AlertEvent]:
         return self.watch.clear(self.ts) + (self.strays.clear(self.ts) if self.strays else [])
@@ -81,6 +88,14 @@ class Rounds(msgspec.Struct, array_like=True):
         self.over[squad] = self.numbers.get(round_, -1)
 
 
+class Summary(msgspec.Struct, array_like=True):
+    """What the archive will be told of a match. `rounds` are by name, which is empty where the ticks have none."""
+
+    rounds: dict[str, Round] = {}
+    teams: set[str] = set()
+    mirrored: bool = False
+
+
 @dataclass(slots=True)
 class LiveMatch:
     began: float
@@ -90,6 +105,7 @@ class LiveMatch:
     positions: bytes = b""
     groups: bytes = b""
     """The snapshots of the assembler and of the grouper, as last stored."""
+    summary: Summary = field(default_factory=Summary)
     squads: dict[SquadKey, LiveSquad] = field(default_factory=dict)
     rewrite: bool = True
     """Whether Redis may hold something of the match that it no longer has."""
@@ -116,14 +132,14 @@ class _Format1(msgspec.Struct, array_like=True):
 Windows = list[tuple[LiveSquad, bytes]]
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_view = msgspec.msgpack.Decoder(tuple[list[LiveSquad], tuple[bytes, bytes, bytes]]).decode
+_decode_view = msgspec.msgpack.Decoder(tuple[list[LiveSquad], tuple[bytes, bytes, bytes], BattleView | None]).decode
 
 
 def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
     """Store the squads that have changed, each with the model's snapshot of its window."""
     keys, fields = (
         write.keys,
-        [_HEADER, _encode((match.began, match.heard, match.rounds, match.positions, match.groups))],
+        [_HEADER, _encode((match.began, match.heard, match.rounds, match.positions, match.groups, match.summary))],
     )
     if match.rewrite:
         write.add("DEL", keys.match(match_id), keys.squads_in_format_1(match_id))
@@ -137,7 +153,12 @@ def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callabl
     match.rewrite = match.in_format_1 = False
 
 
-def save_views(write: Write, matches: Mapping[str, LiveMatch], place: Callable[[list[Squad]], Placements]) -> None:
+def save_views(
+    write: Write,
+    matches: Mapping[str, LiveMatch],
+    place: Callable[[list[Squad]], Placements],
+    battle_of: Callable[[str], BattleView | None],
+) -> None:
     """Those that have changed. All their slots are worked out in one call."""
     unshown = {match_id: match for match_id, match in matches.items() if match.unshown}
     if not unshown:
@@ -145,7 +166,8 @@ def save_views(write: Write, matches: Mapping[str, LiveMatch], place: Callable[[
     placements, first = place([live.squad for match in unshown.values() for live in match.squads.values()]), 0
     for match_id, match in unshown.items():
         squads, match.unshown = list(match.squads.values()), False
-        write.add("SET", write.keys.view(match_id), _encode((squads, placements.packed(first, first + len(squads)))))
+        view = squads, placements.packed(first, first + len(squads)), battle_of(match_id)
+        write.add("SET", write.keys.view(match_id), _encode(view))
         first += len(squads)
 
 
@@ -166,11 +188,12 @@ def read_squads(store: Store, match_ids: Sequence[str]) -> Iterator[LiveSquad]:
         yield from _decode_view(view)[0]
 
 
-def read_placed_squads(store: Store, match_id: str) -> Iterator[tuple[LiveSquad, Placement]]:
-    if view := store.redis.get(store.keys.view(match_id)):
-        squads, packed = _decode_view(view)
-        placements = Placements.unpacked(*packed)
-        yield from ((live, placements.one(n, list(live.unit_ids))) for n, live in enumerate(squads))
+def read_view(store: Store, match_id: str) -> tuple[list[tuple[LiveSquad, Placement]], BattleView | None]:
+    if not (view := store.redis.get(store.keys.view(match_id))):
+        return [], None
+    squads, packed, battle = _decode_view(view)
+    placements = Placements.unpacked(*packed)
+    return [(live, placements.one(n, list(live.unit_ids))) for n, live in enumerate(squads)], battle
 
 
 def read_window(store: Store, squad: Squad) -> bytes | None:
@@ -202,7 +225,7 @@ def _decode_squad(stored: bytes) -> tuple[LiveSquad, bytes]:
 
 
 def _decode_match(fields: dict[bytes, bytes]) -> tuple[LiveMatch, Windows]:
-    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds, bytes, bytes])
+    header = msgspec.msgpack.decode(fields.pop(_HEADER), type=tuple[float, float, Rounds, bytes, bytes, Summary])
     return LiveMatch(*header, rewrite=False), list(map(_decode_squad, fields.values()))
 
 

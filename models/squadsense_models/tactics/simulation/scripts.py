@@ -71,7 +71,7 @@ def assault(fight: Fight) -> None:
 
 def bounding(fight: Fight) -> None:
     chance = fight.chance
-    if chance.happens(0.8):
+    if chance.happens(0.9):
         us, them, began = meeting(fight)
         way, turns = (them.at - us.at) * chance.uniform(0.6, 0.9), int(chance.integers(4, 10))
     else:
@@ -79,7 +79,7 @@ def bounding(fight: Fight) -> None:
         way, turns = chance.direction() * chance.uniform(30, 200), int(chance.integers(5, 12))
     leap = way / abs(way) * min(max(abs(way) / turns * 2, 2.5 * fight.speed), 12 * fight.speed, 45)
     part, start = chance.permutation(us.size) < max(1, round(us.size * chance.uniform(0.35, 0.5))), us.t
-    shorter, second = chance.one_of((0.5, 1)), math.inf
+    shorter, second, us.dawdling_s = chance.one_of((0.5, 1)), math.inf, us.dawdling_s / 5
     for turn in range(min(turns, max(4, int(2.2 * abs(way / leap))))):
         us.go(leap * chance.uniform(0.85, 1.15) * (shorter if turn == 0 else 1), fight.speed, part ^ bool(turn % 2))
         us.wait(chance.between(0.2, 3))
@@ -285,6 +285,19 @@ def travel(fight: Fight) -> None:
             heading *= turned(chance.normal(0, 25))
 
 
+def loitering(fight: Fight) -> None:
+    """People hang about a base, or drift across it, each in their own time."""
+    chance = fight.chance
+    for side in (0, chance.happens(0.3)):
+        troop = fight.troop(int(side), chance.direction() * (fight.range_m + 300 * side))
+        drift, stride = chance.direction() * chance.uniform(0, 1.2), chance.between(3, 25)
+        while troop.t < 90:
+            steps = (drift + chance.blob(troop.size)) * stride * (chance.random(troop.size) < chance.uniform(0.2, 0.7))
+            troop.take_posts(troop.places + steps + 0.2 * (troop.at - troop.places), fight.speed)
+            troop.wait(chance.between(0.5, 12))
+        troop.look("anywhere")
+
+
 def melee(fight: Fight) -> None:
     """A public server: members of a squad go their own ways, meet by chance, and fight alone."""
     chance, seconds = fight.chance, fight.chance.uniform(70, 110)
@@ -312,7 +325,8 @@ SCRIPTS: dict[str, tuple[float, Script]] = {
     "fortify": (1.5, halt),
     "firefight": (2, firefight),
     "travel": (1.5, travel),
-    "melee": (2, melee),
+    "melee": (1.5, melee),
+    "loitering": (1.5, loitering),
     "rest": (2, lambda fight: halt(fight, None)),
     "campfire": (0.4, lambda fight: halt(fight, "in")),
     "passing by": (1.5, passing_by),

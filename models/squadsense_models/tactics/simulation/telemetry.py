@@ -15,7 +15,7 @@ from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.minute import KINDS, Combat
 from squadsense_models.tactics.simulation.scripts import SCRIPTS, wander
-from squadsense_models.tactics.simulation.troops import Fight, Troop, Volley
+from squadsense_models.tactics.simulation.troops import PAST_S, Fight, Troop, Volley
 
 TEAMS = ("blue", "red")
 SQUADS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliet", "kilo", "lima")
@@ -37,6 +37,10 @@ class Telemetry:
     lost: float = 0.0
     """The share of events that never come."""
     bystanders: int = 1
+    loners: int = 0
+    """Squads that have no part in the fight, and lone soldiers who roam round it and shoot at each other."""
+    past_s: float = 0
+    """The ticks begin so long before the script. If they do, the match has already seen combat."""
 
     @classmethod
     def any(cls, chance: Chance) -> Self:
@@ -47,7 +51,9 @@ class Telemetry:
             impacts=chance.happens(0.6),
             whole_metres=chance.happens(0.3),
             lost=chance.uniform(0, 0.3) * chance.happens(0.3),
-            bystanders=chance.one_of((0, 0, 1, 1, 2, 3, 6)),
+            bystanders=chance.one_of((0, 0, 1, 1, 2, 4)),
+            loners=chance.one_of((0, 0, 0, 3, 8, 16)),
+            past_s=chance.uniform(20, PAST_S) * chance.happens(0.6),
         )
 
 
@@ -63,9 +69,12 @@ def simulate_fight(
     SCRIPTS[script or chance.choice(list(SCRIPTS), p=weights / weights.sum())][1](fight)
     seconds = min(fight.seconds, LONGEST_S)
     _add_bystanders(fight, telemetry.bystanders)
+    _add_loners(fight, telemetry.loners, seconds)
     report = _Report(match_id, fight, telemetry, seconds)
     events = [event for volley in fight.volleys for event in report.combat(volley)]
-    kept = [event for event in (*events, *report.ticks()) if not (telemetry.lost and chance.happens(telemetry.lost))]
+    events += [Combat(match_id, 0, telemetry.detail)] * bool(telemetry.past_s)
+    sent = [event for event in (*events, *report.ticks()) if event.ts >= 0]
+    kept = [event for event in sent if not (telemetry.lost and chance.happens(telemetry.lost))]
     return sorted(kept, key=attrgetter("ts"))
 
 
@@ -86,13 +95,27 @@ def _add_bystanders(fight: Fight, count: int) -> None:
         troop.t = seconds
 
 
+def _add_loners(fight: Fight, count: int, seconds: float) -> None:
+    chance, loners = fight.chance, list[Troop]()
+    for n in range(count):
+        side = n % 2
+        at = chance.direction() * (fight.range_m + 20) * chance.between(1, 6) + (1 - 2 * side) * fight.range_m
+        loners.append(troop := fight.troop(side, at, 1, loners[n - 2] if n > 1 and chance.happens(0.7) else None))
+        wander(fight, troop, seconds)
+        troop.t = seconds
+    for _ in range(count // 2):
+        one, other, start = chance.one_of(loners[::2]), chance.one_of(loners[1::2]), chance.uniform(-PAST_S, seconds)
+        fight.trade(one, other, start, start + chance.between(1, 20))
+
+
 class _Report:
     def __init__(self, match_id: str, fight: Fight, telemetry: Telemetry, seconds: float) -> None:
         chance = self._chance = fight.chance
         self._match_id, self._fight, self._telemetry, self._seconds = match_id, fight, telemetry, seconds
         self._turn, self._origin = chance.direction(), 3000 * complex(chance.disc(1)[0])
         self._mirrored, self._jitter_m = chance.happens(0.5), chance.between(0.01, 0.5)
-        self._grid = np.arange(0, seconds + 3, 2.0)
+        self._past_s, self._hits = round(telemetry.past_s), telemetry.detail == "hit" or chance.happens(0.65)
+        self._grid = np.arange(-PAST_S, seconds + 3, 2.0)
         self._centres = {troop: troop.course(self._grid).mean(axis=1) for troop in fight.troops}
         numbers = iter(range(1, 10**6))
         self._ids = {troop: [f"u{next(numbers)}" for _ in range(troop.size)] for troop in fight.troops}
@@ -101,20 +124,20 @@ class _Report:
         """Fire comes in bursts. Those who are killed leave the ticks, but never so many that the tactic is undone."""
         chance, (by, at, start, end) = self._chance, volley
         span, detail = max(min(end, self._seconds) - start, 0), KINDS.index(self._telemetry.detail)
-        bursts = start + np.append(0, chance.uniform(0, span, chance.poisson(span * chance.between(0.3, 1.5))))
+        bursts = start + np.append(0, chance.uniform(0, span, chance.poisson(span * chance.between(0.1, 1.5))))
         times = np.sort(np.append(start, bursts[:, None] + chance.uniform(0, 1, (len(bursts), 2))))
         accuracy, deadliness = chance.between(0.08, 0.6), chance.between(0.03, 0.3)
-        aims, scatter = at.course(times), chance.between(0.005, 0.08) * self._fight.range_m
+        aims, scatter = at.course(times), chance.between(0.005, 0.12) * self._fight.range_m
         for n, ts in enumerate(times[times < self._seconds].tolist() if span else ()):
             shooters, targets = (np.flatnonzero(troop.deaths > ts) for troop in (by, at))
             shooter, target = chance.one_of(shooters.tolist()), chance.one_of(targets.tolist())
-            attacker, victim, when = self._ids[by][shooter], self._ids[at][target], round(ts, 2)
+            attacker, victim, when = self._ids[by][shooter], self._ids[at][target], round(ts + self._past_s, 2)
             hits = chance.happens(0.6 if n == 0 else accuracy)
             if detail == 2:
                 impact = self._placed(aims[n, target] + scatter * chance.blob(1))[0].tolist()
                 landed = (impact[0], impact[1]) if self._telemetry.impacts else None
                 yield Combat(self._match_id, when, "shot", attacker, None, landed)
-            if hits and detail >= 1:
+            if hits and detail >= 1 and self._hits:
                 yield Combat(self._match_id, when, "hit", attacker, victim)
             spare = np.isinf(at.deaths).sum() > max(2, at.size // 2) and math.isinf(at.deaths[target])
             if hits and spare and chance.happens(0.5 if n == 0 and detail == 0 else deadliness):
@@ -127,9 +150,9 @@ class _Report:
             squads[troop.squad].append(troop)
         hz, staggered = self._telemetry.hz, self._chance.happens(0.5)
         for number, ((side, _), troops) in enumerate(squads.items()):
-            times = (np.arange(int(self._seconds * hz)) + staggered * self._chance.random()) / hz
+            times = (np.arange(int((self._past_s + self._seconds) * hz)) + staggered * self._chance.random()) / hz
             name = SQUADS[number % len(SQUADS)] + "2" * (number // len(SQUADS))
-            yield from self._ticks_of(Squad(self._match_id, TEAMS[side], name), troops, times.round(2))
+            yield from self._ticks_of(Squad(self._match_id, TEAMS[side], name), troops, times - self._past_s)
 
     def _ticks_of(self, squad: Squad, troops: list[Troop], times: Times) -> Iterator[Tick]:
         courses = [troop.course(times) for troop in troops]
@@ -142,7 +165,7 @@ class _Report:
         each = np.array([self._truth(troop, times) for troop in troops])
         truth = np.where(each.max(axis=0) > 0, each.max(axis=0), each.min(axis=0))
         has_yaw = self._telemetry.yaw or self._fight.needs_yaw
-        for n, ts in enumerate(times.tolist()):
+        for n, ts in enumerate((times + self._past_s).round(2).tolist()):
             tick = Tick(
                 squad, ts, tuple(ids[alive[n]].tolist()), xz[n, alive[n]], yaw=yaw[n, alive[n]] if has_yaw else None
             )
@@ -156,8 +179,9 @@ class _Report:
 
     def _fidgets(self, times: Times, size: int) -> Points:
         """Nobody keeps quite still."""
-        chance, knots = self._chance, np.arange(0, self._seconds + 8, self._chance.uniform(3, 8))
-        shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.7)
+        chance, knots = self._chance, np.arange(-PAST_S, self._seconds + 8, self._chance.uniform(3, 8))
+        shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.8)
+        shifts[0] *= chance.one_of((1, 1, 8)) if size > 3 else 1  # one may be restless
         jitter = chance.blob(len(times) * size).reshape(-1, size) * self._jitter_m / max(1.0, self._telemetry.hz)
         return np.stack([np.interp(times, knots, shift) for shift in shifts], axis=1) + jitter
 
@@ -187,7 +211,7 @@ class _Report:
             return truth
         if not troop.is_plain:
             truth[np.interp(times, self._grid, self._may_be_lurking(troop)) > 0] = DOUBT
-        for tactic, start, end in troop.marks:
+        for tactic, start, end in (*troop.marks, (None, -PAST_S, -0.01)):
             truth[(start <= times) & (times <= end)] = DOUBT if tactic is None else TACTICS.index(tactic)
         return truth
 

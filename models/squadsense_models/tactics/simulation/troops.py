@@ -14,6 +14,9 @@ from squadsense_models.tactics.labels import Tactic
 Mask = NDArray[np.bool_]
 Gaze = Literal["out", "in", "anywhere"]
 
+PAST_S = 60
+"""A troop has been somewhere for this long before its script begins."""
+
 LEG_S = 6.0
 """A troop's course and its units' places in it are drawn afresh this often."""
 
@@ -39,7 +42,14 @@ class Troop:
         """The script vouches for its `none`, even while it stands near a moving enemy."""
         self._chance, self._sloppiness = chance, chance.between(0.2, 1.5)
         self._astray = np.zeros(size, np.complex128)
-        self._times, self._places = [np.zeros(size)], [at + spacing * _outline(chance, size)]
+        self.dawdling_s = chance.between(1, 9) * chance.happens(0.4)
+        """How far each unit falls behind and catches up again, by stopping when it likes."""
+        self._seed = int(chance.integers(2**62))
+        places, seconds = at + spacing * _outline(chance, size), np.sort(chance.uniform(0, PAST_S, 3))
+        past = chance.blob(4) * chance.between(0.5, 3) * (chance.random(4) < chance.one_of((0, 0.5, 1)))
+        legs = np.append(0, past * np.diff([0, *seconds, PAST_S])).cumsum()
+        self._times = [np.full(size, t - PAST_S) for t in (0, *seconds, PAST_S)]
+        self._places = [places + leg - legs[-1] for leg in legs]
 
     @property
     def places(self) -> Points:
@@ -90,8 +100,13 @@ class Troop:
 
     def course(self, times: NDArray[np.float64]) -> Points:
         """Shape (times, units)."""
-        pairs = zip(np.transpose(self._times), np.transpose(self._places), strict=True)
-        return np.stack([np.interp(times, *pair) for pair in pairs], axis=1)
+        chance, courses = Chance(self._seed), []
+        for waypoints in zip(np.transpose(self._times), np.transpose(self._places), strict=True):
+            knots = chance.uniform(2, 10, 70).cumsum() - PAST_S
+            late = np.minimum(chance.uniform(0, self.dawdling_s, 70), np.diff(knots, prepend=knots[0]))
+            own_times = np.maximum.accumulate(knots - late * (np.arange(70) % 2)) + self.dawdling_s / 4
+            courses.append(np.interp(np.interp(times, knots, own_times), *waypoints))
+        return np.stack(courses, axis=1)
 
     def _walk(self, legs: list[complex], speed: float, who: Mask | None) -> None:
         chance, moves = self._chance, np.ones(self.size) if who is None else who
@@ -136,8 +151,8 @@ class Fight:
     def troop(self, side: int, at: complex, size: int | None = None, of: Troop | None = None) -> Troop:
         """A new squad, or a detachment `of` another's."""
         chance = self.chance
-        size = size or chance.one_of((2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 12))
-        spacing = min(chance.between(1.5, 18), max(1.0, self.range_m / (2 + size)))
+        size = size or chance.one_of((2, 2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 6, 7, 8, 9, 12))
+        spacing = min(chance.between(1.5, 25), max(1.0, self.range_m / (2 + size)))
         self.troops.append(Troop(chance, of.squad if of else (side, len(self.troops)), at, size, spacing))
         return self.troops[-1]
 

@@ -26,7 +26,6 @@ WAITING_S = 8
 _OF_ITSELF = (
     "people",
     "mounted",  # a share
-    "seen_s",
     "still_s",
     "speed",
     "speed_longer",
@@ -45,6 +44,7 @@ _OF_THE_ENEMY = (
     "enemies",
     "range_m",
     "nearest",  # the range of the nearest enemy, as a share of this one's
+    "others_about",  # enemies in the ring, and friends inside it
     "enemy_spread_m",
     "enemy_mounted",
     "enemy_still_s",
@@ -84,7 +84,7 @@ FACTS = np.dtype([(name, "<f4") for name in (*_OF_ITSELF, *_OF_THE_ENEMY, *_OF_F
 def of_itself(facts: Record, tracks: Tracks, parties: Parties, p: int) -> None:
     """This also fills in the rest, as for a party that has no enemy."""
     party, members, centre = parties.table[p], members_of(parties, p), parties.centres[p]
-    facts.people, facts.seen_s, facts.still_s = party.people, STEP_S * (party.known - 1), party.still_s
+    facts.people, facts.still_s = party.people, party.still_s
     facts.speed, facts.speed_longer = length(velocity(parties, p, 0, LATELY)), length(velocity(parties, p, 0, LONGER))
     facts.spread_m, facts.any_fire_s = spread(tracks, members, 0), since_last(party.fired | party.fired_on)
     least, innermost, bearings = facts.spread_m, math.inf, np.empty(len(members))
@@ -109,10 +109,10 @@ def of_itself(facts: Record, tracks: Tracks, parties: Parties, p: int) -> None:
 def of_the_enemy(facts: Record, tracks: Tracks, parties: Parties, p: int, e: int) -> None:
     party, enemy, members = parties.table[p], parties.table[e], members_of(parties, p)
     us, them = parties.centres[p], parties.centres[e]
-    facts.enemies, facts.enemy_still_s, facts.range_m = enemy.people, enemy.still_s, 0
+    facts.enemies, facts.enemy_still_s = enemy.people, enemy.still_s
+    facts.range_m = _median_range(tracks, members, them[0])
     facts.enemy_spread_m = spread(tracks, members_of(parties, e), 0)
     for u in members:
-        facts.range_m += length(them[0] - tracks.paths[u, 0]) / len(members)
         facts.facing += _looks_along(tracks.units[u].yaw, them[0] - tracks.paths[u, 0]) / len(members)
     for u in members_of(parties, e):
         facts.enemy_mounted += tracks.units[u].mounted / (enemy.last - enemy.first)
@@ -211,6 +211,17 @@ def _since_first(seconds: int) -> float:
 
 
 @inner
+def _median_range(tracks: Tracks, members: Indices, to: complex) -> float:
+    median = math.inf
+    for u in members:
+        metres, nearer = length(tracks.paths[u, 0] - to), 0
+        for other in members:
+            nearer += length(tracks.paths[other, 0] - to) <= metres
+        median = min(median, metres) if 2 * nearer > len(members) else median
+    return median
+
+
+@inner
 def _looks_along(yaw: float, vector: complex) -> float:
     if not math.isfinite(yaw):
         return 0.0
@@ -236,11 +247,14 @@ def _ring(facts: Record, tracks: Tracks, parties: Parties, p: int, e: int) -> No
     bearings, count, still = np.empty(len(tracks.units)), 0, 0
     inner_m = max(RING[0] * facts.range_m, 1.5 * facts.enemy_spread_m)
     for u in range(len(tracks.units)):
-        if tracks.units[u].present and tracks.units[u].side == parties.table[p].side:
-            out = tracks.paths[u, 0] - parties.centres[e, 0]
-            if inner_m <= length(out) <= RING[1] * facts.range_m:
-                bearings[count], count = cmath.phase(out), count + 1
-                still += length(tracks.paths[u, 0] - tracks.paths[u, LATELY]) < 0.8 * STEP_S * LATELY
+        out, is_friend = tracks.paths[u, 0] - parties.centres[e, 0], tracks.units[u].side == parties.table[p].side
+        if not tracks.units[u].present or length(out) > RING[1] * facts.range_m:
+            continue
+        if is_friend and length(out) >= inner_m:
+            bearings[count], count = cmath.phase(out), count + 1
+            still += length(tracks.paths[u, 0] - tracks.paths[u, LATELY]) < 0.8 * STEP_S * LATELY
+        elif is_friend or length(out) >= inner_m:
+            facts.others_about += 1
     if count:
         widest, facts.covered_deg = _gaps(bearings[:count])
         facts.arc_deg, facts.ring_people, facts.ring_still = 360 - widest, count, still / count

@@ -17,8 +17,8 @@ from squadsense_models.tactics.view.tracks import STEP_S, STEPS, Indices, Record
 TOGETHER_SHARE, TOGETHER_M = 0.5, (30.0, 80.0)
 """Units are together within this share of the distance to their nearest enemy, kept between these limits."""
 
-APART_M = 0.2
-"""Units that are closer share a vehicle, and count as one."""
+APART_M, VEHICLE_M, DRIVING_SPEED = 0.2, 8.0, 9.0
+"""Units that are closer than the first, or than the second while they ride, share a vehicle and count as one."""
 
 STILL_M, STILL_SHARE = 2.5, 0.7
 """A party has been still for as long as this share of its units have stayed this near to where they are."""
@@ -137,8 +137,11 @@ def _trace(tracks: Tracks, members: Indices, party: Record, centre: Table) -> No
     centre[0] = 0
     for i in range(len(members)):
         at, alone = tracks.paths[members[i], 0], True
+        rides = (
+            tracks.units[members[i]].mounted or length(at - tracks.paths[members[i], 3]) > 3 * STEP_S * DRIVING_SPEED
+        )
         for j in range(i):
-            alone &= length(tracks.paths[members[j], 0] - at) > APART_M
+            alone &= length(tracks.paths[members[j], 0] - at) > (VEHICLE_M if rides else APART_M)
         centre[0] += at * (1 / len(members))
         party.people, party.known = party.people + alone, max(party.known, tracks.units[members[i]].known)
     for step in range(1, STEPS + 1):
