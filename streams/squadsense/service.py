@@ -23,7 +23,7 @@ from squadsense.gateway.app import gateway_app
 from squadsense.gateway.probes import probes
 from squadsense.monitoring.logs import log_as_json
 from squadsense.settings import Settings
-from squadsense.stages import STAGES
+from squadsense.stages import STAGES, WORKERS
 from squadsense.system import System
 from squadsense.webhooks import Courier
 from squadsense_models.formations import ModelError
@@ -31,7 +31,7 @@ from squadsense_models.styles import StateError
 
 log = logging.getLogger(__name__)
 
-FIRST_WORKER_PORT = 9101  # and the next for each further stage
+FIRST_WORKER_PORT = 9101  # and the next for each further kind of worker
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
 
 Companion = Callable[[System, str], Coroutine[Any, Any, None]]
@@ -45,6 +45,7 @@ class Service:
     gateway: bool = False
     embedded: bool = False
     companion: Companion | None = None
+    at_exit: Callable[[], None] | None = None
 
 
 def run(service: Service, settings: Settings) -> NoReturn:
@@ -63,6 +64,9 @@ def run(service: Service, settings: Settings) -> NoReturn:
         log.error("%s", error)
     except Exception:
         log.exception("exiting after an unexpected error; what was in hand will be redelivered")
+    if service.at_exit:
+        with suppress(OSError):
+            service.at_exit()
     sys.stdout.flush()
     os._exit(status)  # Faust's threads would keep a failed process alive
 
@@ -105,7 +109,7 @@ def _listen(service: Service, settings: Settings) -> socket.socket:
         refuse_to_listen_openly(settings)
         ports = [settings.port]
     elif settings.metrics_port is None:
-        usual = FIRST_WORKER_PORT + list(STAGES).index(service.stages[0])
+        usual = FIRST_WORKER_PORT + WORKERS.index(STAGES[service.stages[0]].worker)
         ports = [usual, 0]  # a second worker on the machine takes any free port
     else:
         ports = [settings.metrics_port]

@@ -32,7 +32,7 @@ from squadsense_models.formations.tick import Tick
 from squadsense_models.styles import StyleConfig
 
 Device = Literal["auto", "cpu", "cuda"]
-Tactics = Literal["auto", "on", "off"]
+TacticsMode = Literal["auto", "on", "off"]
 Port = Annotated[int, Field(ge=0, le=65535)]
 KeyList = Annotated[
     list[Annotated[SecretStr, Field(min_length=16)]],
@@ -146,7 +146,7 @@ class Settings(BaseSettings):
     column: Assignments = []
     set: Assignments = []
     model: Path | None = None
-    tactics: Tactics = "auto"
+    tactics: TacticsMode = "auto"
     tactics_model: Path | None = None
     device: Device = "auto"
     idle_s: float = Field(120, ge=60)

@@ -13,7 +13,7 @@ from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.neural.layers import softmax
 from squadsense_models.tactics.evidence import evidence_of
 from squadsense_models.tactics.labels import NONE, TACTICS, Tactic
-from squadsense_models.tactics.minute import KINDS, Clock, Combat, Frame, Minute, Sample, SquadKey
+from squadsense_models.tactics.minute import KINDS, Clock, Combat, Minute, Sample, SquadKey
 from squadsense_models.tactics.steadying import Held
 from squadsense_models.tactics.view.pairs import Views, look
 from squadsense_models.tactics.view.tracks import Table

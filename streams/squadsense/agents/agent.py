@@ -143,7 +143,7 @@ class Agent:
                 return
             try:
                 await self._process(delivery.fetch)
-            except (Conflict, RedisError) as error:
+            except (Conflict, RedisError, Unavailable) as error:
                 if not delivery.handled.done():
                     delivery.handled.set_exception(error)
             if not delivery.handled.done():

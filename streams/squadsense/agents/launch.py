@@ -12,9 +12,11 @@ from squadsense.agents.kafka import KafkaSource
 from squadsense.agents.memory import MemoryPublisher, MemorySource
 from squadsense.agents.source import Source
 from squadsense.broker.admin import administer
+from squadsense.broker.connection import RIGHTS
 from squadsense.broker.publisher import Publisher, kafka_publisher
-from squadsense.broker.topics import group_of
+from squadsense.broker.topics import Topics, group_of
 from squadsense.engine.worker import Worker
+from squadsense.errors import UserError
 from squadsense.monitoring.vitals import Vitals
 from squadsense.settings import Settings
 from squadsense.stages import STAGES
@@ -36,16 +38,23 @@ async def launch(
         datadir = stack.enter_context(tempfile.TemporaryDirectory())  # Faust insists on one, and leaves it empty
         publisher: Publisher
         if embedded and not settings.given("kafka"):
-            publisher, begun = MemoryPublisher(), set()
+            publisher, begun, with_history = MemoryPublisher(), set(), "history" in stages
         else:
             with administer(settings) as admin:
                 admin.create_topics()
                 begun = {name for name in stages if any(admin.committed(group_of(settings.prefix, name)).values())}
-            publisher = await stack.enter_async_context(kafka_publisher(settings))
+                with_history = bool(stages) and admin.has_history()
+            if "history" in stages and not with_history:
+                topic = Topics.under(settings.prefix).history
+                raise UserError(
+                    f"The archive needs the topic {topic}, which this user can neither see nor make. {RIGHTS}"
+                )
+            publisher = await stack.enter_async_context(kafka_publisher(settings, with_history=with_history))
 
         agents, every_vitals = [], []
         for name in stages:
-            worker = Worker(STAGES[name](settings), store, settings, has_history=name in begun)
+            worker = Worker(STAGES[name](settings), store, settings, has_run=name in begun, tells_history=with_history)
+            worker.stage.warm_up()
             vitals, about = Vitals(name, time.time()), (name, worker.topic, worker.stage.batch_records, datadir)
             source: Source
             if isinstance(publisher, MemoryPublisher):

@@ -15,6 +15,7 @@ from squadsense.errors import UserError
 from squadsense.settings import Settings
 
 TICK_RETENTION_MS = 6 * 3600 * 1000
+_FORBIDDEN = (TopicAuthorizationFailedError, PolicyViolationError)
 
 
 class Admin:
@@ -29,20 +30,28 @@ class Admin:
     def create_topics(self) -> None:
         """Create those that are missing, at the broker's default replication."""
         missing = self.missing_topics()
-        for topic in missing:
-            # Shedding goes by arrival, so no producer's clock may set a record's time.
-            configs = {"message.timestamp.type": "LogAppendTime"}
-            if topic == self._topics.ticks:
-                configs["retention.ms"] = str(TICK_RETENTION_MS)
-            try:
-                with suppress(TopicAlreadyExistsError):  # another process is starting too
-                    self._client.create_topics({topic: {"num_partitions": self._partitions, "configs": configs}})
-            except (TopicAuthorizationFailedError, PolicyViolationError) as error:
-                raise UserError(
-                    f"Kafka shows this user no {', '.join(missing)}, and will not let it create them "
-                    f"({type(error).__name__}). Grant it Create, or make them by hand and grant it Describe. {RIGHTS}"
-                ) from error
-            self._client.wait_for_topics([topic])
+        try:
+            for topic in missing:
+                self._create(topic, self._partitions)
+        except _FORBIDDEN as error:
+            raise UserError(
+                f"Kafka shows this user no {', '.join(missing)}, and will not let it create them "
+                f"({type(error).__name__}). Grant it Create, or make them by hand and grant it Describe. {RIGHTS}"
+            ) from error
+        if not self.has_history():
+            with suppress(*_FORBIDDEN):
+                self._create(self._topics.history, 1)
+
+    def has_history(self) -> bool:
+        return self._topics.history in self._client.list_topics()
+
+    def _create(self, topic: str, partitions: int) -> None:
+        configs = {"message.timestamp.type": "LogAppendTime"}  # shedding goes by arrival, and not a producer's clock
+        if topic == self._topics.ticks:
+            configs["retention.ms"] = str(TICK_RETENTION_MS)
+        with suppress(TopicAlreadyExistsError):  # another process is starting too
+            self._client.create_topics({topic: {"num_partitions": partitions, "configs": configs}})
+        self._client.wait_for_topics([topic])
 
     def configs(self, topic: str) -> dict[str, str]:
         """A topic's settings, or none without the right to DescribeConfigs."""

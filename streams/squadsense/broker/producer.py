@@ -76,11 +76,12 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
 class Supervisor:
     """Keeps a sound producer to hand, the topics in being, and their partitions known. `outage` says why it cannot."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, with_history: bool = False) -> None:
         self.outage: str | None = None
         self.partitions: dict[str, int] = {}
         self._settings = settings
-        self._topics = astuple(Topics.under(settings.prefix))
+        topics = Topics.under(settings.prefix)
+        self._topics = (*astuple(topics), *[topics.history] * with_history)
         self._producer: Producer | None = None
         self._vacant, self._ready = asyncio.Event(), asyncio.Event()
         self._retiring: set[asyncio.Task[None]] = set()

@@ -21,7 +21,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, w
 
 from squadsense.broker.connection import RIGHTS, unreachable
 from squadsense.broker.producer import Supervisor
-from squadsense.broker.topics import CLEAN, RECORDING, Message, partition_of
+from squadsense.broker.topics import CLEAN, HISTORY, RECORDING, Message, partition_of
 from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
 
@@ -229,6 +229,8 @@ class KafkaPublisher:
         partitions, anywhere = self._supervisor.partitions, random.getrandbits(16)
         placed = defaultdict(list)
         for message in messages:
+            if message.kind == HISTORY and message.topic not in partitions:  # from the outbox of one who could
+                continue
             count, partition = partitions[message.topic], message.partition
             if partition is None:
                 partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
@@ -241,8 +243,10 @@ class KafkaPublisher:
 
 
 @asynccontextmanager
-async def kafka_publisher(settings: Settings, patience_s: float = PATIENCE_S) -> AsyncIterator[KafkaPublisher]:
-    supervisor = Supervisor(settings)
+async def kafka_publisher(
+    settings: Settings, patience_s: float = PATIENCE_S, *, with_history: bool = False
+) -> AsyncIterator[KafkaPublisher]:
+    supervisor = Supervisor(settings, with_history)
     publisher = KafkaPublisher(supervisor, patience_s)
     try:
         try:

@@ -11,6 +11,7 @@ import orjson
 from aiokafka.partitioner import murmur2
 
 from squadsense.events import encode
+from squadsense.events.history import History
 from squadsense.events.kinds import KIND_OF, KIND_TAGGED
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
@@ -25,6 +26,7 @@ RECORDING = b"recording"  # clean events from a file, which are never too old to
 MATCH_END = b"match-end"
 ERASURE = b"erasure"
 UNIT_ERASURE = b"unit-erasure"  # on the ticks topic. It takes effect once it has been passed on to every partition.
+HISTORY = b"history"
 UNREADABLE = b"unreadable"  # given on reading, to a record with a header whose name is not UTF-8
 
 FIRST_ARRIVED = "squadsense-first-arrived"  # on a record that was passed on from the wrong partition
@@ -111,6 +113,11 @@ class Topics:
     def under(cls, prefix: str) -> "Topics":
         return cls(*(f"{prefix}.{name}" for name in ("matches", "ticks", "labels", "alerts", "rejected")))
 
+    @property
+    def history(self) -> str:
+        """It has one partition, and only the archive reads it. Where it cannot be made, the rest does without."""
+        return self.ticks.removesuffix("ticks") + "history"
+
     def named(self, name: str) -> str:
         """The topic that the tables of stages and event types call `name`."""
         return str(getattr(self, name))
@@ -149,6 +156,10 @@ class Topics:
             key = event.subject.get("match_id") or event.subject["style_id"]
             return Message(self.alerts, key.encode(), value)
         return Message(self.labels, event.match_id.encode(), value)
+
+    def chronicle(self, rows: Sequence[History]) -> list[Message]:
+        runs = cut_by_size(list(map(to_json, rows)), len, PACK_BYTES // 4)
+        return [Message(self.history, None, b"\n".join(run), HISTORY, 0) for run in runs]
 
     def end_marker(self, end: EndEvent, topic: str, partition: int | None = None) -> Message:
         """An end that has been sent everywhere that it belongs."""

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from squadsense.events import Profile
-from squadsense.settings import Device
+from squadsense.settings import Device, TacticsMode
 
-_SERVICES, _INPUT, _MODEL = "Services", "Input", "Formations model"
+_SERVICES, _INPUT, _MODEL = "Services", "Input", "Models"
 
 Files = Annotated[
     list[Path],
@@ -68,6 +68,24 @@ _READING = {
 Model = Annotated[
     Path | None,
     typer.Option("--model", help="A folder from `formations train`, not the shipped one.", rich_help_panel=_MODEL),
+]
+TacticsModel = Annotated[
+    Path | None,
+    typer.Option("--tactics-model", help="A folder from `tactics train` or `adapt`.", rich_help_panel=_MODEL),
+]
+Tactics = Annotated[
+    TacticsMode | None,
+    typer.Option(
+        "--tactics",
+        help="auto starts at a match's first combat event. Only on can warn of its first ambush.",
+        rich_help_panel=_MODEL,
+    ),
+]
+Archive = Annotated[
+    str | None,
+    typer.Option(
+        "--archive", metavar="DIR_OR_URL", help="Where past matches are kept, as Parquet.", rich_help_panel=_SERVICES
+    ),
 ]
 OnDevice = Annotated[
     Device | None,

@@ -13,7 +13,7 @@ from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
 from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Fault, Reader
-from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, to_json_lines
+from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, to_json_lines
 from squadsense.settings import load_settings
 from squadsense.stages.contract import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel
@@ -30,12 +30,16 @@ def replay(
     ] = None,
     model: options.Model = None,
     device: options.OnDevice = None,
+    tactics: options.Tactics = None,
+    tactics_model: options.TacticsModel = None,
+    archive: options.Archive = None,
     config: options.Config = None,
     *,
     reading: options.Reading,
 ) -> None:
-    """Run files through both models and print the events as JSON Lines. Needs no Kafka or Redis."""
-    settings = load_settings(config, model=model, device=device, **reading)
+    """Run files through the models and print the events as JSON Lines. Needs no Kafka or Redis."""
+    flags = {"tactics": tactics, "tactics_model": tactics_model, "archive": archive}
+    settings = load_settings(config, model=model, device=device, **flags, **reading)
     reader = settings.reader()
     batches = read_batches(files, reader)
     styles = StyleModel.load(warm_start, settings.styles) if warm_start else StyleModel(settings.styles)
@@ -51,6 +55,10 @@ def replay(
         sys.stdout.buffer.flush()
 
     stderr.print(summary.text(pipeline.counts, styles, reader))
+    if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.passed_over}):
+        stderr.print(
+            f"warning: --archive has {len(known):,} of these matches already, such as {known[0]}, and keeps its own."
+        )
     if summary.rejected and not any(summary.read(pipeline.counts)):
         raise typer.Exit(1)
 
@@ -61,12 +69,15 @@ class Summary:
         self._started = time.monotonic()
         self._rejected_results = 0
         self._labels: Counter[str] = Counter()
+        self._tactics: Counter[str] = Counter()
         self._rejections: list[RejectedEvent] = []
 
     def note(self, line: Line, output: Outgoing | Fault) -> Outgoing:
         """Count one output of a line, and return what to print for it."""
         if isinstance(output, FormationEvent):
             self._labels[output.label] += 1
+        if isinstance(output, TacticEvent) and output.label != "none":
+            self._tactics[" ".join(filter(None, (output.label, output.phase)))] += 1
         if not isinstance(output, Fault):
             return output
         file, number, item = line
@@ -98,6 +109,8 @@ class Summary:
         if ticks:
             lines.append(f"Formation events of {counts['squads', 'begun']:,} squads:")
             lines += [f"{count:>9,}  {label}" for label, count in self._labels.most_common()]
+        if self._tactics:
+            lines += ["Tactics:", *(f"{count:>9,}  {label}" for label, count in self._tactics.most_common())]
         if late := counts["skipped", "late"]:
             lines.append(f"Ticks ignored as late or repeated: {late:,}.")
         if restarts := counts["squads", "restarted"]:

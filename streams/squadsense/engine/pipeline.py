@@ -2,42 +2,48 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 from operator import itemgetter
+from typing import Any
 
 from squadsense.events import Fault
 from squadsense.events.kinds import KIND_OF
 from squadsense.events.outgoing import Outgoing
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
-from squadsense.stages import STAGES
-from squadsense.stages.contract import Batch, Counts, Options, Repeat
+from squadsense.stages import stages_for
+from squadsense.stages.archive import Sink
+from squadsense.stages.contract import Batch, Counts, Effects, Options, Repeat
 
 
 class Pipeline:
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self.counts: Counts = Counter()
-        self._stages = [stage(settings, options) for stage in STAGES.values()]
+        stages = [stage(settings, options) for stage in stages_for(settings).values()]
+        self._stages = [stage for stage in stages if not stage.is_sink]
+        self.sinks = [stage for stage in stages if isinstance(stage, Sink)]
 
     def run(self, items: Sequence[Event | Fault]) -> list[tuple[int, Outgoing | Fault]]:
         """Each output with the index of its input, in that order, so that they do not show where batches begin."""
-        types, outputs = list(map(type, items)), list[tuple[int, Outgoing | Fault]]()
-        if Fault in types:
-            outputs += [(n, item) for n, item in enumerate(items) if type(item) is Fault]
+        outputs: list[tuple[int, Outgoing | Fault]] = [(n, item) for n, item in enumerate(items) if type(item) is Fault]
+        every_effects = []
         for stage in self._stages:
-            takes = {type_ for type_, kind in KIND_OF.items() if kind.topic == stage.topic or kind.broadcast}
-            taken = list(map(takes.__contains__, types))
-            places = list(compress(range(len(items)), taken))
-            effects = stage.process(Batch(list(compress(items, taken))))  # type: ignore[arg-type]
+            types = {type_ for type_, kind in KIND_OF.items() if kind.topic == stage.topic or kind.broadcast}
+            inputs: dict[int, Any] = {n: item for n, item in enumerate(items) if type(item) in types}
+            every_effects.append(effects := stage.process(Batch(list(inputs.values()))))
+            places = list(inputs)
             outputs += [(places[cause], event) for cause, _, event in effects.outputs if not isinstance(event, Repeat)]
-            self.counts += effects.counts
+        self._conclude(items, every_effects, last=False)
         return sorted(outputs, key=itemgetter(0))
 
     def finish(self) -> list[Outgoing | Fault]:
         """The last outputs, once the input is over."""
-        outputs: list[Outgoing | Fault] = []
-        for stage in self._stages:
-            effects = stage.finish()
-            outputs += [event for _, _, event in effects.outputs if not isinstance(event, Repeat)]
+        every_effects = [stage.finish() for stage in self._stages]
+        self._conclude((), every_effects, last=True)
+        return [event for effects in every_effects for _, _, event in effects.outputs if not isinstance(event, Repeat)]
+
+    def _conclude(self, items: Sequence[Any], every_effects: list[Effects], *, last: bool) -> None:
+        for effects in every_effects:
             self.counts += effects.counts
-        return outputs
+        for sink in self.sinks:
+            history = [row for effects in every_effects for _, row in effects.history]
+            sink.keep(Batch(history if sink.topic == "history" else items), last=last)

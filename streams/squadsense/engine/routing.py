@@ -1,5 +1,6 @@
 """What a record holds: events for this partition, events that belong elsewhere, faults, or ticks too old to label."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,12 +21,15 @@ from squadsense.broker.topics import (
     partition_of,
 )
 from squadsense.events import Fault, FaultCode, LimitExceeded
+from squadsense.events.history import decode_history
 from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure
 from squadsense.events.packing import PackedTick
 from squadsense.events.schema import EndEvent, Event
 from squadsense.events.skimming import Skimmer
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.contract import Input
+
+log = logging.getLogger(__name__)
 
 FRESH_S = 1.0
 WARNING_S = 600
@@ -121,6 +125,16 @@ class Router:
             onward = routed.onward + self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
             routed.onward = [m._replace(first_arrived=record.first_arrived or record.arrived) for m in onward]
 
+    def overhear(self, record: Record, skimmed: Sequence[PackedTick], partitions: int) -> list[Input]:
+        """For a sink: what belongs here. The stage that the rest is meant for rejects it, or passes it on."""
+        if self._topic != "history":
+            return list(self.route(record, skimmed, partitions, None).events.values())
+        try:
+            return decode_history(record.value)
+        except ValueError as error:
+            log.error("a record is not history", extra={"offset": record.offset, "cause": str(error)})
+            return []
+
     def _may_skim(self, record: Record, shed_at: float | None) -> bool:
         reader = self._skimmed_for.get(record.kind)
         return bool(reader and reader.may_skim(record.value) and not (shed_at and self._is_too_old(record, shed_at)))
@@ -148,8 +162,10 @@ class Router:
     def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, routed: Routed) -> None:
         if record.kind == UNIT_ERASURE and self._topic == "ticks":
             if record.first_arrived:
-                here = UnitErasure(erasure.player_id, lambda key: partition_of(key, partitions) == record.partition)
-                routed.events[0] = here
+                n = record.partition
+                routed.events[0] = UnitErasure(
+                    erasure.player_id, lambda key: partition_of(key, partitions) == n, n, partitions
+                )
             else:  # their matches may be on any partition
                 routed.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
         elif self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:

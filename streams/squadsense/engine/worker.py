@@ -27,6 +27,7 @@ from squadsense.broker.topics import (
 )
 from squadsense.engine.routing import Router
 from squadsense.events import Fault, Profile
+from squadsense.events.history import History
 from squadsense.events.kinds import key_of
 from squadsense.events.outgoing import Outgoing, Source, rejection
 from squadsense.events.packing import PackedTick
@@ -68,14 +69,16 @@ class _Commit:
 class Worker:
     """It knows nothing of Faust, and of Kafka only through its arguments. After any error it holds no partitions."""
 
-    def __init__(self, stage: Stage, store: Store, settings: Settings, *, has_history: bool = False) -> None:
-        """`has_history` says that this stage has run before, so that an empty Redis is a loss and not a beginning."""
+    def __init__(
+        self, stage: Stage, store: Store, settings: Settings, *, has_run: bool = False, tells_history: bool = False
+    ) -> None:
+        """`has_run` says that an empty Redis is a loss and not a beginning. `tells_history` is for an archive."""
         self.stage = stage
         self._store = store
         self._topics = Topics.under(settings.prefix)
         self.topic = self._topics.named(stage.topic)
         self._router = Router(settings, stage.topic, skims=stage.takes_packed_ticks)
-        self._has_history = has_history
+        self._has_run, self._tells_history = has_run, tells_history
         self._leases: dict[int, Lease] = {}
         self._partitions = 1
         self._sent: set[Message] = set()
@@ -107,16 +110,16 @@ class Worker:
                 and starts.get(n) == lease.position
             }
             self._leases, self._partitions = kept, partitions
-            self.stage.release(lambda key: partition_of(key, partitions) not in kept)
+            self.stage.release(lambda key: self._partition_of(key) not in kept)
             gained = {n: start for n, start in starts.items() if n not in kept}
             if not gained:
                 return
-            if adopt_format(self._store, self.stage.name) and self._has_history:
+            if adopt_format(self._store, self.stage.name) and self._has_run:
                 log.error("Redis has lost its state. Carrying on afresh; `squadsense state rebuild` restores styles")
                 self._store.redis.set(self._store.keys.lost, now)
-            self._has_history = True
+            self._has_run = True
             self._leases = kept | claim(self._store, self.stage.name, seen, gained)
-            self.stage.restore(lambda key: partition_of(key, partitions) in gained, self._store, now)
+            self.stage.restore(lambda key: self._partition_of(key) in gained, self._store, now)
             for n, start in gained.items():
                 self._leases[n].mark_sent(self._sent)  # Redis learns what was sent only with the next write
                 self._checkpointed_at[n] = now - CHECKPOINT_S * n / partitions  # so that they take turns
@@ -143,7 +146,7 @@ class Worker:
                 self._take(self.stage.timer(watermark), commit)
                 due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
                 self._checkpointed_at |= dict.fromkeys(due, now)
-                self._commit(commit, checkpoint=due, show=True)
+                self._commit(commit, checkpoint=() if self.stage.is_sink else due, show=True)
         return [message for lease in self._leases.values() for message in lease.outbox]
 
     def mark_sent(self, messages: Collection[Message]) -> None:
@@ -159,7 +162,7 @@ class Worker:
                 self._commit(_Commit(Write(self._store), now), checkpoint=self._leases, show=True)
 
     def health(self) -> dict[str, Any]:
-        return self.stage.health() | {"warnings": self._router.warnings(self._timer_at)}
+        return self.stage.health() | {"warnings": [] if self.stage.is_sink else self._router.warnings(self._timer_at)}
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -173,16 +176,27 @@ class Worker:
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
         commit = _Commit(Write(self._store), now)
         # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
-        shed_at = now if waiting > BEHIND_RECORDS else None
+        shed_at = now if waiting > BEHIND_RECORDS and not self.stage.is_sink else None
         arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
-        for record, skimmed in zip(records, self._router.skim(records, shed_at), strict=True):
-            self._read(record, skimmed, shed_at, commit)
+        skimmed = list(zip(records, self._router.skim(records, shed_at), strict=True))
+        if self.stage.is_sink:
+            self._overhear(skimmed, commit)
+        else:
+            for record, ticks in skimmed:
+                self._read(record, ticks, shed_at, commit)
+            self._run(commit)
+        for record in records:
             arrived[record.partition] = max(arrived[record.partition], record.arrived)
-        self._run(commit)
         for n, record in {record.partition: record for record in records}.items():
             self._leases[n].position = self._leases[n].position._replace(offset=record.offset + 1, arrived=arrived[n])
-        commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
+        if not self.stage.is_sink:
+            commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
         return commit
+
+    def _overhear(self, skimmed: Sequence[tuple[Record, Sequence[PackedTick]]], commit: _Commit) -> None:
+        for partition, run in groupby(skimmed, lambda pair: pair[0].partition):
+            inputs = [event for pair in run for event in self._router.overhear(*pair, self._partitions)]
+            self._take(self.stage.process(Batch(inputs, commit.now, partition=partition)), commit)
 
     def _read(self, record: Record, skimmed: Sequence[PackedTick], shed_at: float | None, commit: _Commit) -> None:
         lease = self._leases[record.partition]
@@ -232,6 +246,8 @@ class Worker:
         ):
             if value:
                 self._lease_of(key).post(Message(self._topics.labels, repeat.match_id.encode(), value))
+        if effects.history and self._tells_history:
+            self._tell(effects.history)
         for match_id, unit_id in effects.named:
             feeds.note_unit(commit.write, match_id, unit_id, commit.now)
         for key in effects.changed:
@@ -239,6 +255,14 @@ class Worker:
         commit.urgent |= effects.urgent
         commit.counts += effects.counts
         metrics.time(effects.timings)
+
+    def _tell(self, history: Sequence[tuple[str | int, History]]) -> None:
+        rows = defaultdict(list)
+        for key, row in history:
+            rows[self._partition_of(key)].append(row)
+        for partition, its in rows.items():
+            for message in self._topics.chronicle(its):
+                self._leases[partition].post(message)
 
     def _commit(self, commit: _Commit, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
         """Write the outputs with their keys, and every key of the partitions to `checkpoint`.
@@ -249,7 +273,7 @@ class Worker:
         if show or write or commit.urgent or any(lease.outbox for lease in self._leases.values()):
             keys: dict[int, set[str]] = defaultdict(set, {n: set(self._leases[n].unsaved) for n in checkpoint})
             for key in commit.urgent:
-                keys[partition_of(key, self._partitions)].add(key)
+                keys[self._partition_of(key)].add(key)
             self.stage.snapshot(set().union(*keys.values()), write)
             if show:
                 self.stage.show(write)
@@ -261,7 +285,10 @@ class Worker:
         metrics.count(commit.counts)
 
     def _lease_of(self, key: str) -> Lease:
-        return self._leases[partition_of(key, self._partitions)]
+        return self._leases[self._partition_of(key)]
+
+    def _partition_of(self, key: str | int) -> int:
+        return int(key) if self.stage.is_sink or isinstance(key, int) else partition_of(key, self._partitions)
 
     def _send(self, lease: Lease, event: Outgoing, commit: _Commit) -> None:
         message = self._topics.outgoing(event)

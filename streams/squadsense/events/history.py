@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from squadsense.events.outgoing import AlertEvent
+
 
 class Row(msgspec.Struct, tag_field="table", gc=False):
     """A row that is sent again has the same `id`."""
@@ -17,7 +19,7 @@ class Row(msgspec.Struct, tag_field="table", gc=False):
 
 
 class Spell(Row):
-    """A stretch in which a squad held one label. `confidence` is the mean over it, and `members` are as at its end."""
+    """A stretch in which a squad held one label. `confidence` is the mean over it."""
 
     round: str | None
     team: str | None
@@ -30,6 +32,8 @@ class Spell(Row):
 
 
 class FormationSpell(Spell, tag="formations"):
+    """`members` are as at its end."""
+
     members: Sequence[str]
 
 
@@ -82,7 +86,7 @@ class ResultRow(Row, tag="results"):
 
 
 class AlertRow(Row, tag="alerts"):
-    """`match_id` is that of the result which raised it, for an alert on a style."""
+    """`match_id` is empty for an alert on a style."""
 
     rule: str
     state: str
@@ -104,5 +108,11 @@ class Erased(msgspec.Struct, tag_field="table", tag="erased"):
 
 
 History = FormationSpell | TacticSpell | MatchRow | ResultRow | AlertRow | Erased
+
+
+def alert_row(alert: AlertEvent) -> AlertRow:
+    about, told = {"match_id": ""} | alert.subject, (alert.rule, alert.state, alert.severity, alert.ts, alert.message)
+    return AlertRow(alert.id, about.pop("match_id"), *told, **about)
+
 
 decode_history: Callable[[bytes], list[Any]] = msgspec.json.Decoder(History).decode_lines

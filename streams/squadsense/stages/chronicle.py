@@ -1,7 +1,7 @@
 """The rows that the stages give the archive."""
 
-from squadsense.events.history import AlertRow, FormationSpell, MatchRow, ResultRow, Round
-from squadsense.events.outgoing import AlertEvent, StyleEvent, event_id, style_event_id, to_json
+from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round
+from squadsense.events.outgoing import StyleEvent, event_id, style_event_id, to_json
 from squadsense.store.squads import LiveMatch, LiveSquad
 from squadsense_models.styles import MatchResult
 
@@ -36,19 +36,6 @@ def match_row(match_id: str, match: LiveMatch, now: float, *, ended: bool, winne
     summary = match.summary
     rounds, teams = list(summary.rounds.values()), sorted(summary.teams)
     return MatchRow(match_id, match_id, match.began, now, ended, winner, teams, rounds, summary.mirrored)
-
-
-def alert_row(alert: AlertEvent, match_id: str) -> AlertRow:
-    about = {"match_id": match_id} | alert.subject
-    return AlertRow(
-        id=alert.id,
-        rule=alert.rule,
-        state=alert.state,
-        severity=alert.severity,
-        ts=alert.ts,
-        message=alert.message,
-        **about,
-    )
 
 
 def result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:

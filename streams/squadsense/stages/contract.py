@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from squadsense.events import Fault
-from squadsense.events.history import History
+from squadsense.events.history import History, alert_row
 from squadsense.events.kinds import Erasure, UnitErasure
-from squadsense.events.outgoing import Outgoing
+from squadsense.events.outgoing import AlertEvent, Outgoing
 from squadsense.events.packing import PackedTick
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
@@ -68,8 +68,8 @@ class Effects:
     """Keys to store together with these outputs."""
     counts: Counts = field(default_factory=Counter)
     timings: list[tuple[str, float]] = field(default_factory=list)
-    history: list[tuple[int, str, History]] = field(default_factory=list)
-    """Rows for the archive, each with its cause and its key."""
+    history: list[tuple[str | int, History]] = field(default_factory=list)
+    """Rows for the archive, each with its key or else its partition."""
     named: list[tuple[str, str]] = field(default_factory=list)
     """A match and a unit that its outputs name, so that an erasure can find them."""
 
@@ -78,9 +78,11 @@ class Effects:
         for event in events:
             self.outputs.append(Output(cause, key, event))
             self.urgent.add(key)
+            if isinstance(event, AlertEvent):
+                self.history.append((key, alert_row(event)))
 
-    def record(self, cause: int, key: str, row: History) -> None:
-        self.history.append((cause, key, row))
+    def record(self, key: str, row: History) -> None:
+        self.history.append((key, row))
         self.urgent.add(key)
 
 

@@ -17,17 +17,17 @@ from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.events.assembler import Assembler
+from squadsense.events.history import Erased
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import Outgoing
 from squadsense.events.packing import Outline, PackedTick, pack, tick_columns, unpack
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
-from squadsense.events.history import Erased
-from squadsense.stages.tactics import TacticStep
 from squadsense.stages.chronicle import close_spell, match_row
 from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
+from squadsense.stages.tactics import TacticStep
 from squadsense.store import feeds
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
@@ -82,7 +82,7 @@ class FormationStage(Stage):
         self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
         for match_id, match in list(self._matches.items()):
             for live in match.squads.values():
-                self._close_spell(TIMER, live, live.ts, effects)
+                self._close_spell(live, live.ts, effects)
             self._close_match(TIMER, match_id, 0.0, effects)
         return self._concluded(effects)
 
@@ -276,7 +276,7 @@ class FormationStage(Stage):
             live.unsaved = True
             if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
                 if readings.changed[n] or readings.restarted[n]:
-                    self._close_spell(run.causes[n], live, live.ts if readings.restarted[n] else tick.ts, effects)
+                    self._close_spell(live, live.ts if readings.restarted[n] else tick.ts, effects)
                 events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
                 self._emit(run.causes[n], tick.outline, events, effects)
             if not stale:
@@ -301,7 +301,7 @@ class FormationStage(Stage):
             self._end(cause, event, effects, now)
         elif type(event) is UnitErasure:
             self._tactics.inputs.append((cause, event))
-            effects.history.append((cause, event.partition, Erased(event.player_id)))
+            effects.history.append((event.partition, Erased(event.player_id)))
             found = [id_ for id_ in filter(event.covers, self._matches) if self._erase(id_, event.player_id)]
             self._to_erase.append((event, found))
             effects.urgent.update(found)
@@ -330,7 +330,7 @@ class FormationStage(Stage):
         if match is None:
             if end.round is None and end.winner:  # a game may have no ticks, or end a match that has gone idle
                 row = match_row(end.match_id, LiveMatch(now, now), now, ended=True, winner=end.winner)
-                effects.record(cause, end.match_id, row)
+                effects.record(end.match_id, row)
             return
         squads = sorted(match.squads.values(), key=lambda live: str(live.squad))
         ended = [live for live in squads if end.round is None or live.round in (None, end.round)]
@@ -350,12 +350,12 @@ class FormationStage(Stage):
         self._tactics.inputs.append((cause, EndEvent(match_id)))
         effects.urgent.add(match_id)
         if match.summary.rounds or (end and end.winner):
-            effects.record(cause, match_id, match_row(match_id, match, now, ended=bool(end), winner=end and end.winner))
+            effects.record(match_id, match_row(match_id, match, now, ended=bool(end), winner=end and end.winner))
 
-    def _close_spell(self, cause: int, live: LiveSquad, end_ts: float, effects: Effects) -> None:
+    def _close_spell(self, live: LiveSquad, end_ts: float, effects: Effects) -> None:
         if live.watch.label:
             match_id = live.squad.match_id
-            effects.record(cause, match_id, close_spell(self._matches[match_id], live, end_ts, self._ensemble.version))
+            effects.record(match_id, close_spell(self._matches[match_id], live, end_ts, self._ensemble.version))
 
     def _end_round(self, cause: int, match: LiveMatch, squads: list[LiveSquad], effects: Effects) -> None:
         for live in squads:
@@ -366,7 +366,7 @@ class FormationStage(Stage):
     def _forget(self, cause: int, live: LiveSquad, effects: Effects) -> None:
         """Drop a squad, and clear its alerts."""
         match_id = live.squad.match_id
-        self._close_spell(cause, live, live.ts, effects)
+        self._close_spell(live, live.ts, effects)
         self._matches[match_id].remove(live)
         self._model.forget(live.squad)
         del self._squads[live.squad]

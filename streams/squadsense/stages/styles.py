@@ -15,6 +15,7 @@ from squadsense.alerts.lifecycle import clear, fire
 from squadsense.alerts.players import PlayerWatch
 from squadsense.alerts.rules import HotStreak, NewStyle, StyleChanged
 from squadsense.events import Fault, FaultCode, encode
+from squadsense.events.history import Erased
 from squadsense.events.kinds import Erasure
 from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id
 from squadsense.events.schema import EndEvent
@@ -140,7 +141,7 @@ class StyleStage(Stage):
                 self._skip(cause, result, assessment, effects)
             else:
                 event = _event(result, assessment)
-                effects.record(cause, result.player_id, result_row(result, event))
+                effects.record(result.player_id, result_row(result, event))
                 self._announce(cause, event, births, now, effects)
             started = perf_counter()
         run.clear()
@@ -159,7 +160,7 @@ class StyleStage(Stage):
             repeat = Repeat(result.match_id, style_event_id(result.match_id, result.player_id))
             effects.outputs.append(Output(cause, result.player_id, repeat))
         else:
-            effects.record(cause, result.player_id, result_row(result, None))
+            effects.record(result.player_id, result_row(result, None))
 
     def _announce(self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects) -> None:
         player_id = event.player_id
@@ -194,6 +195,7 @@ class StyleStage(Stage):
         if player_id in self._firing:  # but an event that names the player would undo the erasure
             effects.emit(cause, player_id, [a for a in self._settle(player_id) if "player_id" not in a.subject])
         effects.urgent.add(player_id)
+        effects.record(player_id, Erased(player_id))
         effects.counts["in", "erasure"] += 1
 
 

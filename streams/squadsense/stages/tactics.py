@@ -10,7 +10,7 @@ from squadsense.errors import UserError
 from squadsense.events.clean_form import as_combat
 from squadsense.events.history import TacticSpell
 from squadsense.events.kinds import UnitErasure
-from squadsense.events.outgoing import Target, TacticEvent, event_id
+from squadsense.events.outgoing import TacticEvent, Target, event_id
 from squadsense.events.packing import PackedTick
 from squadsense.events.schema import CombatEvent, EndEvent
 from squadsense.settings import Settings
@@ -90,7 +90,7 @@ class TacticStep:
     def _announce(self, change: Change, effects: Effects) -> None:
         match_id = change.squad.match_id
         if TACTICS[change.ended.tactic] != NONE:
-            effects.record(change.cause, match_id, _spell(change, self.version))
+            effects.record(match_id, _spell(change, self.version))
         watch = self._watches.setdefault(match_id, TacticWatch())
         event = [] if change.is_over else [_event(change, self.version)]
         effects.emit(change.cause, match_id, [*event, *watch.observe(self._rules, change)])

@@ -10,8 +10,8 @@ import numpy as np
 
 from squadsense.alerts.squads import SquadWatch
 from squadsense.alerts.units import UnitWatch
-from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.events.history import Round
+from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.write import Write

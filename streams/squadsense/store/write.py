@@ -1,7 +1,7 @@
 """A set of changes that Redis makes all at once, and only if nobody else got there first."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
@@ -57,6 +57,7 @@ class Write:
         self.store, self.keys = store, store.keys
         self._guards: list[tuple[str, Argument, bytes]] = []
         self._commands: list[Argument] = []
+        self._sequels: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
     def __bool__(self) -> bool:
         return bool(self._commands)
@@ -73,6 +74,10 @@ class Write:
         for start in range(0, len(arguments), CHUNK):
             self.add(command, key, *arguments[start : start + CHUNK])
 
+    def then(self, on_success: Callable[[], None], on_conflict: Callable[[], None]) -> None:
+        """Neither is called if it is not known whether the write was made."""
+        self._sequels.append((on_success, on_conflict))
+
     def commit(self) -> None:
         guarded = [key for key, _, _ in self._guards]
         expected = [part for _, *parts in self._guards for part in parts]
@@ -86,6 +91,8 @@ class Write:
             answer = connection.read_response()
         finally:
             pool.release(connection)
+        for on_success, on_conflict in self._sequels:
+            (on_conflict if isinstance(answer, bytes) else on_success)()
         if isinstance(answer, bytes):
             raise Conflict(answer.decode())
         for key, cause in answer:

@@ -189,7 +189,7 @@ def test_an_emptied_redis_is_noticed_but_a_first_start_is_not(bench):
 
 def test_redis_emptied_while_no_worker_ran_is_noticed(bench):
     b = bench("styles")
-    b.process(worker=b.another_worker(has_history=True))
+    b.process(worker=b.another_worker(has_run=True))
     assert lost_at(b.store) == b.now
 
 
