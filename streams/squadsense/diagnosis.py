@@ -12,11 +12,12 @@ from redis.exceptions import ClusterCrossSlotError, ClusterDownError, MovedError
 from squadsense.broker.admin import Admin, administer
 from squadsense.broker.connection import RIGHTS
 from squadsense.broker.topics import Topics, group_of
-from squadsense.errors import UserError
+from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import RejectedEvent
 from squadsense.settings import Settings
-from squadsense.stages import STAGES
+from squadsense.stages import stages_for
 from squadsense.stages.formations import load_ensemble
+from squadsense.stages.tactics import load_recogniser
 from squadsense.store.connection import Store, open_store
 from squadsense.store.feeds import recent_rejections
 from squadsense.store.reports import WorkerReport, lost_at, read_reports, records_lost
@@ -46,11 +47,11 @@ class Diagnosis:
 
 
 def diagnose(settings: Settings) -> Diagnosis:
-    findings = [*_kafka(settings), _model(settings)]
+    findings = [*_kafka(settings), _model(settings), *_tactics(settings), *_archive(settings)]
     try:
         store = open_store(settings)
         workers = read_reports(store, time.time())
-        findings += [*_redis(store), _styles(store, settings), *_losses(store), *_workers(workers)]
+        findings += [*_redis(store), _styles(store, settings), *_losses(store), *_workers(workers, settings)]
         return Diagnosis(findings, workers, recent_rejections(store, 5))
     except (UserError, RedisError) as error:
         clustered = isinstance(error.__cause__ or error, ClusterDownError | ClusterCrossSlotError | MovedError)
@@ -71,7 +72,13 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
                 return
             topics = Topics.under(settings.prefix)
             yield from _topics(admin, topics)
-            lags = {n: admin.lag(group_of(settings.prefix, n), topics.named(its.topic)) for n, its in STAGES.items()}
+            if settings.archive and not admin.has_history():
+                yield Finding(
+                    "Topics", False, f"{topics.history} missing, which the archive needs. Restart the workers."
+                )
+                return
+            read = {name: topics.named(stage.topic) for name, stage in stages_for(settings).items()}
+            lags = {name: admin.lag(group_of(settings.prefix, name), topic) for name, topic in read.items()}
             yield Finding("Topics", True, "; ".join(f"{lag:,} records wait for {name}" for name, lag in lags.items()))
     except UserError as error:
         yield Finding("Kafka", False, str(error))
@@ -99,6 +106,30 @@ def _model(settings: Settings) -> Finding:
     except UserError as error:
         return Finding("Model", False, str(error))
     return Finding("Model", True, f"{ensemble.version} loads here, on {ensemble.device}: {', '.join(ensemble.labels)}")
+
+
+def _tactics(settings: Settings) -> Iterator[Finding]:
+    try:
+        yield Finding("Tactics", True, f"{settings.tactics}; {load_recogniser(settings).version} loads here")
+    except UserError as error:
+        yield Finding("Tactics", False, str(error))
+
+
+def _archive(settings: Settings) -> Iterator[Finding]:
+    if settings.archive is None:
+        return
+    from squadsense.archive.folder import Folder
+    from squadsense.archive.reading import list_matches
+
+    try:
+        latest = list_matches(folder := Folder(settings.archive), 1)
+    except (UserError, Unavailable) as error:
+        yield Finding("Archive", False, str(error))
+    else:
+        news = (
+            f"its latest match ended at {latest[0]['ended_at']:%Y-%m-%d %H:%M} UTC" if latest else "it has no match yet"
+        )
+        yield Finding("Archive", True, f"at {folder.name}; {news}")
 
 
 def _redis(store: Store) -> Iterator[Finding]:
@@ -156,10 +187,10 @@ def _losses(store: Store) -> Iterator[Finding]:
         yield Finding("Topics", False, f"Retention dropped {records:,} records before {stage} had read them. {fix}")
 
 
-def _workers(reports: list[WorkerReport]) -> Iterator[Finding]:
-    for stage in STAGES:
-        if not any(report.job == stage for report in reports):
-            yield Finding("Workers", False, f"No {stage} worker is running. Start `squadsense worker {stage}`.")
+def _workers(reports: list[WorkerReport], settings: Settings) -> Iterator[Finding]:
+    running = {report.job for report in reports}
+    for kind in dict.fromkeys(stage.worker for name, stage in stages_for(settings).items() if name not in running):
+        yield Finding("Workers", False, f"No {kind} worker is running. Start `squadsense worker {kind}`.")
     for report in reports:
         if report.waiting_for:
             yield Finding("Workers", False, f"{report.name} is waiting. {report.waiting_for}")

@@ -8,4 +8,4 @@ class UserError(Exception):
 
 
 class Unavailable(Exception):
-    """Kafka or Redis cannot do it now. Trying again later is safe."""
+    """Kafka, Redis or the archive cannot do it now. Trying again later is safe."""

@@ -23,7 +23,7 @@ def timetable(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E
     for event in events:
         next_due = due
         if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
-            match_id, offset = event.squad.match_id if isinstance(event, Tick) else event.match_id, event.ts / speed
+            match_id, offset = event.match_id, event.ts / speed
             if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_GAP_S / speed:
                 began[match_id] = due - offset
             next_due = max(due, round(began[match_id] + offset, 3))

@@ -42,6 +42,10 @@ class Tick:
     phase: str | None = None
     """The true tactic and its phase, where the data gives them."""
 
+    @property
+    def match_id(self) -> str:
+        return self.squad.match_id
+
 
 @dataclass(slots=True, eq=False)
 class TickColumns:

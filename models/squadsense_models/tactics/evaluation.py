@@ -31,7 +31,7 @@ def changes_in(recogniser: Recogniser, events: Sequence[Tick | Combat]) -> list[
     """Run a recording through a fresh model, a match at a time."""
     matches, changes = defaultdict(list), list[Change]()
     for event in events:
-        matches[event.match_id if isinstance(event, Combat) else event.squad.match_id].append(event)
+        matches[event.match_id].append(event)
     for match in matches.values():
         model = TacticModel(recogniser)
         model.take(match)

@@ -38,13 +38,9 @@ def draw_sheet(moments: Sequence[Moment], events: Sequence[Tick | Combat], path:
     figure = Figure(figsize=(3.6 * COLUMNS, 3.9 * rows + 0.4), layout="constrained")
     figure.suptitle(KEY if moments else "Nothing to show.")
     for number, moment in enumerate(moments, start=1):
-        near = [e for e in events if 0 <= moment.ts - e.ts <= SHOWN_S and _match_of(e) == moment.squad.match_id]
+        near = [e for e in events if 0 <= moment.ts - e.ts <= SHOWN_S and e.match_id == moment.squad.match_id]
         _draw(figure.add_subplot(rows, COLUMNS, number), moment, near)
     figure.savefig(path, dpi=90)
-
-
-def _match_of(event: Tick | Combat) -> str:
-    return event.match_id if isinstance(event, Combat) else event.squad.match_id
 
 
 def _draw(axes: Axes, moment: Moment, events: Sequence[Tick | Combat]) -> None:

@@ -26,6 +26,10 @@ DRAFT_LASTS = timedelta(days=7)
 """After this long, nobody is coming back for it."""
 
 
+class NotArchived(UserError):
+    """There is no such archive, or no such match in it."""
+
+
 class Move(NamedTuple):
     """A draft, and the place that it is to take. Both are relative to the archive."""
 
@@ -122,7 +126,7 @@ class Folder:
     def _check_format(self, create: bool) -> None:
         if not self.exists(CARD):
             if not create:
-                raise UserError(f"There is no archive at {self.name}. `squadsense replay --archive` writes one.")
+                raise NotArchived(f"There is no archive at {self.name}. `squadsense replay --archive` writes one.")
             draft = f"{DRAFTS}/{secrets.token_hex(12)}"
             with self._writing(draft) as stream:
                 stream.write(json.dumps({"format": FORMAT}).encode() + b"\n")

@@ -7,8 +7,20 @@ from typing import Annotated
 import typer
 
 from squadsense import __version__
-from squadsense.cli import formations, rejected, replay, send, serving, simulate, state, status, styles
-from squadsense.errors import UserError
+from squadsense.cli import (
+    formations,
+    matches,
+    rejected,
+    replay,
+    send,
+    serving,
+    simulate,
+    state,
+    status,
+    styles,
+    tactics,
+)
+from squadsense.errors import Unavailable, UserError
 from squadsense.monitoring.logs import log_plainly
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
@@ -25,6 +37,8 @@ app.add_typer(rejected.app, name="rejected", rich_help_panel="Run it")
 app.add_typer(state.app, name="state", rich_help_panel="Run it")
 app.add_typer(styles.app, name="styles", rich_help_panel="Study and train")
 app.add_typer(formations.app, name="formations", rich_help_panel="Study and train")
+app.add_typer(tactics.app, name="tactics", rich_help_panel="Study and train")
+app.add_typer(matches.app, name="matches", rich_help_panel="Study and train")
 
 
 def _show_version(asked: bool) -> None:
@@ -37,7 +51,7 @@ def _show_version(asked: bool) -> None:
 def squadsense(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Live squad formations and player styles from a multiplayer game's telemetry."""
+    """Live squad formations, tactics and player styles from a multiplayer game's telemetry."""
 
 
 def main() -> None:
@@ -47,7 +61,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     try:
         app(prog_name="squadsense")
-    except (UserError, StateError, ModelError) as error:
+    except (UserError, Unavailable, StateError, ModelError) as error:
         sys.exit(f"squadsense: {error}")
     except OSError as error:
         sys.exit(f"squadsense: {error.filename or 'cannot go on'}: {error.strerror or error}.")

@@ -1,13 +1,15 @@
 """Reading the files named on a command line, in batches, with progress."""
 
+import gzip
 import os
 import select
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count, repeat
 from pathlib import Path
+from typing import IO, cast
 
 from rich.console import Console
 
@@ -31,6 +33,15 @@ def read_batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
         if str(file) != "-" and not file.exists():
             raise UserError(f"There is no file {file}. Check the path; `squadsense simulate` writes a sample.")
     return _batches(files, reader)
+
+
+def opened(out: Path | None) -> AbstractContextManager[IO[bytes]]:
+    """For writing: a file, which may be .gz, or standard output."""
+    if out is None or str(out) == "-":
+        return nullcontext(sys.stdout.buffer)
+    return (
+        cast(IO[bytes], gzip.GzipFile(out, "wb", compresslevel=3, mtime=0)) if out.suffix == ".gz" else out.open("wb")
+    )
 
 
 def rejected_line(file: str, line: int, fault: Fault) -> RejectedEvent:

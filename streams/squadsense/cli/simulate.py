@@ -1,21 +1,21 @@
 """`squadsense simulate`."""
 
-import gzip
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Annotated, cast
+from typing import Annotated
 
 import typer
 
-from squadsense.cli.recordings import BATCH, progress, stderr
+from squadsense.cli.recordings import BATCH, opened, progress, stderr
 from squadsense.errors import UserError
-from squadsense.events import Incoming, encode
+from squadsense.events import encode
+from squadsense.events.clean_form import as_game_event
+from squadsense.events.schema import EndEvent, Event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
+from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
 
 _RESULTS, _TICKS = "Results", "Ticks"
 PAPER = {"players": 1221, "results": 515_605}
@@ -38,11 +38,14 @@ def simulate(
     ] = None,
     seconds: Annotated[float, typer.Option(min=0, help="A match's length.", rich_help_panel=_TICKS)] = 120,
     hz: Annotated[float, typer.Option(min=0.02, max=240, help="Ticks a second.", rich_help_panel=_TICKS)] = 10,
+    fights: Annotated[
+        int, typer.Option(min=0, help="More matches, each with a fight and its combat events.", rich_help_panel=_TICKS)
+    ] = 0,
 ) -> None:
     """Write synthetic results and ticks as JSON Lines, with the truth.
 
     A tick has its `label`, except while its squad re-forms. A result has its `true_style`, and its `true_kind` of
-    player: single, hybrid or switcher.
+    player: single, hybrid or switcher. In a fight, a tick has its `tactic` and `phase` unless they are in doubt.
     """
     size = PAPER if paper else {"players": players, "results": results}
     ticks = (
@@ -51,14 +54,21 @@ def simulate(
         )
         for n in range(matches)
     )
-    lines = map(encode, chain[Incoming](_labelled_results(**size, styles=styles, seed=seed), *ticks))
+    fighting = (_fight(f"sim{seed}-fight-{n + 1}", seed * 100_003 + n, hz) for n in range(fights))
+    events = chain(_labelled_results(**size, styles=styles, seed=seed), *ticks, chain.from_iterable(fighting))
+    lines = map(encode, events)
     written = 0
-    with _opened(out) as file, progress("Simulating") as advance:
+    with opened(out) as file, progress("Simulating") as advance:
         while batch := list(islice(lines, BATCH)):
             file.write(b"\n".join(batch) + b"\n")
             written += len(batch)
             advance(len(batch))
     stderr.print(f"Wrote {written:,} events" + (f" to {out}." if out else "."))
+
+
+def _fight(match_id: str, seed: int, hz: float) -> Iterator[Event]:
+    yield from map(as_game_event, simulate_fight(match_id, seed, Telemetry(hz)))
+    yield EndEvent(match_id)
 
 
 def _labelled_results(players: int, results: int, styles: int, seed: int) -> Iterator[MatchResult]:
@@ -72,11 +82,3 @@ def _labelled_results(players: int, results: int, styles: int, seed: int) -> Ite
     for index, result in enumerate(season.results):
         truth = {"true_style": f"style-{season.label(index)}", "true_kind": kinds.get(result.player_id, "single")}
         yield replace(result, match_id=f"sim{seed}-{result.match_id}", extras=truth)
-
-
-def _opened(out: Path | None) -> AbstractContextManager[IO[bytes]]:
-    if out is None or str(out) == "-":
-        return nullcontext(sys.stdout.buffer)
-    return (
-        cast(IO[bytes], gzip.GzipFile(out, "wb", compresslevel=3, mtime=0)) if out.suffix == ".gz" else out.open("wb")
-    )

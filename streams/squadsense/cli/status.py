@@ -20,12 +20,14 @@ def status(
     prefix: options.Prefix = None,
     model: options.Model = None,
     device: options.OnDevice = None,
+    archive: options.Archive = None,
     config: options.Config = None,
 ) -> None:
     """Show how the workers and models are doing, and what is wrong with the set-up. Exits 1 if anything is."""
     from squadsense.diagnosis import diagnose
 
-    diagnosis = diagnose(load_settings(config, kafka=kafka, redis=redis, prefix=prefix, model=model, device=device))
+    services = {"kafka": kafka, "redis": redis, "prefix": prefix, "archive": archive}
+    diagnosis = diagnose(load_settings(config, model=model, device=device, **services))
     if as_json:
         typer.echo(orjson.dumps(diagnosis))
     else:

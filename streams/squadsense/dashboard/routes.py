@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response, params
+from pydantic import FiniteFloat
 
 from squadsense.dashboard.files import static_file
+from squadsense.dashboard.past import Past
 from squadsense.dashboard.rasters import Rasters, RasterView
-from squadsense.events.outgoing import AlertEvent, RejectedEvent
+from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.browsing import find_players, recent_alerts, some_players
-from squadsense.store.feeds import recent_rejections
+from squadsense.store.feeds import Rejections, rejections_by_cause
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense.store.styles import read_catalogue, read_players
 from squadsense.system import System
@@ -24,8 +26,9 @@ MEMBERS_SOUGHT_AMONG = 2000
 @dataclass(frozen=True)
 class HealthView:
     workers: list[WorkerReport]
-    rejected: list[RejectedEvent]
+    rejected: list[Rejections]
     state_lost_at: float | None
+    archived: bool
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class SearchView:
     complete: bool
 
 
-def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
+def dashboard_routes(system: System, past: Past, may_read: params.Depends) -> APIRouter:
     router = APIRouter(dependencies=[may_read], include_in_schema=False)
     store = system.store
     rasters = Rasters(store, system.settings)
@@ -49,14 +52,17 @@ def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
 
     @router.get("/dashboard/health")
     def health() -> HealthView:
-        return HealthView(read_reports(store, time.time()), recent_rejections(store, REJECTIONS), lost_at(store))
+        reports, rejected = read_reports(store, time.time()), rejections_by_cause(store)[:REJECTIONS]
+        return HealthView(reports, rejected, lost_at(store), system.settings.archive is not None)
 
     @router.get("/dashboard/alerts")
     def alerts() -> list[AlertEvent]:
         return recent_alerts(store, ALERTS)
 
     @router.get("/dashboard/players")
-    def players(containing: Annotated[str, Query(max_length=system.settings.limits.id_length)] = "") -> SearchView:
+    def players(containing: str = "") -> SearchView:
+        if len(containing) > system.settings.limits.id_length:
+            return SearchView([], complete=True)
         return SearchView(*find_players(store, containing, PLAYERS))
 
     @router.get("/dashboard/members")
@@ -70,5 +76,13 @@ def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
     @router.get("/dashboard/raster")
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
         return rasters.of(Squad(match_id, team, squad_id))
+
+    @router.get("/dashboard/window")
+    def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:
+        return Response(to_json(past.window(match_id, round, start, end)), media_type="application/json")
+
+    @router.get("/dashboard/doubts")
+    def doubts() -> Response:
+        return Response(to_json({"labels": past.labels, "spells": past.doubts()}), media_type="application/json")
 
     return router

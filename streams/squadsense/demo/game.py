@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from squadsense.broker.topics import RECORDING, Message, Topics
+from squadsense.events.clean_form import as_game_event
 from squadsense.events.schema import EndEvent
 from squadsense.pacing import timetable
 from squadsense.store.connection import Store
@@ -13,10 +14,14 @@ from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
 from squadsense.store.write import Conflict, Write
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
+from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
 
 ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # the seconds that a match lasts, so that they end apart
 SQUADS, HZ = 4, 10
 HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
+
+FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
+FIRST_FIGHT, FIGHT_HEAD_START_S = 1, 25
 
 PLAYERS, STYLES = 150, 6
 STRENGTH = 1.3  # styles a little plainer than in life, so that a short past is enough to find them
@@ -64,6 +69,22 @@ def arena(name: str, topics: Topics) -> Schedule:
         for due, batch in timetable(ticks, 1):
             yield max(start, 0) + due, topics.pack(batch)
         yield start + seconds, end
+
+
+def skirmishes(topics: Topics) -> Schedule:
+    """One fight after another, through all the tactics. The first is an ambush, half a minute from being sprung."""
+    start = 0.0
+    for n, script in enumerate(itertools.cycle(FIGHTS)):
+        match_id = f"skirmish-{n + 1}"
+        events = list(
+            map(as_game_event, simulate_fight(match_id, FIRST_FIGHT + n, Telemetry(HZ, bystanders=0), script, 70))
+        )
+        head_start = sum(event.ts < FIGHT_HEAD_START_S for event in events) if n == 0 else 0
+        yield start, topics.pack([EndEvent(match_id), *events[:head_start]], RECORDING)
+        for due, batch in timetable(events[head_start:], 1):
+            yield start + due, topics.pack(batch)
+        start += due
+        yield start, topics.pack([EndEvent(match_id, winner="blue")])
 
 
 def endless_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import typer
 
 from squadsense.demo.game import ARENAS
-from squadsense.store.squads import live_matches, read_squads
+from squadsense.store.squads import live_matches, read_view
 from squadsense.store.styles import read_catalogue
 from squadsense.system import System
 from squadsense_models.styles import StyleModel
+from squadsense_models.tactics.labels import TACTICS
 
 NARRATE_EVERY_S = 0.5
 
@@ -30,10 +31,15 @@ def _state_in_words(system: System) -> Iterator[tuple[object, str]]:
     store = system.store
     for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
         yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
-    for live in read_squads(store, live_matches(store, len(ARENAS))):
-        squad, watch = live.squad, live.watch
-        name = " ".join(filter(None, (squad.team, squad.squad_id)))
-        line = f"{squad.match_id:<12} {watch.since:10.1f} s  {name:<14} {watch.label:<8} {live.confidence:.0%}"
-        yield (squad, watch.label, watch.since), line
-        for alert in watch.firing.values():
-            yield alert.id, f"{squad.match_id:<12} {alert.severity:>12}  {alert.message}"
+    for match_id in live_matches(store, len(ARENAS) + 1):
+        placed, battle = read_view(store, match_id)
+        alerts = list(battle.alerts) if battle else []
+        for live, _ in placed:
+            squad, watch = live.squad, live.watch
+            name, held = " ".join(filter(None, squad[1:])), battle and battle.held.get(squad[1:])
+            labels = [(watch.label, watch.since, live.confidence)]
+            labels += [(str(TACTICS[held.tactic]), held.since, held.confidence)] if held and held.tactic else []
+            for label, since, confidence in labels:
+                yield (squad, label, since), f"{match_id:<12} {since:10.1f} s  {name:<14} {label:<8} {confidence:.0%}"
+            alerts += watch.firing.values()
+        yield from ((alert.id, f"{match_id:<12} {alert.severity:>12}  {alert.message}") for alert in alerts)

@@ -10,7 +10,15 @@ import typer
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from squadsense.broker.topics import RECORDING, Topics
-from squadsense.demo.game import ARENAS, Schedule, arena, endless_results, learn_past, past_and_later_results
+from squadsense.demo.game import (
+    ARENAS,
+    Schedule,
+    arena,
+    endless_results,
+    learn_past,
+    past_and_later_results,
+    skirmishes,
+)
 from squadsense.demo.narration import narrate
 from squadsense.errors import Unavailable
 from squadsense.events import Fault
@@ -60,7 +68,7 @@ async def _play(schedule: Schedule, speed: float, system: System) -> None:
 
 async def _simulate(system: System, topics: Topics, speed: float, ready: asyncio.Event) -> None:
     typer.echo("Setting up a simulated game. The first run compiles the models, which can take a minute.")
-    matches = heapq.merge(*(arena(name, topics) for name in ARENAS), key=lambda entry: entry[0])
+    matches = heapq.merge(*(arena(name, topics) for name in ARENAS), skirmishes(topics), key=lambda entry: entry[0])
     await asyncio.gather(_play(matches, speed, system), _season(system, topics, speed, ready))
 
 

@@ -5,10 +5,12 @@ from typing import Any, Literal
 from fastapi import FastAPI
 
 from squadsense import __version__
+from squadsense.dashboard.past import Past
 from squadsense.dashboard.routes import dashboard_routes
 from squadsense.gateway.access import Access
 from squadsense.gateway.bodies import Bodies
 from squadsense.gateway.following import following_routes
+from squadsense.gateway.history import history_routes
 from squadsense.gateway.ingest import ingest_routes
 from squadsense.gateway.players import player_routes
 from squadsense.gateway.probes import probes
@@ -24,7 +26,7 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
     app = FastAPI(
         title="squadsense",
         version=__version__,
-        summary="Send a game's telemetry; get back squad formations, player styles and alerts.",
+        summary="Send a game's telemetry; get back squad formations, tactics, player styles and alerts.",
         docs_url=None,  # FastAPI's pages load their scripts from the internet
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
@@ -37,7 +39,8 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
     app.include_router(following_routes(system, access, async_redis))
     app.include_router(player_routes(system, access))
     app.include_router(squad_routes(system, access))
-    app.include_router(dashboard_routes(system, access.needs("read")))
+    app.include_router(history_routes(past := Past(system.settings), access))
+    app.include_router(dashboard_routes(system, past, access.needs("read")))
     app.include_router(probes(system))
 
     @app.get("/v1/schemas/{event}", responses=refusals(404, 422), tags=["lookups"])

@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from redis import RedisError
 
 from squadsense.errors import Unavailable
-from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent
+from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity
 from squadsense.gateway.ids import AS_IN_EVENTS
@@ -34,7 +34,7 @@ LastEventId = Annotated[str, Header(pattern=CURSOR, description="Sent by a clien
 
 @dataclass(frozen=True)
 class Page:
-    events: list[FormationEvent | StyleEvent | AlertEvent]
+    events: list[FormationEvent | TacticEvent | StyleEvent | AlertEvent]
     cursor: str
 
 
@@ -57,8 +57,13 @@ def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
 
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
-        """A match's formation, style and alert events. A match that has not been seen has none."""
+        """A match's formation, tactic, style and alert events. A match that has not been seen has none."""
         return await _poll(feed_of(match_id), readers, cursor, wait)
+
+    @router.get("/dashboard/events", include_in_schema=False)
+    async def events_by_query(match_id: str, cursor: Cursor = "") -> Response:
+        """A browser would tidy a match called `..` out of a path."""
+        return await _poll(feed_of(match_id), readers, cursor, 0)
 
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
     async def match_stream(match_id: MatchId, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:

@@ -1,12 +1,13 @@
-"""How the gateway says no: always as JSON with a `reason`."""
+"""How the gateway says no: to a program, always as JSON with a `reason`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from redis import RedisError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
@@ -27,8 +28,12 @@ MEANINGS = {
     413: "The request is past a limit.",
     422: "A parameter or the body is wrong.",
     429: "Too much at once. Send it again after `Retry-After` seconds.",
-    503: "Kafka or Redis is away. Send it again after `Retry-After` seconds.",
+    503: "Kafka, Redis or the archive is away. Send it again after `Retry-After` seconds.",
 }
+
+_SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><title>squadsense</title>
+<h1>Sign in to squadsense</h1><p>{}</p><p>The dashboard needs a read key or an admin key. Any user name will do.</p>
+<p><a href="">Try again</a></p></html>"""
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,12 @@ def answer_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _answer)
 
 
-async def _answer(request: Request, error: Exception) -> JSONResponse:
+async def _answer(request: Request, error: Exception) -> Response:
     refusal = _as_http(error)
     if refusal.status_code != 404:
         metrics.REFUSED.labels(refusal.status_code).inc()
+    if refusal.status_code in (401, 403) and request.url.path == "/":  # a person has cancelled the sign-in
+        return HTMLResponse(_SIGN_IN.format(escape(refusal.detail)), refusal.status_code, refusal.headers)
     return JSONResponse({"reason": refusal.detail}, refusal.status_code, refusal.headers)
 
 

@@ -1,11 +1,12 @@
 """The bounded streams that game servers and operators read: one for each match, one of alerts, one of rejections."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import msgspec
 
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, StyleEvent, style_event_id, to_json
+from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, Source, StyleEvent, style_event_id, to_json
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 
@@ -17,6 +18,21 @@ FIELD = b"event"
 
 OUTPUT_TTL_S = 3600
 PLAYED_TTL_S = 24 * 3600
+
+
+_MATCH_ID = re.compile(r'"match[_ ]?id"\s*:\s*"?([^",}\\]{1,256})', re.IGNORECASE)  # the rest may not be JSON
+
+
+@dataclass
+class Rejections:
+    """Those of one cause and match, among the latest. `at`, `reason` and `source` are of the last."""
+
+    at: float
+    match_id: str | None
+    reason: str
+    field: str | None
+    source: Source
+    count: int = 0
 
 
 def append(write: Write, event: Outgoing, encoded: bytes, now: float) -> None:
@@ -66,7 +82,8 @@ def note_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
 def _append_rejection(write: Write, event: RejectedEvent) -> None:
     # The original may be large, and may name a player. The rejected topic has it.
     brief = replace(event, original="", encoding="utf-8", truncated=True)
-    write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, to_json(brief))
+    match_id = found[1] if (found := _MATCH_ID.search(event.original)) else ""
+    write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, to_json(brief), "match", match_id)
 
 
 def erase_player(write: Write, player_id: str) -> None:
@@ -108,3 +125,13 @@ def erase_unit(write: Write, unit_id: str, covers: Callable[[str], bool], live: 
 def recent_rejections(store: Store, count: int) -> list[RejectedEvent]:
     entries = store.redis.xrevrange(store.keys.rejected, count=count)
     return [msgspec.json.decode(entry[FIELD], type=RejectedEvent) for _, entry in entries]
+
+
+def rejections_by_cause(store: Store) -> list[Rejections]:
+    """The newest first."""
+    causes: dict[object, Rejections] = {}
+    for id_, entry in store.redis.xrevrange(store.keys.rejected):
+        event, match_id = msgspec.json.decode(entry[FIELD], type=RejectedEvent), entry.get(b"match", b"").decode()
+        last = Rejections(int(id_.partition(b"-")[0]) / 1000, match_id or None, event.reason, event.field, event.source)
+        causes.setdefault((event.code, event.field or event.reason, match_id), last).count += 1
+    return list(causes.values())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 from squadsense_models.formations.card import Card
 from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
@@ -17,6 +17,14 @@ DROPPED, POOR = 0.05, 0.8
 """A fall in recall, and a new label's recall, that are worth a warning."""
 
 HOLD_OUT_ONE_IN = 4
+
+
+class _OfAMatch(Protocol):
+    @property
+    def match_id(self) -> str: ...
+
+
+E = TypeVar("E", bound=_OfAMatch)
 
 
 class Comparison(NamedTuple):
@@ -50,19 +58,19 @@ def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
     return {"simulator": [*chain.from_iterable(patrols)], "gamepad": [*gamepad_sessions(sessions, seed=2)]}
 
 
-def hold_out(ticks: Sequence[Tick]) -> tuple[list[Tick], list[Tick]]:
-    """The ticks to learn from, and those to score: one in four of the matches that have labels.
+def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E]]:
+    """The events to learn from, and those to score: one in four of the matches whose ticks have the field `truth`.
 
     A match is not held out if no other would be left to teach one of its labels, so nothing may be.
     """
     labels: dict[str, set[str]] = {}
-    for tick in ticks:
-        if tick.label is not None:
-            labels.setdefault(tick.squad.match_id, set()).add(tick.label)
+    for event in events:
+        if label := getattr(event, truth, None):
+            labels.setdefault(event.match_id, set()).add(label)
     teachers, held = Counter(label for each in labels.values() for label in each), set[str]()
     matches = list(labels)
     for match in (match for turn in range(HOLD_OUT_ONE_IN) for match in matches[turn::HOLD_OUT_ONE_IN]):
         if len(held) < max(1, len(matches) // HOLD_OUT_ONE_IN) and all(teachers[label] > 1 for label in labels[match]):
             held.add(match)
             teachers.subtract(labels[match])
-    return [t for t in ticks if t.squad.match_id not in held], [t for t in ticks if t.squad.match_id in held]
+    return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]

@@ -1,41 +1,40 @@
 """The commands that score models on labelled ticks."""
 
-import math
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 from squadsense.cli import options
-from squadsense.cli.formations.workbench import (
+from squadsense.cli.play import read_ticks
+from squadsense.cli.recordings import stderr
+from squadsense.cli.score_tables import figure, print_json, print_scores, print_table
+from squadsense.cli.workbench import (
+    AsJson,
     Seed,
+    Sheet,
     Steps,
     Threads,
-    make_writable,
+    check_sheet,
     progress_bars,
-    read_ticks,
+    sources_of,
     start_torch,
 )
-from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Ensemble
-from squadsense_models.formations.evaluation.comparison import Comparison
 from squadsense_models.formations.evaluation.scores import Scores, judge
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
 @options.reads_input
 def evaluate(
-    files: Annotated[list[Path], typer.Argument(help="Ticks, of which some have a `label`.")],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="Ticks, of which some have a `label`. Or an archive with marks."),
+    ] = None,
+    archive: options.Archive = None,
     model: options.Model = None,
-    sheet: Annotated[Path, typer.Option(help="Where to draw the mistakes: a PNG, SVG or PDF.")] = Path("mistakes.png"),
+    sheet: Sheet = Path("mistakes.png"),
     device: options.OnDevice = None,
     as_json: AsJson = False,
     config: options.Config = None,
@@ -45,13 +44,11 @@ def evaluate(
     """Score the labels that a game server would have held: recall, confusion, and a sheet of the mistakes."""
     from squadsense_models.formations.evaluation.sheet import draw_mistakes
 
-    if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
-        raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
+    check_sheet(sheet)
     settings = load_settings(config, model=model, device=device, **reading)
-    ensemble, reader = Ensemble.load(settings.model, settings.device), settings.reader()
-    make_writable(sheet.parent)
+    ensemble = Ensemble.load(settings.model, settings.device)
     with stderr.status("Labelling"):
-        ticks = read_ticks(files, reader)
+        ticks = read_ticks(sources_of(files, archive), settings)
         predictions = judge(ensemble, ticks)
     if late := len(ticks) - len(predictions):
         stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
@@ -62,9 +59,9 @@ def evaluate(
         stderr.print(f"The model never answers {', '.join(unknown)}. It knows {', '.join(ensemble.labels)}.")
 
     if as_json:
-        _print_json({"model_version": ensemble.version, **scores.summary()})
+        print_json({"model_version": ensemble.version, **scores.summary()})
     else:
-        _print_scores(scores, ensemble.labels)
+        print_scores(scores, ensemble.labels, "formation")
     stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
 
 
@@ -92,63 +89,13 @@ def ablate(
     tests = {"gamepad": list(gamepad_sessions(sessions, seed))} if sessions else {}
     for file in files or ():
         name = file.name.partition(".")[0]
-        tests[str(file) if name in tests else name] = read_ticks([file], settings.reader())
+        tests[str(file) if name in tests else name] = read_ticks([str(file)], settings)
     with progress_bars() as progress:
         rows = list(ablation.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
     if as_json:
-        _print_json({"steps": steps, "seed": seed, "rows": [row._asdict() for row in rows]})
+        print_json({"steps": steps, "seed": seed, "rows": [row._asdict() for row in rows]})
         return
     for title in (ablation.AUGMENTATIONS, ablation.ARCHITECTURES):
-        lines = [(r.name, *map(_figure, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
-        _print_table([title.capitalize(), *tests, "paper"], lines)
+        lines = [(r.name, *map(figure, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
+        print_table([title.capitalize(), *tests, "paper"], lines)
     typer.echo("Mean recall over the five formations. The paper's figure is accuracy on its own, different, test set.")
-
-
-def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
-    """A row for each label and a column for each test set, and then a warning for each label that has suffered."""
-    labels = dict.fromkeys(label for comparison in comparisons.values() for label in comparison.after)
-    lines = [(label, *(_change(each, label) for each in comparisons.values())) for label in labels]
-    _print_table(["Recall", *comparisons], lines)
-    for name, (before, after) in comparisons.items():
-        for label in comparisons[name].dropped():
-            stderr.print(f"warning: {label} fell from {before[label]:.2f} to {after[label]:.2f} ({name}).")
-        for label in comparisons[name].poorly_learnt():
-            stderr.print(f"warning: {label} reached only {after[label]:.2f} ({name}). Raise --steps.")
-
-
-def _change(comparison: Comparison, label: str) -> str:
-    if label not in comparison.after:
-        return "-"
-    before = f"{comparison.before[label]:.2f}" if label in comparison.before else "new"
-    return f"{before} -> {comparison.after[label]:.2f}"
-
-
-def _print_scores(scores: Scores, known: Sequence[str]) -> None:
-    labels = list(dict.fromkeys([*known, *(label for pair in scores.confusion for label in pair)]))
-    lines = [
-        (truth, *(str(scores.confusion[truth, held] or "") for held in labels), _figure(scores.recall[truth]))
-        for truth in labels
-        if truth in scores.recall
-    ]
-    _print_table(["True \\ held", *labels, "recall"], lines)
-    typer.echo(f"Mean recall: {_figure(scores.mean_recall)}")
-    typer.echo(f"Changes a minute while a formation is held: {_figure(scores.changes_a_minute)}")
-    typer.echo(f"True changes of formation: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
-    typer.echo(f"Median seconds to report a change: {_figure(scores.median_delay_s)}")
-    typer.echo(f"Calibration error of confidence: {_figure(scores.calibration_error)}")
-
-
-def _print_table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
-    columns = (Column(name, justify="right", overflow="fold") for name in headings[1:])
-    table = Table(Column(headings[0], overflow="fold"), *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
-    for line in lines:
-        table.add_row(*line)
-    Console(markup=False).print(table)
-
-
-def _print_json(value: object) -> None:
-    typer.echo(msgspec.json.format(msgspec.json.encode(value)))
-
-
-def _figure(value: float | None) -> str:
-    return "-" if value is None else "never" if math.isinf(value) else f"{value:.3f}"

@@ -8,17 +8,22 @@ import msgspec
 import typer
 
 from squadsense.cli import options
-from squadsense.cli.formations.measuring import print_comparisons
-from squadsense.cli.formations.workbench import (
+from squadsense.cli.play import is_archive, read_ticks
+from squadsense.cli.recordings import stderr
+from squadsense.cli.score_tables import print_comparisons
+from squadsense.cli.workbench import (
+    Out,
+    Resume,
     Seed,
     Steps,
+    Test,
     Threads,
+    checkpoint_in,
     make_writable,
     progress_bars,
-    read_ticks,
+    sources_of,
     start_torch,
 )
-from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
 from squadsense.settings import Settings, load_settings
 from squadsense_models.formations import Ensemble, Tick
@@ -27,15 +32,9 @@ from squadsense_models.formations.evaluation.comparison import Comparison, hold_
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
 
-CHECKPOINT_FILE = "checkpoint.pt"
 DISTILLING_STEPS = 24_000
 FEW_ANSWERED = 0.7
 
-Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
-Test = Annotated[
-    list[Path] | None,
-    typer.Option(help="Labelled ticks to score before and after, and not learn from. Repeat for more."),
-]
 Sessions = Annotated[int, typer.Option(min=0, help="How many simulated sessions to score before and after.")]
 
 
@@ -50,7 +49,7 @@ def _switch(description: str) -> Any:
 def train(
     out: Out,
     recipe: Annotated[Literal["shipped", "paper"], typer.Option(help="The settings to start from.")] = "shipped",
-    resume: Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint in --out.")] = False,
+    resume: Resume = False,
     device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
@@ -94,14 +93,10 @@ def train(
         ),
         seed=seed,
     ).with_shapes([*map(Outline.read, shape or ())])
-    checkpoint = out / CHECKPOINT_FILE
-    if resume and not checkpoint.is_file():
-        raise UserError(f"There is no {checkpoint} to resume from. Leave out --resume to start over.")
-    make_writable(out)
-    with progress_bars() as progress:
-        networks = training.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
-    _deliver(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
-    checkpoint.unlink(missing_ok=True)
+    with checkpoint_in(out, resume) as checkpoint:
+        with progress_bars() as progress:
+            networks = training.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
+        _deliver(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
 
 
 @options.reads_input
@@ -140,8 +135,12 @@ def add_shape(
 
 @options.reads_input
 def adapt(
-    files: Annotated[list[Path], typer.Argument(help="Recorded ticks. Any of them may have a `label`.")],
     out: Out,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="Recorded ticks, which may have a `label`. Or an archive with marks."),
+    ] = None,
+    archive: options.Archive = None,
     model: options.Model = None,
     consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
     steps: Steps = 100,
@@ -165,7 +164,9 @@ def adapt(
     from squadsense_models.formations.training.distillation import warm_start
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
-    before, ticks = Ensemble.load(settings.model, target), read_ticks(files, settings.reader())
+    sources = sources_of(files, archive)
+    before, ticks = Ensemble.load(settings.model, target), read_ticks(sources, settings)
+    consistency &= not all(map(is_archive, sources))  # the ticks just before a mark may have the very same mistake
     ticks, held_out = (ticks, _read_test(test, settings)) if test else hold_out(ticks)
     make_writable(out)
     with progress_bars() as progress:
@@ -183,7 +184,7 @@ def adapt(
 @options.reads_input
 def distil(
     out: Out,
-    files: Annotated[list[Path] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
     model: options.Model = None,
     steps: Steps = DISTILLING_STEPS,
     device: options.OnDevice = None,
@@ -199,7 +200,7 @@ def distil(
     from squadsense_models.formations.networks import Networks
 
     networks = Networks.load(settings.model).to(target)
-    ticks = read_ticks(files, settings.reader()) if files else []
+    ticks = read_ticks(files, settings) if files else []
     make_writable(out)
     _deliver(networks, out, steps=steps, seed=seed, ticks=ticks)
 
@@ -209,8 +210,8 @@ def _changed(record: Any, **changes: object) -> Any:
     return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
 
 
-def _read_test(files: Sequence[Path] | None, settings: Settings) -> list[Tick]:
-    ticks = read_ticks(files, settings.reader()) if files else []
+def _read_test(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
+    ticks = read_ticks(files, settings) if files else []
     if files and all(tick.label is None for tick in ticks):
         raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
     return ticks

@@ -1,4 +1,4 @@
-"""What these commands set up before they work: torch, a progress display, recordings, and somewhere to write."""
+"""What the commands on models share: their options, torch, a progress display, and somewhere to write."""
 
 import importlib.util
 import tempfile
@@ -12,10 +12,18 @@ from rich.progress import Progress, TaskID
 
 from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
-from squadsense.events import Reader, read_events
-from squadsense_models.formations import Tick
 from squadsense_models.formations.ensemble import choose_device
 
+CHECKPOINT_FILE = "checkpoint.pt"
+
+Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
+Test = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="Labelled ticks to score before and after, and not learn from. Repeat for more."),
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint in --out.")]
+Sheet = Annotated[Path, typer.Option(help="Where to draw the mistakes: a PNG, SVG or PDF.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for torch.", show_default="every core")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same result on one machine.")]
 Steps = Annotated[int, typer.Option(min=1, help="Batches to train on.")]
@@ -54,18 +62,27 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
         yield report
 
 
-def read_ticks(files: Sequence[Path], reader: Reader) -> list[Tick]:
-    """The ticks among the files' events, of which there must be some."""
-    ticks = []
-    for number, file in enumerate(files, start=1):
-        for event in read_events([file], reader):
-            if isinstance(event, Tick):
-                if len(files) > 1:  # two recordings may well use the same ids and times
-                    event.squad = event.squad._replace(match_id=f"{number}:{event.squad.match_id}")
-                ticks.append(event)
-    if not ticks:
-        raise UserError(f"There are no ticks in {', '.join(map(str, files))}. A tick is an event with `units`.")
-    return ticks
+def sources_of(files: Sequence[str] | None, archive: str | None) -> list[str]:
+    if not (files or archive):
+        raise typer.BadParameter("Give a file of ticks, or an archive that has marks.", param_hint="FILE")
+    return [*(files or ()), *filter(None, [archive])]
+
+
+def check_sheet(sheet: Path) -> None:
+    if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
+        raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
+    make_writable(sheet.parent)
+
+
+@contextmanager
+def checkpoint_in(out: Path, resume: bool) -> Iterator[Path]:
+    """It is deleted once the work is done."""
+    checkpoint = out / CHECKPOINT_FILE
+    if resume and not checkpoint.is_file():
+        raise UserError(f"There is no {checkpoint} to resume from. Leave out --resume to start over.")
+    make_writable(out)
+    yield checkpoint
+    checkpoint.unlink(missing_ok=True)
 
 
 def make_writable(folder: Path) -> None:
