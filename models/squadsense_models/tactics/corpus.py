@@ -27,7 +27,7 @@ KEPT_SHARE = 0.2
 
 
 class Corpus(NamedTuple):
-    """`targets` has an index into `TACTICS` for each squad of `views`. Which enemy it is against is left to be learnt."""
+    """`targets` has an index into `TACTICS` for each squad of `views`. Against which enemy is left to be learnt."""
 
     views: Views
     targets: NDArray[np.int64]
@@ -78,7 +78,7 @@ def _examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Table, int]]:
         for start, end in pairwise(Views.of([look.pairs]).starts.tolist()):
             pairs = look.pairs[start:end]
             own = ticks[(look.match_id, *minute.squads[int(pairs["squad"][0])]), header.round]
-            before = bisect_right(own, look.second, key=lambda tick: tick.ts)
+            before = bisect_right(own, float(look.second), key=lambda tick: tick.ts)
             if before and (label := own[before - 1].tactic):
                 yield pairs, TACTICS.index(_tactic(label, own[before - 1].phase, pairs))
 

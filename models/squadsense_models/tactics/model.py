@@ -84,7 +84,7 @@ class Look(NamedTuple):
 
 
 class TacticModel:
-    """Recognises the tactics of every match that it is shown. `changes` gives what it has found since it was last called.
+    """Recognises the tactics of every match that it is shown. `changes` gives what it has newly found.
 
     That depends only on each match's own inputs and their order. Unless it is `always_on`, it keeps a match's last
     minute but takes no look at it until its first combat.

@@ -29,7 +29,7 @@ FORMAT = 1
 SHIPPED = Path(__file__).parent / "weights"
 NETWORK_FILE = "network.npz"
 
-FACT_INPUTS, SPAN_INPUTS = 2 * len(FACTS), len(SPAN)
+FACT_INPUTS, SPAN_INPUTS = 2 * FACTS.itemsize // 4, SPAN.itemsize // 4
 INPUTS = FACT_INPUTS + SPANS * SPAN_INPUTS
 FRAME, WIDE, NARROW = 16, 96, 64
 SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
@@ -67,7 +67,7 @@ class Weights(NamedTuple):
 
 def raw_inputs(numbers: Floats) -> Floats:
     """From `Views.numbers`. Each fact goes in twice: as it is, and on a logarithmic scale, where ratios are sums."""
-    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : len(FACTS)])), numbers])
+    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : FACT_INPUTS // 2])), numbers])
 
 
 def standardised(numbers: Floats, scales: Floats) -> Floats:
@@ -109,7 +109,7 @@ class TacticNetwork:
 
     def logits(self, views: Views) -> Floats:
         allowed = possible(views.pairs) if self.with_rules else np.ones((len(views.pairs), len(TACTICS) - 1), np.bool_)
-        logits, asked = np.full(allowed.shape, -np.inf, np.float32), allowed.any(axis=1).nonzero()[0]
+        logits, asked = np.full(allowed.shape, -np.inf, np.float32), np.flatnonzero(allowed.any(axis=1))
         if len(asked):
             answers = self.forward(standardised(views.numbers[asked], self.weights.scales)) / self.card.temperature
             if self.with_rules:

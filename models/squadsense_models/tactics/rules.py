@@ -80,7 +80,7 @@ def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
         SIEGE: (f["arc_deg"] > 180) & (f["enemy_still_s"] >= 8) & (f["ring_still"] > 0.6) & (f["ring_people"] > 3),
         FORTIFY: (f["still_s"] >= 4) & a_ring & faces_out & (f["any_fire_s"] > 20),
     }
-    return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1) & possible(pairs)
+    return np.where(possible(pairs), np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1), False)
 
 
 class Rules:

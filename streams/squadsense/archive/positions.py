@@ -29,7 +29,7 @@ def positions_of(ticks: Sequence[PackedTick], alone: bool) -> pa.Table:
     outlines, sizes = list(numbers), np.array([len(outline.unit_ids) for outline in numbers])
     counts, outline = sizes[which], which.repeat(sizes[which])
     seat = np.arange(len(outline)) + ((sizes.cumsum() - sizes)[which] - (counts.cumsum() - counts)).repeat(counts)
-    of_outlines = {
+    of_outlines: dict[str, list[str | None]] = {
         "match_id": [each.squad.match_id for each in outlines],
         "round": [each.round for each in outlines],
         "team": [each.squad.team for each in outlines],
@@ -37,7 +37,7 @@ def positions_of(ticks: Sequence[PackedTick], alone: bool) -> pa.Table:
         "order": [each.order for each in outlines],
     }
     vehicles = (vehicle for each in outlines for vehicle in each.vehicles or [None] * len(each.unit_ids))
-    of_seats = {
+    of_seats: dict[str, list[str | None]] = {
         "unit_id": [id_ for each in outlines for id_ in each.unit_ids],
         "vehicle": ["true" if vehicle is True else vehicle or None for vehicle in vehicles],
     }

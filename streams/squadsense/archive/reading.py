@@ -7,17 +7,14 @@ from datetime import UTC, date, datetime, timedelta
 from heapq import merge
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from squadsense.archive.folder import Folder, NotArchived, day_of
 from squadsense.archive.rows import one_match
-from squadsense.archive.tables import COMBAT, FORMATIONS, MARKS, MATCHES, POSITIONS, TACTICS, Table
+from squadsense.archive.tables import COMBAT, FORMATIONS, MARKS, MATCHES, POSITIONS, TACTICS, Cells, Table
 from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
-
-Cells = dict[str, Any]
 
 EXPORT_S = 600
 """How much of a match is in memory at once."""

@@ -1,8 +1,9 @@
 """The rows of the small tables: making them, dropping repeats, and taking a player out."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from squadsense.archive.tables import COMBAT, FORMATIONS, MATCHES, Table
+from squadsense.archive.tables import COMBAT, FORMATIONS, MATCHES, Cells, Table
 from squadsense.events.history import MatchRow, Row, TacticSpell
 from squadsense.events.outgoing import to_json
 from squadsense.events.schema import CombatEvent
@@ -61,36 +62,38 @@ def without(table: Table, rows: pa.Table, player_ids: Collection[str]) -> pa.Tab
     return rows
 
 
-def one_match(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def one_match(parts: Sequence[Cells]) -> Cells:
     """A match that went idle and was then taken up again, or ended, is told of more than once."""
-    rounds: dict[str | None, dict[str, Any]] = {}
-    for part in (each for part in parts for each in part["rounds"]):
-        rounds[part["round"]] = _merged([rounds.get(part["round"], part), part])
+    rounds: dict[str | None, Cells] = {}
+    for round_ in (each for part in parts for each in part["rounds"]):
+        rounds[round_["round"]] = _merged([rounds.get(round_["round"], round_), round_])
     teams = sorted({team for part in parts for team in part["teams"]})
     return _merged(parts) | {"rounds": list(rounds.values()), "teams": teams}
 
 
-_MERGES = {"began_at": min, "start_ts": min, "ended_at": max, "end_ts": max, "ended": any, "mirrored": any}
+_MERGES: dict[str, Callable[[list[Any]], Any]] = {
+    **dict.fromkeys(("began_at", "start_ts"), min),
+    **dict.fromkeys(("ended_at", "end_ts", "ended", "mirrored"), max),
+}
 
 
-def _merged(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    known = {name: [part[name] for part in parts if part[name] is not None] for name in parts[0]}
-    return {
-        name: _MERGES.get(name, lambda values: values[-1])(values) if values else None for name, values in known.items()
-    }
+def _merged(parts: Sequence[Cells]) -> Cells:
+    """Of anything but those above, the last that is known."""
+    known = {name: [part[name] for part in parts if part[name] is not None] or [None] for name in parts[0]}
+    return {name: _MERGES.get(name, itemgetter(-1))(values) for name, values in known.items()}
 
 
 def _joined_up(rows: pa.Table) -> pa.Table:
     counts = rows["match_id"].value_counts()
     repeated = pc.is_in(rows["match_id"], counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
-    parts: dict[str, list[dict[str, Any]]] = {}
+    parts: dict[str, list[Cells]] = {}
     for part in rows.filter(repeated).to_pylist():
         parts.setdefault(part["match_id"], []).append(part)
     joined = pa.Table.from_pylist(list(map(one_match, parts.values())), rows.schema)
     return pa.concat_tables([rows.filter(pc.invert(repeated)), joined])
 
 
-def _cells(row: Row | CombatEvent) -> dict[str, Any]:
+def _cells(row: Row | CombatEvent) -> Cells:
     cells = msgspec.structs.asdict(row)
     if isinstance(row, CombatEvent) and row.impact:
         cells["impact_x"], cells["impact_z"] = row.impact

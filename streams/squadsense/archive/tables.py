@@ -1,10 +1,13 @@
 """The archive's tables. A change to a column that is here makes a new `FORMAT`; a new column does not."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 FORMAT = 1
+
+Cells = dict[str, Any]
+"""One row, by column."""
 
 _TEXT, _NUMBER, _TRUTH, _MOMENT = pa.string(), pa.float64(), pa.bool_(), pa.timestamp("ms", "UTC")
 _SQUAD = {"match_id": _TEXT, "round": _TEXT, "team": _TEXT, "squad_id": _TEXT}

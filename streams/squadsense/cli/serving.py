@@ -95,7 +95,8 @@ def demo(
     items = None if recording is None else (item for batch in recording for _, _, item in batch)
     stages, companion = list(stages_for(settings)), Demo(items, speed, seconds).run
     run(
-        Service(stages, gateway=True, embedded=True, companion=companion, at_exit=scratch and scratch.cleanup), settings
+        Service(stages, gateway=True, embedded=True, companion=companion, at_exit=scratch.cleanup if scratch else None),
+        settings,
     )
 
 

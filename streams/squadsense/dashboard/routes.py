@@ -37,7 +37,7 @@ class SearchView:
     complete: bool
 
 
-def dashboard_routes(system: System, past: Past, may_read: params.Depends) -> APIRouter:
+def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
     router = APIRouter(dependencies=[may_read], include_in_schema=False)
     store = system.store
     rasters = Rasters(store, system.settings)
@@ -77,12 +77,22 @@ def dashboard_routes(system: System, past: Past, may_read: params.Depends) -> AP
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
         return rasters.of(Squad(match_id, team, squad_id))
 
+    return router
+
+
+def past_routes(past: Past, may_read: params.Depends) -> APIRouter:
+    router = APIRouter(dependencies=[may_read], include_in_schema=False)
+
     @router.get("/dashboard/window")
     def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:
         return Response(to_json(past.window(match_id, round, start, end)), media_type="application/json")
 
     @router.get("/dashboard/doubts")
     def doubts() -> Response:
-        return Response(to_json({"labels": past.labels, "spells": past.doubts()}), media_type="application/json")
+        return Response(to_json({"spells": past.doubts()}), media_type="application/json")
+
+    @router.get("/dashboard/labels")
+    def labels() -> dict[str, list[str]]:
+        return past.labels
 
     return router

@@ -111,8 +111,8 @@ History = FormationSpell | TacticSpell | MatchRow | ResultRow | AlertRow | Erase
 
 
 def alert_row(alert: AlertEvent) -> AlertRow:
-    about, told = {"match_id": ""} | alert.subject, (alert.rule, alert.state, alert.severity, alert.ts, alert.message)
-    return AlertRow(alert.id, about.pop("match_id"), *told, **about)
+    told: dict[str, Any] = {name: getattr(alert, name) for name in ("id", "rule", "state", "severity", "ts", "message")}
+    return AlertRow(**{**told, "match_id": "", **alert.subject})
 
 
 decode_history: Callable[[bytes], list[Any]] = msgspec.json.Decoder(History).decode_lines

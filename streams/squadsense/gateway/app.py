@@ -6,7 +6,7 @@ from fastapi import FastAPI
 
 from squadsense import __version__
 from squadsense.dashboard.past import Past
-from squadsense.dashboard.routes import dashboard_routes
+from squadsense.dashboard.routes import dashboard_routes, past_routes
 from squadsense.gateway.access import Access
 from squadsense.gateway.bodies import Bodies
 from squadsense.gateway.following import following_routes
@@ -40,7 +40,8 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
     app.include_router(player_routes(system, access))
     app.include_router(squad_routes(system, access))
     app.include_router(history_routes(past := Past(system.settings), access))
-    app.include_router(dashboard_routes(system, past, access.needs("read")))
+    app.include_router(dashboard_routes(system, access.needs("read")))
+    app.include_router(past_routes(past, access.needs("read")))
     app.include_router(probes(system))
 
     @app.get("/v1/schemas/{event}", responses=refusals(404, 422), tags=["lookups"])

@@ -31,8 +31,9 @@ MEANINGS = {
     503: "Kafka, Redis or the archive is away. Send it again after `Retry-After` seconds.",
 }
 
-_SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><title>squadsense</title>
-<h1>Sign in to squadsense</h1><p>{}</p><p>The dashboard needs a read key or an admin key. Any user name will do.</p>
+_SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
+<title>squadsense</title><h1>Sign in to squadsense</h1><p>{}</p>
+<p>The dashboard needs a read key or an admin key. Any user name will do.</p>
 <p><a href="">Try again</a></p></html>"""
 
 

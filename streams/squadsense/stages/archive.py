@@ -4,6 +4,7 @@ Each row lands once, by a commit in two phases as in Flink's file sink. Drafts a
 together with the partition's position; and only then are they moved into place, by this worker or by the next.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,9 +16,8 @@ from squadsense.events.history import Erased, Row
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.packing import PackedTick, pack
 from squadsense.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
-from squadsense.monitoring import metrics
 from squadsense.settings import Settings
-from squadsense.stages.contract import Batch, Effects, Input, KeyFilter, Options, Stage
+from squadsense.stages.contract import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 
@@ -41,6 +41,7 @@ class Sink(Stage):
         self._settings, self._folder = settings, Folder(settings.archive, create=True)
         self._shelves: dict[str, Shelf] = {}
         self._waiting_since: dict[str, float] = {}
+        self._published: Counts = Counter()
         self._now = self._expired_at = 0.0
 
     def shelve(self, event: Input, shelf: "Shelf") -> None:
@@ -62,7 +63,8 @@ class Sink(Stage):
             self._folder.expire(self._settings.archive_days)
             self._expired_at = now
         due = {key for key, since in self._waiting_since.items() if self._shelves[key].is_due(now - since)}
-        return Effects(urgent=due)
+        counts, self._published = self._published, Counter()
+        return Effects(urgent=due, counts=counts)
 
     def snapshot(self, keys: Collection[str], write: Write) -> None:
         for key in keys:
@@ -114,7 +116,7 @@ class Sink(Stage):
 
     def _publish(self, shelf: "Shelf") -> None:
         self._folder.publish(shelf.state.moves)
-        metrics.count({("archived", table): count for table, count in shelf.counts.items()})
+        self._published.update({("archived", table): count for table, count in shelf.counts.items()})
         shelf.counts.clear()
 
 

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from squadsense.alerts.squads import SquadWatch
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.events.assembler import Assembler
@@ -24,16 +23,16 @@ from squadsense.events.packing import Outline, PackedTick, pack, tick_columns, u
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
-from squadsense.stages.chronicle import close_spell, match_row
 from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
+from squadsense.stages.lifetimes import Lifetimes
 from squadsense.stages.tactics import TacticStep
 from squadsense.store import feeds
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
-from squadsense.store.squads import LiveMatch, LiveSquad
+from squadsense.store.squads import LiveSquad
 from squadsense.store.write import Write
-from squadsense_models.formations import Ensemble, FormationModel, ModelError, Squad
+from squadsense_models.formations import Ensemble, FormationModel, ModelError
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +58,8 @@ class FormationStage(Stage):
         self._model = FormationModel(self._ensemble)
         self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
         self._tactics = TacticStep(settings)
-        self._matches: dict[str, LiveMatch] = {}
-        self._squads: dict[Squad, LiveSquad] = {}
-        """Those of every match, since each tick looks its own up."""
+        self._live = Lifetimes(self._model, self._ensemble.version)
+        self._matches, self._squads = self._live.matches, self._live.squads
         self._assembler = Assembler(settings.limits, settings.limits.live_squads)
         self._grouper = Grouper(settings.limits)
         self._to_erase: list[tuple[UnitErasure, list[str]]] = []
@@ -82,8 +80,8 @@ class FormationStage(Stage):
         self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
         for match_id, match in list(self._matches.items()):
             for live in match.squads.values():
-                self._close_spell(live, live.ts, effects)
-            self._close_match(TIMER, match_id, 0.0, effects)
+                self._live.close_spell(live, live.ts, effects)
+            self._close(match_id, 0.0, effects)
         return self._concluded(effects)
 
     def _assembled(self, batch: Batch, effects: Effects) -> Iterator[tuple[int, Input]]:
@@ -102,7 +100,7 @@ class FormationStage(Stage):
             yield cause, event
         effects.counts["in", "position"] += len(heard)
         for match_id in self._assembler.matches.keys() & heard:
-            self._hear(match_id, now, effects)
+            self._live.hear(match_id, now, effects)
 
     def _grouped(
         self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float
@@ -113,7 +111,7 @@ class FormationStage(Stage):
             if type(event) is TickEvent and event.squad_id is None:
                 yield from zip(repeat(cause), self._grouper.add(event, now, effects.counts))
                 if event.match_id in self._grouper.matches:
-                    self._hear(event.match_id, now, effects)
+                    self._live.hear(event.match_id, now, effects)
                 continue
             if type(event) is EndEvent:
                 yield from zip(repeat(cause), self._grouper.end(event))
@@ -137,7 +135,7 @@ class FormationStage(Stage):
             elif type(event) is CombatEvent:
                 effects.counts["in", "combat"] += 1
                 if self._tactics.is_on and (event.match_id in self._matches or len(self._matches) < self._most_squads):
-                    self._hear(event.match_id, now, effects)
+                    self._live.hear(event.match_id, now, effects)
                     self._tactics.inputs.append((cause, event))
             elif isinstance(event, Fault):
                 effects.outputs.append(Output(cause, "", event))
@@ -145,11 +143,6 @@ class FormationStage(Stage):
                 self._label(run, effects)
                 self._let_go(cause, event, effects, now)
         self._label(run, effects)
-
-    def _hear(self, match_id: str, now: float, effects: Effects) -> None:
-        match = self._matches.get(match_id) or self._matches.setdefault(match_id, LiveMatch(began=now, heard=now))
-        match.heard = now
-        effects.changed.add(match_id)
 
     def _concluded(self, effects: Effects) -> Effects:
         self._tactics.process(effects)
@@ -162,11 +155,11 @@ class FormationStage(Stage):
         effects, since = Effects(), watermark - self._settings.idle_s
         for match_id, match in list(self._matches.items()):
             for live in [live for live in match.squads.values() if live.heard < since]:
-                self._forget(TIMER, live, effects)
+                self._live.forget(TIMER, live, effects)
             if self._assembler.forget(match_id, since) | self._grouper.forget(match_id, since):
                 effects.urgent.add(match_id)
             if not match.squads and match.heard < since:
-                self._close_match(TIMER, match_id, match.heard, effects)
+                self._close(match_id, match.heard, effects)
             elif match.in_format_1:
                 effects.urgent.add(match_id)
         return self._concluded(effects)
@@ -204,8 +197,7 @@ class FormationStage(Stage):
                     step.restore(match_id, getattr(match, what))
                 except (ValueError, ModelError) as error:
                     log.error(f"a match's {what} start afresh", extra={"match_id": match_id, "cause": str(error)})
-            self._matches[match_id] = match
-            self._squads |= {live.squad: live for live in match.squads.values()}
+            self._live.adopt(match_id, match)
 
     def release(self, lost: KeyFilter) -> None:
         self._to_erase.clear()  # any that is left belongs to a write that failed
@@ -213,9 +205,7 @@ class FormationStage(Stage):
         for match_id in list(filter(lost, self._matches)):
             self._assembler.forget(match_id)
             self._grouper.forget(match_id)
-            for live in self._matches.pop(match_id).squads.values():
-                self._model.forget(live.squad)
-                del self._squads[live.squad]
+            self._live.release(match_id)
 
     def health(self) -> dict[str, Any]:
         matches = islice(self._matches.values(), 0, None, len(self._squads) // HEALTH_SAMPLE + 1)
@@ -233,28 +223,19 @@ class FormationStage(Stage):
 
     def _admit(self, cause: int, tick: PackedTick, run: _Run, effects: Effects, now: float) -> LiveSquad | None:
         """The squad of a tick that begins one, or a round. None if the tick is late or there is no room."""
-        squad, round_ = tick.outline.squad, tick.outline.round
-        match = self._matches.get(squad.match_id) or LiveMatch(began=now, heard=now)
-        live = match.squads.get(key := squad[1:])
-        if live is not None and round_ is None:
-            return live
-        if round_ is not None:
-            if match.rounds.is_over(round_, key):
-                effects.counts["skipped", "late"] += 1
-                return None
-            ended = list(match.squads.values()) if match.rounds.is_new(round_) else [live] if live else []
-            if ended:
-                self._label(run, effects)
-                self._end_round(cause, match, ended, effects)
+        squad = tick.outline.squad
+        if tick.outline.round is None and squad in self._squads:
+            return self._squads[squad]
+        if (ended := self._live.ended_by(tick)) is None:
+            effects.counts["skipped", "late"] += 1
+            return None
+        if ended:
+            self._label(run, effects)
+            self._live.end_round(cause, ended, effects)
         if len(self._squads) >= self._most_squads:
             effects.outputs.append(Output(cause, squad.match_id, self._settings.limits.too_many_squads(unpack(tick))))
             return None
-        self._matches[squad.match_id] = match
-        live = LiveSquad(squad, round_, tick.ts, tick.outline.unit_ids, tick.xz, 0.0, SquadWatch("", tick.ts), now)
-        self._squads[squad] = match.squads[key] = live
-        if round_ is not None:
-            match.rounds.enter(round_, key)
-        return live
+        return self._live.begin(tick, now)
 
     def _label(self, run: _Run, effects: Effects) -> None:
         """Put a run of ticks through the model, and empty it."""
@@ -276,7 +257,7 @@ class FormationStage(Stage):
             live.unsaved = True
             if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
                 if readings.changed[n] or readings.restarted[n]:
-                    self._close_spell(live, live.ts if readings.restarted[n] else tick.ts, effects)
+                    self._live.close_spell(live, live.ts if readings.restarted[n] else tick.ts, effects)
                 events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
                 self._emit(run.causes[n], tick.outline, events, effects)
             if not stale:
@@ -298,7 +279,9 @@ class FormationStage(Stage):
 
     def _let_go(self, cause: int, event: Input | Found, effects: Effects, now: float) -> None:
         if type(event) is EndEvent:
-            self._end(cause, event, effects, now)
+            effects.counts["in", "end"] += 1
+            self._live.end(cause, event, now, effects)
+            self._tactics.inputs.append((cause, event))
         elif type(event) is UnitErasure:
             self._tactics.inputs.append((cause, event))
             effects.history.append((event.partition, Erased(event.player_id)))
@@ -308,70 +291,18 @@ class FormationStage(Stage):
         elif type(event) is Disbanded and (match := self._matches.get(event.squad.match_id)):
             match.rounds.over.pop(event.squad[1:], None)  # its id will not come again
             if live := match.squads.get(event.squad[1:]):
-                self._forget(cause, live, effects)
+                self._live.forget(cause, live, effects)
+
+    def _close(self, match_id: str, now: float, effects: Effects) -> None:
+        """A match that has had no `end`."""
+        self._live.close_match(match_id, now, effects)
+        self._tactics.inputs.append((TIMER, EndEvent(match_id)))
 
     def _erase(self, match_id: str, unit_id: str) -> bool:
         """Take a unit out of a match. Returns whether it was there."""
-        match = self._matches[match_id]
-        found = self._assembler.erase(match_id, unit_id) | self._grouper.erase(match_id, unit_id)
-        found |= unit_id in match.named
-        match.named.discard(unit_id)
-        for live in match.squads.values():
-            found |= live.strays is not None and live.strays.erase(unit_id)
-            if unit_id in live.unit_ids:
-                self._model.remove_member(live.squad, live.remove(unit_id))
-                found = True
-        match.rewrite |= found
+        found = any([step.erase(match_id, unit_id) for step in (self._assembler, self._grouper, self._live)])  # noqa: C419
+        self._matches[match_id].rewrite |= found
         return found
-
-    def _end(self, cause: int, end: EndEvent, effects: Effects, now: float) -> None:
-        effects.counts["in", "end"] += 1
-        match = self._matches.get(end.match_id)
-        if match is None:
-            if end.round is None and end.winner:  # a game may have no ticks, or end a match that has gone idle
-                row = match_row(end.match_id, LiveMatch(now, now), now, ended=True, winner=end.winner)
-                effects.record(end.match_id, row)
-            return
-        squads = sorted(match.squads.values(), key=lambda live: str(live.squad))
-        ended = [live for live in squads if end.round is None or live.round in (None, end.round)]
-        self._end_round(cause, match, ended, effects)
-        if end.round is None:
-            self._close_match(cause, end.match_id, now, effects, end)
-            return
-        self._tactics.inputs.append((cause, end))
-        effects.urgent.add(end.match_id)
-        if span := match.summary.rounds.get(end.round):
-            span.winner = end.winner
-
-    def _close_match(
-        self, cause: int, match_id: str, now: float, effects: Effects, end: EndEvent | None = None
-    ) -> None:
-        match = self._matches.pop(match_id)
-        self._tactics.inputs.append((cause, EndEvent(match_id)))
-        effects.urgent.add(match_id)
-        if match.summary.rounds or (end and end.winner):
-            effects.record(match_id, match_row(match_id, match, now, ended=bool(end), winner=end and end.winner))
-
-    def _close_spell(self, live: LiveSquad, end_ts: float, effects: Effects) -> None:
-        if live.watch.label:
-            match_id = live.squad.match_id
-            effects.record(match_id, close_spell(self._matches[match_id], live, end_ts, self._ensemble.version))
-
-    def _end_round(self, cause: int, match: LiveMatch, squads: list[LiveSquad], effects: Effects) -> None:
-        for live in squads:
-            if live.round is not None:
-                match.rounds.leave(live.round, live.squad[1:])
-            self._forget(cause, live, effects)
-
-    def _forget(self, cause: int, live: LiveSquad, effects: Effects) -> None:
-        """Drop a squad, and clear its alerts."""
-        match_id = live.squad.match_id
-        self._close_spell(live, live.ts, effects)
-        self._matches[match_id].remove(live)
-        self._model.forget(live.squad)
-        del self._squads[live.squad]
-        effects.emit(cause, match_id, live.clear_alerts())
-        effects.urgent.add(match_id)
 
 
 def load_ensemble(settings: Settings) -> Ensemble:

@@ -155,17 +155,18 @@ def flank(fight: Fight, pinned: bool = True) -> None:
         us.wait(chance.uniform(8, 25))
         fight.trade(base, them, began, us.t)
         fight.trade(us, them, opens, us.t)
-        base.doubt(clear, math.inf) if last > 150 else None  # between them they may have a siege
+        if last > 150:  # between them they may have a siege
+            base.doubt(clear)
 
 
 def siege(fight: Fight, degrees: tuple[float, float] = (195, 340)) -> None:
     chance, radius = fight.chance, min(fight.range_m, 350) + 5
     them = fight.troop(1, 0, chance.one_of((1, *[None] * 9)))
-    sizes = chance.one_of(([chance.integers(4, 11)], *[chance.integers(2, 8, count) for count in (2, 2, 3, 3, 4)]))
+    sizes = chance.one_of([chance.integers(4, 11, 1), *(chance.integers(2, 8, count) for count in (2, 2, 3, 3, 4))])
     arc = chance.uniform(*degrees)
     bearings = np.linspace(-arc / 2, arc / 2, sum(sizes))
     bearings[1:-1] += chance.normal(0, arc / sum(sizes) / 4, sum(sizes) - 2)
-    ring, huddled = [], len(sizes) > 2 and chance.happens(0.3)
+    ring, huddled = list[Troop](), len(sizes) > 2 and chance.happens(0.3)
     for mine in np.split(bearings, np.cumsum(sizes)[:-1]):
         middle = mine[0] if not ring else mine[-1] if len(ring) == len(sizes) - 1 else mine.mean()
         mine = middle + (mine - mine.mean()) / 5 if huddled else mine
@@ -174,7 +175,7 @@ def siege(fight: Fight, degrees: tuple[float, float] = (195, 340)) -> None:
         )
         ring.append(troop := fight.troop(0, turned(mine.mean()) * radius * chance.uniform(1, 1.6), len(mine)))
         troop.wait(chance.uniform(0, 8))
-        troop.take_posts(posts, max(fight.speed, radius / 25))
+        troop.take_posts(posts.astype(complex), max(fight.speed, radius / 25))
         troop.look(them, troop.t - 3)
     closed = max(troop.t for troop in ring)
     them.until(closed + chance.uniform(25, 80))
@@ -219,7 +220,8 @@ def ambush(fight: Fight, size: int | None = None, spotted: bool = False) -> None
     bend = chance.normal(0, 0.15) * speed * sprung
     them.go(1j * speed * sprung / 2 + bend, speed)
     them.go(1j * speed * sprung / 2 - bend, speed)
-    us.go(way, speed) if way else None
+    if way:
+        us.go(way, speed)
     hidden, sprung = us.t, them.t - chance.uniform(0, 2)
     us.look(them if chance.happens(0.85) else "anywhere", hidden)
     end = sprung + chance.uniform(12, 55)

@@ -71,9 +71,10 @@ def simulate_fight(
     _add_bystanders(fight, telemetry.bystanders)
     _add_loners(fight, telemetry.loners, seconds)
     report = _Report(match_id, fight, telemetry, seconds)
-    events = [event for volley in fight.volleys for event in report.combat(volley)]
+    events: list[Tick | Combat] = [event for volley in fight.volleys for event in report.combat(volley)]
     events += [Combat(match_id, 0, telemetry.detail)] * bool(telemetry.past_s)
-    sent = [event for event in (*events, *report.ticks()) if event.ts >= 0]
+    events += report.ticks()
+    sent = [event for event in events if event.ts >= 0]
     kept = [event for event in sent if not (telemetry.lost and chance.happens(telemetry.lost))]
     return sorted(kept, key=attrgetter("ts"))
 
@@ -183,7 +184,8 @@ class _Report:
         shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.8)
         shifts[0] *= chance.one_of((1, 1, 8)) if size > 3 else 1  # one may be restless
         jitter = chance.blob(len(times) * size).reshape(-1, size) * self._jitter_m / max(1.0, self._telemetry.hz)
-        return np.stack([np.interp(times, knots, shift) for shift in shifts], axis=1) + jitter
+        fidgets: Points = np.stack([np.interp(times, knots, shift) for shift in shifts], axis=1) + jitter
+        return fidgets
 
     def _gazes(self, troop: Troop, course: Points, times: Times) -> Points:
         """People look where they last went, unless they have something to look at."""

@@ -49,7 +49,7 @@ class Troop:
         past = chance.blob(4) * chance.between(0.5, 3) * (chance.random(4) < chance.one_of((0, 0.5, 1)))
         legs = np.append(0, past * np.diff([0, *seconds, PAST_S])).cumsum()
         self._times = [np.full(size, t - PAST_S) for t in (0, *seconds, PAST_S)]
-        self._places = [places + leg - legs[-1] for leg in legs]
+        self._places: list[Points] = [places + leg - legs[-1] for leg in legs]
 
     @property
     def places(self) -> Points:
@@ -170,4 +170,4 @@ def _outline(chance: Chance, size: int) -> Points:
     crowd = 0.7 * math.sqrt(size) * chance.disc(size)
     shape = chance.one_of((crowd, crowd, rank + 0j, 0.7 * (rank + 1j * abs(rank))))
     places: Points = (shape + chance.uniform(0.05, 0.3) * chance.blob(size)) * chance.direction()
-    return places - places.mean()
+    return places - complex(places.mean())

@@ -119,7 +119,7 @@ def _enemies_of(parties: Parties, p: int) -> tuple[Indices, float]:
 
 @inner
 def _own_spans(spans: Table, tracks: Tracks, parties: Parties, p: int) -> None:
-    """`same_movers` is 1 if those who moved most are the ones who did when the party last split, and -1 if the others."""
+    """`same_movers` is 1 if those who moved most did so too when the party last split, and -1 if the others did."""
     party, members = parties.table[p], members_of(parties, p)
     present, latest, lead = spread(tracks, members, 0), np.zeros(len(members)), np.empty(len(members))
     split = False

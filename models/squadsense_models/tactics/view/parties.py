@@ -190,7 +190,7 @@ def _attribute(tracks: Tracks, parties: Parties, party_of: Indices, shot: Record
 
 @inner
 def _aimed_at(parties: Parties, p: int, origin: complex, impact: complex, step: int) -> int:
-    """The enemy party that is nearest to the impact, or to the origin if that is not known. -1 if it was a wild shot."""
+    """The enemy party that is nearest to the impact, or to the origin if that is not known. -1 for a wild shot."""
     blind = math.isnan(impact.real)
     found, nearest = -1, 600.0 if blind else NEAR_MISS_M + NEAR_MISS_SHARE * length(impact - origin)
     for e in range(len(parties.table)):

@@ -51,7 +51,7 @@ class Tracks(NamedTuple):
     units: Table
     paths: NDArray[np.complex128]
     """Shape (units, `STEPS` + 1), the newest first."""
-    index: Indices
+    by_key: Indices
     """A hash table for `find`: each row has a key and a unit."""
 
 
@@ -86,7 +86,7 @@ def follow(rows: Table, second: int) -> Tracks:
 @inner
 def find(tracks: Tracks, key: int) -> int:
     """The unit that has `key`, or -1."""
-    return tracks.index[_place(tracks.index, key), 1]  # type: ignore[no-any-return]
+    return tracks.by_key[_place(tracks.by_key, key), 1]  # type: ignore[no-any-return]
 
 
 @inner

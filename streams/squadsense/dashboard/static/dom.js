@@ -20,11 +20,15 @@ export function show(parent, ...content) {
   reconcile(parent, el("div", ...content));
 }
 
+/** A node with a `data-key` stays the node of that key when others come and go round it. */
 function reconcile(parent, model) {
   const wanted = [...model.childNodes];
+  const keyOf = (node) => node.dataset?.key;
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.children]) if (keyOf(old) !== undefined && !keys.has(keyOf(old))) old.remove();
   wanted.forEach((fresh, index) => {
     const old = parent.childNodes[index];
-    if (!old) parent.append(fresh);
+    if (!old || keyOf(old) !== keyOf(fresh)) parent.insertBefore(fresh, old ?? null);
     else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
     else if (!old.isEqualNode(fresh)) update(old, fresh);
   });
@@ -51,7 +55,21 @@ function setAttribute(node, name, value) {
   else node.setAttribute(name, value);
 }
 
-export const address = (view, query) => `#${view}?${new URLSearchParams(query)}`;
+export const withoutNulls = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+
+export const address = (view, query) => `#${view}?${withoutNulls(query)}`;
+
+/** Keep the address true of what is shown, for a link or for Back, without opening the view again. */
+export const rewriteAddress = (view, query) => history.replaceState(null, "", address(view, query));
+
+const TAIL = 8;
+
+/** An id that loses its middle when there is no room, since long ones often differ only at the end. */
+export function cut(text) {
+  const letters = [...text];
+  if (letters.length <= 2 * TAIL) return el("span", text);
+  return el("span.cut", el("span", letters.slice(0, -TAIL).join("")), el("span", letters.slice(-TAIL).join("")));
+}
 
 export const empty = (title, ...advice) => el("p.empty", el("strong", title), el("span", advice));
 

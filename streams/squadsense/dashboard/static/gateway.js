@@ -1,6 +1,6 @@
 // Asking the gateway again and again, and saying so when it does not answer.
 
-import { byId } from "./dom.js";
+import { byId, withoutNulls } from "./dom.js";
 
 const TIMEOUT_MS = 15_000;
 const RETRY_MS = 2000;
@@ -17,16 +17,26 @@ export class Refusal extends Error {
 
 /** The JSON at a path. Once the signal has aborted this throws, so a late answer never reaches another view. */
 export async function get(path, query, signal) {
-  const url = new URL(path, ROOT);
-  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
+  const answer = ask(`${path}?${withoutNulls(query)}`, { cache: "no-store" });
+  await Promise.allSettled([answer]);
+  signal.throwIfAborted();
+  return answer;
+}
+
+/** A key takes the place of the one that the reader signed in with. */
+export function post(path, content, key) {
+  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
+  return ask(path, { method: "POST", body: JSON.stringify(content), headers });
+}
+
+async function ask(path, options) {
   let response, body;
   try {
-    response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
+    response = await fetch(new URL(path, ROOT), { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
     body = await response.json();
   } catch {
     throw new Refusal("The gateway does not answer.");
   }
-  signal.throwIfAborted();
   if (!response.ok) throw new Refusal(body.reason ?? `The gateway answered ${response.status}.`, response.status);
   return body;
 }

@@ -3,11 +3,12 @@
 import { byId } from "./dom.js";
 import { watchHealth } from "./health/view.js";
 import { openLive } from "./live/view.js";
+import { openMatches } from "./matches/view.js";
 import { openPlayers } from "./players/view.js";
 import { openStyles } from "./styles/view.js";
 
 // A view works until its signal aborts. Health is always watched, so that its charts have a past when it is opened.
-const VIEWS = { live: openLive, styles: openStyles, players: openPlayers, health() {} };
+const VIEWS = { live: openLive, matches: openMatches, styles: openStyles, players: openPlayers, health() {} };
 
 let visit = new AbortController();
 

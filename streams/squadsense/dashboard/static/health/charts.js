@@ -4,6 +4,7 @@ import { card, el } from "../dom.js";
 import { figure } from "../format.js";
 
 const KEPT_S = 300;
+const GAP_S = 10;
 const SHORTEST_S = 30;
 const LOWEST_TOP = 10; // so that a lag of two records does not look like an outage
 const HEIGHT = 170;
@@ -47,7 +48,8 @@ export class Charts {
   }
 
   add(at, workers) {
-    this.#samples = [...this.#samples.filter((sample) => sample.at > at - KEPT_S), { at, workers }];
+    const gap = at - this.#samples.at(-1)?.at > GAP_S ? [{ at: at - 1, workers: [] }] : []; // the tab was hidden
+    this.#samples = [...this.#samples.filter((sample) => sample.at > at - KEPT_S), ...gap, { at, workers }];
     MEASURES.forEach(([, field, combine], index) => {
       const line = (job) =>
         this.#samples.map((sample) => {

@@ -1,6 +1,7 @@
 // How the workers and the models are getting on.
 
 import { byId, el, empty, show } from "../dom.js";
+import { figure, moment } from "../format.js";
 import { get, poll } from "../gateway.js";
 import { Charts } from "./charts.js";
 import { JOBS, problemsOf, workerCard } from "./workers.js";
@@ -8,7 +9,12 @@ import { JOBS, problemsOf, workerCard } from "./workers.js";
 export function watchHealth(signal) {
   const charts = new Charts(byId("charts"), JOBS);
   poll(2000, signal, async () => {
-    const health = await get("dashboard/health", {}, signal);
+    const health = await get("dashboard/health", {}, signal).catch((error) => {
+      show(byId("problems"), el("p.notice", "⚠ Nothing is known of the workers while the gateway does not answer."));
+      show(byId("workers"));
+      charts.add(Date.now() / 1000, []);
+      throw error;
+    });
     const problems = problemsOf(health);
     const well = el("p.notice.well", "✓ Every worker is running, and none is stuck.");
     show(byId("problems"), problems.length ? problems.map((problem) => el("p.notice", `⚠ ${problem}`)) : well);
@@ -22,10 +28,11 @@ export function watchHealth(signal) {
 function rejections(events) {
   if (!events.length)
     return empty("Nothing has been rejected", "An event that cannot be used is listed here, with why.");
-  const row = ({ reason, field, source }) => {
+  const row = ({ at, match_id: match, count, reason, field, source }) => {
     const origin = Object.entries(source).map((pair) => pair.join(" "));
-    return el("tr", el("td", reason), el("td", el("code", field ?? "–")), el("td.quiet", origin.join(", ")));
+    const cells = [el("code", field ?? "–"), match ?? "–", figure(count), moment(at)].map((cell) => el("td", cell));
+    return el("tr", el("td", reason, el("p.quiet", origin.join(", "))), cells);
   };
-  const headings = ["Reason", "Field", "Source"].map((heading) => el("th", heading));
+  const headings = ["Reason", "Field", "Match", "Of the last 100", "Latest"].map((heading) => el("th", heading));
   return el("table", el("thead", el("tr", headings)), el("tbody", events.map(row)));
 }

@@ -10,6 +10,9 @@ const error = (rmse) => rmse.toFixed(3);
 const MODEL_FIGURES = {
   device: ["Device", String],
   model_version: ["Model version", String],
+  tactics_version: ["Tactics version", String],
+  archive: ["Archive", String],
+  rows_waiting: ["Rows waiting", figure],
   live_squads: ["Live squads", figure],
   mean_confidence: ["Mean confidence", percent],
   none_share: ["In no formation", percent],
@@ -27,11 +30,12 @@ function inputWarnings(workers) {
   return new Map(warnings.map((text) => [text.replace(/[\d.]+/g, ""), text])).values();
 }
 
-export function problemsOf({ workers, state_lost_at: lostAt }) {
+export function problemsOf({ workers, state_lost_at: lostAt, archived }) {
+  const needed = archived ? [...JOBS, "archive"] : JOBS;
   return [
-    ...JOBS.filter((job) => !workers.some((worker) => worker.job === job)).map(
-      (job) => `No ${job} worker is reporting. Start one with “squadsense worker ${job}”.`,
-    ),
+    ...needed
+      .filter((job) => !workers.some((worker) => worker.job === job))
+      .map((job) => `No ${job} worker is reporting. Start one with “squadsense worker ${job}”.`),
     ...workers.filter((w) => w.waiting_for).map((w) => `${w.name} is waiting. ${w.waiting_for}`),
     ...workers.filter((w) => w.stalled).map((w) => `${w.name} has stalled, with a lag of ${figure(w.lag)}.`),
     ...inputWarnings(workers),

@@ -1,63 +1,92 @@
 // What is known of the match being watched. With a null id there is none, and nothing to read.
 
 import { get } from "../gateway.js";
-import { sideFor } from "./symbols.js";
+import { FIRE_LASTS_S } from "../map/fighting.js";
+import { keyOf, nameOf } from "../map/lanes.js";
+import { Sides } from "../map/symbols.js";
+import { Motion } from "./motion.js";
 
 const CHANGES_KEPT = 500;
 const ALERTS_KEPT = 100;
-
-const keyOf = ({ team, squad_id }) => JSON.stringify([team, squad_id]);
+const GONE_KEPT = 20;
+const SILENT = { intervals: 2.5, leastS: 3, usualIntervalS: 5 };
 
 export class Match {
-  /** As the gateway gives them, each with a `key`, a `name`, and the number of its team as `side`. */
+  /** As the gateway gives them, each with a `key`, `name` and `side`, and whether it is `silent` or even `gone`. */
   squads = [];
   /** The newest first. */
   alerts = [];
-  #changes = new Map();
-  #sides = new Map();
+  #changes = { formation: new Map(), tactic: new Map() };
+  #fire = new Map();
+  #sides = new Sides();
   #chosenKey;
   #cursor;
 
-  constructor(id) {
+  constructor(id, chosenKey) {
     this.id = id;
+    this.#chosenKey = chosenKey;
+  }
+
+  get live() {
+    return this.squads.filter(({ gone }) => !gone);
   }
 
   get chosen() {
-    return this.squads.find(({ key }) => key === this.#chosenKey);
+    const wanted = this.squads.find(({ key }) => key === this.#chosenKey);
+    return wanted ?? this.live.find(({ label }) => label !== "none") ?? this.live[0];
   }
 
   choose(key) {
     this.#chosenKey = key ?? this.#chosenKey;
   }
 
-  /** A squad's labels as `{ ts, label }`, oldest first, ending with the one that it holds. */
+  /** A squad's spells of formations and of tactics, the oldest first. */
   history(squad) {
-    const earlier = (this.#changes.get(squad.key) ?? []).filter(({ ts }) => ts < squad.since);
-    return [...earlier, { ts: squad.since, label: squad.label }];
+    const spells = (changes) =>
+      changes.map((c, n) => ({ ...c, start_ts: c.ts, end_ts: changes[n + 1]?.ts ?? squad.ts }));
+    const earlier = (this.#changes.formation.get(squad.key) ?? []).filter(({ ts }) => ts < squad.since);
+    return {
+      formations: spells([...earlier, { ts: squad.since, label: squad.label }]),
+      tactics: spells(this.#changes.tactic.get(squad.key) ?? []).filter(({ label }) => label !== "none"),
+    };
+  }
+
+  sceneAt(now) {
+    const { chosen, live } = this;
+    return {
+      squads: live.map((squad) => ({
+        ...squad,
+        trails: [...squad.motion.trails(now).values()],
+        target: squad.tactic?.against && keyOf(squad.tactic.against),
+        chosen: squad === chosen,
+      })),
+      fire: [...this.#fire.values()].map((shot) => ({ ...shot, age: (now - shot.seenAt) / 1000 })),
+      mirrored: live.some(({ mirrored }) => mirrored),
+    };
   }
 
   async readSquads(signal) {
     if (this.id === null) return;
-    const { squads } = await get(this.#path("squads"), {}, signal);
-    for (const { team } of squads) {
-      if (!this.#sides.has(team)) this.#sides.set(team, sideFor(team, [...this.#sides.values()]));
-    }
-    this.squads = squads.map((squad) => ({
-      ...squad,
-      key: keyOf(squad),
-      name: [squad.team, squad.squad_id].filter(Boolean).join(" "),
-      side: this.#sides.get(squad.team),
-    }));
-    if (!this.chosen) this.choose((this.squads.find(({ label }) => label !== "none") ?? this.squads[0])?.key);
+    const { squads, silent_s: silences, fire } = await get("dashboard/live", { match_id: this.id }, signal);
+    const now = performance.now();
+    const before = new Map(this.squads.map((squad) => [squad.key, squad]));
+    const live = squads.map((squad, n) => this.#follow(squad, before.get(keyOf(squad)), silences[n], now));
+    for (const { key } of live) before.delete(key);
+    const gone = [...before.values()]
+      .map((squad) => ({ ...squad, gone: true, silent: true, silentS: (now - squad.heardAt) / 1000 }))
+      .sort((a, b) => a.silentS - b.silentS);
+    this.squads = [...live, ...gone.slice(0, GONE_KEPT)];
+    this.#chosenKey ??= this.chosen?.key;
+    this.#noteFire(fire, now);
   }
 
   async readEvents(signal) {
     if (this.id === null) return;
     try {
-      const page = await get(this.#path("events"), { cursor: this.#cursor }, signal);
+      const page = await get("dashboard/events", { match_id: this.id, cursor: this.#cursor }, signal);
       this.#cursor = page.cursor;
       for (const event of page.events) {
-        if (event.type === "formation") this.#noteChange(event);
+        if (event.type in this.#changes) this.#noteChange(this.#changes[event.type], event);
         if (event.type === "alert") this.alerts = [event, ...this.alerts].slice(0, ALERTS_KEPT);
       }
     } catch (error) {
@@ -67,13 +96,34 @@ export class Match {
     }
   }
 
-  #noteChange(event) {
-    // Going back in time is a new round, which replaces the old one.
-    const earlier = (this.#changes.get(keyOf(event)) ?? []).filter(({ ts }) => ts < event.ts);
-    this.#changes.set(keyOf(event), [...earlier, event].slice(-CHANGES_KEPT));
+  #follow(squad, was, silentS, now) {
+    const motion = was?.motion ?? new Motion();
+    motion.observe(squad, now);
+    const intervalS = was && squad.ts > was.ts ? Math.min(squad.ts - was.ts, SILENT.usualIntervalS) : was?.intervalS;
+    const silent = silentS > Math.max(SILENT.leastS, SILENT.intervals * (intervalS ?? SILENT.usualIntervalS));
+    const told = { key: keyOf(squad), name: nameOf(squad), side: this.#sides.of(squad.team) };
+    return { ...squad, ...told, motion, intervalS, silent, silentS, heardAt: now - 1000 * silentS };
   }
 
-  #path(part) {
-    return `v1/matches/${encodeURIComponent(this.id)}/${part}`;
+  /** The gateway repeats the last few seconds' fire, and each shot fades from when it was first seen. */
+  #noteFire(fire, now) {
+    const point = (xz) => xz && { x: xz[0], z: xz[1] };
+    const told = new Set();
+    for (const [ts, kind, source, target] of fire) {
+      let key = `${ts} ${kind}`;
+      while (told.has(key)) key += "+";
+      told.add(key);
+      if (!this.#fire.has(key))
+        this.#fire.set(key, { kind, source: point(source), target: point(target), seenAt: now });
+    }
+    for (const [key, { seenAt }] of this.#fire) {
+      if (!told.has(key) && now - seenAt > 1000 * FIRE_LASTS_S) this.#fire.delete(key);
+    }
+  }
+
+  #noteChange(changes, event) {
+    // A new round replaces the old one, and so does going back in time.
+    const earlier = (changes.get(keyOf(event)) ?? []).filter(({ ts, round }) => ts < event.ts && round === event.round);
+    changes.set(keyOf(event), [...earlier, event].slice(-CHANGES_KEPT));
   }
 }

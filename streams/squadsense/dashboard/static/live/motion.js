@@ -1,10 +1,10 @@
 // Smooth movement and trails, from positions that arrive a few times a second at best.
 
+import { lerp } from "../map/geometry.js";
+
 const TRAIL_POINTS = 60;
 const LONGEST_GLIDE_MS = 1000;
 const NEW_ROUND_S = 60;
-
-export const lerp = (from, to, share) => ({ x: from.x + (to.x - from.x) * share, z: from.z + (to.z - from.z) * share });
 
 /** One squad's units, each gliding from where it was drawn to where it was last seen. */
 export class Motion {

@@ -1,8 +1,9 @@
 // The image that the networks classify, one channel at a time.
 
-import { el, empty, show } from "../dom.js";
+import { cut, el, empty, show } from "../dom.js";
 import { counted, duration, percent } from "../format.js";
-import { formationName, teamMark } from "./symbols.js";
+import { nameOf } from "../map/lanes.js";
+import { formationName, tactic, tacticWords, teamMark } from "../map/symbols.js";
 
 const KINDS = {
   aligned: {
@@ -12,15 +13,19 @@ const KINDS = {
   arrows: { about: "a fixed patch of ground", channels: ["units", "shafts", "heads"] },
 };
 
+/** `raster` is undefined until it has come, and null if there is none. */
 export function showRaster(panel, squad, raster) {
   if (!squad) return show(panel, empty("No squad to show"));
   const heading = el(
     "div.reading",
-    el("p.name", teamMark(squad.side), el("span", squad.name)),
+    el("p.name", teamMark(squad.side), cut(squad.name)),
     formationName(squad.label),
     el("p", `${percent(squad.confidence)} confident`),
     el("p.quiet", `${counted(squad.units.length, "unit")}, held ${duration(squad.ts - squad.since)}`),
+    squad.fit !== null && el("p.quiet", `${percent(squad.fit)} in their slots${squad.order ? `, as ordered` : ""}`),
+    squad.tactic && tacticNote(squad.tactic),
   );
+  if (raster === undefined || squad.gone) return show(panel, heading);
   if (!raster) return show(panel, heading, empty("Too few units", "The networks look at squads of three or more."));
 
   const { about = raster.kind, channels: names = [] } = KINDS[raster.kind] ?? {};
@@ -36,6 +41,12 @@ export function showRaster(panel, squad, raster) {
   const caption = el("p.quiet", `${raster.pixels} × ${raster.pixels} pixels, ${about}.`);
   show(panel, el("div.lead", units, heading), el("div.channels", others), caption);
   panel.querySelectorAll("canvas").forEach((canvas, index) => paint(canvas, raster.channels[index], index > 0));
+}
+
+function tacticNote({ label, phase, against, evidence }) {
+  const facts = Object.entries(evidence).map(([name, value]) => `${name} ${value}`);
+  const name = el("b", { style: `color: ${tactic(label).colour}` }, tacticWords({ label, phase }));
+  return el("p", { title: facts.join("\n") }, name, against && ` against ${nameOf(against)}`);
 }
 
 /** A signed channel has grey for zero, and is darker below it. */

@@ -1,9 +1,9 @@
 // The live view: which match and squad are being watched, and keeping each panel up to date.
 
-import { address, byId, el, empty, show } from "../dom.js";
+import { address, byId, cut, el, empty, rewriteAddress, show } from "../dom.js";
 import { get, poll } from "../gateway.js";
+import { MatchMap } from "../map/map.js";
 import { alertFeed } from "./alerts.js";
-import { MatchMap } from "./map.js";
 import { Match } from "./match.js";
 import { showRaster } from "./raster.js";
 import { timeline } from "./timeline.js";
@@ -23,12 +23,12 @@ export function openLive(query, signal) {
   poll(1000, signal, async () => {
     const { match_ids: ids } = await get("v1/matches", { limit: LISTED }, signal);
     // Unless the reader chose a match, stay with one until it ends. A busy game may push it off the list first.
-    const stay = watching && (watching.squads.length > 0 || ids.includes(watching.id));
+    const stay = watching && (watching.live.length > 0 || ids.includes(watching.id));
     const id = pinned ?? (stay ? watching.id : (ids[0] ?? null));
     if (id !== watching?.id) {
       visit.abort();
       visit = new AbortController();
-      watching = watch(new Match(id), visit.signal);
+      watching = watch(new Match(id, query.get("squad")), visit.signal);
     }
     showMatches(ids, id);
   });
@@ -36,32 +36,40 @@ export function openLive(query, signal) {
 
 function showMatches(ids, current) {
   const listed = new Set(current === null ? ids : [...ids, current]);
-  const chip = (id) => el("a.chip", { href: address("live", { match: id }), "aria-current": id === current }, id);
+  const chip = (id) => {
+    const href = address("live", { match: id });
+    return el("a.chip", { href, title: id, "data-key": id, "aria-current": id === current }, cut(id));
+  };
+  show(byId("map-title"), current !== null && cut(current));
   show(byId("matches"), listed.size ? [...listed].sort().map(chip) : el("span.quiet", "None yet"));
   byId("match-form").hidden = ids.length < LISTED;
 }
 
 function watch(match, signal) {
-  const map = new MatchMap(byId("map"), match, byId("follow"), signal);
-  const showSquads = () => show(byId("squads"), timeline(match, Number(byId("span").value)));
-  const choose = (key) => {
-    match.choose(key);
-    showSquads();
+  const map = new MatchMap(byId("map"), (now) => match.sceneAt(now), byId("follow"), signal);
+  let raster = {};
+  const showAll = () => {
+    showNote(match);
+    show(byId("squads"), timeline(match, Number(byId("span").value)));
+    showRaster(byId("raster"), match.chosen, raster.key === match.chosen?.key ? raster.image : undefined);
     map.wake();
+  };
+  const choose = (key) => {
+    if (key === undefined) return;
+    match.choose(key);
+    rewriteAddress("live", { match: match.id, squad: key });
+    showAll();
   };
   byId("map").onclick = (event) => choose(map.squadAt(event.offsetX, event.offsetY));
   byId("squads").onclick = (event) => choose(event.target.closest("button")?.value);
 
   poll(250, signal, async () => {
     await match.readSquads(signal);
-    showNote(match);
-    showSquads();
-    map.wake();
+    showAll();
   });
   poll(500, signal, async () => {
-    const squad = match.chosen;
-    const query = { match_id: match.id, team: squad?.team, squad_id: squad?.squad_id };
-    showRaster(byId("raster"), squad, squad && (await get("dashboard/raster", query, signal)));
+    const { key, team, squad_id } = match.chosen ?? {};
+    if (key) raster = { key, image: await get("dashboard/raster", { match_id: match.id, team, squad_id }, signal) };
   });
   poll(1000, signal, async () => {
     await match.readEvents(signal);
@@ -79,8 +87,10 @@ function showNote(match) {
       : empty(
           "This match has no live squads",
           "It has ended, or not begun. ",
-          el("a", { href: "#live" }, "Watch another"),
+          el("a", { href: address("matches", { match: match.id }) }, "Watch it again"),
+          " or ",
+          el("a", { href: "#live" }, "watch another"),
         );
   show(byId("map-note"), note);
-  byId("map-note").hidden = match.squads.length > 0;
+  byId("map-note").hidden = match.live.length > 0;
 }

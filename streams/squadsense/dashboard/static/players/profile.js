@@ -50,7 +50,8 @@ function progression({ progression: stages }, living) {
 }
 
 function coaching({ best, worst, players_like_them: peers }) {
-  const likeThem = peers.length > 0 && el("div.peers", el("h3", "Players of the same style"), el("p", peerWords(peers)));
+  const likeThem =
+    peers.length > 0 && el("div.peers", el("h3", "Players of the same style"), el("p", peerWords(peers)));
   if (!best.length && !worst.length) return [empty("Nothing stands out in their own matches"), likeThem];
   // What is certain comes before what is merely large.
   const pick = (edges) => edges.toSorted((a, b) => b.clear - a.clear).slice(0, EDGES_SHOWN);

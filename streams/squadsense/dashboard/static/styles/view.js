@@ -20,7 +20,11 @@ export function openStyles(query, signal) {
     const styleCards = styles.map((style) => card("style", style.style_id, style, styles, weightBars(style, reach)));
     const archetypeCards = archetypes.map((a) => card("archetype", a.archetype_id, a, archetypes, roleBars(a)));
 
-    show(byId("styles-summary"), summary(styles, health), warnings.map((words) => el("span.doubt", words)));
+    show(
+      byId("styles-summary"),
+      summary(styles, health),
+      warnings.map((words) => el("span.doubt", words)),
+    );
     show(byId("styles"), styles.length ? styleCards : el("div.card", noStyles()));
     show(byId("archetypes"), archetypes.length ? archetypeCards : el("div.card", noArchetypes()));
     show(byId("lineage"), lineage(history));
@@ -30,7 +34,8 @@ export function openStyles(query, signal) {
   watchPopulation(signal);
 }
 
-const noStyles = () => empty("No styles yet", "They form from match results sent to ", el("code", "POST /v1/events"), ".");
+const noStyles = () =>
+  empty("No styles yet", "They form from match results sent to ", el("code", "POST /v1/events"), ".");
 
 const noArchetypes = () => empty("No archetypes yet", "They need results with roles, or the setting styles.habits.");
 

@@ -1,8 +1,11 @@
-// The match from above. It is redrawn only while something moves.
+// A match from above, live or past. It is redrawn only while something moves.
+//
+// A scene has `squads`, `fire` and `mirrored`. A squad has a `key`, `name`, `side`, `label`, `confidence` and `trails`,
+// and may have `slots`, a `tactic`, the key of its `target`, and be `chosen` or `silent`.
 
 import { Camera } from "./camera.js";
-import { drawGrid, drawTags, drawTrails, drawUnits } from "./drawing.js";
-import { Motion } from "./motion.js";
+import { drawGrid, drawSlots, drawTags, drawTrails, drawUnits } from "./drawing.js";
+import { drawFire, drawTactic } from "./fighting.js";
 
 const FRAME_MS = 30;
 const SETTLES_MS = 2000;
@@ -10,24 +13,20 @@ const REACH_PX = 60;
 
 export class MatchMap {
   #camera = new Camera();
-  #motions = new Map();
   #targets = [];
   #drawnAt = 0;
   #awakeUntil = 0;
   #scheduled = false;
 
-  constructor(canvas, match, followToggle, signal) {
-    Object.assign(this, { canvas, match, followToggle, signal });
+  /** `sceneAt` takes the page's clock. */
+  constructor(canvas, sceneAt, followToggle, signal) {
+    Object.assign(this, { canvas, sceneAt, followToggle, signal });
     followToggle.addEventListener("change", () => this.wake(), { signal });
     addEventListener("resize", () => this.wake(), { signal });
   }
 
-  /** Take in the match's squads as they now stand. */
   wake() {
-    const now = performance.now();
-    this.#motions = new Map(this.match.squads.map(({ key }) => [key, this.#motions.get(key) ?? new Motion()]));
-    for (const squad of this.match.squads) this.#motions.get(squad.key).observe(squad, now);
-    this.#awakeUntil = now + (this.match.squads.length ? SETTLES_MS : 0);
+    this.#awakeUntil = performance.now() + SETTLES_MS;
     this.#schedule();
   }
 
@@ -52,27 +51,29 @@ export class MatchMap {
 
   #draw(now) {
     this.#drawnAt = now;
-    const { clientWidth: width, clientHeight: height } = this.canvas;
+    const scene = this.sceneAt(now);
     const pen = blank(this.canvas);
-    const camera = this.#camera;
-    const squads = this.match.squads
-      .filter(({ units }) => units.length)
-      .map((squad) => {
-        const trails = [...this.#motions.get(squad.key).trails(now).values()];
-        return { ...squad, trails, chosen: squad === this.match.chosen };
-      });
+    const squads = scene.squads.filter(({ trails }) => trails.length);
     if (!squads.length) return;
 
-    const followed = squads.filter(({ chosen }) => chosen && this.followToggle.checked);
-    const inView = (followed.length ? followed : squads).flatMap(({ trails }) => trails.map((path) => path.at(-1)));
-    camera.frame(inView, width, height, now);
+    const camera = this.#camera;
+    const chosen = this.followToggle.checked && squads.find((squad) => squad.chosen);
+    const followed = chosen ? squads.filter(({ key }) => key === chosen.key || key === chosen.target) : squads;
+    const inView = followed.flatMap(({ trails }) => trails.map((path) => path.at(-1)));
+    camera.frame(inView, this.canvas.clientWidth, this.canvas.clientHeight, scene.mirrored, now);
     for (const squad of squads) {
       squad.paths = squad.trails.map((path) => path.map((point) => camera.toScreen(point)));
       squad.spots = squad.paths.map((path) => path.at(-1));
     }
     drawGrid(pen, camera);
-    squads.forEach((squad) => drawTrails(pen, squad));
-    squads.forEach((squad) => drawUnits(pen, squad, camera));
+    for (const squad of squads) drawTrails(pen, squad);
+    drawFire(pen, scene.fire, camera);
+    for (const squad of squads) {
+      const target = squads.find(({ key }) => key === squad.target);
+      if (squad.tactic) drawTactic(pen, squad, target);
+      if (squad.chosen) drawSlots(pen, squad, camera);
+    }
+    for (const squad of squads) drawUnits(pen, squad, camera);
     const tags = drawTags(pen, squads, camera);
     this.#targets = [...tags, ...squads.flatMap(({ key, spots }) => spots.map((at) => ({ key, at })))];
   }

@@ -1,13 +1,14 @@
 // The marks on the map. A squad's `paths` and `spots` are its trails and units in pixels.
 
 import { percent } from "../format.js";
-import { formation, team } from "./symbols.js";
+import { formation, tactic, tacticWords, team } from "./symbols.js";
 
 const FONT = getComputedStyle(document.body).fontFamily;
-const INK = { grid: "#18222f", quiet: "#9aa8ba", text: "#e8eef6", tag: "#0b1017e6", edge: "#334155" };
+const INK = { grid: "#18222f", quiet: "#9aa8ba", text: "#e8eef6", tag: "#0b1017e6", edge: "#334155", out: "#fcd34d" };
+const SILENT_ALPHA = 0.4;
 const GRID_PX = 45;
 const TRAIL_SHADES = 6;
-const TAG = { height: 38, gap: 12, letters: 22 };
+const TAG = { height: 38, gap: 12, letters: 22, tail: 8, most: 12 };
 
 const CORNERS = {
   diamond: [
@@ -29,7 +30,7 @@ const CORNERS = {
   ],
 };
 
-function stroke(pen, colour, width, lines) {
+export function stroke(pen, colour, width, lines) {
   Object.assign(pen, { strokeStyle: colour, lineWidth: width });
   pen.beginPath();
   for (const [start, ...rest] of lines) {
@@ -91,10 +92,24 @@ export function drawTrails(pen, { paths, side }) {
   pen.globalAlpha = 1;
 }
 
-export function drawUnits(pen, { spots, side }, camera) {
+const unitRadius = ({ scale }) => Math.min(Math.max(1.4 * scale, 3.5), 7);
+
+/** A ring where each unit should stand, and a line to it from one that is out of position. */
+export function drawSlots(pen, { slots = [], spots }, camera) {
+  slots.forEach((slot, n) => {
+    const [at, colour] = [camera.toScreen(slot), slot.out ? INK.out : INK.quiet];
+    stroke(pen, colour, 1, slot.out ? [[spots[n], at]] : []);
+    pen.beginPath();
+    pen.arc(...at, unitRadius(camera) + 3, 0, 2 * Math.PI);
+    pen.stroke();
+  });
+}
+
+export function drawUnits(pen, { spots, side, chosen, silent }, camera) {
   const { colour, shape } = team(side);
-  const radius = Math.min(Math.max(1.4 * camera.scale, 3.5), 7);
-  Object.assign(pen, { fillStyle: colour, strokeStyle: INK.tag, lineWidth: 1 });
+  const radius = unitRadius(camera);
+  const edge = chosen ? { strokeStyle: INK.text, lineWidth: 2 } : { strokeStyle: INK.tag, lineWidth: 1 };
+  Object.assign(pen, { fillStyle: colour, globalAlpha: silent ? SILENT_ALPHA : 1, ...edge });
   for (const [x, y] of spots) {
     pen.beginPath();
     if (shape === "circle") pen.arc(x, y, radius, 0, 2 * Math.PI);
@@ -103,6 +118,7 @@ export function drawUnits(pen, { spots, side }, camera) {
     pen.fill();
     pen.stroke();
   }
+  pen.globalAlpha = 1;
 }
 
 /** A tag by each squad in view, clear of other tags and of units where there is room. Returns where they went. */
@@ -110,12 +126,15 @@ export function drawTags(pen, squads, { width, height }) {
   const inView = ([x, y]) => x >= 0 && x <= width && y >= 0 && y <= height;
   const units = squads.flatMap(({ spots }) => spots.map(([x, y]) => ({ x: x - 4, y: y - 4, w: 8, h: 8 })));
   const tags = [];
-  for (const squad of squads.toSorted((a, b) => b.chosen - a.chosen)) {
+  const interest = (squad) => 4 * squad.chosen + 2 * Boolean(squad.tactic) + (squad.label !== "none");
+  const labelled = squads.filter((squad) => squad.label && (squads.length <= TAG.most || interest(squad)));
+  for (const squad of labelled.sort((a, b) => interest(b) - interest(a))) {
     const spots = squad.spots.filter(inView);
-    if (!spots.length) continue;
-    const name = squad.name.length > TAG.letters ? `${squad.name.slice(0, TAG.letters - 1)}…` : squad.name;
+    if (!spots.length || tags.length === TAG.most) continue;
+    const [head, tail] = [squad.name.slice(0, TAG.letters - TAG.tail - 1), squad.name.slice(-TAG.tail)];
+    const name = squad.name.length > TAG.letters ? `${head}…${tail}` : squad.name;
     const measure = (text, font) => Object.assign(pen, { font: `${font} ${FONT}` }).measureText(text).width;
-    const w = 18 + Math.max(measure(name, "11px"), measure(`${squad.label} 100%`, "600 13px"));
+    const w = 18 + Math.max(measure(name, "11px"), measure(`${saying(squad).words} 100%`, "600 13px"));
     const free = placesAround(spots, w, width, height).filter((box) => !tags.some((tag) => overlap(box, tag)));
     const box = free.find((box) => !units.some((unit) => overlap(box, unit))) ?? free[0];
     if (!box) continue;
@@ -146,8 +165,16 @@ function placesAround(spots, w, width, height) {
 
 const overlap = (a, b) => a.x < b.x + b.w && b.x < a.x + a.w && a.y < b.y + b.h && b.y < a.y + a.h;
 
-function drawTag(pen, { label, confidence, side, chosen }, name, { x, y, w, h, unit }) {
-  const edge = chosen ? INK.text : INK.edge;
+/** A tactic is bigger news than a formation. */
+function saying(squad) {
+  if (squad.silent) return { words: "silent", colour: INK.quiet };
+  if (squad.tactic) return { ...squad.tactic, ...tactic(squad.tactic.label), words: tacticWords(squad.tactic) };
+  return { ...formation(squad.label), words: squad.label, confidence: squad.confidence };
+}
+
+function drawTag(pen, squad, name, { x, y, w, h, unit }) {
+  const { words, colour, confidence } = saying(squad);
+  const edge = squad.chosen ? INK.text : INK.edge;
   const nearest = [Math.max(x, Math.min(unit[0], x + w)), Math.max(y, Math.min(unit[1], y + h))];
   stroke(pen, edge, 1, [[nearest, unit]]);
   pen.fillStyle = INK.tag;
@@ -155,7 +182,7 @@ function drawTag(pen, { label, confidence, side, chosen }, name, { x, y, w, h, u
   pen.roundRect(x, y, w, h, 6);
   pen.fill();
   pen.stroke();
-  write(pen, name, x + 9, y + 15, team(side).colour, "11px");
-  const after = write(pen, `${label} `, x + 9, y + 30, formation(label).colour, "600 13px");
-  write(pen, percent(confidence), x + 9 + after, y + 30, INK.text, "13px");
+  write(pen, name, x + 9, y + 15, team(squad.side).colour, "11px");
+  const after = write(pen, `${words} `, x + 9, y + 30, colour, "600 13px");
+  if (!squad.silent) write(pen, percent(confidence), x + 9 + after, y + 30, INK.text, "13px");
 }

@@ -1,4 +1,4 @@
-// How formations and teams are told apart: by a shape and a name, with colour only as a help.
+// How formations, tactics and teams are told apart: by a shape and a name, with colour only as a help.
 
 import { el } from "../dom.js";
 
@@ -13,6 +13,17 @@ const FORMATIONS = new Map([
 ]);
 const TAUGHT = { colour: "#e2e8f0", dots: "" }; // a studio's own formation
 
+const TACTICS = new Map([
+  ["ambush", "#f87171"],
+  ["lure", "#f0abfc"],
+  ["flank", "#fdba74"],
+  ["assault", "#fb7185"],
+  ["bounding", "#a3e635"],
+  ["withdraw", "#a5b4fc"],
+  ["siege", "#facc15"],
+  ["fortify", "#67e8f9"],
+]);
+
 const TEAMS = [
   { name: "blue", colour: "#60a5fa", shape: "circle" },
   { name: "red", colour: "#fb8a6b", shape: "diamond" },
@@ -22,14 +33,23 @@ const TEAMS = [
 
 export const formation = (label) => FORMATIONS.get(label) ?? TAUGHT;
 
+export const tactic = (label) => ({ colour: TACTICS.get(label) ?? formation("none").colour });
+
+export const tacticWords = ({ label, phase }) => (phase ? `${label} ${phase}` : label);
+
 export const team = (side) => TEAMS[side % TEAMS.length];
 
-/** The first side that is free, unless the team is named for the colour of another. */
-export function sideFor(name, taken) {
-  const own = TEAMS.findIndex((look) => look.name === name?.toLowerCase());
-  let side = Math.max(own, 0);
-  while (taken.includes(side)) side++;
-  return side;
+/** Gives each team the first side that is free, unless it is named for the colour of another. */
+export class Sides extends Map {
+  of(name) {
+    if (!this.has(name)) {
+      const own = TEAMS.findIndex((look) => look.name === name?.toLowerCase());
+      let side = Math.max(own, 0);
+      while ([...this.values()].includes(side)) side++;
+      this.set(name, side);
+    }
+    return this.get(name);
+  }
 }
 
 export function formationIcon(label) {
