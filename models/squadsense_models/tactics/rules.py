@@ -26,7 +26,7 @@ from squadsense_models.tactics.view.pairs import Views
 
 PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
 
-VOTES = {SET: 5.5, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 4, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
+VOTES = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
 """What the network's logit for a tactic gains where its plain rule holds. The network doubts all that its simulator
 never showed it, so a rule gets as much say as it has earned on real battles."""
 
@@ -46,9 +46,9 @@ def possible(pairs: NDArray[Any]) -> NDArray[np.bool_]:
         SET: in_reach & (f["still_s"] >= 4) & (f["enemy_speed"] > 0.5) & ~traded,
         SPRUNG: (f["opened_s"] < 45) & (f["waited_s"] >= 4) & (f["enemy_speed_then"] > 0.4),
         LURE: traded & falls_back & (f["enemy_closing_longer"] > 0.2),
-        FLANK: in_reach & (f["friends_fire_s"] < NEVER_S) & (f["off_friends_deg"] > 40) & (f["swept_deg"] > 8),
+        FLANK: in_reach & (f["friends_fire_s"] < NEVER_S) & (f["off_friends_deg"] > 48) & (f["swept_deg"] > 8),
         ASSAULT: engaged & (f["closing"] > 0.4),
-        BOUNDING: takes_turns & (f["speed_longer"] > 0.3),
+        BOUNDING: takes_turns & (f["speed_longer"] > 0.3) & ((f["people"] > 3) | (f["range_m"] < 620)),
         WITHDRAW: falls_back,
         SIEGE: in_reach & hemmed_in & worth_it & (f["ring_still"] > 0.5) & (f["speed"] < 1),
         FORTIFY: (f["people"] > 2) & (f["speed"] < 0.7),
@@ -63,7 +63,7 @@ def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
     lately_s = np.where(f["detail"] > 1, 15, 45)  # kills are few and far between
     falls_back = (contact_s < 2 * lately_s) & (f["closing"] < -0.8) & (-f["closing"] > f["crossing"])
     led_on = (f["enemy_closing"] > 0.6) & (f["wait_m"] < 400) & (f["wait_off_deg"] < 45)
-    walks_up = (f["enemy_closing"] > 0.4) & (f["enemy_speed"] > 0.8) & (f["miss_m"] < 300) & (f["range_m"] < 500)
+    walks_up = (f["enemy_closing"] > 0.4) & (f["enemy_speed"] > 0.8) & (f["miss_m"] < 200) & (f["range_m"] < 500)
     quiet = (f["enemy_opened_s"] == NEVER_S) & (f["any_fire_s"] > 30)
     struck_first = (f["opened_s"] < 20) & ((f["enemy_opened_s"] <= f["opened_s"]) | (f["enemy_opened_s"] == NEVER_S))
     goes_round = (f["off_friends_deg"] > 50) & (f["swept_deg"] > 20) & (f["closing"] > -0.7 * f["speed"] - 0.3)

@@ -1,6 +1,7 @@
 """A contact sheet of moments in fights: the minute before each, around one squad."""
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from matplotlib.figure import Figure
 from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.tactics.evaluation import Judged, episodes
 from squadsense_models.tactics.minute import Combat, SquadKey
+from squadsense_models.tactics.model import Change
 
 COLUMNS, SHOWN_S, FIRE_S = 5, 45, 30
 KEY = "The squad is blue, its friends green, its target red and other enemies orange. Dots are now. Dashes are fire."
@@ -23,14 +25,22 @@ class Moment(NamedTuple):
     ts: float
     title: str
     against: SquadKey | None = None
-    range_m: float = 100
+    range_m: float = 150
+
+    @classmethod
+    def of(cls, change: Change) -> "Moment":
+        facts = textwrap.fill(", ".join(f"{name} {value}" for name, value in change.evidence.items()), 52)
+        range_m = change.evidence.get("radius_m") or change.evidence.get("range_m", 0)
+        return cls(
+            change.squad, change.ts, f"{change.tactic} ({change.confidence:.2f})\n{facts}", change.against, range_m
+        )
 
 
 def mistakes(squads: Sequence[Sequence[Judged]], most: int = 30) -> list[Moment]:
     """One wrong tick from each of the episodes that have the most."""
     wrong = ([judged for judged in run if judged.held.label != judged.tick.tactic] for run in episodes(squads))
     shown = [run[len(run) // 2] for run in sorted(filter(None, wrong), key=len, reverse=True)[:most]]
-    return [Moment(j.tick.squad, j.tick.ts, f"{j.tick.tactic}, read as {j.held}", None, 150) for j in shown]
+    return [Moment(j.tick.squad, j.tick.ts, f"{j.tick.tactic}, read as {j.held}") for j in shown]
 
 
 def draw_sheet(moments: Sequence[Moment], events: Sequence[Tick | Combat], path: Path) -> None:

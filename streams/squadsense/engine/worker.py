@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from squadsense.broker.topics import (
     ERASURE,
@@ -202,7 +202,10 @@ class Worker:
         lease = self._leases[record.partition]
         if record.offset < lease.checkpoint.announced:  # read again, for the state of the keys that were not stored
             routed = self._router.route(record, skimmed, self._partitions, None)
-            events = {n: e for n, e in routed.events.items() if lease.ahead.get(key_of(e), 0) <= record.offset}
+            unstored = [
+                n for n, e in routed.events.items() if lease.ahead.get(key_of(cast(Any, e)), 0) <= record.offset
+            ]
+            events = {n: routed.events[n] for n in unstored}
             commit.counts["skipped", "redelivered"] += len(routed.events) - len(events)
         else:
             routed = self._router.route(record, skimmed, self._partitions, shed_at)

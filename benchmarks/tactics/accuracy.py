@@ -1,0 +1,85 @@
+"""The shipped recogniser beside its two halves, on simulated fights and on real battles.
+
+python -m benchmarks.tactics.accuracy --data FOLDER --sheets FOLDER
+"""
+
+import gc
+import random
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import typer
+
+from benchmarks.publishing import publish
+from squadsense.cli.play import Play, read_play
+from squadsense.settings import load_settings
+from squadsense_models.formations import Tick
+from squadsense_models.tactics.evaluation import TacticScores, judge
+from squadsense_models.tactics.labels import NONE
+from squadsense_models.tactics.model import Recogniser
+from squadsense_models.tactics.recogniser import TacticNetwork
+from squadsense_models.tactics.rules import Rules
+from squadsense_models.tactics.sheet import Moment, draw_sheet
+from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+
+CLEAN = Telemetry(hz=1, past_s=30)
+CONDITIONS = {
+    "clean": CLEAN,
+    "0.2 Hz": replace(CLEAN, hz=0.2),
+    "kills only": replace(CLEAN, detail="kill"),
+    "whole metres, no yaw": replace(CLEAN, whole_metres=True, yaw=False),
+    "a fifth of events lost": replace(CLEAN, lost=0.2),
+    "crowds": replace(CLEAN, bystanders=5, loners=16),
+}
+FIRST_SEED = 10_000
+"""Lower seeds guided the rules and the simulator."""
+ON_A_SHEET = 20
+
+
+def scored(recognisers: dict[str, Recogniser], play: Play) -> dict[str, object]:
+    found = {}
+    for name, recogniser in recognisers.items():
+        squads = judge(recogniser, play)
+        scores = TacticScores.of(squads)
+        found[name] = scores.headline() | {"calibration_error": scores.ticks.calibration_error}
+    return dict(found)
+
+
+def on_real_battles(recognisers: dict[str, Recogniser], play: Play, sheet: Path | None, seed: int) -> dict[str, object]:
+    found = {}
+    for name, recogniser in recognisers.items():
+        squads = judge(recogniser, play)
+        held = [judged for squad in squads for judged in squad if judged.held != NONE]
+        begun = list({id(judged.change): judged.change for judged in held if judged.change}.values())
+        found[name] = {
+            "share_of_ticks": len(held) / sum(isinstance(event, Tick) for event in play),
+            "begun": dict(Counter(change.tactic.label for change in begun).most_common()),
+        }
+        if sheet and name == "both":
+            drawn = random.Random(seed).sample(begun, ON_A_SHEET)
+            draw_sheet([Moment.of(change) for change in drawn], play, sheet)
+    return dict(found)
+
+
+def main(data: Path | None = None, sheets: Path | None = None, fights: int = 400, seed: int = 0) -> None:
+    gc.disable()
+    shipped = TacticNetwork.load(device="cpu")
+    recognisers: dict[str, Recogniser] = {
+        "both": shipped,
+        "network": replace(shipped, with_rules=False),
+        "rules": Rules(),
+    }
+    found: dict[str, object] = {"model_version": shipped.version, "fights": fights}
+    for name, telemetry in CONDITIONS.items():
+        seeds = range(FIRST_SEED, FIRST_SEED + fights)
+        found[name] = scored(recognisers, [event for n in seeds for event in simulate_fight(str(n), n, telemetry)])
+    for name in ("skirmishes-sample", "arma-battles", "pr-squads") if data else ():
+        play = read_play([f"{data}/{name}.jsonl.gz"], load_settings(), "tactic")
+        sheet = sheets / f"{name}.png" if sheets else None
+        found[name] = scored(recognisers, play) if "sample" in name else on_real_battles(recognisers, play, sheet, seed)
+    publish("tactics-accuracy", found)
+
+
+if __name__ == "__main__":
+    typer.run(main)
