@@ -11,7 +11,7 @@ OLDEST_TESTS := tests/streams tests/system/test_security.py --ignore tests/strea
 demo: .venv/.base  ## simulated matches and the dashboard; needs only Python
 	$(BIN)/squadsense demo $(ARGS)
 
-up: .venv/.base services  ## Kafka, Redis, both workers and the gateway, on loopback
+up: .venv/.base services  ## Kafka, Redis, the workers and the gateway, on loopback
 	$(BIN)/python -m deploy.local.stack up
 
 down: .venv/.base

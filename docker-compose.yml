@@ -32,6 +32,8 @@ services:
     environment:
       <<: *connections
       SQUADSENSE_KEYS__ADMIN: ${SQUADSENSE_KEYS__ADMIN:?put an API key in .env, as the top of docker-compose.yml shows}
+      SQUADSENSE_ARCHIVE: /var/lib/squadsense/archive
+    volumes: ["archive:/var/lib/squadsense"]
     ports: ["127.0.0.1:8080:8080"]
 
   styles:
@@ -41,6 +43,14 @@ services:
   formations:
     <<: *squadsense
     command: [worker, formations]
+
+  archive:
+    <<: *squadsense
+    command: [worker, archive]
+    environment:
+      <<: *connections
+      SQUADSENSE_ARCHIVE: /var/lib/squadsense/archive
+    volumes: ["archive:/var/lib/squadsense"]
 
   formations-gpu:
     <<: *squadsense
@@ -132,6 +142,7 @@ services:
     restart: unless-stopped
 
 volumes:
+  archive:
   kafka:
   redis:
   prometheus:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import cuts, inputs, losses, outages, overload, stalls, upgrades, workers
+from chaos import archive, cuts, inputs, losses, outages, overload, stalls, upgrades, workers
 from chaos.trial import SETTINGS, Trial
 from deploy.local.cluster import Cluster
 from deploy.local.deployment import Deployment
@@ -51,6 +51,7 @@ ROWS = {
     row.fault.__name__: row
     for row in (
         Row(workers.kills),
+        Row(archive.archive_faults),
         Row(outages.leaders_killed, three_brokers),
         Row(outages.broker_down, two_brokers),
         Row(cuts.kafka_silent),

@@ -1,4 +1,4 @@
-"""Faults drawn at random, in overlapping waves, on three brokers, two workers of each kind and a gateway."""
+"""Faults drawn at random, in overlapping waves, on three brokers, five workers and a gateway."""
 
 import threading
 import time
@@ -10,6 +10,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
+from chaos.archive import check_archive
 from chaos.trial import JOBS, Linked, Trial
 from chaos.verifier import require
 from deploy.local.cluster import Cluster
@@ -44,7 +45,7 @@ def draw(chance: Random, harms: dict[str, list[str]], count: int) -> list[list[F
 
 def storm(trial: Trial, count: int) -> str:
     """After each wave, every process must get back to work. One that has exited is started again."""
-    linked = trial.start_linked(*JOBS, *JOBS, "gateway")
+    linked = trial.start_linked(*JOBS, *JOBS, "archive", "gateway")
     processes, targets = [each.process for each in linked], _targets(trial, linked)
     waves = draw(trial.chance, {target: list(harms) for target, harms in targets.items()}, count)
     journal = trial.enter_context((trial.deployment.folder / "faults.log").open("w", buffering=1))
@@ -66,7 +67,7 @@ def storm(trial: Trial, count: int) -> str:
             trial.let_work(*processes)
             slowest = max(slowest, time.monotonic() - ended)
             trial.watchdog.check()
-    verified = trial.verify()
+    verified = f"{trial.verify()}; {check_archive(trial)}"
     crashes = [f"{p.name}: {line}" for p in processes for line in p.logged("error") if "traceback" in line]
     require(not crashes, f"{len(crashes)} unexpected errors, such as {crashes[:1]}")
     harms = Counter(fault.harm for wave in waves for fault in wave)

@@ -15,14 +15,14 @@ import redis
 from chaos import verifier
 from chaos.game import Game
 from chaos.verifier import Event, require
-from chaos.watchdog import Watchdog
+from chaos.watchdog import PROGRESS_AT_WORK, Watchdog
 from deploy.local import traffic
-from deploy.local.deployment import INPUTS, Deployment, until
+from deploy.local.deployment import Deployment, until
 from deploy.local.links import KafkaLink, Link
 from deploy.local.services import Squadsense
 from squadsense_models.styles import StyleModel
 
-JOBS = tuple(INPUTS)
+JOBS = ("styles", "formations")
 ALL = (*JOBS, "gateway")
 SETTINGS = {"partitions": 4, "idle_s": 3600, "rules": {"formation_held": {"seconds": 5}}}
 TROUBLE = ("warning", "error")
@@ -45,6 +45,7 @@ class Trial(ExitStack):
         self.topics, self.tools = deployment.topics, deployment.tools
         self.chance = random.Random(seed)
         self.game = Game(deployment)
+        self.archive = deployment.folder / "archive"
         self.redis = self.enter_context(redis.Redis.from_url(deployment.redis.url, protocol=2))
         self.watchdog = Watchdog()
         self.callback(self.watchdog.stop)
@@ -56,7 +57,8 @@ class Trial(ExitStack):
             process = self.deployment.start(name, env=env)
             self.watchdog.watch(process, lambda: self.game.is_waiting)
         else:
-            process = self.deployment.start("worker", name, env=env)
+            archive = ["--archive", str(self.archive)] if name == "archive" else []
+            process = self.deployment.start("worker", *archive, name, env=env)
             self.watchdog.watch(process, lambda: self.deployment.lag(name) > 0)
         return process
 
@@ -104,6 +106,7 @@ class Trial(ExitStack):
         streams = [traffic.results(settings, 200, players=40, seed=self.seed, repeats=repeats)]
         if ticks:
             streams.append(traffic.battles(settings, 48, per_match=4, kind=traffic.RECORDING, seed=self.seed))
+            streams.append(traffic.fights(settings, seed=self.seed))
         with traffic.playing(settings, *streams), ExitStack() as stack:
             if gateway:
                 stack.enter_context(self.game.posting(gateway))
@@ -142,6 +145,9 @@ class Trial(ExitStack):
         Labels can be only `continuous` if ticks were shed or the model changed. Results that were `relearned` after
         their state was lost meet other styles, so their events may differ from the first ones.
         """
+        if labels == "exact":  # a match's last tactics wait for its end, which `replay` does not
+            unfinished = verifier.open_matches(self.deployment.records(self.topics.ticks))
+            self.game.write((traffic.end_of(self.deployment.settings, id_) for id_ in unfinished), owed=False)
         self.deployment.drain(*JOBS)
         self.watchdog.check()
         outputs = self.outputs()
@@ -153,13 +159,18 @@ class Trial(ExitStack):
         if labels == "exact":
             verifier.check_squads(outputs, self._undisturbed())
         repeats = len(outputs) - len({event["id"] for event in outputs})
-        return f"{results:,} results, {changes:,} label changes, {repeats:,} repeats"
+        tactics = len({event["id"] for event in outputs if event["type"] == "tactic"})
+        return f"{results:,} results, {changes:,} label changes, {tactics:,} of tactics, {repeats:,} repeats"
+
+    def recording(self) -> Path:
+        """A file of all that is on the ticks topic."""
+        file = self.deployment.folder / "ticks.jsonl"
+        file.write_bytes(b"".join(verifier.as_recording(self.deployment.records(self.topics.ticks))))
+        return file
 
     def _undisturbed(self) -> list[Event]:
-        file = self.deployment.folder / "ticks.jsonl"
-        if not file.write_bytes(b"".join(verifier.as_recording(self.deployment.records(self.topics.ticks)))):
-            return []
-        return list(map(orjson.loads, self.run("replay", file).splitlines()))
+        file = self.recording()
+        return list(map(orjson.loads, self.run("replay", file).splitlines())) if file.stat().st_size else []
 
 
 def says(process: Squadsense, pattern: str) -> str:
@@ -175,7 +186,7 @@ def says(process: Squadsense, pattern: str) -> str:
 def _wait_for_work(process: Squadsense) -> None:
     def done() -> float:
         require(process.process, f"{process.name} exited: {process.logged()[-1:]}")
-        return process.metric("events_in_total", "events_accepted_total")
+        return process.metric(*PROGRESS_AT_WORK)
 
     process.wait()
     before = done()

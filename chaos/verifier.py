@@ -55,7 +55,7 @@ def check_counts(inputs: Iterable[Record], counts: Mapping[str, int]) -> None:
 
 
 def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None:
-    """The labels and squad alerts are just those that one undisturbed pass over the ticks gives."""
+    """The formations, tactics and squad alerts are just those that one undisturbed pass over the ticks gives."""
     got, due = ({e["id"]: e for e in events if "squad_id" in e.get("subject", e)} for events in (outputs, undisturbed))
     missing = [event for id_, event in due.items() if id_ not in got]
     require(not missing, f"{len(missing)} of {len(due)} squad events are missing, such as {missing[:1]}")
@@ -85,13 +85,19 @@ def check_continuity(outputs: Iterable[Event]) -> int:
 
 
 def as_recording(ticks: Iterable[Record]) -> Iterator[bytes]:
-    """The ticks and the ends of matches on the ticks topic, as the lines of a file."""
+    """The ticks, combat and ends of matches on the ticks topic, as the lines of a file."""
     for record in sorted(ticks, key=attrgetter("arrived")):
-        for event in _objects(record.value):
+        for event in (event for event in _objects(record.value) if "match_id" in event):
             if record.kind == MATCH_END:
                 event["type"] = "end"
-            if "units" in event or event.get("type") == "end":
+            if "units" in event or event.get("type") in ("combat", "end"):
                 yield orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+
+
+def open_matches(ticks: Iterable[Record]) -> set[str]:
+    """Those whose last word on the ticks topic is not their end."""
+    last = {event["match_id"]: event.get("type") for event in map(orjson.loads, as_recording(ticks))}
+    return {match_id for match_id, type_ in last.items() if type_ != "end"}
 
 
 def _counts(event: Event) -> bool:

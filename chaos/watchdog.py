@@ -12,7 +12,8 @@ from chaos.verifier import require
 from deploy.local.services import Squadsense
 
 PATIENCE_S = 60
-PROGRESS = ("events_in_total", "events_skipped_total", "events_accepted_total")
+PROGRESS_AT_WORK = ("events_in_total", "events_accepted_total", "rows_archived_total")
+PROGRESS = (*PROGRESS_AT_WORK, "events_skipped_total")
 
 
 class Watchdog:

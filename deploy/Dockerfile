@@ -7,7 +7,8 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS base
 
 # Kubernetes can check runAsNonRoot only against a number, and torch needs the number to have a name.
-RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin squadsense
+RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin squadsense \
+    && install -d -o squadsense /var/lib/squadsense # for a volume that holds the archive
 
 # A distribution's own Python refuses pip outside a virtual environment.
 RUN python3 -m venv /opt/squadsense
@@ -21,7 +22,7 @@ ENV SQUADSENSE_PORT=8080
 ENV SQUADSENSE_METRICS_PORT=8080
 EXPOSE 8080
 
-# Nothing is written outside /tmp, so the root file system can be read-only.
+# Nothing is written outside /tmp and the archive, so the root file system can be read-only.
 ENV NUMBA_CACHE_DIR=/tmp/numba
 ENV MPLCONFIGDIR=/tmp/matplotlib
 

@@ -13,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 IMAGES = Path(__file__).with_name("images")
-TRAILS_GROW_MS = 12_000
+PATIENCE_MS, FIRE_BUILDS_MS = 180_000, 3500
 
 
 @contextmanager
@@ -38,12 +38,18 @@ def main() -> None:
     with demo() as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1360, "height": 840}, device_scale_factor=1.5)
-        page.goto(f"{url}/#live?match=harbour-1")
-        page.wait_for_timeout(TRAILS_GROW_MS)
-        page.get_by_role("button", name=re.compile(r"(wedge|arrow) (9\d|100)%")).first.click(timeout=120_000)
-        page.locator(".reading", has_text=re.compile("wedge|arrow")).wait_for()
-        page.mouse.move(0, 0)
+        page.on("pageerror", lambda error: print(error.stack))
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(f"{url}/#live?match=skirmish-1")
+        page.locator(".squad", has_text="ambush sprung").wait_for()
+        page.wait_for_timeout(FIRE_BUILDS_MS)
         save(page, "dashboard.png")
+
+        page.goto(f"{url}/#matches?match=skirmish-1")
+        page.locator(".moments button", has_text="killed").first.click()
+        page.get_by_role("button", name="Play").click()
+        page.wait_for_timeout(FIRE_BUILDS_MS)
+        save(page, "dashboard-matches.png")
 
         page.get_by_role("link", name="Styles").click()
         page.locator(".life").first.wait_for()

@@ -30,7 +30,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 120 # a new pod compiles the models
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

@@ -7,6 +7,7 @@ resources:
   - gateway.yaml
   - styles.yaml
   - formations.yaml
+  # - archive.yaml # needs SQUADSENSE_ARCHIVE in settings.yaml
   - scaling.yaml # needs KEDA; without it, each worker has one replica
   # - podmonitor.yaml # needs the Prometheus Operator
 images:

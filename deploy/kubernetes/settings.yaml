@@ -8,3 +8,5 @@ data:
   # scaling.yaml depends on both: its groups and topics start with the prefix, and it stops at a worker a partition.
   SQUADSENSE_PREFIX: squadsense
   SQUADSENSE_PARTITIONS: "6"
+  # For archive.yaml and the gateway, such as s3://BUCKET/squadsense. Its keys go in the secret of connections.
+  SQUADSENSE_ARCHIVE: ""

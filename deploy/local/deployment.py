@@ -23,8 +23,8 @@ from squadsense.events import Incoming
 from squadsense.settings import load_settings
 from squadsense.store.connection import Store, open_store
 
-INPUTS = {"styles": "matches", "formations": "ticks"}
-"""The topic that each worker reads."""
+INPUTS = {"styles": "matches", "formations": "ticks", "archive": "ticks", "history": "history"}
+"""The topic that each stage reads."""
 
 
 class Deployment:

@@ -8,14 +8,15 @@ from pathlib import Path
 from deploy.local.services import LOOPBACK, CannotStart, Daemon, Kafka, Redis, Server, Squadsense
 
 FOLDER = Path(__file__).parents[2] / ".local" / "stack"
-PORTS = {"kafka": 9092, "redis": 6379, "styles": 9101, "formations": 9102, "gateway": 8080}
+PORTS = {"kafka": 9092, "redis": 6379, "styles": 9101, "formations": 9102, "archive": 9103, "gateway": 8080}
 
 
 def up(folder: Path) -> None:
     port = {name: int(os.environ.get(f"{name.upper()}_PORT", default)) for name, default in PORTS.items()}
     kafka, redis = Kafka(folder, port["kafka"]), Redis(folder, port["redis"])
     env = {"SQUADSENSE_KAFKA": kafka.address, "SQUADSENSE_REDIS": redis.url}
-    workers = [Squadsense(folder, job, port[job], ["worker", job], env) for job in ("styles", "formations")]
+    env["SQUADSENSE_ARCHIVE"] = os.environ.get("SQUADSENSE_ARCHIVE", str(folder / "archive"))
+    workers = [Squadsense(folder, job, port[job], ["worker", job], env) for job in ("styles", "formations", "archive")]
     gateway = Squadsense(folder, "gateway", port["gateway"], ["gateway"], env)
     stages: list[Sequence[Server]] = [[redis, kafka], [*workers, gateway]]
     for stage in stages:

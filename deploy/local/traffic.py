@@ -17,9 +17,11 @@ from kafka import KafkaProducer
 
 from deploy.local.kafka_tools import KIND
 from squadsense.events import encode
+from squadsense.events.clean_form import as_game_event
 from squadsense.settings import Settings
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
+from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
 
 HZ = 10
 SQUADS_PER_MATCH = 8
@@ -80,6 +82,28 @@ def battles(
                 yield from ((due, Message(matches, key, end, MATCH_END, n)) for n in range(settings.partitions))
 
     return messages()
+
+
+def fights(settings: Settings, *, seed: int = 0, at_once: int = 3, speed: float = 8) -> Iterator[Timed]:
+    """Simulated fights with their combat, one after another without end, and faster than life."""
+
+    def lane(number: int) -> Iterator[Timed]:
+        start = 0.0
+        for n in itertools.count(1000 * seed + number, at_once):
+            key = f"fight-{seed}-{n}"
+            for second, events in itertools.groupby(simulate_fight(key, n, Telemetry(hz=2)), lambda e: int(e.ts)):
+                value = b"[%b]" % b",".join(encode(as_game_event(event)) for event in events)
+                yield start + second / speed, Message(f"{settings.prefix}.ticks", key.encode(), value, RECORDING)
+            start += second / speed
+            yield start, end_of(settings, key, winner="blue")
+
+    return heapq.merge(*map(lane, range(at_once)), key=lambda timed: timed[0])
+
+
+def end_of(settings: Settings, match_id: str, **fields: str) -> Message:
+    """As the formations and archive workers hear of it."""
+    end = orjson.dumps({"match_id": match_id, **fields})
+    return Message(f"{settings.prefix}.ticks", match_id.encode(), end, MATCH_END)
 
 
 def due_at(match_id: str, ts: float) -> float:

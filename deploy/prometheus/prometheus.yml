@@ -12,3 +12,5 @@ scrape_configs:
     dns_sd_configs: [{names: [styles], type: A, port: 8080}]
   - job_name: squadsense-formations
     dns_sd_configs: [{names: [formations], type: A, port: 8080}]
+  - job_name: squadsense-archive
+    dns_sd_configs: [{names: [archive], type: A, port: 8080}]

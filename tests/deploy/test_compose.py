@@ -27,7 +27,7 @@ def test_ports_are_published_on_loopback_only():
 
 
 def test_health_checks_pass_only_for_what_is_running(stack, services):
-    for name in ("redis", "gateway", "styles", "formations"):
+    for name in ("redis", "gateway", "styles", "formations", "archive"):
         assert stack.passes(name, services[name]["healthcheck"]), name
     assert not stack.passes("formations-gpu", services["formations-gpu"]["healthcheck"])
 

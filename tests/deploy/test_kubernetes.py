@@ -11,7 +11,7 @@ FOLDER = Path(__file__).parents[2] / "deploy" / "kubernetes"
 KUSTOMIZATION = yaml.safe_load((FOLDER / "kustomization.yaml").read_text())
 MANIFESTS = [
     manifest
-    for file in (*KUSTOMIZATION["resources"], "secrets.example.yaml")
+    for file in (*KUSTOMIZATION["resources"], "archive.yaml", "secrets.example.yaml")
     for manifest in yaml.safe_load_all((FOLDER / file).read_text())
 ]
 
@@ -66,6 +66,7 @@ def test_each_pod_passes_its_probes_does_its_work_and_drains(stack, traffic):
     for name, container in pods.items():
         env = environment_of(container)
         env |= {variable: stack.key for variable in env if variable.endswith("KEYS__ADMIN")}  # as an operator must
+        env["SQUADSENSE_ARCHIVE"] = "/var/lib/squadsense/archive"
         stack.start_image(name, container["args"], env)
     for name, container in pods.items():
         ports = {port["name"]: port["containerPort"] for port in container["ports"]}

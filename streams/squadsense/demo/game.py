@@ -21,7 +21,7 @@ SQUADS, HZ = 4, 10
 HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
 
 FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
-FIRST_FIGHT, FIGHT_HEAD_START_S = 1, 25
+FIRST_FIGHT, FIGHT_HEAD_START_S = 1, 45
 
 PLAYERS, STYLES = 150, 6
 STRENGTH = 1.3  # styles a little plainer than in life, so that a short past is enough to find them

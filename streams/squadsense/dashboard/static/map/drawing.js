@@ -122,9 +122,10 @@ export function drawUnits(pen, { spots, side, chosen, silent }, camera) {
 }
 
 /** A tag by each squad in view, clear of other tags and of units where there is room. Returns where they went. */
-export function drawTags(pen, squads, { width, height }) {
+export function drawTags(pen, squads, obstacles, { width, height }) {
   const inView = ([x, y]) => x >= 0 && x <= width && y >= 0 && y <= height;
-  const units = squads.flatMap(({ spots }) => spots.map(([x, y]) => ({ x: x - 4, y: y - 4, w: 8, h: 8 })));
+  const points = [...squads.flatMap(({ spots }) => spots), ...obstacles];
+  const units = points.map(([x, y]) => ({ x: x - 4, y: y - 4, w: 8, h: 8 }));
   const tags = [];
   const interest = (squad) => 4 * squad.chosen + 2 * Boolean(squad.tactic) + (squad.label !== "none");
   const labelled = squads.filter((squad) => squad.label && (squads.length <= TAG.most || interest(squad)));

@@ -26,13 +26,17 @@ export function drawFire(pen, fire, camera) {
   pen.globalAlpha = 1;
 }
 
-/** An arrow between the two squads' nearest units. A squad that fortifies, or has no target in view, is circled. */
+/**
+ * An arrow between the two squads' nearest units. A squad that fortifies, or has no target in view, is circled.
+ * Returns points that a tag should keep clear of.
+ */
 export function drawTactic(pen, squad, target) {
   const { colour } = tactic(squad.tactic.label);
   pen.setLineDash(squad.tactic.phase === "set" ? [7, 5] : []);
+  let ends = [];
   if (target && squad.tactic.label !== "fortify") {
     const pairs = squad.spots.flatMap((from) => target.spots.map((to) => [from, to]));
-    arrow(pen, colour, ...pairs.reduce((a, b) => (distance(...a) < distance(...b) ? a : b)));
+    ends = arrow(pen, colour, ...pairs.reduce((a, b) => (distance(...a) < distance(...b) ? a : b)));
   } else {
     const centre = [0, 1].map((axis) => squad.spots.reduce((sum, spot) => sum + spot[axis], 0) / squad.spots.length);
     const reaches = squad.spots.map((spot) => distance(spot, centre)).sort((a, b) => a - b);
@@ -42,6 +46,7 @@ export function drawTactic(pen, squad, target) {
     pen.stroke();
   }
   pen.setLineDash([]);
+  return ends;
 }
 
 function arrow(pen, colour, from, to) {
@@ -51,6 +56,7 @@ function arrow(pen, colour, from, to) {
   stroke(pen, colour, 2.5, [[along(from, angle, clear), tip]]);
   pen.setLineDash([]);
   stroke(pen, colour, 2.5, [[along(tip, angle - 0.45, -ARROW.headPx), tip, along(tip, angle + 0.45, -ARROW.headPx)]]);
+  return [along(from, angle, 2 * clear), along(tip, angle, -ARROW.headPx)];
 }
 
 const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);

@@ -25,7 +25,7 @@ export function track({ formations, tactics, marks = [] }, from, to) {
         const style = `${between(place(spell.start_ts), place(spell.end_ts))}; color: ${colour(spell)}`;
         const title = `${words(spell)} for ${duration(spell.end_ts - spell.start_ts)}`;
         return el(
-          selector,
+          spell.phase === "set" ? `${selector}.set` : selector,
           { style, title },
           icon.map((draw) => draw(spell.label)),
           el("span.word", words(spell)),

@@ -68,13 +68,14 @@ export class MatchMap {
     drawGrid(pen, camera);
     for (const squad of squads) drawTrails(pen, squad);
     drawFire(pen, scene.fire, camera);
+    const arrows = [];
     for (const squad of squads) {
       const target = squads.find(({ key }) => key === squad.target);
-      if (squad.tactic) drawTactic(pen, squad, target);
+      if (squad.tactic) arrows.push(...drawTactic(pen, squad, target));
       if (squad.chosen) drawSlots(pen, squad, camera);
     }
     for (const squad of squads) drawUnits(pen, squad, camera);
-    const tags = drawTags(pen, squads, camera);
+    const tags = drawTags(pen, squads, arrows, camera);
     this.#targets = [...tags, ...squads.flatMap(({ key, spots }) => spots.map((at) => ({ key, at })))];
   }
 }

@@ -1,0 +1,99 @@
+"""Faults in the archive's workers, and the check that each row has landed once."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from chaos.trial import JOBS, Trial
+from chaos.verifier import require
+from deploy.local.deployment import until
+
+TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
+OF_A_SPELL = ["match_id", "team", "squad_id", "label", "start_ts", "end_ts", "confidence"]
+COMPARED = {
+    "matches": ["match_id", "start_ts", "end_ts", "winner"],
+    "positions": ["match_id", "team", "squad_id", "unit_id", "ts", "x", "z"],
+    "formations": OF_A_SPELL,
+    "tactics": OF_A_SPELL,
+    "combat": ["match_id", "ts", "kind", "attacker", "victim"],
+}
+"""With what `replay --archive` keeps of the same ticks."""
+
+
+def archive_faults(trial: Trial) -> str:
+    """Archive workers are killed, frozen past their session and joined by others. So are those that label."""
+    labellers, (archiver,) = trial.start(*JOBS), trial.start("archive")
+    with trial.under_load(), reading(trial):
+        for _ in range(1 if trial.short else 4):
+            for worker in (archiver, trial.chance.choice(labellers), archiver):
+                trial.let_work(worker)
+                worker.stop(grace_s=0)
+                worker.start()
+            (other,) = trial.start("archive")
+            trial.let_work(archiver, other)
+            archiver.child.suspend()
+            time.sleep(trial.deployment.settings.session_timeout_s + 3)
+            archiver.child.resume()
+            trial.let_work(archiver)
+            archiver.stop()
+            archiver = other
+    return f"{trial.verify()}; {check_archive(trial)}"
+
+
+@contextmanager
+def reading(trial: Trial) -> Iterator[None]:
+    """An analyst who reads every file again and again, and must never meet half of one or a row twice."""
+    done = threading.Event()
+
+    def read() -> None:
+        while not done.wait(2):
+            for table in ("formations", "results", "positions"):
+                seen = _rows(trial.archive, table, COMPARED.get(table, ["id"]), latest=True)
+                require(max(seen.values(), default=1) == 1, f"a reader saw a row of {table} twice")
+
+    with ThreadPoolExecutor(1) as thread:
+        read_all = thread.submit(read)
+        try:
+            yield
+        finally:
+            done.set()
+    read_all.result()
+
+
+def check_archive(trial: Trial) -> str:
+    """After `verify`. Raises `Broken` unless the archive comes to hold each row just once."""
+    undisturbed, outputs = trial.deployment.folder / "undisturbed", trial.outputs()
+    trial.run("replay", trial.recording(), "--archive", undisturbed)
+    due = {table: _rows(undisturbed, table, columns) for table, columns in COMPARED.items()}
+    for table, type_ in (("results", "style"), ("alerts", "alert")):
+        due[table] = Counter({(event["id"],) for event in outputs if event["type"] == type_})
+
+    def faults() -> Iterator[str]:
+        for table in TABLES:
+            kept = _rows(trial.archive, table, COMPARED.get(table, ["id"]))
+            for how, rows in (("lacks", due[table] - kept), ("has too many of", kept - due[table])):
+                yield from (f"{table} {how} {rows.total():,} rows, such as {row}" for row in list(rows)[:1])
+
+    trial.deployment.drain("archive", "history")
+    try:
+        until(lambda: not any(faults()), 150, "the archive to be written")
+    except TimeoutError:
+        require(False, "; ".join(faults()))
+    return "archived " + ", ".join(f"{due[table].total():,} {table}" for table in TABLES)
+
+
+def _rows(archive: Path, table: str, columns: list[str], *, latest: bool = False) -> Counter[tuple[Any, ...]]:
+    """`latest` takes only the last few thousand of each file."""
+    rows: Counter[tuple[Any, ...]] = Counter()
+    for path in (archive / table).rglob("*.parquet"):
+        with path.open("rb") as file:
+            found = pq.ParquetFile(file).read(columns, use_threads=False)
+        rows.update(zip(*(column.to_pylist() for column in (found[-5000:] if latest else found).columns), strict=True))
+    return rows
