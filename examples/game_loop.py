@@ -1,39 +1,63 @@
-"""A tiny game whose bots react to the players' formation.
+"""A tiny game with an AI director. The players march to a road and lie in wait for a patrol of bots.
 
-Start `squadsense serve`, then run `python examples/game_loop.py`.
+Start `squadsense serve --tactics on`, then run `python examples/game_loop.py`.
 """
 
 import argparse
 import time
 import uuid
+from dataclasses import dataclass
+from typing import Any
 
 from squadsense.client import Client
 
-HZ = 10
-SPEED_M_S = 3
-SECONDS_EACH = 8
+HZ, SECONDS = 10, 50
+HALT_S = 16
+"""The players have reached the road."""
 
-# Where the five players stand, as metres to the right of and ahead of their leader, in each part of the match.
-PLAN: list[list[tuple[float, float]]] = [
-    [(0, 0), (0, -5), (0, -10), (0, -15), (0, -20)],
-    [(0, 0), (-5, 0), (5, 0), (-10, 0), (10, 0)],
-    [(0, 0), (-1.2, 0.4), (1.1, 0.5), (-0.6, -1), (0.7, -1.1)],
-]
-TACTICS = {"column": "ambush", "line": "flank", "cluster": "throw grenades"}
+# Places are complex numbers: metres to the east, and to the north.
+COLUMN = [0j, -5j, -10j, -15j, -20j]
+LINE = [0j, -5 + 0j, 5 + 0j, -10 + 0j, 10 + 0j]
+
+
+@dataclass
+class Squad:
+    team: str
+    squad_id: str
+    leader: complex
+    velocity: complex
+    offsets: list[complex]
+
+    def tick(self, match_id: str, ts: float) -> dict[str, Any]:
+        places = (self.leader + offset for offset in self.offsets)
+        units = [{"id": f"{self.team}-{n}", "x": place.real, "z": place.imag} for n, place in enumerate(places)]
+        return {"match_id": match_id, "team": self.team, "squad_id": self.squad_id, "ts": ts, "units": units}
+
+
+def direct(event: dict[str, Any], patrol: Squad) -> None:
+    """The director hears of the ambush before the first shot, and has the bots smell a rat."""
+    if event["type"] == "formation" and event["team"] == "players":
+        print(f"{event['ts']:4.1f} s: the players' formation is {event['label']}")
+    elif event["type"] == "tactic" and event["phase"] == "set" and event["against"]["squad_id"] == patrol.squad_id:
+        print(f"{event['ts']:4.1f} s: an ambush waits {event['evidence']['range_m']} m ahead, so the patrol turns back")
+        patrol.velocity = -abs(patrol.velocity)
 
 
 def play(client: Client, speed: float) -> None:
     match_id = f"example-{uuid.uuid4().hex[:8]}"
-    for step in range(len(PLAN) * SECONDS_EACH * HZ):
+    players = Squad("players", "alpha", -75j, 3j, COLUMN)
+    patrol = Squad("bots", "patrol", -160 + 0j, 2.5, [offset * -1j for offset in COLUMN])
+    for step in range(SECONDS * HZ):
         ts = step / HZ
-        places = PLAN[int(ts / SECONDS_EACH)]
-        units = [{"id": f"player-{n}", "x": x, "z": z + SPEED_M_S * ts} for n, (x, z) in enumerate(places)]
-        client.send({"match_id": match_id, "team": "blue", "squad_id": "alpha", "ts": ts, "units": units})
-
+        if ts >= HALT_S / 2:
+            players.offsets = [now + (goal - now) / HZ for now, goal in zip(players.offsets, LINE, strict=True)]
+        if ts >= HALT_S:
+            players.velocity = 0
+        for squad in (players, patrol):
+            squad.leader += squad.velocity / HZ
+            client.send(squad.tick(match_id, ts))
         for event in client.poll(match_id):
-            if event["type"] == "formation":
-                tactic = TACTICS.get(event["label"], "hold")
-                print(f"{ts:4.1f} s: the players are in {event['label']}, so the bots {tactic}")
+            direct(event, patrol)
         time.sleep(1 / HZ / speed)
     client.end(match_id)
 

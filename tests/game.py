@@ -33,6 +33,26 @@ def march(shape, start=0, stop=3, match_id="m1", squad_id="alpha"):
     ]
 
 
+def ambush(match_id="m1", hz=2, seconds=55):
+    """Five blues lie by a road, up which five reds walk. The blues open fire at 40 s, and kill one at 42 s."""
+    events = []
+    for step in range(round(seconds * hz)):
+        ts = step / hz
+        about = {"match_id": match_id, "ts": ts}
+        lying = [{"id": f"b{n}", "x": 30 + n % 2, "z": 120 + 6 * n, "yaw": 240} for n in range(5)]
+        walking = [{"id": f"r{n}", "x": n % 2, "z": 2.5 * min(ts, 41) - 5 * n, "yaw": 0} for n in range(ts > 42, 5)]
+        events.append(about | {"team": "blue", "squad_id": "alpha", "units": lying})
+        events.append(about | {"team": "red", "squad_id": "bravo", "units": walking})
+        if ts >= 40:
+            kind, victim = ("kill", "r0") if ts == 42 else ("hit", f"r{1 + step % 4}")
+            events.append(about | {"type": "combat", "kind": kind, "attacker": f"b{step % 5}", "victim": victim})
+    return events
+
+
+def end(match_id="m1", **fields):
+    return {"type": "end", "match_id": match_id, **fields}
+
+
 def result(match_id="m1", player_id="p1", **fields):
     usual = {"ts": 1000, "score": 3000, "roles": ["assault"], "mode": "rush", "map": "metro"}
     return {"match_id": match_id, "player_id": player_id, **usual, **fields}

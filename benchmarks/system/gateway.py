@@ -1,8 +1,9 @@
-"""Ticks through one gateway process into Kafka, in batches of 100, beside a bare server that only parses them."""
+"""Ticks through one gateway process into Kafka, in batches of 100, beside the last release and a bare server."""
 
 import asyncio
 import time
 from itertools import islice
+from operator import itemgetter
 from typing import Annotated
 
 import aiohttp
@@ -12,11 +13,13 @@ import uvicorn
 from fastapi import FastAPI, Request
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import cpu_seconds, rig
+from benchmarks.system.rig import OURS, RELEASE, cpu_seconds, rig
 from deploy.local import traffic
+from deploy.local.release import release
 from deploy.local.services import Squadsense
 
-CONNECTIONS, REQUESTS, BATCH = 8, 3000, 100
+CONNECTIONS, REQUESTS, BATCH, ROUNDS = 8, 1500, 100, 3
+RATE = "ticks_per_cpu_second"
 
 
 async def ticks_through(server: Squadsense, bodies: list[bytes]) -> dict[str, int]:
@@ -32,7 +35,7 @@ async def ticks_through(server: Squadsense, bodies: list[bytes]) -> dict[str, in
         ticks = sum(await asyncio.gather(*(post(session, bodies[n::CONNECTIONS]) for n in range(CONNECTIONS))))
     return {
         "ticks_per_second": round(ticks / (time.monotonic() - started)),
-        "ticks_per_cpu_second": round(ticks / (cpu_seconds(server) - cpu)),
+        RATE: round(ticks / (cpu_seconds(server) - cpu)),
     }
 
 
@@ -53,17 +56,19 @@ def main(
 ) -> None:
     if role == "bare":
         return serve_bare(port)
-    with rig() as deploy, deploy() as deployment:
+    with rig() as deploy, deploy() as deployment, deploy() as older:
         ticks = (m.value for _, m in traffic.battles(deployment.settings, 1000, packed=False) if m.kind is None)
         bodies = [b"[%b]" % b",".join(islice(ticks, BATCH)) for _ in range(REQUESTS)]
         servers = {
-            "squadsense": deployment.start("gateway"),
+            OURS: deployment.start("gateway"),
+            RELEASE: older.start("gateway", env=release()),
             "bare FastAPI": deployment.start("bare", module="benchmarks.system.gateway"),
         }
         for server in servers.values():
             server.wait()
-        found = {name: asyncio.run(ticks_through(server, bodies)) for name, server in servers.items()}
-    return publish("system-gateway", found)
+        rounds = [{who: asyncio.run(ticks_through(s, bodies)) for who, s in servers.items()} for _ in range(ROUNDS)]
+    best = {who: max((each[who] for each in rounds), key=itemgetter(RATE)) for who in servers}
+    return publish("system-gateway", {**best, f"speed_against_{RELEASE}": best[OURS][RATE] / best[RELEASE][RATE]})
 
 
 if __name__ == "__main__":

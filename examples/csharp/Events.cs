@@ -27,12 +27,17 @@ namespace Squadsense
 
     /// <summary>In the engine's own axes and units, which ClientOptions.Profile names.</summary>
     [DataContract]
-    public sealed class Unit
+    public class Position
     {
-        [DataMember(Name = "id")] public string Id;
         [DataMember(Name = "x")] public double X;
         [DataMember(Name = "y")] public double Y;
         [DataMember(Name = "z")] public double Z;
+    }
+
+    [DataContract]
+    public sealed class Unit : Position
+    {
+        [DataMember(Name = "id")] public string Id;
         [DataMember(Name = "yaw", EmitDefaultValue = false)] public double? Yaw;
         [DataMember(Name = "vehicle", EmitDefaultValue = false)] public string Vehicle;
     }
@@ -60,6 +65,7 @@ namespace Squadsense
         [DataMember(Name = "ts")] public double Ts;
         [DataMember(Name = "attacker", EmitDefaultValue = false)] public string Attacker;
         [DataMember(Name = "victim", EmitDefaultValue = false)] public string Victim;
+        [DataMember(Name = "impact", EmitDefaultValue = false)] public Position Impact;
         [DataMember(Name = "event_id")] public string EventId = Guid.NewGuid().ToString("N");
     }
 
@@ -103,12 +109,22 @@ namespace Squadsense
         [DataMember(Name = "id")] public string Id { get; set; }
         [DataMember(Name = "match_id")] public string MatchId { get; set; }
         [DataMember(Name = "previous")] public string Previous { get; set; }
+        [DataMember(Name = "phase")] public string Phase { get; set; }
+        [DataMember(Name = "against")] public Target Against { get; set; }
+        [DataMember(Name = "evidence")] public Dictionary<string, double> Evidence { get; set; }
         [DataMember(Name = "player_id")] public string PlayerId { get; set; }
         [DataMember(Name = "style_name")] public string StyleName { get; set; }
         [DataMember(Name = "rule")] public string Rule { get; set; }
         [DataMember(Name = "state")] public string State { get; set; }
         [DataMember(Name = "subject")] public Dictionary<string, string> Subject { get; set; }
         [DataMember(Name = "message")] public string Message { get; set; }
+    }
+
+    [DataContract]
+    public sealed class Target
+    {
+        [DataMember(Name = "team")] public string Team { get; set; }
+        [DataMember(Name = "squad_id")] public string SquadId { get; set; }
     }
 
     [DataContract]

@@ -137,6 +137,10 @@ class Client:
         while True:
             yield from self.poll(match_id, wait_s=25)
 
+    def squads(self, match_id: str) -> list[Event]:
+        """The match's live squads as they stand, with their slots and tactics."""
+        return list(self._request("GET", f"/v1/matches/{_segment(match_id)}/squads")["squads"])
+
     def lookup(self, player_ids: Sequence[str]) -> dict[str, Event | None]:
         """A lobby's styles by player id, with None for a player who has no counted result."""
         return dict(self._request("POST", "/v1/players/lookup", json={"player_ids": list(player_ids)})["players"])

@@ -2,8 +2,6 @@
 
 import gzip
 import secrets
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -250,10 +248,3 @@ def test_send_takes_a_file_to_a_gateway(http, url, keys, match):
 def test_send_says_how_to_give_a_key(url, match):
     done = squadsense("send", "-", "--gateway", url, input=as_lines([result(match)]))
     assert (done.returncode, b"Give --key" in done.stderr) == (1, True)
-
-
-def test_the_example_games_bots_react_to_labels(url, keys):
-    command = [sys.executable, REPOSITORY / "examples" / "game_loop.py", url, "--key", keys["admin"], "--speed", "4"]
-    story = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    orders = [line.rpartition("bots ")[2] for line in story.splitlines() if "bots " in line]
-    assert [order for order in orders if order != "hold"] == ["ambush", "flank", "throw grenades"]

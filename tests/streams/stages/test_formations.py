@@ -2,17 +2,13 @@ import pytest
 
 from squadsense.broker.topics import Fetch
 from squadsense.store.squads import live_matches, read_squads
-from tests.game import march, of_type, replay
+from tests.game import end, march, of_type, replay
 
 QUICK = {"formation_held": {"seconds": 1}}
 
 
 def in_round(round_, ticks):
     return [tick | {"round": round_} for tick in ticks]
-
-
-def end(match_id="m1", **fields):
-    return {"type": "end", "match_id": match_id, **fields}
 
 
 def test_a_squad_that_stops_sending_is_forgotten_on_time_though_its_worker_changes(bench):

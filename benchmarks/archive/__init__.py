@@ -1,0 +1,1 @@
+"""What the archive costs to write and to study."""

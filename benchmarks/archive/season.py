@@ -1,0 +1,56 @@
+"""An archive of many matches with known effects, made without playing them."""
+
+import random
+from collections.abc import Iterator
+
+from squadsense.archive.folder import Folder
+from squadsense.archive.shelf import Shelf
+from squadsense.archive.tables import TABLES
+from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
+from squadsense.events.schema import CombatEvent
+
+TEAMS, SECONDS = ("blue", "red"), 900
+FORMATIONS = ("wedge", "line", "column", "cluster", "none")
+TACTICS = ("flank", "assault", "withdraw", "fortify")
+ARCHETYPES = ("Medic", "Sniper", "Engineer")
+
+
+def write_season(location: str, matches: int, *, squads: int = 2, planted: bool = False, seed: int = 0) -> None:
+    """`squads` are of each team. With `planted`, winners favour the wedge and medics, and a flank brings a kill."""
+    folder, chance = Folder(location, create=True), random.Random(seed)
+    shelf = Shelf(folder, TABLES, "season")
+    for n in range(matches):
+        for row in _match(f"m{n}", squads, planted, chance):
+            shelf.waiting[str(row.__struct_config__.tag)].append(row)
+        if n % 200 == 199 or n == matches - 1:
+            folder.publish(shelf.flush())
+
+
+def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> Iterator[Row | CombatEvent]:
+    winner, map_ = chance.choice(TEAMS), chance.choice(("metro", "caspian"))
+    members = {(team, str(n)): [f"{team}-{n}-{unit}" for unit in range(4)] for team in TEAMS for n in range(squads)}
+    yield MatchRow(match_id, match_id, 0, 0, True, winner, list(TEAMS), [Round(None, 0, SECONDS)], False)
+    for (team, squad_id), own in members.items():
+        enemies = [unit for (other, _), units in members.items() if other != team for unit in units]
+        favoured = planted and team == winner
+        # A squad has habits of its own, so its spells are far from independent.
+        habits = [chance.expovariate(1) * (2.5 if favoured and label == "wedge" else 1) for label in FORMATIONS]
+        kills = [chance.uniform(0, SECONDS) for _ in range(chance.randrange(12))]
+        for start in range(0, SECONDS, 15):
+            about, (label,) = (
+                (f"{team}{squad_id}-{start}", match_id, None, team, squad_id),
+                chance.choices(FORMATIONS, habits),
+            )
+            yield FormationSpell(*about, label, start, start + 15, 0.9, "", own)
+            if chance.random() < 0.05:
+                tactic = chance.choice(TACTICS)
+                yield TacticSpell(*about, tactic, start, start + 10, 0.9, "", None, None, None, {})
+                kills += [start + 12] * (planted and tactic == "flank")
+        for ts in kills:
+            killer, victim = chance.choice(own), chance.choice(enemies)
+            yield CombatEvent(kind="kill", match_id=match_id, ts=ts, attacker=killer, victim=victim)
+        for player in own:
+            (name,) = chance.choices(ARCHETYPES, (2 if favoured else 1, 1, 1))
+            result = ResultRow(player, match_id, player, 0, 1000, None, (), "rush", map_, None, team, None, "{}")
+            result.archetype_id = result.archetype_name = name
+            yield result

@@ -1,0 +1,83 @@
+"""The shipped weights, on fights that neither they nor the rules were fitted to."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from squadsense_models.formations import ModelError
+from squadsense_models.formations.simulation.chance import Chance
+from squadsense_models.tactics.corpus import simulated
+from squadsense_models.tactics.evaluation import TacticScores, judge
+from squadsense_models.tactics.labels import LABELS
+from squadsense_models.tactics.recogniser import NETWORK_FILE, TacticNetwork, save, standardised
+from squadsense_models.tactics.rules import Rules
+from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+
+CLEAN = Telemetry(hz=1, past_s=30)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return TacticNetwork.load(device="cpu")
+
+
+@pytest.fixture(scope="module")
+def views():
+    return simulated(12, Chance(99)).views
+
+
+def scores(recogniser, telemetry, count=120):
+    events = [event for seed in range(50_000, 50_000 + count) for event in simulate_fight(str(seed), seed, telemetry)]
+    return TacticScores.of(judge(recogniser, events))
+
+
+def test_all_eight_tactics_are_found_and_little_else(shipped):
+    found = scores(shipped, CLEAN)
+    assert found.episode_recall.keys() == set(LABELS[1:])
+    assert found.mean_episode_recall > 0.88
+    assert found.false_share < 0.01
+    assert found.ambushes_foretold >= 0.85
+
+
+@pytest.mark.parametrize("worse", [{"detail": "kill"}, {"bystanders": 5, "loners": 16}], ids=["kills only", "crowds"])
+def test_it_beats_its_rules_on_degraded_fights(shipped, worse):
+    telemetry = replace(CLEAN, **worse)
+    assert scores(shipped, telemetry).ticks_right > scores(Rules(), telemetry).ticks_right
+
+
+def test_a_fight_repeats_from_its_seed():
+    first, again, other = ([(e.ts, getattr(e, "tactic", e)) for e in simulate_fight("m", seed)] for seed in (3, 3, 4))
+    assert first == again != other
+
+
+def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(shipped, views):
+    whole = shipped.logits(views)
+    for first, count in ((0, 1), (5, 3), (40, 130)):
+        part = views._replace(pairs=views.pairs[first : first + count])
+        assert np.array_equal(shipped.logits(part), whole[first : first + count])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_torch_serves_the_same_answers(shipped, views, device):
+    torch = pytest.importorskip("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    from squadsense_models.tactics.network import served_on
+
+    inputs = standardised(views.numbers, shipped.weights.scales)
+    assert served_on(device, shipped.weights)(inputs) == pytest.approx(shipped.forward(inputs), abs=0.05)
+
+
+def test_the_version_covers_the_weights(shipped, tmp_path):
+    save(tmp_path, shipped.card, shipped.weights._replace(output=shipped.weights.output + 0.01))
+    assert TacticNetwork.load(tmp_path, "cpu").version != shipped.version
+
+
+def test_a_damaged_folder_is_refused_by_name(shipped, tmp_path):
+    save(tmp_path, shipped.card, shipped.weights._replace(wide=shipped.weights.wide[1:]))
+    with pytest.raises(ModelError, match="right sizes"):
+        TacticNetwork.load(tmp_path, "cpu")
+    (tmp_path / NETWORK_FILE).write_bytes(b"half a fi")
+    with pytest.raises(ModelError, match=NETWORK_FILE):
+        TacticNetwork.load(tmp_path, "cpu")
