@@ -1,5 +1,6 @@
 """The contract that the workers rely on."""
 
+import itertools
 import json
 import math
 import subprocess
@@ -202,3 +203,20 @@ def test_no_input_raises_or_poisons_the_state(results):
 def test_the_package_is_light_to_import():
     code = "import sys, squadsense_models.styles; print({'sklearn', 'scipy.stats', 'matplotlib'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_a_long_match_is_expected_to_score_more_and_an_unknown_length_is_typical(game):
+    model, lengths = StyleModel(), itertools.cycle((400, 800, 1600, 800, 570, 1130, 800))
+    played = zip(game.play(roster(), 60), lengths, strict=False)
+    model.learn_many(replace(r, duration_s=s, score=r.score * s / 800) for r, s in played)
+    short, usual, long, unknown = (
+        model.predict_one(result(player_id="star-0", duration_s=s)).expected_log_score for s in (400, 800, 1600, None)
+    )
+    assert (long - usual, usual - short, unknown - usual) == pytest.approx((0.69, 0.69, 0), abs=0.06)
+
+
+def test_a_much_used_role_takes_the_place_of_ones_that_came_first_and_the_limit_is_warned_of(game):
+    model, results = StyleModel(StyleConfig(vocabulary_limit=20)), game.play(roster(), 60)
+    model.learn_many(replace(r, roles=(f"rare-{n}" if n < 40 else "late",)) for n, r in enumerate(results))
+    assert "late" in {effect.name for effect in model.population()}
+    assert "vocabulary_limit" in " ".join(model.warnings())

@@ -84,3 +84,30 @@ def test_each_team_gets_one_of_each_role(game):
 def test_an_impossible_lobby_is_refused(model, lobby, teams):
     with pytest.raises(ValueError, match=r"twice|cannot make"):
         model.balance(lobby, teams=teams)
+
+
+def test_parties_stay_together_and_a_rating_stands_in_for_a_newcomers_record(model):
+    lobby = ["star-0", "star-1", "weak-0", "weak-1", "ace", "novice"]
+    lineup = model.balance(lobby, parties=[["star-0", "star-1"]], ratings={"ace": 50_000, "novice": 1000})
+    assert sorted((set(team.player_ids) for team in lineup.teams), key=lambda team: "ace" in team) == [
+        {"star-0", "star-1", "novice"},
+        {"ace", "weak-0", "weak-1"},
+    ]
+
+
+def test_with_too_few_results_a_lineup_says_so():
+    assert "too few" in " ".join(StyleModel().balance(["a", "b"]).warnings)
+
+
+def test_coaching_never_contradicts_a_players_own_scores(model):
+    advice = [model.coach(player_id) for player_id in model.players]
+    assert sum(len(each.best) + len(each.worst) for each in advice) > 100
+    assert all(edge.median_score > edge.usual_score for each in advice for edge in each.best)
+    assert all(edge.median_score < edge.usual_score for each in advice for edge in each.worst)
+
+
+def test_a_cut_to_one_roles_score_is_plain_to_see(model, game):
+    before = game.play(roster(), 30)
+    model.learn_many(before + game.play(roster(), 100, patch={"recon": math.log(0.7)}))
+    (move,) = (move for move in model.compare(since=before[-1].ts).moves if move.clear and move.kind != "intercept")
+    assert (move.name, math.exp(move.change)) == ("recon", pytest.approx(0.7, abs=0.06))

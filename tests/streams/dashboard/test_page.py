@@ -90,6 +90,41 @@ def test_the_keyboard_picks_a_match_and_a_squad_and_keeps_its_place(visit):
     expect(huddle).to_be_focused()
 
 
+def test_a_squad_that_has_stopped_sending_is_dimmed_and_keeps_its_history(server, visit, send, march):
+    send(server, march("hush", "alpha", seconds=(0, 10)))
+    row = visit("live", match="hush").locator(".squad")
+    expect(row).to_contain_text("silent")
+    httpx.post(f"{server.url}/v1/matches/hush/end").raise_for_status()
+    expect(row).to_contain_text("gone")
+    expect(row.locator(".spell").last).to_have_text("column")
+
+
+def test_the_chosen_squad_outlasts_going_back(visit):
+    page = visit("live", match="patrol")
+    page.get_by_role("button", name="red huddle").click()
+    page.get_by_role("link", name="Health").click()
+    page.go_back()
+    expect(page.locator("#map-title")).to_have_text("patrol")
+    expect(page.get_by_role("button", name="red huddle")).to_have_attribute("aria-pressed", "true")
+
+
+def test_focus_stays_on_its_match_when_another_begins_and_long_ids_are_told_apart(server, visit, send, march):
+    page = visit("live", match="patrol")
+    page.get_by_role("link", name="patrol").focus()
+    send(server, march("a" * 80 + "-1", "alpha") + march("a" * 80 + "-2", "alpha"))
+    expect(page.locator("#matches a", has_text="aaa")).to_have_text([re.compile("-1$"), re.compile("-2$")])
+    expect(page.get_by_role("link", name="patrol")).to_be_focused()
+
+
+def test_a_match_called_two_dots_is_drawn_and_again_after_a_very_narrow_window(server, visit, send, march):
+    send(server, march("..", "alpha"))
+    page = visit("live", {"width": 40, "height": 800}, match="..")
+    expect(page.locator(".squad")).to_have_count(1)
+    page.set_viewport_size({"width": 1280, "height": 800})
+    server.wait_until(lambda: page.locator("#map").evaluate(INKED))
+    expect(page.locator("#connection")).to_have_text("Connected")
+
+
 def test_styles_show_their_sizes_and_every_weight(server, visit):
     page = visit("styles")
     expect(page.locator(".style").first).to_be_visible()
@@ -205,6 +240,10 @@ def test_an_empty_gateway_says_what_to_send_and_the_page_outlives_its_restart(em
     server.stop(grace_s=0)
     expect(page.locator("#connection")).to_have_text("Disconnected")
     expect(page.get_by_role("alert")).to_contain_text("The gateway does not answer")
+
+    page.get_by_role("link", name="Health").click()
+    expect(page.locator("#problems")).to_contain_text("Nothing is known of the workers")
+    page.get_by_role("link", name="Live").click()
 
     server.start()
     server.wait()

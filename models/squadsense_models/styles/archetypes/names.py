@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, count
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class Likeness:
             return tuple(old)
         if common := [f for f in favoured if self._played[f] >= _PLAYED[0]]:
             return tuple(common[:2])
-        choices = (favoured[:count] for count in range(2, _MOST_ROLES + 1))
+        choices = (favoured[:many] for many in range(2, _MOST_ROLES + 1))
         return tuple(next((roles for roles in choices if self._reach(roles) >= _PLAYED[0]), ()))
 
     def names(self, roles: tuple[int, ...]) -> Iterator[str]:
@@ -44,8 +45,8 @@ class Likeness:
         habits = [f"{'high' if self._lean[h] > 0 else 'low'} {self._habit(h)}" for h in self._marked()]
         picks = [f"plays {either([shortened(self._role(f)) for f in roles])}"] if roles else []
         words = picks + habits or ["varied picks"]
-        for count in range(min(len(words), 2), len(words) + 1):
-            name = ", ".join(words[:count])
+        for many in range(min(len(words), 2), len(words) + 1):
+            name = ", ".join(words[:many])
             yield name[0].upper() + name[1:]
 
     def description(self) -> str:
@@ -90,7 +91,7 @@ def named(archetypes: Archetypes, vocabulary: Vocabulary) -> Archetypes:
         likeness = Likeness(archetypes, k, vocabulary)
         roles = likeness.roles()
         names = list(likeness.names(roles))
-        name = next((name for name in names if name not in taken), f"{names[0]} ({archetypes.ids[k]})")
+        name = next(name for name in chain(names, (f"{names[0]} ({n})" for n in count(2))) if name not in taken)
         taken.add(name)
         living[k] = replace(archetype, name=name, named_for=roles)
     return replace(archetypes, living=tuple(living))

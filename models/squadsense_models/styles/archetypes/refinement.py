@@ -16,7 +16,7 @@ from squadsense_models.styles.archetypes.mixture import (
     Sums,
     pick_likelihood,
 )
-from squadsense_models.styles.arrays import Floats, Ints
+from squadsense_models.styles.arrays import Flags, Floats, Ints
 from squadsense_models.styles.identity import new_key, succeeded
 
 MOST_ARCHETYPES = 12
@@ -26,7 +26,9 @@ _LARGEST_TRIAL = 400
 _LOG_CONCENTRATION = -5.0  # as for styles: a birth needs a likelihood ratio of 150
 _TO_SPLIT, _TO_KEEP = 0.25, 0.05  # nats a member, so that a great many players cannot make a trifle count
 _DISTINCT = 0.9  # the mean probability of a member's own part; under this, the parts are ends of one spread
+_ALIKE = 0.16  # Bhattacharyya's distance; two that overlap so much get little benefit of the doubt
 _ROUNDS = 4
+_ENOUGH_TO_HOLD_OUT, _FOLDS = 24, 4
 
 
 def with_habits(archetypes: Archetypes, names: tuple[str, ...], stored: Sequence[bytes]) -> Archetypes:
@@ -90,10 +92,13 @@ def with_merge(archetypes: Archetypes, conduct: Conduct) -> Archetypes:
 
     likeliest = mixture.log_joint(conduct).argmax(axis=1)
     for a, b in enumerate(unlike.argmin(axis=1).tolist()):
-        members = conduct.of(np.flatnonzero((likeliest == a) | (likeliest == b)))
+        members = conduct.of(either := np.flatnonzero((likeliest == a) | (likeliest == b)))
         if min(np.sum(likeliest == a), np.sum(likeliest == b)) >= _FEWEST_MEMBERS:
             gain = _evidence([sums[a], sums[b]], members) - _evidence([sums[a] + sums[b]], members)
-            if gain.mean() + 2 * gain.std() / np.sqrt(len(gain)) < _TO_KEEP:
+            if len(either) >= _ENOUGH_TO_HOLD_OUT:
+                gain = _held_out_gain(members, likeliest[either] == a)
+            standard_errors = 0.5 if unlike[a, b] < _ALIKE else 2.0
+            if gain.mean() + standard_errors * gain.std() / np.sqrt(len(gain)) < _TO_KEEP:
                 return _merged(archetypes, *sorted((a, b), key=mass.__getitem__))
     return archetypes
 
@@ -113,6 +118,16 @@ def _trial(members: Conduct, count: int, fewest: float, rng: np.random.Generator
     return (float(gain.sum()), parts) if distinct and len(parts) > 1 else (0.0, [])
 
 
+def _held_out_gain(members: Conduct, side: Flags) -> Floats:
+    """(J,) equation 14 for a division that stands. With many roles, any two parts seem to suit their own members."""
+    gain, fold = np.empty(len(side)), np.argsort(np.argsort(side, kind="stable")) % _FOLDS
+    for n in range(_FOLDS):
+        fitting, judging = members.of(np.flatnonzero(fold != n)), members.of(np.flatnonzero(fold == n))
+        parts = _fitted(fitting, np.column_stack([side, ~side])[fold != n].astype(float), rounds=1)
+        gain[fold == n] = _evidence(parts, judging) - _evidence([parts[0] + parts[1]], judging)
+    return gain
+
+
 def _k_means(conduct: Conduct, count: int, rng: np.random.Generator) -> Floats:
     """(J, parts) a first division, by the square roots of pick rates and by mix: the tightest of three runs."""
     from scipy.cluster.vq import kmeans2  # scikit-learn's would cost a worker a second and 60 MB to import
@@ -126,10 +141,10 @@ def _k_means(conduct: Conduct, count: int, rng: np.random.Generator) -> Floats:
     return np.asarray(part[:, None] == np.unique(part), float)
 
 
-def _fitted(conduct: Conduct, share: Floats) -> list[Sums]:
+def _fitted(conduct: Conduct, share: Floats, rounds: int = _ROUNDS) -> list[Sums]:
     """Expectation-maximisation, from each player's share (J, parts) in each part."""
     parts = [_sums(conduct, column) for column in share.T]
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         mixture = Mixture.of(parts)
         urns = mixture.concentration[:, None] * mixture.rates
         parts = [_sums(conduct, *each) for each in zip(mixture.probabilities(conduct).T, urns, strict=True)]
