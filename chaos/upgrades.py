@@ -23,7 +23,7 @@ def upgrade(trial: Trial) -> str:
         until(lambda: all(linked.kafka.is_cut for linked in old), 60, "both to have labels to send")
         for linked in old:
             linked.process.stop(grace_s=0)
-        unsent = _outboxes(trial) - {event["id"] for event in trial.outputs()}
+        unsent = _outboxes(trial) - _sent(trial)
         require(len(unsent) >= len(JOBS), "no output was left unsent")
 
         trial.let_work(*trial.start(*JOBS))
@@ -31,7 +31,7 @@ def upgrade(trial: Trial) -> str:
         time.sleep(3 if trial.short else 20)
     verified = trial.verify(labels="continuous")
 
-    require(unsent <= {event["id"] for event in trial.outputs()}, "an output that was stored was never sent")
+    require(unsent <= _sent(trial), "an output that was stored was never sent")
     return f"{len(unsent)} unsent outputs sent; {said[0]!r}; {verified}"
 
 
@@ -48,6 +48,11 @@ def upgrade_beside(trial: Trial) -> str:
             worker.stop()
         trial.let_work(*new)
     return f"{said[0]!r}; {trial.verify(labels='continuous')}"
+
+
+def _sent(trial: Trial) -> set[str]:
+    """The last release rejects combat events, so those count too."""
+    return {event["id"] for event in trial.outputs() + trial.deployment.read(trial.topics.rejected)}
 
 
 def _outboxes(trial: Trial) -> set[str]:

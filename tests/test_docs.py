@@ -71,7 +71,7 @@ def test_the_notebook_example_runs():
 def test_the_first_label_comes_as_the_guide_says(embedded, program):
     url = embedded("serve").url
     _, first_label, match_end, _ = blocks("docs/game-servers.md", "sh")
-    (client,) = blocks("docs/game-servers.md", "python")
+    client, *_ = blocks("docs/game-servers.md", "python")
 
     def said_by(*command, script):
         script = script.replace("http://127.0.0.1:8080", url)

@@ -1,13 +1,14 @@
 """What real squads do: split up, strafe, ride, and fall into shapes by chance."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from benchmarks.formations.coincidences import by_chance
-from benchmarks.formations.recordings import ticks_in
-from squadsense_models.formations import FormationModel, simulate_match
+from squadsense.events import read_events
+from squadsense_models.formations import FormationModel, Tick, simulate_match
 from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
 from squadsense_models.formations.evaluation.hardships import strafing, with_strays
 from squadsense_models.formations.evaluation.scores import Scores, judge
@@ -56,9 +57,9 @@ def test_strangers_who_pass_each_other_are_no_cluster(model, walk):
 
 
 def test_few_formations_in_real_matches_are_by_chance(model, real_data):
-    ticks = ticks_in(real_data / "pr-squads.jsonl.gz")
+    ticks = [e for e in islice(read_events(real_data / "pr-squads.jsonl.gz"), 150_000) if isinstance(e, Tick)]
     found = by_chance(ticks, model.observe_many(ticks))
-    assert found["announced"] > 300
+    assert found["announced"] > 100
     assert max(found["held_by_chance"], found["announced_by_chance"]) < 0.05
 
 

@@ -145,7 +145,7 @@ def test_a_styles_life_ends_in_a_merge_or_a_death(visit):
         {"ts": 120, "kind": "death", "style_id": "b", "name": "Brawler"},
     ]
     page = visit("health")
-    page.route("**/v1/styles", lambda route: route.fulfill(json={"styles": [], "history": history}))
+    page.route("**/v1/styles?*", lambda route: route.fulfill(json={"styles": [], "history": history}))
     page.get_by_role("link", name="Styles").click()
     stories = ["Born 0:00. Merged into Brawler, 1:30.", "Born 1:00 from Ace. Died, 2:00."]
     expect(page.locator(".life.ended .quiet")).to_have_text(stories)
@@ -173,7 +173,8 @@ def test_a_search_leads_to_a_players_profile(server, visit):
 def test_health_shows_the_workers_and_why_an_event_was_rejected(server, visit, send):
     page = visit("health")
     (verdict,) = send(server, [{"match_id": "m", "player_id": "p", "ts": 0, "score": MARKUP}])["rejected"]
-    expect(page.locator("#rejected td").first).to_have_text(verdict["reason"])
+    expect(page.locator("#rejected td").first).to_contain_text(verdict["reason"])
+    expect(page.locator("#rejected tbody tr").first.locator("td")).to_contain_text(["score", "m", "1"])
     expect(page.locator("#problems")).to_contain_text("Every worker is running")
     expect(page.locator(".worker").first).to_contain_text(
         re.compile("Lag.*Latency.*Batch.*Device(cpu|cuda)Model version")
@@ -183,7 +184,7 @@ def test_health_shows_the_workers_and_why_an_event_was_rejected(server, visit, s
 
 def test_a_missing_worker_is_flagged_in_every_view(visit):
     page = visit("styles")
-    page.route("**/dashboard/health", lambda r: r.fulfill(json={"workers": [], "rejected": [], "state_lost_at": None}))
+    page.route("**/dashboard/health?*", lambda r: r.fulfill(json={"workers": [], "rejected": [], "state_lost_at": None}))
     page.get_by_role("link", name="Health ⚠ 2").click()
     expect(page.locator("#problems")).to_contain_text("No formations worker is reporting")
 

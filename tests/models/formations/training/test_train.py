@@ -15,7 +15,7 @@ from squadsense_models.formations.raster.aligned import Dots
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.student import features_of
-from squadsense_models.formations.training import descent
+from squadsense_models.neural import descent
 from squadsense_models.formations.training.adapt import adapt
 from squadsense_models.formations.training.corpus import recorded, simulated
 from squadsense_models.formations.training.distillation import TorchStudent, distil, lowest_threshold, warm_start
