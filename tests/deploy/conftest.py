@@ -21,6 +21,7 @@ from deploy.local.services import JARS, LOOPBACK, Server, free_port
 ROOT = Path(__file__).parents[2]
 DOCKERFILE = (ROOT / "deploy" / "Dockerfile").read_text().partition("AS cuda")[0]  # what both targets share
 IMAGE_ENV = dict(re.findall(r"^ENV (?!PATH=)(\w+)=(.*)", DOCKERFILE, re.MULTILINE))
+del IMAGE_ENV["NUMBA_CACHE_DIR"]  # compiling it all once more would add minutes
 ENTRYPOINT = json.loads(re.findall(r"^ENTRYPOINT (.*)", DOCKERFILE, re.MULTILINE)[0])
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 

@@ -31,14 +31,16 @@ def ticks():
 def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version):
     ensemble, match = Ensemble.load(device="cpu"), list(ticks())
     unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)
-    unbroken.observe_many(match[1:TAKEN])  # so that its looks fall on the same ticks
+    unbroken.observe_many(match[:TAKEN])
     heir.restore(SQUAD, (FOLDER / f"squad-{version}.snapshot").read_bytes())
     # The last channel is how sure the heading is. In format 1, the unit that had jumped away had a part in that.
     channels = slice(-1 if version == 1 else None)
     assert heir.frame(SQUAD)[channels] == pytest.approx(unbroken.frame(SQUAD)[channels], abs=1e-6)
 
     ours, theirs = heir.observe_many(match[TAKEN - 1 :])[1:], unbroken.observe_many(match[TAKEN:])
-    assert [(r.label, r.previous, r.moved) for r in ours] == [(r.label, r.previous, r.moved) for r in theirs]
+    assert [(r.label, r.previous) for r in ours] == [(r.label, r.previous) for r in theirs]
+    seated = version == 1  # format 1 has no slots, so its first tick gives it some
+    assert [r.moved for r in ours[seated:]] == [r.moved for r in theirs[seated:]]
     assert [r.confidence for r in ours[3:]] == pytest.approx([r.confidence for r in theirs[3:]], abs=1e-5)
     assert (ours[0].previous, ours[0].label, ours[-1].label) == ("line", "wedge", "column")
 

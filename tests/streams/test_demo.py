@@ -26,7 +26,7 @@ def test_once_the_url_is_printed_there_are_moving_squads_and_styles_but_no_old_a
 
     assert len(get("/v1/styles")["styles"]) >= 3
     assert get("/v1/players/p0")["style_name"]
-    squads = f"/v1/matches/{get('/v1/matches')['match_ids'][0]}/squads"
+    squads = "/v1/matches/harbour-1/squads"
     first = get(squads)["squads"]
     assert len(first) == game.SQUADS
     server.wait_until(lambda: get(squads)["squads"][0]["units"] != first[0]["units"])

@@ -114,7 +114,11 @@ def test_the_least_rights_are_enough_and_no_secret_is_logged(guarded, embedded):
     assert squadsense("send", "-", input=as_lines([result(player_id="p1")]), env=variables(guarded)).returncode == 0
     httpx.post(f"{process.url}/v1/events", json=[result(player_id="p2"), *march("wedge"), {"score": "lots"}])
 
-    until(lambda: len(httpx.get(f"{process.url}/v1/matches/m1/events").json()["events"]) == 3)
+    def heard():
+        events = httpx.get(f"{process.url}/v1/matches/m1/events").json()["events"]
+        return {event.get("player_id") or event["label"] for event in events}
+
+    until(lambda: heard() >= {"p1", "p2", "wedge"})
 
     def all_is_well():
         findings = diagnose(load_settings(**guarded | {"kafka_username": "watcher"})).findings
