@@ -89,7 +89,9 @@ def test_an_impossible_lobby_is_refused(model, lobby, teams):
 def test_parties_stay_together_and_a_rating_stands_in_for_a_newcomers_record(model):
     lobby = ["star-0", "star-1", "weak-0", "weak-1", "ace", "novice"]
     lineup = model.balance(lobby, parties=[["star-0", "star-1"]], ratings={"ace": 50_000, "novice": 1000})
-    assert sorted(({pick.player_id for pick in team.players} for team in lineup.teams), key=lambda team: "ace" in team) == [
+    assert sorted(
+        ({pick.player_id for pick in team.players} for team in lineup.teams), key=lambda team: "ace" in team
+    ) == [
         {"star-0", "star-1", "novice"},
         {"ace", "weak-0", "weak-1"},
     ]

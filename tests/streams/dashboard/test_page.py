@@ -184,7 +184,9 @@ def test_health_shows_the_workers_and_why_an_event_was_rejected(server, visit, s
 
 def test_a_missing_worker_is_flagged_in_every_view(visit):
     page = visit("styles")
-    page.route("**/dashboard/health?*", lambda r: r.fulfill(json={"workers": [], "rejected": [], "state_lost_at": None}))
+    page.route(
+        "**/dashboard/health?*", lambda r: r.fulfill(json={"workers": [], "rejected": [], "state_lost_at": None})
+    )
     page.get_by_role("link", name="Health ⚠ 2").click()
     expect(page.locator("#problems")).to_contain_text("No formations worker is reporting")
 

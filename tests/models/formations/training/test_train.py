@@ -15,12 +15,12 @@ from squadsense_models.formations.raster.aligned import Dots
 from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.student import features_of
-from squadsense_models.neural import descent
 from squadsense_models.formations.training.adapt import adapt
 from squadsense_models.formations.training.corpus import recorded, simulated
 from squadsense_models.formations.training.distillation import TorchStudent, distil, lowest_threshold, warm_start
 from squadsense_models.formations.training.recipe import RECIPES, Variety
 from squadsense_models.formations.training.train import add_shapes, train
+from squadsense_models.neural import descent
 from squadsense_models.neural.calibration import fit_temperature
 
 BRIEF = replace(RECIPES["shipped"], samples=64, steps=6, batch_size=8)
