@@ -4,6 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 JARS := .local/kafka-jars/.fetched
 OLDEST := .local/oldest
 OLDEST_TESTS := tests/streams tests/system/test_security.py --ignore tests/streams/dashboard/test_page.py \
+	--ignore tests/streams/dashboard/test_matches.py --ignore tests/streams/cli/test_tactics.py \
 	--ignore tests/streams/gateway/test_openapi.py --ignore tests/streams/cli/test_formations.py
 
 .PHONY: demo up down test oldest chaos lint services
@@ -24,7 +25,7 @@ test: services lint  ## every check
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema playwright psutil pytest pytest-timeout
+	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema "moto[server]" pandas polars playwright psutil pytest pytest-timeout
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
 	$(OLDEST)/bin/squadsense --version
 	$(OLDEST)/bin/pytest $(OLDEST_TESTS) $(ARGS)

@@ -54,7 +54,8 @@ def cpu_s(mode: str, events: list[Event]) -> float:
 
 def added_us_a_tick(squads: int) -> float:
     events = melee(squads)
-    off, on = map(min, zip(*((cpu_s("off", events), cpu_s("on", events)) for _ in range(3)), strict=True))
+    rounds = [{mode: cpu_s(mode, events) for mode in ("off", "on")} for _ in range(3)]
+    off, on = (min(each[mode] for each in rounds) for mode in ("off", "on"))
     return 1e6 * (on - off) / (squads * SECONDS * traffic.HZ)
 
 

@@ -17,7 +17,7 @@ from squadsense.store.squads import read_squads
 from squadsense.store.styles import load_styles
 from squadsense_models.styles import StyleModel
 from tests.bench import Bench
-from tests.game import as_lines, march, result, season
+from tests.game import ambush, as_lines, march, of_type, result, season
 
 FOLDERS = sorted(file.parent for file in Path(__file__).parent.glob("v*/redis.msgpack.gz"))
 STREAK = {"hot_streak": {"matches": 1, "surprise": -100}}
@@ -43,7 +43,7 @@ def write(folder, redis):
         as_lines([*season(700, players=8), result("last", "newcomer")]), sent=False
     )
     b = bench_for(folder, redis, "formations")
-    b.process(march("wedge", 0, 32), sent=False)
+    b.process(ambush("m2", seconds=39) + march("wedge", 0, 32), sent=False)
     redis, model = b.store.redis, load_styles(b.settings)
     folder.mkdir(exist_ok=True)
     dump = {key: redis.dump(key) for key in redis.scan_iter(f"{b.settings.prefix}:*")}
@@ -72,6 +72,14 @@ def test_workers_carry_on_from_the_state_in_redis(folder, redis):
     assert (live.ts, len(live.unit_ids), live.watch.label) == (31.9, 5, "wedge")
     change, cleared = formations.process(march("column", 32, 38), worker=formations.another_worker())[-2:]
     assert (change["previous"], change["label"], cleared["state"]) == ("wedge", "column", "cleared")
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_an_ambush_that_was_waiting_is_sprung(folder, redis):
+    b = bench_for(folder, redis, "formations", records_read=1)
+    b.load(msgspec.msgpack.decode(gzip.decompress((folder / "redis.msgpack.gz").read_bytes())))
+    sprung, *_ = of_type("tactic", b.process([event for event in ambush("m2") if event["ts"] >= 39]))
+    assert (sprung["phase"], sprung["evidence"]["still_s"] > 30) == ("sprung", True)
 
 
 if __name__ == "__main__":

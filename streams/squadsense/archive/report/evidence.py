@@ -48,7 +48,7 @@ def gather(folder: Folder, by: Sequence[str]) -> Evidence:
             db.execute(f"CREATE TABLE {name} AS FROM stream")
         db.execute(Path(__file__).with_suffix(".sql").read_text())
         matches, decided = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchone()
-        sums = db.execute("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
+        sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
         return Evidence(matches, decided, sums.to_arrow_table(), {field: _values(db, field) for field in by})
 
 

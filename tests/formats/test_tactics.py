@@ -1,0 +1,28 @@
+"""`tactics-1` is a model's folder, with its answers on the day that it was written. It is never written again."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from squadsense.events import Reader
+from squadsense.events.clean_form import as_tick
+from squadsense_models.tactics.model import TacticModel
+from squadsense_models.tactics.recogniser import TacticNetwork
+from squadsense_models.tactics.view.pairs import Views
+from tests.game import ambush, as_lines
+
+FOLDER = Path(__file__).parent / "tactics-1"
+
+
+def answers():
+    """From ticks on, since a network is only as good as the meaning of its inputs."""
+    model = TacticModel(network := TacticNetwork.load(FOLDER, "cpu"))
+    model.take(map(as_tick, Reader().events(as_lines(ambush(seconds=39)))))
+    views = Views.of([look.pairs for look in model.looks[5::10] if look.pairs is not None])
+    return replace(network, with_rules=False).logits(views)
+
+
+def test_a_stored_model_gives_the_answers_that_it_gave():
+    assert answers() == pytest.approx(np.loadtxt(FOLDER / "answers.txt"), abs=0.01)
