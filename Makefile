@@ -7,7 +7,7 @@ OLDEST_TESTS := tests/streams tests/system/test_security.py --ignore tests/strea
 	--ignore tests/streams/dashboard/test_matches.py --ignore tests/streams/cli/test_tactics.py \
 	--ignore tests/streams/gateway/test_openapi.py --ignore tests/streams/cli/test_formations.py
 
-.PHONY: demo up down test oldest chaos lint services
+.PHONY: demo up down test oldest chaos lint compiled services
 
 demo: .venv/.base  ## simulated matches and the dashboard; needs only Python
 	$(BIN)/squadsense demo $(ARGS)
@@ -18,9 +18,10 @@ up: .venv/.base services  ## Kafka, Redis, the workers and the gateway, on loopb
 down: .venv/.base
 	$(BIN)/python -m deploy.local.stack down
 
-test: services lint  ## every check
+test: services .venv/.dev  ## every check
+	$(MAKE) --jobs 2 lint compiled
 	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose mcs mono
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
@@ -38,6 +39,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compiled: .venv/.base  # once, and not in each process that the tests start
+	$(BIN)/squadsense simulate --results 3000 --players 50 --seconds 5 --fights 1 | $(BIN)/squadsense replay - > /dev/null
 
 services: $(JARS)
 	@deploy/local/install.sh java redis-server

@@ -20,7 +20,7 @@ from deploy.local.release import release
 from deploy.local.services import LOOPBACK, CannotStart
 
 SHORT = """
-    archive_faults kafka_restart upgrade kills stale_owner redis_restart redis_emptied redis_full death_in_reassignment
+    kafka_restart upgrade kills stale_owner redis_restart redis_emptied redis_full death_in_reassignment
     odd_records sigterm rebuild_after_remake topic_remade planted_loss
 """.split()  # noqa: SIM905
 

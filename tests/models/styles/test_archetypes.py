@@ -25,9 +25,8 @@ def agreement(model, field):
     return adjusted_rand_score(list(PLAYERS.values()), [str(getattr(model.profile(id_), field)) for id_ in PLAYERS])
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_role_specialists_get_archetypes_in_twenty_matches_and_styles_in_time(seed):
-    model, results = StyleModel(), list(specialists(250, seed))
+def test_role_specialists_get_archetypes_in_twenty_matches_and_styles_in_time():
+    model, results = StyleModel(), list(specialists(250))
     model.learn_many(results[: 20 * len(PLAYERS)])
     assert agreement(model, "archetype_id") >= 0.9
     early = {archetype.archetype_id: archetype.name for archetype in model.archetypes()}

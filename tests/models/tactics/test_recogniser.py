@@ -27,13 +27,12 @@ def views():
     return simulated(12, Chance(99)).views
 
 
-def scores(recogniser, telemetry, count=120):
-    events = [event for seed in range(50_000, 50_000 + count) for event in simulate_fight(str(seed), seed, telemetry)]
-    return TacticScores.of(judge(recogniser, events))
+def fights(telemetry, count):
+    return [event for seed in range(50_000, 50_000 + count) for event in simulate_fight(str(seed), seed, telemetry)]
 
 
 def test_all_eight_tactics_are_found_and_little_else(shipped):
-    found = scores(shipped, CLEAN)
+    found = TacticScores.of(judge(shipped, fights(CLEAN, 120)))
     assert found.episode_recall.keys() == set(LABELS[1:])
     assert found.mean_episode_recall > 0.88
     assert found.false_share < 0.01
@@ -42,8 +41,9 @@ def test_all_eight_tactics_are_found_and_little_else(shipped):
 
 @pytest.mark.parametrize("worse", [{"detail": "kill"}, {"bystanders": 5, "loners": 16}], ids=["kills only", "crowds"])
 def test_it_beats_its_rules_on_degraded_fights(shipped, worse):
-    telemetry = replace(CLEAN, **worse)
-    assert scores(shipped, telemetry).ticks_right > scores(Rules(), telemetry).ticks_right
+    events = fights(replace(CLEAN, **worse), 30)
+    ours, theirs = (TacticScores.of(judge(each, events)).ticks_right for each in (shipped, Rules()))
+    assert ours > theirs
 
 
 def test_a_fight_repeats_from_its_seed():

@@ -111,6 +111,6 @@ def test_a_wrong_label_is_corrected_and_a_new_model_gets_it_right(visit, archive
     page.get_by_role("button", name="Mark", exact=True).click()
     expect(page.locator(".mark")).to_have_text("marked wedge")
 
-    done = squadsense("formations", "adapt", archive, "--out", tmp_path, "--sessions", 0, "--threads", 1)
+    done = squadsense("formations", "adapt", archive, "--out", tmp_path, "--steps", 40, "--sessions", 0, "--threads", 1)
     assert done.returncode == 0, done.stderr.decode()
     assert label_by("--model", tmp_path) == "wedge"
