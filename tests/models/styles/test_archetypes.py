@@ -1,7 +1,6 @@
 import random
 from dataclasses import replace
 
-import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.styles.real import Run
