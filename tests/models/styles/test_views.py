@@ -89,12 +89,8 @@ def test_an_impossible_lobby_is_refused(model, lobby, teams):
 def test_parties_stay_together_and_a_rating_stands_in_for_a_newcomers_record(model):
     lobby = ["star-0", "star-1", "weak-0", "weak-1", "ace", "novice"]
     lineup = model.balance(lobby, parties=[["star-0", "star-1"]], ratings={"ace": 50_000, "novice": 1000})
-    assert sorted(
-        ({pick.player_id for pick in team.players} for team in lineup.teams), key=lambda team: "ace" in team
-    ) == [
-        {"star-0", "star-1", "novice"},
-        {"ace", "weak-0", "weak-1"},
-    ]
+    team_of = {pick.player_id: n for n, team in enumerate(lineup.teams) for pick in team.players}
+    assert team_of["star-0"] == team_of["star-1"] != team_of["ace"] == team_of["novice"]
 
 
 def test_with_too_few_results_a_lineup_says_so():

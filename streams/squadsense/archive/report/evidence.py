@@ -47,7 +47,7 @@ def gather(folder: Folder, by: Sequence[str]) -> Evidence:
             db.register("stream", pa.RecordBatchReader.from_batches(schema, _batches(folder, TABLES[name], schema)))
             db.execute(f"CREATE TABLE {name} AS FROM stream")
         db.execute(Path(__file__).with_suffix(".sql").read_text())
-        matches, decided = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchone()
+        [(matches, decided)] = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchall()
         sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
         return Evidence(matches, decided, sums.to_arrow_table(), {field: _values(db, field) for field in by})
 
