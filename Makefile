@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Tests run side by side, and spare threads would only spin.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 JARS := .local/kafka-jars/.fetched
 OLDEST := .local/oldest
 OLDEST_TESTS := tests/streams tests/system/test_security.py --ignore tests/streams/dashboard/test_page.py \
@@ -21,7 +23,7 @@ down: .venv/.base
 test: services .venv/.dev  ## every check
 	$(MAKE) --jobs 2 lint compiled
 	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose mcs mono
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv

@@ -80,7 +80,7 @@ def test_each_pod_passes_its_probes_does_its_work_and_drains(stack, traffic):
 
     for name in pods:
         stack.running[name].child.terminate()
-    assert [stack.running[name].child.wait(60) for name in pods] == [0, 0, 0]
+    assert [stack.running[name].child.wait(60) for name in pods] == [0] * len(pods)
 
 
 def wait_for_events(stack, pod):

@@ -9,6 +9,7 @@ import yaml
 
 from deploy.local.deployment import until
 from deploy.local.services import LOOPBACK
+from squadsense.stages import STAGES
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deploy" / "prometheus"
@@ -44,8 +45,8 @@ def prometheus(stack, traffic, program):
         return answer["data"]["result"]
 
     scraped_thrice = "count(count_over_time(squadsense_styles[5m]) >= 3) == count(up) and count(up == 1) == count(up)"
-    both_reporting = "count(count by (worker) (count_over_time(squadsense_consumer_lag[5m]) >= 3)) == 2"
-    until(lambda: query(f"{scraped_thrice} and {both_reporting}"), 180, "three scrapes of every process")
+    all_reporting = f"count(count by (worker) (count_over_time(squadsense_consumer_lag[5m]) >= 3)) == {len(STAGES)}"
+    until(lambda: query(f"{scraped_thrice} and {all_reporting}"), 180, "three scrapes of every process")
     return query
 
 

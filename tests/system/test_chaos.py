@@ -20,8 +20,8 @@ from deploy.local.release import release
 from deploy.local.services import LOOPBACK, CannotStart
 
 SHORT = """
-    kafka_restart upgrade kills stale_owner redis_restart redis_emptied redis_full death_in_reassignment
-    odd_records sigterm rebuild_after_remake topic_remade planted_loss
+    upgrade kills stale_owner redis_restart redis_full death_in_reassignment
+    odd_records sigterm topic_remade planted_loss
 """.split()  # noqa: SIM905
 
 

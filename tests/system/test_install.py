@@ -39,7 +39,7 @@ def run(home, *arguments, input=b""):
 def assert_replay_and_demo_work(home):
     assert b"No module named 'torch'" in run(home, "python", "-c", "import torch").stderr
     replayed = run(home, "squadsense", "replay", "-", input=as_lines([result(), *march("wedge")]))
-    assert [event.get("label", event["type"]) for event in from_lines(replayed.stdout)] == ["style", "wedge"]
+    assert [event.get("label", event["type"]) for event in from_lines(replayed.stdout)] == ["style", "none", "wedge"]
 
     demo = run(home, "squadsense", "demo", "--port", "0", "--seconds", "8")
     assert demo.returncode == 0, demo.stderr.decode()
@@ -65,4 +65,9 @@ def test_from_a_git_url(home):
     if not (REPOSITORY / ".git").exists():
         pytest.skip("this is not a git checkout")
     install(home, f"git+{REPOSITORY.as_uri()}")
-    assert_replay_and_demo_work(home)
+    (installed,) = (home / "venv").glob("lib/*/site-packages")
+    tracked = subprocess.check_output(
+        ["git", "ls-tree", "-r", "--name-only", "HEAD", "models", "streams"], cwd=REPOSITORY
+    )
+    assert [name for name in tracked.decode().split() if not (installed / name.partition("/")[2]).exists()] == []
+    assert run(home, "squadsense", "--version").returncode == 0

@@ -1,6 +1,7 @@
 import dataclasses
 import importlib.util
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -119,8 +120,10 @@ def test_the_papers_recipe_trains_and_can_be_served(tmp_path):
 
 @needs_torch
 def test_a_shape_is_added_and_the_result_adapted_and_served(ticks):
-    run("formations", "add-shape", ECHELON, "--steps", 2, "--out", "mine")
-    result = run("formations", "adapt", ticks, "--model", "mine", "--steps", 2, "--out", "adapted")
+    run("formations", "add-shape", ECHELON, "--steps", 2, "--sessions", 1, "--out", "mine")
+    result = run("formations", "adapt", ticks, "--model", "mine", "--steps", 2, "--sessions", 1, "--out", "adapted")
+    assert max(map(len, result.stdout.splitlines())) <= 80
+    assert re.search(r"wedge +\d\.\d\d -> \d\.\d\d", result.stdout)
     assert "labelled poses" in result.stderr
     ensemble = Ensemble.load(Path("adapted"), "cpu")
     assert "echelon" in ensemble.labels
