@@ -48,6 +48,7 @@ def takeover(trial: Trial) -> str:
     require(len(fresh_at) == deployment.settings.partitions, f"only partitions {list(fresh_at)} had fresh labels")
     seconds = max(fresh_at.values()) - launched
     seen = f"fresh labels {seconds:.1f} s after the command, of which {ready - launched:.1f} s until it was ready"
+    trial.start("styles")  # the matches' ends wait for it
     verified = trial.verify(labels="continuous")
     require(seconds < TAKEOVER_LIMIT_S, seen)
     return f"{seen}; {verified}"
