@@ -84,7 +84,7 @@ def partitions_added(trial: Trial) -> str:
 
 def damaged_player(trial: Trial) -> str:
     """Two stored players are damaged. One plays on, and both are erased."""
-    game, damaged, (worker, _, gateway) = trial.game, PLAYERS[:2], trial.start(*JOBS, "gateway")
+    game, damaged, (worker, gateway) = trial.game, PLAYERS[:2], trial.start("styles", "gateway")
     game.produce(60)
     trial.deployment.drain("styles")
     worker.stop()

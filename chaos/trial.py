@@ -3,6 +3,7 @@
 import random
 import re
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
@@ -50,6 +51,7 @@ class Trial(ExitStack):
         self.watchdog = Watchdog()
         self.callback(self.watchdog.stop)
         self._wiped_outputs: list[Event] = []
+        self._launched: dict[str, list[Squadsense]] = defaultdict(list)
 
     def launch(self, name: str, env: Mapping[str, str] = {}) -> Squadsense:
         """Start the gateway, or the worker of this job, under the watchdog's eye."""
@@ -59,7 +61,9 @@ class Trial(ExitStack):
         else:
             archive = ["--archive", str(self.archive)] if name == "archive" else []
             process = self.deployment.start("worker", *archive, name, env=env)
-            self.watchdog.watch(process, lambda: self.deployment.lag(name) > 0)
+            if "PYTHONPATH" not in env:  # the last release does hang with green probes, and is not on trial
+                self.watchdog.watch(process, lambda: self.deployment.lag(name) > 0)
+        self._launched[name].append(process)
         return process
 
     def start(self, *names: str, env: Mapping[str, str] = {}) -> list[Squadsense]:
@@ -140,7 +144,7 @@ class Trial(ExitStack):
         return {id_: player.matches for id_, player in StyleModel.load(file).players.items()}
 
     def verify(self, *, labels: Literal["exact", "continuous"] = "exact", relearned: bool = False) -> str:
-        """Raise `Broken` unless the promise held.
+        """Raise `Broken` unless the promise held. A job that has work and no worker is given one first.
 
         Labels can be only `continuous` if ticks were shed or the model changed. Results that were `relearned` after
         their state was lost meet other styles, so their events may differ from the first ones.
@@ -148,6 +152,9 @@ class Trial(ExitStack):
         if labels == "exact":  # a match's last tactics wait for its end, which `replay` does not
             unfinished = verifier.open_matches(self.deployment.records(self.topics.ticks))
             self.game.write((traffic.end_of(self.deployment.settings, id_) for id_ in unfinished), owed=False)
+        for job in JOBS:
+            if self.deployment.lag(job) and not any(worker.process for worker in self._launched[job]):
+                self.launch(job)
         self.deployment.drain(*JOBS)
         self.watchdog.check()
         outputs = self.outputs()

@@ -48,7 +48,6 @@ def takeover(trial: Trial) -> str:
     require(len(fresh_at) == deployment.settings.partitions, f"only partitions {list(fresh_at)} had fresh labels")
     seconds = max(fresh_at.values()) - launched
     seen = f"fresh labels {seconds:.1f} s after the command, of which {ready - launched:.1f} s until it was ready"
-    trial.start("styles")  # the matches' ends wait for it
     verified = trial.verify(labels="continuous")
     require(seconds < TAKEOVER_LIMIT_S, seen)
     return f"{seen}; {verified}"
@@ -109,7 +108,6 @@ def sigterm(trial: Trial) -> str:
             status = process.child.wait(DRAIN_LIMIT_S)
             slowest = max(slowest, time.monotonic() - signalled)
             require(status == 0 and '"stopped"' in process.log.read_text(), f"{process.name} exited with {status}")
-    trial.start(*JOBS)
     return f"exit 0 within {slowest:.1f} s; {trial.verify()}"
 
 
@@ -118,7 +116,6 @@ def planted_loss(trial: Trial) -> str:
     trial.game.produce(3)
     trial.tools.skip_to_end(trial.deployment.group("styles"), trial.topics.matches)
     trial.game.produce(40)
-    trial.start("styles")
     try:
         trial.verify()
     except Broken as caught:

@@ -19,7 +19,7 @@ MATCHES, SQUADS_A_TEAM = (1000, 4000), 4
 
 
 def writing(archive: Path) -> dict[str, object]:
-    """The workers are stopped at the end, so that all their rows are written and counted."""
+    """The workers are drained at the end, so that all their rows are written and counted."""
     with rig() as deploy, deploy(archive=str(archive)) as deployment:
         workers = {job: start(deployment, job) for job in ("formations", "archive")}
         load = traffic.lasting(WARM_UP_S + SECONDS, traffic.battles(deployment.settings, 1000, kind=traffic.RECORDING))

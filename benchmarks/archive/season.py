@@ -17,7 +17,8 @@ ARCHETYPES = ("Medic", "Sniper", "Engineer")
 
 def write_season(location: str, matches: int, *, squads: int = 2, planted: bool = False, seed: int = 0) -> None:
     """`squads` are of each team. With `planted`, winners favour the wedge and medics, and a flank brings a kill."""
-    folder, chance = Folder(location, create=True), random.Random(seed)
+    folder = Folder(location, create=True)
+    chance = random.Random(seed)
     shelf = Shelf(folder, TABLES, "season")
     for n in range(matches):
         for row in _match(f"m{n}", squads, planted, chance):

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import faust
-from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from faust.transport.drivers import aiokafka as driver
 from kafka.errors import KafkaError as AdminError
@@ -33,7 +33,12 @@ PRIVATE = {
     driver.Consumer: ["_new_consumer_thread"],
     driver.AIOKafkaConsumerThread: ["_create_worker_consumer"],
 }
-PRIVATE_IN_CONSUMER = ["_fetcher._fetch_min_bytes", "_fetcher._fetch_max_wait_ms", "_client._conns"]
+PRIVATE_IN_CONSUMER = [
+    "_client._conns",
+    "_fetcher._fetch_min_bytes",
+    "_fetcher._fetch_max_wait_ms",
+    "_fetcher.error_future",
+]
 
 FLOWING, QUIET = (256 * 1024, 10), (1, 250)  # the bytes that a fetch waits for, and for how many milliseconds
 PARTITION_FETCH_BYTES = 256 * 1024
@@ -57,6 +62,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         app: Any = self.app
         app.aiokafka_loop, app.aiokafka = self.thread_loop, AIOKafkaConsumer(**app.aiokafka_options)
+        _mend_timeouts(app.aiokafka._client)
         return app.aiokafka
 
     def verify_event_path(self, *_: Any) -> None:
@@ -162,6 +168,8 @@ class KafkaSource:
 
     async def fetch(self, wait_s: float) -> Fetch:
         async def fetch(consumer: AIOKafkaConsumer) -> Fetch:
+            if (fetcher := consumer._fetcher.error_future).done():  # or every poll would be empty, with no word
+                raise RuntimeError("aiokafka has stopped fetching") from fetcher.exception()
             fetched = await consumer.getmany(timeout_ms=1000 * wait_s)
             # While records flow, the broker gathers them for a moment. Otherwise each would cost a round trip.
             consumer._fetcher._fetch_min_bytes, consumer._fetcher._fetch_max_wait_ms = FLOWING if fetched else QUIET
@@ -251,6 +259,19 @@ class KafkaSource:
         except (UserError, AdminError) as error:
             raise Unavailable(str(error)) from error
         return answer
+
+
+def _mend_timeouts(client: AIOKafkaClient) -> None:
+    """A request that times out closes its connection. If that has gone already, a KeyError ends the task that asked."""
+    send = client.send
+
+    async def mended(*arguments: Any, **options: Any) -> Any:
+        try:
+            return await send(*arguments, **options)
+        except KeyError as error:
+            raise errors.RequestTimedOutError from error
+
+    client.send = mended
 
 
 def _disconnect(consumer: AIOKafkaConsumer) -> None:

@@ -60,7 +60,7 @@ def test_an_archive_changes_no_event(kept, game):
     assert replay(game, "--tactics", "on") == kept[1]
 
 
-def test_a_position_takes_under_twelve_bytes(tmp_path, rows):
+def test_a_position_takes_under_twelve_bytes(tmp_path):
     replay(simulate_match("m", squads=8, units=8, seconds=120, hz=10, seed=0), "--archive", tmp_path)
     size = sum(file.stat().st_size for file in (tmp_path / "positions").rglob("*.parquet"))
     assert size / (8 * 8 * 1200) < 12

@@ -4,7 +4,6 @@ import gzip
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from pathlib import Path
 from urllib.parse import quote
 
 import httpx
@@ -15,8 +14,6 @@ import pytest
 from deploy.local.deployment import until
 from squadsense.client import Client
 from tests.game import as_lines, march, of_type, result, season, squadsense
-
-REPOSITORY = Path(__file__).parents[3]
 
 
 @pytest.fixture

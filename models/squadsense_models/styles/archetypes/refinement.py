@@ -94,9 +94,10 @@ def with_merge(archetypes: Archetypes, conduct: Conduct) -> Archetypes:
     for a, b in enumerate(unlike.argmin(axis=1).tolist()):
         members = conduct.of(either := np.flatnonzero((likeliest == a) | (likeliest == b)))
         if min(np.sum(likeliest == a), np.sum(likeliest == b)) >= _FEWEST_MEMBERS:
-            gain = _evidence([sums[a], sums[b]], members) - _evidence([sums[a] + sums[b]], members)
             if len(either) >= _ENOUGH_TO_HOLD_OUT:
                 gain = _held_out_gain(members, likeliest[either] == a)
+            else:
+                gain = _evidence([sums[a], sums[b]], members) - _evidence([sums[a] + sums[b]], members)
             standard_errors = 0.5 if unlike[a, b] < _ALIKE else 2.0
             if gain.mean() + standard_errors * gain.std() / np.sqrt(len(gain)) < _TO_KEEP:
                 return _merged(archetypes, *sorted((a, b), key=mass.__getitem__))
