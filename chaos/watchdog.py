@@ -13,7 +13,7 @@ from deploy.local.services import Squadsense
 
 PATIENCE_S = 60
 PROGRESS_AT_WORK = ("events_in_total", "events_accepted_total", "rows_archived_total")
-PROGRESS = (*PROGRESS_AT_WORK, "events_skipped_total")
+PROGRESS = (*PROGRESS_AT_WORK, "events_skipped_total", "batch_size_sum")  # an archive writes rows once a minute
 
 
 class Watchdog:

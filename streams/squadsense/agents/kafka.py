@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import faust
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from faust.transport.drivers import aiokafka as driver
 from kafka.errors import KafkaError as AdminError
@@ -21,6 +21,7 @@ from squadsense.agents.source import Delivery, Moved, app_options
 from squadsense.broker import scanning
 from squadsense.broker.admin import Admin, administer
 from squadsense.broker.connection import RIGHTS, client_options, servers
+from squadsense.broker.mends import mend_aiokafka
 from squadsense.broker.topics import Fetch, Position, group_of
 from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
@@ -35,6 +36,9 @@ PRIVATE = {
 }
 PRIVATE_IN_CONSUMER = [
     "_client._conns",
+    "_client._sync_task",
+    "_coordinator._commit_refresh_task",
+    "_coordinator._heartbeat_task",
     "_fetcher._fetch_min_bytes",
     "_fetcher._fetch_max_wait_ms",
     "_fetcher.error_future",
@@ -62,7 +66,6 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         app: Any = self.app
         app.aiokafka_loop, app.aiokafka = self.thread_loop, AIOKafkaConsumer(**app.aiokafka_options)
-        _mend_timeouts(app.aiokafka._client)
         return app.aiokafka
 
     def verify_event_path(self, *_: Any) -> None:
@@ -104,6 +107,7 @@ class KafkaSource:
         """`silent_workers` names those of the stage that have stopped reporting."""
         for owner, names in PRIVATE.items():
             _require(owner, names)
+        mend_aiokafka()
         self._settings, self._topic, self._group = settings, topic, group_of(settings.prefix, stage)
         self._silent_workers = silent_workers
         self.app = app = _App(
@@ -142,6 +146,7 @@ class KafkaSource:
     async def assignment(self) -> Collection[int]:
         while self._partitions is None:
             if self.app.agents.started:  # and so has the consumer
+                _require(self.app.aiokafka, PRIVATE_IN_CONSUMER)
                 await self._ask(self._check_joining)
                 if self._identity is None:
                     await self._evict_the_dead()
@@ -168,8 +173,6 @@ class KafkaSource:
 
     async def fetch(self, wait_s: float) -> Fetch:
         async def fetch(consumer: AIOKafkaConsumer) -> Fetch:
-            if (fetcher := consumer._fetcher.error_future).done():  # or every poll would be empty, with no word
-                raise RuntimeError("aiokafka has stopped fetching") from fetcher.exception()
             fetched = await consumer.getmany(timeout_ms=1000 * wait_s)
             # While records flow, the broker gathers them for a moment. Otherwise each would cost a round trip.
             consumer._fetcher._fetch_min_bytes, consumer._fetcher._fetch_max_wait_ms = FLOWING if fetched else QUIET
@@ -209,7 +212,6 @@ class KafkaSource:
 
     async def _check_joining(self, consumer: AIOKafkaConsumer) -> None:
         """After an error in joining, aiokafka tries no more until a poll has raised it."""
-        _require(consumer, PRIVATE_IN_CONSUMER)
         with suppress(TimeoutError, errors.NoOffsetForPartitionError):
             await asyncio.wait_for(consumer.getmany(TopicPartition(self._topic, -1)), 0.01)
 
@@ -222,6 +224,9 @@ class KafkaSource:
     async def _ask(self, question: Callable[[AIOKafkaConsumer], Coroutine[Any, Any, T]]) -> T:
         """Run a call on the consumer's thread."""
         app = self.app
+        for task in (app.aiokafka._fetcher.error_future, app.aiokafka._client._sync_task):
+            if task.done():  # every poll would be empty or wait for ever, with no word
+                raise RuntimeError("One of aiokafka's tasks has ended") from task.exception()
         answer = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(question(app.aiokafka), app.aiokafka_loop))
         try:
             async with asyncio.timeout(ANSWER_S):
@@ -240,6 +245,7 @@ class KafkaSource:
                 "broker's group.min.session.timeout.ms, which is 6 s by default, and its maximum."
             ) from error
         except errors.KafkaError as error:
+            app.aiokafka_loop.call_soon_threadsafe(_revive, app.aiokafka)
             cause = CAUSES.get(type(error), "it failed a request.")
             raise Unavailable(f"Kafka, with {type(error).__name__}: {cause}") from error
 
@@ -261,23 +267,17 @@ class KafkaSource:
         return answer
 
 
-def _mend_timeouts(client: AIOKafkaClient) -> None:
-    """A request that times out closes its connection. If that has gone already, a KeyError ends the task that asked."""
-    send = client.send
-
-    async def mended(*arguments: Any, **options: Any) -> Any:
-        try:
-            return await send(*arguments, **options)
-        except KeyError as error:
-            raise errors.RequestTimedOutError from error
-
-    client.send = mended
-
-
 def _disconnect(consumer: AIOKafkaConsumer) -> None:
     """If one connection has gone silent the others likely have, and each would take a whole timeout to find out."""
     for connection in list(consumer._client._conns.values()):
         connection.close()
+
+
+def _revive(consumer: AIOKafkaConsumer) -> None:
+    """A task of the group's that has failed raises its error at every poll, and is started again only by a join."""
+    group = consumer._coordinator
+    if any(task and task.done() for task in (group._heartbeat_task, group._commit_refresh_task)):
+        group.request_rejoin()
 
 
 def _require(owner: object, names: list[str]) -> None:

@@ -1,12 +1,14 @@
 """Setting up the topics, and asking how far the workers have got on them."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple
+from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType, MemberToRemove, OffsetSpec
 from kafka.errors import KafkaError, PolicyViolationError, TopicAlreadyExistsError, TopicAuthorizationFailedError
+from kafka.net.compat import KafkaNetClient
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from squadsense.broker.connection import RIGHTS, client_options, unreachable
@@ -126,8 +128,13 @@ class Admin:
 
 @contextmanager
 def administer(settings: Settings) -> Iterator[Admin]:
+    def network(**options: Any) -> KafkaNetClient:
+        """Closed from here, because a client that fails to connect leaves its thread running."""
+        return stack.enter_context(closing(KafkaNetClient(**options)))
+
     try:
-        with closing(KafkaAdminClient(**client_options(settings), bootstrap_timeout_ms=5000)) as client:
-            yield Admin(client, settings)
+        with ExitStack() as stack:
+            client = KafkaAdminClient(**client_options(settings), kafka_client=network, bootstrap_timeout_ms=5000)
+            yield Admin(stack.enter_context(closing(client)), settings)
     except (KafkaError, ValueError) as error:
         raise unreachable(settings, error) from error

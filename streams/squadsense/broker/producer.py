@@ -20,6 +20,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from squadsense.broker.admin import administer
 from squadsense.broker.connection import client_options
+from squadsense.broker.mends import mend_aiokafka
 from squadsense.broker.topics import Topics
 from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
@@ -36,6 +37,7 @@ aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_crea
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     def __init__(self, settings: Settings) -> None:
+        mend_aiokafka()
         options = client_options(settings)
         super().__init__(**options, enable_idempotence=True, request_timeout_ms=REQUEST_TIMEOUT_S * 1000)
         self._retired = asyncio.get_running_loop().create_future()

@@ -1,0 +1,68 @@
+"""What the two Kafka clients do when a broker goes away."""
+
+import asyncio
+import socket
+import threading
+from types import SimpleNamespace
+
+import pytest
+import uvloop
+from aiokafka import AIOKafkaClient
+from aiokafka.client import ConnectionGroup
+from aiokafka.conn import AIOKafkaConnection
+from aiokafka.errors import KafkaConnectionError, RequestTimedOutError
+from aiokafka.protocol.admin import ApiVersionRequest
+
+from squadsense.broker.admin import administer
+from squadsense.broker.mends import mend_aiokafka
+from squadsense.errors import UserError
+from squadsense.settings import Settings
+
+
+def test_a_request_that_times_out_after_its_connection_was_dropped_is_only_a_timeout():
+    """As when a frozen worker wakes."""
+
+    async def ask():
+        async def dropped_and_late(*_, **__):
+            client._conns.clear()
+            raise TimeoutError
+
+        client = AIOKafkaClient()
+        client._conns[1, ConnectionGroup.DEFAULT] = SimpleNamespace(connected=lambda: True, send=dropped_and_late)
+        await client.send(1, object())
+
+    mend_aiokafka()
+    with pytest.raises(RequestTimedOutError):
+        asyncio.run(ask())
+
+
+def test_a_write_to_a_socket_that_has_just_gone_is_a_broken_connection():
+    """As when a broker is killed, and the connection's reader has yet to hear of it."""
+
+    async def ask(server):
+        async def no_handshake():
+            pass
+
+        connection = AIOKafkaConnection(*server.getsockname())
+        connection._do_version_lookup = no_handshake
+        _, writer = await connection.connect()
+        connection._read_task.cancel()
+        writer.transport.abort()
+        await writer.wait_closed()
+        with pytest.raises(KafkaConnectionError):
+            await connection.send(ApiVersionRequest())
+        return connection.connected()
+
+    mend_aiokafka()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        assert not uvloop.run(ask(server))
+
+
+def test_an_admin_that_cannot_connect_leaves_no_thread_behind():
+    before = set(threading.enumerate())
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        settings = Settings(kafka=f"127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(UserError, match="Cannot use Kafka"), administer(settings):
+            pass
+    assert not set(threading.enumerate()) - before
