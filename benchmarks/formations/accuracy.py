@@ -29,7 +29,7 @@ def replayed(ticks: list[Tick]) -> Scores:
     """Score what the command prints with its default settings."""
     with tempfile.TemporaryDirectory() as folder:
         file = write(ticks, Path(folder) / "ticks.jsonl")
-        command = [sys.executable, "-c", "from squadsense.cli import main; main()", "replay", "--every-tick", str(file)]
+        command = [sys.executable, "-m", "squadsense", "replay", "--every-tick", str(file)]
         output = subprocess.run(command, capture_output=True, check=True).stdout
     events = [event for event in map(json.loads, output.splitlines()) if event["type"] == "formation"]
     return Scores.of([Prediction(t, e["label"], e["confidence"]) for t, e in zip(ticks, events, strict=True)])

@@ -1,7 +1,7 @@
 """The peer: the same stage and the same writes to Redis, with Quix Streams in the place of Faust.
 
-It gathers a batch for as long as squadsense does, and commits its offsets as often. It serves one run of one process,
-so it takes every partition from the start and never rebalances.
+Like squadsense it gathers a batch for a moment, or a full one when it is behind, and it commits its offsets as often.
+It serves one run of one process, so it takes every partition from the start and never rebalances.
 """
 
 import gc
@@ -24,6 +24,7 @@ from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
 
 GATHER_S = FLOWING[1] / 1000
+BEHIND_S = 0.1
 
 
 class WorkerSink(BaseSink):  # type: ignore[misc]
@@ -37,7 +38,8 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
 
     def add(self, value: bytes, timestamp: int, headers: Any, partition: int, offset: int, **_: Any) -> None:
         self._records.append(Record.of(partition, offset, timestamp / 1000, value, headers))
-        if time.monotonic() >= self._due or len(self._records) >= self._worker.stage.batch_records:
+        behind = time.time() - timestamp / 1000 > BEHIND_S
+        if len(self._records) >= self._worker.stage.batch_records or (time.monotonic() >= self._due and not behind):
             self.flush()
 
     def flush(self) -> None:

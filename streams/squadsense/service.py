@@ -19,13 +19,11 @@ from threadpoolctl import threadpool_limits
 from squadsense.agents.launch import launch
 from squadsense.errors import UserError
 from squadsense.gateway.access import refuse_to_listen_openly
-from squadsense.gateway.app import gateway_app
 from squadsense.gateway.probes import probes
 from squadsense.monitoring.logs import log_as_json
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, WORKERS
 from squadsense.system import System
-from squadsense.webhooks import Courier
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
 
@@ -83,7 +81,10 @@ async def _serve(service: Service, settings: Settings) -> None:
         if service.embedded and not settings.given("redis"):
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
         work = [stop.wait(), *([service.companion(system, url)] if service.companion else [])]
-        if service.gateway:
+        if service.gateway:  # a worker starts sooner without these
+            from squadsense.gateway.app import gateway_app
+            from squadsense.webhooks import Courier
+
             redis = system.store.new_async_client()
             app = gateway_app(system, redis)
             work += [Courier(*named, redis, system.store.keys.alerts).run() for named in settings.webhooks.items()]

@@ -45,7 +45,6 @@ PRIVATE_IN_CONSUMER = [
 ]
 
 FLOWING, QUIET = (256 * 1024, 10), (1, 250)  # the bytes that a fetch waits for, and for how many milliseconds
-PARTITION_FETCH_BYTES = 256 * 1024
 ANSWER_S = 5
 METADATA_S = 2
 
@@ -127,7 +126,6 @@ class KafkaSource:
             "auto_offset_reset": "none",
             "isolation_level": "read_committed",  # an aborted transaction's results never happened
             "max_poll_records": batch_records,
-            "max_partition_fetch_bytes": PARTITION_FETCH_BYTES,
             "metadata_max_age_ms": 1000 * METADATA_S,
             "session_timeout_ms": int(1000 * settings.session_timeout_s),
             "heartbeat_interval_ms": int(250 * min(settings.session_timeout_s, 2)),

@@ -1,6 +1,5 @@
 """The `squadsense` command. Each command imports what is heavy only when it runs, so that --help is quick."""
 
-import gc
 import sys
 from typing import Annotated
 
@@ -56,9 +55,6 @@ def squadsense(
 
 def main() -> None:
     log_plainly()
-    # Batches make many small objects and no cycles. At Python's default, collecting takes a tenth of the time.
-    gc.freeze()
-    gc.set_threshold(50_000)
     try:
         app(prog_name="squadsense")
     except (UserError, Unavailable, StateError, ModelError) as error:

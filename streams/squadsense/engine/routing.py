@@ -31,7 +31,7 @@ from squadsense.stages.contract import Input
 
 log = logging.getLogger(__name__)
 
-FRESH_S = 1.0
+FRESH_S = 0.5
 WARNING_S = 600
 
 
@@ -213,4 +213,4 @@ def _count_if_all_ticks(value: bytes) -> int:
     except (ValueError, RecursionError):
         return 0
     outlines = outlines if isinstance(outlines, list) else [outlines]
-    return len(outlines) if all(bytes(outline.units).startswith(b"[{") for outline in outlines) else 0
+    return len(outlines) if all(memoryview(outline.units)[:2] == b"[{" for outline in outlines) else 0
