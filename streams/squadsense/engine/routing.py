@@ -81,20 +81,25 @@ class Router:
         except LimitExceeded as error:
             return [error.fault]
 
-    def skim(self, records: Sequence[Record], shed_at: float | None) -> Sequence[Sequence[PackedTick]]:
+    def shed_whole(self, record: Record, now: float) -> int:
+        """How many ticks a record holds, if it is too old and holds nothing else. Otherwise it is for `route`."""
+        ticks = _count_if_all_ticks(record.value) if self._is_too_old(record, now) else 0
+        if ticks:
+            self._last_shed_at = now
+        return ticks
+
+    def skim(self, records: Sequence[Record]) -> Sequence[Sequence[PackedTick]]:
         """For `route`: the ticks of each record that holds nothing but clean ones."""
         if self._skimmer is None or not records:
             return [()] * len(records)
-        return self._skimmer.skim([record.value if self._may_skim(record, shed_at) else b"" for record in records])
+        return self._skimmer.skim([record.value if self._may_skim(record) else b"" for record in records])
 
     def route(self, record: Record, skimmed: Sequence[PackedTick], partitions: int, shed_at: float | None) -> Routed:
         """`shed_at` is the time, given by a worker that is behind."""
         too_old = shed_at is not None and self._is_too_old(record, shed_at)
         if skimmed and not too_old and self._will_do(skimmed, record, partitions):
             return Routed(dict(enumerate(skimmed)), [], [])
-        routed = Routed({}, [], [])
-        routed.shed = _count_if_all_ticks(record.value) if too_old else 0
-        items = () if routed.shed else self.decode(record)
+        routed, items = Routed({}, [], []), self.decode(record)
         if not too_old and self._all_belong(items, record.partition, partitions):
             routed.events = dict(enumerate(items))
         else:
@@ -135,9 +140,9 @@ class Router:
             log.error("a record is not history", extra={"offset": record.offset, "cause": str(error)})
             return []
 
-    def _may_skim(self, record: Record, shed_at: float | None) -> bool:
+    def _may_skim(self, record: Record) -> bool:
         reader = self._skimmed_for.get(record.kind)
-        return bool(reader and reader.may_skim(record.value) and not (shed_at and self._is_too_old(record, shed_at)))
+        return bool(reader and reader.may_skim(record.value))
 
     def _will_do(self, skimmed: Sequence[PackedTick], record: Record, partitions: int) -> bool:
         match_id, *others = {tick.outline.squad.match_id for tick in skimmed}
@@ -213,4 +218,7 @@ def _count_if_all_ticks(value: bytes) -> int:
     except (ValueError, RecursionError):
         return 0
     outlines = outlines if isinstance(outlines, list) else [outlines]
-    return len(outlines) if all(memoryview(outline.units)[:2] == b"[{" for outline in outlines) else 0
+    for outline in outlines:
+        if bytes(outline.units)[:2] != b"[{":
+            return 0
+    return len(outlines)

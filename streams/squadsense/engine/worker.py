@@ -178,7 +178,8 @@ class Worker:
         # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
         shed_at = now if waiting > BEHIND_RECORDS and not self.stage.is_sink else None
         arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
-        skimmed = list(zip(records, self._router.skim(records, shed_at), strict=True))
+        kept = records if shed_at is None else self._shed(records, commit)
+        skimmed = list(zip(kept, self._router.skim(kept), strict=True))
         if self.stage.is_sink:
             self._overhear(skimmed, commit)
         else:
@@ -192,6 +193,13 @@ class Worker:
         if not self.stage.is_sink:
             commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
         return commit
+
+    def _shed(self, records: Sequence[Record], commit: _Commit) -> list[Record]:
+        """Returns those that are left. One that is read again has had its outputs, so its state is needed."""
+        announced = {n: lease.checkpoint.announced for n, lease in self._leases.items()}
+        shed = [r.offset >= announced[r.partition] and self._router.shed_whole(r, commit.now) for r in records]
+        commit.counts["skipped", "shed"] += sum(shed)
+        return [record for record, ticks in zip(records, shed, strict=True) if not ticks]
 
     def _overhear(self, skimmed: Sequence[tuple[Record, Sequence[PackedTick]]], commit: _Commit) -> None:
         for partition, run in groupby(skimmed, lambda pair: pair[0].partition):
