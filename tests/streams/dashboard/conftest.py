@@ -3,6 +3,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_MS = 90_000  # a first run compiles the models
+INKED = "map => map.getContext('2d').getImageData(0, 0, map.width, map.height).data.some(Boolean)"
 
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -7,12 +7,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.game import ambush, end, of_type, replay, squadsense
+from tests.streams.dashboard.conftest import INKED
 
 KEYS = {"SQUADSENSE_KEYS__READ": "read-key-0123456789", "SQUADSENSE_KEYS__ADMIN": "admin-key-0123456789"}
 READ, ADMIN = KEYS.values()
 MARK = {"match_id": "m1", "team": "red", "squad_id": "bravo", "kind": "formation", "start_ts": 5, "end_ts": 9}
 DIAMOND = [(0, 0), (-6, -6), (6, -6), (0, -12), (0, -6)]
-INKED = "map => map.getContext('2d').getImageData(0, 0, map.width, map.height).data.some(Boolean)"
 
 
 @pytest.fixture(scope="module")

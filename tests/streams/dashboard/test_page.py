@@ -10,11 +10,11 @@ from playwright.sync_api import expect
 
 from squadsense.events import encode
 from squadsense_models.styles import simulate_results
+from tests.streams.dashboard.conftest import INKED
 
 MARKUP = '<img src=x onerror="alert(1)">/&?#%'
 HUDDLE = [(0, 0), (1.2, 0.3), (-1, 0.6), (0.3, -1.1), (-0.6, -0.8), (0.4, 1.2)]
 ABREAST = [(4 * n, 0) for n in range(-2, 3)]
-INKED = "map => map.getContext('2d').getImageData(0, 0, map.width, map.height).data.some(Boolean)"
 READY = {"live": ".squad", "styles": ".style", "players": ".box", "health": ".worker"}
 
 
