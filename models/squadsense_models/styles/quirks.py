@@ -27,11 +27,11 @@ def columns_of(rows: Rows, first: int, last: int, quirks: int) -> Ints:
 def scatter(rows: Rows, first: int, last: int, columns: Ints) -> Floats:
     """Equation 3: S = Σ v vᵀ / σ², where v is a row's values in `columns` and then its residual."""
     r, form = len(columns), len(columns) - len(FORM_SPANS)
-    place = np.zeros(columns[-1] + 1, np.int64)
+    place = np.zeros(columns[-1] + 1, np.uint16)
     for n, f in enumerate(columns):
         place[f] = n
 
-    s, where, v = np.zeros((r + 1, r + 1)), np.empty(r + 1, np.int64), np.empty(r + 1)
+    half, where, v = np.zeros((r + 1, r + 1)), np.empty(r + 1, np.uint16), np.empty(r + 1)
     for i in range(first, last):
         n = 0
         for at in range(rows.start[i], rows.start[i + 1]):
@@ -39,50 +39,32 @@ def scatter(rows: Rows, first: int, last: int, columns: Ints) -> Floats:
         for c, span in enumerate(FORM_SPANS):
             if last - i <= span:
                 where[n], v[n], n = form + c, 1, n + 1
-        where[n], v[n] = r, rows.residual[i]
+        where[n], v[n], weight = r, rows.residual[i], 1 / rows.noise[i]
         for a in range(n + 1):
-            row, weighted = s[where[a]], v[a] / rows.noise[i]
-            for b in range(n + 1):
-                row[where[b]] += weighted * v[b]
-    return s
+            f, weighted = where[a], v[a] * weight
+            for b in range(a):
+                half[f, where[b]] += weighted * v[b]
+            half[f, f] += weighted * v[a] / 2
+    return half + half.T
 
 
 @compiled
 def integrate(ee: Floats, ze: Floats, zz: Floats, spread: Floats) -> tuple[Floats, float]:
     """Equation 4: EᵀV⁻¹E and log |A|, from EᵀWE, ZᵀWE and ZᵀWZ, and the standard deviation of each quirk.
 
-    EᵀV⁻¹E is the Schur complement of A in one symmetric matrix, so Gaussian elimination of A's columns leaves it.
+    With A = LLᵀ by Cholesky, and G = EᵀWZ D L⁻ᵀ, it is EᵀWE - GGᵀ. One recurrence gives L's rows and then G's.
     """
-    series, size = len(ee), len(ee) + len(spread)
-    joint = np.empty((size, size))  # only its lower triangle is used
-    for a in range(series):
-        for b in range(a + 1):
-            joint[a, b] = ee[a, b]
-    for q in range(len(spread)):
-        row = joint[series + q]
-        for b in range(series):
-            row[b] = spread[q] * ze[q, b]
-        for b in range(q + 1):
-            row[series + b] = spread[q] * zz[q, b] * spread[b]
-        row[series + q] += 1
-
-    log_determinant = _eliminate(joint, series)
-    products = np.empty((series, series))
-    for a in range(series):
-        for b in range(a + 1):
-            products[a, b] = products[b, a] = joint[a, b]
-    return products, log_determinant
-
-
-@compiled
-def _eliminate(matrix: Floats, kept: int) -> float:
-    """Eliminate all but the first `kept` columns of a lower triangle in place. Returns the sum of the log pivots."""
-    log_determinant = 0.0
-    for p in range(len(matrix) - 1, kept - 1, -1):
-        log_determinant += np.log(matrix[p, p])
-        for a in range(p):
-            if matrix[p, a]:  # most pairs of choices never meet
-                ratio = matrix[p, a] / matrix[p, p]
-                for b in range(a + 1):
-                    matrix[a, b] -= ratio * matrix[p, b]
-    return log_determinant
+    quirks = len(spread)
+    factor, inverse, log_determinant = np.zeros((quirks + len(ee), quirks)), np.empty(quirks), 0.0
+    for a in range(len(factor)):
+        for b in range(min(a + 1, quirks)):
+            rest = (spread[a] * zz[a, b] if a < quirks else ze[b, a - quirks]) * spread[b]
+            for c in range(b):
+                rest -= factor[a, c] * factor[b, c]
+            if b < a:
+                factor[a, b] = rest * inverse[b]
+            else:
+                inverse[a] = 1 / np.sqrt(1 + rest)  # of L's diagonal, which is needed in no other form
+                log_determinant += np.log(1 + rest)
+    g = factor[quirks:]
+    return ee - g @ g.T, log_determinant
