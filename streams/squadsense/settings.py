@@ -3,7 +3,9 @@
 import os
 import tomllib
 from base64 import b64decode
+from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import parse_qs, urlencode
@@ -112,6 +114,12 @@ class ReadingQuery(BaseModel):
             return cls.model_validate({name: v if name in ("column", "set") else v[-1] for name, v in given.items()})
         except ValidationError as error:
             raise UserError("; ".join(f"query.{f['loc'][0]}: {f['msg']}" for f in error.errors())) from None
+
+    @classmethod
+    def misspellings(cls, text: str) -> Iterator[str]:
+        for name in list(parse_qs(text))[:64]:
+            if name not in cls.model_fields and (close := get_close_matches(name[:64], cls.model_fields, 1)):
+                yield f"The query's `{name[:64]}` is unknown, and was ignored. Did you mean `{close[0]}`?"
 
     def options(self) -> dict[str, Any]:
         """For `Settings.reader`."""

@@ -145,11 +145,19 @@ class Minute:
         else:
             clock.votes += 1
 
-    def add_fire(self, combat: Combat) -> None:
+    def add_fire(self, combat: Combat) -> bool:
+        """Whether it fits the clock, and names a unit that has lately been seen on a team."""
         frame = self._frame(math.ceil(combat.ts))
-        if frame and len(frame.fire) < MOST_FIRE:
-            who = key_of(combat.attacker), key_of(combat.victim), KINDS.index(combat.kind)
-            frame.fire[who] = min(filter(None, (combat.impact, frame.fire.get(who))), default=None)
+        if not frame or len(frame.fire) >= MOST_FIRE:
+            return False
+        who = key_of(combat.attacker), key_of(combat.victim), KINDS.index(combat.kind)
+        frame.fire[who] = min(filter(None, (combat.impact, frame.fire.get(who))), default=None)
+        attacker, victim = (key.to_bytes(4, "little") for key in who[:2])
+        return any(
+            team is not None and (attacker in sample.keys or victim in sample.keys)
+            for recent in filter(None, map(self.frames.get, range(self.clock.second, self.clock.second - 6, -1)))
+            for (team, _), sample in recent.samples.items()
+        )
 
     def erase(self, unit_id: str) -> bool:
         """Whether the unit was there."""

@@ -109,16 +109,18 @@ class TacticModel:
             battle.minute.add(squad[1:], sample)
         self._look(match_id, battle, battle.minute.complete(), cause)
 
-    def hear(self, combat: Combat, cause: int = 0) -> None:
-        """Fire that comes before its round's first tick begins the round, unless that is only just over."""
+    def hear(self, combat: Combat, cause: int = 0) -> bool:
+        """Returns whether it could be placed among the units.
+
+        Fire that comes before its round's first tick begins the round, unless that is only just over.
+        """
         battle = self.battles.get(combat.match_id)
         if battle is None or (battle.minute.is_lost and combat.round not in (None, battle.header.round)):
             battle = self._begin(combat.match_id, combat.round, combat.ts, cause)
         header, minute = battle
         second, kind = min(math.ceil(combat.ts), minute.clock.second + 1), KINDS.index(combat.kind)
         header.awake_from, header.detail[kind] = min(header.awake_from, second), min(header.detail[kind], second)
-        if None in (combat.round, header.round) or combat.round == header.round:
-            minute.add_fire(combat)
+        return (None in (combat.round, header.round) or combat.round == header.round) and minute.add_fire(combat)
 
     def end(self, match_id: str, round_: str | None = None, cause: int = 0) -> Battle | None:
         """Look at the frames that were waiting. Unless only a round is over, forget the match."""

@@ -68,7 +68,7 @@ class Folder:
         """A file's row groups that may have values in the `ranges` of some columns. `coded` text is in dictionaries."""
         schema = TABLES[path.partition("/")[0]].schema
         texts = [field.name for field in schema if coded and field.type == pa.string()]
-        with self._reaching():
+        with self._reaching(path):
             try:
                 return self._read(path, columns, texts, ranges)
             except (OSError, pa.ArrowInvalid):  # on S3, a file may grow between one request and the next
@@ -181,11 +181,11 @@ class Folder:
         return str(info.path).removeprefix(self._root + "/")
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _reaching(self, path: str = "") -> Iterator[None]:
         try:
             yield
         except (OSError, pa.ArrowInvalid) as error:
-            raise Unavailable(f"The archive {self.name} cannot be used: {error}") from error
+            raise Unavailable(f"The archive {self.name} cannot be used{path and ' at '}{path}: {error}") from error
 
 
 def day_of(path: str) -> date:

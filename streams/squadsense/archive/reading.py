@@ -22,14 +22,18 @@ LAG = timedelta(days=1)
 """How far the day of a match's rows may be from the days of its beginning and its summary."""
 
 
-def list_matches(folder: Folder, limit: int, search: str = "", before: datetime | None = None) -> list[Cells]:
-    """The latest to have ended first. `search` is sought in their ids and teams, in any case."""
+def list_matches(
+    folder: Folder, limit: int, search: str = "", before: datetime | None = None, after_id: str | None = None
+) -> list[Cells]:
+    """The latest to have ended first, and then by id. `search` is sought in their ids and teams, in any case."""
     found: dict[str, list[Cells]] = defaultdict(list)
     for _, paths in groupby(reversed(folder.paths(MATCHES)), day_of):
         rows = pa.concat_tables(map(folder.read, paths))
         words = pc.binary_join_element_wise(rows["match_id"], pc.binary_join(rows["teams"], " "), " ")
         rows = rows.filter(pc.match_substring(words, search, ignore_case=True))
-        rows = rows.filter(pc.field("ended_at") < before) if before else rows
+        if before:
+            tied = after_id is not None and (pc.field("ended_at") == before) & (pc.field("match_id") > after_id)
+            rows = rows.filter((pc.field("ended_at") < before) | tied)
         for row in rows.sort_by([("ended_at", "descending"), ("match_id", "ascending")])[: 2 * limit].to_pylist():
             found[row["match_id"]].insert(0, row)
         if len(found) >= limit:

@@ -18,6 +18,12 @@ from squadsense.settings import load_settings
 from squadsense.stages.contract import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel
 
+UNPLACED_COMBAT = (
+    "warning: Most combat events name no unit that is in play at their time, so tactics miss them. Their attacker and "
+    "victim must be the ids of units whose ticks have a team, and they must be on the ticks' clock and in the same "
+    "file, in time order. Name other fields with --column attacker=NAME, victim=NAME or team=NAME."
+)
+
 
 @options.reads_input
 def replay(
@@ -55,6 +61,8 @@ def replay(
         sys.stdout.buffer.flush()
 
     stderr.print(summary.text(pipeline.counts, styles, reader))
+    if pipeline.counts["skipped", "unplaced_combat"] > pipeline.counts["in", "combat"] / 2:
+        stderr.print(UNPLACED_COMBAT)
     if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.passed_over}):
         stderr.print(
             f"warning: --archive has {len(known):,} of these matches already, such as {known[0]}, and keeps its own."

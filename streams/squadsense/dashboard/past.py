@@ -38,10 +38,10 @@ class Past:
         formations = Card.read(self._settings.model or SHIPPED).labels
         return {"formation": list(dict.fromkeys([*formations, "none"])), "tactic": list(LABELS)}
 
-    def matches(self, limit: int, search: str, before: datetime | None) -> list[Cells]:
+    def matches(self, limit: int, search: str, before: datetime | None, after_id: str | None) -> list[Cells]:
         from squadsense.archive.reading import list_matches
 
-        return list_matches(self._folder, limit, search, before)
+        return list_matches(self._folder, limit, search, before, after_id)
 
     def whole(self, match_id: str) -> Cells:
         from squadsense.archive.tables import COMBAT, FORMATIONS, TACTICS

@@ -26,6 +26,7 @@ _SCALE_FIX = "pass --profile (unreal for centimetres, source for inches, unity f
 _TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
 _TOO_FAR_APART_AT_REST_M = 150.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
+_TOO_LONG_S = 2 * 86_400
 _ENOUGH = 8
 _MOST = 0.8
 _SQUADS, _SAMPLES = 4, 1_500
@@ -76,13 +77,8 @@ class Look:
         yield from _of_ids(list(self._squads.values()), squads)
         yield from _of_clock([track for tracks in squads for track in tracks])
         yield from _of_scale(squads)
-        short = [r.duration_s for r in self._results if r.duration_s is not None and r.duration_s <= shortest_match_s]
-        if len(short) >= max(_ENOUGH, _MOST * len(self._results)):
-            yield (
-                "duration",
-                f"Most results are too short to count: duration_s is about {median(short):g}, and must be over "
-                f"{shortest_match_s:g}. Send seconds, leave it out if it is not known, or set styles.min_duration_s.",
-            )
+        yield from _of_yaw([track for tracks in squads for track in tracks])
+        yield from _of_durations([result.duration_s for result in self._results], shortest_match_s)
 
 
 class Watch:
@@ -215,6 +211,42 @@ def _of_scale(squads: list[list[_Track]]) -> Iterator[Doubt]:
             f"Units creep along at {brisk:.2g} m/s and every ts is a whole number, so it may count frames or "
             "milliseconds. If so, pass --tick-rate with the number of them in a second.",
         )
+
+
+def _of_yaw(tracks: list[_Track]) -> Iterator[Doubt]:
+    """People mostly look where they go. An engine's yaw of nothing is 0° or 90° here, and radians turn either way."""
+    looks = [
+        (b.at.yaw, math.degrees(math.atan2(b.at.x - a.at.x, b.at.z - a.at.z)))
+        for track in tracks
+        for a, b in pairwise(track)
+        if b.at.yaw is not None and _distance(a, b)
+    ]
+    for zero in (0, 90):
+        if len(looks) >= 2 * _ENOUGH and all(abs(_turn(yaw - zero)) <= math.tau for yaw, _ in looks):
+            as_degrees = median(abs(_turn(yaw - course)) for yaw, course in looks)
+            as_radians = median(abs(_turn(zero + math.degrees(_turn(yaw - zero)) - course)) for yaw, course in looks)
+            if as_radians + 20 < as_degrees and as_radians < 45:
+                yield "yaw", "Units look where they go only if yaw is in radians. Send degrees, or a facing vector."
+
+
+def _of_durations(durations: list[float | None], shortest_s: float) -> Iterator[Doubt]:
+    most = max(_ENOUGH, _MOST * len(durations))
+    if len(short := [seconds for seconds in durations if seconds is not None and seconds <= shortest_s]) >= most:
+        yield (
+            "duration",
+            f"Most results are too short to count: duration_s is about {median(short):g}, and must be over "
+            f"{shortest_s:g}. Send seconds, leave it out if it is not known, or set styles.min_duration_s.",
+        )
+    elif len(long := [seconds for seconds in durations if seconds is not None and seconds > _TOO_LONG_S]) >= most:
+        yield (
+            "duration",
+            f"Most matches last about {median(long) / 86_400:,.0f} days. If they do not, send duration_s as a number "
+            "of seconds. Parquet keeps a column of time spans in a smaller unit.",
+        )
+
+
+def _turn(degrees: float) -> float:
+    return (degrees + 180) % 360 - 180
 
 
 def _gaps(tracks: list[_Track]) -> list[float]:

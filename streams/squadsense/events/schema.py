@@ -12,12 +12,16 @@ from msgspec import Meta, Struct
 from squadsense.events.faults import FaultCode, Refusal, past_limit, shown
 from squadsense.events.limits import Limits
 from squadsense.events.names import are_plain, folded_name, identifier, optional_identifier
-from squadsense.events.numerals import LARGEST, TRUTHS
+from squadsense.events.numerals import LARGEST
 from squadsense.events.times import LATEST
 from squadsense_models.styles.result import MatchResult
 
 FARTHEST_M = 1e9
 """Engines park dead and unspawned units at the largest float, whose square is infinite."""
+
+_NO_VEHICLE_ID = dict.fromkeys(["true", "t", "yes"], True) | dict.fromkeys(
+    ["false", "f", "no", "0", "-1", "none", "null", "nil"], False
+)
 
 if TYPE_CHECKING:
     Id = str  # as it is once checked
@@ -217,7 +221,7 @@ def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ..
 def _vehicle(vehicle: str | bool, longest: int) -> str | bool | None:
     if type(vehicle) is not bool:
         text = optional_identifier(vehicle, "vehicle", longest) or ""
-        vehicle = TRUTHS.get(text.lower(), text != "0" and text)
+        vehicle = _NO_VEHICLE_ID.get(text.lower(), text)
     return vehicle or None
 
 

@@ -104,8 +104,9 @@ class Spelling:
         if ("attacker" in fields or "victim" in fields) and not fields.get("units"):
             if stated == "combat":
                 return stated
-            if fields.get("kind") in _COMBAT_KINDS:
-                raise Refusal(FaultCode.MISSING, "type", 'This looks like a combat event; give it "type": "combat".')
+            if any(str(said).lower() in _COMBAT_KINDS for said in (stated, *map(fields.get, ("kind", "event")))):
+                reason = 'This looks like a combat event; give it "type": "combat", and a kind such as "kill".'
+                raise Refusal(FaultCode.MISSING, "type", reason)
         if tag := self._guess(fields) or (stated in _REQUIRED and stated):
             return tag
         raise _no_event(fields)

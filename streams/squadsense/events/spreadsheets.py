@@ -34,6 +34,7 @@ _ROWS_NEED = (
 _WITNESSES = 1_000
 _IDS = frozenset({"match_id", "squad_id", "team", "round", "vehicle", "attacker", "victim", "winner", *UNIT_IDS})
 _TEXTS = _IDS | {"roles", "role", "mode", "map", "label", "order", "tactic", "phase"}
+_VERSIONS = ("patch", "version", "build")  # where 1.10 is not 1.1
 _NULLS = frozenset({"", "NULL", "null", "NaN", "nan", "#N/A", "\\N", "<NA>", "NaT"})
 _DISGUISED_ID = re.compile(r'="(.+)"|-?\d+\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
 
@@ -165,7 +166,8 @@ def _tidied(fields: Fields, categorical: Collection[str]) -> Fields:
         elif cell is None:
             continue
         elif name not in FIELDS and name != "role":
-            if name not in categorical and PADDED.fullmatch(cell) and not EITHER_WAY.fullmatch(cell):
+            is_a_name = name in categorical or name.endswith(_VERSIONS)
+            if not is_a_name and PADDED.fullmatch(cell) and not EITHER_WAY.fullmatch(cell):
                 fields[name] = float(cell)
         elif cell == "NA":  # R's empty cell; as an extra it may be North America
             fields[name] = None

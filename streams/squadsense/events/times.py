@@ -13,7 +13,7 @@ from squadsense.events.numerals import number, parse_number
 LATEST = 1e11  # as seconds this is the year 5138; as milliseconds, 1973
 YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b")
 
-_FINER_UNITS = ((1e11, 1e14, 10**3), (1e15, 1e16, 10**6), (1e18, 1e19, 10**9))  # from, to, counts in a second
+_FINER_UNITS = ((1e11, 1e13, 10**3), (1e15, 1e16, 10**6), (1e18, 1e19, 10**9))  # from, to, counts in a second
 _FIX = "but must be seconds, Unix milliseconds or an ISO 8601 time such as 2019-08-14T17:17:25Z"
 _ELAPSED = re.compile(r"(?:0 days )?(\d{1,4}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)")
 _WHOLE_DATE = re.compile(

@@ -111,11 +111,14 @@ def history_routes(past: Past, access: Access) -> APIRouter:
     def past_matches(
         search: Annotated[str, Query(max_length=1000, description="Part of a match's id, or of a team's.")] = "",
         before: Annotated[datetime | None, Query(description="Only those whose ended_at is earlier.")] = None,
+        after_id: Annotated[
+            str | None, Query(max_length=1000, description="Also those that ended at `before` and have a later id.")
+        ] = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     ) -> PastMatchesView:
         """The matches in the archive."""
         before = before and before.replace(tzinfo=before.tzinfo or UTC)
-        return PastMatchesView.model_validate({"matches": past.matches(limit, search, before)})
+        return PastMatchesView.model_validate({"matches": past.matches(limit, search, before, after_id)})
 
     @router.get("/dashboard/past", dependencies=[may_read], include_in_schema=False)
     def past_match_by_query(match_id: str) -> PastMatchView:

@@ -70,6 +70,7 @@ class _Way:
     reader: Reader
     kind: bytes
     source: Source
+    warnings: list[str]
 
     def rejection(self, fault: Fault, index: int) -> RejectedEvent:
         return rejection(fault, {"route": "/v1/events", "index": index, **self.source})
@@ -124,13 +125,15 @@ class Intake:
         await self._publish([self._topics.erasure(player_id), self._topics.unit_erasure(player_id)])
 
     def _new_way(self, query_string: bytes) -> _Way:
+        text = query_string.decode(errors="replace")
         try:
-            query = ReadingQuery.parse(query_string.decode(errors="replace"))
+            query = ReadingQuery.parse(text)
             reader = self._settings.reader(**query.options())
         except UserError as error:
             raise HTTPException(422, str(error)) from None
         source: Source = {"profile": reader.profile} | ({"query": query.text()} if query.options() else {})
-        return _Way(reader, RECORDING if query.recording else CLEAN, source)
+        warnings = [*ReadingQuery.misspellings(text), *reader.warnings.values()]
+        return _Way(reader, RECORDING if query.recording else CLEAN, source, warnings)
 
     def _load(self, way: _Way, items: Sequence[Event | Fault], as_sent: list[bytes] | None) -> _Load:
         now = time.monotonic()
@@ -142,7 +145,7 @@ class Intake:
         ]
         texts = [as_sent[n] for n in events] if as_sent else list(map(encode, events.values()))
         messages = [*self._topics.pack(events.values(), way.kind, texts), *map(self._topics.outgoing, rejections)]
-        warnings = [*way.reader.warnings.values(), *self._doubts(items, now, newcomers=len(self._roster) > known)]
+        warnings = [*way.warnings, *self._doubts(items, now, newcomers=len(self._roster) > known)]
         return _Load(messages, {n: type(event) for n, event in events.items()}, texts, faults, rejections, warnings)
 
     def _admit(self, items: Sequence[Event | Fault], now: float) -> tuple[dict[int, Event], dict[int, Fault]]:

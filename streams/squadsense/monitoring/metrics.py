@@ -14,7 +14,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SKIPS = (
     *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
-    *("unit_without_position", "unknown_order", "unusable_value"),
+    *("unit_without_position", "unknown_order", "unusable_value", "unplaced_combat"),
 )
 TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
 REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")

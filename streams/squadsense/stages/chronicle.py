@@ -5,7 +5,9 @@ from squadsense.events.outgoing import StyleEvent, event_id, style_event_id, to_
 from squadsense.store.squads import LiveMatch, LiveSquad
 from squadsense_models.styles import MatchResult
 
-_WON = {"win": True, "won": True, "victory": True, "loss": False, "lost": False, "defeat": False}
+_WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
+    ["loss", "lose", "lost", "defeat", "l", "f", "no", "n"], False
+)
 
 
 def close_spell(match: LiveMatch, live: LiveSquad, end_ts: float, version: str) -> FormationSpell:

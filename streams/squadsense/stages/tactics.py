@@ -57,7 +57,7 @@ class TacticStep:
                 sample = Sample.of(seen.ts, outline.unit_ids, seen.xz, seen.yaw, outline.vehicles)
                 model.see(outline.squad, outline.round, sample, cause)
             elif type(seen) is CombatEvent:
-                model.hear(as_combat(seen), cause)
+                effects.counts["skipped", "unplaced_combat"] += not model.hear(as_combat(seen), cause)
             elif type(seen) is EndEvent:
                 model.end(seen.match_id, seen.round, cause)
             elif type(seen) is UnitErasure:

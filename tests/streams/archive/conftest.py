@@ -13,7 +13,8 @@ def rows():
 @pytest.fixture(scope="session")
 def game():
     """An ambush with results and a winner, and one whose match never ends."""
-    results = [result("m1", f"{team[0]}{n}", team=team, won=team == "blue") for team in ("blue", "red") for n in (1, 2)]
+    won = {"blue": (True, "t"), "red": (False, "No")}
+    results = [result("m1", f"{team[0]}{n}", team=team, won=won[team][n - 1]) for team in won for n in (1, 2)]
     return [*ambush(), *results, end(winner="blue"), *ambush("m2", seconds=20)]
 
 

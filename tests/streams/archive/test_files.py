@@ -14,11 +14,23 @@ from moto.server import ThreadedMotoServer
 
 from deploy.local.services import free_port
 from squadsense.archive.folder import Folder
+from squadsense.archive.reading import list_matches
 from squadsense.archive.tables import POSITIONS, TABLES
 from squadsense.errors import UserError
 from squadsense_models.formations import simulate_match
 from tests.game import ambush, as_lines, from_lines, march, of_type, replay, squadsense
 from tests.test_docs import blocks
+
+
+def test_paging_reaches_every_match_of_those_that_ended_together(tmp_path):
+    ids = [f"m{n}" for n in range(40)]
+    replay([tick for id_ in ids for tick in march("line", stop=1, match_id=id_)], "--archive", tmp_path)
+    folder = Folder(str(tmp_path))
+    found = list_matches(folder, 3)
+    while page := list_matches(folder, 3, before=found[-1]["ended_at"], after_id=found[-1]["match_id"]):
+        found += page
+    assert sorted(match["match_id"] for match in found) == sorted(ids)
+    assert len({match["ended_at"] for match in found}) < len(ids)
 
 
 def test_every_unit_of_every_tick_is_kept_to_the_millimetre(kept, game, rows):

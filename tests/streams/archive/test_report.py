@@ -51,3 +51,13 @@ def test_an_empty_archive_has_a_page_that_says_so(tmp_path):
     Folder(str(tmp_path), create=True)
     assert squadsense("matches", "report", tmp_path, "-o", tmp_path / "page.html").returncode == 0
     assert "nothing to show" in (tmp_path / "page.html").read_text()
+
+
+def test_a_damaged_file_is_named_without_a_traceback(tmp_path):
+    write_season(str(tmp_path), 3)
+    file = max(tmp_path.glob("formations/*/*.parquet"), key=lambda path: path.stat().st_size)
+    file.write_bytes(file.read_bytes()[:300])
+    done = squadsense("matches", "report", tmp_path, "-o", tmp_path / "page.html")
+    assert done.returncode
+    assert file.name in done.stderr.decode()
+    assert b"Traceback" not in done.stderr

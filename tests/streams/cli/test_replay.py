@@ -9,7 +9,7 @@ import pytest
 from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Reader
 from squadsense.settings import load_settings
-from tests.game import as_lines, battles, from_lines, march, of_type, replay, result, season, squadsense
+from tests.game import ambush, as_lines, battles, from_lines, march, of_type, replay, result, season, squadsense
 
 
 def test_real_players_get_styles_and_real_squads_formations(real_data):
@@ -105,3 +105,19 @@ def test_an_error_names_its_fix_and_shows_no_traceback(arguments, fix, closed_ad
     assert fix in done.stderr.decode()
     assert b"Traceback" not in done.stderr
     assert b"hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ticks", "combat", "warned"),
+    [
+        ({}, {}, False),
+        ({}, {"attacker": None}, False),
+        ({}, {"attacker": 7, "victim": 8}, True),
+        ({}, {"ts": 1.7e9}, True),
+        ({"team": None}, {}, True),
+    ],
+    ids=["joined", "victims alone", "other ids", "another clock", "no teams"],
+)
+def test_combat_that_cannot_be_joined_to_the_ticks_gets_a_warning(ticks, combat, warned):
+    events = [event | (ticks if "units" in event else combat) for event in ambush()]
+    assert (b"Most combat events" in squadsense("replay", "-", input=as_lines(events)).stderr) == warned

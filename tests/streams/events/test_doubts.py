@@ -1,4 +1,5 @@
 import json
+import math
 from itertools import islice
 
 import pytest
@@ -55,6 +56,8 @@ def taking_turns(ticks):
         ([t | {"units": [u | {"id": f"{t['ts']}/{u['id']}"} for u in t["units"]]} for t in march()], "--column id"),
         (taking_turns(march()), "position event"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 10} for n in range(60)], "duration_s"),
+        ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 6e5} for n in range(60)], "7 days"),
+        (march(place=lambda x, z: {"x": z, "z": x, "yaw": 1.5}), "radians"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -73,8 +76,10 @@ def test_input_that_is_not_people_moving_gets_one_warning_that_names_the_fix(war
         march(speed=0, clock=float),
         march(place=lambda x, z: {"x": x, "y": 0.6 * z, "z": z}),
         march(ticks=20) * 3,
+        march(place=lambda x, z: {"x": z, "z": x, "yaw": 0}),
+        march(place=lambda x, z: {"x": z, "z": x, "yaw": 5 * math.sin(x + z) % 360}),
     ],
-    ids=["run", "wide", "helicopter", "convoy", "waiting", "hill", "sent again"],
+    ids=["run", "wide", "helicopter", "convoy", "waiting", "hill", "sent again", "strafing", "strafing unsteadily"],
 )
 def test_what_squads_really_do_gets_none(warnings, events):
     assert warnings(events) == ""

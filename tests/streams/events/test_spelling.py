@@ -35,6 +35,9 @@ def event_of(sent, reader=None):
         (SCORED | {"type": "result", "x": 0, "z": 0}, "result"),
         (SCORED | {"type": "Combat", "kind": "Kill"}, "combat"),
         (SCORED | {"type": "combat", "kind": "melee", "victim": "p9"}, "kind"),
+        (SCORED | {"type": "kill", "attacker": "p7", "victim": "p9"}, "type"),
+        (SCORED | {"event": "Hit", "victim": "p9"}, "type"),
+        (SCORED | {"ts": 20260225061320}, "ts"),
         (SCORED | {"kind": "kill", "attacker": "p7"}, "type"),
         (SCORED | {"type": "tick", "squad_id": "alpha", "units": None}, "tick"),
         (SCORED | {"player_id": "", "squad_id": "alpha", "units": []}, "tick"),
@@ -72,7 +75,8 @@ def test_the_dead_are_left_out(read, tick, dead):
 
 
 @pytest.mark.parametrize(
-    ("sent", "vehicle"), [("truck", "truck"), (7, "7"), (True, True), ("False", None), (0, None), ("", None)]
+    ("sent", "vehicle"),
+    [("truck", "truck"), (7, "7"), (True, True), *((none, None) for none in ("False", 0, "", "None", -1, "f"))],
 )
 def test_a_vehicle_is_an_id_or_true(sent, vehicle):
     assert event_of(POSITION | {"vehicle": sent}).vehicle == vehicle

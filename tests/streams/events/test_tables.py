@@ -175,7 +175,7 @@ def test_null_and_na_are_empty_cells_but_a_region_may_be_north_america(read_file
     )
 
 
-def test_a_categorical_cell_keeps_its_spelling(read_file):
-    text = "match_id,player_id,ts,score,patch,ratio\nm1,p7,1,5,1.10,1.10"
-    [(_, result)] = read_file(text, styles=StyleConfig(categorical=("patch",)))
-    assert (result["patch"], result["ratio"]) == ("1.10", 1.1)
+def test_a_categorical_cell_or_a_version_keeps_its_spelling(read_file):
+    text = "match_id,player_id,ts,score,season,patch,ratio\nm1,p7,1,5,1.10,1.10,1.10"
+    [(_, result)] = read_file(text, styles=StyleConfig(categorical=("season",)))
+    assert (result["season"], result["patch"], result["ratio"]) == ("1.10", "1.10", 1.1)

@@ -38,6 +38,7 @@ def test_positions_combat_and_an_end_are_taken_and_give_what_a_file_does(http):
 def test_a_forgotten_profile_is_in_the_answer_and_the_client_keeps_it_once(http, url, keys):
     ticks = in_centimetres(march("wedge", match_id="unreal"))
     assert "warnings" not in http.post("/v1/events?profile=unreal", json=ticks).json()
+    assert "Did you mean `profile`?" in http.post("/v1/events?profle=unreal", json=ticks[:1]).json()["warnings"][0]
     with Client(url, key=keys["ingest"], batch_size=10) as client:
         for tick in ticks:
             client.send(tick)

@@ -43,19 +43,20 @@ class Evidence(NamedTuple):
 def gather(folder: Folder, by: Sequence[str]) -> Evidence:
     with TemporaryDirectory() as spill, database(spill) as db:
         for name, columns in _COLUMNS.items():
-            schema = TABLES[name].schema.empty_table().select(columns).schema
-            db.register("stream", pa.RecordBatchReader.from_batches(schema, _batches(folder, TABLES[name], schema)))
-            db.execute(f"CREATE TABLE {name} AS FROM stream")
+            empty = TABLES[name].schema.empty_table().select(columns)
+            db.from_arrow(empty).create(name)
+            for rows in _files(folder, TABLES[name], empty.schema):
+                db.from_arrow(rows).insert_into(name)
         db.execute(Path(__file__).with_suffix(".sql").read_text())
         [(matches, decided)] = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchall()
         sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
         return Evidence(matches, decided, sums.to_arrow_table(), {field: _values(db, field) for field in by})
 
 
-def _batches(folder: Folder, table: Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _files(folder: Folder, table: Table, schema: pa.Schema) -> Iterator[pa.Table]:
     for path in folder.paths(table):
         rows = folder.read(path, schema.names)
-        yield from (rows.filter(pc.field("kind") == "kill") if table is COMBAT else rows).cast(schema).to_batches()
+        yield (rows.filter(pc.field("kind") == "kill") if table is COMBAT else rows).cast(schema)
 
 
 def _values(db: Any, field: str) -> dict[str, list[int]]:
