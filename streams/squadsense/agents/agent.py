@@ -207,7 +207,7 @@ class Agent:
 
     async def _drain(self) -> None:
         await self._hand_over()
-        with suppress(Unavailable):
+        with suppress(Moved, Unavailable):
             await self._source.commit(self._worker.checkpoints)
         with suppress(RedisError):
             await asyncio.to_thread(drop_report, self._store, self._vitals.name)

@@ -1,15 +1,17 @@
 """What the two Kafka clients do when a broker goes away."""
 
 import asyncio
+import gc
 import socket
 import threading
 from types import SimpleNamespace
 
 import pytest
 import uvloop
-from aiokafka import AIOKafkaClient
+from aiokafka import AIOKafkaClient, OffsetAndMetadata, TopicPartition
 from aiokafka.client import ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import KafkaConnectionError, RequestTimedOutError
 from aiokafka.protocol.admin import ApiVersionRequest
 
@@ -56,6 +58,27 @@ def test_a_write_to_a_socket_that_has_just_gone_is_a_broken_connection():
     mend_aiokafka()
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert not uvloop.run(ask(server))
+
+
+def test_a_commit_that_fails_after_it_was_given_up_logs_nothing(caplog):
+    async def commit():
+        async def failing_late(_):
+            await asyncio.sleep(0.02)
+            raise KafkaConnectionError
+
+        group = SimpleNamespace(_send_req=failing_late, group_id="g", generation=1, member_id="m", coordinator_id=1)
+        group._client = SimpleNamespace(api_version=(4, 1))
+        committing = GroupCoordinator._do_commit_offsets(
+            group, None, {TopicPartition("t", 0): OffsetAndMetadata(1, "")}
+        )
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.shield(committing), 0.001)
+        await asyncio.sleep(0.1)
+
+    mend_aiokafka()
+    asyncio.run(commit())
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def test_an_admin_that_cannot_connect_leaves_no_thread_behind():
