@@ -28,10 +28,12 @@ test: services .venv/.dev  ## every check
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) hypothesis jsonschema "moto[server]" pandas polars playwright psutil pytest pytest-timeout
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
+	$(BIN)/uv pip freeze --quiet --python $(OLDEST) --exclude-editable > $(OLDEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/versions.txt \
+		hypothesis jsonschema "moto[server]" pandas polars playwright psutil pytest pytest-timeout pytest-xdist
 	$(OLDEST)/bin/squadsense --version
-	$(OLDEST)/bin/pytest $(OLDEST_TESTS) $(ARGS)
+	$(ONE_THREAD) $(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
 chaos: .venv/.base services  ## every fault, with a table of what held; ARGS="--seed 7"
 	$(BIN)/python -m chaos $(ARGS)

@@ -69,7 +69,7 @@ async def _answer(request: Request, error: Exception) -> Response:
     refusal = _as_http(error)
     if refusal.status_code != 404:
         metrics.REFUSED.labels(refusal.status_code).inc()
-    if refusal.status_code in (401, 403) and request.url.path == "/":  # a person has cancelled the sign-in
+    if refusal.status_code in (401, 403) and request.scope["path"] == "/":  # a person has cancelled the sign-in
         return HTMLResponse(_SIGN_IN.format(escape(refusal.detail)), refusal.status_code, refusal.headers)
     return JSONResponse({"reason": refusal.detail}, refusal.status_code, refusal.headers)
 
