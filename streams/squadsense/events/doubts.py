@@ -73,11 +73,12 @@ class Look:
     def doubts(self, shortest_match_s: float) -> Iterator[Doubt]:
         yield from [UNGROUPED] if self.is_ungrouped else []
         squads = [_tracks(events) for events in self._squads.values()]
+        tracks = [track for squad in squads for track in squad]
         yield from _of_axes(squads)
         yield from _of_ids(list(self._squads.values()), squads)
-        yield from _of_clock([track for tracks in squads for track in tracks])
-        yield from _of_scale(squads)
-        yield from _of_yaw([track for tracks in squads for track in tracks])
+        yield from _of_clock(tracks)
+        yield from _of_scale(squads, tracks)
+        yield from _of_yaw(tracks)
         yield from _of_durations([result.duration_s for result in self._results], shortest_match_s)
 
 
@@ -188,8 +189,7 @@ def _of_clock(tracks: list[_Track]) -> Iterator[Doubt]:
         )
 
 
-def _of_scale(squads: list[list[_Track]]) -> Iterator[Doubt]:
-    tracks = [track for squad in squads for track in squad]
+def _of_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[Doubt]:
     steps = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
     if len(steps) < 2 * _ENOUGH or not (gaps := [gap for squad in squads for gap in _gaps(squad)]):
         return
