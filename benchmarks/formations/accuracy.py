@@ -17,9 +17,9 @@ import typer
 from benchmarks.formations.recordings import labelled_sets, write
 from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
+from squadsense_models.chance import Chance
 from squadsense_models.formations import Squad, Tick
 from squadsense_models.formations.evaluation.scores import Prediction, Scores, judge
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.shapes import SHAPES
 
 SESSIONS = 100

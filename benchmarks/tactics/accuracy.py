@@ -15,13 +15,12 @@ from benchmarks.publishing import publish
 from squadsense.cli.play import Play, read_play
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
-from squadsense_models.tactics.evaluation import TacticScores, judge
+from squadsense_models.tactics.classifier import Rules, TacticNetwork
+from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import NONE
 from squadsense_models.tactics.model import Recogniser
-from squadsense_models.tactics.recogniser import TacticNetwork
-from squadsense_models.tactics.rules import Rules
 from squadsense_models.tactics.sheet import Moment, draw_sheet
-from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 CLEAN = Telemetry(hz=1, past_s=30)
 CONDITIONS = {

@@ -21,7 +21,7 @@ from squadsense.events.clean_form import as_game_event
 from squadsense.settings import Settings
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
-from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 HZ = 10
 SQUADS_PER_MATCH = 8

@@ -1,6 +1,7 @@
 """How the models' hot loops are compiled."""
 
 import functools
+import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -40,3 +41,9 @@ def _edition(model: str) -> int:
     """A checksum of the files that hold one model's compiled code."""
     sources = (path.read_bytes() for path in sorted((Path(__file__).parent / model).rglob("*.py")))
     return zlib.crc32(b"".join(source for source in sources if b"numba" in source or b"compiled" in source))
+
+
+@inner
+def length(vector: complex) -> float:
+    """Several times quicker than `abs`, but infinite for coordinates past 1e154."""
+    return math.sqrt(vector.real * vector.real + vector.imag * vector.imag)

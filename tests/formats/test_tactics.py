@@ -8,9 +8,9 @@ import pytest
 
 from squadsense.events import Reader
 from squadsense.events.clean_form import as_tick
+from squadsense_models.tactics.classifier import TacticNetwork
+from squadsense_models.tactics.features import Views
 from squadsense_models.tactics.model import TacticModel
-from squadsense_models.tactics.recogniser import TacticNetwork
-from squadsense_models.tactics.view.pairs import Views
 from tests.game import ambush, as_lines
 
 FOLDER = Path(__file__).parent / "tactics-1"

@@ -6,8 +6,8 @@
 True
 """
 
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.ensemble import Ensemble
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulation.match import simulate_match

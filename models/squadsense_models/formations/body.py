@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import inner
-from squadsense_models.formations.units import DETACHED, IN_BODY, UNNAMED, Sights, Units, is_tracked, length, rides
+from squadsense_models.compiled import inner, length
+from squadsense_models.formations.units import DETACHED, IN_BODY, UNNAMED, Sights, Units, is_tracked, rides
 
 MIN_UNITS = 3
 

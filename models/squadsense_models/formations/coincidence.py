@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from squadsense_models.compiled import inner
+from squadsense_models.compiled import inner, length
 from squadsense_models.formations.body import MIN_UNITS, NEAR_M, Links, course_of, longest_link_m
 from squadsense_models.formations.steadying import Probabilities
-from squadsense_models.formations.units import IN_BODY, Points, Units, is_tracked, length, ramp
+from squadsense_models.formations.units import IN_BODY, Points, Units, is_tracked, ramp
 
 FORMS_M, LASTS_M, LONGEST_M = 1.5, 3.0, 30.0
 """The trek that a formation needs, the trek that outlasts a halt, and the most that is remembered."""

@@ -1,9 +1,6 @@
 """Trained networks, loaded for serving."""
 
-import ctypes
 import hashlib
-import importlib.util
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
@@ -11,21 +8,11 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.card import (
-    CARD_FILE,
-    ONNX_FILE,
-    SHIPPED,
-    STUDENT_FILE,
-    TORCH_FILE,
-    Card,
-    damaged,
-    read_part,
-)
-from squadsense_models.formations.errors import ModelError
+from squadsense_models.formations.card import ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
 from squadsense_models.formations.student import Student
-from squadsense_models.neural.layers import softmax
+from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
 
 CACHE_PIXELS = 32 * 32**2
 """How much a CPU draws and runs at once, so that it stays in a core's cache."""
@@ -126,31 +113,6 @@ class CpuRuntime:
     def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
         logits: NDArray[np.float32] = self._session.run(None, {"frames": frames})[0]
         return logits
-
-
-def choose_device(device: str) -> str:
-    """Resolve auto, cpu or cuda to cpu or cuda."""
-    if device not in ("auto", "cpu", "cuda"):
-        raise ModelError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
-    if device == "cpu":
-        return "cpu"
-    obstacle = _why_not_cuda()
-    if obstacle and device == "cuda":
-        raise ModelError(f"Cannot use CUDA: {obstacle}, or choose the device cpu.")
-    return "cpu" if obstacle else "cuda"
-
-
-def _why_not_cuda() -> str | None:
-    # The driver is asked first, because importing torch takes seconds and hundreds of megabytes.
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "this machine has no NVIDIA driver. Install one"
-    if not all(importlib.util.find_spec(package) for package in ("torch", "timm")):
-        return "torch and timm are not installed. Run `pip install 'squadsense[torch]'`"
-    import torch
-
-    return None if torch.cuda.is_available() else "torch finds no GPU. Check `nvidia-smi` and torch's CUDA build"
 
 
 def _version(folder: Path, card: Card) -> str:

@@ -11,7 +11,7 @@ from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Raster
 from squadsense_models.formations.raster.aligned import MARGIN, Dots
 from squadsense_models.formations.raster.arrows import Strokes
-from squadsense_models.neural.batches import BATCH_SIZES, PaddedBatches
+from squadsense_models.nn_torch import BATCH_SIZES, PaddedBatches
 
 BATCH_PIXELS = 2048 * 32**2
 """No batch is larger than this, which keeps a GPU busy."""

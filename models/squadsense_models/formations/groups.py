@@ -14,10 +14,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
-from squadsense_models.formations.errors import ModelError
-from squadsense_models.formations.units import TOP_SPEED, Points, length
+from squadsense_models.formations.units import TOP_SPEED, Points
 
 LOOK_EVERY_S = 0.24
 VELOCITY_S = 3.0

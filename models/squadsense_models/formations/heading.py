@@ -7,8 +7,8 @@ heading outlasts a halt of any length, and shuffling to and fro cancels out.
 import cmath
 import math
 
-from squadsense_models.compiled import inner
-from squadsense_models.formations.units import IN_BODY, Sights, Units, is_tracked, length, ramp
+from squadsense_models.compiled import inner, length
+from squadsense_models.formations.units import IN_BODY, Sights, Units, is_tracked, ramp
 
 ROPE_M = (0.5, 5.0)
 """The shortest and longest rope, which is about how far a squad must go another way before it faces that way."""

@@ -14,21 +14,12 @@ import timm
 import torch
 from numpy.typing import NDArray
 
-from squadsense_models.formations.card import (
-    ONNX_FILE,
-    SHIPPED,
-    STUDENT_FILE,
-    TORCH_FILE,
-    Backbone,
-    Card,
-    damaged,
-    read_part,
-)
-from squadsense_models.formations.errors import ModelError
+from squadsense_models.errors import ModelError
+from squadsense_models.formations.card import ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Backbone, Card
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import Raster
 from squadsense_models.formations.student import Student
-from squadsense_models.neural.layers import softmax
+from squadsense_models.nn import damaged, read_part, softmax
 
 
 class Networks(torch.nn.Module):

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.clock import SLOWEST_INTERVAL_S
 from squadsense_models.formations.coincidence import LONGEST_M
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.heading import ROPE_M
 from squadsense_models.formations.slots.book import SlotBook, Stored
 from squadsense_models.formations.steadying import NO_LABEL

@@ -20,10 +20,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled
-from squadsense_models.formations.card import CARD_FILE, STUDENT_FILE, Card, damaged, read_part
+from squadsense_models.formations.card import STUDENT_FILE, Card
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster.aligned import AlignedRaster, Dots
-from squadsense_models.neural.layers import Floats, linear, relu, softmax
+from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_part, relu, softmax
 
 FEATURES, WIDTH = 16, 64
 POSES_AT_ONCE = 128

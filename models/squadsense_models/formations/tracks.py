@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
 from squadsense_models.formations.coincidence import FORMS_M, PROSPECTS, assess
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.steadying import HELD
 from squadsense_models.formations.tick import TickColumns
-from squadsense_models.formations.units import DETACHED, IN_BODY, UNIT, Sights, Units, length, rides, row_of, sights_of
+from squadsense_models.formations.units import DETACHED, IN_BODY, UNIT, Sights, Units, rides, row_of, sights_of
 from squadsense_models.formations.window import Window, body_size, pose_of, slide
 
 LOOK_EVERY_S = 0.24

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.tick import TickColumns
 
 VELOCITY_S, DRIFT_S = 0.5, 2.0
@@ -104,12 +104,6 @@ def _hash_each(text: NDArray[np.uint8], keys: Keys) -> None:
             keys[done], done, key = key, done + 1, basis
         else:
             raise ValueError
-
-
-@inner
-def length(vector: complex) -> float:
-    """Several times quicker than `abs`, but infinite for coordinates past 1e154."""
-    return math.sqrt(vector.real * vector.real + vector.imag * vector.imag)
 
 
 @inner

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.body import MIN_UNITS, enrol, find_body, incumbents
 from squadsense_models.formations.coincidence import HEAD_START_M, LASTS_M, journey_on, trek_on
 from squadsense_models.formations.heading import (
@@ -18,7 +18,7 @@ from squadsense_models.formations.heading import (
     pace_of,
     squared_up,
 )
-from squadsense_models.formations.units import IN_BODY, UNIT, Points, Sights, Units, follow, is_tracked, length
+from squadsense_models.formations.units import IN_BODY, UNIT, Points, Sights, Units, follow, is_tracked
 
 SIZE_M = (1.0, 15.0)
 """The bounds on a squad's size when its shape change is measured. A wide one that starts to scatter must still show."""

@@ -1,6 +1,11 @@
-"""The tactics. An ambush's two phases are told apart as if they were two tactics."""
+"""The tactics. An ambush's two phases are told apart as if they were two tactics.
 
-from typing import NamedTuple
+The few measured facts that go with a tactic, so that a person can check it.
+"""
+
+from typing import Any, NamedTuple
+
+from squadsense_models.tactics.features import FAR_M, NEVER_S
 
 
 class Tactic(NamedTuple):
@@ -11,18 +16,43 @@ class Tactic(NamedTuple):
         return f"{self.label} {self.phase}" if self.phase else self.label
 
 
-TACTICS = (
-    NONE := Tactic("none"),
-    SET := Tactic("ambush", "set"),
-    SPRUNG := Tactic("ambush", "sprung"),
-    LURE := Tactic("lure"),
-    FLANK := Tactic("flank"),
-    ASSAULT := Tactic("assault"),
-    BOUNDING := Tactic("bounding"),
-    WITHDRAW := Tactic("withdraw"),
-    SIEGE := Tactic("siege"),
-    FORTIFY := Tactic("fortify"),
-)
+NONE = Tactic("none")
+SET = Tactic("ambush", "set")
+SPRUNG = Tactic("ambush", "sprung")
+LURE = Tactic("lure")
+FLANK = Tactic("flank")
+ASSAULT = Tactic("assault")
+BOUNDING = Tactic("bounding")
+WITHDRAW = Tactic("withdraw")
+SIEGE = Tactic("siege")
+FORTIFY = Tactic("fortify")
+
+TACTICS = (NONE, SET, SPRUNG, LURE, FLANK, ASSAULT, BOUNDING, WITHDRAW, SIEGE, FORTIFY)
 """In the order of the recogniser's probabilities."""
 
 LABELS = tuple(dict.fromkeys(tactic.label for tactic in TACTICS))
+
+
+_FACTS = {
+    SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},
+    SPRUNG: {"still_s": "waited_s", "first_shot_s_ago": "opened_s", "enemy_speed_m_s": "enemy_speed_then"},
+    LURE: {"speed_m_s": "speed", "enemy_closing_m_s": "enemy_closing", "friends_in_wait_m": "wait_m"},
+    FLANK: {"angle_deg": "off_friends_deg", "swept_deg": "swept_deg", "friends_range_m": "friends_range_m"},
+    ASSAULT: {"closing_m_s": "closing", "last_fire_s_ago": "any_fire_s"},
+    BOUNDING: {"turns": "turns", "speed_m_s": "speed_longer"},
+    WITHDRAW: {"speed_m_s": "speed", "last_fire_s_ago": "any_fire_s"},
+    SIEGE: {"arc_deg": "arc_deg", "people_in_ring": "ring_people", "enemy_still_s": "enemy_still_s"},
+    FORTIFY: {"still_s": "still_s", "radius_m": "spread_m", "widest_gap_deg": "gap_deg"},
+}
+"""By the name that an event gives it, the name of a fact."""
+
+
+def evidence_of(tactic: Tactic, facts: Any) -> dict[str, float]:
+    """What was not there to measure is left out."""
+    named = {"people": "people", "range_m": "range_m"} | _FACTS[tactic]
+    measured = {name: float(facts[fact]) for name, fact in named.items()}
+    return {
+        name: round(value, 1) if name.endswith("_m_s") else round(value)
+        for name, value in measured.items()
+        if value != (NEVER_S if name.endswith("_ago") else FAR_M)
+    }

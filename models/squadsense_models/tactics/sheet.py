@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from squadsense_models.formations.tick import Squad, Tick
-from squadsense_models.tactics.evaluation import Judged, episodes
-from squadsense_models.tactics.minute import Combat, SquadKey
+from squadsense_models.tactics.evaluate import Judged, episodes
 from squadsense_models.tactics.model import Change
+from squadsense_models.tactics.window import Combat, SquadKey
 
 COLUMNS, SHOWN_S, FIRE_S = 5, 45, 30
 KEY = "The squad is blue, its friends green, its target red and other enemies orange. Dots are now. Dashes are fire."

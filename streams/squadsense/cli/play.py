@@ -14,7 +14,7 @@ from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickE
 from squadsense.settings import Settings
 from squadsense.stages.grouping import Grouper
 from squadsense_models.formations import Tick
-from squadsense_models.tactics.minute import MINUTE_S, Combat
+from squadsense_models.tactics.window import MINUTE_S, Combat
 
 Kind = Literal["formation", "tactic"]
 Play = list[Tick | Combat]

@@ -15,7 +15,7 @@ from squadsense.events.clean_form import as_game_event
 from squadsense.events.schema import EndEvent, Event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
-from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 _RESULTS, _TICKS = "Results", "Ticks"
 PAPER = {"players": 1221, "results": 515_605}

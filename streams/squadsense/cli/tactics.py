@@ -29,11 +29,10 @@ from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluation.comparison import Comparison, hold_out
-from squadsense_models.tactics.evaluation import TacticScores, judge
+from squadsense_models.tactics.classifier import Rules, TacticNetwork, save
+from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.tactics.model import Recogniser
-from squadsense_models.tactics.recogniser import TacticNetwork, save
-from squadsense_models.tactics.rules import Rules
 
 app = typer.Typer(help="Train, adapt and evaluate the tactics model.", no_args_is_help=True)
 
@@ -64,7 +63,7 @@ def train(
 ) -> None:
     """Train a model from the start on simulated fights. With no changes, this makes the shipped one."""
     target = start_torch(load_settings(config, device=device).device, threads)
-    from squadsense_models.tactics import training
+    from squadsense_models.tactics import train as training
 
     recipe = training.Recipe(fights=fights or max(steps // 3, 10), steps=steps, seed=seed)
     with checkpoint_in(out, resume) as checkpoint, progress_bars() as progress:
@@ -95,8 +94,8 @@ def adapt(
     """
     settings = load_settings(config, tactics_model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
-    from squadsense_models.tactics import training
-    from squadsense_models.tactics.simulation.telemetry import simulate_fight
+    from squadsense_models.tactics import train as training
+    from squadsense_models.tactics.simulate import simulate_fight
 
     before = TacticNetwork.load(settings.tactics_model, target)
     play = _labelled(read_play(sources_of(files, archive), settings, "tactic"))

@@ -12,7 +12,7 @@ from rich.progress import Progress, TaskID
 
 from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
-from squadsense_models.formations.ensemble import choose_device
+from squadsense_models.nn import choose_device
 
 CHECKPOINT_FILE = "checkpoint.pt"
 

@@ -14,7 +14,7 @@ from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
 from squadsense.store.write import Conflict, Write
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
-from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # the seconds that a match lasts, so that they end apart
 SQUADS, HZ = 4, 10

@@ -8,7 +8,7 @@ import numpy as np
 from squadsense.events.schema import CombatEvent, Event, TickEvent, Unit
 from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.styles.result import MatchResult
-from squadsense_models.tactics.minute import Combat
+from squadsense_models.tactics.window import Combat
 
 Incoming = MatchResult | Tick
 

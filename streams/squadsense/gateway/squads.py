@@ -15,8 +15,8 @@ from squadsense.store.squads import LiveSquad, live_matches, read_view
 from squadsense.system import System
 from squadsense_models.formations.slots.placements import Heading, Placement, Slot
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.minute import Shot
-from squadsense_models.tactics.steadying import Held
+from squadsense_models.tactics.model import Held
+from squadsense_models.tactics.window import Shot
 
 
 @dataclass(frozen=True)

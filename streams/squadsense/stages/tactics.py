@@ -20,10 +20,10 @@ from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 from squadsense_models.formations import ModelError
+from squadsense_models.tactics.classifier import TacticNetwork
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.minute import Sample
 from squadsense_models.tactics.model import Change, TacticModel
-from squadsense_models.tactics.recogniser import TacticNetwork
+from squadsense_models.tactics.window import Sample
 
 log = logging.getLogger(__name__)
 

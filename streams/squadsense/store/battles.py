@@ -9,9 +9,8 @@ from squadsense.alerts.tactics import TacticWatch
 from squadsense.events.outgoing import AlertEvent
 from squadsense.store.connection import Store
 from squadsense.store.write import Argument, Write
-from squadsense_models.tactics.minute import FRAMES, Frame, Minute, Shot, SquadKey
-from squadsense_models.tactics.model import Battle, Header
-from squadsense_models.tactics.steadying import Held
+from squadsense_models.tactics.model import Battle, Header, Held
+from squadsense_models.tactics.window import FRAMES, Frame, Minute, Shot, SquadKey
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ import pytest
 
 from squadsense_models.formations import Ensemble, ModelError
 from squadsense_models.formations.card import SHIPPED
-from squadsense_models.formations.ensemble import choose_device
 from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
 from squadsense_models.formations.student import Student
 from squadsense_models.formations.training.corpus import recorded
+from squadsense_models.nn import choose_device
 
 needs_gpu = pytest.mark.skipif(choose_device("auto") != "cuda", reason="there is no CUDA GPU, or no torch for it")
 

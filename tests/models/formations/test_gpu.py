@@ -9,11 +9,11 @@ pytest.importorskip("torch")
 
 import torch
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations.gpu import GpuRuntime, draw
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.training.corpus import simulated
 from squadsense_models.formations.training.recipe import RECIPES
 

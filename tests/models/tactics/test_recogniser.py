@@ -5,14 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.simulation.chance import Chance
-from squadsense_models.tactics.corpus import simulated
-from squadsense_models.tactics.evaluation import TacticScores, judge
+from squadsense_models.tactics.classifier import NETWORK_FILE, Rules, TacticNetwork, save, standardised
+from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import LABELS
-from squadsense_models.tactics.recogniser import NETWORK_FILE, TacticNetwork, save, standardised
-from squadsense_models.tactics.rules import Rules
-from squadsense_models.tactics.simulation.telemetry import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import Telemetry, simulate_fight
+from squadsense_models.tactics.train import simulated
 
 CLEAN = Telemetry(hz=1, past_s=30)
 
@@ -63,7 +62,7 @@ def test_torch_serves_the_same_answers(shipped, views, device):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    from squadsense_models.tactics.network import served_on
+    from squadsense_models.tactics.train import served_on
 
     inputs = standardised(views.numbers, shipped.weights.scales)
     assert served_on(device, shipped.weights)(inputs) == pytest.approx(shipped.forward(inputs), abs=0.05)

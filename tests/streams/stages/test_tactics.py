@@ -8,7 +8,7 @@ from squadsense.events.outgoing import to_json
 from squadsense.settings import load_settings
 from squadsense.stages.contract import Batch
 from squadsense.stages.formations import FormationStage
-from squadsense_models.tactics.minute import key_of
+from squadsense_models.tactics.window import key_of
 from tests.game import ambush, as_lines, end, of_type
 
 

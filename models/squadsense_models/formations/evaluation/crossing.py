@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.evaluation.gamepad import DT, gamepad_sessions
 from squadsense_models.formations.simulation import habits
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.shapes import SHAPES
 
 SQUADS = 4

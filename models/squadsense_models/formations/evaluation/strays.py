@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations.model import Classifier, FormationModel
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.tick import Squad, Tick
 
 ORDERS = ("wedge", "line", "column", "arrow")

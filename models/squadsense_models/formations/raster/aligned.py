@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.units import Points, centroid, length, spread_of
+from squadsense_models.formations.units import Points, centroid, spread_of
 
 SMALLEST_REACH_M = 1.0
 """A tighter squad is not magnified further, so that a vehicle's passengers stay one dot."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.coincidence import HUDDLE_RADIUS_M
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.scene import Scene, walk
 from squadsense_models.formations.simulation.shapes import ARROW, CLUSTER, COLUMN, LINE, WEDGE
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.chance import Chance, Points
 
 
 def pace(chance: Chance, steps: int, sloppy: float, halts: bool) -> NDArray[np.float64]:

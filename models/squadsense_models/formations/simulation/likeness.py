@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.optimize import linear_sum_assignment
 
+from squadsense_models.chance import Chance, Points
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.coincidence import HUDDLE_RADIUS_M
-from squadsense_models.formations.errors import ModelError
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled
-from squadsense_models.formations.simulation.chance import Points
 
 ROUTE_POINTS = 128
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from squadsense_models.formations.errors import ModelError
+from squadsense_models.chance import Chance, Points
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.simulation import habits
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.march import Followers, locate, march, plan_route
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 from squadsense_models.formations.steadying import NONE

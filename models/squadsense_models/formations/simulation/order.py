@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.coincidence import HUDDLE_RADIUS_M
 from squadsense_models.formations.simulation import habits
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.scene import Scene, walk
 from squadsense_models.formations.simulation.shapes import Shape
 

@@ -9,8 +9,8 @@ from typing import Annotated, Self
 import msgspec
 import numpy as np
 
-from squadsense_models.formations.errors import ModelError
-from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.chance import Chance, Points
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.simulation.shapes import Shape, paces
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.chance import Chance, Points
 
 
 def with_quirks(chance: Chance, positions: Points, spare: int) -> Points:

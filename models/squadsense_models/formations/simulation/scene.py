@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.simulation import habits
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.march import Followers, Route, locate, march, plan_route
 
 

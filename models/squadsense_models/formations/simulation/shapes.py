@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.chance import Chance, Points
 
 
 @dataclass(frozen=True, slots=True)

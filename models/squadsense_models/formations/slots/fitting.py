@@ -19,9 +19,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import inner
+from squadsense_models.compiled import inner, length
 from squadsense_models.formations.slots.assignment import assign
-from squadsense_models.formations.units import Points, centroid, length, spread_of
+from squadsense_models.formations.units import Points, centroid, spread_of
 
 Flags = NDArray[np.bool_]
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.coincidence import HUDDLE_RADIUS_M
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.shapes import ARROW, SHAPES, WEDGE, Shape
 
 MOST_LAYOUTS = 8

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner
+from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.slots.fitting import Flags, Pose, fit, loss, own_spacing, search, slot_at
 from squadsense_models.formations.slots.layouts import Table
-from squadsense_models.formations.units import Points, Sights, length
+from squadsense_models.formations.units import Points, Sights
 
 NO_FORMATION = -1
 

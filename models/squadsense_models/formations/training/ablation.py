@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from msgspec.structs import replace
 
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.card import Backbone
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.evaluation.scores import Scores, judge
 from squadsense_models.formations.networks import InTorch, Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
@@ -17,7 +17,7 @@ from squadsense_models.formations.steadying import NONE
 from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.recipe import RECIPES, SMALL_EFFICIENTNET, SMALL_RESNET, Recipe, Variety
 from squadsense_models.formations.training.train import train
-from squadsense_models.neural.progress import Progress, silently
+from squadsense_models.nn import Progress, silently
 
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 

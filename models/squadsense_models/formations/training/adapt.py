@@ -7,16 +7,16 @@ import msgspec
 import numpy as np
 import torch
 
-from squadsense_models.formations.errors import ModelError
+from squadsense_models.chance import Chance
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.calibration import calibrate
 from squadsense_models.formations.training.corpus import UNLABELLED, Corpus, recorded, shaken, simulated
 from squadsense_models.formations.training.descent import PoseDescent
 from squadsense_models.formations.training.recipe import Recipe
-from squadsense_models.neural.progress import Progress, silently
+from squadsense_models.nn import Progress, silently
 
 REAL_SHARE = 0.25
 """The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""

@@ -2,11 +2,11 @@
 
 import msgspec
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations.networks import Networks, logits_of
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.training.corpus import simulated
 from squadsense_models.formations.training.recipe import Recipe
-from squadsense_models.neural.calibration import fit_temperature
+from squadsense_models.nn_torch import fit_temperature
 
 SAMPLES = 10_000
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Chance, Points
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.body import MIN_UNITS
 from squadsense_models.formations.clock import Timing
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.heading import ROPE_M
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.simulation.chance import Chance, Points
 from squadsense_models.formations.simulation.disorder import in_disorder
 from squadsense_models.formations.simulation.likeness import has_mirror_image
 from squadsense_models.formations.simulation.order import in_formation
@@ -25,7 +25,7 @@ from squadsense_models.formations.tracks import Tracks
 from squadsense_models.formations.training.recipe import Recipe, Variety
 from squadsense_models.formations.units import IN_BODY, SIGHT, sights_of
 from squadsense_models.formations.window import Window, empty_window, slide, slide_whole
-from squadsense_models.neural.progress import Progress, silently
+from squadsense_models.nn import Progress, silently
 
 UNLABELLED = -1
 

@@ -4,12 +4,12 @@ import math
 
 import torch
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.training.corpus import Corpus
 from squadsense_models.formations.training.recipe import Recipe
-from squadsense_models.neural.descent import Descent
+from squadsense_models.nn_torch import Descent
 
 
 class PoseDescent(Descent[Networks]):

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 import msgspec
 
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.card import Backbone, Card
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Raster
 from squadsense_models.formations.simulation.likeness import told_apart
 from squadsense_models.formations.simulation.outline import Outline

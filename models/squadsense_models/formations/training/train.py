@@ -6,16 +6,16 @@ from pathlib import Path
 import msgspec
 import torch
 
+from squadsense_models.chance import Chance
+from squadsense_models.errors import ModelError
 from squadsense_models.formations.card import Card
-from squadsense_models.formations.errors import ModelError
 from squadsense_models.formations.networks import Networks
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.training.calibration import calibrate
 from squadsense_models.formations.training.corpus import labels_of, simulated
 from squadsense_models.formations.training.descent import PoseDescent
 from squadsense_models.formations.training.recipe import Recipe
-from squadsense_models.neural.progress import Progress, silently
+from squadsense_models.nn import Progress, silently
 
 
 def train(

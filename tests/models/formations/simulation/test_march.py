@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from squadsense_models.formations.simulation.chance import Chance
+from squadsense_models.chance import Chance
 from squadsense_models.formations.simulation.march import Followers, march, plan_route
 from squadsense_models.formations.simulation.shapes import SHAPES
 

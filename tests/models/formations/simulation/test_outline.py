@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 
 EXAMPLES = Path(__file__).parents[4] / "examples" / "formations"

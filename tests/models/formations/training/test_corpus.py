@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.training.corpus import UNLABELLED, labels_of, recorded, simulated
 from squadsense_models.formations.training.recipe import RECIPES, Variety

@@ -8,11 +8,12 @@ pytest.importorskip("torch")
 
 import torch
 
+from squadsense_models import nn_torch as descent
+from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.card import Backbone
 from squadsense_models.formations.networks import Networks, logits_of
 from squadsense_models.formations.raster.aligned import Dots
-from squadsense_models.formations.simulation.chance import Chance
 from squadsense_models.formations.simulation.outline import Outline
 from squadsense_models.formations.student import features_of
 from squadsense_models.formations.training.adapt import adapt
@@ -20,8 +21,7 @@ from squadsense_models.formations.training.corpus import recorded, simulated
 from squadsense_models.formations.training.distillation import TorchStudent, distil, lowest_threshold, warm_start
 from squadsense_models.formations.training.recipe import RECIPES, Variety
 from squadsense_models.formations.training.train import add_shapes, train
-from squadsense_models.neural import descent
-from squadsense_models.neural.calibration import fit_temperature
+from squadsense_models.nn_torch import fit_temperature
 
 BRIEF = replace(RECIPES["shipped"], samples=64, steps=6, batch_size=8)
 SLANT = [0, -1 + 1j, -2 + 2j, -3 + 3j, -4 + 4j]

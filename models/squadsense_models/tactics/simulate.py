@@ -10,12 +10,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.simulation.chance import Chance, Points
+from squadsense_models.chance import Chance, Points
 from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.minute import KINDS, Combat
-from squadsense_models.tactics.simulation.scripts import SCRIPTS, wander
-from squadsense_models.tactics.simulation.troops import PAST_S, Fight, Troop, Volley
+from squadsense_models.tactics.scripts import PAST_S, SCRIPTS, Fight, Troop, Volley, wander
+from squadsense_models.tactics.window import KINDS, Combat
 
 TEAMS = ("blue", "red")
 SQUADS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliet", "kilo", "lima")

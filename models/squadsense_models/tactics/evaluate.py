@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 from squadsense_models.formations.evaluation.scores import Prediction, Scores
 from squadsense_models.formations.tick import Tick
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
-from squadsense_models.tactics.minute import Combat
 from squadsense_models.tactics.model import Change, Recogniser, TacticModel
+from squadsense_models.tactics.window import Combat
 
 
 class Judged(NamedTuple):

@@ -1,0 +1,133 @@
+"""Small layers on a CPU, whose answer for a row does not depend on the rest of its batch.
+
+How long work says how far it has got.
+"""
+
+import ctypes
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.compiled import compiled
+from squadsense_models.errors import ModelError
+
+Floats = NDArray[np.float32]
+
+INPUTS_AT_ONCE = 8
+"""A layer's inputs must be a multiple of this. Taking them in such groups keeps its sums in registers."""
+
+
+@compiled
+def linear(inputs: Floats, layer: Floats) -> Floats:
+    """`layer` has a row of weights for each input, and then a row of biases.
+
+    A library's matrix product would round a row differently in batches of different sizes.
+    """
+    outputs = np.empty((len(inputs), layer.shape[1]), np.float32)
+    for row in range(len(inputs)):
+        for j in range(layer.shape[1]):
+            outputs[row, j] = layer[-1, j]
+        for group in range(inputs.shape[1] // INPUTS_AT_ONCE):
+            for j in range(layer.shape[1]):
+                total = outputs[row, j]
+                for k in range(INPUTS_AT_ONCE):
+                    i = group * INPUTS_AT_ONCE + k
+                    total += inputs[row, i] * layer[i, j]
+                outputs[row, j] = total
+    return outputs
+
+
+def relu(values: Floats) -> Floats:
+    return np.maximum(values, 0, out=values)
+
+
+def softmax(logits: Floats, temperature: float = 1.0) -> NDArray[np.float64]:
+    """Of each row. SciPy has one, but takes long to import."""
+    odds = np.exp((logits.astype(np.float64) - logits.max(axis=1, keepdims=True)) / temperature)
+    probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+T = TypeVar("T")
+
+CARD_FILE = "card.json"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+    tactics: Any = None
+
+
+def read_card(folder: Path, kind: type[T], newest: int, model: str = "formations") -> T:
+    """The card in the folder of a `model` of formations or of tactics, unless its format is past `newest`."""
+    text = read_part(folder, CARD_FILE, model)
+    try:
+        # The format comes first, because a newer card need not fit today's fields.
+        found = msgspec.json.decode(text, type=_Versioned)
+        if (found.tactics is None) != (model == "formations"):
+            raise ModelError(
+                f"{folder} holds no model of {model}. --model is for formations, --tactics-model for tactics."
+            )
+        if found.format > newest:
+            raise ModelError(
+                f"The model in {folder} has format {found.format}, and this squadsense reads up to {newest}. "
+                "Upgrade squadsense, or train the model again with this version."
+            )
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise damaged(folder / CARD_FILE, error) from error
+
+
+def read_part(folder: Path, name: str, model: str = "formations") -> bytes:
+    """One of the files of the model in `folder`."""
+    try:
+        return (folder / name).read_bytes()
+    except OSError as error:
+        raise ModelError(
+            f"Cannot read {folder / name}: {error.strerror}. "
+            f"Give the folder that `squadsense {model} train` wrote, or none for the shipped model."
+        ) from error
+
+
+def damaged(path: Path, cause: object) -> ModelError:
+    """The error for a model's file that is there but cannot be used."""
+    return ModelError(f"{path} is damaged ({cause}). Copy the model's whole folder again, or train it again.")
+
+
+def choose_device(device: str) -> str:
+    """Resolve auto, cpu or cuda to cpu or cuda."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise ModelError(f"There is no device {device!r}. Choose auto, cpu or cuda.")
+    if device == "cpu":
+        return "cpu"
+    obstacle = _why_not_cuda()
+    if obstacle and device == "cuda":
+        raise ModelError(f"Cannot use CUDA: {obstacle}, or choose the device cpu.")
+    return "cpu" if obstacle else "cuda"
+
+
+def _why_not_cuda() -> str | None:
+    # The driver is asked first, because importing torch takes seconds and hundreds of megabytes.
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return "this machine has no NVIDIA driver. Install one"
+    if not all(importlib.util.find_spec(package) for package in ("torch", "timm")):
+        return "torch and timm are not installed. Run `pip install 'squadsense[torch]'`"
+    import torch
+
+    return None if torch.cuda.is_available() else "torch finds no GPU. Check `nvidia-smi` and torch's CUDA build"
+
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a stage, how much of it is done, and how much there is."""
+
+
+def silently(stage: str, done: int, total: int) -> None:
+    pass

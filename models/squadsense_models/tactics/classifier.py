@@ -1,0 +1,207 @@
+"""The trained recogniser, as a folder and as it is served: a small network, together with the rules.
+
+    (1) frames[n] = relu(frame(spans[n]))                        for each span of the minute
+    (2) logits    = output(relu(narrow(relu(wide(facts, frames)))))
+
+Each name is a linear layer. A tactic that `rules.possible` rules out for a pair gets no logit.
+
+The tactics' definitions as plain tests of the facts, twice over.
+
+`possible` is loose: what must be so for the word to be true at all. It bounds the network. `plain` is as tight as
+works best, and is a recogniser by itself: the peer that the network has to beat.
+"""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.nn import CARD_FILE, Floats, choose_device, damaged, linear, read_card, read_part, relu
+from squadsense_models.tactics.features import FACTS, NEVER_S, SPAN, SPANS, Views
+from squadsense_models.tactics.labels import (
+    ASSAULT,
+    BOUNDING,
+    FLANK,
+    FORTIFY,
+    LURE,
+    SET,
+    SIEGE,
+    SPRUNG,
+    TACTICS,
+    WITHDRAW,
+)
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent / "weights"
+NETWORK_FILE = "network.npz"
+
+FACT_INPUTS, SPAN_INPUTS = 2 * FACTS.itemsize // 4, SPAN.itemsize // 4
+INPUTS = FACT_INPUTS + SPANS * SPAN_INPUTS
+FRAME, WIDE, NARROW = 16, 96, 64
+SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
+
+OUTLYING = 5.0
+"""Standard deviations. An input counts for no more, so that a helicopter is only very fast."""
+
+
+class Card(msgspec.Struct, frozen=True):
+    """`temperature` divides the logits, which calibrates them. `history` has each stage of training, in order."""
+
+    tactics: tuple[str, ...]
+    temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
+    history: tuple[dict[str, Any], ...] = ()
+    format: int = FORMAT
+
+
+class Weights(NamedTuple):
+    """The first is the mean and the standard deviation of each input. The others are as `linear` takes them."""
+
+    scales: Floats
+    frame: Floats
+    wide: Floats
+    narrow: Floats
+    output: Floats
+
+    def forward(self, inputs: Floats) -> Floats:
+        spans = np.ascontiguousarray(inputs[:, FACT_INPUTS:]).reshape(-1, SPAN_INPUTS)
+        frames = relu(linear(spans, self.frame)).reshape(len(inputs), SPANS * FRAME)  # (1)
+        hidden = relu(linear(np.hstack([inputs[:, :FACT_INPUTS], frames]), self.wide))
+        return linear(relu(linear(hidden, self.narrow)), self.output)  # (2)
+
+
+def raw_inputs(numbers: Floats) -> Floats:
+    """From `Views.numbers`. Each fact goes in twice: as it is, and on a logarithmic scale, where ratios are sums."""
+    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : FACT_INPUTS // 2])), numbers])
+
+
+def standardised(numbers: Floats, scales: Floats) -> Floats:
+    inputs = raw_inputs(numbers)
+    inputs -= scales[0]
+    inputs /= scales[1]
+    return inputs.clip(-OUTLYING, OUTLYING, out=inputs)
+
+
+@dataclass(frozen=True)
+class TacticNetwork:
+    """`version` is a hash of its files. `with_rules` is false only to measure the network alone."""
+
+    card: Card
+    weights: Weights
+    version: str
+    device: str
+    forward: Callable[[Floats], Floats]
+    with_rules: bool = True
+
+    @classmethod
+    def load(cls, path: Path | None = None, device: str = "auto") -> Self:
+        """The model in the folder `path`, or the shipped one. `device` is auto, cpu or cuda."""
+        folder, device = SHIPPED if path is None else Path(path), choose_device(device)
+        card, stored = read_card(folder, Card, FORMAT, "tactics"), read_part(folder, NETWORK_FILE, "tactics")
+        try:
+            archive = np.load(io.BytesIO(stored))
+            weights = Weights._make(np.array(archive[name], np.float32, order="C") for name in Weights._fields)
+        except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
+            raise damaged(folder / NETWORK_FILE, "it is not an archive of the network's layers") from error
+        if [part.shape for part in weights] != [(2, INPUTS), *((1 + rows, width) for rows, width in SIZES)]:
+            raise damaged(folder / NETWORK_FILE, "its layers are not of the right sizes")
+        version = hashlib.sha256(read_part(folder, CARD_FILE) + stored).hexdigest()[:12]
+        if device == "cpu":
+            return cls(card, weights, version, device, weights.forward)
+        from squadsense_models.tactics.train import served_on
+
+        return cls(card, weights, version, device, served_on(device, weights))
+
+    def logits(self, views: Views) -> Floats:
+        allowed = possible(views.pairs) if self.with_rules else np.ones((len(views.pairs), len(TACTICS) - 1), np.bool_)
+        logits, asked = np.full(allowed.shape, -np.inf, np.float32), np.flatnonzero(allowed.any(axis=1))
+        if len(asked):
+            answers = self.forward(standardised(views.numbers[asked], self.weights.scales)) / self.card.temperature
+            if self.with_rules:
+                answers += _VOTES * plain(views.pairs[asked])
+            logits[asked] = np.where(allowed[asked], answers, -np.inf)
+        return logits
+
+
+def save(folder: Path, card: Card, weights: Weights) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(folder / NETWORK_FILE, **weights._asdict())
+    (folder / CARD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(card)) + b"\n")
+
+
+PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
+
+VOTES = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
+"""What the network's logit for a tactic gains where its plain rule holds. The network doubts all that its simulator
+never showed it, so a rule gets as much say as it has earned on real battles."""
+
+
+def possible(pairs: NDArray[Any]) -> NDArray[np.bool_]:
+    """Shape (pairs, tactics but `none`)."""
+    f = pairs["facts"]
+    traded = np.minimum(f["fired_s"], f["fired_on_s"]) < NEVER_S
+    engaged = traded | ((f["detail"] == 1) & (f["range_m"] < 250))  # most fire kills nobody
+    falls_back = engaged & (np.minimum(f["closing"], f["closing_longer"]) < -0.4)
+    in_reach = (f["range_m"] < 620) & (f["nearest"] > 0.35)
+    takes_turns = (f["turns"] + (f["people"] > 3) > 1) & (f["left_behind"] < 0.55)
+    hemmed_in = (f["arc_deg"] > 172) & (f["enemy_speed"] < 1) & (f["others_about"] <= f["ring_people"] / 3)
+    under_fire = traded | (f["friends_fire_s"] < NEVER_S)
+    worth_it = under_fire | ((f["enemies"] > 1) & (f["range_m"] < 400))
+    tests = {
+        SET: in_reach & (f["still_s"] >= 4) & (f["enemy_speed"] > 0.5) & ~traded,
+        SPRUNG: (f["opened_s"] < 45) & (f["waited_s"] >= 4) & (f["enemy_speed_then"] > 0.4),
+        LURE: traded & falls_back & (f["enemy_closing_longer"] > 0.2),
+        FLANK: in_reach & (f["friends_fire_s"] < NEVER_S) & (f["off_friends_deg"] > 48) & (f["swept_deg"] > 8),
+        ASSAULT: engaged & (f["closing"] > 0.4),
+        BOUNDING: takes_turns & (f["speed_longer"] > 0.3) & ((f["people"] > 3) | (f["range_m"] < 620)),
+        WITHDRAW: falls_back,
+        SIEGE: in_reach & hemmed_in & worth_it & (f["ring_still"] > 0.5) & (f["speed"] < 1),
+        FORTIFY: (f["people"] > 2) & (f["speed"] < 0.7),
+    }
+    return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1)
+
+
+def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
+    """Shape (pairs, tactics but `none`)."""
+    f = pairs["facts"]
+    contact_s = np.minimum(f["fired_s"], f["fired_on_s"])
+    lately_s = np.where(f["detail"] > 1, 15, 45)  # kills are few and far between
+    falls_back = (contact_s < 2 * lately_s) & (f["closing"] < -0.8) & (-f["closing"] > f["crossing"])
+    led_on = (f["enemy_closing"] > 0.6) & (f["wait_m"] < 400) & (f["wait_off_deg"] < 45)
+    walks_up = (f["enemy_closing"] > 0.4) & (f["enemy_speed"] > 0.8) & (f["miss_m"] < 200) & (f["range_m"] < 500)
+    quiet = (f["enemy_opened_s"] == NEVER_S) & (f["any_fire_s"] > 30)
+    struck_first = (f["opened_s"] < 20) & ((f["enemy_opened_s"] <= f["opened_s"]) | (f["enemy_opened_s"] == NEVER_S))
+    goes_round = (f["off_friends_deg"] > 50) & (f["swept_deg"] > 20) & (f["closing"] > -0.7 * f["speed"] - 0.3)
+    a_ring = (f["hollow"] > 0.5) & (f["gap_deg"] < 170) & (f["spread_m"] > 3)
+    faces_out = np.where(f["has_yaw"] > 0.5, f["outward"] > 0.6, (f["people"] > 3) & (f["hollow"] > 0.68))
+    tests = {
+        SET: (f["still_s"] >= 8) & walks_up & quiet,
+        SPRUNG: struck_first & (f["waited_s"] >= 8) & (f["enemy_speed_then"] > 0.8),
+        LURE: falls_back & led_on,
+        FLANK: (f["friends_fire_s"] < lately_s) & goes_round,
+        ASSAULT: (contact_s < lately_s) & (f["closing"] > 0.9) & (f["closing"] > 2 * f["crossing"]),
+        BOUNDING: (f["turns"] >= 1) & (f["speed_longer"] > 0.4) & (f["left_behind"] < 0.4) & (f["still_s"] < 6),
+        WITHDRAW: falls_back,
+        SIEGE: (f["arc_deg"] > 180) & (f["enemy_still_s"] >= 8) & (f["ring_still"] > 0.6) & (f["ring_people"] > 3),
+        FORTIFY: (f["still_s"] >= 4) & a_ring & faces_out & (f["any_fire_s"] > 20),
+    }
+    return np.where(possible(pairs), np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1), False)
+
+
+class Rules:
+    """`plain` as a recogniser. Where several tactics fit, the first in `PRECEDENCE` wins."""
+
+    version, device = "rules", "cpu"
+
+    def logits(self, views: Views) -> NDArray[np.float32]:
+        ranks = np.array([10 * (len(PRECEDENCE) - PRECEDENCE.index(tactic)) for tactic in TACTICS[1:]], np.float32)
+        return np.where(plain(views.pairs), ranks, -np.inf)
+
+
+_VOTES = np.array([VOTES[tactic] for tactic in TACTICS[1:]], np.float32)

@@ -1,0 +1,232 @@
+"""The recogniser's network in torch, for training and for serving on a GPU.
+
+Labelled looks to train on. They come through the same model as live ticks, so training sees what serving will.
+
+Training the recogniser on simulated fights, and adapting it to recorded ones.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from squadsense_models.chance import Chance
+from squadsense_models.errors import ModelError
+from squadsense_models.formations.tick import Tick
+from squadsense_models.nn import Floats, Progress, silently
+from squadsense_models.nn_torch import BATCH_SIZES, Descent, PaddedBatches, fit_temperature
+from squadsense_models.tactics.classifier import (
+    FACT_INPUTS,
+    INPUTS,
+    SIZES,
+    SPAN_INPUTS,
+    Card,
+    Rules,
+    TacticNetwork,
+    Weights,
+    raw_inputs,
+    standardised,
+)
+from squadsense_models.tactics.features import NEVER_S, Table, Views
+from squadsense_models.tactics.labels import LABELS, SET, SPRUNG, TACTICS, Tactic
+from squadsense_models.tactics.model import TacticModel, squad_logits
+from squadsense_models.tactics.simulate import simulate_fight
+from squadsense_models.tactics.window import Combat
+
+DROPOUT = 0.1
+
+
+class Network(torch.nn.Module):
+    """As `Weights.forward`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = [torch.nn.Linear(*size) for size in SIZES]
+        self.frame, self.wide, self.narrow, self.output = self.layers
+        self.dropout = torch.nn.Dropout(DROPOUT)
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        network = cls()
+        for layer, stored in zip(network.layers, map(torch.from_numpy, weights[1:]), strict=True):
+            layer.load_state_dict({"weight": stored[:-1].T, "bias": stored[-1]})
+        return network
+
+    def weights(self, scales: Floats) -> Weights:
+        layers = (torch.cat([layer.weight.T, layer.bias[None]]).detach().cpu().numpy() for layer in self.layers)
+        return Weights(scales, *layers)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        frames = self.frame(inputs[:, FACT_INPUTS:].unflatten(1, (-1, SPAN_INPUTS))).relu().flatten(1)
+        hidden = self.wide(torch.cat([inputs[:, :FACT_INPUTS], self.dropout(frames)], dim=1)).relu()
+        logits: torch.Tensor = self.output(self.narrow(hidden).relu())
+        return logits
+
+
+def served_on(device: str, weights: Weights) -> Callable[[Floats], Floats]:
+    room = torch.zeros(max(BATCH_SIZES), INPUTS, device=device)
+    run = PaddedBatches(Network.of(weights).to(device).eval(), room, BATCH_SIZES)
+    return lambda inputs: run(torch.from_numpy(inputs).to(device)).cpu().numpy()
+
+
+KEPT_SHARE = 0.2
+"""Of a simulated fight's looks. Neighbours are so alike that more fights teach more."""
+
+
+class Corpus(NamedTuple):
+    """`targets` has an index into `TACTICS` for each squad of `views`. Against which enemy is left to be learnt."""
+
+    views: Views
+    targets: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, examples: Iterable[tuple[Table, int]]) -> Self:
+        looks, targets = list[Table](), list[int]()
+        for pairs, target in examples:
+            looks.append(pairs)
+            targets.append(target)
+        return cls(Views.of(looks), np.array(targets, np.int64))
+
+    def sample(self, size: int, chance: Chance) -> "Corpus":
+        chosen, starts = chance.integers(len(self.targets), size=size), self.views.starts
+        sizes = starts[chosen + 1] - starts[chosen]
+        firsts = np.append(0, sizes.cumsum())
+        rows = np.arange(firsts[-1]) + (starts[chosen] - firsts[:-1]).repeat(sizes)
+        return Corpus(Views(self.views.pairs.take(rows), firsts), self.targets[chosen])
+
+
+def simulated(fights: int, chance: Chance, progress: Progress = silently) -> Corpus:
+    def examples() -> Iterator[tuple[Table, int]]:
+        for done in range(1, fights + 1):
+            fight = simulate_fight("fight", int(chance.integers(2**62)))
+            yield from ((pairs.copy(), target) for pairs, target in _examples(fight) if chance.happens(KEPT_SHARE))
+            progress("simulating", done, fights)
+
+    return Corpus.of(examples())
+
+
+def recorded(events: Sequence[Tick | Combat]) -> Corpus:
+    if unknown := {event.tactic for event in events if isinstance(event, Tick)} - {None, *LABELS}:
+        raise ModelError(f"There is no tactic {', '.join(sorted(map(str, unknown)))}. They are {', '.join(LABELS)}.")
+    return Corpus.of(_examples(events))
+
+
+def _examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Table, int]]:
+    """A look's truth is that of the squad's latest tick."""
+    ticks: dict[object, list[Tick]] = defaultdict(list)
+    for tick in sorted((event for event in events if isinstance(event, Tick)), key=lambda tick: tick.ts):
+        ticks[tick.squad, tick.round].append(tick)
+    model = TacticModel(Rules())
+    model.take(events)
+    for look in model.looks:
+        header, minute = look.battle
+        if look.pairs is None:
+            continue
+        for start, end in pairwise(Views.of([look.pairs]).starts.tolist()):
+            pairs = look.pairs[start:end]
+            own = ticks[(look.match_id, *minute.squads[int(pairs["squad"][0])]), header.round]
+            before = bisect_right(own, float(look.second), key=lambda tick: tick.ts)
+            if before and (label := own[before - 1].tactic):
+                yield pairs, TACTICS.index(_tactic(label, own[before - 1].phase, pairs))
+
+
+def _tactic(label: str, phase: str | None, pairs: Table) -> Tactic:
+    if label != SET.label:
+        return Tactic(label)
+    if phase in (SET.phase, SPRUNG.phase):
+        return Tactic(label, phase)
+    return SPRUNG if pairs["facts"]["opened_s"].min() < NEVER_S else SET
+
+
+REAL_SHARE = 0.25
+"""The size and weight of a batch of real looks, beside the simulated batch that keeps the other tactics in mind."""
+
+CALIBRATING_FIGHTS = 400
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """`fights` are simulated once, and their looks then drawn from for `steps` batches."""
+
+    fights: int = 10_000
+    steps: int = 30_000
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.1
+    warmup_share: float = 0.03
+    seed: int = 0
+
+
+def train(
+    recipe: Recipe,
+    *,
+    device: str = "cpu",
+    checkpoint: Path | None = None,
+    resume: bool = False,
+    progress: Progress = silently,
+) -> tuple[Card, Weights]:
+    torch.manual_seed(recipe.seed)
+    descent = Descent(Network(), recipe, device)
+    if checkpoint and resume:
+        descent.resume(checkpoint)
+    corpus = simulated(recipe.fights, Chance(recipe.seed, 0), progress)
+    inputs = raw_inputs(corpus.sample(20_000, Chance(recipe.seed, 4)).views.numbers)
+    scales = np.stack([inputs.mean(axis=0), inputs.std(axis=0) + 0.05])
+    network = descent.networks
+    descent.run(lambda chance: _loss(network, corpus.sample(recipe.batch_size, chance), scales), progress, checkpoint)
+    card = Card(tuple(map(str, TACTICS)), history=({"trained": msgspec.to_builtins(recipe)},))
+    return _calibrated(card, network.weights(scales), recipe)
+
+
+def adapt(
+    parent: TacticNetwork,
+    events: Sequence[Tick | Combat],
+    *,
+    steps: int,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silently,
+) -> tuple[Card, Weights]:
+    """`parent`, once it has learnt from the ticks that have a `tactic`."""
+    real, scales = recorded(events), parent.weights.scales
+    if not len(real.targets):
+        raise ModelError("There is nothing to learn from. Give ticks with a `tactic`, of two or more who are together.")
+    torch.manual_seed(seed)
+    recipe = Recipe(fights=min(steps, 2000), steps=steps, learning_rate=5e-4, warmup_share=0.1, seed=seed)
+    rehearsal = simulated(recipe.fights, Chance(seed, 3), progress)
+    descent = Descent(Network.of(parent.weights), recipe, device)
+
+    def loss(chance: Chance) -> torch.Tensor:
+        batches = (
+            rehearsal.sample(recipe.batch_size, chance),
+            real.sample(round(REAL_SHARE * recipe.batch_size), chance),
+        )
+        return _loss(descent.networks, batches[0], scales) + REAL_SHARE * _loss(descent.networks, batches[1], scales)
+
+    descent.run(loss, progress)
+    stage = {"adapted": {"labelled": len(real.targets), "steps": steps, "seed": seed}}
+    card = msgspec.structs.replace(parent.card, history=(*parent.card.history, stage))
+    return _calibrated(card, descent.networks.weights(scales), recipe)
+
+
+def _loss(network: Network, batch: Corpus, scales: Floats) -> torch.Tensor:
+    """As in serving, a squad's logit for a tactic is the highest among its pairs, and that of `none` is 0."""
+    device, (views, targets) = network.output.weight.device, batch
+    logits = network(torch.from_numpy(standardised(views.numbers, scales)).to(device)).float()
+    squads = torch.from_numpy(np.arange(len(targets)).repeat(np.diff(views.starts))).to(device)
+    highest = logits.new_zeros(len(targets), logits.shape[1])
+    highest = highest.scatter_reduce(0, squads[:, None].expand_as(logits), logits, "amax", include_self=False)
+    with_none = torch.nn.functional.pad(highest, (1, 0))
+    return torch.nn.functional.cross_entropy(with_none, torch.from_numpy(targets).to(device), label_smoothing=0.002)
+
+
+def _calibrated(card: Card, weights: Weights, recipe: Recipe) -> tuple[Card, Weights]:
+    views, targets = simulated(min(recipe.fights, CALIBRATING_FIGHTS), Chance(recipe.seed, 1))
+    logits = squad_logits(weights.forward(standardised(views.numbers, weights.scales)), views)
+    return msgspec.structs.replace(card, temperature=fit_temperature(logits, targets)), weights
