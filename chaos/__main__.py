@@ -13,7 +13,7 @@ from rich.table import Table
 
 from chaos.rows import ROWS, Row, Run, running, three_brokers
 from chaos.storm import storm
-from squadsense.monitoring.logs import log_plainly
+from squadsense.logs import log_plainly
 
 
 def main(

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import orjson
 
-from squadsense.broker.topics import Fetch, Position, Record, Topics, partition_of
-from squadsense.engine.worker import BEHIND_RECORDS, TIMER_S, Worker
 from squadsense.events import encode
+from squadsense.records import Fetch, Position, Record
+from squadsense.runtime.topics import Topics, partition_of
+from squadsense.runtime.worker import BEHIND_RECORDS, TIMER_S, Worker
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES
 from squadsense.store.connection import open_store

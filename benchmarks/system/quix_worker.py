@@ -14,10 +14,10 @@ from quixstreams import Application
 from quixstreams.sinks import BaseSink
 from threadpoolctl import threadpool_limits
 
-from squadsense.agents.agent import SURVEY_S
-from squadsense.agents.kafka import FLOWING
-from squadsense.broker.topics import Fetch, Position, Record, group_of
-from squadsense.engine.worker import Worker
+from squadsense.records import Fetch, Position, Record
+from squadsense.runtime.faust_app import FLOWING, SURVEY_S
+from squadsense.runtime.topics import group_of
+from squadsense.runtime.worker import Worker
 from squadsense.service import COLLECT_AFTER
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES

@@ -17,7 +17,7 @@ from deploy.local.deployment import Deployment
 from deploy.local.release import COMMIT, release
 from deploy.local.services import Daemon, Kafka, Redis, Squadsense, free_port, serving
 from deploy.local.traffic import Timed
-from squadsense.monitoring.logs import log_plainly
+from squadsense.logs import log_plainly
 
 OURS, RELEASE, QUIX = "squadsense", COMMIT, "Quix Streams"
 EVENT_TYPES = {"formations": "tick", "styles": "result"}

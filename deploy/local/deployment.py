@@ -16,10 +16,11 @@ import orjson
 from deploy.local.cluster import Cluster
 from deploy.local.kafka_tools import KafkaTools, Record
 from deploy.local.services import Kafka, Redis, Squadsense, free_port, serving
-from squadsense.broker.admin import administer
-from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import RECORDING, Topics
 from squadsense.events import Incoming
+from squadsense.records import RECORDING
+from squadsense.runtime.admin import administer
+from squadsense.runtime.producer import kafka_sender
+from squadsense.runtime.topics import Topics
 from squadsense.settings import load_settings
 from squadsense.store.connection import Store, open_store
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deploy.local.services import CannotStart
 
-COMMIT = "6d66d30"
+COMMIT = "79ceb2f"
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".local" / f"release-{COMMIT}"
 WEIGHTS = FOLDER / "models" / "squadsense_models" / "formations" / "weights"

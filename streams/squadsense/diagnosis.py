@@ -9,11 +9,10 @@ from typing import Any
 from redis import RedisError, ResponseError
 from redis.exceptions import ClusterCrossSlotError, ClusterDownError, MovedError
 
-from squadsense.broker.admin import Admin, administer
-from squadsense.broker.connection import RIGHTS
-from squadsense.broker.topics import Topics, group_of
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import RejectedEvent
+from squadsense.runtime.admin import RIGHTS, Admin, administer
+from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.stages.formations import load_ensemble

@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from squadsense.broker.admin import administer
-from squadsense.broker.scanning import scan
-from squadsense.broker.topics import Position, Topics, group_of, partition_of
-from squadsense.engine.routing import Router
 from squadsense.errors import UserError
 from squadsense.events.kinds import Erasure
+from squadsense.records import Position
+from squadsense.runtime.admin import administer
+from squadsense.runtime.consumer import scan
+from squadsense.runtime.routing import Router
+from squadsense.runtime.topics import Topics, group_of, partition_of
 from squadsense.settings import Settings
 from squadsense.store.checkpoints import read_checkpoints
 from squadsense.store.connection import Store

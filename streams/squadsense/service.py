@@ -1,4 +1,7 @@
-"""A long-running process: its agents, its HTTP server, and how it ends."""
+"""A long-running process: its agents, its HTTP server, and how it ends.
+
+Putting agents together and starting them.
+"""
 
 import asyncio
 import gc
@@ -7,23 +10,34 @@ import os
 import signal
 import socket
 import sys
+import tempfile
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import uvicorn
 from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
-from squadsense.agents.launch import launch
 from squadsense.errors import UserError
 from squadsense.gateway.access import refuse_to_listen_openly
 from squadsense.gateway.probes import probes
-from squadsense.monitoring.logs import log_as_json
+from squadsense.logs import log_as_json
+from squadsense.metrics import Vitals
+from squadsense.runtime.admin import RIGHTS, administer
+from squadsense.runtime.faust_app import Agent, KafkaSource, Source
+from squadsense.runtime.memory import MemoryPublisher, MemorySource
+from squadsense.runtime.producer import Publisher, kafka_publisher
+from squadsense.runtime.system import System
+from squadsense.runtime.topics import Topics, group_of
+from squadsense.runtime.worker import Worker
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, WORKERS
-from squadsense.system import System
+from squadsense.store.connection import memory_store, open_store
+from squadsense.store.reports import silent_workers
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
 
@@ -141,3 +155,46 @@ async def _http(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio
     finally:
         server.should_exit = True
         await asyncio.wait([serving], timeout=2)  # requests finish; streams and long polls resume from their cursors
+
+
+@asynccontextmanager
+async def launch(
+    settings: Settings, stages: Sequence[str], *, embedded: bool = False
+) -> AsyncIterator[tuple[System, list["asyncio.Future[None]"]]]:
+    """Connect, and start an agent for each stage. A failure of any must end the process.
+
+    Embedded, Kafka and Redis are used only if the settings name them.
+    """
+    store = memory_store(settings.prefix) if embedded and not settings.given("redis") else open_store(settings)
+    async with AsyncExitStack() as stack:
+        datadir = stack.enter_context(tempfile.TemporaryDirectory())  # Faust insists on one, and leaves it empty
+        publisher: Publisher
+        if embedded and not settings.given("kafka"):
+            publisher, begun, with_history = MemoryPublisher(), set(), "history" in stages
+        else:
+            with administer(settings) as admin:
+                admin.create_topics()
+                begun = {name for name in stages if any(admin.committed(group_of(settings.prefix, name)).values())}
+                with_history = bool(stages) and admin.has_history()
+            if "history" in stages and not with_history:
+                topic = Topics.under(settings.prefix).history
+                raise UserError(
+                    f"The archive needs the topic {topic}, which this user can neither see nor make. {RIGHTS}"
+                )
+            publisher = await stack.enter_async_context(kafka_publisher(settings, with_history=with_history))
+
+        agents, every_vitals = [], []
+        for name in stages:
+            worker = Worker(STAGES[name](settings), store, settings, has_run=name in begun, tells_history=with_history)
+            worker.stage.warm_up()
+            vitals, about = Vitals(name, time.time()), (name, worker.topic, worker.stage.batch_records, datadir)
+            source: Source
+            if isinstance(publisher, MemoryPublisher):
+                source = MemorySource(*about)
+                publisher.sources.append((worker.topic, source))
+            else:
+                source = KafkaSource(settings, *about, vitals.name, partial(silent_workers, store))
+            agents.append(Agent(worker, vitals, source, publisher, store))
+            every_vitals.append(vitals)
+        failures = [await stack.enter_async_context(agent.running()) for agent in agents]
+        yield System(settings, store, publisher, every_vitals), failures

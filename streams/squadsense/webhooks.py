@@ -22,8 +22,8 @@ import standardwebhooks
 from redis import RedisError, ResponseError
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
+from squadsense import metrics
 from squadsense.events.outgoing import AlertEvent
-from squadsense.monitoring import metrics
 from squadsense.settings import Webhook
 from squadsense.store.feeds import FIELD
 

@@ -5,7 +5,7 @@ import kubernetes_validate
 import yaml
 
 from squadsense import __version__
-from squadsense.broker.topics import Topics, group_of
+from squadsense.runtime.topics import Topics, group_of
 
 FOLDER = Path(__file__).parents[2] / "deploy" / "kubernetes"
 KUSTOMIZATION = yaml.safe_load((FOLDER / "kustomization.yaml").read_text())

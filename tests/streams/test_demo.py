@@ -7,8 +7,8 @@ from itertools import islice
 import httpx
 import orjson
 
-from squadsense.broker.topics import Topics
 from squadsense.demo import game
+from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store
 from squadsense.store.styles import read_catalogue, read_model

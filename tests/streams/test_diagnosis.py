@@ -9,8 +9,8 @@ from redis import Redis as Client
 
 from deploy.local.deployment import until
 from deploy.local.services import Redis, free_port, serving
-from squadsense.broker.admin import Admin, administer
 from squadsense.diagnosis import diagnose
+from squadsense.runtime.admin import Admin, administer
 from squadsense.settings import load_settings
 
 NO_CONFIG = ["--rename-command", "CONFIG", ""]

@@ -15,11 +15,12 @@ from aiokafka.record.util import calc_crc32c
 
 from deploy.local import traffic
 from deploy.local.deployment import Deployment, until
-from squadsense.broker.scanning import scan
-from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import UNREADABLE, Message, partition_of
-from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Reader
+from squadsense.records import UNREADABLE, Message
+from squadsense.runtime.consumer import scan
+from squadsense.runtime.pipeline import Pipeline
+from squadsense.runtime.producer import kafka_sender
+from squadsense.runtime.topics import partition_of
 from squadsense.store.styles import load_styles
 from squadsense_models import formations
 from tests.game import as_lines, battles, from_lines, march, of_type, result, season, squadsense

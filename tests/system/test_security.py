@@ -11,11 +11,11 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 
 from deploy.local.deployment import until, variables
 from deploy.local.services import Kafka, Redis, free_port
-from squadsense.broker.admin import administer
-from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import Topics
 from squadsense.diagnosis import diagnose
 from squadsense.errors import UserError
+from squadsense.runtime.admin import administer
+from squadsense.runtime.producer import kafka_sender
+from squadsense.runtime.topics import Topics
 from squadsense.settings import load_settings
 from tests.game import as_lines, march, result, squadsense
 

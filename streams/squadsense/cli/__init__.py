@@ -20,7 +20,7 @@ from squadsense.cli import (
     tactics,
 )
 from squadsense.errors import Unavailable, UserError
-from squadsense.monitoring.logs import log_plainly
+from squadsense.logs import log_plainly
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
 

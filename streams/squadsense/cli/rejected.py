@@ -65,8 +65,9 @@ def resend(
 
     Each is read with the profile and the query that it came with, unless flags say otherwise.
     """
-    from squadsense.broker.sender import kafka_sender
-    from squadsense.broker.topics import RECORDING, Topics
+    from squadsense.records import RECORDING
+    from squadsense.runtime.producer import kafka_sender
+    from squadsense.runtime.topics import Topics
 
     settings = load_settings(config, kafka=kafka, prefix=prefix)
     flags = {name: flag for name, flag in reading.items() if flag is not None}
@@ -97,9 +98,9 @@ def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Event | Fault 
 
 
 def _rejections(settings: Settings, hours: float, ids: list[str] | None) -> list[RejectedEvent]:
-    from squadsense.broker.admin import administer
-    from squadsense.broker.scanning import scan
-    from squadsense.broker.topics import Topics
+    from squadsense.runtime.admin import administer
+    from squadsense.runtime.consumer import scan
+    from squadsense.runtime.topics import Topics
 
     topic, since = Topics.under(settings.prefix).rejected, time.time() - hours * 3600
     with administer(settings) as admin:

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
-from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, to_json_lines
+from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import load_settings
 from squadsense.stages.contract import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel

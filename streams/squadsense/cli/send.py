@@ -76,9 +76,9 @@ def send(
 
 @contextmanager
 def _to_kafka(settings: Settings, *, live: bool) -> Iterator[Deliver]:
-    from squadsense.broker.publisher import TooLarge, why_refused
-    from squadsense.broker.sender import kafka_sender
-    from squadsense.broker.topics import CLEAN, RECORDING, Topics
+    from squadsense.records import CLEAN, RECORDING
+    from squadsense.runtime.producer import TooLarge, kafka_sender, why_refused
+    from squadsense.runtime.topics import Topics
 
     def deliver(events: Sequence[Event]) -> list[str]:
         try:

@@ -11,11 +11,11 @@ from squadsense.dashboard.files import static_file
 from squadsense.dashboard.past import Past
 from squadsense.dashboard.rasters import Rasters, RasterView
 from squadsense.events.outgoing import AlertEvent, to_json
+from squadsense.runtime.system import System
 from squadsense.store.browsing import find_players, recent_alerts, some_players
 from squadsense.store.feeds import Rejections, rejections_by_cause
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense.store.styles import read_catalogue, read_players
-from squadsense.system import System
 from squadsense_models.formations.tick import Squad
 from squadsense_models.styles import StyleModel
 

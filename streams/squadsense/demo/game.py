@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from squadsense.broker.topics import RECORDING, Message, Topics
 from squadsense.events.clean_form import as_game_event
 from squadsense.events.schema import EndEvent
 from squadsense.pacing import timetable
+from squadsense.records import RECORDING, Message
+from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
 from squadsense.store.write import Conflict, Write

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import typer
 
 from squadsense.demo.game import ARENAS
+from squadsense.runtime.system import System
 from squadsense.store.squads import live_matches, read_view
 from squadsense.store.styles import read_catalogue
-from squadsense.system import System
 from squadsense_models.styles import StyleModel
 from squadsense_models.tactics.labels import TACTICS
 

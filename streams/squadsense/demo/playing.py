@@ -9,7 +9,6 @@ from contextlib import suppress
 import typer
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
-from squadsense.broker.topics import RECORDING, Topics
 from squadsense.demo.game import (
     ARENAS,
     Schedule,
@@ -25,10 +24,12 @@ from squadsense.events import Fault
 from squadsense.events.outgoing import rejection
 from squadsense.events.schema import Event
 from squadsense.pacing import timetable
+from squadsense.records import RECORDING
+from squadsense.runtime.system import System
+from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.feeds import note_rejections
 from squadsense.store.squads import live_matches
-from squadsense.system import System
 
 
 class Demo:

@@ -17,7 +17,7 @@ from squadsense.gateway.probes import probes
 from squadsense.gateway.refusals import answer_errors, refusals
 from squadsense.gateway.schemas import json_schema, request_schema
 from squadsense.gateway.squads import squad_routes
-from squadsense.system import System
+from squadsense.runtime.system import System
 
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
 

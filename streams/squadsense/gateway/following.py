@@ -19,9 +19,9 @@ from squadsense.gateway.access import Access
 from squadsense.gateway.admission import Capacity
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
+from squadsense.runtime.system import System
 from squadsense.store import feeds
 from squadsense.store.cursors import START, Feed, Trimmed
-from squadsense.system import System
 
 KEEP_ALIVE_S = 15
 RETRY_S = 1

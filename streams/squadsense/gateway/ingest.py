@@ -12,8 +12,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Path, Request, Response
 from redis import RedisError
 
-from squadsense.broker.publisher import TooLarge
-from squadsense.broker.topics import CLEAN, RECORDING, Message, Topics
+from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, Reader, encode
 from squadsense.events.doubts import UNGROUPED, Look
@@ -26,10 +25,12 @@ from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import faults_of_size, refusals
 from squadsense.gateway.roster import Roster
 from squadsense.gateway.schemas import query_parameters, request_schema
-from squadsense.monitoring import metrics
+from squadsense.records import CLEAN, RECORDING, Message
+from squadsense.runtime.producer import TooLarge
+from squadsense.runtime.system import System
+from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import note_rejections
-from squadsense.system import System
 
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20

@@ -10,8 +10,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS, Id, Name
 from squadsense.gateway.refusals import refusals
+from squadsense.runtime.system import System
 from squadsense.store.styles import read_catalogue, read_players
-from squadsense.system import System
 from squadsense_models.styles import (
     ArchetypeSummary,
     Box,

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from redis import RedisError
 
-from squadsense.system import System
+from squadsense.runtime.system import System
 
 
 @dataclass(frozen=True)

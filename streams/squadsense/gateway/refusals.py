@@ -11,10 +11,10 @@ from fastapi.responses import HTMLResponse, JSONResponse, Response
 from redis import RedisError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from squadsense.broker.publisher import TooLarge, why_refused
+from squadsense import metrics
 from squadsense.errors import Unavailable
 from squadsense.events import Fault, FaultCode, LimitExceeded
-from squadsense.monitoring import metrics
+from squadsense.runtime.producer import TooLarge, why_refused
 from squadsense.store.cursors import Trimmed
 from squadsense_models.styles import StateError
 

@@ -10,9 +10,9 @@ from squadsense.events.outgoing import AlertEvent, Target
 from squadsense.gateway.access import Access
 from squadsense.gateway.ids import AS_IN_EVENTS
 from squadsense.gateway.refusals import refusals
+from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
 from squadsense.store.squads import LiveSquad, live_matches, read_view
-from squadsense.system import System
 from squadsense_models.formations.slots.placements import Heading, Placement, Slot
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.model import Held

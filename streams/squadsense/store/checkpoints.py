@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from squadsense.broker.topics import Message, Position
 from squadsense.errors import Unavailable
+from squadsense.records import Message, Position
 from squadsense.store.connection import Store, stored_format
 from squadsense.store.keys import FORMAT
 from squadsense.store.write import Write

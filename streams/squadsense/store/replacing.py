@@ -8,8 +8,8 @@ from threading import Event, Thread
 
 from redis import RedisError
 
-from squadsense.broker.topics import Position
 from squadsense.errors import UserError
+from squadsense.records import Position
 from squadsense.store.checkpoints import adopt_format, advance_epoch, read_checkpoints
 from squadsense.store.connection import Store
 from squadsense.store.styles import PAGE, all_player_ids, save_players, swap_catalogue

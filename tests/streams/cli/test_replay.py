@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from squadsense.engine.pipeline import Pipeline
 from squadsense.events import Reader
+from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import load_settings
 from tests.game import ambush, as_lines, battles, from_lines, march, of_type, replay, result, season, squadsense
 

@@ -1,6 +1,6 @@
 import pytest
 
-from squadsense.broker.topics import Fetch
+from squadsense.records import Fetch
 from squadsense.store.squads import live_matches, read_squads
 from tests.game import end, march, of_type, replay
 

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from squadsense.broker.topics import partition_of
 from squadsense.events.schema import EndEvent
+from squadsense.runtime.topics import partition_of
 from squadsense.store.styles import load_styles
 from squadsense.store.write import Conflict
 from tests.game import of_type, result, season

@@ -1,6 +1,11 @@
-"""Every Prometheus metric. No label holds an id from a game."""
+"""Every Prometheus metric. No label holds an id from a game.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+How an agent is getting on.
+"""
+
+import os
+import socket
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from math import nan
 from typing import Any
 
@@ -8,6 +13,8 @@ from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from squadsense.events import FaultCode
 from squadsense.events.kinds import KIND_TAGGED
+from squadsense.records import Record
+from squadsense.store.reports import WorkerReport
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -95,3 +102,62 @@ def show_health(stage: str, health: Mapping[str, Any]) -> None:
         _GAUGES[name](stage).set(nan if health[name] is None else health[name])
     for label, share in health.get("label_shares", {}).items():
         LABEL_SHARE.labels(label).set(share)
+
+
+STALL_S = 30
+
+
+class Vitals:
+    def __init__(self, stage: str, now: float) -> None:
+        self.name = f"{stage}@{socket.gethostname()}:{os.getpid()}"
+        self.waiting_for: str | None = None
+        self.partitions: Collection[int] | None = None
+        """None while the worker is joining its group."""
+        self.stage = stage
+        self.lag = 0
+        self._kept_up_at = self._reported_at = now
+        self._batches = 0
+        self._latencies: list[float] = []
+        self._latency_metric = LATENCY.labels(stage)
+        self._batch_metric = BATCH_SIZE.labels(stage)
+        RECORDS_LOST.labels(stage)  # from zero, so that its first step shows
+
+    def note_batch(self, records: Sequence[Record], now: float) -> None:
+        if not records:
+            return
+        self._kept_up_at = now
+        self._batches += 1
+        self._batch_metric.observe(len(records))
+        for record in records:
+            self._latencies.append(now - record.arrived)
+            self._latency_metric.observe(now - record.arrived)
+
+    def note_lag(self, lag: int, now: float) -> None:
+        self.lag = lag
+        if not lag:
+            self._kept_up_at = now
+
+    def stalled(self, now: float) -> bool:
+        """Records are waiting and none has been finished for a while."""
+        return self.lag > 0 and now - self._kept_up_at > STALL_S
+
+    def report(self, health: dict[str, Any], now: float) -> WorkerReport:
+        show_health(self.stage, health)
+        LAG.labels(self.stage).set(self.lag)
+        WAITING.labels(self.stage).set(self.waiting_for is not None)
+        latencies, batches, seconds = sorted(self._latencies), self._batches, now - self._reported_at
+        self._latencies, self._batches, self._reported_at = [], 0, now
+        return WorkerReport(
+            name=self.name,
+            job=self.stage,
+            at=now,
+            partitions=None if self.partitions is None else sorted(self.partitions),
+            lag=self.lag,
+            records_per_s=len(latencies) / max(seconds, 1e-3),
+            batch_size=len(latencies) / batches if batches else None,
+            latency_p99_s=latencies[int(0.99 * len(latencies))] if latencies else None,
+            waiting_for=self.waiting_for,
+            stalled=self.stalled(now),
+            model={name: figure for name, figure in health.items() if isinstance(figure, int | float | str)},
+            warnings=health.get("warnings", []),
+        )

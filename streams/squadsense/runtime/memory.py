@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import faust
 
-from squadsense.agents.source import Delivery, app_options
-from squadsense.broker.topics import Fetch, Message, Position, Record
 from squadsense.errors import Unavailable
+from squadsense.records import Fetch, Message, Position, Record
+from squadsense.runtime.faust_app import Delivery, app_options
 from squadsense.store.checkpoints import Checkpoint
 
 BACKLOG_BYTES = 64 * 2**20

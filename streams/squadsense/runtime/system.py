@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from squadsense.broker.publisher import Publisher
-from squadsense.monitoring.vitals import Vitals
+from squadsense.metrics import Vitals
+from squadsense.runtime.producer import Publisher
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
 

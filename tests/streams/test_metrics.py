@@ -1,5 +1,5 @@
-from squadsense.broker.topics import Record
-from squadsense.monitoring.vitals import STALL_S, Vitals
+from squadsense.metrics import STALL_S, Vitals
+from squadsense.records import Record
 
 
 def test_a_worker_is_stalled_only_with_lag_and_no_progress():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from squadsense.agents.kafka import PRIVATE, KafkaSource
 from squadsense.errors import UserError
+from squadsense.runtime.faust_app import PRIVATE, KafkaSource
 from squadsense.settings import Settings
 
 

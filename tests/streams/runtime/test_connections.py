@@ -15,9 +15,9 @@ from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import KafkaConnectionError, RequestTimedOutError
 from aiokafka.protocol.admin import ApiVersionRequest
 
-from squadsense.broker.admin import administer
-from squadsense.broker.mends import mend_aiokafka
 from squadsense.errors import UserError
+from squadsense.runtime.admin import administer
+from squadsense.runtime.consumer import mend_aiokafka
 from squadsense.settings import Settings
 
 

@@ -1,8 +1,9 @@
 import orjson
 import pytest
 
-from squadsense.broker.topics import CLEAN, MATCH_END, RECORDING, UNREADABLE, partition_of
 from squadsense.events.schema import EndEvent
+from squadsense.records import CLEAN, MATCH_END, RECORDING, UNREADABLE
+from squadsense.runtime.topics import partition_of
 from squadsense.store.squads import live_matches
 from squadsense.store.styles import load_styles
 from tests.game import march, result

@@ -7,7 +7,7 @@ import orjson
 
 # Faust narrates its start-up, httpx logs webhook URLs, which may hold a token, and the Kafka clients log every
 # attempt to reconnect, where the agent says once that it is waiting.
-QUIET = ("faust", "mode", "squadsense.agents.kafka", "squadsense.agents.memory", "squadsense.agents.source", "uvicorn")
+QUIET = ("faust", "mode", "uvicorn")
 SILENT = ("aiokafka", "kafka", "httpx", "httpcore")
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}

@@ -3,9 +3,10 @@ import random
 import pytest
 from redis import ConnectionError
 
-from squadsense.broker.topics import ERASURE, partition_of
-from squadsense.engine.worker import CHECKPOINT_S
 from squadsense.events import encode
+from squadsense.records import ERASURE
+from squadsense.runtime.topics import partition_of
+from squadsense.runtime.worker import CHECKPOINT_S
 from squadsense.store import write
 from squadsense.store.feeds import FIELD
 from squadsense.store.reports import lost_at, records_lost

@@ -14,24 +14,15 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
-from squadsense.broker.topics import (
-    ERASURE,
-    UNIT_ERASURE,
-    UNREADABLE,
-    Fetch,
-    Message,
-    Position,
-    Record,
-    Topics,
-    partition_of,
-)
-from squadsense.engine.routing import Router
+from squadsense import metrics
 from squadsense.events import Fault, Profile
 from squadsense.events.history import History
 from squadsense.events.kinds import key_of
 from squadsense.events.outgoing import Outgoing, Source, rejection
 from squadsense.events.packing import PackedTick
-from squadsense.monitoring import metrics
+from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
+from squadsense.runtime.routing import Router
+from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
 from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, Stage
 from squadsense.store import feeds, reports

@@ -9,12 +9,12 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from deploy.local.links import KafkaLink
-from squadsense.broker import producer
-from squadsense.broker.admin import administer
-from squadsense.broker.publisher import TooLarge, kafka_publisher
-from squadsense.broker.sender import kafka_sender
-from squadsense.broker.topics import CLEAN, Message, Topics, partition_of
 from squadsense.errors import Unavailable
+from squadsense.records import CLEAN, Message
+from squadsense.runtime import producer
+from squadsense.runtime.admin import administer
+from squadsense.runtime.producer import TooLarge, kafka_publisher, kafka_sender
+from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import load_settings
 
 LIMIT = 5000
@@ -125,7 +125,7 @@ def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, t
 def test_a_broker_that_answers_but_takes_no_writes_fails_readiness_until_it_takes_one(
     settings, operator, monkeypatch, caplog
 ):
-    monkeypatch.setattr("squadsense.broker.publisher.STUCK_S", 0.3)
+    monkeypatch.setattr("squadsense.runtime.producer.STUCK_S", 0.3)
     topic = Topics.under(settings.prefix).rejected
     operator.create_topics({topic: {"configs": {"cleanup.policy": "compact"}}}, wait_for_metadata=True)
 

@@ -1,7 +1,7 @@
 from kafka.partitioner import murmur2
 
-from squadsense.broker.topics import Topics, partition_of
 from squadsense.events import Reader, encode
+from squadsense.runtime.topics import Topics, partition_of
 from tests.game import battles, season
 
 TOPICS = Topics.under("game")

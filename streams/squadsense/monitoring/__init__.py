@@ -1,1 +1,0 @@
-"""What operators see: metrics, probes, logs and the workers' reports."""
