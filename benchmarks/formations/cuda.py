@@ -15,9 +15,9 @@ from squadsense_models.formations import Ensemble, FormationModel, ModelError, T
 from squadsense_models.formations.card import Card
 from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
 from squadsense_models.formations.evaluation.scores import judge
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.training.corpus import labels_of, recorded
 from squadsense_models.formations.training.recipe import RECIPES
+from squadsense_models.ticks import TickBatch
 
 TICKS_A_BATCH = 1000
 
@@ -28,7 +28,7 @@ def rates(count: int, job: Callable[[Ensemble], object], devices: dict[str, Ense
     return {name: round(count / taken, 1) for name, taken in best_seconds(jobs, 2, time.perf_counter).items()}
 
 
-def label(ensemble: Ensemble, batches: list[TickColumns]) -> None:
+def label(ensemble: Ensemble, batches: list[TickBatch]) -> None:
     model = FormationModel(ensemble)
     for batch in batches:
         model.advance(batch)
@@ -36,7 +36,7 @@ def label(ensemble: Ensemble, batches: list[TickColumns]) -> None:
 
 def compare(devices: dict[str, Ensemble], ticks: list[Tick], frame_counts: tuple[int, ...]) -> dict[str, object]:
     poses = recorded(ticks, devices["cpu"].labels).poses
-    batches = [TickColumns.of(ticks[i : i + TICKS_A_BATCH]) for i in range(0, len(ticks), TICKS_A_BATCH)]
+    batches = [TickBatch.of(ticks[i : i + TICKS_A_BATCH]) for i in range(0, len(ticks), TICKS_A_BATCH)]
     some = [poses.part(0, count) for count in frame_counts]
     return {
         "batch_sizes_in_use": getattr(devices["cuda"].runtime, "sizes", None),

@@ -18,7 +18,7 @@ from squadsense_models.formations.evaluation.strays import ORDERS, Out, blame, o
 from squadsense_models.formations.simulation.shapes import SHAPES
 from squadsense_models.formations.slots.layouts import Layouts
 from squadsense_models.formations.slots.seating import OUT_SPACINGS
-from squadsense_models.formations.tick import TickColumns
+from squadsense_models.ticks import TickBatch
 
 SEED = 100
 """The constants were chosen on lower seeds."""
@@ -62,7 +62,7 @@ def microseconds(ensemble: Ensemble) -> dict[str, float]:
     ordered = [replace(tick, order=tick.label if tick.label in ORDERS else "wedge") for tick in ticks]
 
     def job(ticks: list[Tick], watch_all: bool = False) -> Callable[[], object]:
-        batches = [TickColumns.of(ticks[first : first + 2000]) for first in range(0, len(ticks), 2000)]
+        batches = [TickBatch.of(ticks[first : first + 2000]) for first in range(0, len(ticks), 2000)]
         return lambda: list(map(partial(FormationModel(ensemble).advance, watch_all=watch_all), batches))
 
     jobs = {"no order": job(ticks), "every tick watched": job(ticks, True), "all under orders": job(ordered)}

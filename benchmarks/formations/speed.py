@@ -22,9 +22,9 @@ from squadsense_models.formations import Ensemble, FormationModel, Tick, simulat
 from squadsense_models.formations.card import Card
 from squadsense_models.formations.model import Classifier
 from squadsense_models.formations.networks import Networks
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.training.corpus import labels_of, recorded
 from squadsense_models.formations.training.recipe import RECIPES
+from squadsense_models.ticks import TickBatch
 
 SIMULATED_SQUADS = 200
 LOADS = ((1_000, 100), (1_000, 1_000), (1_000, 4_000), (10_000, 1_000))
@@ -36,7 +36,7 @@ PAPER_FRAMES = 4
 Names = tuple[list[tuple[str, str | None, str]], list[tuple[str, ...]]]
 
 
-def batches(ticks: list[Tick], squads: int, size: int) -> Iterator[TickColumns]:
+def batches(ticks: list[Tick], squads: int, size: int) -> Iterator[TickBatch]:
     """The ticks, played in as many matches as make up `squads`. As in a worker, each batch's strings are new."""
     waiting: list[Tick] = []
     for start in range(0, len(ticks), SIMULATED_SQUADS):
@@ -44,7 +44,7 @@ def batches(ticks: list[Tick], squads: int, size: int) -> Iterator[TickColumns]:
             for tick in ticks[start : start + SIMULATED_SQUADS]:
                 waiting.append(Tick(tick.squad._replace(match_id=f"m{match}"), tick.ts, tick.unit_ids, tick.xz))
                 if len(waiting) == size:
-                    batch, waiting = TickColumns.of(waiting), []
+                    batch, waiting = TickBatch.of(waiting), []
                     names = msgspec.msgpack.encode((batch.squads, batch.unit_ids))
                     batch.squads, batch.unit_ids = msgspec.msgpack.decode(names, type=Names)
                     yield batch

@@ -30,8 +30,8 @@ from squadsense.errors import UserError
 from squadsense.events.faults import too_many_squads
 from squadsense.events.profiles import frame_of
 from squadsense.events.schema import Event
-from squadsense_models.formations.tick import Tick
 from squadsense_models.styles import StyleConfig
+from squadsense_models.ticks import Tick
 
 Device = Literal["auto", "cpu", "cuda"]
 TacticsMode = Literal["auto", "on", "off"]

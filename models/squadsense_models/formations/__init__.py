@@ -12,6 +12,6 @@ from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulation.match import simulate_match
 from squadsense_models.formations.slots.placements import Slot
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 __all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Slot", "Squad", "Tick", "simulate_match"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.tables import Cells, Table, records, unusable
+from squadsense_models.ticks import Squad, Tick
 
 _SIGNS_OF_LIFE = frozenset({"alive", "is_alive", "health"})
 

@@ -22,9 +22,9 @@ from squadsense_models.formations.slots.book import SlotBook
 from squadsense_models.formations.slots.placements import Placements, Slot
 from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
 from squadsense_models.formations.steadying import CLUSTER, NO_LABEL, NONE, Probabilities, disband, guess, weigh
-from squadsense_models.formations.tick import Squad, Tick, TickColumns
 from squadsense_models.formations.tracks import SquadKey, Table, Tracks
 from squadsense_models.formations.units import sights_of
+from squadsense_models.ticks import Squad, Tick, TickBatch
 
 
 class Classifier(Protocol):
@@ -112,7 +112,7 @@ class FormationModel:
     def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
         """One reading for each tick, in order. They may be a table's rows."""
         ticks = ticks_in(ticks)
-        columns = TickColumns.of(ticks)
+        columns = TickBatch.of(ticks)
         read, placed = self.advance(columns, watch_all=True)
         *fields, heading, mounted, away = (column.tolist() for column in read)
         label, confidence, changed, previous, *flags = fields
@@ -124,7 +124,7 @@ class FormationModel:
         readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body, *slots)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
-    def advance(self, ticks: TickColumns, watch_all: bool = False) -> tuple[ReadingColumns, Placements]:
+    def advance(self, ticks: TickBatch, watch_all: bool = False) -> tuple[ReadingColumns, Placements]:
         """`observe_many` without an object for each tick. All the batch's poses go through the networks together.
 
         Without `watch_all`, only the ticks that change a label or carry an order have their slots worked out.

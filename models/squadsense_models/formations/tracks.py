@@ -13,9 +13,9 @@ from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set
 from squadsense_models.formations.coincidence import FORMS_M, PROSPECTS, assess
 from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.steadying import HELD
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.units import DETACHED, IN_BODY, UNIT, Sights, Units, rides, row_of, sights_of
 from squadsense_models.formations.window import Window, body_size, pose_of, slide
+from squadsense_models.ticks import TickBatch
 
 LOOK_EVERY_S = 0.24
 """A look moves a squad's window, four times a second at most. The hundredth allows for rounding in `ts`."""
@@ -100,7 +100,7 @@ class Tracks:
         self._free_rows: list[int] = []
         self._free_blocks: dict[int, list[int]] = defaultdict(list)
 
-    def advance(self, ticks: TickColumns, sights: Sights | None = None) -> tuple[Table, Poses, NDArray[np.bool_]]:
+    def advance(self, ticks: TickBatch, sights: Sights | None = None) -> tuple[Table, Poses, NDArray[np.bool_]]:
         """Take in a batch. Returns a `STEP` for each tick, a pose for each that `asked`, and who is detached."""
         sights, starts = sights_of(ticks) if sights is None else sights, np.array(ticks.starts, np.int64)
         count, sizes = len(ticks), starts[1:] - starts[:-1]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.tick import TickColumns
+from squadsense_models.ticks import TickBatch
 
 VELOCITY_S, DRIFT_S = 0.5, 2.0
 """A step's weight in a unit's velocity, and in its drift, falls by a factor of e in this time at any tick rate."""
@@ -54,7 +54,7 @@ Points: TypeAlias = NDArray[np.complex128]
 Keys: TypeAlias = NDArray[np.uint64]
 
 
-def sights_of(ticks: TickColumns) -> Sights:
+def sights_of(ticks: TickBatch) -> Sights:
     """A `SIGHT` for each unit of each tick."""
     keys, positions = keys_of(ticks.unit_ids), points_of(ticks.xz)
     if not (len(keys) == len(positions) == ticks.starts[-1] and len(ticks) == len(ticks.starts) - 1 == len(ticks.ts)):

@@ -10,10 +10,10 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from squadsense_models.formations.evaluation.scores import Prediction, Scores
-from squadsense_models.formations.tick import Tick
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
 from squadsense_models.tactics.model import Change, Recogniser, TacticModel
 from squadsense_models.tactics.window import Combat
+from squadsense_models.ticks import Tick
 
 
 class Judged(NamedTuple):

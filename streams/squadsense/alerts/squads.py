@@ -8,7 +8,7 @@ import msgspec
 from squadsense.alerts.lifecycle import clear, cooled_down, fire
 from squadsense.alerts.rules import SquadRule
 from squadsense.events.outgoing import AlertEvent
-from squadsense_models.formations.tick import Squad
+from squadsense_models.ticks import Squad
 
 ROUNDING_S = 0.001
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from squadsense.archive.tables import POSITIONS
-from squadsense.events.packing import Outline, PackedTick, unit_column
+from squadsense.events.packing import PackedTick, TickHeader, unit_column
 
 STRETCH_S = 120
 """A match's rows are in stretches of this length, so that a reader can skip to a time."""
@@ -24,7 +24,7 @@ _IDS = ("round", "team", "squad_id", "unit_id")
 
 def positions_of(ticks: Sequence[PackedTick], alone: bool) -> pa.Table:
     """`alone` says that each is one player's position, and not a squad's tick."""
-    numbers: dict[Outline, int] = {}
+    numbers: dict[TickHeader, int] = {}
     which = np.array([numbers.setdefault(tick.outline, len(numbers)) for tick in ticks], np.int32)
     outlines, sizes = list(numbers), np.array([len(outline.unit_ids) for outline in numbers])
     counts, outline = sizes[which], which.repeat(sizes[which])

@@ -11,7 +11,7 @@ from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.squads import read_squads, read_window
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
-from squadsense_models.formations.tick import Squad
+from squadsense_models.ticks import Squad
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from squadsense.store.browsing import find_players, recent_alerts, some_players
 from squadsense.store.feeds import Rejections, rejections_by_cause
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense.store.styles import read_catalogue, read_players
-from squadsense_models.formations.tick import Squad
 from squadsense_models.styles import StyleModel
+from squadsense_models.ticks import Squad
 
 REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
 MEMBERS_SOUGHT_AMONG = 2000

@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 
 from squadsense.events.schema import CombatEvent, Event, TickEvent, Unit
-from squadsense_models.formations.tick import Squad, Tick
 from squadsense_models.styles.result import MatchResult
 from squadsense_models.tactics.window import Combat
+from squadsense_models.ticks import Squad, Tick
 
 Incoming = MatchResult | Tick
 

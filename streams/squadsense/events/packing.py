@@ -3,31 +3,19 @@
 import math
 from array import array
 from collections.abc import Sequence
-from itertools import accumulate
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense.events.schema import TickEvent
-from squadsense_models.formations.tick import Squad, Tick, TickColumns
-
-
-class Outline(msgspec.Struct, frozen=True, gc=False):
-    """All of a tick but its numbers. A squad's ticks mostly have the same one."""
-
-    squad: Squad
-    round: str | None
-    order: str | None
-    mirrored: bool
-    unit_ids: tuple[str, ...]
-    vehicles: tuple[str | bool | None, ...] | None
+from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader, starts_of
 
 
 class PackedTick(msgspec.Struct, gc=False):
     """The numbers are 64-bit floats, in the order of `unit_ids`. `y` and `yaw` have NaN for a gap, or are empty."""
 
-    outline: Outline
+    outline: TickHeader
     ts: float
     xz: bytes
     y: bytes
@@ -47,29 +35,22 @@ def unpack(tick: PackedTick) -> Tick:
     return Tick(outline.squad, tick.ts, outline.unit_ids, xz, None, *told, outline.vehicles)
 
 
-def outline_of(tick: TickEvent) -> Outline:
+def outline_of(tick: TickEvent) -> TickHeader:
     squad, vehicles = Squad(tick.match_id, tick.team, tick.squad_id or ""), [unit.vehicle for unit in tick.units]
     ids = tuple([unit.id for unit in tick.units])
-    return Outline(squad, tick.round, tick.order, tick.mirrored, ids, tuple(vehicles) if any(vehicles) else None)
+    return TickHeader(squad, tick.round, tick.order, tick.mirrored, ids, tuple(vehicles) if any(vehicles) else None)
 
 
-def tick_columns(ticks: Sequence[PackedTick]) -> TickColumns:
+def tick_columns(ticks: Sequence[PackedTick]) -> TickBatch:
     """The arrays cost the same for few ticks as for many, so pass all there are."""
     outlines = [tick.outline for tick in ticks]
-    unit_ids, orders = [outline.unit_ids for outline in outlines], [outline.order for outline in outlines]
-    vehicles = None
-    if any([outline.vehicles for outline in outlines]):  # noqa: C419 (quicker)
-        vehicles = [vehicle for each in outlines for vehicle in each.vehicles or [None] * len(each.unit_ids)]
-    return TickColumns(
-        [outline.squad for outline in outlines],
+    unit_ids = [outline.unit_ids for outline in outlines]
+    return TickBatch(
+        outlines,
         np.array([tick.ts for tick in ticks], np.float64),
-        unit_ids,
-        np.fromiter(accumulate(map(len, unit_ids), initial=0), np.int64),
+        starts_of(outlines),
         np.frombuffer(b"".join([tick.xz for tick in ticks])).reshape(-1, 2),
-        unit_column([tick.yaw for tick in ticks], unit_ids),
-        vehicles,
-        np.array([outline.mirrored for outline in outlines], np.bool_),
-        orders if any(orders) else None,
+        yaw=unit_column([tick.yaw for tick in ticks], unit_ids),
     )
 
 

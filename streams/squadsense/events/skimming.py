@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from squadsense.events.faults import Refusal
 from squadsense.events.limits import Limits
-from squadsense.events.packing import Outline, PackedTick, outline_of
+from squadsense.events.packing import PackedTick, TickHeader, outline_of
 from squadsense.events.schema import FARTHEST_M, TickEvent
 from squadsense.events.times import LATEST
 from squadsense_models.compiled import compiled
@@ -34,7 +34,7 @@ _decode_numbers = msgspec.json.Decoder(list[float]).decode
 class _Layout(NamedTuple):
     """What a template says, and which of its holes have `ts`, and each unit's `x`, `z`, `y` and `yaw`."""
 
-    outline: Outline
+    outline: TickHeader
     ts: int
     units: bytes
 

@@ -15,7 +15,7 @@ from squadsense.events.kinds import KIND_OF, KIND_TAGGED
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense.records import CLEAN, ERASURE, HISTORY, MATCH_END, UNIT_ERASURE, Message
-from squadsense_models.formations.tick import Tick
+from squadsense_models.ticks import Tick
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from squadsense.events.assembler import Assembler
 from squadsense.events.history import Erased
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import Outgoing
-from squadsense.events.packing import Outline, PackedTick, pack, tick_columns, unpack
+from squadsense.events.packing import PackedTick, TickHeader, pack, tick_columns, unpack
 from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
@@ -269,7 +269,7 @@ class FormationStage(Stage):
         for column in run:
             column.clear()
 
-    def _emit(self, cause: int, outline: Outline, events: list[Outgoing], effects: Effects) -> None:
+    def _emit(self, cause: int, outline: TickHeader, events: list[Outgoing], effects: Effects) -> None:
         if events:
             effects.emit(cause, match_id := outline.squad.match_id, events)
             named = self._matches[match_id].named

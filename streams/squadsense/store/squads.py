@@ -16,7 +16,7 @@ from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.write import Write
 from squadsense_models.formations.slots.placements import Placement, Placements
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 log = logging.getLogger(__name__)
 

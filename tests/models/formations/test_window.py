@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.units import keys_of, sights_of
 from squadsense_models.formations.window import empty_window, slide
+from squadsense_models.ticks import TickBatch
 
 ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])
 IDS = ("a", "b", "c")
 
 
 def slid(window, ts, ids, xz):
-    return slide(window, ts, sights_of(TickColumns.of([Tick(Squad("m", None, "s"), ts, ids, xz)])))
+    return slide(window, ts, sights_of(TickBatch.of([Tick(Squad("m", None, "s"), ts, ids, xz)])))
 
 
 def velocities(window):

@@ -17,7 +17,7 @@ from squadsense.errors import UserError
 from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
 from squadsense.events.decoder import Decoder
 from squadsense.events.spelling import Spelling
-from squadsense_models.formations.tick import Tick
+from squadsense_models.ticks import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)
 numerals = st.text("0123456789.,-+eE :/TZ", max_size=12)

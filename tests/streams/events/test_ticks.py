@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from squadsense.events import Profile, Reader
-from squadsense_models.formations.tick import Squad
+from squadsense_models.ticks import Squad
 
 
 def test_a_clean_tick_becomes_a_record(tick):

@@ -11,7 +11,7 @@ from squadsense_models.formations.evaluation.scores import Scores, judge
 from squadsense_models.formations.model import Classifier
 from squadsense_models.formations.simulation.match import simulate_match
 from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Tick
+from squadsense_models.ticks import Tick
 
 DROPPED, POOR = 0.05, 0.8
 """A fall in recall, and a new label's recall, that are worth a warning."""

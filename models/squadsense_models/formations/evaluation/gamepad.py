@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 CALLS = ("wedge", "line", "column", "arrow", "cluster", "none")
 ECHELONS = {"echelon_left": 1j, "echelon_right": -1j}

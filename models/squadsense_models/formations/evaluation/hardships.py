@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.formations.tick import Tick
+from squadsense_models.ticks import Tick
 
 STRAY = "stray-"
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from squadsense_models.formations.clock import RESTART_JUMP_S
 from squadsense_models.formations.model import Classifier, FormationModel
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 
 class Prediction(NamedTuple):

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from squadsense_models.formations.evaluation.scores import Prediction, stretches
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.tracks import Tracks
+from squadsense_models.ticks import TickBatch
 
 COLUMNS = 6
 
@@ -37,7 +37,7 @@ def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) ->
     poses = dict.fromkeys((prediction.tick for prediction in shown), Poses.of([]))
     tracks = Tracks(labels=0)
     for tick, _, _ in predictions:
-        tracks.advance(TickColumns.of([tick]))
+        tracks.advance(TickBatch.of([tick]))
         if tick in poses:
             poses[tick] = tracks.pose(tick.squad)
     return list(poses.values())

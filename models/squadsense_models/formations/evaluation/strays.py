@@ -9,7 +9,7 @@ import numpy as np
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations.model import Classifier, FormationModel
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 ORDERS = ("wedge", "line", "column", "arrow")
 SPACINGS = 3.0

@@ -13,7 +13,7 @@ from squadsense_models.formations.simulation import habits
 from squadsense_models.formations.simulation.march import Followers, locate, march, plan_route
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Squad, Tick
+from squadsense_models.ticks import Squad, Tick
 
 TEAMS = ("blue", "red")
 CALLSIGNS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliett", "kilo")

@@ -20,8 +20,8 @@ from squadsense_models.formations.slots.seating import (
     place_each,
     seat_each,
 )
-from squadsense_models.formations.tick import TickColumns
 from squadsense_models.formations.units import Sights
+from squadsense_models.ticks import TickBatch
 
 if TYPE_CHECKING:
     from squadsense_models.formations.model import ReadingColumns
@@ -41,7 +41,7 @@ class SlotBook:
         self._seats_used = 0
 
     def advance(
-        self, ticks: TickColumns, sights: Sights, rows: NDArray[np.int64], read: "ReadingColumns", watch_all: bool
+        self, ticks: TickBatch, sights: Sights, rows: NDArray[np.int64], read: "ReadingColumns", watch_all: bool
     ) -> Placements:
         count, starts = len(ticks), np.array(ticks.starts, np.int64)
         orders = np.full(count, NO_FORMATION, np.int32)

@@ -14,10 +14,10 @@ from squadsense_models.formations.evaluation.scores import Scores, judge
 from squadsense_models.formations.networks import InTorch, Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
 from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.recipe import RECIPES, SMALL_EFFICIENTNET, SMALL_RESNET, Recipe, Variety
 from squadsense_models.formations.training.train import train
 from squadsense_models.nn import Progress, silently
+from squadsense_models.ticks import Tick
 
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 

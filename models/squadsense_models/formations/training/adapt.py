@@ -11,12 +11,12 @@ from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.calibration import calibrate
 from squadsense_models.formations.training.corpus import UNLABELLED, Corpus, recorded, shaken, simulated
 from squadsense_models.formations.training.descent import PoseDescent
 from squadsense_models.formations.training.recipe import Recipe
 from squadsense_models.nn import Progress, silently
+from squadsense_models.ticks import Tick
 
 REAL_SHARE = 0.25
 """The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""

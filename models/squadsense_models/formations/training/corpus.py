@@ -20,12 +20,12 @@ from squadsense_models.formations.simulation.quirks import with_quirks
 from squadsense_models.formations.simulation.scene import Scene
 from squadsense_models.formations.simulation.shapes import SHAPES, Shape
 from squadsense_models.formations.steadying import NONE
-from squadsense_models.formations.tick import Tick, TickColumns
 from squadsense_models.formations.tracks import Tracks
 from squadsense_models.formations.training.recipe import Recipe, Variety
 from squadsense_models.formations.units import IN_BODY, SIGHT, sights_of
 from squadsense_models.formations.window import Window, empty_window, slide, slide_whole
 from squadsense_models.nn import Progress, silently
+from squadsense_models.ticks import Tick, TickBatch
 
 UNLABELLED = -1
 
@@ -97,7 +97,7 @@ def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
                 f"A tick is labelled {tick.label!r}, but the model knows only {', '.join(labels)}. "
                 "Correct the label, or first train a model with that shape."
             )
-        [step], _, _ = tracks.advance(columns := TickColumns.of([tick]))
+        [step], _, _ = tracks.advance(columns := TickBatch.of([tick]))
         if step["timing"] != Timing.FOLLOWS or step["too_few"] or not (step["looked"] or tick.label is not None):
             continue
         window = tracks.window(tick.squad)

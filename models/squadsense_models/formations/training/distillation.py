@@ -20,11 +20,11 @@ from squadsense_models.formations.poses import Poses
 from squadsense_models.formations.raster.aligned import AlignedRaster, Dots
 from squadsense_models.formations.simulation.match import simulate_match
 from squadsense_models.formations.student import Layers, Student, features_of, layer_sizes
-from squadsense_models.formations.tick import Tick
 from squadsense_models.formations.training.corpus import SQUAD_SIZES, recorded, shaken, simulated
 from squadsense_models.formations.training.recipe import Recipe, Variety
 from squadsense_models.nn import Progress, silently
 from squadsense_models.nn_torch import cosine_annealing
+from squadsense_models.ticks import Tick
 
 BATCH_SIZE, BATCH_UNITS = 256, 3000
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000

@@ -1,0 +1,192 @@
+"""Ticks as the models read them: one `Tick` for people, and a `TickBatch` of arrays for speed.
+
+A batch is what travels from the parser, through the models, to the archive.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Vehicle = str | bool | None
+
+
+class Squad(NamedTuple):
+    """The ids that tell one squad from every other.
+
+    Args:
+        match_id: The match that the squad plays in.
+        team: Its team, or None if the game names none.
+        squad_id: Its id within the team. It is empty for a whole team, whose groups are yet to be found.
+
+    >>> Squad("m1", "blue", "alpha").team
+    'blue'
+    """
+
+    match_id: str
+    team: str | None
+    squad_id: str
+
+
+@dataclass(slots=True, eq=False)
+class Tick:
+    """Where a squad's units stood at one moment.
+
+    Args:
+        squad: Whose tick it is.
+        ts: Seconds, of the match or since 1970.
+        unit_ids: The living members, each named once.
+        xz: Their finite ground positions in metres, of shape (units, 2).
+        label: The true formation, if the data gives it. Only training and evaluation read it.
+        round: The round of the match, if it has rounds.
+        order: The formation that the squad has been told to take.
+        mirrored: Whether z lies clockwise from x, seen from above.
+        yaw: Where each unit faces, in degrees from +z towards +x, or NaN. None if no unit says.
+        vehicles: Each unit's vehicle: an id, True, or None on foot. None if all are on foot.
+        tactic: The true tactic, if the data gives it.
+        phase: The true phase of that tactic.
+
+    >>> tick = Tick(Squad("m1", "blue", "alpha"), 12.3, ("p7", "p9"), np.array([[0.0, 0.0], [4.0, 3.0]]))
+    >>> tick.match_id, tick.xz.shape
+    ('m1', (2, 2))
+    """
+
+    squad: Squad
+    ts: float
+    unit_ids: tuple[str, ...]
+    xz: NDArray[np.float64]
+    label: str | None = None
+    round: str | None = None
+    order: str | None = None
+    mirrored: bool = False
+    yaw: NDArray[np.float64] | None = None
+    vehicles: tuple[str | bool | None, ...] | None = None
+    tactic: str | None = None
+    phase: str | None = None
+
+    @property
+    def match_id(self) -> str:
+        return self.squad.match_id
+
+
+class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
+    """All of a tick but its numbers. It seldom changes, so a squad's ticks mostly share one object."""
+
+    squad: Squad
+    round: str | None
+    order: str | None
+    mirrored: bool
+    unit_ids: tuple[str, ...]
+    vehicles: tuple[Vehicle, ...] | None
+
+
+@dataclass(eq=False)
+class TickBatch:
+    """Ticks as columns. The units of tick `i` are the rows `starts[i]:starts[i + 1]` of `xz`, `y` and `yaw`.
+
+    `y` and `yaw` have NaN for a unit that gave none, and may be None if no unit gave one.
+    """
+
+    headers: Sequence[TickHeader]
+    ts: Floats
+    starts: Indices
+    xz: Floats
+    y: Floats | None = None
+    yaw: Floats | None = None
+
+    @classmethod
+    def of(cls, ticks: Sequence[Tick]) -> Self:
+        headers = [TickHeader(t.squad, t.round, t.order, t.mirrored, tuple(t.unit_ids), t.vehicles) for t in ticks]
+        return cls(
+            headers,
+            np.array([tick.ts for tick in ticks], np.float64),
+            starts_of(headers),
+            np.concatenate([np.empty((0, 2)), *(tick.xz.reshape(-1, 2) for tick in ticks)]),
+            yaw=_join_optional([tick.yaw for tick in ticks], [len(tick.unit_ids) for tick in ticks]),
+        )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        batches = list(filter(len, batches))
+        if len(batches) < 2:
+            return batches[0] if batches else cls.of([])
+        headers, units = [header for batch in batches for header in batch.headers], [len(b.xz) for b in batches]
+        return cls(
+            headers,
+            np.concatenate([batch.ts for batch in batches]),
+            np.concatenate([[0], *(np.diff(batch.starts) for batch in batches)]).cumsum(),
+            np.concatenate([batch.xz for batch in batches]),
+            _join_optional([batch.y for batch in batches], units),
+            _join_optional([batch.yaw for batch in batches], units),
+        )
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    def take(self, indices: Indices) -> Self:
+        """Return a batch of just these ticks, in the order given."""
+        firsts = self.starts[indices]
+        sizes = self.starts[indices + 1] - firsts
+        starts = np.concatenate([[0], sizes.cumsum()])
+        units = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
+        y, yaw = (None if column is None else column[units] for column in (self.y, self.yaw))
+        headers = list(map(self.headers.__getitem__, indices.tolist()))
+        return type(self)(headers, self.ts[indices], starts, self.xz.take(units, axis=0), y, yaw)
+
+    def tick(self, index: int) -> Tick:
+        header, units = self.headers[index], slice(*self.starts[index : index + 2])
+        return Tick(
+            header.squad,
+            self.ts.item(index),
+            header.unit_ids,
+            self.xz[units],
+            round=header.round,
+            order=header.order,
+            mirrored=header.mirrored,
+            yaw=None if self.yaw is None else self.yaw[units],
+            vehicles=header.vehicles,
+        )
+
+    @cached_property
+    def squads(self) -> list[Squad]:
+        return [header.squad for header in self.headers]
+
+    @cached_property
+    def unit_ids(self) -> list[tuple[str, ...]]:
+        return [header.unit_ids for header in self.headers]
+
+    @cached_property
+    def mirrored(self) -> NDArray[np.bool_]:
+        return np.array([header.mirrored for header in self.headers], np.bool_)
+
+    @cached_property
+    def orders(self) -> list[str | None] | None:
+        """Each tick's order, or None if no tick has one."""
+        orders = [header.order for header in self.headers]
+        return orders if any(orders) else None
+
+    @cached_property
+    def vehicles(self) -> list[Vehicle] | None:
+        """Each unit's vehicle, or None if all are on foot."""
+        if not any([header.vehicles for header in self.headers]):  # noqa: C419 (quicker)
+            return None
+        return [vehicle for header in self.headers for vehicle in header.vehicles or [None] * len(header.unit_ids)]
+
+
+def starts_of(headers: Sequence[TickHeader]) -> Indices:
+    """Return where each tick's units begin in a batch, and then the number of units."""
+    return np.fromiter(accumulate([len(header.unit_ids) for header in headers], initial=0), np.int64)
+
+
+def _join_optional(columns: Sequence[Floats | None], sizes: Sequence[int]) -> Floats | None:
+    if all(column is None for column in columns):
+        return None
+    pairs = zip(columns, sizes, strict=True)
+    return np.concatenate([np.full(size, np.nan) if column is None else column for column, size in pairs])
