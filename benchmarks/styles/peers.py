@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.styles.scoring import rmse
 from squadsense_models.styles import MatchResult
-from squadsense_models.styles.arrays import Floats
+from squadsense_models.styles.features import Floats
 
 _USUAL_SECONDS = 900
 

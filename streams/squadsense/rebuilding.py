@@ -16,7 +16,7 @@ from squadsense.settings import Settings
 from squadsense.store.checkpoints import read_checkpoints
 from squadsense.store.connection import Store
 from squadsense_models.styles import MatchResult, Skip, StyleModel
-from squadsense_models.styles.outcome import log_outcome
+from squadsense_models.styles.config import log_outcome
 from squadsense_models.styles.player import digest
 
 log = logging.getLogger(__name__)

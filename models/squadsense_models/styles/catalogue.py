@@ -1,4 +1,7 @@
-"""Everything that workers share: the vocabulary, the global fit, the styles and their history, and the archetypes."""
+"""Everything that workers share: the vocabulary, the global fit, the styles and their history, and the archetypes.
+
+Styles' identities: keys, names, successors and the history of them all.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,22 +11,14 @@ from typing import Literal, Self
 import msgspec
 import numpy as np
 
-from squadsense_models.styles import state
-from squadsense_models.styles.archetypes.mixture import Archetypes, archetype_id
-from squadsense_models.styles.arrays import Flags, Floats, widened, without
+from squadsense_models.styles import storage
+from squadsense_models.styles.archetypes import Archetypes, archetype_id
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.identity import places_of
-from squadsense_models.styles.lengths import Lengths
-from squadsense_models.styles.membership import Mixture, mixture
-from squadsense_models.styles.names import PLAIN, Portrait, Trait
-from squadsense_models.styles.player import Player
-from squadsense_models.styles.pool import Pool
-from squadsense_models.styles.regression import Regression
-from squadsense_models.styles.rows import Scales, without_columns
-from squadsense_models.styles.standing import Label, relabel
-from squadsense_models.styles.trend import Effects
-from squadsense_models.styles.variances import Variances
-from squadsense_models.styles.vocabulary import Vocabulary
+from squadsense_models.styles.features import Flags, Floats, Scales, Vocabulary, widened, without, without_columns
+from squadsense_models.styles.membership import Mixture, Pool, mixture
+from squadsense_models.styles.naming import PLAIN, Portrait, Trait
+from squadsense_models.styles.player import NO_KEY, Label, Player, new_key, places_of, relabel, succeeded
+from squadsense_models.styles.regression import Effects, Lengths, Regression, Variances
 
 MEMORY = 60_000
 """The time constant, in results, with which an inactive player's weight in a style or archetype decays."""
@@ -108,15 +103,15 @@ class Catalogue:
         return catalogue._widened(len(vocabulary))
 
     def to_bytes(self) -> bytes:
-        return state.pack("catalogue", self)
+        return storage.pack("catalogue", self)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        catalogue = state.unpack("catalogue", data, cls)
-        if state.format_of(data) > 1:
+        catalogue = storage.unpack("catalogue", data, cls)
+        if storage.format_of(data) > 1:
             return catalogue
         # Format 1 lacks the fields that have defaults, and gives a style one trait under another name.
-        old = msgspec.msgpack.decode(state.unseal("catalogue", data))["styles"]
+        old = msgspec.msgpack.decode(storage.unseal("catalogue", data))["styles"]
         traits = [msgspec.convert(style["claim"], Trait) for style in old]
         styles = tuple(replace(style, traits=(trait,)) for style, trait in zip(catalogue.styles, traits, strict=True))
         return replace(catalogue, styles=styles)._widened(len(catalogue.vocabulary))
@@ -129,7 +124,7 @@ class Catalogue:
         }
         for setting, value in learned.items():
             if getattr(config, setting) != value:
-                raise state.StateError(
+                raise storage.StateError(
                     f"these styles were learned with {setting} = {value!r}, but the settings say "
                     f"{getattr(config, setting)!r}; put the setting back, or start again from empty state"
                 )
@@ -297,3 +292,62 @@ class Catalogue:
     def decayed_weight(self, pooled_at: Floats) -> Floats:
         """What is left in the pools of players who joined them at these counts of results."""
         return np.asarray(np.exp(np.minimum(pooled_at - self.results, 0) / MEMORY))
+
+
+HISTORY_KEPT = 500
+
+
+def new_style_key(catalogue: Catalogue, ts: float) -> int:
+    return new_key({*catalogue.keys, *catalogue.successors}, catalogue.results, ts)
+
+
+def retire(catalogue: Catalogue, k: int, heir: int | None, ts: float) -> Catalogue:
+    """Without style k, which merges into style `heir`, or dies if there is none."""
+    styles = list(catalogue.styles)
+    gone, successor = styles[k], NO_KEY
+    if heir is not None:
+        successor = styles[heir].key
+        kept = styles[heir]
+        styles[heir] = replace(
+            kept, size=kept.size + gone.size, pool=kept.pool + gone.pool, share=kept.share + gone.share
+        )
+    del styles[k]
+    catalogue = replace(
+        catalogue, styles=tuple(styles), successors=succeeded(catalogue.successors, gone.key, successor)
+    )
+    if not gone.name:
+        return catalogue
+    if heir is None:
+        return _noted(catalogue, StyleChange(ts, "death", style_id(gone.key), gone.name))
+    return _noted(catalogue, StyleChange(ts, "merge", style_id(gone.key), gone.name, style_id(successor)))
+
+
+def named(catalogue: Catalogue, ts: float, parents: dict[int, int]) -> Catalogue:
+    """Name the newborn, and correct any name that is no longer true. A style keeps its id through a correction."""
+    styles, portraits = list(catalogue.styles), [catalogue.portrait(k) for k in range(len(catalogue.styles))]
+    # Format 1 did not keep what members had played. Until enough is known again, a name cannot be judged.
+    sound = [
+        bool(style.name)
+        and (
+            style.pool.played[0] < min(style.pool.mass / 2, 20)
+            or (style.name == portrait.wording(style.traits) and portrait.bears_out(style.traits))
+        )
+        for style, portrait in zip(styles, portraits, strict=True)
+    ]
+    taken = {style.name for style, stays in zip(styles, sound, strict=True) if stays}
+    for k in sorted(range(len(styles)), key=lambda k: -styles[k].size):
+        if not sound[k]:
+            name, traits = portraits[k].name(taken)
+            if not styles[k].name:
+                parent = parents.get(styles[k].key)
+                birth = StyleChange(ts, "birth", catalogue.ids[k], name, parent_id=style_id(parent) if parent else None)
+                catalogue = _noted(catalogue, birth)
+            styles[k] = replace(styles[k], name=name, traits=traits)
+            taken.add(name)
+    names = {style_id(style.key): style.name for style in styles}
+    history = tuple(replace(change, name=names.get(change.style_id, change.name)) for change in catalogue.history)
+    return replace(catalogue, styles=tuple(styles), history=history)
+
+
+def _noted(catalogue: Catalogue, change: StyleChange) -> Catalogue:
+    return replace(catalogue, history=(*catalogue.history, change)[-HISTORY_KEPT:])

@@ -11,7 +11,7 @@ from squadsense.cli.recordings import progress, stderr
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.styles import StyleModel
-from squadsense_models.styles.snapshot import read_bookmark
+from squadsense_models.styles.model import read_bookmark
 
 app = typer.Typer(no_args_is_help=True, help="Back up, restore and rebuild the styles and players in Redis.")
 

@@ -1,13 +1,8 @@
 """The rows that the stages give the archive."""
 
-from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round
-from squadsense.events.outgoing import StyleEvent, event_id, style_event_id, to_json
+from squadsense.events.history import FormationSpell, MatchRow, Round
+from squadsense.events.outgoing import event_id
 from squadsense.store.squads import LiveMatch, LiveSquad
-from squadsense_models.styles import MatchResult
-
-_WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
-    ["loss", "lose", "lost", "defeat", "l", "f", "no", "n"], False
-)
 
 
 def close_spell(match: LiveMatch, live: LiveSquad, end_ts: float, version: str) -> FormationSpell:
@@ -38,27 +33,3 @@ def match_row(match_id: str, match: LiveMatch, now: float, *, ended: bool, winne
     summary = match.summary
     rounds, teams = list(summary.rounds.values()), sorted(summary.teams)
     return MatchRow(match_id, match_id, match.began, now, ended, winner, teams, rounds, summary.mirrored)
-
-
-def result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
-    team, won = result.extras.get("team"), result.extras.get("won")
-    row = ResultRow(
-        id=event.id if event else style_event_id(result.match_id, result.player_id),
-        match_id=result.match_id,
-        player_id=result.player_id,
-        ts=result.ts,
-        score=result.score,
-        rank=result.rank,
-        roles=result.roles,
-        mode=result.mode,
-        map=result.map,
-        duration_s=result.duration_s,
-        team=f"{team:.15g}" if isinstance(team, float) else team,
-        won=None if won is None else _WON.get(won.lower()) if isinstance(won, str) else won > 0,
-        extras=to_json(result.extras).decode(),
-    )
-    if event:
-        row.style_id, row.style_name = event.style_id, event.style_name
-        row.archetype_id, row.archetype_name = event.archetype_id, event.archetype_name
-        row.expected_log_score, row.surprise = event.expected_log_score, event.surprise
-    return row

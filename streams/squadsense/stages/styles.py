@@ -15,12 +15,11 @@ from squadsense.alerts.lifecycle import clear, fire
 from squadsense.alerts.players import PlayerWatch
 from squadsense.alerts.rules import HotStreak, NewStyle, StyleChanged
 from squadsense.events import Fault, FaultCode, encode
-from squadsense.events.history import Erased
+from squadsense.events.history import Erased, ResultRow
 from squadsense.events.kinds import Erasure
-from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id
+from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id, to_json
 from squadsense.events.schema import EndEvent
 from squadsense.settings import Settings
-from squadsense.stages.chronicle import result_row
 from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
@@ -28,6 +27,10 @@ from squadsense.store.players import Firing
 from squadsense.store.styles import pending_players, read_catalogue, read_players, save_players, swap_catalogue
 from squadsense.store.write import Write
 from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
+
+_WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
+    ["loss", "lose", "lost", "defeat", "l", "f", "no", "n"], False
+)
 
 
 class StyleStage(Stage):
@@ -218,3 +221,27 @@ def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
         assessment.archetype_name,
         assessment.archetype_probability,
     )
+
+
+def result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
+    team, won = result.extras.get("team"), result.extras.get("won")
+    row = ResultRow(
+        id=event.id if event else style_event_id(result.match_id, result.player_id),
+        match_id=result.match_id,
+        player_id=result.player_id,
+        ts=result.ts,
+        score=result.score,
+        rank=result.rank,
+        roles=result.roles,
+        mode=result.mode,
+        map=result.map,
+        duration_s=result.duration_s,
+        team=f"{team:.15g}" if isinstance(team, float) else team,
+        won=None if won is None else _WON.get(won.lower()) if isinstance(won, str) else won > 0,
+        extras=to_json(result.extras).decode(),
+    )
+    if event:
+        row.style_id, row.style_name = event.style_id, event.style_name
+        row.archetype_id, row.archetype_name = event.archetype_id, event.archetype_name
+        row.expected_log_score, row.surprise = event.expected_log_score, event.surprise
+    return row

@@ -6,11 +6,11 @@ from scipy.special import logsumexp
 from scipy.stats import dirichlet_multinomial, multinomial, multivariate_normal
 
 from squadsense_models.styles import membership
-from squadsense_models.styles.archetypes.mixture import pick_likelihood
-from squadsense_models.styles.members import Members
-from squadsense_models.styles.quirks import FORM_SPANS
-from squadsense_models.styles.rows import Scales, design, encode_choices, encode_row, read_rows, steps
-from squadsense_models.styles.standing import Label, relabel, sticky_and_hybrid
+from squadsense_models.styles.archetypes import pick_likelihood
+from squadsense_models.styles.features import Scales, design, encode_choices, encode_row, read_rows, steps
+from squadsense_models.styles.membership import Members
+from squadsense_models.styles.player import Label, relabel, sticky_and_hybrid
+from squadsense_models.styles.regression import FORM_SPANS
 
 ROLES, MODES, MAPS, FEATURES = range(2, 7), range(7, 10), range(10, 18), 18
 

@@ -5,9 +5,7 @@ import pytest
 
 from squadsense.events import read_events
 from squadsense_models.styles import Skip, StyleConfig
-from squadsense_models.styles.paper import fit_paper, warm_start
-from squadsense_models.styles.paper.coefficients import Coefficients
-from squadsense_models.styles.paper.season import Season
+from squadsense_models.styles.paper import Coefficients, Season, fit_paper, warm_start
 from tests.models.styles.lobby import Game, names, restarted, result, roster
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from squadsense_models.styles import Catalogue, Player, StateError, StyleConfig, StyleModel
-from squadsense_models.styles.snapshot import read_bookmark
+from squadsense_models.styles.model import read_bookmark
 from tests.models.styles.lobby import result, roster, stored
 
 

@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from squadsense_models.styles.arrays import Floats, Ints
 from squadsense_models.styles.catalogue import Catalogue
-from squadsense_models.styles.player import Player
-from squadsense_models.styles.rows import read_rows, split_rows
-from squadsense_models.styles.standing import FEWEST_MATCHES
+from squadsense_models.styles.features import Floats, Ints, read_rows, split_rows
+from squadsense_models.styles.player import FEWEST_MATCHES, Player
 
 _RECENT = 12  # matches that show what a player will pick
 _FAIR = 0.03  # teams this far from the mean score are as bad as one player's worth of doubled role or archetype

@@ -1,1 +1,0 @@
-"""What can be read from a model, as plain dataclasses that serialise to JSON as they are."""
