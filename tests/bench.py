@@ -12,7 +12,7 @@ from squadsense.runtime.worker import BEHIND_RECORDS, TIMER_S, Worker
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
-from squadsense.store.write import Conflict
+from squadsense.store.transaction import Conflict
 
 
 class Bench:

@@ -19,8 +19,8 @@ from squadsense.stages.formations import load_ensemble
 from squadsense.stages.tactics import load_recogniser
 from squadsense.store.connection import Store, open_store
 from squadsense.store.feeds import recent_rejections
+from squadsense.store.players import read_catalogue
 from squadsense.store.reports import WorkerReport, lost_at, read_reports, records_lost
-from squadsense.store.styles import read_catalogue
 from squadsense_models.styles import StateError, StyleModel
 
 DURABLE = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."

@@ -23,7 +23,7 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from squadsense.errors import UserError
-from squadsense.gateway.access import refuse_to_listen_openly
+from squadsense.gateway.auth import refuse_to_listen_openly
 from squadsense.gateway.probes import probes
 from squadsense.logs import log_as_json
 from squadsense.metrics import Vitals

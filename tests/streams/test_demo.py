@@ -11,7 +11,7 @@ from squadsense.demo import game
 from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store
-from squadsense.store.styles import read_catalogue, read_model
+from squadsense.store.players import read_catalogue, read_model
 from squadsense_models.styles import StyleConfig, simulate_results
 
 TOPICS = Topics.under("game")

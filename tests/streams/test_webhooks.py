@@ -21,7 +21,7 @@ from squadsense.alerts.rules import Rule
 from squadsense.settings import Webhook, load_settings
 from squadsense.store import feeds
 from squadsense.store.connection import memory_store, open_store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
 

@@ -21,7 +21,7 @@ from squadsense.runtime.consumer import scan
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.runtime.producer import kafka_sender
 from squadsense.runtime.topics import partition_of
-from squadsense.store.styles import load_styles
+from squadsense.store.players import load_styles
 from squadsense_models import formations
 from tests.game import as_lines, battles, from_lines, march, of_type, result, season, squadsense
 

@@ -25,8 +25,8 @@ def export(
     """Write the styles and every player to a file. The workers need not stop."""
     from squadsense.rebuilding import bookmark
     from squadsense.store.connection import open_store
+    from squadsense.store.players import read_model
     from squadsense.store.reports import lost_at
-    from squadsense.store.styles import read_model
 
     settings = load_settings(config, redis=redis, prefix=prefix)
     store = open_store(settings)
@@ -50,7 +50,7 @@ def import_(
 ) -> None:
     """Load a file from `state export` or `styles fit --save` into Redis. Running workers wait, then go on from it."""
     from squadsense.store.connection import open_store
-    from squadsense.store.replacing import replace_styles, styles_paused
+    from squadsense.store.players import replace_styles, styles_paused
 
     settings = load_settings(config, redis=redis, prefix=prefix)
     model, store = StyleModel.load(file, settings.styles), open_store(settings)
@@ -77,7 +77,7 @@ def rebuild(
     """Replace the styles with an export plus the results and erasures since. Running workers wait meanwhile."""
     from squadsense.rebuilding import Bookmark, relearn, stretch_to_replay
     from squadsense.store.connection import open_store
-    from squadsense.store.replacing import move_positions, replace_styles, styles_paused
+    from squadsense.store.players import move_positions, replace_styles, styles_paused
 
     settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)

@@ -130,7 +130,7 @@ def report(
 def _model(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
     """After these results, or with None the live system's."""
     if results is None:
-        from squadsense.store.styles import load_styles
+        from squadsense.store.players import load_styles
 
         return load_styles(settings)
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own

@@ -11,8 +11,8 @@ from squadsense.pacing import timetable
 from squadsense.records import RECORDING, Message
 from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
-from squadsense.store.styles import read_catalogue, save_players, swap_catalogue
-from squadsense.store.write import Conflict, Write
+from squadsense.store.players import read_catalogue, save_players, swap_catalogue
+from squadsense.store.transaction import Conflict, Write
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight

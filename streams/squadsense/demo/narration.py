@@ -7,8 +7,8 @@ import typer
 
 from squadsense.demo.game import ARENAS
 from squadsense.runtime.system import System
+from squadsense.store.players import read_catalogue
 from squadsense.store.squads import live_matches, read_view
-from squadsense.store.styles import read_catalogue
 from squadsense_models.styles import StyleModel
 from squadsense_models.tactics.labels import TACTICS
 

@@ -5,18 +5,15 @@ from typing import Any, Literal
 from fastapi import FastAPI
 
 from squadsense import __version__
-from squadsense.dashboard.past import Past
-from squadsense.dashboard.routes import dashboard_routes, past_routes
-from squadsense.gateway.access import Access
-from squadsense.gateway.bodies import Bodies
-from squadsense.gateway.following import following_routes
-from squadsense.gateway.history import history_routes
-from squadsense.gateway.ingest import ingest_routes
-from squadsense.gateway.players import player_routes
+from squadsense.gateway.auth import Access
+from squadsense.gateway.dashboard import dashboard_routes, past_routes
+from squadsense.gateway.errors import answer_errors, refusals
+from squadsense.gateway.feeds import following_routes
+from squadsense.gateway.history import Past, history_routes
+from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
+from squadsense.gateway.limits import Bodies
+from squadsense.gateway.lookups import player_routes, squad_routes
 from squadsense.gateway.probes import probes
-from squadsense.gateway.refusals import answer_errors, refusals
-from squadsense.gateway.schemas import json_schema, request_schema
-from squadsense.gateway.squads import squad_routes
 from squadsense.runtime.system import System
 
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]

@@ -1,4 +1,9 @@
-"""The routes that write to the topics. Each answers only once Kafka has what it was given."""
+"""The routes that write to the topics. Each answers only once Kafka has what it was given.
+
+The events' JSON Schemas, which are also in the OpenAPI document.
+
+Those of events in are of the clean form. The reader takes many more forms than these; `docs/input.md` lists them.
+"""
 
 import asyncio
 import time
@@ -6,25 +11,34 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, HTTPException, Path, Request, Response
+from pydantic import TypeAdapter
 from redis import RedisError
 
 from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, Reader, encode
 from squadsense.events.doubts import UNGROUPED, Look
-from squadsense.events.kinds import KIND_OF
-from squadsense.events.outgoing import RejectedEvent, Source, rejection, to_json
+from squadsense.events.kinds import KIND_OF, KIND_TAGGED, KINDS
+from squadsense.events.outgoing import (
+    AlertEvent,
+    FormationEvent,
+    RejectedEvent,
+    Source,
+    StyleEvent,
+    TacticEvent,
+    rejection,
+    to_json,
+)
 from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
-from squadsense.gateway.access import SECURITY, Access
-from squadsense.gateway.admission import Capacity, Rate
-from squadsense.gateway.ids import AS_IN_EVENTS
-from squadsense.gateway.refusals import faults_of_size, refusals
-from squadsense.gateway.roster import Roster
-from squadsense.gateway.schemas import query_parameters, request_schema
+from squadsense.gateway.auth import SECURITY, Access
+from squadsense.gateway.errors import AS_IN_EVENTS, faults_of_size, refusals
+from squadsense.gateway.limits import Capacity, Rate, Roster
 from squadsense.records import CLEAN, RECORDING, Message
 from squadsense.runtime.producer import TooLarge
 from squadsense.runtime.system import System
@@ -234,3 +248,54 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
         return Queued(True)
 
     return router
+
+
+EVENTS_OUT = {
+    "formation": FormationEvent,
+    "tactic": TacticEvent,
+    "style": StyleEvent,
+    "alert": AlertEvent,
+    "rejected": RejectedEvent,
+}
+
+_RENAMED = {b'TickEvent"': b'Tick"', b'ResultEvent"': b'MatchResult"'}  # generated clients know them by these
+_NEED_NO_TYPE = ("Tick", "PositionEvent", "MatchResult")
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    if name in EVENTS_OUT:
+        schema = TypeAdapter(EVENTS_OUT[name]).json_schema()
+    else:
+        reference, parts = _of_events_in(KIND_TAGGED[name].schema, "#/$defs/{name}")
+        schema = parts.pop(reference["$ref"].rpartition("/")[2]) | ({"$defs": parts} if parts else {})
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def request_schema() -> tuple[dict[str, Any], dict[str, Any]]:
+    """The schema of a body of events, and the components that it refers to."""
+    schema, parts = _of_events_in(reduce(or_, (kind.schema for kind in KINDS)), "#/components/schemas/{name}")
+    return {"anyOf": [*schema["anyOf"], {"type": "array", "items": {"anyOf": schema["anyOf"]}}]}, parts
+
+
+def query_parameters() -> list[dict[str, Any]]:
+    """Those of a request with events, as OpenAPI lists them."""
+    schema = ReadingQuery.model_json_schema()
+    parameters = []
+    for name, about in schema["properties"].items():
+        kind = about.get("anyOf", [{"type": about.get("type")}])[0]  # without null, which a query cannot say
+        kind = schema["$defs"]["Profile"] if "$ref" in kind else kind
+        parameters.append({"name": name, "in": "query", "description": about["description"], "schema": kind})
+    return parameters
+
+
+def _of_events_in(kind: Any, references: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    text = msgspec.json.encode(msgspec.json.schema_components([kind], ref_template=references))
+    for name, known_as in _RENAMED.items():
+        text = text.replace(name, known_as)
+    (schema,), parts = msgspec.json.decode(text)
+    for name, part in parts.items():
+        del part["additionalProperties"]  # an unknown field never rejects an event
+        if name in _NEED_NO_TYPE:
+            part["required"].remove("type")
+            part["properties"]["type"] = {"description": f"Optional: {part['properties']['type']['enum'][0]}."}
+    return schema, parts

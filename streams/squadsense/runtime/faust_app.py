@@ -48,7 +48,7 @@ from squadsense.settings import Settings
 from squadsense.store.checkpoints import Checkpoint
 from squadsense.store.connection import Store
 from squadsense.store.reports import drop_report, lost_at, save_report
-from squadsense.store.write import Conflict
+from squadsense.store.transaction import Conflict
 
 
 class Delivery(Message):

@@ -28,7 +28,7 @@ from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, St
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, adopt_format, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 
 log = logging.getLogger(__name__)
 

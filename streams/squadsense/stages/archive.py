@@ -19,7 +19,7 @@ from squadsense.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
 from squadsense.settings import Settings
 from squadsense.stages.contract import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 
 if TYPE_CHECKING:
     from squadsense.archive.shelf import Shelf

@@ -18,7 +18,7 @@ from squadsense.events.packing import PackedTick
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 

@@ -31,7 +31,7 @@ from squadsense.store import feeds
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
 from squadsense.store.squads import LiveSquad
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 
 log = logging.getLogger(__name__)

@@ -23,9 +23,8 @@ from squadsense.settings import Settings
 from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
-from squadsense.store.players import Firing
-from squadsense.store.styles import pending_players, read_catalogue, read_players, save_players, swap_catalogue
-from squadsense.store.write import Write
+from squadsense.store.players import Firing, pending_players, read_catalogue, read_players, save_players, swap_catalogue
+from squadsense.store.transaction import Write
 from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
 
 _WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(

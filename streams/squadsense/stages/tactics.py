@@ -18,7 +18,7 @@ from squadsense.stages.contract import Effects, KeyFilter
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticNetwork
 from squadsense_models.tactics.labels import NONE, TACTICS

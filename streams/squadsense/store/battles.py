@@ -8,7 +8,7 @@ import msgspec
 from squadsense.alerts.tactics import TacticWatch
 from squadsense.events.outgoing import AlertEvent
 from squadsense.store.connection import Store
-from squadsense.store.write import Argument, Write
+from squadsense.store.transaction import Argument, Write
 from squadsense_models.tactics.model import Battle, Header, Held
 from squadsense_models.tactics.window import FRAMES, Frame, Minute, Shot, SquadKey
 

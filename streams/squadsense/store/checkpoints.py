@@ -9,7 +9,7 @@ from squadsense.errors import Unavailable
 from squadsense.records import Message, Position
 from squadsense.store.connection import Store, stored_format
 from squadsense.store.keys import FORMAT
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 
 
 class Checkpoint(msgspec.Struct, frozen=True):

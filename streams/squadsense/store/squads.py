@@ -14,7 +14,7 @@ from squadsense.events.history import Round
 from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
-from squadsense.store.write import Write
+from squadsense.store.transaction import Write
 from squadsense_models.formations.slots.placements import Placement, Placements
 from squadsense_models.ticks import Squad, Tick
 

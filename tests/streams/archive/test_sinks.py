@@ -4,7 +4,7 @@ import pytest
 
 from squadsense.archive.folder import Folder
 from squadsense.errors import Unavailable
-from squadsense.store.write import Conflict
+from squadsense.store.transaction import Conflict
 from tests.game import ambush, march
 
 LONG_S = 61

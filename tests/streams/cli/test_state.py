@@ -6,7 +6,7 @@ import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
 from squadsense.store.checkpoints import Checkpoint, read_checkpoints
-from squadsense.store.styles import load_styles
+from squadsense.store.players import load_styles
 from squadsense_models.styles import StyleModel
 from tests.game import season, squadsense
 

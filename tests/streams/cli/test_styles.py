@@ -8,7 +8,7 @@ from squadsense.cli.styles import app
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.replacing import replace_styles, styles_paused
+from squadsense.store.players import replace_styles, styles_paused
 from squadsense_models.styles import StyleModel
 from tests.models.styles.lobby import STYLES, Game, roster
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from squadsense.dashboard.files import STATIC
-from squadsense.store import browsing
+from squadsense.gateway.dashboard import STATIC
+from squadsense.store import players as browsing
 from squadsense.store.connection import memory_store
 
 READ, INGEST = "r" * 24, "i" * 24

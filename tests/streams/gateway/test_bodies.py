@@ -10,9 +10,9 @@ from fastapi import FastAPI, HTTPException, Request
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squadsense.gateway import bodies
-from squadsense.gateway.bodies import Bodies, gunzip
-from squadsense.gateway.refusals import answer_errors
+from squadsense.gateway import limits as bodies
+from squadsense.gateway.errors import answer_errors
+from squadsense.gateway.limits import Bodies, gunzip
 
 MIB = 2**20
 

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from squadsense.client import Client
-from squadsense.gateway.roster import Roster
+from squadsense.gateway.limits import Roster
 from squadsense.settings import load_settings
 from tests.game import as_lines, march, of_type, replay, result, squadsense
 from tests.streams.gateway.test_routes import events_of

@@ -8,12 +8,11 @@ from fastapi import HTTPException
 
 from deploy.local.deployment import until, variables
 from deploy.local.services import Redis, free_port, serving
-from squadsense.gateway.admission import Capacity, Rate
-from squadsense.gateway.following import _stream
+from squadsense.gateway.feeds import _stream
+from squadsense.gateway.limits import Capacity, Rate
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.cursors import Feed
-from squadsense.store.feeds import FIELD
+from squadsense.store.feeds import FIELD, Feed
 from tests.game import as_lines, march, result, squadsense
 
 

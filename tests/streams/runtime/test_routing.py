@@ -4,8 +4,8 @@ import pytest
 from squadsense.events.schema import EndEvent
 from squadsense.records import CLEAN, MATCH_END, RECORDING, UNREADABLE
 from squadsense.runtime.topics import partition_of
+from squadsense.store.players import load_styles
 from squadsense.store.squads import live_matches
-from squadsense.store.styles import load_styles
 from tests.game import march, result
 
 

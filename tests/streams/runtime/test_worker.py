@@ -7,12 +7,12 @@ from squadsense.events import encode
 from squadsense.records import ERASURE
 from squadsense.runtime.topics import partition_of
 from squadsense.runtime.worker import CHECKPOINT_S
-from squadsense.store import write
+from squadsense.store import transaction as write
 from squadsense.store.feeds import FIELD
+from squadsense.store.players import load_styles
 from squadsense.store.reports import lost_at, records_lost
 from squadsense.store.squads import read_squads
-from squadsense.store.styles import load_styles
-from squadsense.store.write import Conflict
+from squadsense.store.transaction import Conflict
 from tests.game import battles, from_lines, march, of_type, replay, result, season
 
 

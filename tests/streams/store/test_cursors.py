@@ -5,8 +5,7 @@ import pytest
 
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.cursors import START, Feed, Trimmed
-from squadsense.store.feeds import FIELD, MATCH_TTL_S
+from squadsense.store.feeds import FIELD, MATCH_TTL_S, START, Feed, Trimmed
 
 
 class ShortFeed:

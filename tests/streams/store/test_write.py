@@ -5,7 +5,7 @@ from deploy.local.services import Redis, free_port
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.write import Conflict, Write
+from squadsense.store.transaction import Conflict, Write
 
 
 @pytest.fixture

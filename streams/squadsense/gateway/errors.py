@@ -1,21 +1,28 @@
-"""How the gateway says no: to a program, always as JSON with a `reason`."""
+"""How the gateway says no: to a program, always as JSON with a `reason`.
 
-from collections.abc import Mapping
+Ids and names in a request. They are read as those in events are, so that a game finds what it sent.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, Response
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 from redis import RedisError
 from starlette.exceptions import HTTPException as AnyHTTPException
 
 from squadsense import metrics
 from squadsense.errors import Unavailable
 from squadsense.events import Fault, FaultCode, LimitExceeded
+from squadsense.events.faults import Refusal
+from squadsense.events.names import folded_name, identifier
 from squadsense.runtime.producer import TooLarge, why_refused
-from squadsense.store.cursors import Trimmed
+from squadsense.store.feeds import Trimmed
 from squadsense_models.styles import StateError
 
 MEANINGS = {
@@ -38,13 +45,13 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="widt
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorBody:
     reason: str
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """These statuses as a route declares them."""
-    return {status: {"model": Refusal, "description": MEANINGS[status]} for status in statuses}
+    return {status: {"model": ErrorBody, "description": MEANINGS[status]} for status in statuses}
 
 
 def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
@@ -91,3 +98,20 @@ def _as_http(error: Exception) -> AnyHTTPException:
             return HTTPException(503, "Redis is away.", {"Retry-After": "2"})
         case _:
             return HTTPException(503, str(error), {"Retry-After": "2"})
+
+
+def _validator(read: Callable[[object, str, int], str | None]) -> Callable[[object, ValidationInfo], str | None]:
+    def validate(value: object, info: ValidationInfo) -> str | None:
+        try:
+            return read(value, info.field_name or "The id", sys.maxsize)  # one that is too long is just not found
+        except Refusal as refusal:
+            raise ValueError(refusal.reason) from None
+
+    return validate
+
+
+AS_IN_EVENTS = AfterValidator(_validator(identifier))
+"""For an id in a path."""
+
+Id = Annotated[str, BeforeValidator(_validator(identifier), json_schema_input_type=str | int)]
+Name = Annotated[str | None, BeforeValidator(_validator(folded_name), json_schema_input_type=str | int | None)]

@@ -15,13 +15,12 @@ from redis import RedisError
 
 from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent, TacticEvent
-from squadsense.gateway.access import Access
-from squadsense.gateway.admission import Capacity
-from squadsense.gateway.ids import AS_IN_EVENTS
-from squadsense.gateway.refusals import refusals
+from squadsense.gateway.auth import Access
+from squadsense.gateway.errors import AS_IN_EVENTS, refusals
+from squadsense.gateway.limits import Capacity
 from squadsense.runtime.system import System
 from squadsense.store import feeds
-from squadsense.store.cursors import START, Feed, Trimmed
+from squadsense.store.feeds import START, Feed, Trimmed
 
 KEEP_ALIVE_S = 15
 RETRY_S = 1

@@ -1,7 +1,14 @@
-"""Reading a request's body: whatever type it claims, plain or gzip, and within bounds on size, memory and time."""
+"""The limits on a whole gateway process, as opposed to one request.
+
+Which squads have been sending, so that the gateway can refuse one too many before it reaches Kafka.
+
+Reading a request's body: whatever type it claims, plain or gzip, and within bounds on size, memory and time.
+"""
 
 import asyncio
+import math
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,7 +16,94 @@ from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from squadsense.events.faults import past_limit
-from squadsense.gateway.refusals import too_busy
+from squadsense.gateway.errors import too_busy
+from squadsense.settings import Settings
+
+
+class Rate:
+    """A token bucket that holds `saved_s` seconds' events. A request may overdraw it, so that any size can pass."""
+
+    def __init__(self, per_second: int, saved_s: float = 1) -> None:
+        self._per_second, self._saved_s = per_second, saved_s
+        self._paid_until = -math.inf
+
+    def has_room(self, now: float) -> bool:
+        return self._paid_until <= now
+
+    def check(self, now: float) -> None:
+        if not self.has_room(now):
+            reason = f"Events are coming faster than limits.events_per_second, which is {self._per_second}."
+            raise too_busy(reason, math.ceil(self._paid_until - now))
+
+    def spend(self, events: int, now: float) -> None:
+        self._paid_until = max(self._paid_until, now - self._saved_s) + events / self._per_second
+
+
+class Capacity:
+    """Room for so much at once. Whoever finds it full is refused rather than queued."""
+
+    def __init__(self, room: int, reason: str) -> None:
+        self._room = room
+        self._reason = reason
+
+    @property
+    def is_full(self) -> bool:
+        return self._room <= 0
+
+    def check(self) -> None:
+        if self.is_full:
+            raise too_busy(self._reason)
+
+    @contextmanager
+    def taking(self, amount: int = 1) -> Iterator[None]:
+        self._room -= amount
+        try:
+            yield
+        finally:
+            self._room += amount
+
+
+Squad = tuple[str, str | None, str | None]
+
+
+class Roster:
+    """Squads are known by their hashes, which are quicker to look up. A collision would only let one more in."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._heard: OrderedDict[int, tuple[float, str]] = OrderedDict()  # when, and in what match; the quietest first
+        self._matches: dict[str, set[int]] = {}
+        self._idle_s = settings.idle_s
+        self._limit = settings.limits.live_squads
+
+    def __len__(self) -> int:
+        return len(self._heard)
+
+    def admit(self, squad: Squad, now: float) -> bool:
+        """False if the squad is new and there is no room for it."""
+        if known := self._heard.get(key := hash(squad)):
+            if now - known[0] > 1:  # near enough, for squads that send ten times as often
+                self._heard[key] = now, known[1]
+                self._heard.move_to_end(key)
+        elif len(self._heard) < self._limit:
+            self._heard[key] = now, squad[0]
+            self._matches.setdefault(squad[0], set()).add(key)
+        else:
+            return False
+        return True
+
+    def end(self, match_id: str) -> None:
+        for key in self._matches.pop(match_id, ()):
+            del self._heard[key]
+
+    def expire(self, now: float) -> int:
+        """Returns how many are left."""
+        while self._heard and now - next(iter(self._heard.values()))[0] > self._idle_s:
+            key, (_, match_id) = self._heard.popitem(last=False)
+            self._matches[match_id].remove(key)
+            if not self._matches[match_id]:
+                del self._matches[match_id]
+        return len(self)
+
 
 PAUSE_S = 10
 UPLOAD_S = 60

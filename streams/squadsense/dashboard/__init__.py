@@ -1,1 +1,0 @@
-"""The operators' page, served by the gateway."""

@@ -1,0 +1,184 @@
+"""The page's own files, and the policy that keeps a browser to them.
+
+A live squad as the networks see it. The gateway draws it from its checkpoint and its latest tick.
+
+The page, its files, and the data that only the page needs. None of this is in the public API.
+"""
+
+import time
+from base64 import b64encode
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, HTTPException, Query, Response, params
+from pydantic import FiniteFloat
+
+from squadsense.errors import Unavailable
+from squadsense.events.outgoing import AlertEvent, to_json
+from squadsense.gateway.history import Past
+from squadsense.runtime.system import System
+from squadsense.settings import Settings
+from squadsense.store.connection import Store
+from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
+from squadsense.store.players import find_players, read_catalogue, read_players, some_players
+from squadsense.store.reports import WorkerReport, lost_at, read_reports
+from squadsense.store.squads import read_squads, read_window
+from squadsense_models.formations import Ensemble, FormationModel, ModelError
+from squadsense_models.styles import StyleModel
+from squadsense_models.ticks import Squad
+
+STATIC = Path(__file__).with_name("static")
+
+# Not `mimetypes`, which on Windows asks the registry and may call a module plain text.
+MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",  # no string can become markup, so neither can a game's ids
+)
+HEADERS = {
+    "Content-Security-Policy": "; ".join(POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+@cache
+def _files() -> dict[str, Path]:
+    return {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES}
+
+
+def static_file(name: str) -> Response:
+    """A name is looked up, never joined to a path, so none can lead out of the folder."""
+    path = _files().get(name)
+    if path is None:
+        raise HTTPException(404, "The dashboard has no such file.")
+    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS)
+
+
+@dataclass(frozen=True)
+class RasterView:
+    """Each channel is base64 of a signed byte for each pixel, row by row, where 127 stands for 1."""
+
+    kind: str
+    pixels: int
+    channels: list[str]
+
+
+class Rasters:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store = store
+        self._settings = settings
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        """Loaded when someone first looks, and never onto a GPU: only its raster is used."""
+        return Ensemble.load(self._settings.model, "cpu")
+
+    def of(self, squad: Squad) -> RasterView | None:
+        """None for a squad that is not live, or too small to be shown to the networks."""
+        window = read_window(self._store, squad)
+        latest = [live.latest_tick() for live in read_squads(self._store, [squad.match_id]) if live.squad == squad]
+        if window is None:
+            return None
+        try:
+            model = FormationModel(self._ensemble)
+            model.restore(squad, window)
+            model.observe_many(latest)
+        except ModelError as error:
+            raise Unavailable(str(error)) from error
+        frame = model.frame(squad)
+        if frame is None:
+            return None
+        planes = (127 * frame.clip(-1, 1)).round().astype(np.int8)
+        kind = str(self._ensemble.raster.__struct_config__.tag)
+        return RasterView(kind, planes.shape[-1], [b64encode(plane.tobytes()).decode() for plane in planes])
+
+
+REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
+MEMBERS_SOUGHT_AMONG = 2000
+
+
+@dataclass(frozen=True)
+class HealthView:
+    workers: list[WorkerReport]
+    rejected: list[Rejections]
+    state_lost_at: float | None
+    archived: bool
+
+
+@dataclass(frozen=True)
+class SearchView:
+    player_ids: list[str]
+    complete: bool
+
+
+def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
+    router = APIRouter(dependencies=[may_read], include_in_schema=False)
+    store = system.store
+    rasters = Rasters(store, system.settings)
+
+    @router.get("/")
+    def page() -> Response:
+        return static_file("index.html")
+
+    @router.get("/dashboard/static/{name:path}")
+    def static(name: str) -> Response:
+        return static_file(name)
+
+    @router.get("/dashboard/health")
+    def health() -> HealthView:
+        reports, rejected = read_reports(store, time.time()), rejections_by_cause(store)[:REJECTIONS]
+        return HealthView(reports, rejected, lost_at(store), system.settings.archive is not None)
+
+    @router.get("/dashboard/alerts")
+    def alerts() -> list[AlertEvent]:
+        return recent_alerts(store, ALERTS)
+
+    @router.get("/dashboard/players")
+    def players(containing: str = "") -> SearchView:
+        if len(containing) > system.settings.limits.id_length:
+            return SearchView([], complete=True)
+        return SearchView(*find_players(store, containing, PLAYERS))
+
+    @router.get("/dashboard/members")
+    def members(of: Annotated[str, Query(max_length=32)]) -> SearchView:
+        """Members of a style or an archetype, those with the most matches first."""
+        ids, complete = some_players(store, MEMBERS_SOUGHT_AMONG)
+        players, _ = read_players(store, ids)
+        found = StyleModel(system.settings.styles, read_catalogue(store)[0], players).members(of)
+        return SearchView(found[:PLAYERS], complete and len(found) <= PLAYERS)
+
+    @router.get("/dashboard/raster")
+    def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
+        return rasters.of(Squad(match_id, team, squad_id))
+
+    return router
+
+
+def past_routes(past: Past, may_read: params.Depends) -> APIRouter:
+    router = APIRouter(dependencies=[may_read], include_in_schema=False)
+
+    @router.get("/dashboard/window")
+    def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:
+        return Response(to_json(past.window(match_id, round, start, end)), media_type="application/json")
+
+    @router.get("/dashboard/doubts")
+    def doubts() -> Response:
+        return Response(to_json({"spells": past.doubts()}), media_type="application/json")
+
+    @router.get("/dashboard/labels")
+    def labels() -> dict[str, list[str]]:
+        return past.labels
+
+    return router
