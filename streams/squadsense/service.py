@@ -23,8 +23,8 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 
 from squadsense.errors import UserError
-from squadsense.gateway.auth import refuse_to_listen_openly
-from squadsense.gateway.probes import probes
+from squadsense.gateway.auth import require_keys_beyond_loopback
+from squadsense.gateway.probes import probe_routes
 from squadsense.logs import log_as_json
 from squadsense.metrics import Vitals
 from squadsense.runtime.admin import RIGHTS, administer
@@ -96,15 +96,17 @@ async def _serve(service: Service, settings: Settings) -> None:
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
         work = [stop.wait(), *([service.companion(system, url)] if service.companion else [])]
         if service.gateway:  # a worker starts sooner without these
-            from squadsense.gateway.app import gateway_app
-            from squadsense.webhooks import Courier
+            from squadsense.gateway.app import create_app
+            from squadsense.webhooks import WebhookSender
 
             redis = system.store.new_async_client()
-            app = gateway_app(system, redis)
-            work += [Courier(*named, redis, system.store.keys.alerts).run() for named in settings.webhooks.items()]
+            app = create_app(system, redis)
+            work += [
+                WebhookSender(*named, redis, system.store.keys.alerts).run() for named in settings.webhooks.items()
+            ]
         else:
             app = FastAPI(openapi_url=None)
-            app.include_router(probes(system))
+            app.include_router(probe_routes(system))
 
         async with _http(app, listener) as serving:
             gc.freeze()  # what start-up made stays, and walking it would hold up a batch
@@ -121,7 +123,7 @@ async def _serve(service: Service, settings: Settings) -> None:
 
 def _listen(service: Service, settings: Settings) -> socket.socket:
     if service.gateway:
-        refuse_to_listen_openly(settings)
+        require_keys_beyond_loopback(settings)
         ports = [settings.port]
     elif settings.metrics_port is None:
         usual = FIRST_WORKER_PORT + WORKERS.index(STAGES[service.stages[0]].worker)

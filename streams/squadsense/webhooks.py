@@ -117,7 +117,7 @@ def _retry_after(response: httpx.Response) -> float | None:
     return None
 
 
-class Courier:
+class WebhookSender:
     """Delivers the alert feed to one webhook."""
 
     def __init__(self, name: str, webhook: Webhook, redis: Any, feed: str) -> None:

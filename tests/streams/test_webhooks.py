@@ -21,7 +21,7 @@ from squadsense.alerts.rules import Rule
 from squadsense.settings import Webhook, load_settings
 from squadsense.store import feeds
 from squadsense.store.connection import memory_store, open_store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
 
@@ -39,7 +39,7 @@ def alert(rule="held", squad="alpha", expires_s=60):
 
 
 def raise_alerts(store, *alerts):
-    write = Write(store)
+    write = Transaction(store)
     for event in alerts:
         feeds.append(write, event, orjson.dumps(event), 0)
     write.commit()
@@ -70,7 +70,7 @@ async def receiver(statuses=(), headers=None):
 @asynccontextmanager
 async def courier(store, name, url, **options):
     webhook = Webhook(url=url, secret=SECRET, **options)
-    task = asyncio.create_task(webhooks.Courier(name, webhook, store.new_async_client(), store.keys.alerts).run())
+    task = asyncio.create_task(webhooks.WebhookSender(name, webhook, store.new_async_client(), store.keys.alerts).run())
     try:
         yield
     finally:

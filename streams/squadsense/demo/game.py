@@ -12,7 +12,7 @@ from squadsense.records import RECORDING, Message
 from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.players import read_catalogue, save_players, swap_catalogue
-from squadsense.store.transaction import Conflict, Write
+from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
@@ -46,7 +46,7 @@ def learn_past(store: Store, config: StyleConfig, past: Sequence[MatchResult], n
         return False
     model = StyleModel(config)
     model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(past))) for n, result in enumerate(past, 1))
-    write = Write(store)
+    write = Transaction(store)
     swap_catalogue(write, model.catalogue, old_tag=b"")
     save_players(write, model.players, model.pending)
     try:

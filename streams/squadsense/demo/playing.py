@@ -28,7 +28,7 @@ from squadsense.records import RECORDING
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
-from squadsense.store.feeds import note_rejections
+from squadsense.store.feeds import append_rejections
 from squadsense.store.squads import live_matches
 
 
@@ -91,7 +91,7 @@ def _playback(recording: Iterable[Event | Fault], speed: float, store: Store, to
     def usable() -> Iterator[Event]:
         for index, item in enumerate(recording):
             if isinstance(item, Fault):
-                note_rejections(store, [rejection(item, {"index": index})])
+                append_rejections(store, [rejection(item, {"index": index})])
             else:
                 yield item
 

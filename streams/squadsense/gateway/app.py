@@ -13,13 +13,13 @@ from squadsense.gateway.history import Past, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
 from squadsense.gateway.limits import Bodies
 from squadsense.gateway.lookups import player_routes, squad_routes
-from squadsense.gateway.probes import probes
+from squadsense.gateway.probes import probe_routes
 from squadsense.runtime.system import System
 
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
 
 
-def gateway_app(system: System, async_redis: Any) -> FastAPI:
+def create_app(system: System, async_redis: Any) -> FastAPI:
     app = FastAPI(
         title="squadsense",
         version=__version__,
@@ -39,7 +39,7 @@ def gateway_app(system: System, async_redis: Any) -> FastAPI:
     app.include_router(history_routes(past := Past(system.settings), access))
     app.include_router(dashboard_routes(system, access.needs("read")))
     app.include_router(past_routes(past, access.needs("read")))
-    app.include_router(probes(system))
+    app.include_router(probe_routes(system))
 
     @app.get("/v1/schemas/{event}", responses=refusals(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def is_loopback(host: str | None) -> bool:
     return host == "localhost"
 
 
-def refuse_to_listen_openly(settings: Settings) -> None:
+def require_keys_beyond_loopback(settings: Settings) -> None:
     keys = settings.keys
     if not (is_loopback(settings.host) or keys.ingest or keys.read or keys.admin):
         raise UserError(

@@ -44,7 +44,7 @@ from squadsense.runtime.producer import TooLarge
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
-from squadsense.store.feeds import note_rejections
+from squadsense.store.feeds import append_rejections
 
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20
@@ -203,7 +203,7 @@ class Intake:
         metrics.count(counts)
         if load.rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
-                await asyncio.to_thread(note_rejections, self._system.store, load.rejections)
+                await asyncio.to_thread(append_rejections, self._system.store, load.rejections)
 
 
 def ingest_routes(system: System, access: Access) -> APIRouter:

@@ -18,7 +18,7 @@ class Probe:
     problems: list[str]
 
 
-def probes(system: System) -> APIRouter:
+def probe_routes(system: System) -> APIRouter:
     router = APIRouter(tags=["operations"])
     failing: dict[int | str, dict[str, Any]] = {503: {"model": Probe, "description": "The problems are listed."}}
 

@@ -28,7 +28,7 @@ from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, St
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, adopt_format, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _Origin(NamedTuple):
 class _Commit:
     """One write as it is gathered. None of it happens unless all of it does."""
 
-    write: Write
+    write: Transaction
     now: float
     inputs: list[Input] = field(default_factory=list)
     origins: list[_Origin] = field(default_factory=list)
@@ -150,7 +150,7 @@ class Worker:
         """Store everything, so that whoever comes next has nothing to read again."""
         if not all(lease.is_saved for lease in self._leases.values()):
             with self._all_or_nothing():
-                self._commit(_Commit(Write(self._store), now), checkpoint=self._leases, show=True)
+                self._commit(_Commit(Transaction(self._store), now), checkpoint=self._leases, show=True)
 
     def health(self) -> dict[str, Any]:
         return self.stage.health() | {"warnings": [] if self.stage.is_sink else self._router.warnings(self._timer_at)}
@@ -165,7 +165,7 @@ class Worker:
             raise
 
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
-        commit = _Commit(Write(self._store), now)
+        commit = _Commit(Transaction(self._store), now)
         # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
         shed_at = now if waiting > BEHIND_RECORDS and not self.stage.is_sink else None
         arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
@@ -251,7 +251,7 @@ class Worker:
         if effects.history and self._tells_history:
             self._tell(effects.history)
         for match_id, unit_id in effects.named:
-            feeds.note_unit(commit.write, match_id, unit_id, commit.now)
+            feeds.index_unit_match(commit.write, match_id, unit_id, commit.now)
         for key in effects.changed:
             self._lease_of(key).unsaved.add(key)
         commit.urgent |= effects.urgent
@@ -315,7 +315,7 @@ class Worker:
         elif (lost := start.offset - seen.announced) > 0:
             log.error("records lost to retention", extra={**about, "records": lost})
             metrics.RECORDS_LOST.labels(self.stage.name).inc(lost)
-            reports.note_records_lost(self._store, self.stage.name, lost)
+            reports.add_records_lost(self._store, self.stage.name, lost)
 
 
 def _cut_at_erasures(records: Sequence[Record]) -> list[Sequence[Record]]:

@@ -19,7 +19,7 @@ from squadsense.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
 from squadsense.settings import Settings
 from squadsense.stages.contract import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from squadsense.archive.shelf import Shelf
@@ -66,7 +66,7 @@ class Sink(Stage):
         counts, self._published = self._published, Counter()
         return Effects(urgent=due, counts=counts)
 
-    def snapshot(self, keys: Collection[str], write: Write) -> None:
+    def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for key in keys:
             shelf = self._shelves[key]
             moves = shelf.flush()

@@ -18,7 +18,7 @@ from squadsense.events.packing import PackedTick
 from squadsense.events.schema import Event
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 
@@ -120,7 +120,7 @@ class Stage(ABC):
         """Let go of what is idle. Every input that had arrived by the time `watermark` has been processed."""
 
     @abstractmethod
-    def snapshot(self, keys: Collection[str], write: Write) -> None:
+    def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         """Add the state of these keys to a write, or its deletion if they have none."""
 
     @abstractmethod
@@ -145,5 +145,5 @@ class Stage(ABC):
     def prefetch(self, batch: Batch, store: Store) -> None:  # noqa: B027
         """Read what a batch needs, for a stage with more keys than fit in memory."""
 
-    def show(self, write: Write) -> None:  # noqa: B027
+    def show(self, write: Transaction) -> None:  # noqa: B027
         """Add the live view of what has changed since the last call, for a stage that has one."""

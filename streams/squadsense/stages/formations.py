@@ -31,7 +31,7 @@ from squadsense.store import feeds
 from squadsense.store import squads as stored
 from squadsense.store.connection import Store
 from squadsense.store.squads import LiveSquad
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 
 log = logging.getLogger(__name__)
@@ -164,7 +164,7 @@ class FormationStage(Stage):
                 effects.urgent.add(match_id)
         return self._concluded(effects)
 
-    def snapshot(self, keys: Collection[str], write: Write) -> None:
+    def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for match_id in keys:
             if match := self._matches.get(match_id):
                 match.positions, match.groups = self._assembler.snapshot(match_id), self._grouper.snapshot(match_id)
@@ -178,7 +178,7 @@ class FormationStage(Stage):
             erasure, live = self._to_erase.pop()
             feeds.erase_unit(write, erasure.player_id, erasure.covers, live)
 
-    def show(self, write: Write) -> None:
+    def show(self, write: Transaction) -> None:
         stored.save_views(write, self._matches, self._model.place, self._tactics.view)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:

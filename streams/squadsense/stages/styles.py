@@ -24,7 +24,7 @@ from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
 from squadsense.store.players import Firing, pending_players, read_catalogue, read_players, save_players, swap_catalogue
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
 
 _WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
@@ -79,7 +79,7 @@ class StyleStage(Stage):
             effects.emit(TIMER, firing.player_id, self._settle(firing.player_id))
         return effects
 
-    def snapshot(self, keys: Collection[str], write: Write) -> None:
+    def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         model = self._model
         for player_id, arrived in self._to_erase.items():
             stored.erase(write, player_id, arrived)

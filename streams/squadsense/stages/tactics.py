@@ -18,7 +18,7 @@ from squadsense.stages.contract import Effects, KeyFilter
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticNetwork
 from squadsense_models.tactics.labels import NONE, TACTICS
@@ -68,7 +68,7 @@ class TacticStep:
         for match_id in self._watches.keys() - model.battles.keys():
             del self._watches[match_id]
 
-    def snapshot(self, match_ids: Collection[str], write: Write) -> None:
+    def snapshot(self, match_ids: Collection[str], write: Transaction) -> None:
         for match_id in match_ids:
             stored.save_battle(write, match_id, self._model.battles.get(match_id), self._watches.get(match_id))
 

@@ -8,7 +8,7 @@ import msgspec
 from squadsense.alerts.tactics import TacticWatch
 from squadsense.events.outgoing import AlertEvent
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Argument, Write
+from squadsense.store.transaction import Argument, Transaction
 from squadsense_models.tactics.model import Battle, Header, Held
 from squadsense_models.tactics.window import FRAMES, Frame, Minute, Shot, SquadKey
 
@@ -33,7 +33,7 @@ def view_of(battle: Battle, watch: TacticWatch | None) -> BattleView:
     return BattleView(battle.header.held, [*watch.firing.values()] if watch else [], battle.minute.fire(FIRE_SHOWN_S))
 
 
-def save_battle(write: Write, match_id: str, battle: Battle | None, watch: TacticWatch | None) -> None:
+def save_battle(write: Transaction, match_id: str, battle: Battle | None, watch: TacticWatch | None) -> None:
     key = write.keys.battle(match_id)
     if battle is None or battle.minute.is_new:
         write.add("DEL", key)

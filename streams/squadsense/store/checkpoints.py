@@ -9,7 +9,7 @@ from squadsense.errors import Unavailable
 from squadsense.records import Message, Position
 from squadsense.store.connection import Store, stored_format
 from squadsense.store.keys import FORMAT
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -57,7 +57,7 @@ class Lease:
             self.outbox = [message for message in self.outbox if message not in sent]
             self.outbox_changed = True
 
-    def save(self, write: Write, keys: Collection[str]) -> None:
+    def save(self, write: Transaction, keys: Collection[str]) -> None:
         """Note that `write` has the state of these keys. With no other left unsaved, that is a checkpoint."""
         names, old, offset = write.keys, self.checkpoint, self.position.offset
         self.unsaved.difference_update(keys)
@@ -78,7 +78,7 @@ class Lease:
             write.add("HSET", names.outbox(self.stage), self.partition, msgspec.msgpack.encode(self.outbox))
 
 
-def guard(write: Write, stage: str, partition: int, checkpoint: Checkpoint | None) -> None:
+def guard(write: Transaction, stage: str, partition: int, checkpoint: Checkpoint | None) -> None:
     write.only_if(write.keys.checkpoints(stage), _encode(checkpoint) if checkpoint else b"", partition)
 
 
@@ -95,7 +95,7 @@ def read_checkpoints(store: Store, stage: str) -> dict[int, Checkpoint]:
 
 def claim(store: Store, stage: str, seen: Mapping[int, Checkpoint], starts: Mapping[int, Position]) -> dict[int, Lease]:
     """Take partitions over, to be read from `starts`, unless their checkpoints are no longer those `seen`."""
-    keys, write = store.keys, Write(store)
+    keys, write = store.keys, Transaction(store)
     if store.redis.exists(keys.maintenance(stage)):
         raise Unavailable("the stored state is being replaced")
     write.only_if(keys.maintenance(stage), b"")
@@ -110,7 +110,9 @@ def claim(store: Store, stage: str, seen: Mapping[int, Checkpoint], starts: Mapp
     return leases
 
 
-def advance_epoch(write: Write, stage: str, partition: int, seen: Checkpoint | None, start: Position) -> Checkpoint:
+def advance_epoch(
+    write: Transaction, stage: str, partition: int, seen: Checkpoint | None, start: Position
+) -> Checkpoint:
     """End the last owner's lease, and put the partition at `start`."""
     checkpoint = Checkpoint.resuming(seen, start)
     guard(write, stage, partition, seen if seen and seen.epoch else None)

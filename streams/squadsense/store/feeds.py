@@ -16,7 +16,7 @@ from redis import ResponseError
 from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, Source, StyleEvent, style_event_id, to_json
 from squadsense.store.connection import TIMEOUT_S, Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 
 MATCH_EVENTS = 2000
 MATCH_TTL_S = 3600
@@ -43,7 +43,7 @@ class Rejections:
     count: int = 0
 
 
-def append(write: Write, event: Outgoing, encoded: bytes, now: float) -> None:
+def append(write: Transaction, event: Outgoing, encoded: bytes, now: float) -> None:
     keys = write.keys
     if isinstance(event, RejectedEvent):
         _append_rejection(write, event)
@@ -59,17 +59,17 @@ def append(write: Write, event: Outgoing, encoded: bytes, now: float) -> None:
         write.add("EXPIRE", feed, MATCH_TTL_S)
 
 
-def _keep_output(write: Write, event: StyleEvent, encoded: bytes, now: float) -> None:
+def _keep_output(write: Transaction, event: StyleEvent, encoded: bytes, now: float) -> None:
     """Keep a style event to send again if its result is repeated, and note where an erasure must look for it."""
     write.add("SETEX", write.keys.output(event.id), OUTPUT_TTL_S, encoded)
     _note_match(write, write.keys.played(event.player_id), event.match_id, now)
 
 
-def note_unit(write: Write, match_id: str, unit_id: str, now: float) -> None:
+def index_unit_match(write: Transaction, match_id: str, unit_id: str, now: float) -> None:
     _note_match(write, write.keys.fielded(unit_id), match_id, now)
 
 
-def _note_match(write: Write, index: str, match_id: str, now: float) -> None:
+def _note_match(write: Transaction, index: str, match_id: str, now: float) -> None:
     write.add("ZADD", index, int(now), match_id)
     write.add("ZREMRANGEBYSCORE", index, 0, int(now) - PLAYED_TTL_S)
     write.add("EXPIRE", index, PLAYED_TTL_S)
@@ -79,22 +79,22 @@ def read_outputs(store: Store, event_ids: Sequence[str]) -> list[bytes | None]:
     return list(store.redis.mget(list(map(store.keys.output, event_ids)))) if event_ids else []
 
 
-def note_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
+def append_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
     """Add rejections that no worker's write will carry."""
-    write = Write(store)
+    write = Transaction(store)
     for event in events[-REJECTIONS:]:
         _append_rejection(write, event)
     write.commit()
 
 
-def _append_rejection(write: Write, event: RejectedEvent) -> None:
+def _append_rejection(write: Transaction, event: RejectedEvent) -> None:
     # The original may be large, and may name a player. The rejected topic has it.
     brief = replace(event, original="", encoding="utf-8", truncated=True)
     match_id = found[1] if (found := _MATCH_ID.search(event.original)) else ""
     write.add("XADD", write.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, to_json(brief), "match", match_id)
 
 
-def erase_player(write: Write, player_id: str) -> None:
+def erase_player(write: Transaction, player_id: str) -> None:
     """Take the events about a player out of their matches' feeds, the alerts and the kept outputs."""
     redis, keys = write.store.redis, write.keys
     match_ids = [id_.decode() for id_ in redis.zrange(keys.played(player_id), 0, -1)]
@@ -106,7 +106,7 @@ def erase_player(write: Write, player_id: str) -> None:
     write.add("DEL", keys.played(player_id))
 
 
-def erase_unit(write: Write, unit_id: str, covers: Callable[[str], bool], live: Iterable[str]) -> None:
+def erase_unit(write: Transaction, unit_id: str, covers: Callable[[str], bool], live: Iterable[str]) -> None:
     """Take the events that name a unit out of the alerts and of the feeds of the matches that `covers` picks.
 
     `live` are those of them that have the unit now.

@@ -28,7 +28,7 @@ from squadsense.settings import Settings
 from squadsense.store import feeds
 from squadsense.store.checkpoints import adopt_format, advance_epoch, read_checkpoints
 from squadsense.store.connection import Store, open_store, stored_format
-from squadsense.store.transaction import Conflict, Write
+from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def read_catalogue(store: Store) -> tuple[Catalogue | None, bytes]:
     return (Catalogue.from_bytes(stored), tag) if stored else (None, b"")
 
 
-def swap_catalogue(write: Write, catalogue: Catalogue, old_tag: bytes) -> bytes:
+def swap_catalogue(write: Transaction, catalogue: Catalogue, old_tag: bytes) -> bytes:
     """Replace the catalogue unless someone else has, and return the new tag."""
     stored = catalogue.to_bytes()
     tag = blake2b(stored, digest_size=12).hexdigest().encode()
@@ -72,7 +72,7 @@ def read_players(
     return players, tag or b""
 
 
-def save_players(write: Write, players: Mapping[str, Player], pending: Collection[str]) -> None:
+def save_players(write: Transaction, players: Mapping[str, Player], pending: Collection[str]) -> None:
     for player_id, player in players.items():
         write.add("SET", write.keys.player(player_id), player.to_bytes())
     write.add_each("SADD", write.keys.pending, [id_ for id_ in players if id_ in pending])
@@ -160,7 +160,7 @@ def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerW
     return watches
 
 
-def save_watch(write: Write, player_id: str, watch: PlayerWatch) -> None:
+def save_watch(write: Transaction, player_id: str, watch: PlayerWatch) -> None:
     write.add("SETEX", write.keys.watch(player_id), WATCH_TTL_S, msgspec.msgpack.encode(watch))
 
 
@@ -170,7 +170,7 @@ def read_firing(store: Store) -> list[Firing]:
     return sorted(stored, key=lambda firing: firing.raised_at)
 
 
-def save_firing(write: Write, player_id: str, firing: Firing | None) -> None:
+def save_firing(write: Transaction, player_id: str, firing: Firing | None) -> None:
     if firing:
         write.add("HSET", write.keys.firing, player_id, msgspec.json.encode(firing))
     else:
@@ -182,7 +182,7 @@ def erased_at(store: Store, player_ids: Collection[str]) -> dict[str, float]:
     return {id_: float(arrived) for id_, arrived in zip(player_ids, stored, strict=True) if arrived}
 
 
-def erase(write: Write, player_id: str, arrived: float) -> None:
+def erase(write: Transaction, player_id: str, arrived: float) -> None:
     keys = write.keys
     feeds.erase_player(write, player_id)
     own = (keys.player(player_id), keys.watch(player_id))
@@ -223,7 +223,7 @@ def styles_paused(store: Store) -> Iterator[bytes]:
 def move_positions(store: Store, positions: Mapping[int, Position]) -> None:
     """Within `styles_paused`. End every lease, and have the workers go on from these positions or those stored."""
     while True:
-        write, seen = Write(store), read_checkpoints(store, "styles")
+        write, seen = Transaction(store), read_checkpoints(store, "styles")
         for n, position in ({n: checkpoint.position for n, checkpoint in seen.items()} | dict(positions)).items():
             advance_epoch(write, "styles", n, seen.get(n), position)
         with suppress(Conflict):  # a worker wrote meanwhile
@@ -235,8 +235,8 @@ def replace_styles(store: Store, model: StyleModel, token: bytes, now: float) ->
     keys = store.keys
 
     @contextmanager
-    def writing() -> Iterator[Write]:
-        write = Write(store)
+    def writing() -> Iterator[Transaction]:
+        write = Transaction(store)
         write.only_if(keys.maintenance("styles"), token)
         yield write
         write.commit()

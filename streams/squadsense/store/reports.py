@@ -60,7 +60,7 @@ def lost_at(store: Store) -> float | None:
     return float(stored) if stored else None
 
 
-def note_records_lost(store: Store, stage: str, records: int) -> None:
+def add_records_lost(store: Store, stage: str, records: int) -> None:
     key = store.keys.records_lost
     store.redis.pipeline().hincrby(key, stage, records).expire(key, LOSS_TTL_S).execute()
 

@@ -14,7 +14,7 @@ from squadsense.events.history import Round
 from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
-from squadsense.store.transaction import Write
+from squadsense.store.transaction import Transaction
 from squadsense_models.formations.slots.placements import Placement, Placements
 from squadsense_models.ticks import Squad, Tick
 
@@ -135,7 +135,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_view = msgspec.msgpack.Decoder(tuple[list[LiveSquad], tuple[bytes, bytes, bytes], BattleView | None]).decode
 
 
-def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
+def save_match(write: Transaction, match_id: str, match: LiveMatch, window_of: Callable[[Squad], bytes]) -> None:
     """Store the squads that have changed, each with the model's snapshot of its window."""
     keys, fields = (
         write.keys,
@@ -154,7 +154,7 @@ def save_match(write: Write, match_id: str, match: LiveMatch, window_of: Callabl
 
 
 def save_views(
-    write: Write,
+    write: Transaction,
     matches: Mapping[str, LiveMatch],
     place: Callable[[list[Squad]], Placements],
     battle_of: Callable[[str], BattleView | None],
@@ -171,7 +171,7 @@ def save_views(
         first += len(squads)
 
 
-def drop_match(write: Write, match_id: str) -> None:
+def drop_match(write: Transaction, match_id: str) -> None:
     keys = write.keys
     write.add("DEL", keys.match(match_id), keys.view(match_id), keys.squads_in_format_1(match_id))
     write.add("ZREM", keys.matches, match_id)

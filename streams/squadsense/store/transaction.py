@@ -52,7 +52,7 @@ class Conflict(Exception):
     """A guard failed, so nothing was changed: what the writer had read is out of date."""
 
 
-class Write:
+class Transaction:
     def __init__(self, store: Store) -> None:
         self.store, self.keys = store, store.keys
         self._guards: list[tuple[str, Argument, bytes]] = []

@@ -7,12 +7,11 @@ from squadsense.events import encode
 from squadsense.records import ERASURE
 from squadsense.runtime.topics import partition_of
 from squadsense.runtime.worker import CHECKPOINT_S
-from squadsense.store import transaction as write
 from squadsense.store.feeds import FIELD
 from squadsense.store.players import load_styles
 from squadsense.store.reports import lost_at, records_lost
 from squadsense.store.squads import read_squads
-from squadsense.store.transaction import Conflict
+from squadsense.store.transaction import Conflict, Transaction
 from tests.game import battles, from_lines, march, of_type, replay, result, season
 
 
@@ -150,7 +149,7 @@ def test_a_stale_worker_can_neither_write_nor_take_the_partition_back_with_what_
 def test_a_write_whose_answer_is_lost_counts_once(bench, monkeypatch, landed):
     b = bench("styles")
     b.process()
-    commit = write.Write.commit
+    commit = Transaction.commit
 
     def lose_the_answer(self):
         if landed:
@@ -158,7 +157,7 @@ def test_a_write_whose_answer_is_lost_counts_once(bench, monkeypatch, landed):
         raise ConnectionError
 
     with monkeypatch.context() as patch:
-        patch.setattr(write.Write, "commit", lose_the_answer)
+        patch.setattr(Transaction, "commit", lose_the_answer)
         with pytest.raises(ConnectionError):
             b.process(result())
     assert (len(b.process()), matches_played(b)) == (1, 1)

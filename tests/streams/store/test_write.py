@@ -5,7 +5,7 @@ from deploy.local.services import Redis, free_port
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.transaction import Conflict, Write
+from squadsense.store.transaction import Conflict, Transaction
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def store(server):
 
 def test_a_failed_guard_changes_nothing(store):
     store.redis.set("owner", "them")
-    write = Write(store)
+    write = Transaction(store)
     write.add("SET", "state", "ours")
     write.only_if("absent", b"")
     write.only_if("owner", b"us")
@@ -37,7 +37,7 @@ def test_a_failed_guard_changes_nothing(store):
 def test_a_full_redis_refuses_the_whole_write(store):
     store.redis.set("old", "kept")
     store.redis.config_set("maxmemory", 1)
-    write = Write(store)
+    write = Transaction(store)
     write.add("DEL", "old")
     write.add("SET", "new", "refused")
     with pytest.raises(OutOfMemoryError):
@@ -46,7 +46,7 @@ def test_a_full_redis_refuses_the_whole_write(store):
 
 
 def test_a_command_may_have_more_arguments_than_lua_can_unpack(store):
-    write = Write(store)
+    write = Transaction(store)
     write.add_each("HSET", "big", [part for n in range(10_001) for part in (f"field{n}", n)])
     write.commit()
     assert (store.redis.hlen("big"), store.redis.hget("big", "field10000")) == (10_001, b"10000")
@@ -60,7 +60,7 @@ def test_state_of_a_newer_format_is_refused(store, server):
 
 def test_a_key_of_the_wrong_type_is_set_aside_and_named_and_the_whole_write_is_made(store, caplog):
     store.redis.set("feed", "not a stream")
-    write = Write(store)
+    write = Transaction(store)
     write.add("XADD", "before", "*", "event", 1)
     write.add("XADD", "feed", "*", "event", 2)
     write.add("SET", "after", 3)
@@ -73,7 +73,7 @@ def test_a_key_of_the_wrong_type_is_set_aside_and_named_and_the_whole_write_is_m
 
 def test_a_key_of_the_wrong_type_is_named_when_it_is_read(store):
     store.redis.set("owners", "not a hash")
-    write = Write(store)
+    write = Transaction(store)
     write.only_if("owners", b"", "3")
     with pytest.raises(ResponseError, match="owners"):
         write.commit()
