@@ -19,8 +19,8 @@ from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.chance import Chance
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.evaluation.scores import Prediction, Scores, judge
-from squadsense_models.formations.simulation.shapes import SHAPES
+from squadsense_models.formations.evaluate import Prediction, Scores, judge
+from squadsense_models.formations.shapes import SHAPES
 
 SESSIONS = 100
 

@@ -16,11 +16,10 @@ from msgspec.structs import replace
 from benchmarks.formations.recordings import labelled_sets
 from benchmarks.formations.results import publish
 from squadsense_models.formations import Tick
-from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.corpus import RECIPES, Variety
+from squadsense_models.formations.evaluate import Scores, judge
 from squadsense_models.formations.networks import InTorch, Networks
-from squadsense_models.formations.training.adapt import adapt
-from squadsense_models.formations.training.recipe import RECIPES, Variety
-from squadsense_models.formations.training.train import train
+from squadsense_models.formations.train import adapt, train
 
 LABELLED_TICKS = 100
 

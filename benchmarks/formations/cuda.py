@@ -12,11 +12,10 @@ from pathlib import Path
 from benchmarks.formations.recordings import GAMEPAD_SEED
 from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Tick, simulate_match
-from squadsense_models.formations.card import Card
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.evaluation.scores import judge
-from squadsense_models.formations.training.corpus import labels_of, recorded
-from squadsense_models.formations.training.recipe import RECIPES
+from squadsense_models.formations.classifier import Card
+from squadsense_models.formations.corpus import RECIPES, labels_of, recorded
+from squadsense_models.formations.evaluate import judge
+from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.ticks import TickBatch
 
 TICKS_A_BATCH = 1000

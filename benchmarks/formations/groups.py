@@ -16,9 +16,9 @@ import numpy as np
 import typer
 from scipy.sparse.csgraph import connected_components
 
+from benchmarks.formations.crossing import Moment, marching, pair_counts, playing
 from benchmarks.publishing import publish
 from squadsense_models.formations import Groups
-from squadsense_models.formations.evaluation.crossing import Moment, marching, pair_counts, playing
 
 Team = list[Moment]
 

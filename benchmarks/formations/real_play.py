@@ -8,13 +8,13 @@ from pathlib import Path
 import typer
 
 from benchmarks.formations.coincidences import by_chance
+from benchmarks.formations.perturbations import strafing, with_strays
 from benchmarks.formations.recordings import GAMEPAD_SEED, ticks_in
 from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.evaluation.hardships import strafing, with_strays
-from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.model import Classifier
 
 YAW_OFF_DEGREES = 20

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from squadsense.events import encode, read_events
 from squadsense_models.formations import Tick
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
+from squadsense_models.formations.gamepad import gamepad_sessions
 
 REAL = ("single-file", "arma-labelled")
 

@@ -12,12 +12,11 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from benchmarks.formations.results import best_seconds, publish
+from benchmarks.formations.strays import ORDERS, Out, blame, ordered_runs, out_by
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.evaluation.strays import ORDERS, Out, blame, ordered_runs, out_by
-from squadsense_models.formations.simulation.shapes import SHAPES
-from squadsense_models.formations.slots.layouts import Layouts
-from squadsense_models.formations.slots.seating import OUT_SPACINGS
+from squadsense_models.formations.gamepad import gamepad_sessions
+from squadsense_models.formations.shapes import SHAPES
+from squadsense_models.formations.slots import OUT_SPACINGS, Layouts
 from squadsense_models.ticks import TickBatch
 
 SEED = 100

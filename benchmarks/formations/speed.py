@@ -19,11 +19,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
-from squadsense_models.formations.card import Card
+from squadsense_models.formations.classifier import Card
+from squadsense_models.formations.corpus import RECIPES, labels_of, recorded
 from squadsense_models.formations.model import Classifier
 from squadsense_models.formations.networks import Networks
-from squadsense_models.formations.training.corpus import labels_of, recorded
-from squadsense_models.formations.training.recipe import RECIPES
 from squadsense_models.ticks import TickBatch
 
 SIMULATED_SQUADS = 200

@@ -12,9 +12,8 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import softmax
 
 from squadsense_models.chance import Chance, Points
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.raster import AlignedRaster
-from squadsense_models.formations.simulation.shapes import ARROW, COLUMN, LINE, WEDGE
+from squadsense_models.formations.raster import AlignedRaster, Poses
+from squadsense_models.formations.shapes import ARROW, COLUMN, LINE, WEDGE
 
 MATCHED = (WEDGE, LINE, COLUMN, ARROW)
 

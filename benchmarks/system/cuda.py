@@ -39,10 +39,9 @@ def rates(deploy: Deploy, who: str, seconds: float, **settings: object) -> dict[
 
 def save_papers_pair(folder: Path) -> None:
     """Untrained, which costs the same to run."""
-    from squadsense_models.formations.card import Card
+    from squadsense_models.formations.classifier import Card
+    from squadsense_models.formations.corpus import RECIPES, labels_of
     from squadsense_models.formations.networks import Networks
-    from squadsense_models.formations.training.corpus import labels_of
-    from squadsense_models.formations.training.recipe import RECIPES
 
     recipe = RECIPES["paper"]
     Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).save(folder)

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick
-from squadsense_models.formations.card import Card
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.student import Student
+from squadsense_models.formations.classifier import Card, Student
+from squadsense_models.formations.raster import Poses
 
 FOLDER = Path(__file__).parent / "formations"
 SQUAD, IDS = Squad("m1", "blue", "alpha"), tuple("abcdefg")

@@ -7,11 +7,11 @@ True
 """
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.ensemble import Ensemble
+from squadsense_models.formations.classifier import Ensemble
 from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
-from squadsense_models.formations.simulation.match import simulate_match
-from squadsense_models.formations.slots.placements import Slot
+from squadsense_models.formations.simulate import simulate_match
+from squadsense_models.formations.slots import Slot
 from squadsense_models.ticks import Squad, Tick
 
 __all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Slot", "Squad", "Tick", "simulate_match"]

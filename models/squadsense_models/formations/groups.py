@@ -14,10 +14,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
-from squadsense_models.formations.units import TOP_SPEED, Points
+from squadsense_models.formations.tracking import CLOCK, Timing, note_interval, set_clock, time_tick
+from squadsense_models.formations.window import TOP_SPEED
 
 LOOK_EVERY_S = 0.24
 VELOCITY_S = 3.0

@@ -10,20 +10,25 @@ from numpy.typing import NDArray
 
 from squadsense_models import tables
 from squadsense_models.compiled import compiled
-from squadsense_models.formations.body import MIN_UNITS
-from squadsense_models.formations.clock import Timing
-from squadsense_models.formations.coincidence import rule_out
-from squadsense_models.formations.ensemble import Ensemble
+from squadsense_models.formations.classifier import Ensemble
 from squadsense_models.formations.frames import ticks_in
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.raster import Raster
-from squadsense_models.formations.simulation.shapes import SHAPES
-from squadsense_models.formations.slots.book import SlotBook
-from squadsense_models.formations.slots.placements import Placements, Slot
-from squadsense_models.formations.snapshot import restore_snapshot, take_snapshot
-from squadsense_models.formations.steadying import CLUSTER, NO_LABEL, NONE, Probabilities, disband, guess, weigh
-from squadsense_models.formations.tracks import SquadKey, Table, Tracks
-from squadsense_models.formations.units import sights_of
+from squadsense_models.formations.raster import Poses, Raster
+from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
+from squadsense_models.formations.slots import Placements, Slot
+from squadsense_models.formations.state import SlotBook, restore_snapshot, take_snapshot
+from squadsense_models.formations.tracking import (
+    NO_LABEL,
+    Probabilities,
+    SquadKey,
+    Table,
+    Timing,
+    Tracks,
+    disband,
+    guess,
+    rule_out,
+    weigh,
+)
+from squadsense_models.formations.window import MIN_UNITS, sights_of
 from squadsense_models.ticks import Squad, Tick, TickBatch
 
 
@@ -83,7 +88,7 @@ class ReadingColumns(NamedTuple):
     """x + iz, or 0."""
     mounted: NDArray[np.bool_]
     detached: NDArray[np.bool_]
-    """This has an entry for each unit, as `TickColumns.xz` has."""
+    """This has an entry for each unit, as `TickBatch.xz` has."""
 
 
 _COLUMN_TYPES = (np.int32, np.float64, np.bool_, np.int32, np.bool_, np.bool_, np.bool_, np.complex128, np.bool_)
@@ -136,7 +141,7 @@ class FormationModel:
             fresh[:] = self._ensemble.probabilities(poses)
         readings = ReadingColumns._make([*(np.empty(len(steps), kind) for kind in _COLUMN_TYPES), detached])
         none = self.labels.index(NONE)
-        cluster = self.labels.index(CLUSTER) if CLUSTER in self._ensemble.labels else none
+        cluster = self.labels.index(CLUSTER.name) if CLUSTER.name in self._ensemble.labels else none
         _read(steps, fresh, tracks.table, tracks.answers, (cluster, none), readings)
         return readings, self._book.advance(ticks, sights, steps["row"].copy(), readings, watch_all)
 

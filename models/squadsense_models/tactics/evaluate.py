@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from squadsense_models.formations.evaluation.scores import Prediction, Scores
+from squadsense_models.formations.evaluate import Prediction, Scores
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
 from squadsense_models.tactics.model import Change, Recogniser, TacticModel
 from squadsense_models.tactics.window import Combat

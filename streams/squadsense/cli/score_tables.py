@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from squadsense.cli.recordings import stderr
-from squadsense_models.formations.evaluation.comparison import Comparison
-from squadsense_models.formations.evaluation.scores import Scores
+from squadsense_models.formations.evaluate import Comparison, Scores
 
 
 def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:

@@ -28,7 +28,7 @@ from squadsense.cli.workbench import (
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
-from squadsense_models.formations.evaluation.comparison import Comparison, hold_out
+from squadsense_models.formations.evaluate import Comparison, hold_out
 from squadsense_models.tactics.classifier import Rules, TacticNetwork, save
 from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import LABELS

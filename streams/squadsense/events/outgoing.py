@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from squadsense.events.faults import Fault
-from squadsense_models.formations.slots.placements import Heading, Slot
+from squadsense_models.formations.slots import Heading, Slot
 
 Severity = Literal["info", "warning", "critical"]
 Source = dict[str, str | int]

@@ -20,7 +20,7 @@ from squadsense.events.outgoing import event_id
 from squadsense.gateway.auth import Access
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, refusals
 from squadsense.settings import Settings
-from squadsense_models.formations.card import SHIPPED, Card
+from squadsense_models.formations.classifier import SHIPPED, Card
 from squadsense_models.tactics.labels import LABELS
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
 from squadsense.store.players import read_catalogue, read_players
 from squadsense.store.squads import LiveSquad, live_matches, read_view
-from squadsense_models.formations.slots.placements import Heading, Placement, Slot
+from squadsense_models.formations.slots import Heading, Placement, Slot
 from squadsense_models.styles import (
     ArchetypeSummary,
     Box,

@@ -11,7 +11,7 @@ from squadsense.stages.contract import Counts
 from squadsense.store.squads import LiveSquad
 from squadsense_models.formations import Ensemble, FormationModel
 from squadsense_models.formations.model import ReadingColumns
-from squadsense_models.formations.slots.placements import Placements
+from squadsense_models.formations.slots import Placements
 
 
 class Announcer:

@@ -15,7 +15,7 @@ from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
-from squadsense_models.formations.slots.placements import Placement, Placements
+from squadsense_models.formations.slots import Placement, Placements
 from squadsense_models.ticks import Squad, Tick
 
 log = logging.getLogger(__name__)

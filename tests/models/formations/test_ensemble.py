@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Ensemble, ModelError
-from squadsense_models.formations.card import SHIPPED
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.student import Student
-from squadsense_models.formations.training.corpus import recorded
+from squadsense_models.formations.classifier import SHIPPED, Student
+from squadsense_models.formations.corpus import recorded
+from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.nn import choose_device
 
 needs_gpu = pytest.mark.skipif(choose_device("auto") != "cuda", reason="there is no CUDA GPU, or no torch for it")
@@ -57,7 +56,7 @@ def test_the_model_imports_and_runs_where_no_compiled_code_can_be_kept():
     script = """
 from numba.core import caching
 caching.CacheImpl._locator_classes.clear()
-from squadsense_models.formations.units import keys_of
+from squadsense_models.formations.window import keys_of
 assert len(set(keys_of([["a", "b"]]))) == 2
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

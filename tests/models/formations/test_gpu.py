@@ -10,12 +10,9 @@ pytest.importorskip("torch")
 import torch
 
 from squadsense_models.chance import Chance
-from squadsense_models.formations.gpu import GpuRuntime, draw
-from squadsense_models.formations.networks import Networks
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
-from squadsense_models.formations.training.corpus import simulated
-from squadsense_models.formations.training.recipe import RECIPES
+from squadsense_models.formations.corpus import RECIPES, simulated
+from squadsense_models.formations.networks import GpuRuntime, Networks, draw
+from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU"))]
 

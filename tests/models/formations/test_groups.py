@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from benchmarks.formations.crossing import marching, pair_counts
 from squadsense_models.formations import Groups
-from squadsense_models.formations.evaluation.crossing import marching, pair_counts
 
 
 def followed(moments):

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
+from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses
 
 
 def pose(positions, velocity=2 + 0j):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.formations.coincidences import by_chance
+from benchmarks.formations.perturbations import strafing, with_strays
 from squadsense.events import read_events
 from squadsense_models.formations import FormationModel, Tick, simulate_match
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.evaluation.hardships import strafing, with_strays
-from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.gamepad import gamepad_sessions
 
 WEDGE = [0, -1 + 1j, -1 - 1j, -2 + 2j, -2 - 2j]
 DIE = [0, 1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j]

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from squadsense.events import read_events
-from squadsense_models.formations.card import SHIPPED
-from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-from squadsense_models.formations.evaluation.scores import Scores, judge
-from squadsense_models.formations.training.recipe import RECIPES, Recipe
+from squadsense_models.formations.classifier import SHIPPED
+from squadsense_models.formations.corpus import RECIPES, Recipe
+from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.gamepad import gamepad_sessions
 
 
 def labels_after(model, ticks, seconds=2):

@@ -4,8 +4,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from benchmarks.formations.strays import blame, ordered_runs, out_by
 from squadsense_models.formations import FormationModel, simulate_match
-from squadsense_models.formations.evaluation.strays import blame, ordered_runs, out_by
 
 
 def told(order, ticks):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from squadsense_models.formations.steadying import HELD, NO_LABEL, guess, weigh
+from squadsense_models.formations.tracking import HELD, NO_LABEL, guess, weigh
 
 LINE, WEDGE, COLUMN, NONE = range(4)
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.units import keys_of, sights_of
-from squadsense_models.formations.window import empty_window, slide
+from squadsense_models.formations.window import empty_window, keys_of, sights_of, slide
 from squadsense_models.ticks import TickBatch
 
 ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])

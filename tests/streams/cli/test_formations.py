@@ -12,8 +12,8 @@ from squadsense.cli import app
 from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, simulate_match
+from squadsense_models.formations.corpus import Recipe, Variety
 from squadsense_models.formations.raster import ArrowRaster
-from squadsense_models.formations.training.recipe import Recipe, Variety
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the `torch` extra is not installed")
 

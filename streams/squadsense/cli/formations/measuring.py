@@ -23,7 +23,7 @@ from squadsense.cli.workbench import (
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Ensemble
-from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.evaluate import Scores, judge
 
 
 @options.reads_input
@@ -42,7 +42,7 @@ def evaluate(
     reading: options.Reading,
 ) -> None:
     """Score the labels that a game server would have held: recall, confusion, and a sheet of the mistakes."""
-    from squadsense_models.formations.evaluation.sheet import draw_mistakes
+    from squadsense_models.formations.evaluate import draw_mistakes
 
     check_sheet(sheet)
     settings = load_settings(config, model=model, device=device, **reading)
@@ -81,8 +81,8 @@ def ablate(
     """Rebuild the paper's two tables with small networks: augmentations one by one, and ensembles."""
     settings = load_settings(config, device=device, **reading)
     target = start_torch(settings.device, threads)
-    from squadsense_models.formations.evaluation.gamepad import gamepad_sessions
-    from squadsense_models.formations.training import ablation
+    from squadsense_models.formations import train as ablation
+    from squadsense_models.formations.gamepad import gamepad_sessions
 
     if not sessions and not files:
         raise UserError("There is nothing to test on. Give a file of labelled ticks, or --sessions above 0.")

@@ -27,7 +27,7 @@ from squadsense.cli.workbench import (
 from squadsense.errors import UserError
 from squadsense.settings import Settings, load_settings
 from squadsense_models.formations import Ensemble, Tick
-from squadsense_models.formations.evaluation.comparison import Comparison, hold_out, simulated_tests
+from squadsense_models.formations.evaluate import Comparison, hold_out, simulated_tests
 
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
@@ -71,11 +71,11 @@ def train(
 ) -> None:
     """Train a model from the start on simulated squads. With no changes, this makes the shipped one."""
     target = start_torch(load_settings(config, device=device).device, threads)
-    from squadsense_models.formations.card import Backbone
+    from squadsense_models.formations import train as training
+    from squadsense_models.formations.classifier import Backbone
+    from squadsense_models.formations.corpus import RECIPES
     from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
-    from squadsense_models.formations.simulation.outline import Outline
-    from squadsense_models.formations.training import train as training
-    from squadsense_models.formations.training.recipe import RECIPES
+    from squadsense_models.formations.shapes import Outline
 
     base = RECIPES[recipe]
     drawn = {"aligned": AlignedRaster(), "arrows": ArrowRaster(), None: base.raster}[raster]
@@ -115,14 +115,13 @@ def add_shape(
     reading: options.Reading,
 ) -> None:
     """Teach a model formations of your own, and show each label's recall before and after."""
-    from squadsense_models.formations.simulation.outline import Outline
+    from squadsense_models.formations.shapes import Outline
 
     settings = load_settings(config, model=model, device=device, **reading)
     outlines, held_out = tuple(map(Outline.read, shapes)), _read_test(test, settings)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
-    from squadsense_models.formations.training.distillation import warm_start
-    from squadsense_models.formations.training.train import add_shapes
+    from squadsense_models.formations.train import add_shapes, warm_start
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
     before = Ensemble.load(settings.model, target)
@@ -159,9 +158,9 @@ def adapt(
     """
     settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
+    from squadsense_models.formations import train as adapting
     from squadsense_models.formations.networks import Networks
-    from squadsense_models.formations.training import adapt as adapting
-    from squadsense_models.formations.training.distillation import warm_start
+    from squadsense_models.formations.train import warm_start
 
     parent, start_from = Networks.load(settings.model), warm_start(settings.model)
     sources = sources_of(files, archive)
@@ -229,7 +228,7 @@ def _compare(before: Ensemble, out: Path, held_out: list[Tick], sessions: int) -
 
 def _deliver(networks: "Networks", out: Path, **distilling: Any) -> None:
     """Distil a student from the networks, and write the model."""
-    from squadsense_models.formations.training import distillation
+    from squadsense_models.formations import train as distillation
 
     with progress_bars() as progress:
         distilled = distillation.distil(networks, progress=progress, **distilling)

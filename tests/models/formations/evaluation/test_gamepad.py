@@ -1,7 +1,7 @@
 import ast
 import inspect
 
-from squadsense_models.formations.evaluation import gamepad
+from squadsense_models.formations import gamepad
 
 
 def test_it_takes_nothing_from_the_training_simulator():

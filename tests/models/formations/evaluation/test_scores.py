@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.evaluation.scores import Prediction, Scores
+from squadsense_models.formations.evaluate import Prediction, Scores
 
 NAMES = {"w": "wedge", "l": "line", ".": None}
 

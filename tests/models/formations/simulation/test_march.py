@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from squadsense_models.chance import Chance
-from squadsense_models.formations.simulation.march import Followers, march, plan_route
-from squadsense_models.formations.simulation.shapes import SHAPES
+from squadsense_models.formations.shapes import SHAPES
+from squadsense_models.formations.simulate import Followers, march, plan_route
 
 NOWHERE = np.empty(0, complex)
 

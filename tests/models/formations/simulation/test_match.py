@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import ModelError, simulate_match
-from squadsense_models.formations.evaluation.scores import Scores, judge
+from squadsense_models.formations.evaluate import Scores, judge
 
 
 def match(**changes):

@@ -5,7 +5,7 @@ import pytest
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.simulation.outline import Outline
+from squadsense_models.formations.shapes import Outline
 
 EXAMPLES = Path(__file__).parents[4] / "examples" / "formations"
 ECHELON = 'name = "echelon"\nstrokes = [[[0, 0], [1, -1]]]\n'

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.simulation.outline import Outline
-from squadsense_models.formations.training.corpus import UNLABELLED, labels_of, recorded, simulated
-from squadsense_models.formations.training.recipe import RECIPES, Variety
+from squadsense_models.formations.corpus import RECIPES, UNLABELLED, Variety, labels_of, recorded, simulated
+from squadsense_models.formations.shapes import Outline
 
 SHIPPED = RECIPES["shipped"]
 

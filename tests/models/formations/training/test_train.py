@@ -11,16 +11,20 @@ import torch
 from squadsense_models import nn_torch as descent
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.card import Backbone
+from squadsense_models.formations.classifier import Backbone, features_of
+from squadsense_models.formations.corpus import RECIPES, Variety, recorded, simulated
 from squadsense_models.formations.networks import Networks, logits_of
-from squadsense_models.formations.raster.aligned import Dots
-from squadsense_models.formations.simulation.outline import Outline
-from squadsense_models.formations.student import features_of
-from squadsense_models.formations.training.adapt import adapt
-from squadsense_models.formations.training.corpus import recorded, simulated
-from squadsense_models.formations.training.distillation import TorchStudent, distil, lowest_threshold, warm_start
-from squadsense_models.formations.training.recipe import RECIPES, Variety
-from squadsense_models.formations.training.train import add_shapes, train
+from squadsense_models.formations.raster import Dots
+from squadsense_models.formations.shapes import Outline
+from squadsense_models.formations.train import (
+    TorchStudent,
+    adapt,
+    add_shapes,
+    distil,
+    lowest_threshold,
+    train,
+    warm_start,
+)
 from squadsense_models.nn_torch import fit_temperature
 
 BRIEF = replace(RECIPES["shipped"], samples=64, steps=6, batch_size=8)

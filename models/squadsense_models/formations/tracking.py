@@ -1,21 +1,232 @@
-"""What is remembered of each live squad, in arrays, and when the networks need to be asked about it."""
+"""A squad's clock, which decides whether to believe a tick's `ts`.
+
+A tick that does not follow from the last is ignored, and starts a rival clock. The rival takes over if the next ticks
+keep to it, and is dropped as soon as one follows the squad's own clock again.
+
+Hysteresis: turns a flickering run of probabilities into a label that a game can act on.
+
+A label is an index. One past the end of the probabilities is a label that the networks do not know, and counts as 0.
+
+What is remembered of each live squad, in arrays, and when the networks need to be asked about it.
+"""
 
 import math
 from collections import defaultdict
+from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.body import MIN_UNITS
-from squadsense_models.formations.clock import CLOCK, Timing, note_interval, set_clock, time_tick
-from squadsense_models.formations.coincidence import FORMS_M, PROSPECTS, assess
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.steadying import HELD
-from squadsense_models.formations.units import DETACHED, IN_BODY, UNIT, Sights, Units, rides, row_of, sights_of
-from squadsense_models.formations.window import Window, body_size, pose_of, slide
+from squadsense_models.formations.raster import Poses
+from squadsense_models.formations.window import (
+    DETACHED,
+    FORMS_M,
+    IN_BODY,
+    MIN_UNITS,
+    PROSPECTS,
+    UNIT,
+    Prospects,
+    Sights,
+    Units,
+    Window,
+    assess,
+    body_size,
+    pose_of,
+    rides,
+    row_of,
+    sights_of,
+    slide,
+)
 from squadsense_models.ticks import TickBatch
+
+RESTART_JUMP_S = 60.0
+"""A believed jump of more than this, either way, is a new round. A tick that is less far behind is only late."""
+
+SLOWEST_INTERVAL_S = 5.0
+"""The interval that is assumed until a squad has shown its own."""
+
+LEEWAY_INTERVALS, LEEWAY_S = 2.5, 1.25
+"""A tick follows from the last if it is no further ahead than the longer of these, which allows for a lost tick."""
+
+TICKS_AHEAD = 3
+"""How many ticks must agree on a jump ahead."""
+
+TICKS_BEHIND, SECONDS_BEHIND = 6, 3.0
+"""A jump back needs more, because a producer that sends some old ticks again looks just like a new round."""
+
+CLOCK = np.dtype(
+    [
+        ("ts", "<f8"),  # of the latest tick that was believed
+        ("interval", "<f8"),  # the longest recent time between looks, or 0 before the second
+        ("rival_since", "<f8"),
+        ("rival_ts", "<f8"),
+        ("rival_interval", "<f8"),
+        ("rival_ticks", "<i8"),  # 0 while there is no rival
+    ]
+)
+Clock: TypeAlias = Any
+"""A record of `CLOCK`."""
+
+
+class Timing(IntEnum):
+    """What a clock makes of a tick."""
+
+    STALE = 0
+    FOLLOWS = 1
+    RESTARTS = 2
+    CORRECTS = 3
+    """The squad's only tick so far had a wild `ts`."""
+
+
+@inner
+def set_clock(clock: Clock, ts: float, interval: float) -> None:
+    clock.ts, clock.interval = ts, interval
+    clock.rival_since = clock.rival_ts = clock.rival_interval = 0.0
+    clock.rival_ticks = 0
+
+
+@inner
+def note_interval(clock: Clock, seconds: float) -> None:
+    """Take in the time between two looks. A gap that had to be confirmed says nothing about the squad's rate."""
+    if seconds <= _leeway(clock.interval or SLOWEST_INTERVAL_S):
+        clock.interval = max(seconds, 0.7 * clock.interval)
+
+
+@inner
+def time_tick(clock: Clock, ts: float, unconfirmed: bool) -> Timing:
+    """Move the clock to `ts`, unless the tick is stale. A clock is `unconfirmed` while it rests on one tick."""
+    ahead = ts - clock.ts
+    if 0 < ahead <= _leeway(clock.interval or SLOWEST_INTERVAL_S):
+        set_clock(clock, ts, clock.interval)
+        return Timing.RESTARTS if ahead > RESTART_JUMP_S else Timing.FOLLOWS
+
+    step = ts - clock.rival_ts if clock.rival_ticks else -np.inf
+    repeats_rival = step <= 0 and clock.rival_ticks > 0 and ts >= clock.rival_since
+    if ahead == 0 or repeats_rival:
+        return Timing.STALE
+    if 0 < step <= _leeway(max(clock.interval, clock.rival_interval, SLOWEST_INTERVAL_S)):
+        clock.rival_ticks += 1
+    elif -RESTART_JUMP_S <= ahead < 0 and not unconfirmed:
+        return Timing.STALE
+    else:
+        clock.rival_since, clock.rival_ticks = ts, 1
+    clock.rival_ts, clock.rival_interval = ts, max(step, 0.0)
+
+    if clock.rival_since > clock.ts or unconfirmed:
+        believed = clock.rival_ticks >= TICKS_AHEAD
+    else:
+        believed = clock.rival_ticks >= TICKS_BEHIND and ts - clock.rival_since >= SECONDS_BEHIND
+    if not believed:
+        return Timing.STALE
+    jump = abs(clock.rival_since - clock.ts)
+    set_clock(clock, ts, max(clock.interval, step))
+    return Timing.CORRECTS if unconfirmed else Timing.RESTARTS if jump > RESTART_JUMP_S or ahead < 0 else Timing.FOLLOWS
+
+
+@inner
+def _leeway(interval: float) -> float:
+    return max(LEEWAY_S, LEEWAY_INTERVALS * interval)
+
+
+PATIENCE_S = 0.7
+"""How long a rival label must be certain before it takes over. A smaller lead takes longer in proportion."""
+
+SLACK = 0.15
+"""A lead in probability below this never adds up to a change."""
+
+SURE = 0.7
+"""A new squad takes a label that is this probable without waiting."""
+
+NO_LABEL = -1
+
+HELD = np.dtype(
+    [
+        ("label", "<i4"),
+        ("previous", "<i4"),
+        ("confidence", "<f8"),
+        ("doubt", "<f8"),  # Page's cumulative sum of the best rival's lead, in seconds
+        ("settled", "<i8"),  # until then, the label is only a guess
+    ]
+)
+Held: TypeAlias = Any
+"""A record of `HELD`: the label that a game server holds for a squad, and the case against it."""
+
+Probabilities: TypeAlias = NDArray[np.float64]
+
+
+@inner
+def guess(held: Held, probabilities: Probabilities, none: int) -> bool:
+    """Take a label from a squad's first tick, to be replaced freely. Returns whether the label changed."""
+    best = _likeliest(probabilities, NO_LABEL)
+    label = best if probabilities[best] >= SURE else none
+    held.settled, held.doubt = False, 0.0
+    return _hold(held, label, _probability(probabilities, label))
+
+
+@inner
+def weigh(held: Held, probabilities: Probabilities, seconds: float) -> bool:
+    """Take in what the networks made of the last `seconds`. Returns whether the label changed."""
+    label, best = held.label, _likeliest(probabilities, NO_LABEL)
+    if not held.settled and probabilities[best] >= SURE:
+        label, held.settled = best, True
+    else:
+        lead = probabilities[_likeliest(probabilities, label)] - _probability(probabilities, label)
+        held.doubt = max(0.0, held.doubt + (lead - SLACK) * seconds)
+        if held.doubt >= PATIENCE_S * (1 - SLACK):
+            label = best
+    return _hold(held, label, _probability(probabilities, label))
+
+
+@inner
+def disband(held: Held, none: int) -> bool:
+    """Too few units are left for any formation, which needs no second look. Returns whether the label changed."""
+    held.settled, held.doubt = False, 0.0
+    return _hold(held, none, 1.0)
+
+
+@inner
+def _hold(held: Held, label: int, confidence: float) -> bool:
+    held.confidence = confidence
+    if label == held.label:
+        return False
+    held.previous, held.label, held.doubt = held.label, label, 0.0
+    return True
+
+
+@inner
+def _likeliest(probabilities: Probabilities, but_for: int) -> int:
+    best = int(but_for == 0)
+    for label in range(len(probabilities)):
+        if label != but_for and probabilities[label] > probabilities[best]:
+            best = label
+    return best
+
+
+@inner
+def _probability(probabilities: Probabilities, label: int) -> float:
+    return probabilities[label] if 0 <= label < len(probabilities) else 0.0
+
+
+@inner
+def rule_out(
+    answer: Probabilities, prospects: Prospects, held: int, fallbacks: tuple[int, int], allowed: Probabilities
+) -> None:
+    """Fill in `allowed`: the answer, with what the body cannot be in given to `cluster`, `none` or the label `held`."""
+    cluster, none = fallbacks
+    allowed[:] = 0.0
+    if not prospects.has_body:  # the networks were not asked
+        allowed[none] = 1.0
+        return
+    for label in range(len(answer)):
+        taken = label
+        if not prospects.may_form and label not in fallbacks:
+            taken = cluster if prospects.huddled else none
+        if taken == cluster and prospects.passing:
+            taken = held if held == cluster or (prospects.may_form and 0 <= held < len(answer)) else none
+        allowed[taken] += answer[label]
+
 
 LOOK_EVERY_S = 0.24
 """A look moves a squad's window, four times a second at most. The hundredth allows for rounding in `ts`."""

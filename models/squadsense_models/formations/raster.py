@@ -1,19 +1,73 @@
-"""The raster that ships: turned to the squad's heading and scaled to its size.
+"""Many windows in flat arrays, which is how the rasteriser and the trainer take them.
+
+The raster that ships: turned to the squad's heading and scaled to its size.
 
 Position, rotation and the order of units are taken out here, so no network has to learn to ignore them. So is
 mirroring, unless the model has a handed shape.
+
+The paper's raster: a fixed patch of ground about the centroid, with an arrow for each unit's velocity.
 """
 
 import math
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.poses import Poses
-from squadsense_models.formations.units import Points, centroid, spread_of
+from squadsense_models.formations.window import Window, centroid, pose_of, spread_of
+
+
+@dataclass(frozen=True, slots=True)
+class Poses:
+    """Squads of any sizes, each at one moment. A point or a vector on the ground is the complex number x + iz.
+
+    Pose `i` is rows `starts[i]:starts[i + 1]` of `position` and `velocity`, which have shape (all units,).
+    `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last look.
+    """
+
+    position: NDArray[np.complex128]
+    velocity: NDArray[np.complex128]
+    heading: NDArray[np.complex128]
+    starts: NDArray[np.int64]
+    seconds: NDArray[np.float64] | None = None
+
+    @classmethod
+    def of(cls, windows: Sequence[Window], mirrored: Sequence[bool] = ()) -> Self:
+        """The present pose of each window's main body."""
+        position, velocity = np.empty((2, sum(len(window.units) for window in windows)), np.complex128)
+        heading, starts = np.empty(len(windows), np.complex128), np.zeros(len(windows) + 1, np.int64)
+        for i, (window, flipped) in enumerate(zip(windows, mirrored or [False] * len(windows), strict=True)):
+            count, heading[i] = pose_of(window, flipped, position[starts[i] :], velocity[starts[i] :])
+            starts[i + 1] = starts[i] + count
+        return cls(position[: starts[-1]], velocity[: starts[-1]], heading, starts)
+
+    def __len__(self) -> int:
+        return len(self.heading)
+
+    def part(self, start: int, stop: int) -> "Poses":
+        """The poses from `start` up to `stop`, without a copy."""
+        starts = self.starts[start : stop + 1]
+        rows = slice(starts[0], starts[-1])
+        return Poses(self.position[rows], self.velocity[rows], self.heading[start:stop], starts - starts[0])
+
+    def take(self, chosen: NDArray[np.int64]) -> "Poses":
+        """The poses at the indices `chosen`, in that order."""
+        sizes = self.starts[chosen + 1] - self.starts[chosen]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        rows = np.repeat(self.starts[chosen] - starts[:-1], sizes) + np.arange(starts[-1])
+        return Poses(self.position[rows], self.velocity[rows], self.heading[chosen], starts)
+
+    def rotated(self, radians: NDArray[np.float64]) -> "Poses":
+        """Each pose turned about the origin by its own angle. `radians` has shape (poses,)."""
+        turn = np.exp(1j * radians)
+        unit_turn = np.repeat(turn, np.diff(self.starts))
+        return Poses(self.position * unit_turn, self.velocity * unit_turn, self.heading * turn, self.starts)
+
 
 SMALLEST_REACH_M = 1.0
 """A tighter squad is not magnified further, so that a vehicle's passengers stay one dot."""
@@ -158,3 +212,71 @@ def _level_crowds(frame: NDArray[np.float32]) -> None:
             if presence > 1:
                 for channel in range(frame.shape[0]):
                     frame[channel, r, c] /= presence
+
+
+ARROW_S = 1.0
+"""An arrow ends where its unit will be after this long. The paper's offset of one tick would vary with the rate."""
+
+BARB = 0.35 * np.exp(2.6j)
+"""One side of an arrow's head, as a turn and a share of its shaft."""
+
+
+class Strokes(NamedTuple):
+    """Segments, in pixels from the middle of a plane. Channel `c` of frame `i` is the plane `3 * i + c`."""
+
+    plane: NDArray[np.int64]
+    start: NDArray[np.complex128]
+    run: NDArray[np.complex128]
+
+
+class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", forbid_unknown_fields=True):
+    """`metres` of ground each way, x to the right and z up. The channels are units, shafts and arrowheads."""
+
+    pixels: Annotated[int, msgspec.Meta(ge=16, le=1024)] = 224
+    metres: Annotated[float, msgspec.Meta(gt=0)] = 64.0
+    channels: ClassVar[int] = 3
+
+    def draw(self, poses: Poses) -> NDArray[np.float32]:
+        """Shape (poses, channels, pixels, pixels). Every pose must have a unit."""
+        frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
+        _draw_strokes(*self.strokes(poses), frames.reshape(-1, self.pixels, self.pixels))
+        return frames
+
+    def strokes(self, poses: Poses) -> Strokes:
+        """For each unit a dot, a shaft and two barbs."""
+        sizes, pixels_a_metre = np.diff(poses.starts), self.pixels / self.metres
+        frame = np.repeat(np.arange(len(poses)), sizes)
+        with np.errstate(over="ignore", invalid="ignore"):  # coordinates near the largest float are not drawn
+            centroids = np.add.reduceat(poses.position, poses.starts[:-1]) / sizes
+            foot = (poses.position - centroids[frame]) * pixels_a_metre
+        shaft = poses.velocity * ARROW_S * pixels_a_metre
+        return Strokes(
+            plane=np.concatenate([self.channels * frame + channel for channel in (0, 1, 2, 2)]),
+            start=np.concatenate([foot, foot, foot + shaft, foot + shaft]),
+            run=np.concatenate([0 * shaft, shaft, shaft * BARB, shaft * np.conj(BARB)]),
+        )
+
+
+@compiled
+def _draw_strokes(
+    plane: NDArray[np.int64], start: NDArray[np.complex128], run: NDArray[np.complex128], planes: NDArray[np.float32]
+) -> None:
+    for i in range(len(plane)):
+        _stroke(planes[plane[i]], start[i], run[i])
+
+
+@inner
+def _stroke(plane: NDArray[np.float32], start: complex, run: complex) -> None:
+    """An antialiased segment, measured in pixels from the middle of `plane`. What falls outside is lost."""
+    middle = (len(plane) - 1) / 2
+    for along in np.linspace(0, 1, int(2 * abs(run)) + 1):
+        point = start + along * run
+        if not (abs(point.real) < middle and abs(point.imag) < middle):
+            continue
+        column, row = middle + point.real, middle - point.imag
+        for r in range(int(row), min(int(row) + 2, len(plane))):
+            for c in range(int(column), min(int(column) + 2, len(plane))):
+                plane[r, c] = max(plane[r, c], (1 - abs(r - row)) * (1 - abs(c - column)))
+
+
+Raster = AlignedRaster | ArrowRaster

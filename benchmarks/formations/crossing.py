@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
-from squadsense_models.formations.evaluation.gamepad import DT, gamepad_sessions
-from squadsense_models.formations.simulation import habits
-from squadsense_models.formations.simulation.shapes import SHAPES
+from squadsense_models.formations.gamepad import DT, gamepad_sessions
+from squadsense_models.formations.shapes import SHAPES
+from squadsense_models.formations.simulate import drift
 
 SQUADS = 4
 
@@ -33,7 +33,7 @@ def marching(seed: int, spacing_m: float, speed: float, hz: float = 10, seconds:
         units = int(chance.integers(3, 9))
         shape = chance.one_of([shape for shape in SHAPES if shape.min_units <= units])
         slots = shape.slots(chance, units, 0.4) * spacing_m * chance.uniform(0.8, 1.25)
-        wandering = habits.drift(chance, clock, units, 0.1 * spacing_m, 0.15 * speed)
+        wandering = drift(chance, clock, units, 0.1 * spacing_m, 0.15 * speed)
         travel = (clock - seconds / 2) * speed * chance.uniform(0.8, 1.25)
         squads.append((slots - slots.mean() + wandering + travel[:, None]) * bearing)
     return _moments(clock, squads)

@@ -1,20 +1,116 @@
-"""Who has which slot. That is decided now and then, on each squad's own clock, and kept in between.
+"""The tidy forms of each shape, for each size of squad. A point is forward + i * right, in spacings.
+
+Who has which slot. That is decided now and then, on each squad's own clock, and kept in between.
 
 Where the slots lie follows from the seats and the latest tick, and changes no state. So it is worked out only when
 somebody asks, and asking changes nothing.
+
+Squads' slots as they leave the model.
 """
 
 import cmath
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress, pairwise
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.slots.fitting import Flags, Pose, fit, loss, own_spacing, search, slot_at
-from squadsense_models.formations.slots.layouts import Table
-from squadsense_models.formations.units import Points, Sights
+from squadsense_models.formations.fitting import Flags, Pose, fit, loss, own_spacing, search, slot_at
+from squadsense_models.formations.shapes import ARROW, SHAPES, WEDGE, Shape
+from squadsense_models.formations.window import HUDDLE_RADIUS_M, Sights
+
+MOST_LAYOUTS = 8
+"""For one shape and size."""
+
+FORMS = np.dtype(
+    [
+        ("first", "<i8"),  # in `Table.points`, where the layouts follow one another, the usual one first
+        ("layouts", "<i8"),  # 0 for a label that is no shape
+        ("closest_m", "<f8"),
+        ("widest_m", "<f8"),
+        ("leeway_m", "<f8"),  # nobody who is this near their slot is out of position, however tight the shape
+        ("bends", "?"),
+        ("huddle", "?"),  # has slots only when it is ordered
+    ],
+    align=True,
+)
+"""One shape at one size."""
+
+
+class LayoutTable(NamedTuple):
+    forms: NDArray[np.void]
+    """`FORMS`, by label and size."""
+    points: Points
+
+
+class Layouts:
+    """Draws the layouts of a size when a squad first has it."""
+
+    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Shape]) -> None:
+        self.shapes = {n: shapes[label] for n, label in enumerate(labels) if label in shapes}
+        """By label."""
+        self._table = LayoutTable(np.zeros((len(labels), 1), FORMS), np.empty(0, np.complex128))
+        self._drawn = np.ones(1, np.bool_)
+
+    def table(self, sizes: NDArray[np.int64]) -> LayoutTable:
+        """It has these sizes, at least."""
+        if (more := sizes.max(initial=0) + 1 - len(self._drawn)) > 0:
+            self._drawn = np.pad(self._drawn, (0, more))
+            forms = np.hstack([self._table.forms, np.zeros((len(self._table.forms), more), FORMS)])
+            self._table = self._table._replace(forms=forms)
+        if not (drawn := self._drawn[sizes]).all():
+            for size in set(sizes[~drawn].tolist()):
+                self._draw(size)
+        return self._table
+
+    def _draw(self, size: int) -> None:
+        forms, points = self._table
+        for label, shape in self.shapes.items():
+            layouts = _distinct(_candidates(shape, size))
+            leeway_m = HUDDLE_RADIUS_M * math.sqrt(size) if shape.squeezed else 1.0
+            forms[label, size] = len(points), len(layouts), *shape.spacing_m, leeway_m, shape.bends, shape.squeezed
+            points = np.concatenate([points, *layouts])
+        self._table, self._drawn[size] = LayoutTable(forms, points), True
+
+
+def _candidates(shape: Shape, size: int) -> Iterator[Points]:
+    """The simulator draws wings of every length only when it is sloppy, so the tidy ones are listed here."""
+    if size == 1:
+        yield np.zeros(1, np.complex128)
+    elif shape is WEDGE or (shape is ARROW and size < 4):
+        yield from _arrows(size, shaft=0, lopsided=2 * (size >= 5))
+    elif shape is ARROW:
+        for share in (1 / 3, 0.28, 0.45, 0.55, 0.62):
+            yield from _arrows(size, shaft=min(round(share * (size - 1)), size - 3))
+        yield from _arrows(size, shaft=max(1, (size - 1) // 3))
+    else:
+        for seed in range(1 if shape in SHAPES else 3 * MOST_LAYOUTS):  # chance picks the strokes for spare units
+            layout = np.asarray(shape.slots(Chance(seed), size, 0.0)[:size], np.complex128)
+            yield from [layout] if shape.handed else [layout, layout.conj()]
+
+
+def _arrows(size: int, shaft: int, lopsided: int = 0) -> Iterator[Points]:
+    """A tip, a shaft and two wings, one of which may be longer. A wedge is an arrow with no shaft."""
+    wings, sweep = size - 1 - shaft, -cmath.exp(1j * math.pi / 4)
+    for left in sorted(range(wings + 1), key=lambda left: abs(2 * left - wings)):
+        if abs(2 * left - wings) <= 1 + lopsided and (0 < left < wings or wings < 2):
+            arms = (sweep, left), (sweep.conjugate(), wings - left), (-1, shaft)
+            yield np.array([0j, *(way * (n + 1) for way, count in arms for n in range(count))])
+
+
+def _distinct(layouts: Iterable[Points]) -> list[Points]:
+    """Each about its own centre."""
+    centred = [layout - layout.mean() for layout in layouts]
+    distinct: dict[frozenset[complex], Points] = {}
+    for layout in centred:
+        distinct.setdefault(frozenset(layout.round(3).tolist()), layout)
+    return list(distinct.values())[:MOST_LAYOUTS]
+
 
 NO_FORMATION = -1
 
@@ -99,7 +195,7 @@ class Sightings(NamedTuple):
 
 
 @compiled
-def seat_each(seating: Seating, table: Table, ticks: Sightings, squads: Records, units: Records) -> None:
+def seat_each(seating: Seating, table: LayoutTable, ticks: Sightings, squads: Records, units: Records) -> None:
     """Take in a batch, and place the ticks that are wanted or watched."""
     # An array that is sliced or passed on costs a reference count, so most ticks get through here with neither.
     (plans, firsts, seats), forms, sights, detached = seating, table.forms, ticks.sights, ticks.detached
@@ -140,7 +236,7 @@ def seat_each(seating: Seating, table: Table, ticks: Sightings, squads: Records,
 
 
 @compiled
-def place_each(seating: Seating, table: Table, rows: NDArray[np.int64], squads: Records, units: Records) -> None:
+def place_each(seating: Seating, table: LayoutTable, rows: NDArray[np.int64], squads: Records, units: Records) -> None:
     """Place some squads as of their latest ticks."""
     start = 0
     for i in range(len(rows)):
@@ -171,7 +267,7 @@ def _is_due(plan: Record, ts: float) -> bool:
 
 
 @inner
-def _review(plan: Record, seats: Records, table: Table, afresh: bool, in_shape: bool) -> None:
+def _review(plan: Record, seats: Records, table: LayoutTable, afresh: bool, in_shape: bool) -> None:
     """Keep the seats, unless the squad has come to stand in the shape in some other way."""
     form, count = table.forms[plan.formation, plan.count], plan.count
     plan.facing = plan.heading if plan.heading != 0 or afresh else plan.facing
@@ -222,7 +318,7 @@ def _face_and_search(
 
 
 @inner
-def _place(plan: Record, seats: Records, table: Table, squad: Record, units: Records) -> None:
+def _place(plan: Record, seats: Records, table: LayoutTable, squad: Record, units: Records) -> None:
     squad.formation, squad.heading, squad.fit, squad.ordered = plan.formation, plan.heading, 0.0, plan.ordered
     for i in range(len(seats)):
         units[i].detached = seats[i].detached
@@ -262,3 +358,81 @@ def _pose(plan: Record) -> Pose:
 def _hold(plan: Record, pose: Pose, form: Record) -> None:
     plan.spacing = max(form.closest_m, min(form.widest_m, pose.spacing))
     plan.turn, plan.stretch, plan.bend = pose.turn, pose.stretch, pose.bend
+
+
+@dataclass(slots=True)
+class Slot:
+    """Where a member should stand, how many metres it is from there, and whether it is out of position."""
+
+    id: str
+    x: float
+    z: float
+    off_m: float
+    out: bool
+
+
+@dataclass(slots=True)
+class Heading:
+    """A unit vector on the ground."""
+
+    x: float
+    z: float
+
+
+class Placement(NamedTuple):
+    """One squad's members and slots, with the names that events give them."""
+
+    members: list[str]
+    detached: list[str]
+    heading: Heading | None
+    fit: float | None
+    slots: list[Slot]
+
+
+class Placements(NamedTuple):
+    """Some squads' `SQUAD_PLACED` records, and their units' `UNIT_PLACED`, which begin at `starts`."""
+
+    squads: Records
+    units: Records
+    starts: NDArray[np.int64]
+
+    @classmethod
+    def blank(cls, starts: NDArray[np.int64]) -> Self:
+        return cls(np.zeros(len(starts) - 1, SQUAD_PLACED), np.zeros(starts[-1], UNIT_PLACED), starts)
+
+    def fits(self) -> list[float | None]:
+        return [None if formation == NO_FORMATION else fit for formation, _, fit, *_ in self.squads.tolist()]
+
+    def slots(self, unit_ids: Sequence[Sequence[str]]) -> Iterator[tuple[Slot, ...]]:
+        """Each squad's, given each squad's members."""
+        slot, ids = self.units["slot"], [id_ for squad in unit_ids for id_ in squad]
+        columns = slot.real, slot.imag, self.units["off_m"], self.units["out"]
+        slots = tuple(map(Slot, ids, *(column.tolist() for column in columns)))
+        for formation, (start, end) in zip(
+            self.squads["formation"].tolist(), pairwise(self.starts.tolist()), strict=True
+        ):
+            yield () if formation == NO_FORMATION else slots[start:end]
+
+    def one(self, n: int, members: list[str]) -> Placement:
+        """The `n`th squad, rounded to millimetres."""
+        formation, way, fit, *_ = self.squads.item(n)
+        units = self.units[self.starts.item(n) : self.starts.item(n + 1)].tolist()
+        detached = list(compress(members, [unit[3] for unit in units]))
+        heading = Heading(round(way.real, 4), round(way.imag, 4)) if way else None
+        if formation == NO_FORMATION or len(units) != len(members):
+            return Placement(members, detached, heading, None, [])
+        slots = [
+            Slot(id_, round(1e3 * slot.real) / 1e3, round(1e3 * slot.imag) / 1e3, round(1e3 * off_m) / 1e3, out)
+            for id_, (slot, off_m, out, _) in zip(members, units, strict=True)
+        ]
+        return Placement(members, detached, heading, round(fit, 3), slots)
+
+    def packed(self, first: int, end: int) -> tuple[bytes, bytes, bytes]:
+        """A run of the squads, for `unpacked`."""
+        starts = self.starts[first : end + 1]
+        return self.squads[first:end].tobytes(), self.units[starts[0] : starts[-1]].tobytes(), starts.tobytes()
+
+    @classmethod
+    def unpacked(cls, squads: bytes, units: bytes, starts: bytes) -> Self:
+        firsts = np.frombuffer(starts, np.int64)
+        return cls(np.frombuffer(squads, SQUAD_PLACED), np.frombuffer(units, UNIT_PLACED), firsts - firsts[0])

@@ -1,1 +1,0 @@
-"""Procedural squads. A point or a vector on the ground is the complex number x + iz."""

@@ -1,0 +1,467 @@
+"""From a recipe to a model that can be served.
+
+The loss on poses, which training and adapting share.
+
+Setting a model's temperature.
+
+The paper's future work: fine-tune on a studio's labelled ticks, and learn from its unlabelled ones.
+
+Teaching the student to answer as the ensemble does (Hinton et al. 2015), and finding how far to trust it.
+
+The paper's two tables, rebuilt with networks that are small enough for a CPU.
+"""
+
+import copy
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+import torch
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from squadsense_models.chance import Chance
+from squadsense_models.errors import ModelError
+from squadsense_models.formations.classifier import SHIPPED, Backbone, Card, Layers, Student, features_of, layer_sizes
+from squadsense_models.formations.corpus import (
+    RECIPES,
+    SMALL_EFFICIENTNET,
+    SMALL_RESNET,
+    SQUAD_SIZES,
+    UNLABELLED,
+    Corpus,
+    Recipe,
+    Variety,
+    labels_of,
+    recorded,
+    shaken,
+    simulated,
+)
+from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.networks import InTorch, Networks, logits_of
+from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Dots, Poses
+from squadsense_models.formations.shapes import NONE, Outline
+from squadsense_models.formations.simulate import simulate_match
+from squadsense_models.nn import Progress, silently
+from squadsense_models.nn_torch import Descent, cosine_annealing, fit_temperature
+from squadsense_models.ticks import Tick
+
+
+def train(
+    recipe: Recipe,
+    *,
+    device: str = "cpu",
+    start_from: Networks | None = None,
+    checkpoint: Path | None = None,
+    resume: bool = False,
+    progress: Progress = silently,
+) -> Networks:
+    """Simulate squads, fit the networks to them, and calibrate. `start_from` lends its weights."""
+    torch.manual_seed(recipe.seed)
+    history = (*(start_from.card.history if start_from else ()), {"trained": msgspec.to_builtins(recipe)})
+    card = Card(labels_of(recipe), recipe.raster, recipe.backbones, history=history)
+    networks = Networks(card, pretrained=recipe.pretrained and not resume)
+    _check_raster_fits(networks)
+    if start_from:
+        _inherit(networks, start_from)
+    descent = PoseDescent(networks, recipe, device)
+    if checkpoint and resume:
+        descent.resume(checkpoint)
+
+    corpus = simulated(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
+    networks.train()
+    descent.run(
+        lambda chance: descent.cross_entropy(corpus.sample(recipe.batch_size, chance), chance), progress, checkpoint
+    )
+    return calibrate(networks, recipe)
+
+
+def add_shapes(
+    parent: Networks,
+    outlines: Sequence[Outline],
+    *,
+    steps: int,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silently,
+) -> Networks:
+    """A model that knows `outlines` as well as all of its parent's labels."""
+    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.4, seed=seed).with_shapes(outlines)
+    return train(recipe, device=device, start_from=parent, progress=progress)
+
+
+def _check_raster_fits(networks: Networks) -> None:
+    """Fail now, and not after minutes of simulation."""
+    raster = networks.card.raster
+    try:
+        with torch.no_grad():
+            networks.eval()(torch.zeros(1, raster.channels, raster.pixels, raster.pixels))
+    except (RuntimeError, AssertionError) as error:
+        raise ModelError(f"The networks cannot read {raster.pixels} pixels ({error}). Raise --pixels.") from error
+
+
+def _inherit(networks: Networks, parent: Networks) -> None:
+    """Copy the parent's weights. In the last layer, each label that both know keeps its own row."""
+    shared = [label for label in networks.card.labels if label in parent.card.labels]
+    rows, parent_rows = ([each.card.labels.index(label) for label in shared] for each in (networks, parent))
+    heads = {p.data_ptr() for member in networks.members for p in member.get_classifier().parameters()}  # type: ignore[operator]
+    theirs = parent.state_dict()
+    for name, tensor in networks.state_dict().items():
+        if tensor.data_ptr() in heads:
+            tensor[rows] = theirs[name][parent_rows]
+        else:
+            tensor.copy_(theirs[name])
+
+
+class PoseDescent(Descent[Networks]):
+    _recipe: Recipe
+
+    def frames(self, poses: Poses) -> torch.Tensor:
+        """Shape (poses, channels, h, w), on the networks' device."""
+        frames = torch.from_numpy(self.networks.card.raster.draw(poses))
+        return frames.to(self._device, memory_format=torch.channels_last)
+
+    def cross_entropy(self, batch: Corpus, chance: Chance) -> torch.Tensor:
+        """The loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
+        poses = batch.poses
+        if self._recipe.variety.rotation:
+            poses = poses.rotated(chance.uniform(0, 2 * math.pi, len(batch)))
+        targets = torch.from_numpy(batch.targets).to(self._device)
+        each = self.networks.each(self.frames(poses))
+        return torch.stack([torch.nn.functional.cross_entropy(logits, targets) for logits in each]).sum()
+
+
+SAMPLES = 10_000
+
+
+def calibrate(networks: Networks, recipe: Recipe) -> Networks:
+    """Set the temperature on the networks' card, from simulated squads that they have not seen."""
+    unseen = simulated(recipe, min(recipe.samples, SAMPLES), Chance(recipe.seed, 1))
+    temperature = fit_temperature(logits_of(networks, unseen.poses), unseen.targets)
+    networks.card = msgspec.structs.replace(networks.card, temperature=temperature)
+    return networks
+
+
+REAL_SHARE = 0.25
+"""The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""
+
+PSEUDO_LABEL_CONFIDENCE = 0.8
+"""As in FixMatch (Sohn et al. 2020), an unlabelled pose counts only if the ensemble is this sure of it."""
+
+
+def adapt(
+    parent: Networks,
+    ticks: Iterable[Tick],
+    *,
+    steps: int = 100,
+    consistency: bool = True,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silently,
+) -> Networks:
+    """A copy of `parent` that has learnt from a recording. Ticks without a label count only with `consistency`."""
+    real = recorded(ticks, parent.card.labels)
+    labelled = real.take(np.flatnonzero(real.targets != UNLABELLED))
+    unlabelled = real.take(np.flatnonzero((real.targets == UNLABELLED) & consistency))
+    if not labelled and not unlabelled:
+        wanted = "ticks" if consistency else "ticks with a `label`"
+        raise ModelError(f"There is nothing to learn from. Give {wanted}, from squads of three or more seen twice.")
+
+    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.1, seed=seed)
+    rehearsal = simulated(recipe, recipe.samples, Chance(seed, 3), progress)
+    # Batch statistics stay as they were: a few real squads are no sample of what the networks will meet.
+    descent = PoseDescent(copy.deepcopy(parent).eval(), recipe, device)
+    size = max(2, round(REAL_SHARE * recipe.batch_size))
+
+    def loss(chance: Chance) -> torch.Tensor:
+        total = descent.cross_entropy(rehearsal.sample(recipe.batch_size, chance), chance)
+        if labelled:
+            batch = labelled.sample(size, chance)
+            total += REAL_SHARE * descent.cross_entropy(Corpus(shaken(batch.poses, chance), batch.targets), chance)
+        if unlabelled:
+            total += REAL_SHARE * _inconsistency(descent, unlabelled.sample(size, chance).poses, chance)
+        return total
+
+    descent.run(loss, progress)
+    stage = {"adapted": {"labelled": len(labelled), "unlabelled": len(unlabelled), "steps": steps, "seed": seed}}
+    descent.networks.card = msgspec.structs.replace(parent.card, history=(*parent.card.history, stage))
+    return calibrate(descent.networks, recipe)
+
+
+def _inconsistency(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
+    """How far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
+    with torch.no_grad():
+        sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)
+    each = descent.networks.each(descent.frames(shaken(poses, chance)))
+    losses = torch.stack([torch.nn.functional.cross_entropy(logits, guesses, reduction="none") for logits in each])
+    return torch.where(sureness >= PSEUDO_LABEL_CONFIDENCE, losses, 0.0).mean(dim=1).sum()
+
+
+BATCH_SIZE, BATCH_UNITS = 256, 3000
+POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000
+ASKED_AT_ONCE = 2000
+LEARNING_RATE, WARM_LEARNING_RATE = 5e-3, 1.5e-3
+
+THRESHOLDS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
+REGRET_ALLOWED = 0.01
+"""How much likelier the ensemble may find its own label than the student's, on average over the poses of one label."""
+
+Probabilities = NDArray[np.float64]
+
+
+class Distilled(NamedTuple):
+    student: Student
+    answered: float
+    """The share of held-out poses that it does not pass on."""
+
+
+class TorchStudent(torch.nn.Module):
+    """Equations (1) to (3) of `student.py`, for training."""
+
+    def __init__(self, labels: int) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(*size) for size in layer_sizes(labels))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        """From (squads, units, features) to logits (squads, labels)."""
+        unit, context, again, wide, narrow, output = self.layers
+        first = unit(features).relu()
+        second = (again(first) + context(_pool(first))[:, None]).relu()
+        logits: torch.Tensor = output(narrow(wide(_pool(second)).relu()).relu())
+        return logits
+
+    def export(self) -> Layers:
+        weights = [torch.cat([layer.weight.T, layer.bias[None]]) for layer in self._linear()]
+        return Layers._make(np.array(each.detach().numpy(), order="C") for each in weights)
+
+    def inherit(self, layers: Layers, theirs: Sequence[str], ours: Sequence[str]) -> Self:
+        """Take another student's weights. In the last layer, each label that both know keeps its own."""
+        output = self.export().output
+        for label in set(ours) & set(theirs):
+            output[:, ours.index(label)] = layers.output[:, theirs.index(label)]
+        for layer, weights in zip(self._linear(), layers._replace(output=output), strict=True):
+            layer.load_state_dict({"weight": torch.tensor(weights[:-1].T), "bias": torch.tensor(weights[-1])})
+        return self
+
+    def _linear(self) -> list[torch.nn.Linear]:
+        return [layer for layer in self.layers if isinstance(layer, torch.nn.Linear)]
+
+
+def warm_start(folder: Path | None) -> tuple[Student, Sequence[str]] | None:
+    """The student of the model in `folder` and its labels, or the shipped model's if that has none."""
+    for source in (folder or SHIPPED, SHIPPED):
+        card = Card.read(source)
+        if student := Student.read(source, card):
+            return student, card.labels
+    return None
+
+
+def distil(
+    networks: Networks,
+    *,
+    steps: int,
+    ticks: Sequence[Tick] = (),
+    start_from: tuple[Student, Sequence[str]] | None = None,
+    seed: int = 0,
+    progress: Progress = silently,
+) -> Distilled | None:
+    """A student of `networks`, from simulated squads and any recorded `ticks`. `start_from` lends its weights.
+
+    Networks that read the paper's raster get none, since the student does not see what they see.
+    """
+    card, chance = networks.card, Chance(seed, 4)
+    if not isinstance(card.raster, AlignedRaster):
+        return None
+    lessons, exams = [], []
+    samples = min(max(FEWEST_POSES, POSES_A_STEP * steps), MOST_POSES)
+    sources = list(_sources(card, samples, ticks, chance, progress))
+    for poses, answers in zip(sources, _answers(networks, sources, progress), strict=True):
+        cut = len(poses) * 9 // 10
+        lessons.append((poses.part(0, cut), answers[:cut]))
+        exams.append((poses.part(cut, len(poses)), answers[cut:]))
+
+    torch.manual_seed(seed)
+    network = TorchStudent(len(card.labels))
+    if start_from:
+        network.inherit(start_from[0].layers, start_from[1], card.labels)
+    groups = _by_size(lessons, card.raster.handed)
+    _fit_student(network, groups, steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
+    untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
+    attempts = [(untested.probabilities(poses), answers) for poses, answers in exams]
+    threshold = max(lowest_threshold(*attempt) for attempt in attempts)
+    confidence = np.concatenate([probabilities.max(axis=1) for probabilities, _ in attempts])
+    return Distilled(dataclasses.replace(untested, threshold=threshold), float((confidence > threshold).mean()))
+
+
+def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float:
+    """The lowest at which no label loses more than `REGRET_ALLOWED`. A poor student thus passes more on."""
+    labels = ensembles.argmax(axis=1)
+    regret = ensembles.max(axis=1) - ensembles[np.arange(len(labels)), students.argmax(axis=1)]
+    # A rare label is allowed as much as a common one, so that a stray pose or two does not decide.
+    allowed = REGRET_ALLOWED * np.maximum(np.bincount(labels), len(labels) / ensembles.shape[1])
+    confidence = students.max(axis=1)
+    return next(t for t in THRESHOLDS if (np.bincount(labels, weights=regret * (confidence > t)) <= allowed).all())
+
+
+def _sources(card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress) -> Iterator[Poses]:
+    """Squads of every kind, whatever the ensemble was trained on; squads that re-form; and the studio's own."""
+    yield simulated(replace(Recipe.of(card), variety=Variety()), samples, chance, partial(_renamed, progress)).poses
+    patrols = (
+        tick
+        for number in range(math.ceil(samples / 600))
+        for tick in simulate_match(
+            str(number),
+            squads=1,
+            units=chance.one_of(SQUAD_SIZES),
+            seconds=60,
+            hz=chance.one_of((1, 2, 3)),
+            seed=int(chance.integers(2**32)),
+            shapes=[*card.shapes().values()],
+        )
+    )
+    yield _poses_in(patrols)
+    if len(real := _poses_in(ticks)):
+        real = real.take(np.sort(chance.integers(len(real), size=samples // 4)))
+        yield from (real, shaken(real, chance))
+
+
+def _renamed(progress: Progress, stage: str, done: int, total: int) -> None:
+    progress(f"{stage} for the student", done, total)
+
+
+def _poses_in(ticks: Iterable[Tick]) -> Poses:
+    return recorded((dataclasses.replace(tick, label=None) for tick in ticks), labels=()).poses
+
+
+def _answers(networks: Networks, sources: Sequence[Poses], progress: Progress) -> Iterator[Probabilities]:
+    done, total = 0, sum(map(len, sources))
+    for poses in sources:
+        answers = []
+        for start in range(0, len(poses), ASKED_AT_ONCE):
+            answers.append(InTorch(networks).probabilities(poses.part(start, start + ASKED_AT_ONCE)))
+            progress("asking the ensemble", done := done + len(answers[-1]), total)
+        yield np.concatenate(answers)
+
+
+def _by_size(lessons: Sequence[tuple[Poses, Probabilities]], handed: bool) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Features (squads, units, features) and answers for each size of squad, so that a batch needs no padding."""
+    groups = defaultdict(list)
+    for poses, answers in lessons:
+        dots = Dots.of(poses, handed)
+        features, sizes = features_of(dots), np.diff(dots.starts)
+        for size in np.unique(sizes):
+            chosen = np.flatnonzero(sizes == size)
+            groups[size].append((features[dots.starts[chosen, None] + np.arange(size)], answers[chosen]))
+    joined = (map(np.concatenate, zip(*parts, strict=True)) for parts in groups.values())
+    return [(torch.from_numpy(features), torch.from_numpy(answers).float()) for features, answers in joined]
+
+
+def _fit_student(
+    network: TorchStudent,
+    groups: Sequence[tuple[torch.Tensor, torch.Tensor]],
+    steps: int,
+    learning_rate: float,
+    chance: Chance,
+    progress: Progress,
+) -> None:
+    optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, fused=True)
+    counts = np.array([len(answers) for _, answers in groups])
+    for step, group in enumerate(chance.choice(len(groups), steps, p=counts / counts.sum())):
+        features, answers = groups[group]
+        size = min(BATCH_SIZE, BATCH_UNITS // features.shape[1] + 1)
+        batch = torch.from_numpy(chance.integers(len(answers), size=size))
+        optimiser.param_groups[0]["lr"] = learning_rate * cosine_annealing(step, steps, warmup_share=0.05)
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(features[batch]), answers[batch]).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        progress("distilling", step + 1, steps)
+
+
+def _pool(units: torch.Tensor) -> torch.Tensor:
+    return torch.cat([units.mean(dim=1), units.max(dim=1).values], dim=1)
+
+
+AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
+
+BACKBONES = (
+    SMALL_EFFICIENTNET,
+    Backbone(SMALL_EFFICIENTNET.name, {"depth_multiplier": 2.0}),
+    SMALL_RESNET,
+    Backbone(SMALL_RESNET.name, {**SMALL_RESNET.options, "layers": [1, 2, 2, 1]}),
+)
+"""Stand-ins for the paper's EfficientNet-B5 and B6, and ResNet-50 and 101."""
+
+VARIETIES = (
+    ("None", Variety(False, False, False, False, False), 6_500, 0.3161),
+    ("Rotate", Variety(True, False, False, False, False), 6_500, 0.5210),
+    ("+ Space", Variety(True, True, False, False, False), 19_500, 0.6734),
+    ("+ Size", Variety(True, True, True, False, False), 39_000, 0.7113),
+    ("+ Noise", Variety(True, True, True, True, False), 39_000, 0.8011),
+    ("+ Sloppiness", Variety(), 39_000, None),
+)
+"""Table I: the row, its augmentations, its samples, and the paper's accuracy."""
+
+LINE_UPS = (
+    ("EfficientNet", (0,), 0.8011),
+    ("Deeper EfficientNet", (1,), 0.8189),
+    ("ResNet", (2,), 0.7381),
+    ("Deeper ResNet", (3,), 0.7945),
+    ("Both EfficientNets", (0, 1), 0.8187),
+    ("EfficientNet + deeper ResNet", (0, 3), 0.8341),
+    ("Deeper EfficientNet + deeper ResNet", (1, 3), 0.8507),
+)
+"""Table II: the row, its members among `BACKBONES`, and the paper's accuracy."""
+
+
+class Row(NamedTuple):
+    """`recall` is the mean over the paper's five labels, for each test set. `paper` is on the paper's own test set."""
+
+    table: str
+    name: str
+    paper: float | None
+    recall: dict[str, float]
+
+
+def ablate(
+    tests: Mapping[str, Sequence[Tick]],
+    *,
+    steps: int,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silently,
+) -> Iterator[Row]:
+    """Train and score each row."""
+    for name, ticks in tests.items():
+        if all(tick.label in (None, NONE) for tick in ticks):
+            raise ModelError(f"No tick in {name} is labelled with a formation, so it cannot be a test set.")
+    base = replace(RECIPES["shipped"], raster=ArrowRaster(pixels=48), steps=steps, batch_size=64, seed=seed)
+
+    def fit(name: str, recipe: Recipe) -> Networks:
+        recipe = replace(recipe, samples=min(recipe.samples, steps * recipe.batch_size))
+        return train(recipe, device=device, progress=lambda stage, *counts: progress(f"{name}: {stage}", *counts))
+
+    def score(networks: Networks) -> dict[str, float]:
+        recalls = {name: Scores.of(judge(InTorch(networks), ticks)).recall for name, ticks in tests.items()}
+        return {name: fmean(r for label, r in each.items() if label != NONE) for name, each in recalls.items()}
+
+    single = replace(base, backbones=BACKBONES[:1])
+    for name, variety, samples, paper in VARIETIES:
+        yield Row(AUGMENTATIONS, name, paper, score(fit(name, replace(single, variety=variety, samples=samples))))
+    name = "+ Aligned raster"
+    yield Row(AUGMENTATIONS, name, None, score(fit(name, replace(single, raster=AlignedRaster(), samples=39_000))))
+
+    everyone = fit(
+        "Architectures", replace(base, backbones=BACKBONES, variety=Variety(sloppiness=False), samples=39_000)
+    )
+    for name, members, paper in LINE_UPS:
+        networks = copy.deepcopy(everyone)
+        networks.members = torch.nn.ModuleList(networks.members[member] for member in members)
+        yield Row(ARCHITECTURES, name, paper, score(networks))
