@@ -7,7 +7,7 @@ from squadsense.archive.folder import Folder
 from squadsense.archive.shelf import Shelf
 from squadsense.archive.tables import TABLES
 from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
-from squadsense.events.schema import CombatEvent
+from squadsense_models.events.schema import CombatEvent
 
 TEAMS, SECONDS = ("blue", "red"), 900
 FORMATIONS = ("wedge", "line", "column", "cluster", "none")

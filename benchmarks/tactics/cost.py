@@ -7,11 +7,10 @@ from typing import Any
 from benchmarks.publishing import publish
 from benchmarks.system.rig import Contender, compete, rig, start
 from deploy.local import traffic
-from squadsense.events.clean_form import as_game_event
-from squadsense.events.schema import CombatEvent, Event
 from squadsense.settings import load_settings
 from squadsense.stages.contract import Batch
 from squadsense.stages.formations import FormationStage
+from squadsense_models.events.schema import CombatEvent, Event, as_game_event
 from squadsense_models.formations import simulate_match
 
 MODES = ("off", "auto", "on")

@@ -17,8 +17,8 @@ from kafka import KafkaProducer
 
 from deploy.local.kafka_tools import KIND
 from squadsense.events import encode
-from squadsense.events.clean_form import as_game_event
 from squadsense.settings import Settings
+from squadsense_models.events.schema import as_game_event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight

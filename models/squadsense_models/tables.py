@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from squadsense_models.names import fold
+from squadsense_models.events.values import fold
 
 T = TypeVar("T")
 Table = Any

@@ -1,10 +1,8 @@
 """The errors that are expected, and so are shown without a traceback."""
 
+from squadsense_models.errors import UserError
+
 __all__ = ["UserError"]
-
-
-class UserError(Exception):
-    """Something that the user can put right. The message names the cause and the fix."""
 
 
 class Unavailable(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from squadsense.events.schema import CombatEvent, Event, PositionEvent, TickEvent
+from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
 from squadsense_models.formations import Tick
 
 LONGEST_GAP_S = 60

@@ -27,9 +27,9 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 from squadsense import events
 from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
-from squadsense.events.faults import too_many_squads
-from squadsense.events.profiles import frame_of
-from squadsense.events.schema import Event
+from squadsense_models.events.faults import too_many_squads
+from squadsense_models.events.normalize import frame_of
+from squadsense_models.events.schema import Event
 from squadsense_models.styles import StyleConfig
 from squadsense_models.ticks import Tick
 

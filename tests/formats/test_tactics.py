@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from squadsense.events import Reader
-from squadsense.events.clean_form import as_tick
+from squadsense_models.events.schema import as_tick
 from squadsense_models.tactics.classifier import TacticNetwork
 from squadsense_models.tactics.features import Views
 from squadsense_models.tactics.model import TacticModel

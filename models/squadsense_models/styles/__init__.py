@@ -1,5 +1,6 @@
 """Play styles: players clustered by how their choices bear on their scores."""
 
+from squadsense_models.records import MatchResult
 from squadsense_models.styles.analysis import (
     ArchetypeSummary,
     Box,
@@ -15,7 +16,6 @@ from squadsense_models.styles.config import Skip, StyleConfig
 from squadsense_models.styles.matchmaking import Lineup
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.player import Assessment, Player
-from squadsense_models.styles.result import MatchResult
 from squadsense_models.styles.simulate import Simulation, simulate_results
 from squadsense_models.styles.storage import StateError
 

@@ -21,10 +21,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from squadsense_models.compiled import compiled
+from squadsense_models.records import MatchResult
 from squadsense_models.styles.config import number
 from squadsense_models.styles.features import Flags, Floats, Ints, widened, without
 from squadsense_models.styles.player import new_key, places_of, succeeded
-from squadsense_models.styles.result import MatchResult
 
 _SPAN = 40  # matches that a running mean goes by
 _FLOOR = 0.2  # of the usual amount, added to each mean so that none at all has a logarithm

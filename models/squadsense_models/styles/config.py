@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.records import MatchResult
 
 # A stored result names each feature in one byte, which bounds these three together.
 MAX_VOCABULARY = 230

@@ -24,8 +24,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from squadsense_models.compiled import compiled
+from squadsense_models.records import MatchResult
 from squadsense_models.styles.config import StyleConfig, number
-from squadsense_models.styles.result import MatchResult
 
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Float32s: TypeAlias = np.ndarray[Any, np.dtype[np.float32]]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from squadsense_models.names import fold, split_roles
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.events.values import fold, split_roles
+from squadsense_models.records import MatchResult
 from squadsense_models.tables import Cells, Table, records
 
 _FIELDS = frozenset({*MatchResult.__slots__, "role"})

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from squadsense_models.records import MatchResult
 from squadsense_models.styles import analysis, matchmaking, storage
 from squadsense_models.styles.analysis import (
     Box,
@@ -35,7 +36,6 @@ from squadsense_models.styles.frames import results_in
 from squadsense_models.styles.membership import Forecasts, forecasts
 from squadsense_models.styles.player import Assessment, Label, Player, digest, has_settled
 from squadsense_models.styles.reassign import Backlog, reassign
-from squadsense_models.styles.result import MatchResult
 from squadsense_models.styles.storage import StateError
 from squadsense_models.tables import Answers, Table
 

@@ -23,6 +23,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.cluster import KMeans
 
+from squadsense_models.records import MatchResult
 from squadsense_models.styles.analysis import Comparison, Weight, moves, weights_of
 from squadsense_models.styles.archetypes import with_result
 from squadsense_models.styles.births import FEWEST_MEMBERS, MOST_STYLES
@@ -45,7 +46,6 @@ from squadsense_models.styles.naming import Portrait
 from squadsense_models.styles.player import DRAWS_KEPT, MAX_BYTES, Player, digest, sticky_and_hybrid
 from squadsense_models.styles.reassign import regroup, with_trend
 from squadsense_models.styles.regression import OUTLIER, Effects, Lengths, Regression, Variances
-from squadsense_models.styles.result import MatchResult
 
 __all__ = ["Cluster", "HeldOut", "Member", "PaperFit", "compare", "fit_paper", "warm_start"]
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from squadsense_models.records import MatchResult
 from squadsense_models.styles.features import Flags, Float32s, Floats, Ints
-from squadsense_models.styles.result import MatchResult
 
 ROLES = ("assault", "support", "recon", "engineer", "tank", "jeep", "helicopter", "boat", "jet")
 MODES = (

@@ -10,9 +10,9 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from squadsense_models.formations.evaluate import Prediction, Scores
+from squadsense_models.records import Combat
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
 from squadsense_models.tactics.model import Change, Recogniser, TacticModel
-from squadsense_models.tactics.window import Combat
 from squadsense_models.ticks import Tick
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.nn import softmax
+from squadsense_models.records import Combat
 from squadsense_models.tactics.features import Table, Views, look
 from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic, evidence_of
-from squadsense_models.tactics.window import KINDS, Clock, Combat, Minute, Sample, SquadKey
+from squadsense_models.tactics.window import KINDS, Clock, Minute, Sample, SquadKey
 from squadsense_models.ticks import Squad, Tick
 
 TO_BEGIN_S, TO_END_S = 2.5, 4.0

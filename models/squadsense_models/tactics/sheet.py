@@ -11,9 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from squadsense_models.records import Combat
 from squadsense_models.tactics.evaluate import Judged, episodes
 from squadsense_models.tactics.model import Change
-from squadsense_models.tactics.window import Combat, SquadKey
+from squadsense_models.tactics.window import SquadKey
 from squadsense_models.ticks import Squad, Tick
 
 COLUMNS, SHOWN_S, FIRE_S = 5, 45, 30

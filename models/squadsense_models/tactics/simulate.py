@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
+from squadsense_models.records import Combat
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.scripts import PAST_S, SCRIPTS, Fight, Troop, Volley, wander
-from squadsense_models.tactics.window import KINDS, Combat
+from squadsense_models.tactics.window import KINDS
 from squadsense_models.ticks import Squad, Tick
 
 TEAMS = ("blue", "red")

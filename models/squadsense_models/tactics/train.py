@@ -21,6 +21,7 @@ from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
 from squadsense_models.nn import Floats, Progress, silently
 from squadsense_models.nn_torch import BATCH_SIZES, Descent, PaddedBatches, fit_temperature
+from squadsense_models.records import Combat
 from squadsense_models.tactics.classifier import (
     FACT_INPUTS,
     INPUTS,
@@ -37,7 +38,6 @@ from squadsense_models.tactics.features import NEVER_S, Table, Views
 from squadsense_models.tactics.labels import LABELS, SET, SPRUNG, TACTICS, Tactic
 from squadsense_models.tactics.model import TacticModel, squad_logits
 from squadsense_models.tactics.simulate import simulate_fight
-from squadsense_models.tactics.window import Combat
 from squadsense_models.ticks import Tick
 
 DROPOUT = 0.1

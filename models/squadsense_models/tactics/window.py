@@ -15,6 +15,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.records import Combat
+
 MINUTE_S = 60
 GRACE_S = 1
 """A frame waits this long for slower squads and late fire. What comes later still counts for the next looks."""
@@ -50,18 +52,6 @@ FIRE = np.dtype([("second", "<f8"), ("attacker", "<f8"), ("victim", "<f8"), ("im
 SquadKey = tuple[str | None, str]
 """A squad's team and id."""
 Point = tuple[float, float]
-
-
-class Combat(NamedTuple):
-    """A shot, a hit or a kill."""
-
-    match_id: str
-    ts: float
-    kind: str
-    attacker: str | None = None
-    victim: str | None = None
-    impact: Point | None = None
-    round: str | None = None
 
 
 class Shot(NamedTuple):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from squadsense.archive.folder import Folder, NotArchived, day_of
 from squadsense.archive.rows import one_match
 from squadsense.archive.tables import COMBAT, FORMATIONS, MARKS, MATCHES, POSITIONS, TACTICS, Cells, Table
-from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
+from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
 
 EXPORT_S = 600
 """How much of a match is in memory at once."""

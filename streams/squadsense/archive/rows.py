@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from squadsense.archive.tables import COMBAT, FORMATIONS, MATCHES, Cells, Table
 from squadsense.events.history import MatchRow, Row, TacticSpell
 from squadsense.events.outgoing import to_json
-from squadsense.events.schema import CombatEvent
+from squadsense_models.events.schema import CombatEvent
 
 
 def rows_of(table: Table, rows: Sequence[Row | CombatEvent]) -> pa.Table:

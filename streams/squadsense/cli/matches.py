@@ -7,7 +7,7 @@ import typer
 
 from squadsense.cli.recordings import opened, stderr
 from squadsense.events import encode
-from squadsense.events.columns import field_name
+from squadsense_models.events.normalize import field_name
 
 app = typer.Typer(help="Learn from past matches, export one, or erase a player.", no_args_is_help=True)
 

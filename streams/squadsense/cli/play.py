@@ -8,13 +8,13 @@ from typing import Any, Literal
 from squadsense.cli.recordings import REJECTIONS_SHOWN, read_batches, stderr
 from squadsense.errors import UserError
 from squadsense.events import Fault
-from squadsense.events.assembler import Assembler
-from squadsense.events.clean_form import as_combat, as_tick
-from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.grouping import Grouper
+from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, as_combat, as_tick
 from squadsense_models.formations import Tick
-from squadsense_models.tactics.window import MINUTE_S, Combat
+from squadsense_models.records import Combat
+from squadsense_models.tactics.window import MINUTE_S
 
 Kind = Literal["formation", "tactic"]
 Play = list[Tick | Combat]

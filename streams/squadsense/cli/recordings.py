@@ -16,7 +16,7 @@ from rich.console import Console
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import RejectedEvent, rejection
-from squadsense.events.schema import Event, PositionEvent
+from squadsense_models.events.schema import Event, PositionEvent
 
 BATCH, POSITIONS = 1000, 4000  # it takes several positions to make a tick
 PLAIN_PROGRESS_S = 5

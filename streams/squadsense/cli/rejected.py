@@ -14,8 +14,8 @@ from squadsense.cli import options
 from squadsense.cli.recordings import stderr
 from squadsense.events import Fault, LimitExceeded, Reader
 from squadsense.events.outgoing import RejectedEvent
-from squadsense.events.schema import Event
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings, load_settings
+from squadsense_models.events.schema import Event
 
 app = typer.Typer(no_args_is_help=True, help="List the events that could not be used, and send them again.")
 

@@ -14,9 +14,9 @@ from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, stderr
 from squadsense.errors import UserError
 from squadsense.events import Fault, encode
-from squadsense.events.schema import Event
 from squadsense.pacing import BATCH, timetable
 from squadsense.settings import AS_CLEAN, Settings, load_settings
+from squadsense_models.events.schema import Event
 
 Deliver = Callable[[Sequence[Event]], list[str]]
 """Sends a batch, and returns the reasons for the events that were refused."""

@@ -11,8 +11,7 @@ import typer
 from squadsense.cli.recordings import BATCH, opened, progress, stderr
 from squadsense.errors import UserError
 from squadsense.events import encode
-from squadsense.events.clean_form import as_game_event
-from squadsense.events.schema import EndEvent, Event
+from squadsense_models.events.schema import EndEvent, Event, as_game_event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight

@@ -5,14 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from squadsense.events.clean_form import as_game_event
-from squadsense.events.schema import EndEvent
 from squadsense.pacing import timetable
 from squadsense.records import RECORDING, Message
 from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.players import read_catalogue, save_players, swap_catalogue
 from squadsense.store.transaction import Conflict, Transaction
+from squadsense_models.events.schema import EndEvent, as_game_event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight

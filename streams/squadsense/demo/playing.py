@@ -22,7 +22,6 @@ from squadsense.demo.narration import narrate
 from squadsense.errors import Unavailable
 from squadsense.events import Fault
 from squadsense.events.outgoing import rejection
-from squadsense.events.schema import Event
 from squadsense.pacing import timetable
 from squadsense.records import RECORDING
 from squadsense.runtime.system import System
@@ -30,6 +29,7 @@ from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.feeds import append_rejections
 from squadsense.store.squads import live_matches
+from squadsense_models.events.schema import Event
 
 
 class Demo:

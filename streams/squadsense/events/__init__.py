@@ -5,10 +5,9 @@ call. If not, `spelling` first rewrites its fields. `sources` finds the events o
 ticks of positions, and `doubts` asks whether what was read makes sense. Nothing after that checks an event again.
 """
 
-from squadsense.events.clean_form import Incoming, encode
-from squadsense.events.faults import Fault, FaultCode, LimitExceeded
-from squadsense.events.limits import Limits
-from squadsense.events.profiles import Profile
-from squadsense.events.reader import Reader, read_events
+from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits
+from squadsense_models.events.normalize import Profile
+from squadsense_models.events.reader import Reader, read_events
+from squadsense_models.events.schema import Incoming, encode
 
 __all__ = ["Fault", "FaultCode", "Incoming", "LimitExceeded", "Limits", "Profile", "Reader", "encode", "read_events"]

@@ -5,8 +5,8 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from squadsense.events.packing import PackedTick
-from squadsense.events.schema import CombatEvent, EndEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
+from squadsense_models.records import MatchResult
 
 
 class Kind(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from squadsense.events.faults import Fault
+from squadsense_models.events.faults import Fault
 from squadsense_models.formations.slots import Heading, Slot
 
 Severity = Literal["info", "warning", "critical"]

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense.events.schema import TickEvent
+from squadsense_models.events.schema import TickEvent
 from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader, starts_of
 
 

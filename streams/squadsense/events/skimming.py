@@ -13,12 +13,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense.events.faults import Refusal
-from squadsense.events.limits import Limits
 from squadsense.events.packing import PackedTick, TickHeader, outline_of
-from squadsense.events.schema import FARTHEST_M, TickEvent
-from squadsense.events.times import LATEST
 from squadsense_models.compiled import compiled
+from squadsense_models.events.faults import Limits, Refusal
+from squadsense_models.events.schema import FARTHEST_M, TickEvent
+from squadsense_models.events.values import LATEST
 
 REMEMBERED_BYTES = 32 * 2**20
 

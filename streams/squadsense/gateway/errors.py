@@ -19,10 +19,10 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 from squadsense import metrics
 from squadsense.errors import Unavailable
 from squadsense.events import Fault, FaultCode, LimitExceeded
-from squadsense.events.faults import Refusal
-from squadsense.events.names import folded_name, identifier
 from squadsense.runtime.producer import TooLarge, why_refused
 from squadsense.store.feeds import Trimmed
+from squadsense_models.events.faults import Refusal
+from squadsense_models.events.values import folded_name, identifier
 from squadsense_models.styles import StateError
 
 MEANINGS = {

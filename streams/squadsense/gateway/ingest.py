@@ -23,7 +23,6 @@ from redis import RedisError
 from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, Reader, encode
-from squadsense.events.doubts import UNGROUPED, Look
 from squadsense.events.kinds import KIND_OF, KIND_TAGGED, KINDS
 from squadsense.events.outgoing import (
     AlertEvent,
@@ -35,7 +34,6 @@ from squadsense.events.outgoing import (
     rejection,
     to_json,
 )
-from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense.gateway.auth import SECURITY, Access
 from squadsense.gateway.errors import AS_IN_EVENTS, faults_of_size, refusals
 from squadsense.gateway.limits import Capacity, Rate, Roster
@@ -45,6 +43,8 @@ from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import append_rejections
+from squadsense_models.events.sanity_checks import UNGROUPED, Look
+from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20

@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from squadsense.events.faults import past_limit
 from squadsense.gateway.errors import too_busy
 from squadsense.settings import Settings
+from squadsense_models.events.faults import past_limit
 
 
 class Rate:

@@ -8,11 +8,11 @@ from typing import Any
 from squadsense.events import Fault
 from squadsense.events.kinds import KIND_OF
 from squadsense.events.outgoing import Outgoing
-from squadsense.events.schema import Event
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.stages.archive import Sink
 from squadsense.stages.contract import Batch, Counts, Effects, Options, Repeat
+from squadsense_models.events.schema import Event
 
 
 class Pipeline:

@@ -12,12 +12,12 @@ from squadsense.events import Fault, FaultCode, LimitExceeded
 from squadsense.events.history import decode_history
 from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure
 from squadsense.events.packing import PackedTick
-from squadsense.events.schema import EndEvent, Event
 from squadsense.events.skimming import Skimmer
 from squadsense.records import CLEAN, ERASURE, MATCH_END, RECORDING, UNIT_ERASURE, UNREADABLE, Message, Record
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.contract import Input
+from squadsense_models.events.schema import EndEvent, Event
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from squadsense.events import encode
 from squadsense.events.history import History
 from squadsense.events.kinds import KIND_OF, KIND_TAGGED
 from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
-from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense.records import CLEAN, ERASURE, HISTORY, MATCH_END, UNIT_ERASURE, Message
+from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense_models.ticks import Tick
 
 T = TypeVar("T")

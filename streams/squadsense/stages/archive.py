@@ -15,11 +15,11 @@ from squadsense.errors import UserError
 from squadsense.events.history import Erased, Row
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.packing import PackedTick, pack
-from squadsense.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
 from squadsense.settings import Settings
 from squadsense.stages.contract import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
 
 if TYPE_CHECKING:
     from squadsense.archive.shelf import Shelf

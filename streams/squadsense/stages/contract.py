@@ -15,10 +15,10 @@ from squadsense.events.history import History, alert_row
 from squadsense.events.kinds import Erasure, UnitErasure
 from squadsense.events.outgoing import AlertEvent, Outgoing
 from squadsense.events.packing import PackedTick
-from squadsense.events.schema import Event
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.schema import Event
 from squadsense_models.formations import Ensemble
 from squadsense_models.styles import StyleModel
 

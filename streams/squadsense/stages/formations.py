@@ -15,12 +15,10 @@ import numpy as np
 
 from squadsense.errors import UserError
 from squadsense.events import Fault
-from squadsense.events.assembler import Assembler
 from squadsense.events.history import Erased
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import Outgoing
 from squadsense.events.packing import PackedTick, TickHeader, pack, tick_columns, unpack
-from squadsense.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
 from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
@@ -32,6 +30,8 @@ from squadsense.store import squads as stored
 from squadsense.store.connection import Store
 from squadsense.store.squads import LiveSquad
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 
 log = logging.getLogger(__name__)

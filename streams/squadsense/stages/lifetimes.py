@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from squadsense.alerts.squads import SquadWatch
 from squadsense.events.packing import PackedTick
-from squadsense.events.schema import EndEvent
 from squadsense.stages.chronicle import close_spell, match_row
 from squadsense.stages.contract import Effects
 from squadsense.store.squads import LiveMatch, LiveSquad
+from squadsense_models.events.schema import EndEvent
 from squadsense_models.formations import FormationModel, Squad
 
 

@@ -18,13 +18,13 @@ from squadsense.events import Fault, FaultCode, encode
 from squadsense.events.history import Erased, ResultRow
 from squadsense.events.kinds import Erasure
 from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id, to_json
-from squadsense.events.schema import EndEvent
 from squadsense.settings import Settings
 from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
 from squadsense.store.players import Firing, pending_players, read_catalogue, read_players, save_players, swap_catalogue
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.schema import EndEvent
 from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
 
 _WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(

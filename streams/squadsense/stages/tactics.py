@@ -7,18 +7,17 @@ from operator import itemgetter
 from squadsense.alerts.rules import TacticRule
 from squadsense.alerts.tactics import TacticWatch
 from squadsense.errors import UserError
-from squadsense.events.clean_form import as_combat
 from squadsense.events.history import TacticSpell
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import TacticEvent, Target, event_id
 from squadsense.events.packing import PackedTick
-from squadsense.events.schema import CombatEvent, EndEvent
 from squadsense.settings import Settings
 from squadsense.stages.contract import Effects, KeyFilter
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.schema import CombatEvent, EndEvent, as_combat
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticNetwork
 from squadsense_models.tactics.labels import NONE, TACTICS

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from squadsense.events import Fault, Limits
-from squadsense.events.assembler import Assembler
-from squadsense.events.clean_form import as_tick
-from squadsense.events.schema import EndEvent, PositionEvent
+from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.schema import EndEvent, PositionEvent, as_tick
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
 
 

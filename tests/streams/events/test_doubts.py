@@ -5,8 +5,8 @@ from itertools import islice
 import pytest
 
 from squadsense.events import Profile, Reader
-from squadsense.events.doubts import Look
-from squadsense.events.schema import TickEvent
+from squadsense_models.events.sanity_checks import Look
+from squadsense_models.events.schema import TickEvent
 
 
 def march(speed=4, gap=3, ticks=60, clock=lambda step: step / 10, place=lambda x, z: {"x": x, "y": 0, "z": z}):

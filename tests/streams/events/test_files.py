@@ -7,7 +7,7 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader, read_events
-from squadsense.events.files import zstd
+from squadsense_models.events.files import zstd
 
 
 class Pipe(io.RawIOBase):

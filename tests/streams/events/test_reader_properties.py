@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
-from squadsense.events.decoder import Decoder
-from squadsense.events.spelling import Spelling
+from squadsense_models.events.json_events import Decoder
+from squadsense_models.events.normalize import Spelling
 from squadsense_models.ticks import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from squadsense.events import Limits, Reader
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.records import MatchResult
 
 
 def test_a_clean_result_becomes_a_record(result):

@@ -1,11 +1,11 @@
 import orjson
 import pytest
 
-from squadsense.events.schema import EndEvent
 from squadsense.records import CLEAN, MATCH_END, RECORDING, UNREADABLE
 from squadsense.runtime.topics import partition_of
 from squadsense.store.players import load_styles
 from squadsense.store.squads import live_matches
+from squadsense_models.events.schema import EndEvent
 from tests.game import march, result
 
 

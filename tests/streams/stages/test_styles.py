@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from squadsense.events.schema import EndEvent
 from squadsense.runtime.topics import partition_of
 from squadsense.store.players import load_styles
 from squadsense.store.transaction import Conflict
+from squadsense_models.events.schema import EndEvent
 from tests.game import of_type, result, season
 
 STREAK = {"hot_streak": {"matches": 1, "surprise": -100, "cooldown_s": 0}}

@@ -3,18 +3,21 @@
 A clean event decodes straight into these classes, and any other is first respelt by `spelling`. The annotations hold
 types and ranges. `checked` holds what depends on the limits or on several values, and gives the event as the stages
 take it: its ids as text, its names folded and its dead left out.
+
+A checked event as JSON that needs no profile, mapping or repair to read, and as the models take it.
 """
 
+import math
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
+import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
-from squadsense.events.faults import FaultCode, Refusal, past_limit, shown
-from squadsense.events.limits import Limits
-from squadsense.events.names import are_plain, folded_name, identifier, optional_identifier
-from squadsense.events.numerals import LARGEST
-from squadsense.events.times import LATEST
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.events.faults import FaultCode, Limits, Refusal, past_limit, shown
+from squadsense_models.events.values import LARGEST, LATEST, are_plain, folded_name, identifier, optional_identifier
+from squadsense_models.records import Combat, MatchResult
+from squadsense_models.ticks import Squad, Tick
 
 FARTHEST_M = 1e9
 """Engines park dead and unspawned units at the largest float, whose square is infinite."""
@@ -198,6 +201,15 @@ class EndEvent(Schema, tag="end"):
 
 Event = TickEvent | PositionEvent | CombatEvent | EndEvent | MatchResult
 
+SCHEMAS: dict[str, type[Schema]] = {
+    "tick": TickEvent,
+    "position": PositionEvent,
+    "result": ResultEvent,
+    "combat": CombatEvent,
+    "end": EndEvent,
+}
+"""By the `type` that an event states."""
+
 
 def too_many_units(count: int, limits: Limits) -> Refusal:
     return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
@@ -242,3 +254,79 @@ def _living(units: list[Unit], longest: int) -> list[Unit]:
             )
             raise Refusal(FaultCode.AMBIGUOUS, "units.id", reason)
     return list(living.values())
+
+
+Incoming = MatchResult | Tick
+
+_to_json = msgspec.json.Encoder(enc_hook=float).encode  # the hook is for numpy's scalars
+
+
+def encode(event: Event | Tick) -> bytes:
+    """One line of JSON, from which a plain `Reader` gives back the event exactly. Ticks and results need no `type`."""
+    if isinstance(event, Tick):
+        event = as_event(event)
+    if not isinstance(event, MatchResult):
+        return _to_json(event).replace(b'{"type":"tick",', b"{", 1)
+    fields = {
+        "match_id": event.match_id,
+        "player_id": event.player_id,
+        "ts": event.ts,
+        "score": event.score,
+        "rank": event.rank,
+        "roles": event.roles or None,
+        "mode": event.mode,
+        "map": event.map,
+        "duration_s": event.duration_s,
+        **dict(sorted(event.extras.items())),
+    }
+    return _to_json({name: value for name, value in fields.items() if value is not None})
+
+
+def as_tick(event: TickEvent) -> Tick:
+    units = event.units
+    yaws, vehicles = [unit.yaw for unit in units], tuple([unit.vehicle for unit in units])
+    return Tick(
+        Squad(event.match_id, event.team, event.squad_id or ""),
+        event.ts,
+        tuple([unit.id for unit in units]),
+        np.array([axis for unit in units for axis in (unit.x, unit.z)], np.float64).reshape(-1, 2),
+        event.label,
+        event.round,
+        event.order,
+        event.mirrored,
+        np.array(yaws, np.float64) if yaws.count(None) < len(units) else None,
+        vehicles if any(vehicles) else None,
+        event.tactic,
+        event.phase,
+    )
+
+
+def as_event(tick: Tick) -> TickEvent:
+    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist()))
+    for unit, yaw in zip(units, [] if tick.yaw is None else tick.yaw.tolist(), strict=False):
+        unit.yaw = None if math.isnan(yaw) else yaw
+    for unit, vehicle in zip(units, tick.vehicles or (), strict=False):
+        unit.vehicle = vehicle
+    match_id, team, squad_id = tick.squad
+    return TickEvent(
+        match_id=match_id,
+        squad_id=squad_id or None,
+        team=team,
+        round=tick.round,
+        ts=tick.ts,
+        units=units,
+        order=tick.order,
+        mirrored=tick.mirrored,
+        label=tick.label,
+        tactic=tick.tactic,
+        phase=tick.phase,
+    )
+
+
+def as_combat(event: CombatEvent) -> Combat:
+    return Combat(event.match_id, event.ts, event.kind, event.attacker, event.victim, event.impact, event.round)
+
+
+def as_game_event(event: Tick | Combat) -> TickEvent | CombatEvent:
+    """What the simulator of fights makes, as a game would send it."""
+    return as_event(event) if isinstance(event, Tick) else CombatEvent(**event._asdict())

@@ -5,26 +5,31 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from squadsense.events import json_text
-from squadsense.events.assembler import Assembler
-from squadsense.events.clean_form import Incoming, as_tick
-from squadsense.events.columns import Columns
-from squadsense.events.decoder import Decoder
-from squadsense.events.doubts import UNGROUPED, Doubt, Watch
-from squadsense.events.faults import Fault, FaultCode, LimitExceeded, past_limit
-from squadsense.events.files import PIECE, File, as_utf8
-from squadsense.events.limits import Limits
-from squadsense.events.profiles import Profile, frame_of
-from squadsense.events.schema import EndEvent, Event, PositionEvent, TickEvent
-from squadsense.events.sources import Runs, Source
-from squadsense_models.styles import MatchResult, StyleConfig
+from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
+from squadsense_models.events.files import PIECE, File, as_utf8
+from squadsense_models.events.json_events import Decoder, split, split_clean
+from squadsense_models.events.normalize import Columns, Profile, frame_of
+from squadsense_models.events.sanity_checks import UNGROUPED, Doubt, Watch
+from squadsense_models.events.schema import EndEvent, Event, Incoming, PositionEvent, TickEvent, as_tick
+from squadsense_models.events.sources import Runs, Source
+from squadsense_models.records import MIN_DURATION_S, MatchResult
 from squadsense_models.tables import Table, is_frame
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("squadsense.events.reader")
 
 _FAULTS_LOGGED = 5
+
+
+class ResultSettings(Protocol):
+    """What the reader needs of a `StyleConfig`."""
+
+    @property
+    def categorical(self) -> Sequence[str]: ...
+    @property
+    def min_duration_s(self) -> float: ...
 
 
 class Reader:
@@ -45,7 +50,7 @@ class Reader:
         axes: str | None = None,
         units_per_metre: float | None = None,
         tick_rate: float | None = None,
-        styles: StyleConfig = StyleConfig(),  # noqa: B008 (frozen)
+        styles: ResultSettings | None = None,
     ) -> None:
         self.profile, self.limits = Profile(profile), limits
         self.warnings: dict[str, str] = {}
@@ -54,8 +59,8 @@ class Reader:
         self._skips_taken = 0, 0
         frame = frame_of(self.profile, axes, units_per_metre, tick_rate)
         self._decoder = Decoder(frame, limits, Columns(columns, given))
-        self._categorical = styles.categorical
-        self._watch = Watch(styles.min_duration_s)
+        self._categorical = styles.categorical if styles else ()
+        self._watch = Watch(styles.min_duration_s if styles else MIN_DURATION_S)
         self._assembler = Assembler(limits)
         self._warn((text, text) for text in self._decoder.columns.misspellings())
 
@@ -108,7 +113,7 @@ class Reader:
         """As `events`, with each one's own bytes if all are clean. It keeps no watch, so threads may share it."""
         if not (events := self._decoder.clean(payload)):
             return self._one_by_one(payload), None
-        texts = [] if self._decoder.converts else json_text.split_clean(payload.strip())
+        texts = [] if self._decoder.converts else split_clean(payload.strip())
         return events, texts if len(texts) == len(events) else None
 
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
@@ -134,7 +139,7 @@ class Reader:
             raise self._too_much(payload, f"The body has {len(payload)} bytes", "body_bytes")
         if not (text := as_utf8(payload).strip()):
             return [Fault("There is nothing to read; send an event as JSON.", None, FaultCode.MISSING.value, payload)]
-        texts = self._few(json_text.split(text), payload)
+        texts = self._few(split(text), payload)
         return self._few(chain.from_iterable(map(self._decoder.any, texts)), payload)
 
     def _few(self, events: Iterable[Any], payload: bytes) -> list[Any]:

@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from squadsense.errors import UserError
-from squadsense.events.faults import Fault, malformed, past_limit
+from squadsense_models.errors import UserError
+from squadsense_models.events.faults import Fault, malformed, past_limit
 
 if sys.version_info >= (3, 14):
     from compression import zstd

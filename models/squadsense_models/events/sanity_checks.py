@@ -7,8 +7,8 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from squadsense.events.schema import PositionEvent, TickEvent, Unit
-from squadsense_models.styles.result import MatchResult
+from squadsense_models.events.schema import PositionEvent, TickEvent, Unit
+from squadsense_models.records import MatchResult
 
 Doubt = tuple[str, str]
 """What is in doubt, as a word that tells one warning from another, and the warning."""

@@ -13,12 +13,11 @@ from dataclasses import dataclass
 from itertools import islice, tee
 from typing import NamedTuple, TypeVar
 
-from squadsense.errors import UserError
-from squadsense.events.columns import FIELDS, UNIT_IDS, VECTORS, Columns, Fields, field_name, listed
-from squadsense.events.faults import Fault, Refusal, ambiguous, malformed, shown
-from squadsense.events.files import Lines
-from squadsense.events.numerals import EITHER_WAY, IN_DOUBT, PADDED, marks_shown, with_mark
-from squadsense.events.times import YEAR_LAST, days_first
+from squadsense_models.errors import UserError
+from squadsense_models.events.faults import Fault, Refusal, ambiguous, malformed, shown
+from squadsense_models.events.files import Lines
+from squadsense_models.events.normalize import FIELDS, UNIT_IDS, VECTORS, Columns, Fields, field_name, listed
+from squadsense_models.events.values import EITHER_WAY, IN_DOUBT, PADDED, YEAR_LAST, days_first, marks_shown, with_mark
 
 T = TypeVar("T")
 
@@ -106,7 +105,7 @@ class Header:
                 raise UserError(f"{source} has more than one column called {shown(heading)}; rename all but one.")
 
 
-def rows(lines: Iterable[Lines], header: Header, columns: Columns, categorical: Collection[str]) -> Rows:
+def rows_under(lines: Iterable[Lines], header: Header, columns: Columns, categorical: Collection[str]) -> Rows:
     """The fields that each row would have in JSON. `categorical` are the extras that are names, however they look."""
     taken: list[Lines] = []  # the lines of the current row: a quoted cell can span several
     width = len(header.headings)
