@@ -3,9 +3,9 @@
 import random
 from collections.abc import Iterator
 
-from squadsense.archive.folder import Folder
-from squadsense.archive.shelf import Shelf
-from squadsense.archive.tables import TABLES
+from squadsense.archive.schema import TABLES
+from squadsense.archive.storage import Archive
+from squadsense.archive.writer import PartitionWriter
 from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
 from squadsense_models.events.schema import CombatEvent
 
@@ -17,14 +17,14 @@ ARCHETYPES = ("Medic", "Sniper", "Engineer")
 
 def write_season(location: str, matches: int, *, squads: int = 2, planted: bool = False, seed: int = 0) -> None:
     """`squads` are of each team. With `planted`, winners favour the wedge and medics, and a flank brings a kill."""
-    folder = Folder(location, create=True)
+    archive = Archive(location, create=True)
     chance = random.Random(seed)
-    shelf = Shelf(folder, TABLES, "season")
+    writer = PartitionWriter(archive, TABLES, "season")
     for n in range(matches):
         for row in _match(f"m{n}", squads, planted, chance):
-            shelf.waiting[str(row.__struct_config__.tag)].append(row)
+            writer.add_row(row)
         if n % 200 == 199 or n == matches - 1:
-            folder.publish(shelf.flush())
+            archive.publish(writer.flush())
 
 
 def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> Iterator[Row | CombatEvent]:

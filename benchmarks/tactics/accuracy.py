@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.publishing import publish
-from squadsense.cli.play import Play, read_play
+from squadsense.cli.training import Play, read_play
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
 from squadsense_models.tactics.classifier import Rules, TacticNetwork

@@ -117,11 +117,11 @@ def _tactics(settings: Settings) -> Iterator[Finding]:
 def _archive(settings: Settings) -> Iterator[Finding]:
     if settings.archive is None:
         return
-    from squadsense.archive.folder import Folder
-    from squadsense.archive.reading import list_matches
+    from squadsense.archive.reader import list_matches
+    from squadsense.archive.storage import Archive
 
     try:
-        latest = list_matches(folder := Folder(settings.archive), 1)
+        latest = list_matches(folder := Archive(settings.archive), 1)
     except (UserError, Unavailable) as error:
         yield Finding("Archive", False, str(error))
     else:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from squadsense.archive.folder import Folder
-from squadsense.archive.reading import PastMatch, list_matches
-from squadsense.archive.report.evidence import gather
-from squadsense.archive.tables import TABLES, TACTICS
+from squadsense.archive.reader import ArchivedMatch, list_matches
+from squadsense.archive.report import summarize_matches
+from squadsense.archive.schema import TABLES, TACTICS
+from squadsense.archive.storage import Archive
 from squadsense.events import Reader
 from tests.game import ambush, as_lines, end
 
@@ -13,17 +13,17 @@ FOLDER = Path(__file__).parent / "archive-1"
 
 
 def test_its_match_is_listed_reported_on_and_exported_whole():
-    folder = Folder(str(FOLDER))
+    folder = Archive(str(FOLDER))
     assert [(match["match_id"], match["winner"]) for match in list_matches(folder, 10)] == [("m1", "blue")]
-    assert gather(folder, ["map"]).fields == {"map": {"metro": [0]}}
-    match = PastMatch(folder, "m1")
+    assert summarize_matches(folder, ["map"]).fields == {"map": {"metro": [0]}}
+    match = ArchivedMatch(folder, "m1")
     assert [spell["phase"] for spell in match.spells(TACTICS) if spell["team"] == "blue"] == ["set", "sprung"]
     assert [mark["label"] for mark in match.marks()] == ["line"]
     assert list(match.events()) == Reader().events(as_lines([*ambush(), end(winner="blue")]))
 
 
 def test_every_stored_column_is_still_one_of_its_tables():
-    folder = Folder(str(FOLDER))
+    folder = Archive(str(FOLDER))
     for table in TABLES.values():
         stored = folder.read(folder.paths(table)[-1]).schema
         assert all(table.schema.field(field.name).type == field.type for field in stored), table.name

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from squadsense.archive.tables import POSITIONS
+from squadsense.archive.schema import POSITIONS
 from squadsense.events.packing import PackedTick, TickHeader, unit_column
 
 STRETCH_S = 120

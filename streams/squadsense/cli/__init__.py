@@ -9,13 +9,11 @@ from squadsense import __version__
 from squadsense.cli import (
     formations,
     matches,
-    rejected,
+    operations,
     replay,
     send,
     serving,
     simulate,
-    state,
-    status,
     styles,
     tactics,
 )
@@ -30,10 +28,10 @@ app = typer.Typer(
 
 for command in (serving.demo, replay.replay, simulate.simulate, send.send):
     app.command(rich_help_panel="Try it")(command)
-for service in (serving.serve, serving.worker, serving.gateway, status.status):
+for service in (serving.serve, serving.worker, serving.gateway, operations.status):
     app.command(rich_help_panel="Run it")(service)
-app.add_typer(rejected.app, name="rejected", rich_help_panel="Run it")
-app.add_typer(state.app, name="state", rich_help_panel="Run it")
+app.add_typer(operations.rejected, name="rejected", rich_help_panel="Run it")
+app.add_typer(operations.state, name="state", rich_help_panel="Run it")
 app.add_typer(styles.app, name="styles", rich_help_panel="Study and train")
 app.add_typer(formations.app, name="formations", rich_help_panel="Study and train")
 app.add_typer(tactics.app, name="tactics", rich_help_panel="Study and train")

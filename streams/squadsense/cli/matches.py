@@ -25,15 +25,13 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page on which formations, tactics, styles and archetypes go with winning."""
-    from squadsense.archive.folder import Folder
-    from squadsense.archive.report.evidence import gather
-    from squadsense.archive.report.figures import sections
-    from squadsense.archive.report.page import render_page
+    from squadsense.archive.report import estimate_sections, render_page, summarize_matches
+    from squadsense.archive.storage import Archive
 
-    evidence = gather(Folder(archive), list(map(field_name, by or BY)))
+    evidence = summarize_matches(Archive(archive), list(map(field_name, by or BY)))
     for field in (field for field, values in evidence.fields.items() if by and not values):
         stderr.print(f"warning: no result has the field {field}, which --by names.")
-    found = sections(evidence)
+    found = estimate_sections(evidence)
     out.write_text(render_page(evidence, found), "utf-8")
     clear = sum(figure.is_clear for section in found for figure in section.figures)
     stderr.print(
@@ -48,10 +46,10 @@ def export(
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A file, or .gz, not standard output.")] = None,
 ) -> None:
     """Write a match's ticks, combat and end as JSON Lines that `replay` takes, with no --profile."""
-    from squadsense.archive.folder import Folder
-    from squadsense.archive.reading import PastMatch
+    from squadsense.archive.reader import ArchivedMatch
+    from squadsense.archive.storage import Archive
 
-    match = PastMatch(Folder(archive), match_id)
+    match = ArchivedMatch(Archive(archive), match_id)
     with opened(out) as file:
         file.writelines(encode(event) + b"\n" for event in match.events())
 
@@ -59,12 +57,12 @@ def export(
 @app.command()
 def erase(archive: Location, player_id: Annotated[str, typer.Argument(help="The player.")]) -> None:
     """Take a player out of an archive that no worker is writing to. A worker does this when the gateway erases one."""
-    from squadsense.archive.folder import Folder
-    from squadsense.archive.shelf import Shelf
-    from squadsense.archive.tables import TABLES
+    from squadsense.archive.schema import TABLES
+    from squadsense.archive.storage import Archive
+    from squadsense.archive.writer import PartitionWriter
 
-    folder = Folder(archive)
-    shelf = Shelf(folder, TABLES, "erasure")
+    folder = Archive(archive)
+    shelf = PartitionWriter(folder, TABLES, "erasure")
     shelf.erase(player_id.strip())
     folder.publish(moves := shelf.flush())
     stderr.print(f"Files that named the player, and no longer do: {len(moves):,}.")

@@ -1,22 +1,26 @@
-"""Reading the files named on a command line, in batches, with progress."""
+"""Reading the files named on a command line, in batches, with progress.
+
+When to play each event of a recording.
+"""
 
 import gzip
 import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count, repeat
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from rich.console import Console
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import RejectedEvent, rejection
-from squadsense_models.events.schema import Event, PositionEvent
+from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
+from squadsense_models.formations import Tick
 
 BATCH, POSITIONS = 1000, 4000  # it takes several positions to make a tick
 PLAIN_PROGRESS_S = 5
@@ -95,3 +99,33 @@ def _stdin_is_quiet() -> bool:
         return not select.select([sys.stdin], [], [], 0)[0]
     except (OSError, ValueError):  # Windows cannot ask this of a pipe
         return False
+
+
+LONGEST_GAP_S = 60
+PACED_BATCH = 500
+
+E = TypeVar("E", bound=Event | Tick)
+
+
+def timetable(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E]]]:
+    """Batches, each with the seconds from the start at which it is due.
+
+    Each match keeps its own time, from when it first appears, and a jump in it is not waited for. A result goes
+    with the ticks around it: the days between two matches are no part of their pace.
+    """
+    began: dict[str, float] = {}
+    due, batch = 0.0, list[E]()
+    for event in events:
+        next_due = due
+        if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
+            match_id, offset = event.match_id, event.ts / speed
+            if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_GAP_S / speed:
+                began[match_id] = due - offset
+            next_due = max(due, round(began[match_id] + offset, 3))
+        if batch and (next_due > due or len(batch) == PACED_BATCH):
+            yield due, batch
+            batch = []
+        due = next_due
+        batch.append(event)
+    if batch:
+        yield due, batch

@@ -11,10 +11,17 @@ import orjson
 import typer
 
 from squadsense.cli import options
-from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, stderr
+from squadsense.cli.recordings import (
+    PACED_BATCH,
+    REJECTIONS_SHOWN,
+    Line,
+    progress,
+    read_batches,
+    stderr,
+    timetable,
+)
 from squadsense.errors import UserError
 from squadsense.events import Fault, encode
-from squadsense.pacing import BATCH, timetable
 from squadsense.settings import AS_CLEAN, Settings, load_settings
 from squadsense_models.events.schema import Event
 
@@ -106,7 +113,7 @@ def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
     try:
         # The reader has already turned the files' axes and units into the plain ones.
         reading = parse_qs(AS_CLEAN, keep_blank_values=True)
-        with Client(url, key=key, reading=reading, recording=not live, batch_size=BATCH, retry_s=10) as client:
+        with Client(url, key=key, reading=reading, recording=not live, batch_size=PACED_BATCH, retry_s=10) as client:
             yield deliver
     except InvalidURL as error:
         raise UserError(f"--gateway takes a URL such as http://127.0.0.1:8080 ({error}).") from error

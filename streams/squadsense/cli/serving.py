@@ -78,7 +78,7 @@ def demo(
     reading: options.Reading,
 ) -> None:
     """Run `serve` on simulated matches, and show the labels here and on the dashboard."""
-    from squadsense.demo.playing import Demo
+    from squadsense.cli.demo import Demo
     from squadsense.service import Service, run
 
     flags = {"device": device, "tactics": tactics, "tactics_model": tactics_model, "archive": archive}

@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 from squadsense.cli import options
-from squadsense.cli.play import Play, read_play
 from squadsense.cli.recordings import stderr
-from squadsense.cli.score_tables import figure, print_comparisons, print_json, print_scores, print_table
-from squadsense.cli.workbench import (
+from squadsense.cli.training import (
     AsJson,
     Out,
+    Play,
     Resume,
     Seed,
     Sheet,
@@ -20,8 +19,14 @@ from squadsense.cli.workbench import (
     Threads,
     check_sheet,
     checkpoint_in,
+    figure,
     make_writable,
+    print_comparisons,
+    print_json,
+    print_scores,
+    print_table,
     progress_bars,
+    read_play,
     sources_of,
     start_torch,
 )

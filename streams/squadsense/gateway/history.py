@@ -24,8 +24,8 @@ from squadsense_models.formations.classifier import SHIPPED, Card
 from squadsense_models.tactics.labels import LABELS
 
 if TYPE_CHECKING:
-    from squadsense.archive.folder import Folder
-    from squadsense.archive.reading import PastMatch
+    from squadsense.archive.reader import ArchivedMatch
+    from squadsense.archive.storage import Archive
 
 Cells = dict[str, Any]
 
@@ -37,7 +37,7 @@ DOUBTS = 20
 class Past:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._recent: Callable[[str, float], PastMatch] = lru_cache(64)(lambda match_id, _: self._match(match_id))
+        self._recent: Callable[[str, float], ArchivedMatch] = lru_cache(64)(lambda match_id, _: self._match(match_id))
 
     @cached_property
     def labels(self) -> dict[str, list[str]]:
@@ -46,12 +46,12 @@ class Past:
         return {"formation": list(dict.fromkeys([*formations, "none"])), "tactic": list(LABELS)}
 
     def matches(self, limit: int, search: str, before: datetime | None, after_id: str | None) -> list[Cells]:
-        from squadsense.archive.reading import list_matches
+        from squadsense.archive.reader import list_matches
 
         return list_matches(self._folder, limit, search, before, after_id)
 
     def whole(self, match_id: str) -> Cells:
-        from squadsense.archive.tables import COMBAT, FORMATIONS, TACTICS
+        from squadsense.archive.schema import COMBAT, FORMATIONS, TACTICS
 
         match = self._match(match_id)
         combat = match.rows(COMBAT).sort_by("ts")
@@ -62,20 +62,20 @@ class Past:
 
     def window(self, match_id: str, round_: int, start: float, end: float) -> Cells:
         """Each unit's track through a short stretch of the match's `round_`th round, and the fire in it."""
-        from squadsense.archive.reading import fire_in_round, in_round
-        from squadsense.archive.tables import COMBAT, POSITIONS
+        from squadsense.archive.reader import combat_in_round, positions_in_round
+        from squadsense.archive.schema import COMBAT, POSITIONS
 
         match, end = self._recent(match_id, time.time() // REMEMBERED_S), min(end, start + LONGEST_WINDOW_S)
         if round_ >= len(rounds := match.summary["rounds"]):
             raise HTTPException(404, "The match has no such round.")
-        rows = in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"]).sort_by("ts")
+        rows = positions_in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"]).sort_by("ts")
         tracks: dict[tuple[Any, ...], list[tuple[float, ...]]] = defaultdict(list)
         columns = (rows[name].to_pylist() for name in ("unit_id", "team", "squad_id", "ts", "x", "z"))
         for *unit, ts, x, z in zip(*columns, strict=True):
             track = tracks[tuple(unit)]
             if not track or math.floor(ts / FINEST_S) > math.floor(track[-1][0] / FINEST_S):
                 track.append((ts, round(x, 2), round(z, 2)))
-        fire = fire_in_round(match.rows(COMBAT, start, end), rounds, round_).to_pylist()
+        fire = combat_in_round(match.rows(COMBAT, start, end), rounds, round_).to_pylist()
         step = len(fire) // MOST_FIRE + 1
         return {
             "units": [
@@ -85,13 +85,13 @@ class Past:
         }
 
     def doubts(self) -> list[Cells]:
-        from squadsense.archive.reading import least_sure
+        from squadsense.archive.reader import least_confident_spells
 
-        return least_sure(self._folder, DOUBTS)
+        return least_confident_spells(self._folder, DOUBTS)
 
     def mark(self, mark: Cells) -> Cells:
-        from squadsense.archive.reading import write_mark
-        from squadsense.archive.tables import FORMATIONS
+        from squadsense.archive.reader import write_mark
+        from squadsense.archive.schema import FORMATIONS
 
         if mark["label"] not in (labels := self.labels[mark["kind"]]):
             raise HTTPException(422, f"label: a {mark['kind']} is one of {', '.join(labels)}")
@@ -105,24 +105,24 @@ class Past:
         return write_mark(self._folder, mark)
 
     @cached_property
-    def _folder(self) -> "Folder":
-        from squadsense.archive.folder import Folder, NotArchived
+    def _folder(self) -> "Archive":
+        from squadsense.archive.storage import Archive, NotArchived
 
         if self._settings.archive is None:
             raise HTTPException(404, "This gateway has no archive. Start it with --archive DIR_OR_URL.")
         try:
-            return Folder(self._settings.archive)
+            return Archive(self._settings.archive)
         except NotArchived as error:
             raise HTTPException(404, str(error)) from error
         except UserError as error:
             raise Unavailable(str(error)) from error
 
-    def _match(self, match_id: str) -> "PastMatch":
-        from squadsense.archive.folder import NotArchived
-        from squadsense.archive.reading import PastMatch
+    def _match(self, match_id: str) -> "ArchivedMatch":
+        from squadsense.archive.reader import ArchivedMatch
+        from squadsense.archive.storage import NotArchived
 
         try:
-            return PastMatch(self._folder, match_id)
+            return ArchivedMatch(self._folder, match_id)
         except NotArchived as error:
             raise HTTPException(404, str(error)) from error
 

@@ -22,7 +22,7 @@ from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
 
 if TYPE_CHECKING:
-    from squadsense.archive.shelf import Shelf
+    from squadsense.archive.writer import PartitionWriter
 
 MOST_WAITING = 4_000_000
 """Rows in memory, of all partitions together."""
@@ -34,17 +34,17 @@ class Sink(Stage):
     tables: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
-        from squadsense.archive.folder import Folder  # Arrow takes a while to load, and other workers do without
+        from squadsense.archive.storage import Archive
 
         if settings.archive is None:
             raise UserError("Say where the archive is, with --archive DIR_OR_URL.")
-        self._settings, self._folder = settings, Folder(settings.archive, create=True)
-        self._shelves: dict[str, Shelf] = {}
+        self._settings, self._folder = settings, Archive(settings.archive, create=True)
+        self._shelves: dict[str, PartitionWriter] = {}
         self._waiting_since: dict[str, float] = {}
         self._published: Counts = Counter()
         self._now = self._expired_at = 0.0
 
-    def shelve(self, event: Input, shelf: "Shelf") -> None:
+    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
         raise NotImplementedError
 
     def process(self, batch: Batch) -> Effects:
@@ -53,8 +53,8 @@ class Sink(Stage):
         self._waiting_since.setdefault(key, batch.now)
         for event in batch.inputs:
             self.shelve(event, shelf)
-        if shelf.is_full or sum(each.count for each in self._shelves.values()) > MOST_WAITING:
-            effects.urgent.add(max(self._shelves, key=lambda key: self._shelves[key].count))
+        if shelf.is_full or sum(each.buffered for each in self._shelves.values()) > MOST_WAITING:
+            effects.urgent.add(max(self._shelves, key=lambda key: self._shelves[key].buffered))
         return effects
 
     def timer(self, watermark: float) -> Effects:
@@ -75,12 +75,12 @@ class Sink(Stage):
             write.then(partial(self._publish, shelf), on_conflict=partial(self._folder.discard, moves))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        from squadsense.archive.shelf import ShelfState
+        from squadsense.archive.writer import WriterState
 
         for key, state in store.redis.hgetall(store.keys.shelves(self.name)).items():
             if gained(key.decode()):
                 shelf = self._shelf(key.decode())
-                shelf.state = msgspec.msgpack.decode(state, type=ShelfState)
+                shelf.state = msgspec.msgpack.decode(state, type=WriterState)
                 self._publish(shelf)
 
     def release(self, lost: KeyFilter) -> None:
@@ -89,13 +89,13 @@ class Sink(Stage):
             self._waiting_since.pop(key, None)
 
     def health(self) -> dict[str, Any]:
-        return {"archive": self._folder.name, "rows_waiting": sum(shelf.count for shelf in self._shelves.values())}
+        return {"archive": self._folder.name, "rows_waiting": sum(shelf.buffered for shelf in self._shelves.values())}
 
     def keep(self, batch: Batch, *, last: bool = False) -> None:
         """In place of all the above, for `replay`, which has no Redis. It passes over matches that are kept already."""
         if not self._shelves:
             self._shelves["0"] = shelf = self._new_shelf("replay")
-            shelf.pass_over_known_matches()
+            shelf.skip_known_matches()
         if self.process(batch).urgent or last:
             self._shelves["0"].flush()
             self._publish(self._shelves["0"])
@@ -104,39 +104,36 @@ class Sink(Stage):
 
     @property
     def passed_over(self) -> set[str]:
-        return {match_id for shelf in self._shelves.values() for match_id in shelf.passed_over}
+        return {match_id for shelf in self._shelves.values() for match_id in shelf.skipped_matches}
 
-    def _shelf(self, key: str) -> "Shelf":
+    def _shelf(self, key: str) -> "PartitionWriter":
         return self._shelves.get(key) or self._shelves.setdefault(key, self._new_shelf(f"p{key}"))
 
-    def _new_shelf(self, writer: str) -> "Shelf":
-        from squadsense.archive.shelf import Shelf
+    def _new_shelf(self, writer: str) -> "PartitionWriter":
+        from squadsense.archive.writer import PartitionWriter
 
-        return Shelf(self._folder, self.tables, writer, self._settings.archive_every_s)
+        return PartitionWriter(self._folder, self.tables, writer, self._settings.archive_every_s)
 
-    def _publish(self, shelf: "Shelf") -> None:
+    def _publish(self, shelf: "PartitionWriter") -> None:
         self._folder.publish(shelf.state.moves)
-        self._published.update({("archived", table): count for table, count in shelf.counts.items()})
-        shelf.counts.clear()
+        self._published.update({("archived", table): count for table, count in shelf.written.items()})
+        shelf.written.clear()
 
 
 class TickSink(Sink):
     name, topic, takes_packed_ticks = "archive", "ticks", True
     tables = "positions", "combat"
 
-    def shelve(self, event: Input, shelf: "Shelf") -> None:
+    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
         if type(event) is TickEvent:
             event = pack(event)
         if type(event) is PackedTick:
-            shelf.waiting["positions"].append(event)
-            shelf.count += len(event.outline.unit_ids)
+            shelf.add_tick(event)
         elif type(event) is PositionEvent and event.alive:
             unit = Unit(event.player_id, event.x, event.z, event.y, event.yaw, event.vehicle)
-            shelf.waiting["alone"].append(pack(event.tick_of([unit])))
-            shelf.count += 2  # it takes more memory than a row of a tick
+            shelf.add_tick(pack(event.tick_of([unit])), alone=True)
         elif type(event) is CombatEvent:
-            shelf.waiting["combat"].append(event)
-            shelf.count += 4
+            shelf.add_row(event)
         elif type(event) is UnitErasure:
             shelf.owns = lambda partition: partition % event.partitions == event.partition
             shelf.erase(event.player_id)
@@ -146,9 +143,8 @@ class HistorySink(Sink):
     name = topic = "history"
     tables = "matches", "formations", "tactics", "results", "alerts"
 
-    def shelve(self, event: Input, shelf: "Shelf") -> None:
+    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
         if isinstance(event, Row):
-            shelf.waiting[str(event.__struct_config__.tag)].append(event)
-            shelf.count += 10
+            shelf.add_row(event)
         elif isinstance(event, Erased):
             shelf.erase(event.player_id)

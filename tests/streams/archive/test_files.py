@@ -13,9 +13,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from deploy.local.services import free_port
-from squadsense.archive.folder import Folder
-from squadsense.archive.reading import list_matches
-from squadsense.archive.tables import POSITIONS, TABLES
+from squadsense.archive.reader import list_matches
+from squadsense.archive.schema import POSITIONS, TABLES
+from squadsense.archive.storage import Archive
 from squadsense.errors import UserError
 from squadsense_models.formations import simulate_match
 from tests.game import ambush, as_lines, from_lines, march, of_type, replay, squadsense
@@ -25,7 +25,7 @@ from tests.test_docs import blocks
 def test_paging_reaches_every_match_of_those_that_ended_together(tmp_path):
     ids = [f"m{n}" for n in range(40)]
     replay([tick for id_ in ids for tick in march("line", stop=1, match_id=id_)], "--archive", tmp_path)
-    folder = Folder(str(tmp_path))
+    folder = Archive(str(tmp_path))
     found = list_matches(folder, 3)
     while page := list_matches(folder, 3, before=found[-1]["ended_at"], after_id=found[-1]["match_id"]):
         found += page
@@ -128,14 +128,14 @@ def test_days_past_retention_go(kept, tmp_path):
     days = {age: f"date={date.fromisoformat(today.name[5:]) - timedelta(age)}" for age in (2, 9)}
     for day in days.values():
         shutil.copytree(today, today.with_name(day))
-    Folder(str(archive)).expire(7)
+    Archive(str(archive)).expire(7)
     assert {day.name for day in (archive / "positions").iterdir()} == {today.name, days[2]}
 
 
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "archive.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="format 99"):
-        Folder(str(tmp_path), create=True)
+        Archive(str(tmp_path), create=True)
 
 
 def test_the_queries_in_the_docs_run(kept):
@@ -169,7 +169,7 @@ def test_it_all_works_on_s3(bucket, kept, game, tmp_path):
     assert squadsense("matches", "report", bucket, "-o", tmp_path / "page.html").returncode == 0
 
     squadsense("matches", "erase", bucket, "b1")
-    folder = Folder(bucket)
+    folder = Archive(bucket)
     units = {id_ for path in folder.paths(POSITIONS) for id_ in folder.read(path)["unit_id"].to_pylist()}
     assert ("b1" in units, "b2" in units) == (False, True)
 

@@ -1,15 +1,14 @@
 import pytest
 
 from benchmarks.archive.season import write_season
-from squadsense.archive.folder import Folder
-from squadsense.archive.report.evidence import gather
-from squadsense.archive.report.figures import sections
+from squadsense.archive.report import estimate_sections, summarize_matches
+from squadsense.archive.storage import Archive
 from tests.game import ambush, end, replay, result, squadsense
 
 
 def findings(archive, matches, **options):
     write_season(str(archive), matches, **options)
-    overall, *parts = sections(gather(Folder(str(archive)), ["map", "mode"]))
+    overall, *parts = estimate_sections(summarize_matches(Archive(str(archive)), ["map", "mode"]))
     clear = [{(f.topic, f.name): f.difference > 0 for f in part.figures if f.is_clear} for part in (overall, *parts)]
     return overall, clear
 
@@ -48,7 +47,7 @@ def test_the_page_calls_its_figures_associations_and_keeps_a_games_text_as_text(
 
 
 def test_an_empty_archive_has_a_page_that_says_so(tmp_path):
-    Folder(str(tmp_path), create=True)
+    Archive(str(tmp_path), create=True)
     assert squadsense("matches", "report", tmp_path, "-o", tmp_path / "page.html").returncode == 0
     assert "nothing to show" in (tmp_path / "page.html").read_text()
 

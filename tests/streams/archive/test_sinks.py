@@ -2,7 +2,7 @@
 
 import pytest
 
-from squadsense.archive.folder import Folder
+from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
 from squadsense.store.transaction import Conflict
 from tests.game import ambush, march
@@ -41,7 +41,7 @@ def test_drafts_that_were_stored_but_not_moved_are_moved_by_the_next_worker(sink
 
     sink.process(ambush()[-30:])
     with monkeypatch.context() as patch:
-        patch.setattr(Folder, "publish", fail)
+        patch.setattr(Archive, "publish", fail)
         with pytest.raises(Unavailable):
             sink.wait(LONG_S)
     assert rows(tmp_path, "combat") == []

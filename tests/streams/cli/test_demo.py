@@ -7,7 +7,7 @@ from itertools import islice
 import httpx
 import orjson
 
-from squadsense.demo import game
+from squadsense.cli import demo as game
 from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store

@@ -1,5 +1,5 @@
+from squadsense.cli.recordings import timetable
 from squadsense.events import Reader
-from squadsense.pacing import timetable
 from tests.game import as_lines, march, result
 
 

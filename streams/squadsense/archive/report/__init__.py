@@ -1,1 +1,0 @@
-"""What goes with winning: `evidence` sums up each match, `figures` resamples matches, and `page` shows the result."""

@@ -1,1 +1,0 @@
-"""The demo: a game that plays itself, or a recording, fed to the running system."""
