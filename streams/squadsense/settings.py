@@ -28,7 +28,7 @@ from squadsense import events
 from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
 from squadsense_models.events.faults import too_many_squads
-from squadsense_models.events.normalize import frame_of
+from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.schema import Event
 from squadsense_models.styles import StyleConfig
 from squadsense_models.ticks import Tick
@@ -229,7 +229,9 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         # Pydantic's own text quotes the value, which may be a secret.
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {_plainly(fault)}" for fault in error.errors())
         raise UserError(f"Wrong settings. {faults}.") from None
-    frame_of(settings.profile, settings.axes, settings.units_per_metre, settings.tick_rate)  # refused now, not in use
+    coordinate_system(
+        settings.profile, settings.axes, settings.units_per_metre, settings.tick_rate
+    )  # refused now, not in use
     return settings
 
 

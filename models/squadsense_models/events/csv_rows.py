@@ -14,7 +14,7 @@ from itertools import islice, tee
 from typing import NamedTuple, TypeVar
 
 from squadsense_models.errors import UserError
-from squadsense_models.events.faults import Fault, Refusal, ambiguous, malformed, shown
+from squadsense_models.events.faults import EventError, Fault, ambiguous, malformed, shown
 from squadsense_models.events.files import Lines
 from squadsense_models.events.normalize import FIELDS, UNIT_IDS, VECTORS, Columns, Fields, field_name, listed
 from squadsense_models.events.values import EITHER_WAY, IN_DOUBT, PADDED, YEAR_LAST, days_first, marks_shown, with_mark
@@ -196,7 +196,7 @@ class Habits:
                 try:
                     self._settle_numbers(row.fields, witness=row.line <= _WITNESSES)
                     self._settle_date(row.fields)
-                except Refusal as refusal:
+                except EventError as refusal:
                     row = row.line, refusal.fault(row.original)
             yield row
 

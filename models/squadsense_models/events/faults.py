@@ -38,7 +38,7 @@ class LimitExceeded(Exception):
         self.fault = fault
 
 
-class Refusal(Exception):
+class EventError(Exception):
     """Carries a reason from the value that is wrong up to the reader, which has the bytes to make a `Fault` of it."""
 
     def __init__(self, code: FaultCode, field: str | None, reason: str) -> None:
@@ -49,29 +49,29 @@ class Refusal(Exception):
         return Fault(self.reason, self.field, self.code.value, original)
 
 
-def missing(field: str) -> Refusal:
+def missing(field: str) -> EventError:
     fix = f"send it, or name it with --column {field.removeprefix('units.')}=NAME"
-    return Refusal(FaultCode.MISSING, field, f"{field} is missing or empty; {fix}. {ZEROS}")
+    return EventError(FaultCode.MISSING, field, f"{field} is missing or empty; {fix}. {ZEROS}")
 
 
-def invalid(field: str, value: object, fix: str) -> Refusal:
-    return Refusal(FaultCode.INVALID, field, f"{field} is {shown(value)}, {fix}.")
+def invalid(field: str, value: object, fix: str) -> EventError:
+    return EventError(FaultCode.INVALID, field, f"{field} is {shown(value)}, {fix}.")
 
 
-def ambiguous(field: str, value: object, fix: str) -> Refusal:
-    return Refusal(FaultCode.AMBIGUOUS, field, f"{field} is {shown(value)}, {fix}.")
+def ambiguous(field: str, value: object, fix: str) -> EventError:
+    return EventError(FaultCode.AMBIGUOUS, field, f"{field} is {shown(value)}, {fix}.")
 
 
-def malformed(reason: str) -> Refusal:
-    return Refusal(FaultCode.MALFORMED, None, reason)
+def malformed(reason: str) -> EventError:
+    return EventError(FaultCode.MALFORMED, None, reason)
 
 
-def past_limit(field: str | None, excess: str, limit: str, allowed: int) -> Refusal:
+def past_limit(field: str | None, excess: str, limit: str, allowed: int) -> EventError:
     reason = f"{excess}, but limits.{limit} is {allowed}; send less, or raise the limit."
-    return Refusal(FaultCode.LIMIT, field, reason)
+    return EventError(FaultCode.LIMIT, field, reason)
 
 
-def too_many_squads(allowed: int) -> Refusal:
+def too_many_squads(allowed: int) -> EventError:
     return past_limit("squad_id", "This squad would be one too many", "live_squads", allowed)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from squadsense_models.events.faults import Fault, FaultCode, Limits, Refusal, malformed, past_limit, shown
+from squadsense_models.events.faults import EventError, Fault, FaultCode, Limits, malformed, past_limit, shown
 from squadsense_models.events.files import PIECE, Lines
 from squadsense_models.events.normalize import Columns, Fields, Frame, Spelling
 from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
@@ -61,7 +61,7 @@ class Decoder:
                         not self.converts or all(map(self._convert, found))
                     ):
                         return [event.checked(limits) for event in found]
-                except (ValueError, Refusal):
+                except (ValueError, EventError):
                     pass
                 break
         return None
@@ -95,11 +95,11 @@ class Decoder:
             record = decode_object(text, self.limits)
             try:
                 return self.spelling.event(inherited | self.columns.fields_of(record))
-            except Refusal as refusal:
+            except EventError as refusal:
                 if refusal.code is not FaultCode.AMBIGUOUS:
                     raise
                 return self.spelling.event(inherited | self.columns.fields_of(with_marks_settled(record)))
-        except Refusal as refusal:
+        except EventError as refusal:
             return refusal.fault(text)
 
     def _unwrapped(self, text: bytes) -> Iterator[Event | Fault] | None:
@@ -109,7 +109,7 @@ class Decoder:
             return None
         try:
             outer = self.columns.fields_of(decode_object(text[: start + 1] + text[end:], self.limits))
-        except Refusal:
+        except EventError:
             return None
         if outer.keys() & {"units", "score", "player_id"}:
             return None

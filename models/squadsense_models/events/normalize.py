@@ -20,7 +20,7 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from squadsense_models.errors import UserError
-from squadsense_models.events.faults import ZEROS, FaultCode, Limits, Refusal, invalid, missing, shown
+from squadsense_models.events.faults import ZEROS, EventError, FaultCode, Limits, invalid, missing, shown
 from squadsense_models.events.schema import (
     FARTHEST_M,
     SCHEMAS,
@@ -88,7 +88,9 @@ _FRAMES = {
 }
 
 
-def frame_of(profile: Profile, axes: str | None, units_per_metre: float | None, tick_rate: float | None) -> Frame:
+def coordinate_system(
+    profile: Profile, axes: str | None, units_per_metre: float | None, tick_rate: float | None
+) -> Frame:
     """The profile's frame, with whatever else is given in place of its own."""
     for flag, value in (("--units-per-metre", units_per_metre), ("--tick-rate", tick_rate)):
         if value is not None and not 1e-6 <= value <= 1e9:
@@ -278,7 +280,7 @@ class Spelling:
         }
 
     def event(self, fields: Fields, *, a_row: bool = False) -> Event:
-        """Raises `Refusal`."""
+        """Raises `EventError`."""
         tag = self._tag_of(fields)
         event = self._as_it_stands(tag, fields, a_row) or self._respelt(tag, fields, a_row)
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
@@ -295,22 +297,22 @@ class Spelling:
             known["player_id"] = self.units.player_in(fields, a_row=a_row)
         try:
             return msgspec.convert(known, schema, strict=not a_row).checked(self._limits)
-        except (ValueError, OverflowError, Refusal):
+        except (ValueError, OverflowError, EventError):
             return None
 
     def _respelt(self, tag: str, fields: Fields, a_row: bool) -> Event:
         counts = self.ignored, self.units.dropped
         try:
             return msgspec.convert(self._spelt(tag, fields, a_row), SCHEMAS[tag]).checked(self._limits)
-        except (Refusal, msgspec.ValidationError) as error:
+        except (EventError, msgspec.ValidationError) as error:
             self.ignored, self.units.dropped = counts
-            raise error if isinstance(error, Refusal) else _from_schema(error, fields) from None
+            raise error if isinstance(error, EventError) else _from_schema(error, fields) from None
 
     def _tag_of(self, fields: Fields) -> str:
         """The type that the event states, if it has that type's fields, and otherwise the one that it looks like."""
         if len(fields) > 1 and all(type(value) in (dict, list) for value in fields.values()):
             reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
-            raise Refusal(FaultCode.INVALID, None, reason)
+            raise EventError(FaultCode.INVALID, None, reason)
         stated = str(fields["type"]).strip().lower() if "type" in fields else ""
         if stated == "position" and self.units.has_coordinates(fields, usable=False):
             return stated
@@ -321,7 +323,7 @@ class Spelling:
                 return stated
             if any(str(said).lower() in _COMBAT_KINDS for said in (stated, *map(fields.get, ("kind", "event")))):
                 reason = 'This looks like a combat event; give it "type": "combat", and a kind such as "kill".'
-                raise Refusal(FaultCode.MISSING, "type", reason)
+                raise EventError(FaultCode.MISSING, "type", reason)
         if tag := self._guess(fields) or (stated in _REQUIRED and stated):
             return tag
         raise _no_event(fields)
@@ -369,7 +371,7 @@ class Spelling:
             try:
                 if (respell := self._respell.get(name)) is None or (value := respell(value, name)) is not None:
                     values[name] = value
-            except Refusal:
+            except EventError:
                 if name not in _NEVER_FATAL and name not in OF_A_BODY:
                     raise
                 self.ignored += 1
@@ -405,7 +407,7 @@ def _extra(value: object, longest: int) -> str | float | None:
 
 @lru_cache(maxsize=4096)  # a region or a platform comes round again and again
 def _extra_from_text(text: str, longest: int) -> str | float | None:
-    with suppress(Refusal):
+    with suppress(EventError):
         found = None if text.lower() in _ALSO_WORDS or PADDED.fullmatch(text) else parse_number(text, "")
         if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
             return float(TRUTHS[text.lower()]) if text.lower() in TRUTHS else checked_text(text, "", longest)
@@ -413,17 +415,17 @@ def _extra_from_text(text: str, longest: int) -> str | float | None:
     return None
 
 
-def _lacking(field: str, value: object) -> Refusal:
+def _lacking(field: str, value: object) -> EventError:
     return missing(field) if not str(value or "").strip() else invalid(field, value, "but must be a finite number")
 
 
-def _no_event(fields: Fields) -> Refusal:
+def _no_event(fields: Fields) -> EventError:
     reason = f"The event has no units (a tick), coordinates (a position) or score (a result): {shown(list(fields))}."
     reason += f" Name the field with --column. {ZEROS}"
-    return Refusal(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
+    return EventError(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
 
 
-def _from_schema(error: msgspec.ValidationError, fields: Fields) -> Refusal:
+def _from_schema(error: msgspec.ValidationError, fields: Fields) -> EventError:
     cause, field = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
     if field == "kind":
         cause = f"Expected one of {', '.join(_COMBAT_KINDS)}"
@@ -463,7 +465,7 @@ class Units:
             return False
         if type(fields.get("x")) is type(fields.get("z")) is float and math.isfinite(fields["x"] + fields["z"]):
             return True
-        with suppress(Refusal):
+        with suppress(EventError):
             return not usable or sum(map(_is_number, self._axes(fields).values())) >= 2
         return False
 
@@ -523,7 +525,7 @@ class Units:
             return unit | {"alive": False}
         unit["x"], unit["z"] = ground
         if (height := self._frame.axes[2]) in axes:
-            with suppress(Refusal):
+            with suppress(EventError):
                 unit["y"] = self._metres(axes, height)
         return unit
 
@@ -557,7 +559,7 @@ class Units:
             fix = f"give it {right} and {up}, or a vector under position, location or pos"
             if right in axes and height in axes:
                 fix = f"{height} is read as height, so use the {other}, or pass --axes {right},{height}"
-            raise Refusal(FaultCode.MISSING, lacked, f"A unit has no {lacked}; {fix}. {ZEROS}")
+            raise EventError(FaultCode.MISSING, lacked, f"A unit has no {lacked}; {fix}. {ZEROS}")
         x, z = self._metres(axes, right), self._metres(axes, up)
         return None if x is None or z is None else (x, z)
 
@@ -583,7 +585,7 @@ def _keyed(key: str, unit: object) -> Fields:
 def _is_number(value: object) -> bool:
     try:
         return number(value, "") is not None
-    except Refusal as refusal:
+    except EventError as refusal:
         return refusal.code is FaultCode.AMBIGUOUS
 
 

@@ -11,7 +11,7 @@ from squadsense_models.events.assembler import Assembler
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
 from squadsense_models.events.files import PIECE, File, as_utf8
 from squadsense_models.events.json_events import Decoder, split, split_clean
-from squadsense_models.events.normalize import Columns, Profile, frame_of
+from squadsense_models.events.normalize import Columns, Profile, coordinate_system
 from squadsense_models.events.sanity_checks import UNGROUPED, Doubt, Watch
 from squadsense_models.events.schema import EndEvent, Event, Incoming, PositionEvent, TickEvent, as_tick
 from squadsense_models.events.sources import Runs, Source
@@ -57,7 +57,7 @@ class Reader:
         """The doubts that there have been about the input, by kind. Each is also logged, once."""
         self._logged: set[str] = set()
         self._skips_taken = 0, 0
-        frame = frame_of(self.profile, axes, units_per_metre, tick_rate)
+        frame = coordinate_system(self.profile, axes, units_per_metre, tick_rate)
         self._decoder = Decoder(frame, limits, Columns(columns, given))
         self._categorical = styles.categorical if styles else ()
         self._watch = Watch(styles.min_duration_s if styles else MIN_DURATION_S)
@@ -105,9 +105,9 @@ class Reader:
         """Whether any clean ticks in it would be read just as they stand, so that a `Skimmer` can take its place."""
         return len(payload) <= self._decoder.longest_as_is and b'"units"' in payload
 
-    def passes_over(self, match_id: str, count: int) -> bool:
+    def skip_sanity_check(self, match_id: str, count: int) -> bool:
         """Whether so many skimmed ticks can go unread. Now and then it reads a match's, in case it has doubts."""
-        return self._watch.passes_over(match_id, count)
+        return self._watch.skip_sanity_check(match_id, count)
 
     def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
         """As `events`, with each one's own bytes if all are clean. It keeps no watch, so threads may share it."""

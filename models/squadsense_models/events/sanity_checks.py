@@ -37,7 +37,7 @@ class _Sample(NamedTuple):
     at: Unit | PositionEvent
 
 
-class Look:
+class InputSample:
     """A short run of the input: a few squads, and some results."""
 
     def __init__(self, squads: int = _SQUADS, samples: int = _SAMPLES) -> None:
@@ -46,7 +46,7 @@ class Look:
         self._matches: set[str] = set()
         self._results: list[MatchResult] = []
 
-    def take(self, events: Iterable[object]) -> int:
+    def add(self, events: Iterable[object]) -> int:
         """Returns how much room they took."""
         room = self.room
         for event in events:
@@ -70,7 +70,7 @@ class Look:
     def is_ungrouped(self) -> bool:
         return any(squad[-1] is None for squad in self._squads)
 
-    def doubts(self, shortest_match_s: float) -> Iterator[Doubt]:
+    def warnings(self, shortest_match_s: float) -> Iterator[Doubt]:
         yield from [UNGROUPED] if self.is_ungrouped else []
         squads = [_tracks(events) for events in self._squads.values()]
         tracks = [track for squad in squads for track in squad]
@@ -90,7 +90,7 @@ class Watch:
 
     def __init__(self, shortest_match_s: float) -> None:
         self._shortest_match_s = shortest_match_s
-        self._look = Look()
+        self._look = InputSample()
         self._seen = self._begins = 0
 
     def see(self, events: Sequence[object]) -> Sequence[Doubt]:
@@ -98,13 +98,13 @@ class Watch:
         if self._seen <= self._begins:
             return ()
         look, room = self._look, self._look.room
-        look.take(events)
+        look.add(events)
         if look.room <= 0 or self._seen > self._begins + self._LONGEST_LOOK:
             return self.conclude()
         glance = not self._begins and look.room <= _SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
-        return list(look.doubts(self._shortest_match_s)) if glance else [UNGROUPED] if look.is_ungrouped else ()
+        return list(look.warnings(self._shortest_match_s)) if glance else [UNGROUPED] if look.is_ungrouped else ()
 
-    def passes_over(self, match_id: str, count: int) -> bool:
+    def skip_sanity_check(self, match_id: str, count: int) -> bool:
         """Whether it can do without so many of a match's ticks. If it can, they count as seen."""
         looked = self._seen + count - self._begins
         if looked > 0 and (looked > self._LONGEST_LOOK or self._look.wants(match_id)):
@@ -113,10 +113,10 @@ class Watch:
         return True
 
     def conclude(self, *, afresh: bool = False) -> list[Doubt]:
-        look, self._look = self._look, Look()
+        look, self._look = self._look, InputSample()
         self._seen = 0 if afresh else self._seen
         self._begins = self._seen + min(2 * self._seen, self._LONGEST_REST)
-        return list(look.doubts(self._shortest_match_s))
+        return list(look.warnings(self._shortest_match_s))
 
 
 _Track = list[_Sample]

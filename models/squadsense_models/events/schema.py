@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from squadsense_models.events.faults import FaultCode, Limits, Refusal, past_limit, shown
+from squadsense_models.events.faults import EventError, FaultCode, Limits, past_limit, shown
 from squadsense_models.events.values import LARGEST, LATEST, are_plain, folded_name, identifier, optional_identifier
 from squadsense_models.records import Combat, MatchResult
 from squadsense_models.ticks import Squad, Tick
@@ -211,7 +211,7 @@ SCHEMAS: dict[str, type[Schema]] = {
 """By the `type` that an event states."""
 
 
-def too_many_units(count: int, limits: Limits) -> Refusal:
+def too_many_units(count: int, limits: Limits) -> EventError:
     return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
 
 
@@ -252,7 +252,7 @@ def _living(units: list[Unit], longest: int) -> list[Unit]:
                 f"Unit {shown(unit.id)} is in two places at one ts; give each unit an id of its own. "
                 "If it has one, the clock is too coarse: send ts with fractions of a second."
             )
-            raise Refusal(FaultCode.AMBIGUOUS, "units.id", reason)
+            raise EventError(FaultCode.AMBIGUOUS, "units.id", reason)
     return list(living.values())
 
 

@@ -17,7 +17,7 @@ import msgspec
 
 from squadsense_models.errors import UserError
 from squadsense_models.events.csv_rows import DAY_NUMBER, Habits, Header, Row, Rows, rows_under
-from squadsense_models.events.faults import Fault, Limits, Refusal
+from squadsense_models.events.faults import EventError, Fault, Limits
 from squadsense_models.events.files import File, Lines, whole_lines
 from squadsense_models.events.json_events import OPENS_ARRAY, Decoder, across_lines, decode_object, runs_on, split
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
@@ -145,7 +145,7 @@ def _tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> Entry
     units = [Unit(at.player_id, at.x, at.z, at.y, at.yaw, at.vehicle, at.alive) for _, at, _ in rows]
     try:
         return line, first.tick_of(units).checked(limits), b""
-    except Refusal as refusal:
+    except EventError as refusal:
         return line, refusal.fault(b"\n".join(original for _, _, original in rows)), b""
 
 
@@ -198,7 +198,7 @@ class Source:
             for line, text in enumerate(json_rows(table), 1):
                 try:
                     yield Row(line, self._columns.fields_of(decode_object(text, self._limits)), text)
-                except Refusal as refusal:
+                except EventError as refusal:
                     yield line, refusal.fault(text)
 
         try:
@@ -248,7 +248,7 @@ class Source:
 
         A tick that has those already is let be: it may be in the same command as a file of results with other names.
         """
-        with suppress(Refusal):
+        with suppress(EventError):
             first = decode_object(text, self._limits) if isinstance(text, bytes) else {}
             fields = self._columns.fields_of(first)
             if "units" in fields:
@@ -290,5 +290,5 @@ class Source:
             return *row, b""
         try:
             return row.line, self._decoder.spelling.event(row.fields, a_row=True), row.original
-        except Refusal as refusal:
+        except EventError as refusal:
             return row.line, refusal.fault(row.original), b""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from squadsense.events.packing import PackedTick, TickHeader, outline_of
 from squadsense_models.compiled import compiled
-from squadsense_models.events.faults import Limits, Refusal
+from squadsense_models.events.faults import EventError, Limits
 from squadsense_models.events.schema import FARTHEST_M, TickEvent
 from squadsense_models.events.values import LATEST
 
@@ -63,7 +63,7 @@ class Skimmer(dict[bytes, _Layout | None]):
             self._bytes = len(template)
         try:
             layout = self[template] = _read(template, self._limits)
-        except (ValueError, Refusal):
+        except (ValueError, EventError):
             layout = self[template] = None
         return layout
 

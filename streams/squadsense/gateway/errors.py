@@ -21,7 +21,7 @@ from squadsense.errors import Unavailable
 from squadsense.events import Fault, FaultCode, LimitExceeded
 from squadsense.runtime.producer import TooLarge, why_refused
 from squadsense.store.feeds import Trimmed
-from squadsense_models.events.faults import Refusal
+from squadsense_models.events.faults import EventError
 from squadsense_models.events.values import folded_name, identifier
 from squadsense_models.styles import StateError
 
@@ -104,7 +104,7 @@ def _validator(read: Callable[[object, str, int], str | None]) -> Callable[[obje
     def validate(value: object, info: ValidationInfo) -> str | None:
         try:
             return read(value, info.field_name or "The id", sys.maxsize)  # one that is too long is just not found
-        except Refusal as refusal:
+        except EventError as refusal:
             raise ValueError(refusal.reason) from None
 
     return validate

@@ -43,7 +43,7 @@ from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import append_rejections
-from squadsense_models.events.sanity_checks import UNGROUPED, Look
+from squadsense_models.events.sanity_checks import UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 
 PUBLISH_TIMEOUT_S = 5
@@ -181,12 +181,12 @@ class Intake:
 
     def _doubts(self, items: Sequence[Event | Fault], now: float, *, newcomers: bool) -> list[str]:
         """New squads have an allowance of their own, so that someone's first try is looked at on a busy gateway."""
-        allowance, look = self._first_looks if newcomers else self._later_looks, Look()
+        allowance, look = self._first_looks if newcomers else self._later_looks, InputSample()
         if not allowance.has_room(now):
             return []
-        allowance.spend(look.take(items), now)
+        allowance.spend(look.add(items), now)
         return [
-            doubt[1] for doubt in look.doubts(self._settings.styles.min_duration_s) if newcomers or doubt != UNGROUPED
+            doubt[1] for doubt in look.warnings(self._settings.styles.min_duration_s) if newcomers or doubt != UNGROUPED
         ]
 
     async def _publish(self, messages: Sequence[Message]) -> None:

@@ -137,7 +137,7 @@ class Router:
     def _will_do(self, skimmed: Sequence[PackedTick], record: Record, partitions: int) -> bool:
         match_id, *others = {tick.outline.squad.match_id for tick in skimmed}
         belongs = not others and partition_of(match_id, partitions) == record.partition
-        return belongs and self._skimmed_for[record.kind].passes_over(match_id, len(skimmed))
+        return belongs and self._skimmed_for[record.kind].skip_sanity_check(match_id, len(skimmed))
 
     def _all_belong(self, items: Sequence[Input | Fault], partition: int, partitions: int) -> TypeGuard[list[Input]]:
         """Nearly every record holds events of one type and one key, which is quicker to ask of all than of each."""

@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 from squadsense.events import Profile, Reader
-from squadsense_models.events.sanity_checks import Look
+from squadsense_models.events.sanity_checks import InputSample
 from squadsense_models.events.schema import TickEvent
 
 
@@ -111,9 +111,9 @@ def opening(real_data, name, events=3_000):
 def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
     events = opening(real_data, name)
     for start in range(0, len(events), 150):
-        look = Look(squads=4, samples=1_500)
-        look.take(events[start : start + 300])
-        assert list(look.doubts(shortest_match_s=300)) == []
+        look = InputSample(squads=4, samples=1_500)
+        look.add(events[start : start + 300])
+        assert list(look.warnings(shortest_match_s=300)) == []
 
 
 @pytest.mark.parametrize("profile", [Profile.UNREAL, Profile.SOURCE])
