@@ -8,7 +8,7 @@ from benchmarks.publishing import publish
 from benchmarks.system.rig import Contender, compete, rig, start
 from deploy.local import traffic
 from squadsense.settings import load_settings
-from squadsense.stages.contract import Batch
+from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
 from squadsense_models.events.schema import CombatEvent, Event, as_game_event
 from squadsense_models.formations import simulate_match

@@ -25,8 +25,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from squadsense import events
-from squadsense.alerts.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
+from squadsense.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense_models.events.faults import too_many_squads
 from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.schema import Event

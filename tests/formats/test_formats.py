@@ -13,8 +13,8 @@ import msgspec
 import orjson
 import pytest
 
+from squadsense.store.matches import read_squads
 from squadsense.store.players import load_styles
-from squadsense.store.squads import read_squads
 from squadsense_models.styles import StyleModel
 from tests.bench import Bench
 from tests.game import ambush, as_lines, march, of_type, result, season

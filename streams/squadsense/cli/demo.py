@@ -25,8 +25,8 @@ from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.store.connection import Store
 from squadsense.store.feeds import append_rejections
+from squadsense.store.matches import live_matches, read_view
 from squadsense.store.players import read_catalogue, save_players, swap_catalogue
-from squadsense.store.squads import live_matches, read_view
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.events.schema import EndEvent, Event, as_game_event
 from squadsense_models.formations import simulate_match

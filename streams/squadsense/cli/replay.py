@@ -15,7 +15,7 @@ from squadsense.events import Fault, Reader
 from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import load_settings
-from squadsense.stages.contract import Counts, Options
+from squadsense.stages.base import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel
 
 UNPLACED_COMBAT = (

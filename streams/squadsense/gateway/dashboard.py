@@ -23,9 +23,9 @@ from squadsense.runtime.system import System
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
+from squadsense.store.matches import read_squads, read_window
 from squadsense.store.players import find_players, read_catalogue, read_players, some_players
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
-from squadsense.store.squads import read_squads, read_window
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.styles import StyleModel
 from squadsense_models.ticks import Squad

@@ -16,8 +16,8 @@ from squadsense.gateway.auth import Access
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, refusals
 from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
+from squadsense.store.matches import LiveSquad, live_matches, read_view
 from squadsense.store.players import read_catalogue, read_players
-from squadsense.store.squads import LiveSquad, live_matches, read_view
 from squadsense_models.formations.slots import Heading, Placement, Slot
 from squadsense_models.styles import (
     ArchetypeSummary,

@@ -11,7 +11,7 @@ from squadsense.events.outgoing import Outgoing
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.stages.archive import Sink
-from squadsense.stages.contract import Batch, Counts, Effects, Options, Repeat
+from squadsense.stages.base import Batch, Counts, Effects, Options, Repeat
 from squadsense_models.events.schema import Event
 
 

@@ -16,7 +16,7 @@ from squadsense.events.skimming import Skimmer
 from squadsense.records import CLEAN, ERASURE, MATCH_END, RECORDING, UNIT_ERASURE, UNREADABLE, Message, Record
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
-from squadsense.stages.contract import Input
+from squadsense.stages.base import Input
 from squadsense_models.events.schema import EndEvent, Event
 
 log = logging.getLogger(__name__)

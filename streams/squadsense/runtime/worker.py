@@ -24,7 +24,7 @@ from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message
 from squadsense.runtime.routing import Router
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
-from squadsense.stages.contract import Batch, Counts, Effects, Input, Repeat, Stage
+from squadsense.stages.base import Batch, Counts, Effects, Input, Repeat, Stage
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, adopt_format, claim, guard, read_checkpoints
 from squadsense.store.connection import Store

@@ -2,7 +2,7 @@
 
 from squadsense.settings import Settings
 from squadsense.stages.archive import HistorySink, TickSink
-from squadsense.stages.contract import Stage
+from squadsense.stages.base import Stage
 from squadsense.stages.formations import FormationStage
 from squadsense.stages.styles import StyleStage
 

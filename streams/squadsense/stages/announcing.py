@@ -1,14 +1,13 @@
 """What a tick gives a squad to announce: a formation event, and alerts on the squad and its members."""
 
-from squadsense.alerts.rules import FormationRule, OutOfPosition, SquadRule
-from squadsense.alerts.squads import SquadWatch, subject_of
-from squadsense.alerts.units import UnitWatch
+from squadsense.alerts import SquadAlerts, UnitAlerts, subject_of
 from squadsense.errors import UserError
 from squadsense.events.outgoing import AlertEvent, FormationEvent, Outgoing, event_id
 from squadsense.events.packing import PackedTick
+from squadsense.rules import FormationRule, OutOfPosition, SquadRule
 from squadsense.settings import Settings
-from squadsense.stages.contract import Counts
-from squadsense.store.squads import LiveSquad
+from squadsense.stages.base import Counts
+from squadsense.store.matches import LiveSquad
 from squadsense_models.formations import Ensemble, FormationModel
 from squadsense_models.formations.model import ReadingColumns
 from squadsense_models.formations.slots import Placements
@@ -42,7 +41,7 @@ class Announcer:
         if readings.restarted[n]:
             counts["squads", "restarted" if live.watch.label else "begun"] += 1
             events += live.clear_alerts()
-            live.watch, live.strays = SquadWatch(label, tick.ts), None
+            live.watch, live.strays = SquadAlerts(label, tick.ts), None
         order, live.mirrored = tick.outline.order, tick.outline.mirrored
         live.order = order if order in self._model.formations else None
         mounted = bool(readings.mounted[n])
@@ -79,7 +78,7 @@ class Announcer:
         if not (rules or live.strays):
             return []
         out = [slot for slot in placements.one(n, list(tick.outline.unit_ids)).slots if slot.out]
-        live.strays = live.strays or UnitWatch()
+        live.strays = live.strays or UnitAlerts()
         alerts = live.strays.observe(rules, subject_of(live.squad, live.round), formation, out, tick.ts)
         live.watch.due = min(live.watch.due, live.strays.due)
         return alerts

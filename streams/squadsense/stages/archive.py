@@ -16,7 +16,7 @@ from squadsense.events.history import Erased, Row
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.packing import PackedTick, pack
 from squadsense.settings import Settings
-from squadsense.stages.contract import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
+from squadsense.stages.base import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit

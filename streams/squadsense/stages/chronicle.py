@@ -2,7 +2,7 @@
 
 from squadsense.events.history import FormationSpell, MatchRow, Round
 from squadsense.events.outgoing import event_id
-from squadsense.store.squads import LiveMatch, LiveSquad
+from squadsense.store.matches import LiveMatch, LiveSquad
 
 
 def close_spell(match: LiveMatch, live: LiveSquad, end_ts: float, version: str) -> FormationSpell:

@@ -21,14 +21,14 @@ from squadsense.events.outgoing import Outgoing
 from squadsense.events.packing import PackedTick, TickHeader, pack, tick_columns, unpack
 from squadsense.settings import Settings
 from squadsense.stages.announcing import Announcer
-from squadsense.stages.contract import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
+from squadsense.stages.base import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
 from squadsense.stages.lifetimes import Lifetimes
 from squadsense.stages.tactics import TacticStep
 from squadsense.store import feeds
-from squadsense.store import squads as stored
+from squadsense.store import matches as stored
 from squadsense.store.connection import Store
-from squadsense.store.squads import LiveSquad
+from squadsense.store.matches import LiveSquad
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.assembler import Assembler
 from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent

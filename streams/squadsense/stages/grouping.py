@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from squadsense.events import Fault, encode
 from squadsense.settings import Limits
-from squadsense.stages.contract import Counts
+from squadsense.stages.base import Counts
 from squadsense_models.events.schema import EndEvent, TickEvent, too_many_units
 from squadsense_models.formations import Groups, Squad
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from squadsense.alerts.squads import SquadWatch
+from squadsense.alerts import SquadAlerts
 from squadsense.events.packing import PackedTick
+from squadsense.stages.base import Effects
 from squadsense.stages.chronicle import close_spell, match_row
-from squadsense.stages.contract import Effects
-from squadsense.store.squads import LiveMatch, LiveSquad
+from squadsense.store.matches import LiveMatch, LiveSquad
 from squadsense_models.events.schema import EndEvent
 from squadsense_models.formations import FormationModel, Squad
 
@@ -37,7 +37,7 @@ class Lifetimes:
     def begin(self, tick: PackedTick, now: float) -> LiveSquad:
         squad, round_ = tick.outline.squad, tick.outline.round
         match = self.matches.setdefault(squad.match_id, LiveMatch(began=now, heard=now))
-        live = LiveSquad(squad, round_, tick.ts, tick.outline.unit_ids, tick.xz, 0.0, SquadWatch("", tick.ts), now)
+        live = LiveSquad(squad, round_, tick.ts, tick.outline.unit_ids, tick.xz, 0.0, SquadAlerts("", tick.ts), now)
         self.squads[squad] = match.squads[squad[1:]] = live
         if round_ is not None:
             match.rounds.enter(round_, squad[1:])

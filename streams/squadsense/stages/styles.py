@@ -11,15 +11,14 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
-from squadsense.alerts.lifecycle import clear, fire
-from squadsense.alerts.players import PlayerWatch
-from squadsense.alerts.rules import HotStreak, NewStyle, StyleChanged
+from squadsense.alerts import PlayerAlerts, clear, fire
 from squadsense.events import Fault, FaultCode, encode
 from squadsense.events.history import Erased, ResultRow
 from squadsense.events.kinds import Erasure
 from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id, to_json
+from squadsense.rules import HotStreak, NewStyle, StyleChanged
 from squadsense.settings import Settings
-from squadsense.stages.contract import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
+from squadsense.stages.base import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
 from squadsense.store.players import Firing, pending_players, read_catalogue, read_players, save_players, swap_catalogue
@@ -45,7 +44,7 @@ class StyleStage(Stage):
             **settings.rules_of(HotStreak),
         }
         self._birth_rules = settings.rules_of(NewStyle)
-        self._watches: dict[str, PlayerWatch] = {}
+        self._watches: dict[str, PlayerAlerts] = {}
         self._firing: dict[str, Firing] = {}
         self._erased_at: dict[str, float] = {}
 
@@ -166,7 +165,7 @@ class StyleStage(Stage):
 
     def _announce(self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects) -> None:
         player_id = event.player_id
-        watch = self._watches.get(player_id) or self._watches.setdefault(player_id, PlayerWatch())
+        watch = self._watches.get(player_id) or self._watches.setdefault(player_id, PlayerAlerts())
         cleared = self._settle(player_id) if player_id in self._firing else ()
         fired = [*watch.observe(self._player_rules, event, self._model), *births]
         if fired:

@@ -4,15 +4,15 @@ import logging
 from collections.abc import Collection, Iterable
 from operator import itemgetter
 
-from squadsense.alerts.rules import TacticRule
-from squadsense.alerts.tactics import TacticWatch
+from squadsense.alerts import TacticAlerts
 from squadsense.errors import UserError
 from squadsense.events.history import TacticSpell
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import TacticEvent, Target, event_id
 from squadsense.events.packing import PackedTick
+from squadsense.rules import TacticRule
 from squadsense.settings import Settings
-from squadsense.stages.contract import Effects, KeyFilter
+from squadsense.stages.base import Effects, KeyFilter
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
@@ -37,7 +37,7 @@ class TacticStep:
         self.inputs: list[tuple[int, Seen]] = []
         self._model = TacticModel(load_recogniser(settings), always_on=settings.tactics == "on")
         self._rules = settings.rules_of(TacticRule)
-        self._watches: dict[str, TacticWatch] = {}
+        self._watches: dict[str, TacticAlerts] = {}
 
     @property
     def version(self) -> str:
@@ -90,7 +90,7 @@ class TacticStep:
         match_id = change.squad.match_id
         if TACTICS[change.ended.tactic] != NONE:
             effects.record(match_id, _spell(change, self.version))
-        watch = self._watches.setdefault(match_id, TacticWatch())
+        watch = self._watches.setdefault(match_id, TacticAlerts())
         event = [] if change.is_over else [_event(change, self.version)]
         effects.emit(change.cause, match_id, [*event, *watch.observe(self._rules, change)])
         if change.is_over and not watch.firing:

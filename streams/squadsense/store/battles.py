@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from squadsense.alerts.tactics import TacticWatch
+from squadsense.alerts import TacticAlerts
 from squadsense.events.outgoing import AlertEvent
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Argument, Transaction
@@ -25,15 +25,15 @@ class BattleView(msgspec.Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_header = msgspec.msgpack.Decoder(tuple[Header, TacticWatch | None]).decode
+_decode_header = msgspec.msgpack.Decoder(tuple[Header, TacticAlerts | None]).decode
 _decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
-def view_of(battle: Battle, watch: TacticWatch | None) -> BattleView:
+def view_of(battle: Battle, watch: TacticAlerts | None) -> BattleView:
     return BattleView(battle.header.held, [*watch.firing.values()] if watch else [], battle.minute.fire(FIRE_SHOWN_S))
 
 
-def save_battle(write: Transaction, match_id: str, battle: Battle | None, watch: TacticWatch | None) -> None:
+def save_battle(write: Transaction, match_id: str, battle: Battle | None, watch: TacticAlerts | None) -> None:
     key = write.keys.battle(match_id)
     if battle is None or battle.minute.is_new:
         write.add("DEL", key)
@@ -44,7 +44,7 @@ def save_battle(write: Transaction, match_id: str, battle: Battle | None, watch:
         write.add("HSET", key, *fields)
 
 
-def read_battles(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[str, Battle, TacticWatch | None]]:
+def read_battles(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[str, Battle, TacticAlerts | None]]:
     pipeline = store.redis.pipeline(transaction=False)
     for match_id in match_ids:
         pipeline.hgetall(store.keys.battle(match_id))

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 from redis import RedisError
 
-from squadsense.alerts.players import PlayerWatch
+from squadsense.alerts import PlayerAlerts
 from squadsense.errors import UserError
 from squadsense.events.outgoing import AlertEvent
 from squadsense.records import Position
@@ -139,7 +139,7 @@ def find_players(store: Store, text: str, count: int) -> tuple[list[str], bool]:
 ERASED_TTL_S = 7 * 24 * 3600
 WATCH_TTL_S = 30 * 24 * 3600
 
-_decode_watch = msgspec.msgpack.Decoder(PlayerWatch).decode
+_decode_watch = msgspec.msgpack.Decoder(PlayerAlerts).decode
 
 
 class Firing(NamedTuple):
@@ -151,7 +151,7 @@ class Firing(NamedTuple):
     alerts: list[AlertEvent]
 
 
-def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerWatch]:
+def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerAlerts]:
     stored, watches = store.redis.mget(list(map(store.keys.watch, player_ids))) if player_ids else [], {}
     for player_id, data in zip(player_ids, stored, strict=True):
         if data:
@@ -160,7 +160,7 @@ def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerW
     return watches
 
 
-def save_watch(write: Transaction, player_id: str, watch: PlayerWatch) -> None:
+def save_watch(write: Transaction, player_id: str, watch: PlayerAlerts) -> None:
     write.add("SETEX", write.keys.watch(player_id), WATCH_TTL_S, msgspec.msgpack.encode(watch))
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from squadsense.records import CLEAN, MATCH_END, RECORDING, UNREADABLE
 from squadsense.runtime.topics import partition_of
+from squadsense.store.matches import live_matches
 from squadsense.store.players import load_styles
-from squadsense.store.squads import live_matches
 from squadsense_models.events.schema import EndEvent
 from tests.game import march, result
 

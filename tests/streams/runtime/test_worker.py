@@ -8,9 +8,9 @@ from squadsense.records import ERASURE
 from squadsense.runtime.topics import partition_of
 from squadsense.runtime.worker import CHECKPOINT_S
 from squadsense.store.feeds import FIELD
+from squadsense.store.matches import read_squads
 from squadsense.store.players import load_styles
 from squadsense.store.reports import lost_at, records_lost
-from squadsense.store.squads import read_squads
 from squadsense.store.transaction import Conflict, Transaction
 from tests.game import battles, from_lines, march, of_type, replay, result, season
 

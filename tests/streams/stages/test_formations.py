@@ -1,7 +1,7 @@
 import pytest
 
 from squadsense.records import Fetch
-from squadsense.store.squads import live_matches, read_squads
+from squadsense.store.matches import live_matches, read_squads
 from tests.game import end, march, of_type, replay
 
 QUICK = {"formation_held": {"seconds": 1}}

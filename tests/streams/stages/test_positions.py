@@ -2,7 +2,7 @@
 
 import orjson
 
-from squadsense.store.squads import live_matches
+from squadsense.store.matches import live_matches
 from tests.game import as_lines, from_lines, march, of_type, replay, squadsense
 
 

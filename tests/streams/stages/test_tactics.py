@@ -6,7 +6,7 @@ import pytest
 
 from squadsense.events.outgoing import to_json
 from squadsense.settings import load_settings
-from squadsense.stages.contract import Batch
+from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
 from squadsense_models.tactics.window import key_of
 from tests.game import ambush, as_lines, end, of_type

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from squadsense.alerts.squads import SquadWatch
-from squadsense.alerts.units import UnitWatch
+from squadsense.alerts import SquadAlerts, UnitAlerts
 from squadsense.events.history import Round
 from squadsense.events.outgoing import AlertEvent, to_json
 from squadsense.store.battles import BattleView
@@ -37,12 +36,12 @@ class LiveSquad(msgspec.Struct, array_like=True, gc=False):
     xz: bytes
     """Pairs of 64-bit floats."""
     confidence: float
-    watch: SquadWatch
+    watch: SquadAlerts
     heard: float
     unsaved: bool = False
     order: str | None = None
     mirrored: bool = False
-    strays: UnitWatch | None = None
+    strays: UnitAlerts | None = None
     second: float = -math.inf
     """Tactics have had a tick of the second that ends then."""
     confidences: float = 0.0
@@ -125,7 +124,7 @@ class _Format1(msgspec.Struct, array_like=True):
     unit_ids: tuple[str, ...]
     xz: bytes
     confidence: float
-    watch: SquadWatch
+    watch: SquadAlerts
     window: bytes
 
 

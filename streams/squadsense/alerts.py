@@ -1,0 +1,275 @@
+"""When alerts fire and clear. Each class remembers what the rules need of one subject, and is stored with it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from squadsense.events.outgoing import AlertEvent, StyleEvent, event_id
+from squadsense.rules import HotStreak, OutOfPosition, Rule, SquadRule, StyleChanged, TacticRule
+from squadsense_models.formations import Slot
+from squadsense_models.tactics.model import Change
+from squadsense_models.ticks import Squad
+
+if TYPE_CHECKING:  # a formations worker does without it
+    from squadsense_models.styles import StyleModel
+
+ROUNDING_S = 0.001
+"""A squad is woken this long before an alert is due, so that rounding cannot make the alert a tick late."""
+
+SETTLING_MATCHES = 25
+"""A player must have been in a style for this many matches before leaving it is news."""
+
+UnitKey = tuple[str, str]
+"""A rule's name and a unit's id."""
+SquadKey = tuple[str, str | None, str]
+"""A rule's name, and a squad's team and id."""
+
+
+def cooled_down(rule: Rule, fired_at: float | None, ts: float) -> bool:
+    # The distance counts either way, so that one wild timestamp cannot silence a rule for good.
+    return fired_at is None or abs(ts - fired_at) >= rule.cooldown_s
+
+
+def fire(name: str, rule: Rule, subject: dict[str, str], ts: float, message: str) -> AlertEvent:
+    """Return the event with which an alert begins."""
+    return AlertEvent(
+        id=event_id("alert", subject, name, "firing", ts),
+        rule=name,
+        state="firing",
+        severity=rule.severity,
+        ts=ts,
+        expires_at=ts + rule.expires_s,
+        subject=subject,
+        message=message,
+    )
+
+
+def clear(firing: AlertEvent, ts: float) -> AlertEvent:
+    """Return the event with which an alert ends."""
+    return replace(
+        firing,
+        id=event_id("alert", firing.subject, firing.rule, "cleared", ts),
+        state="cleared",
+        ts=ts,
+        expires_at=ts + (firing.expires_at - firing.ts),
+        message=f"Cleared: {firing.message}",
+    )
+
+
+def subject_of(squad: Squad, round_: str | None) -> dict[str, str]:
+    return {field: id_ for field, id_ in {**squad._asdict(), "round": round_}.items() if id_ is not None}
+
+
+class SquadAlerts(msgspec.Struct, array_like=True):
+    """Alerts on one squad, in its own time. They fire while their condition holds, and clear when it stops."""
+
+    label: str
+    since: float
+    previous: str | None = None
+    previous_held_s: float = 0.0
+    firing: dict[str, AlertEvent] = {}
+    fired_at: dict[str, float] = {}
+    due: float = -math.inf
+    """Until this time, `observe` has nothing to say unless the label or `mounted` changes."""
+    mounted: bool = False
+    dismounted_at: float = -math.inf
+
+    def observe(
+        self,
+        rules: Mapping[str, SquadRule],
+        squad: Squad,
+        label: str,
+        ts: float,
+        round_: str | None = None,
+        mounted: bool = False,
+    ) -> list[AlertEvent]:
+        alerts = []
+        if label != self.label:
+            # No condition outlasts a change of label.
+            alerts = self.clear(ts)
+            self.previous, self.previous_held_s = self.label, ts - self.since
+            self.label, self.since = label, ts
+        if mounted:
+            alerts += [
+                clear(self.firing.pop(name), ts) for name in rules if name in self.firing and rules[name].on_foot
+            ]
+        elif self.mounted:
+            self.dismounted_at = ts
+        self.due, self.mounted = math.inf, mounted
+        for name, rule in rules.items():
+            if name in self.firing or not self._applies(rule):
+                continue
+            wait_s = rule.seconds if rule.kind == "formation_held" else 0
+            since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
+            if ts - since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
+                subject = subject_of(squad, round_)
+                self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._describe(rule, ts)}.")
+                self.fired_at[name] = ts
+                alerts.append(self.firing[name])
+            else:
+                cooled_at = self.fired_at.get(name, -math.inf) + rule.cooldown_s
+                self.due = min(self.due, max(since + wait_s, cooled_at) - ROUNDING_S)
+        return alerts
+
+    def clear(self, ts: float) -> list[AlertEvent]:
+        firing, self.firing = self.firing, {}
+        return [clear(alert, ts) for alert in firing.values()]
+
+    def _applies(self, rule: SquadRule) -> bool:
+        if rule.on_foot and self.mounted:
+            return False
+        if rule.kind == "formation_held":
+            return rule.covers(self.label)
+        return self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous)
+
+    def _describe(self, rule: SquadRule, ts: float) -> str:
+        if rule.kind == "formation_held":
+            return f"has held its {self.label} for {ts - self.since:.0f} s"
+        return f"broke its {self.previous} after {self.previous_held_s:.0f} s"
+
+
+class UnitAlerts(msgspec.Struct, array_like=True):
+    """Alerts on one squad's members. One fires when a unit stays out of position, and clears on its return."""
+
+    out_since: dict[UnitKey, float] = {}
+    firing: dict[UnitKey, AlertEvent] = {}
+    fired_at: dict[UnitKey, float] = {}
+    due: float = math.inf
+    """Until this time, `observe` has nothing to say unless those who are out change."""
+
+    def observe(
+        self,
+        rules: Mapping[str, OutOfPosition],
+        subject: dict[str, str],
+        formation: str,
+        out: Sequence[Slot],
+        ts: float,
+    ) -> list[AlertEvent]:
+        """`rules` are those that apply to the squad now, and `out` has the slots of those who are out of position."""
+        slots = {(name, slot.id): slot for name in rules for slot in out}
+        alerts = [clear(self.firing.pop(key), ts) for key in list(self.firing) if key not in slots]
+        self.out_since, self.due = {key: self.out_since.get(key, ts) for key in slots}, math.inf
+        for key, slot in slots.items():
+            if key in self.firing:
+                continue
+            rule, since, fired_at = rules[key[0]], self.out_since[key], self.fired_at.get(key)
+            if ts - since >= rule.seconds and cooled_down(rule, fired_at, ts):
+                message = (
+                    f"{slot.id} of squad {subject['squad_id']} is {slot.off_m:.0f} m out of place in its {formation}."
+                )
+                self.firing[key] = fire(key[0], rule, subject | {"unit_id": slot.id}, ts, f"Unit {message}")
+                alerts.append(self.firing[key])
+                self._start_cooldown(key, rule, ts)
+            else:
+                cooled_at = -math.inf if fired_at is None else fired_at + rule.cooldown_s
+                self.due = min(self.due, max(since + rule.seconds, cooled_at) - ROUNDING_S)
+        return alerts
+
+    def clear(self, ts: float) -> list[AlertEvent]:
+        return self.observe({}, {}, "", [], ts)
+
+    def erase(self, unit_id: str) -> bool:
+        """Forget a unit, with no event, since that would name it. Returns whether it was known."""
+        keys = [key for key in (*self.out_since, *self.fired_at) if key[1] == unit_id]
+        for key in keys:
+            for memory in (self.out_since, self.firing, self.fired_at):
+                memory.pop(key, None)
+        return bool(keys)
+
+    def _start_cooldown(self, key: UnitKey, rule: OutOfPosition, ts: float) -> None:
+        """Members come and go, so those that have cooled down are dropped."""
+        cooling = {k: at for k, at in self.fired_at.items() if k[0] != key[0] or not cooled_down(rule, at, ts)}
+        self.fired_at = cooling | {key: ts}
+
+
+_TACTIC_PHRASES = {
+    "ambush set": "has set an ambush for",
+    "ambush sprung": "has sprung an ambush on",
+    "lure": "is luring",
+    "flank": "is flanking",
+    "assault": "is assaulting",
+    "withdraw": "is withdrawing from",
+    "siege": "has laid siege to",
+}
+
+
+class TacticAlerts(msgspec.Struct, array_like=True):
+    """Alerts on one match's tactics. One fires when a squad takes a tactic up, and clears when the tactic changes."""
+
+    firing: dict[SquadKey, AlertEvent] = {}
+    fired_at: dict[SquadKey, float] = {}
+
+    def observe(self, rules: Mapping[str, TacticRule], change: Change) -> list[AlertEvent]:
+        squad, ts = change.squad, change.ts
+        wanted = [(name, *squad[1:]) for name, rule in rules.items() if rule.covers(*change.tactic)]
+        over = [key for key in self.firing if key[1:] == squad[1:] and key not in wanted]
+        alerts = [clear(self.firing.pop(key), ts) for key in over]
+        for key in wanted:
+            rule = rules[key[0]]
+            if key not in self.firing and cooled_down(rule, self.fired_at.get(key), ts):
+                self.firing[key] = fire(key[0], rule, subject_of(squad, change.round), ts, _describe_tactic(change))
+                self.fired_at[key] = ts
+                alerts.append(self.firing[key])
+        return alerts
+
+
+def _describe_tactic(change: Change) -> str:
+    name = str(change.tactic)
+    if change.against and name in _TACTIC_PHRASES:
+        return f"Squad {change.squad.squad_id} {_TACTIC_PHRASES[name]} {' '.join(filter(None, change.against))}."
+    return f"Squad {change.squad.squad_id} has begun {'to fortify' if name == 'fortify' else name}."
+
+
+class PlayerAlerts(msgspec.Struct, array_like=True):
+    """Alerts on one player. Each is about one match, and stands until that is over. Mappings are by rule name."""
+
+    match_id: str = ""
+    sure_of: dict[str, tuple[str, int]] = {}
+    """Their style, and for how many matches the model has been sure of it."""
+    streak: dict[str, int] = {}
+    fired_at: dict[str, float] = {}
+    matches: int = 0
+    milestones: tuple[float, float] = (0.0, 0.0)
+    """The times of their last two matches whose number is a multiple of `SETTLING_MATCHES`."""
+
+    def observe(
+        self, rules: Mapping[str, StyleChanged | HotStreak], event: StyleEvent, model: "StyleModel"
+    ) -> list[AlertEvent]:
+        """Follow one result, which the model has just learned."""
+        self.match_id = event.match_id
+        self.matches += 1
+        if self.matches % SETTLING_MATCHES == 0:
+            self.milestones = (self.milestones[1], event.ts)
+        alerts = []
+        for name, rule in rules.items():
+            if rule.kind == "hot_streak":
+                message = self._check_streak(name, rule, event)
+            else:
+                message = self._check_style(name, rule, event, model)
+            if message and cooled_down(rule, self.fired_at.get(name), event.ts):
+                subject = {"match_id": event.match_id, "player_id": event.player_id}
+                alerts.append(fire(name, rule, subject, event.ts, f"Player {event.player_id} {message}."))
+                self.fired_at[name] = event.ts
+        return alerts
+
+    def _check_streak(self, name: str, rule: HotStreak, event: StyleEvent) -> str | None:
+        run = self.streak[name] = self.streak.get(name, 0) + 1 if event.surprise >= rule.surprise else 0
+        return f"scored far above expectation in {run} matches running" if run == rule.matches else None
+
+    def _check_style(self, name: str, rule: StyleChanged, event: StyleEvent, model: "StyleModel") -> str | None:
+        if event.style_id is None or event.probability < rule.probability:
+            return None
+        before, matches = self.sure_of.get(name, (event.style_id, 0))
+        successor = before if before == event.style_id else model.resolve(before)
+        same = successor == event.style_id
+        self.sure_of[name] = (event.style_id, matches + 1 if same else 1)
+        if same or matches < SETTLING_MATCHES:
+            return None
+        # It is the styles that changed, not the player, if the old one has died or the new one has only just come.
+        births = (change for change in model.history() if change.kind == "birth" and change.style_id == event.style_id)
+        if successor is None or any(birth.ts > self.milestones[0] for birth in births):
+            return None
+        return f"changed style, to {event.style_name}"

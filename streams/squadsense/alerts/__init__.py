@@ -1,1 +1,0 @@
-"""Alerts: rules about squads, players and styles, and their delivery to webhooks."""
