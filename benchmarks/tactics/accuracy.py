@@ -15,10 +15,9 @@ from benchmarks.publishing import publish
 from squadsense.cli.training import Play, read_play
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
-from squadsense_models.tactics.classifier import Rules, TacticNetwork
+from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier
 from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import NONE
-from squadsense_models.tactics.model import Recogniser
 from squadsense_models.tactics.sheet import Moment, draw_sheet
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
@@ -36,7 +35,7 @@ FIRST_SEED = 10_000
 ON_A_SHEET = 20
 
 
-def scored(recognisers: dict[str, Recogniser], play: Play) -> dict[str, object]:
+def scored(recognisers: dict[str, Classifier], play: Play) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
         squads = judge(recogniser, play)
@@ -45,7 +44,7 @@ def scored(recognisers: dict[str, Recogniser], play: Play) -> dict[str, object]:
     return dict(found)
 
 
-def on_real_battles(recognisers: dict[str, Recogniser], play: Play, sheet: Path | None, seed: int) -> dict[str, object]:
+def on_real_battles(recognisers: dict[str, Classifier], play: Play, sheet: Path | None, seed: int) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
         squads = judge(recogniser, play)
@@ -63,11 +62,11 @@ def on_real_battles(recognisers: dict[str, Recogniser], play: Play, sheet: Path 
 
 def main(data: Path | None = None, sheets: Path | None = None, fights: int = 400, seed: int = 0) -> None:
     gc.disable()
-    shipped = TacticNetwork.load(device="cpu")
-    recognisers: dict[str, Recogniser] = {
+    shipped = TacticClassifier.load(device="cpu")
+    recognisers: dict[str, Classifier] = {
         "both": shipped,
         "network": replace(shipped, with_rules=False),
-        "rules": Rules(),
+        "rules": RuleClassifier(),
     }
     found: dict[str, object] = {"model_version": shipped.version, "fights": fights}
     for name, telemetry in CONDITIONS.items():

@@ -126,7 +126,9 @@ class PaddedBatches:
     confidence would depend on how many others shared its batch.
     """
 
-    def __init__(self, network: torch.nn.Module, room: torch.Tensor, sizes: Sequence[int]) -> None:
+    def __init__(
+        self, network: Callable[[torch.Tensor], torch.Tensor], room: torch.Tensor, sizes: Sequence[int]
+    ) -> None:
         """`room` has the shape, type and layout of the largest batch, and is on the network's device."""
         self._network, self._room = network, room
         probe = torch.rand(room.shape, generator=torch.Generator().manual_seed(0)).to(room)
@@ -144,7 +146,8 @@ class PaddedBatches:
         for batch in inputs.split(sizes[-1]):
             self._room[: len(batch)] = batch
             run = self._runs[next(size for size in sizes if size >= len(batch))]
-            logits.append(run()[: len(batch)].float())  # a copy, since a graph always writes to the same place
+            # A graph always writes to the same buffer, so its answer must be copied before the next run.
+            logits.append(run()[: len(batch)].to(torch.float32, copy=True))
         return torch.cat(logits)
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ import msgspec
 from squadsense.events.outgoing import AlertEvent, StyleEvent, event_id
 from squadsense.rules import HotStreak, OutOfPosition, Rule, SquadRule, StyleChanged, TacticRule
 from squadsense_models.formations import Slot
-from squadsense_models.tactics.model import Change
+from squadsense_models.tactics.model import TacticChange
 from squadsense_models.ticks import Squad
 
 if TYPE_CHECKING:  # a formations worker does without it
@@ -202,7 +202,7 @@ class TacticAlerts(msgspec.Struct, array_like=True):
     firing: dict[SquadKey, AlertEvent] = {}
     fired_at: dict[SquadKey, float] = {}
 
-    def observe(self, rules: Mapping[str, TacticRule], change: Change) -> list[AlertEvent]:
+    def observe(self, rules: Mapping[str, TacticRule], change: TacticChange) -> list[AlertEvent]:
         squad, ts = change.squad, change.ts
         wanted = [(name, *squad[1:]) for name, rule in rules.items() if rule.covers(*change.tactic)]
         over = [key for key in self.firing if key[1:] == squad[1:] and key not in wanted]
@@ -216,7 +216,7 @@ class TacticAlerts(msgspec.Struct, array_like=True):
         return alerts
 
 
-def _describe_tactic(change: Change) -> str:
+def _describe_tactic(change: TacticChange) -> str:
     name = str(change.tactic)
     if change.against and name in _TACTIC_PHRASES:
         return f"Squad {change.squad.squad_id} {_TACTIC_PHRASES[name]} {' '.join(filter(None, change.against))}."

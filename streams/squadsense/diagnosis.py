@@ -16,7 +16,7 @@ from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.stages.formations import load_ensemble
-from squadsense.stages.tactics import load_recogniser
+from squadsense.stages.tactics import load_classifier
 from squadsense.store.connection import Store, open_store
 from squadsense.store.feeds import recent_rejections
 from squadsense.store.players import read_catalogue
@@ -109,7 +109,7 @@ def _model(settings: Settings) -> Finding:
 
 def _tactics(settings: Settings) -> Iterator[Finding]:
     try:
-        yield Finding("Tactics", True, f"{settings.tactics}; {load_recogniser(settings).version} loads here")
+        yield Finding("Tactics", True, f"{settings.tactics}; {load_classifier(settings).version} loads here")
     except UserError as error:
         yield Finding("Tactics", False, str(error))
 

@@ -1,14 +1,10 @@
-"""The trained recogniser, as a folder and as it is served: a small network, together with the rules.
+"""Score each pair for each tactic, with a small network and two sets of rules.
 
-    (1) frames[n] = relu(frame(spans[n]))                        for each span of the minute
-    (2) logits    = output(relu(narrow(relu(wide(facts, frames)))))
+    (1) encoded[n] = relu(frame(spans[n]))                         for each span of the minute
+    (2) logits     = output(relu(narrow(relu(wide(facts, encoded)))))
 
-Each name is a linear layer. A tactic that `rules.possible` rules out for a pair gets no logit.
-
-The tactics' definitions as plain tests of the facts, twice over.
-
-`possible` is loose: what must be so for the word to be true at all. It bounds the network. `plain` is as tight as
-works best, and is a recogniser by itself: the peer that the network has to beat.
+Each name is a linear layer. The loose rules veto what cannot be true, and the strict rules add to a logit where they
+hold. The strict rules are also a classifier by themselves: the peer that the network has to beat.
 """
 
 import hashlib
@@ -17,14 +13,14 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Protocol, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.nn import CARD_FILE, Floats, choose_device, damaged, linear, read_card, read_part, relu
-from squadsense_models.tactics.features import FACTS, NEVER_S, SPAN, SPANS, Views
+from squadsense_models.tactics.features import FACTS, NEVER_S, SPAN, SPANS, PairBatch, Records
 from squadsense_models.tactics.labels import (
     ASSAULT,
     BOUNDING,
@@ -42,17 +38,35 @@ FORMAT = 1
 SHIPPED = Path(__file__).parent / "weights"
 NETWORK_FILE = "network.npz"
 
-FACT_INPUTS, SPAN_INPUTS = 2 * FACTS.itemsize // 4, SPAN.itemsize // 4
+FACT_INPUTS, SPAN_INPUTS = 2 * len(FACTS), len(SPAN)
 INPUTS = FACT_INPUTS + SPANS * SPAN_INPUTS
 FRAME, WIDE, NARROW = 16, 96, 64
-SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
+LAYER_SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
 
-OUTLYING = 5.0
-"""Standard deviations. An input counts for no more, so that a helicopter is only very fast."""
+MAX_DEVIATIONS = 5.0
+"""Standardised inputs are clipped to this, so that a helicopter is only very fast."""
+
+RULE_BONUS = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
+"""What a logit gains where its strict rule holds. The network doubts all that its simulator never showed it, so each
+rule gets as much say as it has earned on real battles."""
+
+PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
+"""Where several strict rules hold, `RuleClassifier` takes the first of these."""
+
+_BONUSES = np.array([RULE_BONUS[tactic] for tactic in TACTICS[1:]], np.float32)
+_RANKS = np.array([10 * (len(PRECEDENCE) - PRECEDENCE.index(tactic)) for tactic in TACTICS[1:]], np.float32)
+
+
+class Classifier(Protocol):
+    @property
+    def version(self) -> str: ...
+
+    def logits(self, batch: PairBatch) -> Floats:
+        """Return shape (pairs, tactics but `none`), whose logit is 0. A row does not depend on the others."""
 
 
 class Card(msgspec.Struct, frozen=True):
-    """`temperature` divides the logits, which calibrates them. `history` has each stage of training, in order."""
+    """A model's `card.json`. `temperature` divides the logits, and `history` has each stage of training, in order."""
 
     tactics: tuple[str, ...]
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
@@ -61,7 +75,7 @@ class Card(msgspec.Struct, frozen=True):
 
 
 class Weights(NamedTuple):
-    """The first is the mean and the standard deviation of each input. The others are as `linear` takes them."""
+    """`scales` has the mean and the standard deviation of each input. The layers are as `linear` takes them."""
 
     scales: Floats
     frame: Floats
@@ -71,26 +85,42 @@ class Weights(NamedTuple):
 
     def forward(self, inputs: Floats) -> Floats:
         spans = np.ascontiguousarray(inputs[:, FACT_INPUTS:]).reshape(-1, SPAN_INPUTS)
-        frames = relu(linear(spans, self.frame)).reshape(len(inputs), SPANS * FRAME)  # (1)
-        hidden = relu(linear(np.hstack([inputs[:, :FACT_INPUTS], frames]), self.wide))
+        encoded = relu(linear(spans, self.frame)).reshape(len(inputs), SPANS * FRAME)  # (1)
+        hidden = relu(linear(np.hstack([inputs[:, :FACT_INPUTS], encoded]), self.wide))
         return linear(relu(linear(hidden, self.narrow)), self.output)  # (2)
 
+    def forward_in_torch(self, device: str) -> Callable[[Floats], Floats]:
+        """Return a function like `forward` that runs on a torch device."""
+        import torch
 
-def raw_inputs(numbers: Floats) -> Floats:
-    """From `Views.numbers`. Each fact goes in twice: as it is, and on a logarithmic scale, where ratios are sums."""
-    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : FACT_INPUTS // 2])), numbers])
+        from squadsense_models.nn_torch import BATCH_SIZES, PaddedBatches
 
+        frame, wide, narrow, output = (torch.from_numpy(layer).to(device) for layer in self[1:])
 
-def standardised(numbers: Floats, scales: Floats) -> Floats:
-    inputs = raw_inputs(numbers)
-    inputs -= scales[0]
-    inputs /= scales[1]
-    return inputs.clip(-OUTLYING, OUTLYING, out=inputs)
+        def dense(inputs: torch.Tensor, layer: torch.Tensor) -> torch.Tensor:
+            return inputs @ layer[:-1] + layer[-1]
+
+        def network(inputs: torch.Tensor) -> torch.Tensor:
+            encoded = dense(inputs[:, FACT_INPUTS:].unflatten(1, (SPANS, SPAN_INPUTS)), frame).relu().flatten(1)
+            hidden = dense(torch.cat([inputs[:, :FACT_INPUTS], encoded], dim=1), wide).relu()
+            return dense(dense(hidden, narrow).relu(), output)
+
+        run = PaddedBatches(network, torch.zeros(max(BATCH_SIZES), INPUTS, device=device), BATCH_SIZES)
+        return lambda inputs: run(torch.from_numpy(inputs).to(device)).cpu().numpy()
 
 
 @dataclass(frozen=True)
-class TacticNetwork:
-    """`version` is a hash of its files. `with_rules` is false only to measure the network alone."""
+class TacticClassifier:
+    """A trained network together with the rules. Make one with `load`, and give it to a `TacticModel`.
+
+    Attributes:
+        version: A hash of the model's files, which each event carries as `model_version`.
+        device: Where the network runs: "cpu" or "cuda".
+        with_rules: False only to measure the network alone.
+
+    >>> TacticClassifier.load(device="cpu").card.tactics[:3]
+    ('none', 'ambush set', 'ambush sprung')
+    """
 
     card: Card
     weights: Weights
@@ -100,8 +130,16 @@ class TacticNetwork:
     with_rules: bool = True
 
     @classmethod
-    def load(cls, path: Path | None = None, device: str = "auto") -> Self:
-        """The model in the folder `path`, or the shipped one. `device` is auto, cpu or cuda."""
+    def load(cls, path: Path | str | None = None, device: str = "auto") -> Self:
+        """Load a model.
+
+        Args:
+            path: A folder from `squadsense tactics train` or `adapt`, or None for the shipped model.
+            device: "auto", "cpu" or "cuda".
+
+        Raises:
+            ModelError: The folder is missing, damaged or of a newer format, or the device cannot be used.
+        """
         folder, device = SHIPPED if path is None else Path(path), choose_device(device)
         card, stored = read_card(folder, Card, FORMAT, "tactics"), read_part(folder, NETWORK_FILE, "tactics")
         try:
@@ -109,41 +147,60 @@ class TacticNetwork:
             weights = Weights._make(np.array(archive[name], np.float32, order="C") for name in Weights._fields)
         except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
             raise damaged(folder / NETWORK_FILE, "it is not an archive of the network's layers") from error
-        if [part.shape for part in weights] != [(2, INPUTS), *((1 + rows, width) for rows, width in SIZES)]:
+        if [part.shape for part in weights] != [(2, INPUTS), *((1 + rows, width) for rows, width in LAYER_SIZES)]:
             raise damaged(folder / NETWORK_FILE, "its layers are not of the right sizes")
         version = hashlib.sha256(read_part(folder, CARD_FILE) + stored).hexdigest()[:12]
-        if device == "cpu":
-            return cls(card, weights, version, device, weights.forward)
-        from squadsense_models.tactics.train import served_on
+        forward = weights.forward if device == "cpu" else weights.forward_in_torch(device)
+        return cls(card, weights, version, device, forward)
 
-        return cls(card, weights, version, device, served_on(device, weights))
-
-    def logits(self, views: Views) -> Floats:
-        allowed = possible(views.pairs) if self.with_rules else np.ones((len(views.pairs), len(TACTICS) - 1), np.bool_)
-        logits, asked = np.full(allowed.shape, -np.inf, np.float32), np.flatnonzero(allowed.any(axis=1))
-        if len(asked):
-            answers = self.forward(standardised(views.numbers[asked], self.weights.scales)) / self.card.temperature
+    def logits(self, batch: PairBatch) -> Floats:
+        logits = np.full((len(batch.pairs), len(TACTICS) - 1), -np.inf, np.float32)
+        allowed = loose_rules(batch.pairs) if self.with_rules else np.ones(logits.shape, np.bool_)
+        if len(asked := np.flatnonzero(allowed.any(axis=1))):
+            answers = self.forward(standardise(batch.numbers[asked], self.weights.scales)) / self.card.temperature
             if self.with_rules:
-                answers += _VOTES * plain(views.pairs[asked])
+                answers += _BONUSES * strict_rules(batch.pairs.take(asked))
             logits[asked] = np.where(allowed[asked], answers, -np.inf)
         return logits
 
 
-def save(folder: Path, card: Card, weights: Weights) -> None:
+class RuleClassifier:
+    """The strict rules alone."""
+
+    version = "rules"
+
+    def logits(self, batch: PairBatch) -> Floats:
+        return np.where(strict_rules(batch.pairs), _RANKS, -np.inf)
+
+
+def save_model(folder: Path, card: Card, weights: Weights) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / NETWORK_FILE, **weights._asdict())
     (folder / CARD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(card)) + b"\n")
 
 
-PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
+def pool_by_squad(logits: Floats, batch: PairBatch) -> Floats:
+    """Return shape (squads, tactics). A squad's logit for a tactic is the highest among its pairs."""
+    squads = np.zeros((len(batch.starts) - 1, len(TACTICS)), np.float32)
+    if len(squads):
+        squads[:, 1:] = np.maximum.reduceat(logits, batch.starts[:-1])
+    return squads
 
-VOTES = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WITHDRAW: 4, SIEGE: 1, FORTIFY: 4}
-"""What the network's logit for a tactic gains where its plain rule holds. The network doubts all that its simulator
-never showed it, so a rule gets as much say as it has earned on real battles."""
+
+def raw_inputs(numbers: Floats) -> Floats:
+    """Give each fact in `PairBatch.numbers` twice: on a logarithmic scale, where ratios are sums, and as it is."""
+    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : len(FACTS)])), numbers])
 
 
-def possible(pairs: NDArray[Any]) -> NDArray[np.bool_]:
-    """Shape (pairs, tactics but `none`)."""
+def standardise(numbers: Floats, scales: Floats) -> Floats:
+    inputs = raw_inputs(numbers)
+    inputs -= scales[0]
+    inputs /= scales[1]
+    return inputs.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=inputs)
+
+
+def loose_rules(pairs: Records) -> NDArray[np.bool_]:
+    """Return what must be so for each tactic's name to be true at all, with shape (pairs, tactics but `none`)."""
     f = pairs["facts"]
     traded = np.minimum(f["fired_s"], f["fired_on_s"]) < NEVER_S
     engaged = traded | ((f["detail"] == 1) & (f["range_m"] < 250))  # most fire kills nobody
@@ -167,8 +224,8 @@ def possible(pairs: NDArray[Any]) -> NDArray[np.bool_]:
     return np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1)
 
 
-def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
-    """Shape (pairs, tactics but `none`)."""
+def strict_rules(pairs: Records) -> NDArray[np.bool_]:
+    """Return each tactic's definition, as tight as works best, with shape (pairs, tactics but `none`)."""
     f = pairs["facts"]
     contact_s = np.minimum(f["fired_s"], f["fired_on_s"])
     lately_s = np.where(f["detail"] > 1, 15, 45)  # kills are few and far between
@@ -191,17 +248,4 @@ def plain(pairs: NDArray[Any]) -> NDArray[np.bool_]:
         SIEGE: (f["arc_deg"] > 180) & (f["enemy_still_s"] >= 8) & (f["ring_still"] > 0.6) & (f["ring_people"] > 3),
         FORTIFY: (f["still_s"] >= 4) & a_ring & faces_out & (f["any_fire_s"] > 20),
     }
-    return np.where(possible(pairs), np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1), False)
-
-
-class Rules:
-    """`plain` as a recogniser. Where several tactics fit, the first in `PRECEDENCE` wins."""
-
-    version, device = "rules", "cpu"
-
-    def logits(self, views: Views) -> NDArray[np.float32]:
-        ranks = np.array([10 * (len(PRECEDENCE) - PRECEDENCE.index(tactic)) for tactic in TACTICS[1:]], np.float32)
-        return np.where(plain(views.pairs), ranks, -np.inf)
-
-
-_VOTES = np.array([VOTES[tactic] for tactic in TACTICS[1:]], np.float32)
+    return np.where(loose_rules(pairs), np.stack([tests[tactic] for tactic in TACTICS[1:]], axis=1), False)

@@ -11,8 +11,9 @@ from typing import NamedTuple, Self
 
 from squadsense_models.formations.evaluate import Prediction, Scores
 from squadsense_models.records import Combat
+from squadsense_models.tactics.classifier import Classifier
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
-from squadsense_models.tactics.model import Change, Recogniser, TacticModel
+from squadsense_models.tactics.model import TacticChange, TacticModel
 from squadsense_models.ticks import Tick
 
 
@@ -20,29 +21,28 @@ class Judged(NamedTuple):
     """A tick, and the last change of its squad's tactic up to its `ts`."""
 
     tick: Tick
-    change: Change | None
+    change: TacticChange | None
 
     @property
     def held(self) -> Tactic:
         return self.change.tactic if self.change else NONE
 
 
-def changes_in(recogniser: Recogniser, events: Sequence[Tick | Combat]) -> list[Change]:
+def changes_in(classifier: Classifier, events: Sequence[Tick | Combat]) -> list[TacticChange]:
     """Run a recording through a fresh model, a match at a time."""
-    matches, changes = defaultdict(list), list[Change]()
+    matches, changes = defaultdict(list), list[TacticChange]()
     for event in events:
         matches[event.match_id].append(event)
     for match in matches.values():
-        model = TacticModel(recogniser)
-        model.take(match)
-        changes += (change for change in model.changes() if not change.is_over)
+        model = TacticModel(classifier)
+        changes += model.observe_many(match) + model.finish()
     return changes
 
 
-def judge(recogniser: Recogniser, events: Sequence[Tick | Combat]) -> list[list[Judged]]:
+def judge(classifier: Classifier, events: Sequence[Tick | Combat]) -> list[list[Judged]]:
     """Each squad's ticks in each round, in time order."""
     changes, ticks = defaultdict(list), defaultdict(list)
-    for change in changes_in(recogniser, events):
+    for change in changes_in(classifier, events):
         changes[change.squad, change.round].append(change)
     for tick in sorted((event for event in events if isinstance(event, Tick)), key=attrgetter("ts")):
         own = changes[tick.squad, tick.round]

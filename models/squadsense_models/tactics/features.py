@@ -1,17 +1,14 @@
-"""Each unit's path through the last minute, at even steps back from its own latest position.
+"""Measure a match's last minute as each squad sees it. The rules, the network and the evidence all read the result.
 
-A point or a vector on the ground is the complex number x + iz.
+`measure_pairs` does it in three steps:
 
-Who is together, how they have moved, and who has fired at whom.
+1. It follows each unit back through the minute, at even steps from the unit's own latest position.
+2. It divides each squad into parties: units who are together, by a distance that grows with the range of the fight.
+   A lone unit is a party, but only two or more can act. A squad that has split also counts whole, as it may be a ring.
+3. It pairs each party that can act with its likeliest enemies, and measures `FACTS` and `SPAN`s of each pair.
 
-A party is some of one squad's units who are together, by a distance that grows with the range of the fight. A lone
-unit is a party too, but only two or more can act. A squad that has split also counts whole, for it may be a ring.
-
-What is measured of a party and one of its enemies. The rules, the network and an event's evidence all read these.
-
-Lengths are in metres, speeds in metres a second, and a time since something that has not happened is `NEVER_S`.
-
-One look at a match: for each party that could act, its likeliest enemies, with the facts and the minute's spans.
+A point or a vector on the ground is the complex number x + iz. Lengths are in metres, and speeds in metres a second.
+Fire is an integer with a bit for each second ago. The time since something that has not happened is `NEVER_S`.
 """
 
 import cmath
@@ -23,10 +20,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.tactics.window import MINUTE_S, NOBODY
+from squadsense_models.tactics.labels import EVIDENCE, Tactic
+from squadsense_models.tactics.window import NOBODY, WINDOW_S
+
+Records: TypeAlias = NDArray[Any]
+Record: TypeAlias = Any
+Indices: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
 
 STEP_S = 2
-STEPS = MINUTE_S // STEP_S
+STEPS = WINDOW_S // STEP_S
+LATELY, LONGER = 3, 8
+"""The numbers of steps over which speeds are taken."""
+
+NEVER_S, FAR_M = 90.0, 1500.0
+
+MAX_UNITS = 2048
+"""In one match. Those that were heard from longest ago are left out."""
 
 SILENT_S = 12
 """A squad that has sent nothing for longer is no longer there."""
@@ -34,104 +44,7 @@ SILENT_S = 12
 RESPAWN_M, ON_FOOT_SPEED, MOUNTED_SPEED = 20.0, 25.0, 80.0
 """A unit that goes this much further than its top speed allows has respawned, and its path begins there."""
 
-MOST_UNITS = 2048
-"""Of one match. Those that were heard from longest ago are left out."""
-
-TRACK = np.dtype(
-    [
-        ("earliest", "<c16"),
-        ("earliest_ts", "<f8"),
-        ("ts", "<f8"),
-        ("known", "<i8"),  # how many points of its path are known; the rest repeat the last of those
-        ("squad", "<u4"),
-        ("side", "<u4"),
-        ("yaw", "<f4"),
-        ("mounted", "?"),
-        ("present", "?"),  # it is in its squad's latest tick, and that is recent
-        ("begun", "?"),  # its path goes back no further
-    ],
-    align=True,
-)
-
-Table: TypeAlias = NDArray[Any]
-Record: TypeAlias = Any
-Indices: TypeAlias = NDArray[np.int64]
-
-
-class Tracks(NamedTuple):
-    """The present units of a squad are next to each other."""
-
-    units: Table
-    paths: NDArray[np.complex128]
-    """Shape (units, `STEPS` + 1), the newest first."""
-    by_key: Indices
-    """A hash table for `find`: each row has a key and a unit."""
-
-
-@inner
-def follow(rows: Table, second: int) -> Tracks:
-    """`rows` are the `ROW`s of a minute, the newest first."""
-    room = 16
-    while room < 2 * min(len(rows), MOST_UNITS):
-        room *= 2
-    units, paths = np.empty(room // 2, TRACK), np.empty((room // 2, STEPS + 1), np.complex128)
-    index, squads = np.full((room, 2), -1), np.full((room, 2), -1)
-    count = heard = 0
-    for r in range(len(rows)):
-        row = rows[r]
-        place = _place(index, row.key)
-        if index[place, 0] >= 0:
-            _extend(units[index[place, 1]], paths[index[place, 1]], row)
-        elif max(count, heard) < len(units):
-            squad = _place(squads, row.squad)
-            if squads[squad, 0] < 0:
-                squads[squad, 0], squads[squad, 1], heard = row.squad, r, heard + 1
-            if row.key != NOBODY:
-                _begin(units[count], paths[count], row)
-                units[count].present = row.ts == rows[squads[squad, 1]].ts and second - row.ts <= SILENT_S
-                index[place, 0], index[place, 1], count = row.key, count, count + 1
-    for u in range(count):
-        for step in range(units[u].known, STEPS + 1):
-            paths[u, step] = paths[u, step - 1]
-    return Tracks(units[:count], paths[:count], index)
-
-
-@inner
-def find(tracks: Tracks, key: int) -> int:
-    """The unit that has `key`, or -1."""
-    return tracks.by_key[_place(tracks.by_key, key), 1]  # type: ignore[no-any-return]
-
-
-@inner
-def _place(table: Indices, key: int) -> int:
-    place = key & (len(table) - 1)
-    while table[place, 0] >= 0 and table[place, 0] != key:
-        place = (place + 1) & (len(table) - 1)
-    return place
-
-
-@inner
-def _begin(unit: Record, path: Table, row: Record) -> None:
-    unit.squad, unit.side, unit.yaw, unit.mounted = row.squad, row.side, row.yaw, row.mounted
-    unit.ts = unit.earliest_ts = row.ts
-    unit.earliest = path[0] = row.position
-    unit.known, unit.begun = 1, False
-
-
-@inner
-def _extend(unit: Record, path: Table, row: Record) -> None:
-    seconds, step = unit.earliest_ts - row.ts, row.position - unit.earliest
-    top_speed = MOUNTED_SPEED if unit.mounted or row.mounted else ON_FOOT_SPEED
-    unit.begun |= length(step) > RESPAWN_M + top_speed * abs(seconds) or seconds > 2 * SILENT_S
-    if unit.begun or seconds <= 0:
-        return
-    while unit.known <= STEPS and unit.ts - STEP_S * unit.known >= row.ts:
-        path[unit.known] = unit.earliest + step * ((unit.earliest_ts - unit.ts + STEP_S * unit.known) / seconds)
-        unit.known += 1
-    unit.earliest, unit.earliest_ts = row.position, row.ts
-
-
-TOGETHER_SHARE, TOGETHER_M = 0.5, (30.0, 80.0)
+TOGETHER_SHARE, TOGETHER_MIN_M, TOGETHER_MAX_M = 0.5, 30.0, 80.0
 """Units are together within this share of the distance to their nearest enemy, kept between these limits."""
 
 APART_M, VEHICLE_M, DRIVING_SPEED = 0.2, 8.0, 9.0
@@ -143,198 +56,23 @@ STILL_M, STILL_SHARE = 2.5, 0.7
 NEAR_MISS_M, NEAR_MISS_SHARE = 10.0, 0.15
 """A shot is at an enemy if it lands this near, and this share of its range more."""
 
-PARTY = np.dtype(
-    [
-        ("first", "<i8"),  # its range of `Parties.members`
-        ("last", "<i8"),
-        ("whole", "<i8"),  # the party that is all of its squad, which may be itself
-        ("people", "<i8"),
-        ("known", "<i8"),
-        ("still_s", "<f8"),
-        ("fired", "<i8"),  # a bit for each second ago in which it fired, or was fired on
-        ("fired_on", "<i8"),
-        ("squad", "<u4"),
-        ("side", "<u4"),
-        ("scattered", "?"),  # it is the whole of a squad that has split
-    ],
-    align=True,
-)
+MAX_ENEMIES, FURTHEST_M = 3, 700.0
+"""A party is paired with this many enemies at most, who are no further away. With none, it has one pair by itself."""
 
-
-class Parties(NamedTuple):
-    table: Table
-    members: Indices
-    centres: NDArray[np.complex128]
-    """Shape (parties, `STEPS` + 1), the newest first. A unit that joins or leaves does not move the centre."""
-    fire: Indices
-    """Shape (attackers, victims), with a bit for each second ago."""
-
-
-@inner
-def gather(tracks: Tracks, fire: Table, second: int) -> Parties:
-    units = tracks.units
-    table, members = np.zeros(len(units) + len(units) // 2, PARTY), np.empty(len(units), np.int64)
-    party_of, reach = np.full(len(units), -1), _reaches(tracks)
-    count = placed = start = 0
-    while start < len(units):
-        end = start + 1
-        while end < len(units) and units[end].present and units[end].squad == units[start].squad:
-            end += 1
-        earlier, squad_first = count, placed
-        for seed in range(start, end):
-            if units[seed].present and party_of[seed] < 0:
-                table[count].first = placed
-                placed = table[count].last = _flood(tracks, reach, seed, end, count, party_of, members, placed)
-                count += 1
-        if count > earlier + 1:
-            table[count].first, table[count].last, table[count].scattered = squad_first, placed, True
-            count += 1
-        for p in range(earlier, count):
-            table[p].whole, table[p].squad, table[p].side = count - 1, units[start].squad, units[start].side
-        start = end
-
-    centres = np.empty((count, STEPS + 1), np.complex128)
-    parties = Parties(table[:count], members, centres, np.zeros((count, count), np.int64))
-    for p in range(count):
-        _trace(tracks, members_of(parties, p), table[p], centres[p])
-    _adopt_the_absent(tracks, parties, party_of)
-    for shot in fire:
-        _attribute(tracks, parties, party_of, shot, second - int(shot.second))
-    return parties
-
-
-@inner
-def members_of(parties: Parties, p: int) -> Indices:
-    return parties.members[parties.table[p].first : parties.table[p].last]
-
-
-@inner
-def still_for(tracks: Tracks, members: Indices, since: int) -> float:
-    """The seconds for which they had been still at the step `since`."""
-    for step in range(since + 1, STEPS + 1):
-        known = stayed = 0
-        for u in members:
-            if step < tracks.units[u].known:
-                known, stayed = known + 1, stayed + (length(tracks.paths[u, step] - tracks.paths[u, since]) <= STILL_M)
-        if known == 0 or stayed < STILL_SHARE * known:
-            return STEP_S * (step - 1.0 - since)
-    return STEP_S * (STEPS - 0.0 - since)
-
-
-@inner
-def _reaches(tracks: Tracks) -> NDArray[np.float64]:
-    """How far from each unit another may be, and be with it."""
-    units, reach = tracks.units, np.full(len(tracks.units), TOGETHER_M[1])
-    for u in range(len(units)):
-        for other in range(u):
-            if units[other].side != units[u].side and units[other].present and units[u].present:
-                near = max(TOGETHER_M[0], TOGETHER_SHARE * length(tracks.paths[u, 0] - tracks.paths[other, 0]))
-                reach[u], reach[other] = min(reach[u], near), min(reach[other], near)
-    return reach
-
-
-@inner
-def _flood(
-    tracks: Tracks, reach: Table, seed: int, end: int, p: int, party_of: Indices, members: Indices, placed: int
-) -> int:
-    """Put `seed`, and all up to `end` that a chain of neighbours leads to, in `members` from `placed` on."""
-    members[placed], party_of[seed], done, placed = seed, p, placed, placed + 1
-    while done < placed:
-        u, done = members[done], done + 1
-        for other in range(seed + 1, end):
-            if party_of[other] < 0 and length(tracks.paths[u, 0] - tracks.paths[other, 0]) <= max(
-                reach[u], reach[other]
-            ):
-                members[placed], party_of[other], placed = other, p, placed + 1
-    return placed
-
-
-@inner
-def _trace(tracks: Tracks, members: Indices, party: Record, centre: Table) -> None:
-    centre[0] = 0
-    for i in range(len(members)):
-        at, alone = tracks.paths[members[i], 0], True
-        rides = (
-            tracks.units[members[i]].mounted or length(at - tracks.paths[members[i], 3]) > 3 * STEP_S * DRIVING_SPEED
-        )
-        for j in range(i):
-            alone &= length(tracks.paths[members[j], 0] - at) > (VEHICLE_M if rides else APART_M)
-        centre[0] += at * (1 / len(members))
-        party.people, party.known = party.people + alone, max(party.known, tracks.units[members[i]].known)
-    for step in range(1, STEPS + 1):
-        known, moved = 0, 0j
-        for u in members:
-            if step < tracks.units[u].known:
-                known, moved = known + 1, moved + tracks.paths[u, step] - tracks.paths[u, step - 1]
-        centre[step] = centre[step - 1] + moved * (1 / max(known, 1))
-    party.still_s = still_for(tracks, members, 0)
-
-
-@inner
-def _adopt_the_absent(tracks: Tracks, parties: Parties, party_of: Indices) -> None:
-    """The fire of the dead, and at them, counts for the party of their squad that they fell beside."""
-    for u in range(len(party_of)):
-        if party_of[u] < 0:
-            then, nearest = _step_at(tracks.units[0].ts - tracks.units[u].ts), TOGETHER_M[1]
-            for p in range(len(parties.table)):
-                party, distance = parties.table[p], length(parties.centres[p, then] - tracks.paths[u, 0])
-                if party.squad == tracks.units[u].squad and not party.scattered and distance < nearest:
-                    party_of[u], nearest = p, distance
-
-
-@inner
-def _attribute(tracks: Tracks, parties: Parties, party_of: Indices, shot: Record, ago: int) -> None:
-    attacker, victim = find(tracks, int(shot.attacker)), find(tracks, int(shot.victim))
-    if attacker >= 0 and victim >= 0 and tracks.units[attacker].side == tracks.units[victim].side:
-        return
-    by, at = party_of[attacker] if attacker >= 0 else -1, party_of[victim] if victim >= 0 else -1
-    if by >= 0 and shot.victim == 0:
-        at = _aimed_at(parties, by, tracks.paths[attacker, _step_at(ago)], shot.impact, _step_at(ago))
-    elif at >= 0 and shot.attacker == 0:
-        by = _aimed_at(parties, at, tracks.paths[victim, _step_at(ago)], complex(math.nan), _step_at(ago))
-    table, bit = parties.table, 1 << ago
-    if by >= 0:
-        table[by].fired |= bit
-        table[table[by].whole].fired |= bit
-    if at >= 0:
-        table[at].fired_on |= bit
-        table[table[at].whole].fired_on |= bit
-    if by >= 0 and at >= 0:
-        parties.fire[by, at] |= bit
-        parties.fire[table[by].whole, at] |= bit
-        parties.fire[by, table[at].whole] |= bit
-
-
-@inner
-def _aimed_at(parties: Parties, p: int, origin: complex, impact: complex, step: int) -> int:
-    """The enemy party that is nearest to the impact, or to the origin if that is not known. -1 for a wild shot."""
-    blind = math.isnan(impact.real)
-    found, nearest = -1, 600.0 if blind else NEAR_MISS_M + NEAR_MISS_SHARE * length(impact - origin)
-    for e in range(len(parties.table)):
-        enemy = parties.table[e]
-        if enemy.side != parties.table[p].side and not enemy.scattered:
-            distance = length(parties.centres[e, step] - (origin if blind else impact)) - 2.0 * enemy.people
-            if distance < nearest:
-                found, nearest = e, distance
-    return found
-
-
-@inner
-def _step_at(seconds_ago: float) -> int:
-    return max(0, min(STEPS, int(seconds_ago / STEP_S)))
-
-
-NEVER_S, FAR_M = 90.0, 1500.0
-LATELY, LONGER = 3, 8
-"""The steps over which speeds are taken."""
-
-RING = (0.5, 1.8)
+RING_INNER, RING_OUTER = 0.5, 1.8
 """Friends are in a ring with the party if they are from this to this times as far from the enemy."""
+
+RING_DEG = 160
+"""A squad that has split is taken whole only against an enemy of whose circle it covers this much."""
 
 WAITING_S = 8
 """Friends lie in wait once they have been still for this long."""
 
-_OF_ITSELF = (
+SPAN_STEPS = (0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30)
+"""The minute is cut into spans at these steps, more finely near the present."""
+SPANS = len(SPAN_STEPS) - 1
+
+_OWN_FACTS = (
     "people",
     "mounted",  # a share
     "still_s",
@@ -349,9 +87,9 @@ _OF_ITSELF = (
     "turns",  # how often those who moved and those who stood have changed places
     "left_behind",  # how unequally its units have advanced, from 0
     "any_fire_s",  # since it last fired, or was fired on
-    "detail",
+    "detail",  # the commonest kind of combat that the match sends: 0 for none, 1 kills, 2 hits, 3 shots
 )
-_OF_THE_ENEMY = (
+_ENEMY_FACTS = (
     "enemies",
     "range_m",
     "nearest",  # the range of the nearest enemy, as a share of this one's
@@ -376,7 +114,7 @@ _OF_THE_ENEMY = (
     "range_then_m",
     "enemy_speed_then",
 )
-_OF_FRIENDS = (
+_FRIEND_FACTS = (
     "friends_fire_s",  # since the enemy traded fire with its friends
     "friends_range_m",
     "off_friends_deg",  # between it and those friends, seen from the enemy
@@ -388,28 +126,394 @@ _OF_FRIENDS = (
     "wait_m",  # to friends who lie in wait behind it
     "wait_off_deg",  # between it and those, seen from the enemy
 )
-FACTS = np.dtype([(name, "<f4") for name in (*_OF_ITSELF, *_OF_THE_ENEMY, *_OF_FRIENDS)])
+FACTS = np.dtype([(name, "<f4") for name in (*_OWN_FACTS, *_ENEMY_FACTS, *_FRIEND_FACTS)])
+
+_OWN_SPAN = "known", "pace", "unevenness", "same_movers", "spread"
+_ENEMY_SPAN = "closing", "crossing", "enemy_closing", "enemy_crossing", "range", "off_friends"
+_FIRE_SPAN = "fired", "fired_on", "friends_fire", "other_fire", "enemy_other_fire"
+SPAN = np.dtype([(name, "<f4") for name in (*_OWN_SPAN, *_ENEMY_SPAN, *_FIRE_SPAN)])
+"""One span of the minute. `spread` and `range` are relative to the present, and fire is a share of the seconds."""
+
+PAIR = np.dtype([("squad", "<u4"), ("enemy", "<u4"), ("facts", FACTS), ("spans", SPAN, (SPANS,))])
+
+_UNIT = np.dtype(
+    [
+        ("path", "<c16", (STEPS + 1,)),  # the newest first
+        ("known", "<i8"),  # how many points of the path are known; the rest repeat the last of those
+        ("ts", "<f8"),
+        ("earliest", "<c16"),  # the oldest position that has been read so far
+        ("earliest_ts", "<f8"),
+        ("gaze", "<c16"),  # a unit vector, or 0 if the game does not say
+        ("reach", "<f8"),  # how far away another unit may be, and be with it
+        ("party", "<i8"),
+        ("squad", "<u4"),
+        ("side", "<u4"),
+        ("yaw", "<f4"),
+        ("mounted", "?"),
+        ("present", "?"),  # it is in its squad's latest tick, and that is recent
+        ("spawned", "?"),  # its path goes back no further
+    ],
+    align=True,
+)
+_PARTY = np.dtype(
+    [
+        ("centre", "<c16", (STEPS + 1,)),  # a unit that joins or leaves does not move it
+        ("known", "<i8"),
+        ("first", "<i8"),  # its range of the members
+        ("last", "<i8"),
+        ("whole", "<i8"),  # the party that is all of its squad, which may be itself
+        ("people", "<i8"),
+        ("still_s", "<f8"),
+        ("fired", "<i8"),
+        ("fired_on", "<i8"),
+        ("squad", "<u4"),
+        ("side", "<u4"),
+        ("scattered", "?"),  # it is the whole of a squad that has split
+    ],
+    align=True,
+)
+
+
+class PairBatch(NamedTuple):
+    """The pairs of some squads. Those of squad `i` are `pairs[starts[i]:starts[i + 1]]`, and it has at least one."""
+
+    pairs: Records
+    starts: Indices
+
+    @classmethod
+    def of(cls, measurements: Sequence[Records]) -> Self:
+        """Join several results of `measure_pairs`."""
+        pairs = np.frombuffer(b"".join([each.view(np.uint8) for each in measurements]), PAIR)  # type: ignore[misc]
+        begins = np.ones(len(pairs) + 1, np.bool_)
+        begins[1:-1] = pairs["squad"][1:] != pairs["squad"][:-1]
+        begins[np.cumsum([len(each) for each in measurements], dtype=np.int64)] = True
+        return cls(pairs, begins.nonzero()[0])
+
+    @property
+    def numbers(self) -> NDArray[np.float32]:
+        """A row for each pair: its facts, and then its spans."""
+        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[:, 2:]
+
+
+def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
+    """Return the facts that go with a tactic, rounded, and without those that were not there to measure."""
+    names = {"people": "people", "range_m": "range_m"} | EVIDENCE[tactic]
+    measured = {name: float(facts[fact]) for name, fact in names.items()}
+    return {
+        name: round(value, 1) if name.endswith("_m_s") else round(value)
+        for name, value in measured.items()
+        if value != (NEVER_S if name.endswith("_ago") else FAR_M)
+    }
+
+
+@compiled
+def measure_pairs(
+    samples: Records,
+    keys: NDArray[np.uint32],
+    positions: NDArray[np.complex128],
+    yaw: Floats,
+    mounted: NDArray[np.bool_],
+    shots: Records,
+    second: int,
+    detail: int,
+) -> Records:
+    """Return the `PAIR`s of a window's `Columns` at `second`. A squad's pairs are next to each other."""
+    units, by_key = _follow_units(samples, keys, positions, yaw, mounted, second)
+    parties, members = _form_parties(units)
+    fire = _attribute_fire(shots, second, units, by_key, parties)
+    pairs, count = np.empty(MAX_ENEMIES * len(parties), PAIR), 0
+    for p in range(len(parties)):
+        party = parties[p]
+        if party.people < 2:
+            continue
+        enemies, nearest_m = _choose_enemies(parties, members, fire, p)
+        if not len(enemies):
+            continue
+        alone = np.zeros(1, PAIR)
+        alone[0].squad, alone[0].enemy, alone[0].facts.detail = party.squad, NOBODY, detail
+        _measure_own_facts(alone[0].facts, party, members[party.first : party.last])
+        _measure_own_spans(alone[0].spans, party, members[party.first : party.last])
+        for e in enemies:
+            pairs[count] = alone[0]
+            pair, count = pairs[count], count + 1
+            if e >= 0:
+                enemy, at_them, at_us = parties[e], fire[p, e], fire[e, p]
+                pair.enemy = enemy.squad
+                pair.facts.nearest = nearest_m / (length(enemy.centre[0] - party.centre[0]) + 0.1)
+                _measure_ring(pair.facts, party, enemy, members)
+                _measure_enemy(pair.facts, party, enemy, members, at_them, at_us)
+                friends_fire = _measure_friends(pair, parties, fire, p, e)
+                _measure_enemy_spans(pair.spans, party, enemy, at_them, at_us, friends_fire)
+    return pairs[:count]
+
+
+# Step 1: the units' paths
 
 
 @inner
-def of_itself(facts: Record, tracks: Tracks, parties: Parties, p: int) -> None:
-    """This also fills in the rest, as for a party that has no enemy."""
-    party, members, centre = parties.table[p], members_of(parties, p), parties.centres[p]
-    facts.people, facts.still_s = party.people, party.still_s
-    facts.speed, facts.speed_longer = length(velocity(parties, p, 0, LATELY)), length(velocity(parties, p, 0, LONGER))
-    facts.spread_m, facts.any_fire_s = spread(tracks, members, 0), since_last(party.fired | party.fired_on)
-    least, innermost, bearings = facts.spread_m, math.inf, np.empty(len(members))
-    for step in range(2, party.known, 2):
-        least = min(least, spread(tracks, members, step))
+def _follow_units(
+    samples: Records,
+    keys: NDArray[np.uint32],
+    positions: NDArray[np.complex128],
+    yaw: Floats,
+    mounted: NDArray[np.bool_],
+    second: int,
+) -> tuple[Records, Indices]:
+    """Return the units, with a squad's present ones next to each other, and a hash table from key to unit."""
+    capacity = 8
+    while capacity < min(len(keys) + len(samples), MAX_UNITS):
+        capacity *= 2
+    units, by_key, latest = np.empty(capacity, _UNIT), _new_table(2 * capacity), _new_table(2 * capacity)
+    count = squads = end = 0
+    for s in range(len(samples)):
+        sample = samples[s]
+        start, end = end, end + sample.size
+        squad = _find_slot(latest, np.int64(sample.squad))
+        for row in range(start, max(end, start + 1)):  # an empty sample still says that its squad has nobody left
+            slot = _find_slot(by_key, keys[row] if row < end else NOBODY)
+            if by_key[slot, 0] >= 0:
+                _extend_path(units[by_key[slot, 1]], sample.ts, positions[row], mounted[row])
+            elif max(count, squads) < capacity:
+                if latest[squad, 0] < 0:
+                    latest[squad, 0], latest[squad, 1], squads = sample.squad, s, squads + 1
+                if row < end and keys[row] != NOBODY:
+                    unit = units[count]
+                    unit.squad, unit.side, unit.yaw, unit.mounted = sample.squad, sample.side, yaw[row], mounted[row]
+                    unit.ts = unit.earliest_ts = sample.ts
+                    unit.path[0] = unit.earliest = positions[row]
+                    unit.known, unit.party, unit.spawned = 1, -1, False
+                    unit.present = sample.ts == samples[latest[squad, 1]].ts and second - sample.ts <= SILENT_S
+                    by_key[slot, 0], by_key[slot, 1], count = keys[row], count, count + 1
+    for unit in units[:count]:
+        for step in range(unit.known, STEPS + 1):
+            unit.path[step] = unit.path[step - 1]
+        radians = math.radians(unit.yaw)
+        unit.gaze = complex(math.sin(radians), math.cos(radians)) if math.isfinite(radians) else 0j
+    return units[:count], by_key
+
+
+@inner
+def _new_table(slots: int) -> Indices:
+    """Return an empty hash table: rows of a key and a value. `slots` is a power of two."""
+    table = np.empty((slots, 2), np.int64)
+    for slot in range(slots):
+        table[slot, 0] = table[slot, 1] = -1
+    return table
+
+
+@inner
+def _find_slot(table: Indices, key: int) -> int:
+    slot = key & (len(table) - 1)
+    while table[slot, 0] >= 0 and table[slot, 0] != key:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
+@inner
+def _extend_path(unit: Record, ts: float, position: complex, mounted: bool) -> None:
+    """Interpolate a unit's path back to an older position."""
+    seconds, moved = unit.earliest_ts - ts, position - unit.earliest
+    top_speed = MOUNTED_SPEED if unit.mounted or mounted else ON_FOOT_SPEED
+    unit.spawned |= length(moved) > RESPAWN_M + top_speed * abs(seconds) or seconds > 2 * SILENT_S
+    if unit.spawned or seconds <= 0:
+        return
+    while unit.known <= STEPS and unit.ts - STEP_S * unit.known >= ts:
+        unit.path[unit.known] = unit.earliest + moved * ((unit.earliest_ts - unit.ts + STEP_S * unit.known) / seconds)
+        unit.known += 1
+    unit.earliest, unit.earliest_ts = position, ts
+
+
+# Step 2: parties, and the fire between them
+
+
+@inner
+def _form_parties(units: Records) -> tuple[Records, Records]:
+    """Return the parties, and their members: a copy of the present units, in the order of the parties."""
+    _set_reaches(units)
+    parties, members = np.empty(len(units) + len(units) // 2, _PARTY), np.empty(len(units), _UNIT)
+    count = placed = start = 0
+    while start < len(units):
+        end = start + 1
+        while end < len(units) and units[end].present and units[end].squad == units[start].squad:
+            end += 1
+        earlier = count
+        for seed in range(start, end):
+            if units[seed].present and units[seed].party < 0:
+                party = parties[count]
+                party.first, party.scattered, units[seed].party = placed, False, count
+                party.last = placed = _flood_party(units[seed:end], members, placed)
+                count += 1
+        if count > earlier + 1:
+            parties[count].first, parties[count].last, parties[count].scattered = parties[earlier].first, placed, True
+            count += 1
+        for party in parties[earlier:count]:
+            party.whole, party.squad, party.side = count - 1, units[start].squad, units[start].side
+            party.fired = party.fired_on = 0
+            _trace_party(party, members[party.first : party.last])
+        start = end
+    return parties[:count], members[:placed]
+
+
+@inner
+def _set_reaches(units: Records) -> None:
+    # Plain columns let the loop over all pairs of units use vector instructions.
+    x, z, side, squares = np.empty(len(units)), np.empty(len(units)), np.empty(len(units)), np.empty(len(units))
+    for u in range(len(units)):
+        x[u], z[u], side[u], squares[u] = units[u].path[0].real, units[u].path[0].imag, units[u].side, math.inf
+    for other in units:
+        if other.present:
+            at, team = other.path[0], float(other.side)
+            for u in range(len(units)):
+                square = (x[u] - at.real) * (x[u] - at.real) + (z[u] - at.imag) * (z[u] - at.imag)
+                squares[u] = square if (square < squares[u]) & (side[u] != team) else squares[u]
+    for u in range(len(units)):
+        units[u].reach = min(TOGETHER_MAX_M, max(TOGETHER_MIN_M, TOGETHER_SHARE * math.sqrt(squares[u])))
+
+
+@inner
+def _flood_party(units: Records, members: Records, placed: int) -> int:
+    """Append the first of `units` to `members`, with all that a chain of neighbours leads to. Return the new end."""
+    members[placed] = units[0]
+    visited, placed = placed, placed + 1
+    while visited < placed:
+        member, visited = members[visited], visited + 1
+        for unit in units:
+            if unit.party < 0 and length(member.path[0] - unit.path[0]) <= max(member.reach, unit.reach):
+                unit.party, members[placed] = member.party, unit
+                placed += 1
+    return placed
+
+
+@inner
+def _trace_party(party: Record, members: Records) -> None:
+    """Count a party's people, and follow its centre back through the minute."""
+    party.centre[0] = party.people = party.known = 0
     for i in range(len(members)):
-        unit, out = tracks.units[members[i]], tracks.paths[members[i], 0] - centre[0]
+        unit, at, alone = members[i], members[i].path[0], True
+        rides = unit.mounted or length(at - unit.path[LATELY]) > LATELY * STEP_S * DRIVING_SPEED
+        for j in range(i):
+            alone &= length(members[j].path[0] - at) > (VEHICLE_M if rides else APART_M)
+        party.centre[0] += at * (1 / len(members))
+        party.people, party.known = party.people + alone, max(party.known, unit.known)
+    for step in range(1, STEPS + 1):
+        known, moved = 0, 0j
+        for unit in members:
+            if step < unit.known:
+                known, moved = known + 1, moved + unit.path[step] - unit.path[step - 1]
+        party.centre[step] = party.centre[step - 1] + moved * (1 / max(known, 1))
+    party.still_s = _seconds_still(members, np.int64(0))
+
+
+@inner
+def _attribute_fire(shots: Records, second: int, units: Records, by_key: Indices, parties: Records) -> Indices:
+    """Mark each party's fire, and return that between them, with shape (attackers, victims)."""
+    _assign_absent_units(units, parties)
+    fire = np.zeros((len(parties), len(parties)), np.int64)
+    for shot in shots:
+        attacker = by_key[_find_slot(by_key, np.int64(shot.attacker)), 1]
+        victim = by_key[_find_slot(by_key, np.int64(shot.victim)), 1]
+        if attacker >= 0 and victim >= 0 and units[attacker].side == units[victim].side:
+            continue
+        by, at = units[attacker].party if attacker >= 0 else -1, units[victim].party if victim >= 0 else -1
+        bit, step = 1 << (second - shot.second), _step_at(float(second - shot.second))
+        if by >= 0 and shot.victim == NOBODY:
+            at = _guess_target(parties, parties[by].side, units[attacker].path[step], shot.impact, step)
+        elif at >= 0 and shot.attacker == NOBODY:
+            by = _guess_target(parties, parties[at].side, units[victim].path[step], complex(math.nan), step)
+        if by >= 0:
+            parties[by].fired |= bit
+            parties[parties[by].whole].fired |= bit
+        if at >= 0:
+            parties[at].fired_on |= bit
+            parties[parties[at].whole].fired_on |= bit
+        if by >= 0 and at >= 0:
+            fire[by, at] |= bit
+            fire[parties[by].whole, at] |= bit
+            fire[by, parties[at].whole] |= bit
+    return fire
+
+
+@inner
+def _assign_absent_units(units: Records, parties: Records) -> None:
+    """Put each of the dead with the party of its squad that it fell beside, so that its fire still counts."""
+    for unit in units:
+        if unit.party < 0:
+            step, nearest = _step_at(units[0].ts - unit.ts), TOGETHER_MAX_M
+            for p in range(len(parties)):
+                if parties[p].squad == unit.squad and not parties[p].scattered:
+                    distance = length(parties[p].centre[step] - unit.path[0])
+                    if distance < nearest:
+                        unit.party, nearest = p, distance
+
+
+@inner
+def _guess_target(parties: Records, side: int, origin: complex, impact: complex, step: int) -> int:
+    """Return the enemy party nearest to the impact, or to the origin if that is unknown. A wild shot gives -1."""
+    blind = math.isnan(impact.real)
+    found, nearest = -1, 600.0 if blind else NEAR_MISS_M + NEAR_MISS_SHARE * length(impact - origin)
+    for e in range(len(parties)):
+        if parties[e].side != side and not parties[e].scattered:
+            distance = length(parties[e].centre[step] - (origin if blind else impact)) - 2.0 * parties[e].people
+            if distance < nearest:
+                found, nearest = e, distance
+    return found
+
+
+# Step 3: the pairs
+
+
+@inner
+def _choose_enemies(parties: Records, members: Records, fire: Indices, p: int) -> tuple[Indices, float]:
+    """Return the enemies to pair a party with, and the distance to the very nearest.
+
+    They are the nearest, where fire makes one seem nearer. A party with none gets -1. A scattered squad gets only those
+    that it surrounds.
+    """
+    party, chosen, ranks = parties[p], np.empty(MAX_ENEMIES, np.int64), np.empty(MAX_ENEMIES)
+    for i in range(MAX_ENEMIES):
+        chosen[i], ranks[i] = -1, math.inf
+    nearest_m, count = math.inf, 0
+    for e in range(len(parties)):
+        enemy = parties[e]
+        metres = length(enemy.centre[0] - party.centre[0])
+        if enemy.side == party.side or enemy.scattered or metres > FURTHEST_M:
+            continue
+        heat = 4.0 if fire[p, e] | fire[e, p] else 1.5 if enemy.fired | enemy.fired_on else 1.0
+        nearest_m, count = min(nearest_m, metres), min(count + 1, MAX_ENEMIES)
+        rank, candidate = metres / heat / (1.5 if enemy.people > 1 else 1.0), e
+        for i in range(MAX_ENEMIES):
+            if rank < ranks[i]:
+                ranks[i], chosen[i], rank, candidate = rank, candidate, ranks[i], chosen[i]
+    if not party.scattered:
+        return chosen[: max(count, 1)], nearest_m
+    trial, surrounded = np.zeros(MAX_ENEMIES, PAIR), 0
+    for i in range(count):
+        _measure_ring(trial[i].facts, party, parties[chosen[i]], members)
+        if trial[i].facts.arc_deg >= RING_DEG:
+            chosen[surrounded], surrounded = chosen[i], surrounded + 1
+    return chosen[:surrounded], nearest_m
+
+
+@inner
+def _measure_own_facts(facts: Record, party: Record, members: Records) -> None:
+    """Measure the party itself, and fill in the other facts as for a party that has no enemy."""
+    now, size = np.int64(0), len(members)
+    facts.people, facts.still_s = party.people, party.still_s
+    facts.speed = length(_velocity(party, now, now + LATELY))
+    facts.speed_longer = length(_velocity(party, now, now + LONGER))
+    facts.spread_m, facts.any_fire_s = _spread(members, now), _since_last(party.fired | party.fired_on)
+    least, innermost, bearings = np.float64(facts.spread_m), math.inf, np.empty(size)
+    for step in range(2, party.known, 2):
+        least = min(least, _spread(members, step))
+    for i in range(size):
+        unit, out = members[i], members[i].path[0] - party.centre[0]
         innermost, bearings[i] = min(innermost, length(out)), cmath.phase(out)
-        facts.mounted += unit.mounted / len(members)
-        facts.has_yaw += math.isfinite(unit.yaw) / len(members)
-        facts.outward += _looks_along(unit.yaw, out) / len(members)
+        facts.mounted += unit.mounted / size
+        facts.has_yaw += math.isfinite(unit.yaw) / size
+        facts.outward += _cosine(unit.gaze, out) / size
     facts.spread_growth, facts.hollow = (facts.spread_m + 1) / (least + 1), innermost / (facts.spread_m + 0.1)
-    facts.gap_deg = _gaps(bearings)[0]
-    facts.turns, facts.left_behind = _turns(tracks, members), unevenness(tracks, members, 0, 12)
+    facts.gap_deg = _measure_gaps(bearings)[0]
+    facts.turns, facts.left_behind = _count_turns(members), _unevenness(members, now, now + 12)
 
     facts.range_m = facts.range_then_m = facts.miss_m = facts.friends_range_m = facts.wait_m = FAR_M
     facts.fired_s = facts.fired_on_s = facts.opened_s = facts.enemy_opened_s = facts.friends_fire_s = NEVER_S
@@ -417,317 +521,251 @@ def of_itself(facts: Record, tracks: Tracks, parties: Parties, p: int) -> None:
 
 
 @inner
-def of_the_enemy(facts: Record, tracks: Tracks, parties: Parties, p: int, e: int) -> None:
-    party, enemy, members = parties.table[p], parties.table[e], members_of(parties, p)
-    us, them = parties.centres[p], parties.centres[e]
-    facts.enemies, facts.enemy_still_s = enemy.people, enemy.still_s
-    facts.range_m = _median_range(tracks, members, them[0])
-    facts.enemy_spread_m = spread(tracks, members_of(parties, e), 0)
-    for u in members:
-        facts.facing += _looks_along(tracks.units[u].yaw, them[0] - tracks.paths[u, 0]) / len(members)
-    for u in members_of(parties, e):
-        facts.enemy_mounted += tracks.units[u].mounted / (enemy.last - enemy.first)
+def _measure_ring(facts: Record, party: Record, enemy: Record, members: Records) -> None:
+    """Measure the party's range, and how far it surrounds the enemy with friends who are at about that range."""
+    ranges, bearings = np.empty(party.last - party.first), np.empty(len(members))
+    for i in range(len(ranges)):
+        ranges[i] = length(members[party.first + i].path[0] - enemy.centre[0])
+    _sort(ranges)
+    facts.range_m = ranges[len(ranges) // 2]
+    facts.enemy_spread_m = _spread(members[enemy.first : enemy.last], np.int64(0))
+    inner_m, outer_m = max(RING_INNER * facts.range_m, 1.5 * facts.enemy_spread_m), RING_OUTER * facts.range_m
+    count = still = 0
+    for unit in members:
+        out, is_friend = unit.path[0] - enemy.centre[0], unit.side == party.side
+        metres = length(out)
+        if metres > outer_m:
+            continue
+        if is_friend and metres >= inner_m:
+            bearings[count], count = cmath.phase(out), count + 1
+            still += length(unit.path[0] - unit.path[LATELY]) < 0.8 * STEP_S * LATELY
+        elif is_friend or metres >= inner_m:
+            facts.others_about += 1
+    if count:
+        widest, facts.covered_deg = _measure_gaps(bearings[:count])
+        facts.arc_deg, facts.ring_people, facts.ring_still = 360 - widest, count, still / count
 
-    ours, theirs = relative_velocity(parties, p, e, 0, LATELY), relative_velocity(parties, e, p, 0, LATELY)
+
+@inner
+def _measure_enemy(facts: Record, party: Record, enemy: Record, members: Records, at_them: int, at_us: int) -> None:
+    now, own = np.int64(0), members[party.first : party.last]
+    facts.enemies, facts.enemy_still_s = enemy.people, enemy.still_s
+    for unit in own:
+        facts.facing += _cosine(unit.gaze, enemy.centre[0] - unit.path[0]) / len(own)
+    for unit in members[enemy.first : enemy.last]:
+        facts.enemy_mounted += unit.mounted / (enemy.last - enemy.first)
+
+    ours, theirs = _approach(party, enemy, now, now + LATELY), _approach(enemy, party, now, now + LATELY)
     facts.closing, facts.crossing = ours.real, abs(ours.imag)
     facts.enemy_speed, facts.enemy_closing = length(theirs), theirs.real
-    facts.closing_longer = relative_velocity(parties, p, e, 0, LONGER).real
-    facts.enemy_closing_longer = relative_velocity(parties, e, p, 0, LONGER).real
-    facts.miss_m = facts.range_m * (abs(theirs.imag) / length(theirs) if theirs.real > 0 else 1)
+    facts.closing_longer = _approach(party, enemy, now, now + LONGER).real
+    facts.enemy_closing_longer = _approach(enemy, party, now, now + LONGER).real
+    facts.miss_m = facts.range_m * (abs(theirs.imag) / length(theirs) if theirs.real > 0 else 1.0)
 
-    at_them, at_us = parties.fire[p, e], parties.fire[e, p]
-    facts.fired_s, facts.fired_on_s = since_last(at_them), since_last(at_us)
+    facts.fired_s, facts.fired_on_s = _since_last(at_them), _since_last(at_us)
     facts.opened_s, facts.enemy_opened_s = _since_first(at_them), _since_first(enemy.fired)
-    facts.other_fire_s = since_last((party.fired & ~at_them) | (party.fired_on & ~at_us))
+    facts.other_fire_s = _since_last((party.fired & ~at_them) | (party.fired_on & ~at_us))
     if at_them:
         then = min(int(facts.opened_s / STEP_S) + 1, STEPS - LATELY)
-        facts.waited_s, facts.range_then_m = still_for(tracks, members, then), length(them[then] - us[then])
-        facts.enemy_speed_then = length(velocity(parties, e, then, then + LATELY))
+        facts.waited_s, facts.range_then_m = _seconds_still(own, then), length(enemy.centre[then] - party.centre[then])
+        facts.enemy_speed_then = length(_velocity(enemy, then, then + LATELY))
 
 
 @inner
-def of_friends(facts: Record, tracks: Tracks, parties: Parties, p: int, e: int) -> tuple[int, int]:
-    """Returns the friend who keeps the enemy busiest, or -1, and the seconds of all friends' fire with it, as bits."""
-    us, them, table = parties.centres[p], parties.centres[e], parties.table
+def _measure_friends(pair: Record, parties: Records, fire: Indices, p: int, e: int) -> int:
+    """Measure the friends who keep the enemy busy, or lie in wait. Return all friends' fire with the enemy."""
+    facts, us, them = pair.facts, parties[p].centre, parties[e].centre
     busiest, most, traded = -1, 0.0, 0
-    for f in range(len(table)):
-        if table[f].side != table[p].side or table[f].scattered or p in (f, table[f].whole):
+    for f in range(len(parties)):
+        friend = parties[f]
+        if friend.side != parties[p].side or friend.scattered or f == p or friend.whole == p:
             continue
-        fire, friend = parties.fire[f, e] | parties.fire[e, f], parties.centres[f, 0]
-        traded |= fire
-        busy = NEVER_S - since_last(fire) + _since_first(fire)
-        if fire and busy > most:
+        exchange, at = fire[f, e] | fire[e, f], friend.centre[0]
+        traded |= exchange
+        busy = NEVER_S - _since_last(exchange) + _since_first(exchange)
+        if exchange and busy > most:
             busiest, most = f, busy
-        behind = length(friend - them[0]) > 0.6 * facts.range_m and table[f].still_s >= WAITING_S
-        off = angle_between(friend - them[0], us[0] - them[0])
-        if behind and table[f].people > 1 and off < 60 and length(friend - us[0]) < facts.wait_m:
-            facts.wait_m, facts.wait_off_deg = length(friend - us[0]), off
-    facts.friends_fire_s = since_last(traded)
+        waits = friend.people > 1 and friend.still_s >= WAITING_S
+        if waits and length(at - them[0]) > 0.6 * facts.range_m and length(at - us[0]) < facts.wait_m:
+            off = _angle_between(at - them[0], us[0] - them[0])
+            if off < 60:
+                facts.wait_m, facts.wait_off_deg = length(at - us[0]), off
+    facts.friends_fire_s = _since_last(traded)
     if busiest >= 0:
-        line = parties.centres[busiest, 0] - them[0]
-        facts.friends_range_m, facts.off_friends_deg = length(line), angle_between(line, us[0] - them[0])
+        base = parties[busiest].centre
+        line = base[0] - them[0]
+        facts.friends_range_m, facts.off_friends_deg = length(line), _angle_between(line, us[0] - them[0])
         for step in range(1, STEPS + 1):
-            facts.swept_deg = max(facts.swept_deg, facts.off_friends_deg - angle_between(line, us[step] - them[0]))
-    _ring(facts, tracks, parties, p, e)
-    return busiest, traded
+            facts.swept_deg = max(facts.swept_deg, facts.off_friends_deg - _angle_between(line, us[step] - them[0]))
+        for n in range(SPANS):
+            step = SPAN_STEPS[n]
+            pair.spans[n].off_friends = _angle_between(base[step] - them[step], us[step] - them[step]) / 90
+    return traded
 
 
 @inner
-def velocity(parties: Parties, p: int, start: int, end: int) -> complex:
-    """Between two steps back, or over as much of that as is known."""
-    end = max(start + 1, min(end, parties.table[p].known - 1))
-    return (parties.centres[p, start] - parties.centres[p, end]) * (1 / (STEP_S * (end - start)))  # type: ignore[no-any-return]
+def _measure_own_spans(spans: Records, party: Record, members: Records) -> None:
+    """`same_movers` is 1 if those who moved most also did when the party last moved unevenly, and -1 if others did."""
+    size, spread_now, was_uneven = len(members), _spread(members, np.int64(0)), False
+    lead, last_uneven = np.empty(size), np.empty(size)
+    for n in range(SPANS):
+        span, start, end = spans[n], SPAN_STEPS[n], SPAN_STEPS[n + 1]
+        span.known, span.unevenness = end < party.known, _unevenness(members, start, end)
+        span.spread = math.log((_spread(members, end) + 1) / (spread_now + 1))
+        span.other_fire = _fire_share(party.fired | party.fired_on, start, end)
+        for i in range(size):
+            lead[i] = length(members[i].path[start] - members[i].path[end]) / (STEP_S * (end - start))
+            span.pace += lead[i] / size
+        for i in range(size):
+            lead[i] = (lead[i] - span.pace) / (span.pace + 0.3)
+            last_uneven[i] = last_uneven[i] if was_uneven else lead[i]
+            span.same_movers += lead[i] * last_uneven[i] / size
+        was_uneven |= span.unevenness > 0.4
 
 
 @inner
-def relative_velocity(parties: Parties, p: int, e: int, start: int, end: int) -> complex:
-    """One party's own velocity. Its real part is towards the other."""
-    towards = parties.centres[e, (start + end) // 2] - parties.centres[p, (start + end) // 2]
-    return velocity(parties, p, start, end) * towards.conjugate() * (1 / (length(towards) + 0.1))  # type: ignore[no-any-return]
+def _measure_enemy_spans(spans: Records, party: Record, enemy: Record, at_them: int, at_us: int, friends: int) -> None:
+    range_now = length(enemy.centre[0] - party.centre[0])
+    other_fire = (party.fired & ~at_them) | (party.fired_on & ~at_us)
+    enemy_other_fire = (enemy.fired | enemy.fired_on) & ~(at_them | at_us | friends)
+    for n in range(SPANS):
+        span: Record = spans[n]
+        start, end = SPAN_STEPS[n], SPAN_STEPS[n + 1]
+        ours, theirs = _approach(party, enemy, start, end), _approach(enemy, party, start, end)
+        span.closing, span.crossing = ours.real, abs(ours.imag)
+        span.enemy_closing, span.enemy_crossing = theirs.real, abs(theirs.imag)
+        span.range = math.log((length(enemy.centre[end] - party.centre[end]) + 3) / (range_now + 3))
+        span.fired, span.fired_on = _fire_share(at_them, start, end), _fire_share(at_us, start, end)
+        span.friends_fire, span.other_fire = _fire_share(friends, start, end), _fire_share(other_fire, start, end)
+        span.enemy_other_fire = _fire_share(enemy_other_fire, start, end)
+
+
+# Small measures. A constant step is passed as an np.int64, since numba would compile one more copy for each literal.
 
 
 @inner
-def spread(tracks: Tracks, members: Indices, step: int) -> float:
-    """The root mean square distance from their centre."""
+def _velocity(party: Record, start: int, end: int) -> complex:
+    """Return the velocity between two steps back, or over as much of that as is known."""
+    last = max(start + 1, min(end, party.known - 1))
+    moved: complex = party.centre[start] - party.centre[last]
+    return moved * (1 / (STEP_S * (last - start)))
+
+
+@inner
+def _approach(party: Record, other: Record, start: int, end: int) -> complex:
+    """Return the party's velocity, turned so that its real part is towards the other."""
+    towards: complex = other.centre[(start + end) // 2] - party.centre[(start + end) // 2]
+    return _velocity(party, start, end) * towards.conjugate() * (1 / (length(towards) + 0.1))
+
+
+@inner
+def _seconds_still(members: Records, since: int) -> float:
+    """Return how long the members had been still at the step `since`."""
+    for step in range(since + 1, STEPS + 1):
+        known = stayed = 0
+        for unit in members:
+            if step < unit.known:
+                known, stayed = known + 1, stayed + (length(unit.path[step] - unit.path[since]) <= STILL_M)
+        if known == 0 or stayed < STILL_SHARE * known:
+            return float(STEP_S * (step - 1 - since))
+    return float(STEP_S * (STEPS - since))
+
+
+@inner
+def _spread(members: Records, step: int) -> float:
+    """Return the members' root mean square distance from their centre."""
     total, squares = 0j, 0.0
-    for u in members:
-        offset = tracks.paths[u, step] - tracks.paths[members[0], step]
+    for unit in members:
+        offset = unit.path[step] - members[0].path[step]
         total, squares = total + offset, squares + offset.real**2 + offset.imag**2
     return math.sqrt(max(0.0, squares / len(members) - (length(total) / len(members)) ** 2))
 
 
 @inner
-def unevenness(tracks: Tracks, members: Indices, start: int, end: int) -> float:
-    """The standard deviation of how far they went between two steps, as a share of the mean."""
-    total = squares = 0.0
-    for u in members:
-        metres = length(tracks.paths[u, start] - tracks.paths[u, end])
-        total, squares = total + metres / len(members), squares + metres**2 / len(members)
-    return math.sqrt(max(0.0, squares - total**2)) / (total + 0.3 * STEP_S * (end - start))
+def _unevenness(members: Records, start: int, end: int) -> float:
+    """Return the standard deviation of how far the members went between two steps, as a share of the mean."""
+    mean = squares = 0.0
+    for unit in members:
+        metres = length(unit.path[start] - unit.path[end])
+        mean, squares = mean + metres / len(members), squares + metres**2 / len(members)
+    return math.sqrt(max(0.0, squares - mean**2)) / (mean + 0.3 * STEP_S * (end - start))
 
 
 @inner
-def angle_between(one: complex, other: complex) -> float:
-    return math.degrees(abs(cmath.phase(one * other.conjugate())))
+def _count_turns(members: Records) -> int:
+    """Count how often in the last 40 s those who moved and those who stood have changed places."""
+    size, turns = len(members), 0
+    before, now = np.empty(size), np.empty(size)
+    for i in range(size):
+        before[i] = 0
+    for step in range(20):
+        fastest = 0.0
+        for i in range(size):
+            now[i] = length(members[i].path[step] - members[i].path[step + 1])
+            fastest = max(fastest, now[i])
+        if fastest <= 0.8 * STEP_S:
+            continue
+        decided = moving = agreement = 0.0
+        for i in range(size):
+            now[i] = 1.0 if now[i] > 0.6 * fastest else -1.0 if now[i] < 0.3 * fastest else 0.0
+            decided, moving, agreement = decided + abs(now[i]), moving + (now[i] > 0), agreement + now[i] * before[i]
+        if min(moving, decided - moving) >= 0.2 * size:
+            turns += agreement <= -0.5 * size
+            before, now = now, before
+    return turns
 
 
 @inner
-def since_last(seconds: int) -> float:
-    return math.log2(seconds & -seconds) if seconds else NEVER_S
-
-
-@inner
-def _since_first(seconds: int) -> float:
-    return float(math.floor(math.log2(seconds))) if seconds else NEVER_S
-
-
-@inner
-def _median_range(tracks: Tracks, members: Indices, to: complex) -> float:
-    median = math.inf
-    for u in members:
-        metres, nearer = length(tracks.paths[u, 0] - to), 0
-        for other in members:
-            nearer += length(tracks.paths[other, 0] - to) <= metres
-        median = min(median, metres) if 2 * nearer > len(members) else median
-    return median
-
-
-@inner
-def _looks_along(yaw: float, vector: complex) -> float:
-    if not math.isfinite(yaw):
-        return 0.0
-    radians = math.radians(yaw)
-    return (math.sin(radians) * vector.real + math.cos(radians) * vector.imag) / (length(vector) + 0.1)
-
-
-@inner
-def _gaps(bearings: Table) -> tuple[float, float]:
-    """In degrees: the widest gap between some bearings, and the sum of the gaps with none over a right angle."""
+def _measure_gaps(bearings: Floats) -> tuple[float, float]:
+    """Sort the bearings. Return their widest gap in degrees, and the gaps' sum with none over a right angle."""
+    _sort(bearings)
     widest = covered = 0.0
     for i in range(len(bearings)):
-        gap = 2 * math.pi
-        for j in range(len(bearings)):
-            ahead = bearings[j] - bearings[i]
-            gap = min(gap, ahead if ahead > 0 or (ahead == 0 and j > i) else ahead + 2 * math.pi)
+        gap = bearings[i] - bearings[i - 1] + (2 * math.pi if i == 0 else 0.0)
         widest, covered = max(widest, gap), covered + min(gap, math.pi / 2)
     return math.degrees(widest), math.degrees(covered)
 
 
 @inner
-def _ring(facts: Record, tracks: Tracks, parties: Parties, p: int, e: int) -> None:
-    bearings, count, still = np.empty(len(tracks.units)), 0, 0
-    inner_m = max(RING[0] * facts.range_m, 1.5 * facts.enemy_spread_m)
-    for u in range(len(tracks.units)):
-        out, is_friend = tracks.paths[u, 0] - parties.centres[e, 0], tracks.units[u].side == parties.table[p].side
-        if not tracks.units[u].present or length(out) > RING[1] * facts.range_m:
-            continue
-        if is_friend and length(out) >= inner_m:
-            bearings[count], count = cmath.phase(out), count + 1
-            still += length(tracks.paths[u, 0] - tracks.paths[u, LATELY]) < 0.8 * STEP_S * LATELY
-        elif is_friend or length(out) >= inner_m:
-            facts.others_about += 1
-    if count:
-        widest, facts.covered_deg = _gaps(bearings[:count])
-        facts.arc_deg, facts.ring_people, facts.ring_still = 360 - widest, count, still / count
+def _sort(values: Floats) -> None:
+    """Sort by insertion. numba's own sort takes a second to compile, and these are short."""
+    for i in range(1, len(values)):
+        value, j = values[i], i
+        while j > 0 and values[j - 1] > value:
+            values[j], j = values[j - 1], j - 1
+        values[j] = value
 
 
 @inner
-def _turns(tracks: Tracks, members: Indices) -> int:
-    """Over the last 40 s. Each step in which some move and others stand is compared with the one before like that."""
-    before, now, turns = np.zeros(len(members)), np.empty(len(members)), 0
-    for step in range(20):
-        fastest = 0.0
-        for i in range(len(members)):
-            now[i] = length(tracks.paths[members[i], step] - tracks.paths[members[i], step + 1])
-            fastest = max(fastest, now[i])
-        decided = moving = agreement = 0.0
-        for i in range(len(members)):
-            now[i] = 1.0 if now[i] > 0.6 * fastest else -1.0 if now[i] < 0.3 * fastest else 0.0
-            decided, moving, agreement = decided + abs(now[i]), moving + (now[i] > 0), agreement + now[i] * before[i]
-        if fastest > 0.8 * STEP_S and min(moving, decided - moving) >= 0.2 * len(members):
-            turns += agreement <= -0.5 * len(members)
-            before, now = now, before
-    return turns
-
-
-ENEMIES, FURTHEST_M = 3, 700.0
-"""A party is paired with this many enemies at most, who are no further away. With none, it has one pair by itself."""
-
-RING_DEG = 160
-"""A squad that has split is taken whole only round an enemy of whose circle it covers this much."""
-
-SPAN_STEPS = (0, 1, 2, 3, 4, 6, 8, 10, 13, 16, 20, 25, 30)
-"""The minute is cut at these steps, more finely near the present."""
-SPANS = len(SPAN_STEPS) - 1
-
-_ITSELF = "known", "pace", "unevenness", "same_movers", "spread"
-_THE_ENEMY = "closing", "crossing", "enemy_closing", "enemy_crossing", "range", "off_friends"
-_FIRE = "fired", "fired_on", "friends_fire", "other_fire", "enemy_other_fire"
-SPAN = np.dtype([(name, "<f4") for name in (*_ITSELF, *_THE_ENEMY, *_FIRE)])
-"""One frame of the sequence. `spread` and `range` are relative to the present, and fire is a share of the seconds."""
-
-PAIR = np.dtype([("squad", "<u4"), ("enemy", "<u4"), ("facts", FACTS), ("spans", SPAN, (SPANS,))])
-
-
-class Views(NamedTuple):
-    """The pairs of some squads. Those of squad `i` are `pairs[starts[i]:starts[i + 1]]`, and it has one at least."""
-
-    pairs: Table
-    starts: Indices
-
-    @classmethod
-    def of(cls, looks: Sequence[Table]) -> Self:
-        """From the pairs of some looks."""
-        pairs = np.frombuffer(b"".join([look.tobytes() for look in looks]), PAIR)
-        begins = np.ones(len(pairs) + 1, np.bool_)
-        begins[1:-1] = pairs["squad"][1:] != pairs["squad"][:-1]
-        begins[np.cumsum([len(look) for look in looks], dtype=np.int64)] = True
-        return cls(pairs, begins.nonzero()[0])
-
-    @property
-    def numbers(self) -> NDArray[np.float32]:
-        """For each pair, its facts and then its spans."""
-        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[:, 2:]
-
-
-@compiled
-def look(rows: Table, fire: Table, second: int, detail: int) -> Table:
-    """The `PAIR`s of a minute's rows and fire. A squad's pairs are next to each other."""
-    tracks = follow(rows, second)
-    parties = gather(tracks, fire, second)
-    actors = [p for p in range(len(parties.table)) if parties.table[p].people > 1]
-    pairs, count = np.empty(ENEMIES * len(actors), PAIR), 0
-    numbers = pairs.view(np.float32).reshape(len(pairs), PAIR_NUMBERS)
-    for p in actors:
-        enemies, nearest_m = _enemies_of(parties, p)
-        alone = np.zeros(1, PAIR)
-        alone[0].squad, alone[0].enemy, alone[0].facts.detail = parties.table[p].squad, NOBODY, detail
-        of_itself(alone[0].facts, tracks, parties, p)
-        _own_spans(alone[0].spans, tracks, parties, p)
-        for e in enemies:
-            _copy(alone.view(np.float32), numbers[count])
-            pair = pairs[count]
-            if e >= 0:
-                pair.enemy = parties.table[e].squad
-                of_the_enemy(pair.facts, tracks, parties, p, e)
-                pair.facts.nearest = nearest_m / (length(parties.centres[e, 0] - parties.centres[p, 0]) + 0.1)
-                friend, traded = of_friends(pair.facts, tracks, parties, p, e)
-                _shared_spans(pair.spans, parties, p, e, friend, traded)
-            count += pair.facts.arc_deg >= RING_DEG or not parties.table[p].scattered
-    return pairs[:count]
-
-
-PAIR_NUMBERS = PAIR.itemsize // 4
+def _angle_between(one: complex, other: complex) -> float:
+    return math.degrees(abs(cmath.phase(one * other.conjugate())))
 
 
 @inner
-def _copy(source: Table, target: Table) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
+def _cosine(gaze: complex, vector: complex) -> float:
+    return (gaze.real * vector.real + gaze.imag * vector.imag) / (length(vector) + 0.1)
 
 
 @inner
-def _enemies_of(parties: Parties, p: int) -> tuple[Indices, float]:
-    """The nearest, where fire makes one seem nearer, or just -1. Also the distance to the very nearest."""
-    table, chosen, ranks = parties.table, np.full(ENEMIES, -1), np.full(ENEMIES, math.inf)
-    nearest_m, count = math.inf, 0
-    for e in range(len(table)):
-        metres = length(parties.centres[e, 0] - parties.centres[p, 0])
-        if table[e].side == table[p].side or table[e].scattered or metres > FURTHEST_M:
-            continue
-        heat = 4 if parties.fire[p, e] | parties.fire[e, p] else 1.5 if table[e].fired | table[e].fired_on else 1
-        nearest_m, count = min(nearest_m, metres), min(count + 1, ENEMIES)
-        rank = metres / heat / (1.5 if table[e].people > 1 else 1)
-        for i in range(ENEMIES):
-            if rank < ranks[i]:
-                ranks[i], chosen[i], rank, e = rank, e, ranks[i], chosen[i]
-    return chosen[: max(count, 1)], nearest_m
+def _step_at(seconds_ago: float) -> int:
+    return max(0, min(STEPS, int(seconds_ago / STEP_S)))
 
 
 @inner
-def _own_spans(spans: Table, tracks: Tracks, parties: Parties, p: int) -> None:
-    """`same_movers` is 1 if those who moved most did so too when the party last split, and -1 if the others did."""
-    party, members = parties.table[p], members_of(parties, p)
-    present, latest, lead = spread(tracks, members, 0), np.zeros(len(members)), np.empty(len(members))
-    split = False
-    for n in range(SPANS):
-        span, start, end = spans[n], SPAN_STEPS[n], SPAN_STEPS[n + 1]
-        span.known, span.unevenness = end < party.known, unevenness(tracks, members, start, end)
-        span.spread = math.log((spread(tracks, members, end) + 1) / (present + 1))
-        span.other_fire = _share(party.fired | party.fired_on, start, end)
-        for i in range(len(members)):
-            lead[i] = length(tracks.paths[members[i], start] - tracks.paths[members[i], end]) / (STEP_S * (end - start))
-            span.pace += lead[i] / len(members)
-        for i in range(len(members)):
-            lead[i] = (lead[i] - span.pace) / (span.pace + 0.3)
-            latest[i] = latest[i] if split else lead[i]
-            span.same_movers += lead[i] * latest[i] / len(members)
-        split |= span.unevenness > 0.4
+def _since_last(fire: int) -> float:
+    return math.log2(fire & -fire) if fire else NEVER_S
 
 
 @inner
-def _shared_spans(spans: Table, parties: Parties, p: int, e: int, friend: int, traded: int) -> None:
-    us, them, at_them, at_us = parties.centres[p], parties.centres[e], parties.fire[p, e], parties.fire[e, p]
-    party, enemy = parties.table[p], parties.table[e]
-    for n in range(SPANS):
-        span: Record = spans[n]
-        start, end = SPAN_STEPS[n], SPAN_STEPS[n + 1]
-        ours, theirs = relative_velocity(parties, p, e, start, end), relative_velocity(parties, e, p, start, end)
-        span.closing, span.crossing = ours.real, abs(ours.imag)
-        span.enemy_closing, span.enemy_crossing = theirs.real, abs(theirs.imag)
-        span.range = math.log((length(them[end] - us[end]) + 3) / (length(them[0] - us[0]) + 3))
-        if friend >= 0:
-            span.off_friends = angle_between(parties.centres[friend, start] - them[start], us[start] - them[start]) / 90
-        span.fired, span.fired_on = _share(at_them, start, end), _share(at_us, start, end)
-        span.friends_fire = _share(traded, start, end)
-        span.other_fire = _share((party.fired & ~at_them) | (party.fired_on & ~at_us), start, end)
-        span.enemy_other_fire = _share((enemy.fired | enemy.fired_on) & ~(at_them | at_us | traded), start, end)
+def _since_first(fire: int) -> float:
+    return float(math.floor(math.log2(fire))) if fire else NEVER_S
 
 
 @inner
-def _share(seconds: int, start: int, end: int) -> float:
-    """From 0.5 for one of a span's seconds to 1 for all, or 0. A game that sends only kills has few."""
-    count = 0
-    for ago in range(STEP_S * start, STEP_S * end):
-        count += seconds >> ago & 1
-    return 0.5 + 0.5 * count / (STEP_S * (end - start)) if count else 0.0
+def _fire_share(fire: int, start: int, end: int) -> float:
+    """Return from 0.5 for fire in one of a span's seconds to 1 for all, or 0. A game that sends only kills has few."""
+    seconds, count = STEP_S * (end - start), 0
+    bits = fire >> STEP_S * start & ((1 << seconds) - 1)
+    while bits:
+        bits, count = bits & (bits - 1), count + 1
+    return 0.5 + 0.5 * count / seconds if count else 0.0

@@ -1,11 +1,6 @@
-"""The tactics. An ambush's two phases are told apart as if they were two tactics.
+"""The tactics, and the evidence that goes with each. An ambush's two phases count as two tactics."""
 
-The few measured facts that go with a tactic, so that a person can check it.
-"""
-
-from typing import Any, NamedTuple
-
-from squadsense_models.tactics.features import FAR_M, NEVER_S
+from typing import NamedTuple
 
 
 class Tactic(NamedTuple):
@@ -28,12 +23,12 @@ SIEGE = Tactic("siege")
 FORTIFY = Tactic("fortify")
 
 TACTICS = (NONE, SET, SPRUNG, LURE, FLANK, ASSAULT, BOUNDING, WITHDRAW, SIEGE, FORTIFY)
-"""In the order of the recogniser's probabilities."""
+"""In the order of the classifier's probabilities."""
 
 LABELS = tuple(dict.fromkeys(tactic.label for tactic in TACTICS))
 
 
-_FACTS = {
+EVIDENCE = {
     SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},
     SPRUNG: {"still_s": "waited_s", "first_shot_s_ago": "opened_s", "enemy_speed_m_s": "enemy_speed_then"},
     LURE: {"speed_m_s": "speed", "enemy_closing_m_s": "enemy_closing", "friends_in_wait_m": "wait_m"},
@@ -44,15 +39,4 @@ _FACTS = {
     SIEGE: {"arc_deg": "arc_deg", "people_in_ring": "ring_people", "enemy_still_s": "enemy_still_s"},
     FORTIFY: {"still_s": "still_s", "radius_m": "spread_m", "widest_gap_deg": "gap_deg"},
 }
-"""By the name that an event gives it, the name of a fact."""
-
-
-def evidence_of(tactic: Tactic, facts: Any) -> dict[str, float]:
-    """What was not there to measure is left out."""
-    named = {"people": "people", "range_m": "range_m"} | _FACTS[tactic]
-    measured = {name: float(facts[fact]) for name, fact in named.items()}
-    return {
-        name: round(value, 1) if name.endswith("_m_s") else round(value)
-        for name, value in measured.items()
-        if value != (NEVER_S if name.endswith("_ago") else FAR_M)
-    }
+"""For each tactic, the facts by which a person can check it: the name in an event, and the name in `FACTS`."""

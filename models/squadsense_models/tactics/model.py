@@ -1,13 +1,16 @@
-"""Hysteresis: a squad's tactic changes once a rival has led for long enough, by Page's cumulative sum.
+"""The tactics model: from a match's ticks and combat to each squad's tactic.
 
-From a match's ticks and combat to steady tactics: frames, a look at each, the recogniser, and hysteresis.
+Inputs go into the match's `Window`. Each second that is complete is measured (`features`), scored (`classifier`), and
+smoothed by hysteresis (`HeldTactic`).
 """
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import NamedTuple, Protocol
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice, pairwise
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,262 +18,362 @@ from numpy.typing import NDArray
 
 from squadsense_models.nn import softmax
 from squadsense_models.records import Combat
-from squadsense_models.tactics.features import Table, Views, look
-from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic, evidence_of
-from squadsense_models.tactics.window import KINDS, Clock, Minute, Sample, SquadKey
-from squadsense_models.ticks import Squad, Tick
+from squadsense_models.tables import Answers
+from squadsense_models.tactics.classifier import Classifier, TacticClassifier, pool_by_squad
+from squadsense_models.tactics.features import PairBatch, Records, extract_evidence, measure_pairs
+from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic
+from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, Clock, SquadKey, Window
+from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
+
+Event = TypeVar("Event")
 
 TO_BEGIN_S, TO_END_S = 2.5, 4.0
-"""How long a tactic must be certain before it is taken up, and `none` before it is dropped."""
+"""How long a tactic must be certain before it is taken up, and `none` before a tactic is dropped."""
+
+LONGEST_STEP_S = 2.5
+"""However seldom ticks come, one measurement counts for no more than this towards a change."""
 
 SLACK = 0.2
 """A lead in probability below this never adds up to a change."""
 
 LIKELY = 0.6
-"""No tactic is taken up that is less probable."""
+"""A tactic that is less probable than this is never taken up."""
 
 _NONE, _SPRUNG = TACTICS.index(NONE), TACTICS.index(SPRUNG)
+_CERTAINLY_NONE = [float(tactic == NONE) for tactic in TACTICS]
 
 
-class Held(msgspec.Struct, array_like=True):
-    """A squad's tactic, as an index into `TACTICS`, and the case against it."""
+@dataclass(frozen=True, slots=True)
+class TacticChange:
+    """A squad has taken up a tactic, or has dropped one.
+
+    Args:
+        match_id: The squad's match.
+        team: Its team.
+        squad_id: Its id within the team.
+        round: The round, if the match has rounds.
+        ts: The second in which the tactic changed.
+        label: The new tactic, or "none".
+        phase: "set" or "sprung" for an ambush, and otherwise None.
+        confidence: The probability of the new tactic.
+        previous: The label before.
+        against: The team and id of the enemy squad that the tactic is aimed at, if there is one.
+        evidence: A few measured facts by which a person can check the tactic.
+
+    >>> change = TacticChange("m1", "blue", "alpha", None, 12.0, "ambush", "set", 0.97, "none", ("red", "bravo"), {})
+    >>> change.squad.squad_id, str(change.tactic)
+    ('alpha', 'ambush set')
+    """
+
+    match_id: str
+    team: str | None
+    squad_id: str
+    round: str | None
+    ts: float
+    label: str
+    phase: str | None
+    confidence: float
+    previous: str
+    against: SquadKey | None
+    evidence: dict[str, float]
+
+    @property
+    def squad(self) -> Squad:
+        return Squad(self.match_id, self.team, self.squad_id)
+
+    @property
+    def tactic(self) -> Tactic:
+        return Tactic(self.label, self.phase)
+
+
+class HeldTactic(msgspec.Struct, array_like=True):
+    """A squad's tactic, as an index into `TACTICS`. It changes once a rival has led for long enough (Page's CUSUM)."""
 
     tactic: int = _NONE
     since: float = 0.0
     against: SquadKey | None = None
     evidence: dict[str, float] = {}
-    """As of when it began."""
+    """As measured when the tactic began."""
     confidence: float = 1.0
-    doubt: float = 0.0
-    confidences: float = 0.0
-    looks: int = 0
-    """With the sum before it, this gives the mean confidence so far."""
+    rival_lead: float = 0.0
+    """The cumulative sum, in probability times seconds."""
+    confidence_sum: float = 0.0
+    updates: int = 0
 
-    @property
-    def is_at_rest(self) -> bool:
-        return self.tactic == _NONE and not self.doubt
-
-    def weigh(self, odds: list[float], seconds: float, ts: float) -> "Held | None":
-        """Take in the probabilities of the last `seconds`. If the tactic changes, returns the old one as it stood."""
-        rival = max((n for n in range(len(odds)) if n != self.tactic), key=odds.__getitem__)
-        if odds[rival] <= LIKELY and self.tactic != _NONE and odds[self.tactic] < SLACK:
-            rival = _NONE  # it is over, whatever comes next
-        lead = (1 - odds[self.tactic] if rival == _NONE else odds[rival]) - odds[self.tactic]
-        self.doubt = max(0.0, self.doubt + (lead - SLACK) * seconds)
+    def update(self, probabilities: list[float], seconds: float, ts: float) -> "HeldTactic | None":
+        """Take in the probabilities of the last `seconds`. If the tactic changes, return the old one as it stood."""
+        own = probabilities[self.tactic]
+        rival = max((n for n in range(len(TACTICS)) if n != self.tactic), key=probabilities.__getitem__)
+        if probabilities[rival] <= LIKELY and self.tactic != _NONE and own < SLACK:
+            rival = _NONE  # the tactic is over, whatever comes next
+        lead = (1 - own if rival == _NONE else probabilities[rival]) - own
+        self.rival_lead = max(0.0, self.rival_lead + (lead - SLACK) * seconds)
         # The first shot of an ambush cannot wait, and is proof enough.
         patience = 0.0 if rival == _SPRUNG else TO_END_S if rival == _NONE else TO_BEGIN_S
         ended = None
-        if self.doubt >= patience * (1 - SLACK) and (rival == _NONE or odds[rival] > LIKELY):
+        if self.rival_lead >= patience * (1 - SLACK) and (rival == _NONE or probabilities[rival] > LIKELY):
             ended = copy.copy(self)
             self.tactic, self.since, self.against, self.evidence = rival, float(ts), None, {}
-            self.doubt, self.confidences, self.looks = 0.0, 0.0, 0
-        self.confidence = odds[self.tactic]
-        self.confidences, self.looks = self.confidences + self.confidence, self.looks + 1
+            self.rival_lead, self.confidence_sum, self.updates = 0.0, 0.0, 0
+        self.confidence = probabilities[self.tactic]
+        self.confidence_sum += self.confidence
+        self.updates += 1
         return ended
 
 
-LONGEST_LOOK_S = 2.5
-"""However seldom ticks come, one look is worth no more than this towards a change."""
-
-
-class Recogniser(Protocol):
-    @property
-    def version(self) -> str: ...
-
-    @property
-    def device(self) -> str: ...
-
-    def logits(self, views: Views) -> NDArray[np.float32]:
-        """Shape (pairs, tactics but `none`), where that of `none` is 0. A row does not depend on the others."""
-
-
-class Change(NamedTuple):
-    """A squad's tactic has changed. `cause` is what was given with the input that settled it."""
-
-    cause: int
-    squad: Squad
-    round: str | None
-    ts: float
-    tactic: Tactic
-    confidence: float
-    against: SquadKey | None
-    evidence: dict[str, float]
-    ended: Held
-    """The tactic before, as it stood."""
-    is_over: bool = False
-    """It ended only because its round did."""
-
-
-class Header(msgspec.Struct, array_like=True):
-    """All of a match's state but its frames."""
+class MatchState(msgspec.Struct, array_like=True):
+    """All that the model knows of a match but its frames. It is stored as it is."""
 
     round: str | None
     clock: Clock
-    awake_from: float
-    """The frames from this second on are looked at."""
-    detail: list[float]
-    """For each of `KINDS`, the second in which the match first sent one."""
-    last_look: float = -math.inf
-    held: dict[SquadKey, Held] = {}
-    """Only the squads that hold a tactic, or are about to."""
+    active_from: float
+    """The frames from this second on are measured."""
+    first_combat: list[float]
+    """For each of `COMBAT_KINDS`, the second in which the match first sent one."""
+    last_measured: float = -math.inf
+    held: dict[SquadKey, HeldTactic] = {}
+    """Only the squads that hold a tactic, or may be about to."""
 
 
 class Battle(NamedTuple):
-    header: Header
-    minute: Minute
+    """One round of a live match."""
+
+    match_id: str
+    state: MatchState
+    window: Window
 
     @property
-    def is_awake(self) -> bool:
-        return self.header.awake_from < math.inf
+    def is_active(self) -> bool:
+        return self.state.active_from < math.inf
 
 
-class Look(NamedTuple):
-    """A look that waits for the recogniser. Without `pairs`, it stands for the end of the round."""
+class Measurement(NamedTuple):
+    """A second's features, waiting for the classifier. Without `pairs`, it marks the end of the round."""
 
     cause: int
-    match_id: str
     battle: Battle
     second: int
-    pairs: Table | None
+    pairs: Records | None
+
+
+class Transition(NamedTuple):
+    """A change, with the place of the input that settled it, and the tactic before as it stood."""
+
+    cause: int
+    change: TacticChange
+    ended: HeldTactic
+    is_round_over: bool
 
 
 class TacticModel:
-    """Recognises the tactics of every match that it is shown. `changes` gives what it has newly found.
+    """Recognise what each squad is doing to its enemies, in any number of matches at once.
 
-    That depends only on each match's own inputs and their order. Unless it is `always_on`, it keeps a match's last
-    minute but takes no look at it until its first combat.
+    The answers depend only on each match's own ticks and combat, and on their order. The ticks need a team, and one
+    clock for the match. One tick of each squad a second is enough, and any more are ignored.
+
+    Args:
+        classifier: A model from `TacticClassifier.load(folder)`. By default, the shipped one is run on the CPU.
+        wait_for_combat: Only keep a match's last minute until its first combat event. That costs far less, but
+            misses an ambush that is set before the first shot.
+
+    >>> from squadsense_models.tactics import simulate_fight
+    >>> model = TacticModel()
+    >>> changes = model.observe_many(simulate_fight("m1", seed=1, script="ambush")) + model.finish()
+    >>> [change.phase for change in changes if change.label == "ambush"]
+    ['set', 'sprung']
     """
 
-    def __init__(self, recogniser: Recogniser, *, always_on: bool = True) -> None:
-        self.recogniser, self._always_on = recogniser, always_on
+    def __init__(self, classifier: Classifier | None = None, *, wait_for_combat: bool = False) -> None:
+        self.classifier = classifier or TacticClassifier.load(device="cpu")
         self.battles: dict[str, Battle] = {}
-        self.looks: list[Look] = []
+        self.pending: list[Measurement] = []
+        self._wait_for_combat = wait_for_combat
 
-    def see(self, squad: Squad, round_: str | None, sample: Sample, cause: int = 0) -> None:
-        """One tick a second is enough, and any more are ignored."""
-        match_id = squad.match_id
-        battle = self.battles.get(match_id) or self._begin(match_id, round_, sample.ts, cause)
-        if round_ is not None and battle.header.round is None and not battle.minute.is_lost:
-            battle.header.round = round_  # its fire came first, and named none
-        elif round_ is not None and round_ != battle.header.round:
-            battle = self._begin(match_id, round_, sample.ts, cause)
-        battle.minute.add(squad[1:], sample)
-        if battle.minute.is_lost:
-            battle = self._begin(match_id, battle.header.round, sample.ts, cause)
-            battle.minute.add(squad[1:], sample)
-        self._look(match_id, battle, battle.minute.complete(), cause)
+    def observe_many(self, events: Iterable[Tick | Combat]) -> Answers[TacticChange]:
+        """Take ticks and combat in time order, and return the changes of tactic that they settle.
 
-    def hear(self, combat: Combat, cause: int = 0) -> bool:
-        """Returns whether it could be placed among the units.
-
-        Fire that comes before its round's first tick begins the round, unless that is only just over.
+        A second is settled once a tick has come from two seconds later, so call `finish` after the last events.
         """
-        battle = self.battles.get(combat.match_id)
-        if battle is None or (battle.minute.is_lost and combat.round not in (None, battle.header.round)):
-            battle = self._begin(combat.match_id, combat.round, combat.ts, cause)
-        header, minute = battle
-        second, kind = min(math.ceil(combat.ts), minute.clock.second + 1), KINDS.index(combat.kind)
-        header.awake_from, header.detail[kind] = min(header.awake_from, second), min(header.detail[kind], second)
-        return (None in (combat.round, header.round) or combat.round == header.round) and minute.add_fire(combat)
+        self.add_events(events)
+        return self._collect_changes()
 
-    def end(self, match_id: str, round_: str | None = None, cause: int = 0) -> Battle | None:
-        """Look at the frames that were waiting. Unless only a round is over, forget the match."""
-        battle = self.battles.get(match_id)
-        if battle and (round_ is None or battle.header.round in (None, round_)):
-            self._look(match_id, battle, battle.minute.complete(last=True), cause)
-            self.looks += [Look(cause, match_id, battle, battle.minute.clock.second, None)] * battle.is_awake
-            battle.minute.lose()
-        return self.battles.pop(match_id, None) if round_ is None else battle
-
-    def erase(self, match_ids: Iterable[str], unit_id: str) -> list[str]:
-        """Take a unit out of some matches. Returns those that had it."""
-        return [match_id for match_id in match_ids if self.battles[match_id].minute.erase(unit_id)]
+    def finish(self) -> Answers[TacticChange]:
+        """Settle the seconds that are waiting, return their changes, and forget every match."""
+        self.end_all()
+        return self._collect_changes()
 
     def warm_up(self) -> None:
-        """Load or compile all the code that a look needs, so that the first real one does not wait for it."""
-        model, ring = TacticModel(self.recogniser), np.array([[0.0, 9], [9, 0], [0, -9], [-9, 0]])
-        model.take(Tick(Squad("", None, ""), ts, tuple("abcd"), ring) for ts in (0.0, 9.0))
-        list(model.changes())
+        """Load or compile the kernels, so that the first live match does not wait for them."""
+        ring = np.array([[0.0, 9], [9, 0], [0, -9], [-9, 0]])
+        TacticModel(self.classifier).observe_many(Tick(Squad("", None, ""), ts, tuple("abcd"), ring) for ts in (0, 9))
 
-    def take(self, events: Iterable[Tick | Combat]) -> None:
-        """A whole recording."""
+    def add_events(self, events: Iterable[Tick | Combat]) -> None:
+        ticks, combats = list[Tick](), list[tuple[int, Combat]]()
         for event in events:
-            if isinstance(event, Combat):
-                self.hear(event)
+            if isinstance(event, Tick):
+                ticks.append(event)
             else:
-                yaw = b"" if event.yaw is None else event.yaw.tobytes()
-                sample = Sample.of(event.ts, event.unit_ids, event.xz.tobytes(), yaw, event.vehicles)
-                self.see(event.squad, event.round, sample)
+                combats.append((len(ticks) - 1, event))
+        for cause, combat in self.interleave(TickBatch.of(ticks), range(len(ticks)), combats):
+            self.add_combat(combat, cause)
+
+    def interleave(
+        self, ticks: TickBatch, causes: Sequence[int], events: Iterable[tuple[int, Event]]
+    ) -> Iterator[tuple[int, Event]]:
+        """Add the ticks, and pause to yield each event once the ticks up to its cause are in.
+
+        A cause is a place in the input. Both `causes` and `events` must be in that order.
+        """
+        xz, yaw = ticks.xz.tobytes(), b"" if ticks.yaw is None else ticks.yaw.tobytes()
+        rows = zip(ticks.headers, ticks.ts.tolist(), pairwise(ticks.starts.tolist()), causes, strict=True)
+
+        def add_ticks(count: int) -> None:
+            for header, ts, (start, end), cause in islice(rows, count):
+                self._add_tick(header, ts, xz[16 * start : 16 * end], yaw[8 * start : 8 * end], cause)
+
+        added = 0
+        for event in events:
+            if (due := bisect_right(causes, event[0], added)) > added:
+                add_ticks(due - added)
+                added = due
+            yield event
+        add_ticks(len(causes) - added)
+
+    def add_combat(self, combat: Combat, cause: int) -> bool:
+        """Add a combat event, and return whether it could be placed among the units.
+
+        Fire that comes before its round's first tick begins the round, unless that round has only just ended.
+        """
+        battle = self.battles.get(combat.match_id)
+        if battle is None or (combat.round not in (None, battle.state.round) and battle.window.is_closed):
+            battle = self._begin_round(combat.match_id, combat.round, combat.ts, cause)
+        state, kind = battle.state, COMBAT_KINDS.index(combat.kind)
+        second = min(math.ceil(combat.ts), state.clock.second + 1)
+        if second < state.first_combat[kind]:
+            state.first_combat[kind], state.active_from = second, min(state.active_from, second)
+        return (combat.round == state.round or None in (combat.round, state.round)) and battle.window.add_fire(combat)
+
+    def end(self, match_id: str, round_: str | None, cause: int) -> None:
+        """End a round, or with no `round_` the whole match, which is then forgotten."""
+        battle = self.battles.get(match_id) if round_ is not None else self.battles.pop(match_id, None)
+        if battle and (round_ is None or battle.state.round in (None, round_)):
+            self._measure(battle, cause, wait=False)
+            if battle.is_active:
+                self.pending.append(Measurement(cause, battle, battle.state.clock.second, None))
+            battle.window.close()
+
+    def end_all(self) -> None:
         for match_id in list(self.battles):
-            self.end(match_id)
+            self.end(match_id, None, 0)
 
-    def changes(self) -> Iterator[Change]:
-        """All the looks that wait go through the recogniser together."""
-        looks, self.looks = self.looks, []
-        views = Views.of([each.pairs for each in looks if each.pairs is not None])
-        logits = self.recogniser.logits(views)
-        odds = iter(softmax(squad_logits(logits, views)).tolist())
-        squads, bounds, end = views.pairs["squad"].tolist(), pairwise(views.starts.tolist()), 0
-        for each in looks:
-            if each.pairs is None:
-                yield from _ended(each)
-                continue
-            found, stop = dict[SquadKey, tuple[list[float], slice]](), end + len(each.pairs)
-            while end < stop:
-                start, end = next(bounds)
-                found[each.battle.minute.squads[squads[start]]] = next(odds), slice(start, end)
-            yield from _steadied(each, found, views.pairs, logits)
+    def classify_pending(self) -> Iterator[Transition]:
+        """Put all the waiting measurements through the classifier together, and yield the changes in order."""
+        if not self.pending:
+            return
+        measurements, self.pending = self.pending, []
+        batch = PairBatch.of([each.pairs for each in measurements if each.pairs is not None])
+        logits = self.classifier.logits(batch)
+        scores = _Scores(batch, logits, softmax(pool_by_squad(logits, batch)))
+        sizes = [0 if each.pairs is None else len(each.pairs) for each in measurements]
+        bounds = batch.starts.searchsorted(list(accumulate(sizes, initial=0))).tolist()
+        for measurement, (first, last) in zip(measurements, pairwise(bounds), strict=True):
+            if measurement.pairs is None:
+                yield from _drop_tactics(measurement)
+            else:
+                yield from _update_tactics(measurement, scores, first, last)
 
-    def _begin(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
-        """What has been learnt of a match's combat outlasts its rounds."""
-        old, minute = self.end(match_id, None, cause), Minute.starting_at(ts)
-        detail = [-math.inf if second < math.inf else second for second in old.header.detail] if old else [math.inf] * 3
-        awake_from = -math.inf if self._always_on else min(detail)
-        self.battles[match_id] = battle = Battle(Header(round_, minute.clock, awake_from, detail), minute)
-        return battle
+    def _collect_changes(self) -> Answers[TacticChange]:
+        changes = [each.change for each in self.classify_pending() if not each.is_round_over]
+        return Answers(changes, lambda: ({} for _ in changes))
 
-    def _look(self, match_id: str, battle: Battle, seconds: Iterable[int], cause: int) -> None:
-        header, minute = battle
-        for second in seconds:
-            if second >= header.awake_from:
-                detail = max([n for n, since in enumerate(header.detail, 1) if since <= second], default=0)
-                self.looks.append(Look(cause, match_id, battle, second, look(*minute.arrays(second), second, detail)))
+    def _add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes, cause: int) -> None:
+        match_id, round_ = header.squad.match_id, header.round
+        battle = self.battles.get(match_id) or self._begin_round(match_id, round_, ts, cause)
+        if round_ is not None and round_ != battle.state.round:
+            if battle.state.round is None and not battle.window.is_closed:
+                battle.state.round = round_  # its fire came first, and named no round
+            else:
+                battle = self._begin_round(match_id, round_, ts, cause)
+        if not battle.window.add_tick(header, ts, xz, yaw):
+            battle = self._begin_round(match_id, battle.state.round, ts, cause)
+            battle.window.add_tick(header, ts, xz, yaw)
+        clock = battle.state.clock
+        if clock.completed < clock.second - GRACE_S - 1:
+            self._measure(battle, cause, wait=True)
 
+    def _begin_round(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
+        """Replace the match's battle. Only the kinds of combat that the match sends are remembered."""
+        first_combat = [math.inf] * len(COMBAT_KINDS)
+        if previous := self.battles.get(match_id):
+            first_combat = [-math.inf if second < math.inf else second for second in previous.state.first_combat]
+            self.end(match_id, None, cause)
+        window, active_from = Window.starting_at(ts), min(first_combat) if self._wait_for_combat else -math.inf
+        self.battles[match_id] = Battle(match_id, MatchState(round_, window.clock, active_from, first_combat), window)
+        return self.battles[match_id]
 
-def squad_logits(logits: NDArray[np.float32], views: Views) -> NDArray[np.float32]:
-    """Shape (squads, tactics). A squad's logit for a tactic is the highest among its pairs."""
-    squads = np.zeros((len(views.starts) - 1, len(TACTICS)), np.float32)
-    if len(squads):
-        squads[:, 1:] = np.maximum.reduceat(logits, views.starts[:-1])
-    return squads
-
-
-_NO_PARTY = [1.0] + [0.0] * (len(TACTICS) - 1), slice(0)
-
-
-def _steadied(
-    look: Look, found: dict[SquadKey, tuple[list[float], slice]], pairs: Table, logits: NDArray[np.float32]
-) -> Iterator[Change]:
-    header, minute = look.battle
-    seconds, header.last_look = min(look.second - header.last_look, LONGEST_LOOK_S), look.second
-    stirring = [key for key, (odds, _) in found.items() if odds[0] < 0.5]
-    for key in sorted({*header.held, *stirring}, key=str):
-        held, (odds, own) = header.held.setdefault(key, Held()), found.get(key, _NO_PARTY)
-        ended = held.weigh(odds, seconds, look.second)
-        tactic = TACTICS[held.tactic]
-        if ended and tactic != NONE:
-            pair = pairs[own][logits[own, held.tactic - 1].argmax()]
-            held.against, held.evidence = minute.squads.get(int(pair["enemy"])), evidence_of(tactic, pair["facts"])
-        if ended:
-            squad, said = Squad(look.match_id, *key), (tactic, held.confidence, held.against, held.evidence)
-            yield Change(look.cause, squad, header.round, float(look.second), *said, ended)
-        if held.is_at_rest:
-            del header.held[key]
+    def _measure(self, battle: Battle, cause: int, *, wait: bool) -> None:
+        """Queue the features of each frame that is now complete."""
+        _, state, window = battle
+        for second in window.complete_frames(wait=wait):
+            if second >= state.active_from:
+                detail = max([n for n, first in enumerate(state.first_combat, 1) if first <= second], default=0)
+                pairs = measure_pairs(*window.columns(second), second, detail)
+                self.pending.append(Measurement(cause, battle, second, pairs))
 
 
-def _ended(look: Look) -> Iterator[Change]:
-    header = look.battle.header
-    for key in sorted(header.held, key=str):
-        if TACTICS[(held := header.held.pop(key)).tactic] != NONE:
-            squad = Squad(look.match_id, *key)
-            yield Change(look.cause, squad, header.round, float(look.second), NONE, 1.0, None, {}, held, is_over=True)
+class _Scores:
+    """The classifier's answers for a batch: logits for each pair, and probabilities for each squad."""
+
+    def __init__(self, batch: PairBatch, logits: NDArray[np.float32], probabilities: NDArray[np.float64]) -> None:
+        self.batch, self.logits, self.probabilities = batch, logits, probabilities
+        self.squad_numbers: list[int] = batch.pairs["squad"][batch.starts[:-1]].tolist()
+        self.has_tactic: list[bool] = (probabilities[:, _NONE] < 0.5).tolist()
+
+    def best_pair(self, row: int, tactic: int) -> np.void:
+        """Return the pair of the squad in `row` that gave it its logit for a tactic."""
+        start, end = self.batch.starts[row : row + 2]
+        pair: np.void = self.batch.pairs[start + self.logits[start:end, tactic - 1].argmax()]
+        return pair
+
+
+def _update_tactics(measurement: Measurement, scores: _Scores, first: int, last: int) -> Iterator[Transition]:
+    """Update the tactics of a match's squads, whose scores are in the rows from `first` up to `last`."""
+    _, state, window = measurement.battle
+    seconds, state.last_measured = min(measurement.second - state.last_measured, LONGEST_STEP_S), measurement.second
+    if not state.held and not any(scores.has_tactic[first:last]):
+        return
+    rows = {window.squads[scores.squad_numbers[row]]: row for row in range(first, last)}
+    for squad in sorted({*state.held, *(squad for squad, row in rows.items() if scores.has_tactic[row])}, key=str):
+        held = state.held.setdefault(squad, HeldTactic())
+        probabilities = scores.probabilities[rows[squad]].tolist() if squad in rows else _CERTAINLY_NONE
+        if ended := held.update(probabilities, seconds, measurement.second):
+            if held.tactic != _NONE:
+                pair = scores.best_pair(rows[squad], held.tactic)
+                held.against = window.squads.get(int(pair["enemy"]))
+                held.evidence = extract_evidence(TACTICS[held.tactic], pair["facts"])
+            yield _transition(measurement, squad, held, ended)
+        if held.tactic == _NONE and not held.rival_lead:
+            del state.held[squad]
+
+
+def _drop_tactics(end_of_round: Measurement) -> Iterator[Transition]:
+    held = end_of_round.battle.state.held
+    for squad in sorted(held, key=str):
+        if (ended := held.pop(squad)).tactic != _NONE:
+            yield _transition(end_of_round, squad, HeldTactic(), ended)
+
+
+def _transition(measurement: Measurement, squad: SquadKey, held: HeldTactic, ended: HeldTactic) -> Transition:
+    cause, battle, second, pairs = measurement
+    change = TacticChange(
+        battle.match_id,
+        *squad,
+        battle.state.round,
+        float(second),
+        *TACTICS[held.tactic],
+        held.confidence,
+        TACTICS[ended.tactic].label,
+        held.against,
+        held.evidence,
+    )
+    return Transition(cause, change, ended, is_round_over=pairs is None)

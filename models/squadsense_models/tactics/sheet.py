@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from squadsense_models.records import Combat
 from squadsense_models.tactics.evaluate import Judged, episodes
-from squadsense_models.tactics.model import Change
+from squadsense_models.tactics.model import TacticChange
 from squadsense_models.tactics.window import SquadKey
 from squadsense_models.ticks import Squad, Tick
 
@@ -29,7 +29,7 @@ class Moment(NamedTuple):
     range_m: float = 150
 
     @classmethod
-    def of(cls, change: Change) -> "Moment":
+    def of(cls, change: TacticChange) -> "Moment":
         facts = textwrap.fill(", ".join(f"{name} {value}" for name, value in change.evidence.items()), 52)
         range_m = change.evidence.get("radius_m") or change.evidence.get("range_m", 0)
         return cls(

@@ -14,7 +14,7 @@ from squadsense_models.chance import Chance, Points
 from squadsense_models.records import Combat
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.scripts import PAST_S, SCRIPTS, Fight, Troop, Volley, wander
-from squadsense_models.tactics.window import KINDS
+from squadsense_models.tactics.window import COMBAT_KINDS
 from squadsense_models.ticks import Squad, Tick
 
 TEAMS = ("blue", "red")
@@ -124,7 +124,7 @@ class _Report:
     def combat(self, volley: Volley) -> Iterator[Combat]:
         """Fire comes in bursts. Those who are killed leave the ticks, but never so many that the tactic is undone."""
         chance, (by, at, start, end) = self._chance, volley
-        span, detail = max(min(end, self._seconds) - start, 0), KINDS.index(self._telemetry.detail)
+        span, detail = max(min(end, self._seconds) - start, 0), COMBAT_KINDS.index(self._telemetry.detail)
         bursts = start + np.append(0, chance.uniform(0, span, chance.poisson(span * chance.between(0.1, 1.5))))
         times = np.sort(np.append(start, bursts[:, None] + chance.uniform(0, 1, (len(bursts), 2))))
         accuracy, deadliness = chance.between(0.08, 0.6), chance.between(0.03, 0.3)

@@ -1,13 +1,11 @@
-"""The recogniser's network in torch, for training and for serving on a GPU.
+"""Train the tactics network on simulated fights, and adapt it to recorded ones. This needs torch.
 
-Labelled looks to train on. They come through the same model as live ticks, so training sees what serving will.
-
-Training the recogniser on simulated fights, and adapting it to recorded ones.
+Examples come through the same model as live ticks, so training sees what serving will.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -20,35 +18,107 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
 from squadsense_models.nn import Floats, Progress, silently
-from squadsense_models.nn_torch import BATCH_SIZES, Descent, PaddedBatches, fit_temperature
+from squadsense_models.nn_torch import Descent, fit_temperature
 from squadsense_models.records import Combat
 from squadsense_models.tactics.classifier import (
     FACT_INPUTS,
-    INPUTS,
-    SIZES,
+    LAYER_SIZES,
     SPAN_INPUTS,
     Card,
-    Rules,
-    TacticNetwork,
+    RuleClassifier,
+    TacticClassifier,
     Weights,
+    pool_by_squad,
     raw_inputs,
-    standardised,
+    standardise,
 )
-from squadsense_models.tactics.features import NEVER_S, Table, Views
+from squadsense_models.tactics.features import NEVER_S, PairBatch, Records
 from squadsense_models.tactics.labels import LABELS, SET, SPRUNG, TACTICS, Tactic
-from squadsense_models.tactics.model import TacticModel, squad_logits
+from squadsense_models.tactics.model import TacticModel
 from squadsense_models.tactics.simulate import simulate_fight
 from squadsense_models.ticks import Tick
 
 DROPOUT = 0.1
 
+KEPT_SHARE = 0.2
+"""The share of a simulated fight's examples that is kept. Neighbours are so alike that more fights teach more."""
+
+
+REAL_SHARE = 0.25
+"""The size and weight of a batch of real examples, beside the simulated batch that keeps the other tactics in mind."""
+
+CALIBRATING_FIGHTS = 400
+
+
+class Recipe(msgspec.Struct, frozen=True):
+    """`fights` are simulated once, and their examples are then drawn for `steps` batches."""
+
+    fights: int = 10_000
+    steps: int = 30_000
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.1
+    warmup_share: float = 0.03
+    seed: int = 0
+
+
+def train(
+    recipe: Recipe,
+    *,
+    device: str = "cpu",
+    checkpoint: Path | None = None,
+    resume: bool = False,
+    progress: Progress = silently,
+) -> tuple[Card, Weights]:
+    """Train a network from the start. With the default recipe, this makes the shipped one."""
+    torch.manual_seed(recipe.seed)
+    descent = Descent(Network(), recipe, device)
+    if checkpoint and resume:
+        descent.resume(checkpoint)
+    corpus = simulate_corpus(recipe.fights, Chance(recipe.seed, 0), progress)
+    inputs = raw_inputs(corpus.sample(20_000, Chance(recipe.seed, 4)).batch.numbers)
+    scales = np.stack([inputs.mean(axis=0), inputs.std(axis=0) + 0.05])
+    network = descent.networks
+    descent.run(lambda chance: _loss(network, corpus.sample(recipe.batch_size, chance), scales), progress, checkpoint)
+    card = Card(tuple(map(str, TACTICS)), history=({"trained": msgspec.to_builtins(recipe)},))
+    return _calibrate(card, network.weights(scales), recipe)
+
+
+def adapt(
+    parent: TacticClassifier,
+    events: Sequence[Tick | Combat],
+    *,
+    steps: int,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = silently,
+) -> tuple[Card, Weights]:
+    """Fine-tune `parent` on the ticks that have a `tactic`."""
+    real, scales = recorded_corpus(events), parent.weights.scales
+    if not len(real.targets):
+        raise ModelError("There is nothing to learn from. Give ticks with a `tactic`, of two or more who are together.")
+    torch.manual_seed(seed)
+    recipe = Recipe(fights=min(steps, 2000), steps=steps, learning_rate=5e-4, warmup_share=0.1, seed=seed)
+    rehearsal = simulate_corpus(recipe.fights, Chance(seed, 3), progress)
+    descent = Descent(Network.of(parent.weights), recipe, device)
+
+    def loss(chance: Chance) -> torch.Tensor:
+        simulated = rehearsal.sample(recipe.batch_size, chance)
+        recorded = real.sample(round(REAL_SHARE * recipe.batch_size), chance)
+        return _loss(descent.networks, simulated, scales) + REAL_SHARE * _loss(descent.networks, recorded, scales)
+
+    descent.run(loss, progress)
+    stage = {"adapted": {"labelled": len(real.targets), "steps": steps, "seed": seed}}
+    card = msgspec.structs.replace(parent.card, history=(*parent.card.history, stage))
+    return _calibrate(card, descent.networks.weights(scales), recipe)
+
 
 class Network(torch.nn.Module):
-    """As `Weights.forward`."""
+    """`Weights.forward` with dropout, in a form that can be trained."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = [torch.nn.Linear(*size) for size in SIZES]
+        self.layers = [torch.nn.Linear(*size) for size in LAYER_SIZES]
         self.frame, self.wide, self.narrow, self.output = self.layers
         self.dropout = torch.nn.Dropout(DROPOUT)
 
@@ -70,74 +140,67 @@ class Network(torch.nn.Module):
         return logits
 
 
-def served_on(device: str, weights: Weights) -> Callable[[Floats], Floats]:
-    room = torch.zeros(max(BATCH_SIZES), INPUTS, device=device)
-    run = PaddedBatches(Network.of(weights).to(device).eval(), room, BATCH_SIZES)
-    return lambda inputs: run(torch.from_numpy(inputs).to(device)).cpu().numpy()
-
-
-KEPT_SHARE = 0.2
-"""Of a simulated fight's looks. Neighbours are so alike that more fights teach more."""
-
-
 class Corpus(NamedTuple):
-    """`targets` has an index into `TACTICS` for each squad of `views`. Against which enemy is left to be learnt."""
+    """`targets` has an index into `TACTICS` for each squad of `batch`. The network must learn which pair shows it."""
 
-    views: Views
+    batch: PairBatch
     targets: NDArray[np.int64]
 
     @classmethod
-    def of(cls, examples: Iterable[tuple[Table, int]]) -> Self:
-        looks, targets = list[Table](), list[int]()
+    def of(cls, examples: Iterable[tuple[Records, int]]) -> Self:
+        measurements, targets = list[Records](), list[int]()
         for pairs, target in examples:
-            looks.append(pairs)
+            measurements.append(pairs)
             targets.append(target)
-        return cls(Views.of(looks), np.array(targets, np.int64))
+        return cls(PairBatch.of(measurements), np.array(targets, np.int64))
 
     def sample(self, size: int, chance: Chance) -> "Corpus":
-        chosen, starts = chance.integers(len(self.targets), size=size), self.views.starts
+        chosen, starts = chance.integers(len(self.targets), size=size), self.batch.starts
         sizes = starts[chosen + 1] - starts[chosen]
         firsts = np.append(0, sizes.cumsum())
         rows = np.arange(firsts[-1]) + (starts[chosen] - firsts[:-1]).repeat(sizes)
-        return Corpus(Views(self.views.pairs.take(rows), firsts), self.targets[chosen])
+        return Corpus(PairBatch(self.batch.pairs.take(rows), firsts), self.targets[chosen])
 
 
-def simulated(fights: int, chance: Chance, progress: Progress = silently) -> Corpus:
-    def examples() -> Iterator[tuple[Table, int]]:
+def simulate_corpus(fights: int, chance: Chance, progress: Progress = silently) -> Corpus:
+    def examples() -> Iterator[tuple[Records, int]]:
         for done in range(1, fights + 1):
             fight = simulate_fight("fight", int(chance.integers(2**62)))
-            yield from ((pairs.copy(), target) for pairs, target in _examples(fight) if chance.happens(KEPT_SHARE))
+            yield from (
+                (pairs.copy(), target) for pairs, target in _label_examples(fight) if chance.happens(KEPT_SHARE)
+            )
             progress("simulating", done, fights)
 
     return Corpus.of(examples())
 
 
-def recorded(events: Sequence[Tick | Combat]) -> Corpus:
+def recorded_corpus(events: Sequence[Tick | Combat]) -> Corpus:
     if unknown := {event.tactic for event in events if isinstance(event, Tick)} - {None, *LABELS}:
         raise ModelError(f"There is no tactic {', '.join(sorted(map(str, unknown)))}. They are {', '.join(LABELS)}.")
-    return Corpus.of(_examples(events))
+    return Corpus.of(_label_examples(events))
 
 
-def _examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Table, int]]:
-    """A look's truth is that of the squad's latest tick."""
+def _label_examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Records, int]]:
+    """Yield a squad's pairs for each second, with the true tactic of its latest tick."""
     ticks: dict[object, list[Tick]] = defaultdict(list)
     for tick in sorted((event for event in events if isinstance(event, Tick)), key=lambda tick: tick.ts):
         ticks[tick.squad, tick.round].append(tick)
-    model = TacticModel(Rules())
-    model.take(events)
-    for look in model.looks:
-        header, minute = look.battle
-        if look.pairs is None:
+    model = TacticModel(RuleClassifier())
+    model.add_events(events)
+    model.end_all()
+    for _, (match_id, state, window), second, measured in model.pending:
+        if measured is None:
             continue
-        for start, end in pairwise(Views.of([look.pairs]).starts.tolist()):
-            pairs = look.pairs[start:end]
-            own = ticks[(look.match_id, *minute.squads[int(pairs["squad"][0])]), header.round]
-            before = bisect_right(own, float(look.second), key=lambda tick: tick.ts)
+        for start, end in pairwise(PairBatch.of([measured]).starts.tolist()):
+            pairs = measured[start:end]
+            own = ticks[(match_id, *window.squads[int(pairs["squad"][0])]), state.round]
+            before = bisect_right(own, float(second), key=lambda tick: tick.ts)
             if before and (label := own[before - 1].tactic):
-                yield pairs, TACTICS.index(_tactic(label, own[before - 1].phase, pairs))
+                yield pairs, TACTICS.index(_true_tactic(label, own[before - 1].phase, pairs))
 
 
-def _tactic(label: str, phase: str | None, pairs: Table) -> Tactic:
+def _true_tactic(label: str, phase: str | None, pairs: Records) -> Tactic:
+    """An ambush that is labelled without a phase is sprung once the squad has fired."""
     if label != SET.label:
         return Tactic(label)
     if phase in (SET.phase, SPRUNG.phase):
@@ -145,88 +208,18 @@ def _tactic(label: str, phase: str | None, pairs: Table) -> Tactic:
     return SPRUNG if pairs["facts"]["opened_s"].min() < NEVER_S else SET
 
 
-REAL_SHARE = 0.25
-"""The size and weight of a batch of real looks, beside the simulated batch that keeps the other tactics in mind."""
-
-CALIBRATING_FIGHTS = 400
-
-
-class Recipe(msgspec.Struct, frozen=True):
-    """`fights` are simulated once, and their looks then drawn from for `steps` batches."""
-
-    fights: int = 10_000
-    steps: int = 30_000
-    batch_size: int = 256
-    learning_rate: float = 3e-3
-    weight_decay: float = 0.1
-    warmup_share: float = 0.03
-    seed: int = 0
-
-
-def train(
-    recipe: Recipe,
-    *,
-    device: str = "cpu",
-    checkpoint: Path | None = None,
-    resume: bool = False,
-    progress: Progress = silently,
-) -> tuple[Card, Weights]:
-    torch.manual_seed(recipe.seed)
-    descent = Descent(Network(), recipe, device)
-    if checkpoint and resume:
-        descent.resume(checkpoint)
-    corpus = simulated(recipe.fights, Chance(recipe.seed, 0), progress)
-    inputs = raw_inputs(corpus.sample(20_000, Chance(recipe.seed, 4)).views.numbers)
-    scales = np.stack([inputs.mean(axis=0), inputs.std(axis=0) + 0.05])
-    network = descent.networks
-    descent.run(lambda chance: _loss(network, corpus.sample(recipe.batch_size, chance), scales), progress, checkpoint)
-    card = Card(tuple(map(str, TACTICS)), history=({"trained": msgspec.to_builtins(recipe)},))
-    return _calibrated(card, network.weights(scales), recipe)
-
-
-def adapt(
-    parent: TacticNetwork,
-    events: Sequence[Tick | Combat],
-    *,
-    steps: int,
-    seed: int = 0,
-    device: str = "cpu",
-    progress: Progress = silently,
-) -> tuple[Card, Weights]:
-    """`parent`, once it has learnt from the ticks that have a `tactic`."""
-    real, scales = recorded(events), parent.weights.scales
-    if not len(real.targets):
-        raise ModelError("There is nothing to learn from. Give ticks with a `tactic`, of two or more who are together.")
-    torch.manual_seed(seed)
-    recipe = Recipe(fights=min(steps, 2000), steps=steps, learning_rate=5e-4, warmup_share=0.1, seed=seed)
-    rehearsal = simulated(recipe.fights, Chance(seed, 3), progress)
-    descent = Descent(Network.of(parent.weights), recipe, device)
-
-    def loss(chance: Chance) -> torch.Tensor:
-        batches = (
-            rehearsal.sample(recipe.batch_size, chance),
-            real.sample(round(REAL_SHARE * recipe.batch_size), chance),
-        )
-        return _loss(descent.networks, batches[0], scales) + REAL_SHARE * _loss(descent.networks, batches[1], scales)
-
-    descent.run(loss, progress)
-    stage = {"adapted": {"labelled": len(real.targets), "steps": steps, "seed": seed}}
-    card = msgspec.structs.replace(parent.card, history=(*parent.card.history, stage))
-    return _calibrated(card, descent.networks.weights(scales), recipe)
-
-
-def _loss(network: Network, batch: Corpus, scales: Floats) -> torch.Tensor:
+def _loss(network: Network, corpus: Corpus, scales: Floats) -> torch.Tensor:
     """As in serving, a squad's logit for a tactic is the highest among its pairs, and that of `none` is 0."""
-    device, (views, targets) = network.output.weight.device, batch
-    logits = network(torch.from_numpy(standardised(views.numbers, scales)).to(device)).float()
-    squads = torch.from_numpy(np.arange(len(targets)).repeat(np.diff(views.starts))).to(device)
+    device, (batch, targets) = network.output.weight.device, corpus
+    logits = network(torch.from_numpy(standardise(batch.numbers, scales)).to(device)).float()
+    squads = torch.from_numpy(np.arange(len(targets)).repeat(np.diff(batch.starts))).to(device)
     highest = logits.new_zeros(len(targets), logits.shape[1])
     highest = highest.scatter_reduce(0, squads[:, None].expand_as(logits), logits, "amax", include_self=False)
     with_none = torch.nn.functional.pad(highest, (1, 0))
     return torch.nn.functional.cross_entropy(with_none, torch.from_numpy(targets).to(device), label_smoothing=0.002)
 
 
-def _calibrated(card: Card, weights: Weights, recipe: Recipe) -> tuple[Card, Weights]:
-    views, targets = simulated(min(recipe.fights, CALIBRATING_FIGHTS), Chance(recipe.seed, 1))
-    logits = squad_logits(weights.forward(standardised(views.numbers, weights.scales)), views)
+def _calibrate(card: Card, weights: Weights, recipe: Recipe) -> tuple[Card, Weights]:
+    batch, targets = simulate_corpus(min(recipe.fights, CALIBRATING_FIGHTS), Chance(recipe.seed, 1))
+    logits = pool_by_squad(weights.forward(standardise(batch.numbers, weights.scales)), batch)
     return msgspec.structs.replace(card, temperature=fit_temperature(logits, targets)), weights

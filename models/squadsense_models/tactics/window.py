@@ -1,13 +1,15 @@
-"""A match's last minute, as a frame for each second, and the one clock that says when a frame is complete.
+"""A match's last minute, kept as one frame for each second, and the clock that says when a frame is complete.
 
-A frame has each squad's first tick of that second, and who fired at whom. Nothing in it depends on the order in which
-those came, or on repeats. Units are known by a hash of their ids.
+A frame holds each squad's first tick of that second, and who fired at whom. It does not depend on the order in which
+those arrived, or on repeats. Units are known by a hash of their ids.
+
+Most matches never need measuring, so adding to a frame only slices bytes. Arrays are made when they are asked for.
 """
 
 import math
 import struct
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
@@ -16,38 +18,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.records import Combat
+from squadsense_models.ticks import Squad, TickHeader
 
-MINUTE_S = 60
+WINDOW_S = 60
 GRACE_S = 1
-"""A frame waits this long for slower squads and late fire. What comes later still counts for the next looks."""
+"""A frame waits this long for slower squads and late fire. What arrives later still counts for the next seconds."""
 
 LONGEST_GAP_S, VOTES_TO_RESTART = 20, 4
-"""A tick that is further ahead of the clock, or over a minute behind it, is a vote to start again from its time.
+"""A tick that is further ahead of the clock, or over a minute behind it, is a vote to restart from its time.
 Any other tick takes a vote back."""
 
-FRAMES = MINUTE_S + GRACE_S + LONGEST_GAP_S + 3
+MAX_FRAMES = WINDOW_S + GRACE_S + LONGEST_GAP_S + 3
 """No two frames that are kept are this many seconds apart."""
 
-MOST_FIRE = 4096
-"""Pairs of attacker and victim in one frame."""
+MAX_FIRE = 4096
+"""The most pairs of attacker and victim in one frame."""
+
+RECENT_S = 6
+"""Fire is matched to the units that were seen in this many of the latest seconds."""
 
 NOBODY = 0
-KINDS = ("kill", "hit", "shot")
-"""Of combat events, from the rarest. A match's `detail` is the commonest that it has sent, counting from 1."""
+COMBAT_KINDS = ("kill", "hit", "shot")
+"""From the rarest to the commonest."""
 
-ROW = np.dtype(
-    [
-        ("position", "<c16"),
-        ("ts", "<f8"),
-        ("key", "<u4"),  # `NOBODY` stands in for a squad that has no units left
-        ("squad", "<u4"),
-        ("side", "<u4"),
-        ("yaw", "<f4"),
-        ("mounted", "?"),
-    ],
-    align=True,
-)
-FIRE = np.dtype([("second", "<f8"), ("attacker", "<f8"), ("victim", "<f8"), ("impact", "<c16")])
+SAMPLE = np.dtype([("ts", "<f8"), ("squad", "<u4"), ("side", "<u4"), ("size", "<i8")])
+FIRE = np.dtype([("second", "<i8"), ("attacker", "<u4"), ("victim", "<u4"), ("impact", "<c16")])
+_pack_sample, _pack_fire = struct.Struct("<dIIq").pack, struct.Struct("<qIIdd").pack
+_NAN, _NOWHERE = struct.pack("<d", math.nan), (math.nan, math.nan)
 
 SquadKey = tuple[str | None, str]
 """A squad's team and id."""
@@ -63,8 +60,22 @@ class Shot(NamedTuple):
     target: Point | None
 
 
-class Sample(msgspec.Struct, array_like=True, gc=False):
-    """A squad's tick. `keys` are 32-bit integers, `xz` and `yaw` 64-bit floats, and `mounted` is a byte for each."""
+class Columns(NamedTuple):
+    """Some frames as arrays, the newest first. Each `SAMPLE` owns the next `size` rows of the four unit columns."""
+
+    samples: NDArray[Any]
+    keys: NDArray[np.uint32]
+    positions: NDArray[np.complex128]
+    yaw: NDArray[np.float64]
+    mounted: NDArray[np.bool_]
+    fire: NDArray[Any]
+
+
+_COLUMN_TYPES = SAMPLE, np.dtype("<u4"), np.dtype("<c16"), np.dtype("<f8"), np.dtype("?"), FIRE
+
+
+class _Sample(msgspec.Struct, array_like=True, gc=False):
+    """A squad's units in a frame. `keys` are 32-bit, `xz` and `yaw` are 64-bit, and the last two may be empty."""
 
     ts: float
     keys: bytes
@@ -72,169 +83,189 @@ class Sample(msgspec.Struct, array_like=True, gc=False):
     yaw: bytes
     mounted: bytes
 
-    @classmethod
-    def of(cls, ts: float, unit_ids: Sequence[str], xz: bytes, yaw: bytes, vehicles: Iterable[object] | None) -> Self:
-        """`yaw` may be empty."""
-        keys = array("I", map(crc32, map(str.encode, unit_ids))).tobytes()
-        return cls(ts, keys, xz, yaw, bytes(map(bool, vehicles)) if vehicles else b"")
-
-    def without(self, key: int) -> "Sample":
+    def without(self, key: int) -> "_Sample":
         if key.to_bytes(4, "little") not in self.keys:
             return self
         kept = np.frombuffer(self.keys, "<u4") != key
         columns = (np.frombuffer(column, np.uint8) for column in (self.keys, self.xz, self.yaw, self.mounted))
-        return Sample(self.ts, *(column.reshape(len(kept), -1)[kept].tobytes() for column in columns))
+        return _Sample(self.ts, *(column.reshape(len(kept), -1)[kept].tobytes() for column in columns))
 
 
-class Frame(msgspec.Struct, array_like=True):
-    """What happened after `second - 1`, and up to `second`."""
+class Frame(msgspec.Struct, array_like=True, gc=False):
+    """What happened after `second - 1`, and up to `second`. It is stored as it is."""
 
     second: int
-    samples: dict[SquadKey, Sample] = {}
+    samples: dict[SquadKey, _Sample] = {}
     fire: dict[tuple[int, int, int], Point | None] = {}
-    """By the keys of the attacker and the victim, and the kind: where it landed."""
+    """Where the fire landed, by the keys of the attacker and the victim, and the index of its kind."""
 
 
-class Clock(msgspec.Struct, array_like=True):
+class Clock(msgspec.Struct, array_like=True, gc=False):
     second: int
-    """Of the latest tick."""
-    looked: int
-    """The frames up to this second have had their turn."""
+    """The second of the latest tick."""
+    completed: int
+    """The frames up to this second are complete."""
     votes: int = 0
 
 
-class Minute:
+class Window:
+    """The frames of one round of one match."""
+
     def __init__(self, clock: Clock, stored: Iterable[Frame] | None = None) -> None:
         self.clock = clock
-        self.frames = {frame.second: frame for frame in stored or () if frame.second >= clock.looked - MINUTE_S}
-        self.is_new = stored is None
-        """Whatever is stored of the match has no part in it."""
-        self._unsaved: set[int] = set()
+        self.frames = {frame.second: frame for frame in stored or () if frame.second >= clock.completed - WINDOW_S}
+        self.replaces_stored = stored is None
+        """Whether what is stored of the match must be deleted when this is saved."""
         self.squads: dict[int, SquadKey] = {}
-        """By the numbers that they have in `ROW`."""
-        self._arrays: dict[int, tuple[bytes, bytes]] = {}
+        """The squads, by the numbers that they have in `Columns`."""
+        self._unsaved: set[int] = set()
+        # The rest are caches.
+        self._numbers: dict[SquadKey, tuple[int, int]] = {}
+        self._rosters: dict[Squad, tuple[TickHeader, SquadKey, bytes, bytes]] = {}
+        self._packed: dict[int, tuple[bytes, ...]] = {}
+        self._recent_keys: bytes | None = None
 
     @classmethod
     def starting_at(cls, ts: float) -> Self:
         return cls(Clock(math.ceil(ts), math.ceil(ts) - GRACE_S - 2))
 
     @property
-    def is_lost(self) -> bool:
-        """Whether the squads have agreed on another time."""
+    def is_closed(self) -> bool:
+        """Whether its round has ended, or the squads have agreed on another time."""
         return self.clock.votes >= VOTES_TO_RESTART
 
-    def lose(self) -> None:
-        """The next tick starts again from its own time, whatever that is."""
+    def close(self) -> None:
+        """Make the next tick start a new window, whatever its time is."""
         self.clock.votes = 2 * VOTES_TO_RESTART
 
-    def add(self, squad: SquadKey, sample: Sample) -> None:
-        clock, second = self.clock, math.ceil(sample.ts)
-        if frame := self._frame(second):
-            frame.samples.setdefault(squad, sample)
-            clock.second, clock.votes = max(clock.second, second), max(clock.votes - 1, 0)
-        else:
+    def add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes) -> bool:
+        """Keep the tick if it is its squad's first of that second. Return whether the window is still open."""
+        clock, second = self.clock, math.ceil(ts)
+        if (frame := self._open_frame(second)) is None:
             clock.votes += 1
+            return not self.is_closed
+        roster = self._rosters.get(header.squad)
+        if roster is None or (roster[0] is not header and roster[0] != header):
+            roster = self._rosters[header.squad] = header, header.squad[1:], *_pack_units(header)
+        _, squad, keys, mounted = roster
+        frame.samples.setdefault(squad, _Sample(ts, keys, xz, yaw, mounted))
+        self._recent_keys = None
+        if second > clock.second:
+            clock.second = second
+        if clock.votes:
+            clock.votes -= 1
+        return clock.votes < VOTES_TO_RESTART
 
     def add_fire(self, combat: Combat) -> bool:
-        """Whether it fits the clock, and names a unit that has lately been seen on a team."""
-        frame = self._frame(math.ceil(combat.ts))
-        if not frame or len(frame.fire) >= MOST_FIRE:
+        """Keep the fire if it fits the clock. Return whether it does, and names a unit lately seen on a team."""
+        frame = self._open_frame(math.ceil(combat.ts))
+        if frame is None or len(frame.fire) >= MAX_FIRE:
             return False
-        who = key_of(combat.attacker), key_of(combat.victim), KINDS.index(combat.kind)
-        frame.fire[who] = min(filter(None, (combat.impact, frame.fire.get(who))), default=None)
-        attacker, victim = (key.to_bytes(4, "little") for key in who[:2])
-        return any(
-            team is not None and (attacker in sample.keys or victim in sample.keys)
-            for recent in filter(None, map(self.frames.get, range(self.clock.second, self.clock.second - 6, -1)))
-            for (team, _), sample in recent.samples.items()
-        )
+        attacker, victim = hash_id(combat.attacker), hash_id(combat.victim)
+        who = attacker, victim, COMBAT_KINDS.index(combat.kind)
+        # Of several impacts the least is kept, so that their order does not matter.
+        if (earlier := frame.fire.get(who)) is None or (combat.impact and combat.impact < earlier):
+            frame.fire[who] = combat.impact
+        if self._recent_keys is None:
+            frames = self._frames_between(self.clock.second - RECENT_S + 1, self.clock.second)
+            on_teams = [each.keys for f in frames for (team, _), each in f.samples.items() if team is not None]
+            self._recent_keys = b"".join(on_teams)
+        return attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
+
+    def complete_frames(self, *, wait: bool = True) -> Iterator[int]:
+        """Yield the second of each frame that is now complete. Without `wait`, all up to the latest tick are."""
+        clock = self.clock
+        while clock.completed < (clock.second - GRACE_S - 1 if wait else clock.second):
+            expired, clock.completed = clock.completed - WINDOW_S, clock.completed + 1
+            if self.frames.pop(expired, None):
+                self._packed.pop(expired, None)
+                self._unsaved.discard(expired)
+            if clock.completed in self.frames:
+                yield clock.completed
+
+    def columns(self, second: int) -> Columns:
+        """Return the minute up to `second`."""
+        packed, seconds = self._packed, range(second, second - WINDOW_S - 1, -1)
+        frames = [packed.get(n) or self._pack_frame(n) for n in seconds if n in self.frames]
+        return Columns._make(map(np.frombuffer, map(b"".join, zip(*frames, strict=True)), _COLUMN_TYPES))
+
+    def recent_shots(self, seconds: int) -> list[Shot]:
+        """Return the fire of the latest few seconds, between the places where its units were last seen."""
+        now = self.clock.second
+        frames = self._frames_between(now - seconds, now + RECENT_S - 1)
+        if not any(frame.fire for frame in frames):
+            return []
+        places: dict[int, Any] = {}
+        for frame in self._frames_between(now - seconds - RECENT_S, now):
+            for sample in frame.samples.values():
+                places |= zip(array("I", sample.keys), struct.iter_unpack("dd", sample.xz), strict=True)
+        return [
+            Shot(frame.second, COMBAT_KINDS[kind], places.get(attacker), places.get(victim, impact))
+            for frame in frames
+            for (attacker, victim, kind), impact in frame.fire.items()
+        ]
 
     def erase(self, unit_id: str) -> bool:
-        """Whether the unit was there."""
-        key, found = key_of(unit_id), False
+        """Remove a unit from every frame. Return whether it was in any."""
+        key, found = hash_id(unit_id), False
         for second, frame in self.frames.items():
             samples = {squad: sample.without(key) for squad, sample in frame.samples.items()}
             fire = {who: impact for who, impact in frame.fire.items() if key not in who[:2]}
             if Frame(second, samples, fire) != frame:
                 frame.samples, frame.fire, found = samples, fire, True
-                self._touch(second)
-        self.is_new |= found
+        if found:
+            self.replaces_stored, self._rosters, self._packed, self._recent_keys = True, {}, {}, None
         return found
 
     def take_unsaved(self) -> list[Frame]:
-        """The frames that have changed since the last call."""
-        seconds = list(self.frames) if self.is_new else self._unsaved
-        self.is_new, self._unsaved = False, set()
+        """Return the frames that have changed since the last call."""
+        seconds = list(self.frames) if self.replaces_stored else self._unsaved
+        self.replaces_stored, self._unsaved = False, set()
         return [self.frames[second] for second in seconds]
 
-    def fire(self, seconds: int) -> list[Shot]:
-        """That of the latest few seconds."""
-        recent = [self.frames[n] for n in range(self.clock.second - seconds, self.clock.second + 6) if n in self.frames]
-        if not any(frame.fire for frame in recent):
-            return []
-        places: dict[int, Any] = {}
-        for second in sorted(self.frames.keys() & range(self.clock.second - seconds - 6, self.clock.second + 1)):
-            for sample in self.frames[second].samples.values():
-                places |= zip(array("I", sample.keys), struct.iter_unpack("dd", sample.xz), strict=True)
-        return [
-            Shot(frame.second, KINDS[kind], places.get(attacker), places.get(victim, impact))
-            for frame in recent
-            for (attacker, victim, kind), impact in frame.fire.items()
-        ]
-
-    def complete(self, *, last: bool = False) -> Iterator[int]:
-        """Each second whose turn has come, if anything happened in it. With `last`, there is no more to wait for."""
-        clock = self.clock
-        while clock.looked < (clock.second if last else clock.second - GRACE_S - 1):
-            clock.looked += 1
-            self.frames.pop(clock.looked - MINUTE_S - 1, None)
-            self._arrays.pop(clock.looked - MINUTE_S - 1, None)
-            self._unsaved.discard(clock.looked - MINUTE_S - 1)
-            if clock.looked in self.frames:
-                yield clock.looked
-
-    def arrays(self, second: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The `ROW`s and the `FIRE` of the minute up to `second`, the newest first."""
-        cached, seconds = self._arrays, range(second, second - MINUTE_S - 1, -1)
-        rows, fire = zip(*[cached.get(n) or self._convert(n) for n in seconds if n in self.frames], strict=True)
-        return np.frombuffer(b"".join(rows), ROW), np.frombuffer(b"".join(fire), FIRE)
-
-    def _frame(self, second: int) -> Frame | None:
-        if not self.clock.looked - MINUTE_S < second <= self.clock.second + LONGEST_GAP_S:
+    def _open_frame(self, second: int) -> Frame | None:
+        """Return the frame of `second`, which is about to change, or None if that is too far from the clock."""
+        if not self.clock.completed - WINDOW_S < second <= self.clock.second + LONGEST_GAP_S:
             return None
-        self._touch(second)
+        self._unsaved.add(second)
+        if second in self._packed:
+            del self._packed[second]
         return self.frames.get(second) or self.frames.setdefault(second, Frame(second))
 
-    def _touch(self, second: int) -> None:
-        self._unsaved.add(second)
-        self._arrays.pop(second, None)
+    def _frames_between(self, first: int, last: int) -> list[Frame]:
+        return [self.frames[second] for second in range(first, last + 1) if second in self.frames]
 
-    def _convert(self, second: int) -> tuple[bytes, bytes]:
-        frame = self.frames[second]
-        numbered = {key_of(repr(squad)): squad for squad in frame.samples}
-        self.squads |= numbered
-        fire = [(second, *who[:2], *(impact or _NOWHERE)) for who, impact in frame.fire.items()]
-        rows = _rows([(number, frame.samples[squad], squad[0]) for number, squad in sorted(numbered.items())])
-        self._arrays[second] = rows, np.array(fire, np.float64).tobytes()
-        return self._arrays[second]
+    def _pack_frame(self, second: int) -> tuple[bytes, ...]:
+        """Return the bytes of a frame's `Columns`. Its squads are sorted, so the order of arrival leaves no trace."""
+        frame, numbers = self.frames[second], self._numbers
+        numbered = {numbers.get(squad) or self._number_squad(squad): each for squad, each in frame.samples.items()}
+        rows = [
+            (
+                _pack_sample(sample.ts, *number, size := len(sample.keys) // 4),
+                sample.keys,
+                sample.xz,
+                sample.yaw or _NAN * size,
+                sample.mounted or bytes(size),
+            )
+            for number, sample in sorted(numbered.items())
+        ]
+        fire = [_pack_fire(second, by, at, *(impact or _NOWHERE)) for (by, at, _), impact in frame.fire.items()]
+        units = map(b"".join, zip(*rows, strict=True)) if rows else [b""] * 5
+        packed = self._packed[second] = *units, b"".join(fire)
+        return packed
+
+    def _number_squad(self, squad: SquadKey) -> tuple[int, int]:
+        """Return the numbers of a squad and of its team."""
+        numbers = self._numbers[squad] = hash_id(repr(squad)), hash_id(squad[0])
+        self.squads[numbers[0]] = squad
+        return numbers
 
 
-def key_of(id_: str | None) -> int:
+def hash_id(id_: str | None) -> int:
     return NOBODY if id_ is None else crc32(id_.encode())
 
 
-_NOWHERE = math.nan, math.nan
-_NAN = array("d", [math.nan]).tobytes()
-
-
-def _rows(squads: list[tuple[int, Sample, str | None]]) -> bytes:
-    samples = [s if s.keys else Sample(s.ts, bytes(4), bytes(16), b"", b"") for _, s, _ in squads]
-    sizes = [len(sample.keys) // 4 for sample in samples]
-    shared = np.array([(sample.ts, number, key_of(team)) for number, sample, team in squads]).reshape(-1, 3)
-    rows = np.empty(sum(sizes), ROW)
-    rows["ts"], rows["squad"], rows["side"] = shared.repeat(sizes, axis=0).T
-    rows["key"] = np.frombuffer(b"".join([sample.keys for sample in samples]), "<u4")
-    rows["position"] = np.frombuffer(b"".join([sample.xz for sample in samples]), "<c16")
-    rows["yaw"] = np.frombuffer(b"".join([s.yaw or _NAN * n for s, n in zip(samples, sizes, strict=True)]))
-    rows["mounted"] = np.frombuffer(b"".join([s.mounted or bytes(n) for s, n in zip(samples, sizes, strict=True)]), "?")
-    return rows.tobytes()
+def _pack_units(header: TickHeader) -> tuple[bytes, bytes]:
+    """Return the `keys` and `mounted` of a sample."""
+    keys = array("I", map(crc32, map(str.encode, header.unit_ids))).tobytes()
+    return keys, bytes(map(bool, header.vehicles or ()))

@@ -34,10 +34,9 @@ from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluate import Comparison, hold_out
-from squadsense_models.tactics.classifier import Rules, TacticNetwork, save
+from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, save_model
 from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import LABELS
-from squadsense_models.tactics.model import Recogniser
 
 app = typer.Typer(help="Train, adapt and evaluate the tactics model.", no_args_is_help=True)
 
@@ -72,7 +71,7 @@ def train(
 
     recipe = training.Recipe(fights=fights or max(steps // 3, 10), steps=steps, seed=seed)
     with checkpoint_in(out, resume) as checkpoint, progress_bars() as progress:
-        save(out, *training.train(recipe, device=target, checkpoint=checkpoint, resume=resume, progress=progress))
+        save_model(out, *training.train(recipe, device=target, checkpoint=checkpoint, resume=resume, progress=progress))
     stderr.print(f"Wrote a model of tactics. Serve it with --tactics-model {out}")
 
 
@@ -102,15 +101,15 @@ def adapt(
     from squadsense_models.tactics import train as training
     from squadsense_models.tactics.simulate import simulate_fight
 
-    before = TacticNetwork.load(settings.tactics_model, target)
+    before = TacticClassifier.load(settings.tactics_model, target)
     play = _labelled(read_play(sources_of(files, archive), settings, "tactic"))
     play, held_out = (play, _labelled(read_play(test, settings, "tactic"))) if test else hold_out(play, "tactic")
     make_writable(out)
     with progress_bars() as progress:
-        save(out, *training.adapt(before, play, steps=steps, seed=seed, device=target, progress=progress))
+        save_model(out, *training.adapt(before, play, steps=steps, seed=seed, device=target, progress=progress))
     stderr.print(f"Wrote a model of tactics. Serve it with --tactics-model {out}")
     with stderr.status("Scoring before and after"):
-        models = before, TacticNetwork.load(out, target)
+        models = before, TacticClassifier.load(out, target)
         simulated = [event for n in range(fights) for event in simulate_fight(str(n), n)]
         tests = {name: events for name, events in (("held-out matches", held_out), ("simulator", simulated)) if events}
         recalls = {name: [_scores(each, events).ticks.recall for each in models] for name, events in tests.items()}
@@ -136,11 +135,11 @@ def evaluate(
 
     check_sheet(sheet)
     settings = load_settings(config, tactics_model=model, device=device, **reading)
-    network = TacticNetwork.load(settings.tactics_model, settings.device)
+    network = TacticClassifier.load(settings.tactics_model, settings.device)
     with stderr.status("Labelling"):
         play = _labelled(read_play(sources_of(files, archive), settings, "tactic"))
         squads = judge(network, play)
-        scores, rules = TacticScores.of(squads), _scores(Rules(), play)
+        scores, rules = TacticScores.of(squads), _scores(RuleClassifier(), play)
     if as_json:
         print_json({"model_version": network.version, **scores.summary(), "rules": rules.headline()})
     else:
@@ -161,5 +160,5 @@ def _labelled(play: Play) -> Play:
     return play
 
 
-def _scores(recogniser: Recogniser, play: Play) -> TacticScores:
+def _scores(recogniser: Classifier, play: Play) -> TacticScores:
     return TacticScores.of(judge(recogniser, play))

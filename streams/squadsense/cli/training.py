@@ -31,7 +31,7 @@ from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluate import Comparison, Scores
 from squadsense_models.nn import choose_device
-from squadsense_models.tactics.window import MINUTE_S, Combat
+from squadsense_models.tactics.window import WINDOW_S, Combat
 
 CHECKPOINT_FILE = "checkpoint.pt"
 
@@ -116,7 +116,7 @@ def make_writable(folder: Path) -> None:
 Kind = Literal["formation", "tactic"]
 Play = list[Tick | Combat]
 
-LEAD_S = {"formation": 15, "tactic": MINUTE_S + 10}
+LEAD_S = {"formation": 15, "tactic": WINDOW_S + 10}
 """How much of what came before a mark the model needs to see."""
 
 

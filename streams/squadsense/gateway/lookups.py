@@ -34,7 +34,7 @@ from squadsense_models.styles import (
     StyleSummary,
 )
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.model import Held
+from squadsense_models.tactics.model import HeldTactic
 from squadsense_models.tactics.window import Shot
 
 LOBBY = 256
@@ -254,7 +254,7 @@ def squad_routes(system: System, access: Access) -> APIRouter:
     return router
 
 
-def _tactic(held: Held | None) -> TacticView | None:
+def _tactic(held: HeldTactic | None) -> TacticView | None:
     if held is None or TACTICS[held.tactic] == NONE:
         return None
     against = Target(*held.against) if held.against else None

@@ -58,6 +58,8 @@ class FormationStage(Stage):
         self._model = FormationModel(self._ensemble)
         self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
         self._tactics = TacticStep(settings)
+        self._sampled: list[tuple[int, PackedTick]] = []
+        self._for_tactics: list[tuple[int, CombatEvent | EndEvent | UnitErasure]] = []
         self._live = Lifetimes(self._model, self._ensemble.version)
         self._matches, self._squads = self._live.matches, self._live.squads
         self._assembler = Assembler(settings.limits, settings.limits.live_squads)
@@ -136,7 +138,7 @@ class FormationStage(Stage):
                 effects.counts["in", "combat"] += 1
                 if self._tactics.is_on and (event.match_id in self._matches or len(self._matches) < self._most_squads):
                     self._live.hear(event.match_id, now, effects)
-                    self._tactics.inputs.append((cause, event))
+                    self._for_tactics.append((cause, event))
             elif isinstance(event, Fault):
                 effects.outputs.append(Output(cause, "", event))
             else:
@@ -145,7 +147,10 @@ class FormationStage(Stage):
         self._label(run, effects)
 
     def _concluded(self, effects: Effects) -> Effects:
-        self._tactics.process(effects)
+        sampled, events, self._sampled, self._for_tactics = self._sampled, self._for_tactics, [], []
+        sampled.sort(key=itemgetter(0))
+        causes = np.array([cause for cause, _ in sampled], np.int64)
+        self._tactics.process(tick_columns([tick for _, tick in sampled]), causes, events, effects)
         effects.outputs.sort(key=itemgetter(0))
         for match_id in effects.changed & self._matches.keys():
             self._matches[match_id].unshown = True
@@ -201,6 +206,7 @@ class FormationStage(Stage):
 
     def release(self, lost: KeyFilter) -> None:
         self._to_erase.clear()  # any that is left belongs to a write that failed
+        self._sampled, self._for_tactics = [], []
         self._tactics.release(lost)
         for match_id in list(filter(lost, self._matches)):
             self._assembler.forget(match_id)
@@ -265,7 +271,7 @@ class FormationStage(Stage):
                 live.confidences, live.ticks = live.confidences + confidence, live.ticks + 1
                 if second != live.second:
                     live.second = second
-                    self._tactics.inputs.append((run.causes[n], tick))
+                    self._sampled.append((run.causes[n], tick))
         for column in run:
             column.clear()
 
@@ -281,9 +287,9 @@ class FormationStage(Stage):
         if type(event) is EndEvent:
             effects.counts["in", "end"] += 1
             self._live.end(cause, event, now, effects)
-            self._tactics.inputs.append((cause, event))
+            self._for_tactics.append((cause, event))
         elif type(event) is UnitErasure:
-            self._tactics.inputs.append((cause, event))
+            self._for_tactics.append((cause, event))
             effects.history.append((event.partition, Erased(event.player_id)))
             found = [id_ for id_ in filter(event.covers, self._matches) if self._erase(id_, event.player_id)]
             self._to_erase.append((event, found))
@@ -296,7 +302,7 @@ class FormationStage(Stage):
     def _close(self, match_id: str, now: float, effects: Effects) -> None:
         """A match that has had no `end`."""
         self._live.close_match(match_id, now, effects)
-        self._tactics.inputs.append((TIMER, EndEvent(match_id)))
+        self._for_tactics.append((TIMER, EndEvent(match_id)))
 
     def _erase(self, match_id: str, unit_id: str) -> bool:
         """Take a unit out of a match. Returns whether it was there."""

@@ -1,6 +1,5 @@
 """The formations stage's last step, which sees whole matches: ticks and combat in, tactic events and alerts out."""
 
-import logging
 from collections.abc import Collection, Iterable
 from operator import itemgetter
 
@@ -9,7 +8,6 @@ from squadsense.errors import UserError
 from squadsense.events.history import TacticSpell
 from squadsense.events.kinds import UnitErasure
 from squadsense.events.outgoing import TacticEvent, Target, event_id
-from squadsense.events.packing import PackedTick
 from squadsense.rules import TacticRule
 from squadsense.settings import Settings
 from squadsense.stages.base import Effects, KeyFilter
@@ -19,123 +17,127 @@ from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, EndEvent, as_combat
 from squadsense_models.formations import ModelError
-from squadsense_models.tactics.classifier import TacticNetwork
+from squadsense_models.tactics.classifier import TacticClassifier
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.model import Change, TacticModel
-from squadsense_models.tactics.window import Sample
+from squadsense_models.tactics.model import TacticChange, TacticModel, Transition
+from squadsense_models.ticks import Indices, TickBatch
 
-log = logging.getLogger(__name__)
-
-Seen = PackedTick | CombatEvent | EndEvent | UnitErasure
+TacticInput = CombatEvent | EndEvent | UnitErasure
 
 
 class TacticStep:
-    """The stage puts in `inputs` each squad's first believed tick of each second, and all else that concerns it."""
+    """Run the tactics model and its alert rules, and store them with the formations stage's matches."""
 
     def __init__(self, settings: Settings) -> None:
         self.is_on = settings.tactics != "off"
-        self.inputs: list[tuple[int, Seen]] = []
-        self._model = TacticModel(load_recogniser(settings), always_on=settings.tactics == "on")
+        self._model = TacticModel(load_classifier(settings), wait_for_combat=settings.tactics != "on")
         self._rules = settings.rules_of(TacticRule)
-        self._watches: dict[str, TacticAlerts] = {}
+        self._alerts: dict[str, TacticAlerts] = {}
 
     @property
     def version(self) -> str:
-        return self._model.recogniser.version
+        return self._model.classifier.version
 
     def warm_up(self) -> None:
         if self.is_on:
             self._model.warm_up()
 
-    def process(self, effects: Effects) -> None:
-        """Take the `inputs`, in the order in which they came."""
-        model, inputs, self.inputs = self._model, self.inputs, []
-        for cause, seen in sorted(inputs, key=itemgetter(0)) if self.is_on else ():
-            if type(seen) is PackedTick:
-                outline = seen.outline
-                sample = Sample.of(seen.ts, outline.unit_ids, seen.xz, seen.yaw, outline.vehicles)
-                model.see(outline.squad, outline.round, sample, cause)
-            elif type(seen) is CombatEvent:
-                effects.counts["skipped", "unplaced_combat"] += not model.hear(as_combat(seen), cause)
-            elif type(seen) is EndEvent:
-                model.end(seen.match_id, seen.round, cause)
-            elif type(seen) is UnitErasure:
-                effects.urgent.update(model.erase(filter(seen.covers, model.battles), seen.player_id))
-        if model.looks:
-            for change in model.changes():
-                self._announce(change, effects)
-        for match_id in self._watches.keys() - model.battles.keys():
-            del self._watches[match_id]
+    def process(
+        self, ticks: TickBatch, causes: Indices, events: list[tuple[int, TacticInput]], effects: Effects
+    ) -> None:
+        """Add a batch's tactic events, alerts and spells to `effects`.
+
+        `ticks` has each squad's first believed tick of each second. `causes`, which ascend, and the events' numbers are
+        places in the batch's input. A tick comes before an event of the same place.
+        """
+        if not self.is_on:
+            return
+        model, unplaced = self._model, 0
+        for cause, event in model.interleave(ticks, causes.tolist(), sorted(events, key=itemgetter(0))):
+            if type(event) is CombatEvent:
+                unplaced += not model.add_combat(as_combat(event), cause)
+            elif type(event) is EndEvent:
+                model.end(event.match_id, event.round, cause)
+            elif type(event) is UnitErasure:
+                covered = filter(event.covers, model.battles)
+                effects.urgent.update(id_ for id_ in covered if model.battles[id_].window.erase(event.player_id))
+        effects.counts["skipped", "unplaced_combat"] += unplaced
+        for transition in model.classify_pending():
+            self._announce(transition, effects)
+        for _, event in events:
+            if type(event) is EndEvent and event.match_id not in model.battles:
+                self._alerts.pop(event.match_id, None)
 
     def snapshot(self, match_ids: Collection[str], write: Transaction) -> None:
         for match_id in match_ids:
-            stored.save_battle(write, match_id, self._model.battles.get(match_id), self._watches.get(match_id))
+            stored.save_battle(write, match_id, self._model.battles.get(match_id), self._alerts.get(match_id))
 
     def view(self, match_id: str) -> BattleView | None:
         battle = self._model.battles.get(match_id)
-        return stored.view_of(battle, self._watches.get(match_id)) if battle and battle.is_awake else None
+        return stored.view_of(battle, self._alerts.get(match_id)) if battle and battle.is_active else None
 
     def restore(self, match_ids: Iterable[str], store: Store) -> None:
-        for match_id, battle, watch in stored.read_battles(store, list(match_ids) if self.is_on else []):
-            self._model.battles[match_id] = battle
-            self._watches |= {match_id: watch} if watch else {}
+        for battle, alerts in stored.read_battles(store, list(match_ids) if self.is_on else []):
+            self._model.battles[battle.match_id] = battle
+            if alerts:
+                self._alerts[battle.match_id] = alerts
 
     def release(self, lost: KeyFilter) -> None:
-        self.inputs, self._model.looks = [], []  # any that are left belong to a batch that failed
+        self._model.pending.clear()  # any that are left belong to a batch that failed
         for match_id in list(filter(lost, self._model.battles)):
             self._model.battles.pop(match_id, None)
-            self._watches.pop(match_id, None)
+            self._alerts.pop(match_id, None)
 
-    def _announce(self, change: Change, effects: Effects) -> None:
-        match_id = change.squad.match_id
-        if TACTICS[change.ended.tactic] != NONE:
-            effects.record(match_id, _spell(change, self.version))
-        watch = self._watches.setdefault(match_id, TacticAlerts())
-        event = [] if change.is_over else [_event(change, self.version)]
-        effects.emit(change.cause, match_id, [*event, *watch.observe(self._rules, change)])
-        if change.is_over and not watch.firing:
-            del self._watches[match_id]  # a new round has a clock of its own
+    def _announce(self, transition: Transition, effects: Effects) -> None:
+        cause, change, ended, is_round_over = transition
+        if TACTICS[ended.tactic] != NONE:
+            effects.record(change.match_id, _make_spell(transition, self.version))
+        alerts = self._alerts.setdefault(change.match_id, TacticAlerts())
+        events = [] if is_round_over else [_make_event(change, self.version)]
+        effects.emit(cause, change.match_id, [*events, *alerts.observe(self._rules, change)])
+        if is_round_over and not alerts.firing:
+            del self._alerts[change.match_id]  # a new round has a clock of its own
 
 
-def load_recogniser(settings: Settings) -> TacticNetwork:
+def load_classifier(settings: Settings) -> TacticClassifier:
     try:
-        return TacticNetwork.load(settings.tactics_model, settings.device)
+        return TacticClassifier.load(settings.tactics_model, settings.device)
     except ModelError as error:
         raise UserError(str(error)) from error
 
 
-def _event(change: Change, version: str) -> TacticEvent:
-    match_id, team, squad_id = change.squad
+def _make_event(change: TacticChange, version: str) -> TacticEvent:
     return TacticEvent(
         id=event_id("tactic", *change.squad, change.round, change.ts, *change.tactic),
-        match_id=match_id,
+        match_id=change.match_id,
         round=change.round,
-        team=team,
-        squad_id=squad_id,
+        team=change.team,
+        squad_id=change.squad_id,
         ts=change.ts,
-        label=change.tactic.label,
-        phase=change.tactic.phase,
+        label=change.label,
+        phase=change.phase,
         confidence=round(change.confidence, 4),
-        previous=TACTICS[change.ended.tactic].label,
+        previous=change.previous,
         against=Target(*change.against) if change.against else None,
         evidence=change.evidence,
         model_version=version,
     )
 
 
-def _spell(change: Change, version: str) -> TacticSpell:
-    (match_id, team, squad_id), held = change.squad, change.ended
+def _make_spell(transition: Transition, version: str) -> TacticSpell:
+    """Return the archive's row for the tactic that has just ended."""
+    change, held = transition.change, transition.ended
     tactic, (against_team, against_squad_id) = TACTICS[held.tactic], held.against or (None, None)
     return TacticSpell(
         id=event_id("tactic", *change.squad, change.round, held.since, *tactic),
-        match_id=match_id,
+        match_id=change.match_id,
         round=change.round,
-        team=team,
-        squad_id=squad_id,
+        team=change.team,
+        squad_id=change.squad_id,
         label=tactic.label,
         start_ts=held.since,
         end_ts=change.ts,
-        confidence=round(held.confidences / held.looks, 4),
+        confidence=round(held.confidence_sum / held.updates, 4),
         model_version=version,
         phase=tactic.phase,
         against_team=against_team,

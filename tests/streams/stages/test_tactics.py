@@ -8,7 +8,7 @@ from squadsense.events.outgoing import to_json
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
-from squadsense_models.tactics.window import key_of
+from squadsense_models.tactics.window import hash_id
 from tests.game import ambush, as_lines, end, of_type
 
 
@@ -136,7 +136,7 @@ def test_the_end_of_a_match_leaves_no_minute_in_redis(bench):
 
 
 def test_an_erased_player_leaves_the_stored_minute(bench):
-    b, key = bench("formations", tactics="on"), key_of("b3").to_bytes(4, "little")
+    b, key = bench("formations", tactics="on"), hash_id("b3").to_bytes(4, "little")
 
     def stored():
         return b"".join(b.store.redis.hvals(b.store.keys.battle("m1")))

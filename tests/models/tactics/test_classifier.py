@@ -7,23 +7,23 @@ import pytest
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.tactics.classifier import NETWORK_FILE, Rules, TacticNetwork, save, standardised
+from squadsense_models.tactics.classifier import NETWORK_FILE, RuleClassifier, TacticClassifier, save_model, standardise
 from squadsense_models.tactics.evaluate import TacticScores, judge
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
-from squadsense_models.tactics.train import simulated
+from squadsense_models.tactics.train import simulate_corpus
 
 CLEAN = Telemetry(hz=1, past_s=30)
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return TacticNetwork.load(device="cpu")
+    return TacticClassifier.load(device="cpu")
 
 
 @pytest.fixture(scope="module")
-def views():
-    return simulated(12, Chance(99)).views
+def batch():
+    return simulate_corpus(12, Chance(99)).batch
 
 
 def fights(telemetry, count):
@@ -41,7 +41,7 @@ def test_all_eight_tactics_are_found_and_little_else(shipped):
 @pytest.mark.parametrize("worse", [{"detail": "kill"}, {"bystanders": 5, "loners": 16}], ids=["kills only", "crowds"])
 def test_it_beats_its_rules_on_degraded_fights(shipped, worse):
     events = fights(replace(CLEAN, **worse), 30)
-    ours, theirs = (TacticScores.of(judge(each, events)).ticks_right for each in (shipped, Rules()))
+    ours, theirs = (TacticScores.of(judge(each, events)).ticks_right for each in (shipped, RuleClassifier()))
     assert ours > theirs
 
 
@@ -50,33 +50,31 @@ def test_a_fight_repeats_from_its_seed():
     assert first == again != other
 
 
-def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(shipped, views):
-    whole = shipped.logits(views)
+def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(shipped, batch):
+    whole = shipped.logits(batch)
     for first, count in ((0, 1), (5, 3), (40, 130)):
-        part = views._replace(pairs=views.pairs[first : first + count])
+        part = batch._replace(pairs=batch.pairs[first : first + count])
         assert np.array_equal(shipped.logits(part), whole[first : first + count])
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_torch_serves_the_same_answers(shipped, views, device):
+def test_torch_serves_the_same_answers(shipped, batch, device):
     torch = pytest.importorskip("torch")
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    from squadsense_models.tactics.train import served_on
-
-    inputs = standardised(views.numbers, shipped.weights.scales)
-    assert served_on(device, shipped.weights)(inputs) == pytest.approx(shipped.forward(inputs), abs=0.05)
+    inputs = standardise(batch.numbers, shipped.weights.scales)
+    assert shipped.weights.forward_in_torch(device)(inputs) == pytest.approx(shipped.forward(inputs), abs=0.05)
 
 
 def test_the_version_covers_the_weights(shipped, tmp_path):
-    save(tmp_path, shipped.card, shipped.weights._replace(output=shipped.weights.output + 0.01))
-    assert TacticNetwork.load(tmp_path, "cpu").version != shipped.version
+    save_model(tmp_path, shipped.card, shipped.weights._replace(output=shipped.weights.output + 0.01))
+    assert TacticClassifier.load(tmp_path, "cpu").version != shipped.version
 
 
 def test_a_damaged_folder_is_refused_by_name(shipped, tmp_path):
-    save(tmp_path, shipped.card, shipped.weights._replace(wide=shipped.weights.wide[1:]))
+    save_model(tmp_path, shipped.card, shipped.weights._replace(wide=shipped.weights.wide[1:]))
     with pytest.raises(ModelError, match="right sizes"):
-        TacticNetwork.load(tmp_path, "cpu")
+        TacticClassifier.load(tmp_path, "cpu")
     (tmp_path / NETWORK_FILE).write_bytes(b"half a fi")
     with pytest.raises(ModelError, match=NETWORK_FILE):
-        TacticNetwork.load(tmp_path, "cpu")
+        TacticClassifier.load(tmp_path, "cpu")
