@@ -39,6 +39,7 @@ def test_the_commands_and_flags_that_are_shown_exist(page):
         command, words = typer.main.get_command(app), line.split()
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
+        command = command.load()
         known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known | {"--help"}, line
 

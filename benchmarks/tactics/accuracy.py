@@ -12,7 +12,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.publishing import publish
-from squadsense.cli.training import Play, read_play
+from squadsense.cli.training import Recording, read_recording
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
 from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier
@@ -35,7 +35,7 @@ FIRST_SEED = 10_000
 ON_A_SHEET = 20
 
 
-def scored(recognisers: dict[str, Classifier], play: Play) -> dict[str, object]:
+def scored(recognisers: dict[str, Classifier], play: Recording) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
         squads = judge(recogniser, play)
@@ -44,7 +44,9 @@ def scored(recognisers: dict[str, Classifier], play: Play) -> dict[str, object]:
     return dict(found)
 
 
-def on_real_battles(recognisers: dict[str, Classifier], play: Play, sheet: Path | None, seed: int) -> dict[str, object]:
+def on_real_battles(
+    recognisers: dict[str, Classifier], play: Recording, sheet: Path | None, seed: int
+) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
         squads = judge(recogniser, play)
@@ -73,7 +75,7 @@ def main(data: Path | None = None, sheets: Path | None = None, fights: int = 400
         seeds = range(FIRST_SEED, FIRST_SEED + fights)
         found[name] = scored(recognisers, [event for n in seeds for event in simulate_fight(str(n), n, telemetry)])
     for name in ("skirmishes-sample", "arma-battles", "pr-squads") if data else ():
-        play = read_play([f"{data}/{name}.jsonl.gz"], load_settings(), "tactic")
+        play = read_recording([f"{data}/{name}.jsonl.gz"], load_settings(), "tactic")
         sheet = sheets / f"{name}.png" if sheets else None
         found[name] = scored(recognisers, play) if "sample" in name else on_real_battles(recognisers, play, sheet, seed)
     publish("tactics-accuracy", found)

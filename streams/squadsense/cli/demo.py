@@ -1,9 +1,4 @@
-"""Feeding the game or a recording to the system, each event when it is due.
-
-The simulated game: its matches, its past season, and the results that follow.
-
-What the demo prints as it goes.
-"""
+"""`squadsense demo`: run `serve`, feed it a simulated game or a recording, and print what it finds."""
 
 import asyncio
 import heapq
@@ -12,17 +7,24 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
 
 import typer
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
-from squadsense.cli.recordings import timetable
-from squadsense.errors import Unavailable
+from squadsense.cli import options
+from squadsense.cli.recordings import pace_events, read_batches
+from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault
 from squadsense.events.outgoing import rejection
 from squadsense.records import RECORDING, Message
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
+from squadsense.service import Service, run
+from squadsense.settings import Settings
+from squadsense.stages import stages_for
 from squadsense.store.connection import Store
 from squadsense.store.feeds import append_rejections
 from squadsense.store.matches import live_matches, read_view
@@ -34,167 +36,180 @@ from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simul
 from squadsense_models.tactics.labels import TACTICS
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
+ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # a match's seconds, which differ so that they end apart
+SQUADS, HZ = 4, 10
+HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
+FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
+
+PLAYERS, STYLES = 150, 6
+STYLE_STRENGTH = 1.3  # a little plainer than in life, so that a short past is enough to find the styles
+PAST_RESULTS, PAST_S = 20_000, 28 * 24 * 3600
+LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
+
+PRINT_EVERY_S = 0.5
+
 Schedule = Iterator[tuple[float, Sequence[Message]]]
+"""Messages to publish, with the time at which they are due, in seconds from the start."""
+
+
+@options.with_settings("host", "port", "redis", *options.MODELS, "archive", *options.INPUT)
+def demo(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="A recording to play in place of the simulation.")
+    ] = None,
+    speed: Annotated[float, typer.Option(min=0.001, help="How many times faster than life to play.")] = 1,
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long, not at Ctrl-C.")] = None,
+    *,
+    settings: Settings,
+) -> None:
+    """Run `serve` on simulated matches, and show the labels here and on the dashboard."""
+    if settings.given("kafka"):
+        raise UserError("The settings name a Kafka, which the demo's matches must not reach. Run it without them.")
+    if not settings.given("log_level"):
+        settings.log_level = "warning"  # logs would bury the labels
+    if not settings.given("tactics"):
+        settings.tactics = "on"
+    recording = (item for batch in read_batches(files, settings.reader()) for _, _, item in batch) if files else None
+    clean_up = None
+    if not settings.archive:
+        scratch = TemporaryDirectory(prefix="squadsense-demo-")
+        settings.archive, clean_up = scratch.name, scratch.cleanup
+    stages, play = list(stages_for(settings)), Demo(recording, speed, seconds).run
+    run(Service(stages, gateway=True, embedded=True, companion=play, at_exit=clean_up), settings)
 
 
 class Demo:
+    """Plays a recording, or with None the simulated game, beside the running system."""
+
     def __init__(self, recording: Iterable[Event | Fault] | None, speed: float, seconds: float | None) -> None:
-        self._recording = recording
-        self._speed = speed
-        self._seconds = seconds
+        self._recording, self._speed, self._seconds = recording, speed, seconds
+        self._has_something_to_show = asyncio.Event()
 
     async def run(self, system: System, url: str) -> None:
         topics = Topics.under(system.settings.prefix)
-        ready = asyncio.Event()  # set when there is something to see
         if self._recording is None:
-            game = _simulate(system, topics, self._speed, ready)
+            typer.echo("Setting up a simulated game. The first run compiles the models, which can take a minute.")
+            schedules = [*(schedule_arena(name, topics) for name in ARENAS), _schedule_fights(topics)]
+            matches = heapq.merge(*schedules, key=lambda entry: entry[0])
+            games = [_publish(system, matches, self._speed), self._play_results(system, topics)]
         else:
-            game = _play(_playback(self._recording, self._speed, system.store, topics), 1, system)
-            ready.set()
+            games = [_publish(system, _schedule_recording(self._recording, self._speed, system.store, topics), 1)]
+            self._has_something_to_show.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as limit:
-                await asyncio.gather(game, self._present(system, url, ready, limit))
+                await asyncio.gather(*games, self._print_news(system, url, limit))
 
-    async def _present(self, system: System, url: str, ready: asyncio.Event, limit: asyncio.Timeout) -> None:
-        await ready.wait()
+    async def _play_results(self, system: System, topics: Topics) -> None:
+        """Store a past season's styles at once, and then publish a trickle of new results."""
+        # numba compiles one function at a time, so the squads go first.
+        while not await asyncio.to_thread(live_matches, system.store, 1):
+            await asyncio.sleep(0.1)
+        size = PAST_RESULTS + LATER_RESULTS
+        season = await asyncio.to_thread(
+            simulate_results, players=PLAYERS, results=size, styles=STYLES, strength=STYLE_STRENGTH
+        )
+        past, later = season.results[:PAST_RESULTS], season.results[PAST_RESULTS:]
+        is_stored = await asyncio.to_thread(store_past_season, system.store, system.settings.styles, past, time.time())
+        self._has_something_to_show.set()
+        if is_stored:
+            await _publish(system, schedule_results(later, topics), self._speed)
+        else:
+            typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
+
+    async def _print_news(self, system: System, url: str, limit: asyncio.Timeout) -> None:
+        """Print the URL, and then whatever is new at each look. However fast the game runs, that is a few lines."""
+        await self._has_something_to_show.wait()
         typer.echo(f"\n  The dashboard is at {url}  (Ctrl-C stops the demo)\n")
         if self._seconds is not None:
             limit.reschedule(asyncio.get_running_loop().time() + self._seconds)
-        await narrate(system)
+        printed: dict[object, str] = {}
+        while True:
+            lines = await asyncio.to_thread(dict, _describe_state(system))
+            for line in (line for key, line in lines.items() if key not in printed):
+                typer.echo("".join(filter(str.isprintable, line)))  # a recording's names must not steer the terminal
+            printed = lines
+            await asyncio.sleep(PRINT_EVERY_S)
 
 
-async def _play(schedule: Schedule, speed: float, system: System) -> None:
-    patiently = AsyncRetrying(retry=retry_if_exception_type(Unavailable), wait=wait_fixed(0.1))
+async def _publish(system: System, schedule: Schedule, speed: float) -> None:
+    retrying = AsyncRetrying(retry=retry_if_exception_type(Unavailable), wait=wait_fixed(0.1))
     started = time.monotonic()
     while entry := await asyncio.to_thread(next, schedule, None):
         due, messages = entry
         await asyncio.sleep(started + due / speed - time.monotonic())
-        await patiently(system.publisher.publish, messages)
+        await retrying(system.publisher.publish, messages)
 
 
-async def _simulate(system: System, topics: Topics, speed: float, ready: asyncio.Event) -> None:
-    typer.echo("Setting up a simulated game. The first run compiles the models, which can take a minute.")
-    matches = heapq.merge(*(arena(name, topics) for name in ARENAS), skirmishes(topics), key=lambda entry: entry[0])
-    await asyncio.gather(_play(matches, speed, system), _season(system, topics, speed, ready))
-
-
-async def _season(system: System, topics: Topics, speed: float, ready: asyncio.Event) -> None:
-    """The past at once, then a trickle of results."""
-    # numba compiles one function at a time, so the squads go first.
-    while not await asyncio.to_thread(live_matches, system.store, 1):
-        await asyncio.sleep(0.1)
-    past, later = await asyncio.to_thread(past_and_later_results)
-    learned = await asyncio.to_thread(learn_past, system.store, system.settings.styles, past, time.time())
-    ready.set()
-    if learned:
-        await _play(endless_results(later, topics), speed, system)
-    else:
-        typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
-
-
-def _playback(recording: Iterable[Event | Fault], speed: float, store: Store, topics: Topics) -> Schedule:
-    def usable() -> Iterator[Event]:
+def _schedule_recording(recording: Iterable[Event | Fault], speed: float, store: Store, topics: Topics) -> Schedule:
+    def drop_faults() -> Iterator[Event]:
         for index, item in enumerate(recording):
             if isinstance(item, Fault):
                 append_rejections(store, [rejection(item, {"index": index})])
             else:
                 yield item
 
-    return ((due, topics.pack(batch, RECORDING)) for due, batch in timetable(usable(), speed))
+    return ((due, topics.pack(batch, RECORDING)) for due, batch in pace_events(drop_faults(), speed))
 
 
-ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # the seconds that a match lasts, so that they end apart
-SQUADS, HZ = 4, 10
-HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
-
-FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
-FIRST_FIGHT, FIGHT_HEAD_START_S = 1, 45
-
-PLAYERS, STYLES = 150, 6
-STRENGTH = 1.3  # styles a little plainer than in life, so that a short past is enough to find them
-PAST_RESULTS, PAST_S = 20_000, 28 * 24 * 3600
-LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
-
-
-def past_and_later_results() -> tuple[Sequence[MatchResult], Sequence[MatchResult]]:
-    season = simulate_results(players=PLAYERS, results=PAST_RESULTS + LATER_RESULTS, styles=STYLES, strength=STRENGTH)
-    return season.results[:PAST_RESULTS], season.results[PAST_RESULTS:]
-
-
-def learn_past(store: Store, config: StyleConfig, past: Sequence[MatchResult], now: float) -> bool:
-    """Store the styles of a season that has just ended, unless there are styles already.
-
-    It is learned in memory: through the agent it would take many times longer, and raise a season's alerts.
-    """
-    if read_catalogue(store)[1]:
-        return False
-    model = StyleModel(config)
-    model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(past))) for n, result in enumerate(past, 1))
-    write = Transaction(store)
-    swap_catalogue(write, model.catalogue, old_tag=b"")
-    save_players(write, model.players, model.pending)
-    try:
-        write.commit()
-    except Conflict:
-        return False
-    return True
-
-
-def arena(name: str, topics: Topics) -> Schedule:
-    """One match after another. The first entry is the whole head start."""
+def schedule_arena(name: str, topics: Topics) -> Schedule:
+    """Schedule one match after another in an arena. The first entry is the whole head start."""
     seconds = ARENAS[name]
-    for round_ in itertools.count():
-        match_id, start = f"{name}-{round_ + 1}", round_ * seconds - HEAD_START_S
-        seed = round_ * len(ARENAS) + list(ARENAS).index(name)
+    for n in itertools.count():
+        match_id, start = f"{name}-{n + 1}", n * seconds - HEAD_START_S
+        seed = n * len(ARENAS) + list(ARENAS).index(name)
         ticks = simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed)
         end = topics.pack([EndEvent(match_id)])
-        if round_ == 0:
-            # An earlier demo on the same Redis may have left this match open. Compiling must not shed its ticks.
+        if n == 0:
+            # An earlier demo on the same Redis may have left this match open, so it is ended first. The head start
+            # is sent as a recording, so that it is not shed while the models compile.
             yield 0, end + topics.pack(itertools.islice(ticks, HEAD_START_S * HZ * SQUADS), RECORDING)
-        for due, batch in timetable(ticks, 1):
+        for due, batch in pace_events(ticks, 1):
             yield max(start, 0) + due, topics.pack(batch)
         yield start + seconds, end
 
 
-def skirmishes(topics: Topics) -> Schedule:
-    """One fight after another, through all the tactics. The first is an ambush, half a minute from being sprung."""
+def _schedule_fights(topics: Topics) -> Schedule:
+    """Schedule one fight after another, through all the tactics. The first is an ambush that will soon be sprung."""
     start = 0.0
-    for n, script in enumerate(itertools.cycle(FIGHTS)):
-        match_id = f"skirmish-{n + 1}"
-        events = list(
-            map(as_game_event, simulate_fight(match_id, FIRST_FIGHT + n, Telemetry(HZ, bystanders=0), script, 70))
-        )
-        head_start = sum(event.ts < FIGHT_HEAD_START_S for event in events) if n == 0 else 0
+    for n, script in enumerate(itertools.cycle(FIGHTS), start=1):
+        match_id = f"skirmish-{n}"
+        events = list(map(as_game_event, simulate_fight(match_id, n, Telemetry(HZ, bystanders=0), script, 70)))
+        head_start = sum(event.ts < HEAD_START_S for event in events) if n == 1 else 0
         yield start, topics.pack([EndEvent(match_id), *events[:head_start]], RECORDING)
-        for due, batch in timetable(events[head_start:], 1):
+        for due, batch in pace_events(events[head_start:], 1):
             yield start + due, topics.pack(batch)
         start += due
         yield start, topics.pack([EndEvent(match_id, winner="blue")])
 
 
-def endless_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:
-    """The same players for ever, in matches that are new each time round."""
+def schedule_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:
+    """Schedule the results over and over, under new match ids each time, so that none is a repeat."""
     for n, result in enumerate(itertools.cycle(results)):
         played_now = replace(result, match_id=f"{result.match_id}-{n // len(results) + 1}", ts=time.time())
         yield n * RESULT_EVERY_S, topics.pack([played_now])
 
 
-NARRATE_EVERY_S = 0.5
+def store_past_season(store: Store, config: StyleConfig, results: Sequence[MatchResult], now: float) -> bool:
+    """Store the styles of a season that has just ended. Return False, and store nothing, if Redis has styles already.
+
+    The season is learned in memory. Through the worker it would take many times longer, and raise a season's alerts.
+    """
+    if read_catalogue(store)[1]:
+        return False
+    model = StyleModel(config)
+    model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(results))) for n, result in enumerate(results, 1))
+    transaction = Transaction(store)
+    swap_catalogue(transaction, model.catalogue, old_tag=b"")
+    save_players(transaction, model.players, model.pending)
+    try:
+        transaction.commit()
+    except Conflict:
+        return False
+    return True
 
 
-async def narrate(system: System) -> None:
-    """Print what is new since the last look. However fast the game runs, that is a few lines."""
-    told: dict[object, str] = {}
-    while True:
-        news = await asyncio.to_thread(dict, _state_in_words(system))
-        for line in (line for fact, line in news.items() if fact not in told):
-            typer.echo("".join(filter(str.isprintable, line)))  # a recording's names must not steer the terminal
-        told = news
-        await asyncio.sleep(NARRATE_EVERY_S)
-
-
-def _state_in_words(system: System) -> Iterator[tuple[object, str]]:
-    """The styles, and the newest matches' labels and alerts: each as a key that lasts while it holds, and a line."""
+def _describe_state(system: System) -> Iterator[tuple[object, str]]:
+    """Yield a line for each style, and each label and alert of the newest matches, keyed by the fact that it states."""
     store = system.store
     for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
         yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"

@@ -1,6 +1,6 @@
-"""The commands that write a model's folder.
+"""`squadsense formations`: train, adapt and evaluate the formations model.
 
-The commands that score models on labelled ticks.
+torch is optional, so the training code is imported only after `start_torch` has checked for it.
 """
 
 from collections.abc import Sequence
@@ -23,8 +23,9 @@ from squadsense.cli.training import (
     Threads,
     check_sheet,
     checkpoint_in,
-    figure,
+    format_score,
     is_archive,
+    list_sources,
     make_writable,
     print_comparisons,
     print_json,
@@ -32,19 +33,24 @@ from squadsense.cli.training import (
     print_table,
     progress_bars,
     read_ticks,
-    sources_of,
     start_torch,
 )
 from squadsense.errors import UserError
-from squadsense.settings import Settings, load_settings
+from squadsense.settings import Settings
 from squadsense_models.formations import Ensemble, Tick
-from squadsense_models.formations.evaluate import Comparison, Scores, hold_out, judge, simulated_tests
+from squadsense_models.formations.classifier import Backbone
+from squadsense_models.formations.corpus import RECIPES
+from squadsense_models.formations.evaluate import Comparison, Scores, draw_mistakes, hold_out, judge, simulated_tests
+from squadsense_models.formations.gamepad import gamepad_sessions
+from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
+from squadsense_models.formations.shapes import Outline
 
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
 
 DISTILLING_STEPS = 24_000
 FEW_ANSWERED = 0.7
+"""A student that answers for less than this share of poses makes its model slow to serve."""
 
 Sessions = Annotated[int, typer.Option(min=0, help="How many simulated sessions to score before and after.")]
 
@@ -53,15 +59,16 @@ def _override(description: str, panel: str = "Changes to the recipe", **limits: 
     return typer.Option(help=description, rich_help_panel=panel, show_default=False, **limits)
 
 
-def _switch(description: str) -> Any:
+def _augmentation(description: str) -> Any:
     return _override(description, panel="Augmentations")
 
 
+@options.with_settings("device")
 def train(
     out: Out,
+    settings: Settings,
     recipe: Annotated[Literal["shipped", "paper"], typer.Option(help="The settings to start from.")] = "shipped",
     resume: Resume = False,
-    device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     shape: Annotated[list[Path] | None, _override("A formation of your own, as a TOML file. Repeat for more.")] = None,
@@ -73,33 +80,28 @@ def train(
     steps: Annotated[int | None, _override("Batches to train on.", min=1)] = None,
     batch_size: Annotated[int | None, _override("Poses in a batch.", min=2)] = None,
     learning_rate: Annotated[float | None, _override("The peak learning rate.", min=1e-9, max=1)] = None,
-    rotation: Annotated[bool | None, _switch("Turn each pose by a random angle.")] = None,
-    spacing: Annotated[bool | None, _switch("Vary the distance between units.")] = None,
-    size: Annotated[bool | None, _switch("Vary the number of units.")] = None,
-    noise: Annotated[bool | None, _switch("Add Gaussian noise to positions.")] = None,
-    sloppiness: Annotated[bool | None, _switch("Move like people, and learn `none`.")] = None,
-    config: options.Config = None,
+    rotation: Annotated[bool | None, _augmentation("Turn each pose by a random angle.")] = None,
+    spacing: Annotated[bool | None, _augmentation("Vary the distance between units.")] = None,
+    size: Annotated[bool | None, _augmentation("Vary the number of units.")] = None,
+    noise: Annotated[bool | None, _augmentation("Add Gaussian noise to positions.")] = None,
+    sloppiness: Annotated[bool | None, _augmentation("Move like people, and learn `none`.")] = None,
 ) -> None:
     """Train a model from the start on simulated squads. With no changes, this makes the shipped one."""
-    target = start_torch(load_settings(config, device=device).device, threads)
+    target = start_torch(settings.device, threads)
     from squadsense_models.formations import train as training
-    from squadsense_models.formations.classifier import Backbone
-    from squadsense_models.formations.corpus import RECIPES
-    from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
-    from squadsense_models.formations.shapes import Outline
 
     base = RECIPES[recipe]
-    drawn = {"aligned": AlignedRaster(), "arrows": ArrowRaster(), None: base.raster}[raster]
-    chosen = _changed(
+    base_raster = {"aligned": AlignedRaster(), "arrows": ArrowRaster(), None: base.raster}[raster]
+    chosen = _with_overrides(
         base,
         backbones=tuple(map(Backbone, backbone)) if backbone else None,
         pretrained=pretrained,
-        raster=_changed(drawn, pixels=pixels),
+        raster=_with_overrides(base_raster, pixels=pixels),
         samples=samples or (min(base.samples, steps * (batch_size or base.batch_size)) if steps else None),
         steps=steps,
         batch_size=batch_size,
         learning_rate=learning_rate,
-        variety=_changed(
+        variety=_with_overrides(
             base.variety, rotation=rotation, spacing=spacing, size=size, noise=noise, sloppiness=sloppiness
         ),
         seed=seed,
@@ -107,43 +109,36 @@ def train(
     with checkpoint_in(out, resume) as checkpoint:
         with progress_bars() as progress:
             networks = training.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
-        _deliver(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
+        _distil_and_save(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
 
 
-@options.reads_input
+@options.with_settings("model", "device", *options.INPUT)
 def add_shape(
     shapes: Annotated[list[Path], typer.Argument(help="TOML files, one for each formation.")],
     out: Out,
-    model: options.Model = None,
+    settings: Settings,
     steps: Steps = 600,
     test: Test = None,
     sessions: Sessions = 20,
-    device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
-    config: options.Config = None,
-    *,
-    reading: options.Reading,
 ) -> None:
     """Teach a model formations of your own, and show each label's recall before and after."""
-    from squadsense_models.formations.shapes import Outline
-
-    settings = load_settings(config, model=model, device=device, **reading)
-    outlines, held_out = tuple(map(Outline.read, shapes)), _read_test(test, settings)
+    outlines, held_out = tuple(map(Outline.read, shapes)), _read_test_ticks(test, settings)
     target = start_torch(settings.device, threads)
+    from squadsense_models.formations import train as training
     from squadsense_models.formations.networks import Networks
-    from squadsense_models.formations.train import add_shapes, warm_start
 
-    parent, start_from = Networks.load(settings.model), warm_start(settings.model)
+    parent, start_from = Networks.load(settings.model), training.warm_start(settings.model)
     before = Ensemble.load(settings.model, target)
     make_writable(out)
     with progress_bars() as progress:
-        networks = add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
-    _deliver(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
-    _compare(before, out, held_out, sessions)
+        networks = training.add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
+    _distil_and_save(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
+    _print_before_and_after(before, out, held_out, sessions)
 
 
-@options.reads_input
+@options.with_settings("model", "device", *options.INPUT)
 def adapt(
     out: Out,
     files: Annotated[
@@ -151,132 +146,77 @@ def adapt(
         typer.Argument(metavar="FILE...", help="Recorded ticks, which may have a `label`. Or an archive with marks."),
     ] = None,
     archive: options.Archive = None,
-    model: options.Model = None,
     consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
     steps: Steps = 100,
     test: Test = None,
     sessions: Sessions = 20,
-    device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    settings: Settings,
 ) -> None:
     """Fine-tune a model on your own game's ticks, labelled or not, and show each label's recall before and after.
 
     Without --test, one in four of the labelled matches is held out for that.
     """
-    settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as adapting
+    from squadsense_models.formations import train as training
     from squadsense_models.formations.networks import Networks
-    from squadsense_models.formations.train import warm_start
 
-    parent, start_from = Networks.load(settings.model), warm_start(settings.model)
-    sources = sources_of(files, archive)
+    parent, start_from = Networks.load(settings.model), training.warm_start(settings.model)
+    sources = list_sources(files, archive)
     before, ticks = Ensemble.load(settings.model, target), read_ticks(sources, settings)
     consistency &= not all(map(is_archive, sources))  # the ticks just before a mark may have the very same mistake
-    ticks, held_out = (ticks, _read_test(test, settings)) if test else hold_out(ticks)
+    ticks, held_out = (ticks, _read_test_ticks(test, settings)) if test else hold_out(ticks)
     make_writable(out)
     with progress_bars() as progress:
-        networks = adapting.adapt(
+        networks = training.adapt(
             parent, ticks, steps=steps, consistency=consistency, seed=seed, device=target, progress=progress
         )
     poses = networks.card.history[-1]["adapted"]
     stderr.print(f"Learnt from {poses['labelled']:,} labelled poses and {poses['unlabelled']:,} unlabelled.")
-    _deliver(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
+    _distil_and_save(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
     if not held_out:
         stderr.print("No labelled match could be held out. To see the effect on your own game, give one with --test.")
-    _compare(before, out, held_out, sessions)
+    _print_before_and_after(before, out, held_out, sessions)
 
 
-@options.reads_input
+@options.with_settings("model", "device", *options.INPUT)
 def distil(
     out: Out,
+    settings: Settings,
     files: Annotated[list[str] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
-    model: options.Model = None,
     steps: Steps = DISTILLING_STEPS,
-    device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
-    config: options.Config = None,
-    *,
-    reading: options.Reading,
 ) -> None:
     """Give a model a new student, the small network that makes it cheap to serve. The ensemble stays as it is."""
-    settings = load_settings(config, model=model, device=device, **reading)
     target = start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
 
     networks = Networks.load(settings.model).to(target)
     ticks = read_ticks(files, settings) if files else []
     make_writable(out)
-    _deliver(networks, out, steps=steps, seed=seed, ticks=ticks)
+    _distil_and_save(networks, out, steps=steps, seed=seed, ticks=ticks)
 
 
-def _changed(record: Any, **changes: object) -> Any:
-    """`record` with those of the changes that were given."""
-    return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
-
-
-def _read_test(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
-    ticks = read_ticks(files, settings) if files else []
-    if files and all(tick.label is None for tick in ticks):
-        raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
-    return ticks
-
-
-def _compare(before: Ensemble, out: Path, held_out: list[Tick], sessions: int) -> None:
-    """Score the folder as it will be served, student and all."""
-    after = Ensemble.load(out, before.device)
-    with stderr.status("Scoring before and after"):
-        tests = ({"held-out matches": held_out} if held_out else {}) | simulated_tests(after.card, sessions)
-        comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
-    if comparisons:
-        print_comparisons(comparisons)
-
-
-def _deliver(networks: "Networks", out: Path, **distilling: Any) -> None:
-    """Distil a student from the networks, and write the model."""
-    from squadsense_models.formations import train as distillation
-
-    with progress_bars() as progress:
-        distilled = distillation.distil(networks, progress=progress, **distilling)
-    with stderr.status("Exporting for ONNX Runtime"):
-        networks.save(out, distilled.student if distilled else None)
-    if distilled is None:
-        stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
-    else:
-        stderr.print(f"The student answers for {distilled.answered:.0%} of held-out poses, and passes on the rest.")
-        if distilled.answered < FEW_ANSWERED:
-            stderr.print("That makes this model slow to serve. `squadsense formations distil` trains one for longer.")
-    stderr.print(f"Wrote a model of {', '.join(networks.card.labels)}. Serve it with --model {out}")
-
-
-@options.reads_input
+@options.with_settings("model", "device", *options.INPUT)
 def evaluate(
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="FILE...", help="Ticks, of which some have a `label`. Or an archive with marks."),
     ] = None,
     archive: options.Archive = None,
-    model: options.Model = None,
     sheet: Sheet = Path("mistakes.png"),
-    device: options.OnDevice = None,
     as_json: AsJson = False,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    settings: Settings,
 ) -> None:
     """Score the labels that a game server would have held: recall, confusion, and a sheet of the mistakes."""
-    from squadsense_models.formations.evaluate import draw_mistakes
-
     check_sheet(sheet)
-    settings = load_settings(config, model=model, device=device, **reading)
     ensemble = Ensemble.load(settings.model, settings.device)
     with stderr.status("Labelling"):
-        ticks = read_ticks(sources_of(files, archive), settings)
+        ticks = read_ticks(list_sources(files, archive), settings)
         predictions = judge(ensemble, ticks)
     if late := len(ticks) - len(predictions):
         stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
@@ -293,24 +233,19 @@ def evaluate(
     stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
 
 
-@options.reads_input
+@options.with_settings("device", *options.INPUT)
 def ablate(
+    settings: Settings,
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled ticks. Each file is one more test set.")] = None,
     steps: Steps = 600,
     sessions: Annotated[int, typer.Option(min=0, help="Sessions of simulated gamepad players to test on.")] = 20,
-    device: options.OnDevice = None,
     threads: Threads = None,
     seed: Seed = 0,
     as_json: AsJson = False,
-    config: options.Config = None,
-    *,
-    reading: options.Reading,
 ) -> None:
     """Rebuild the paper's two tables with small networks: augmentations one by one, and ensembles."""
-    settings = load_settings(config, device=device, **reading)
     target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as ablation
-    from squadsense_models.formations.gamepad import gamepad_sessions
+    from squadsense_models.formations import train as training
 
     if not sessions and not files:
         raise UserError("There is nothing to test on. Give a file of labelled ticks, or --sessions above 0.")
@@ -319,16 +254,52 @@ def ablate(
         name = file.name.partition(".")[0]
         tests[str(file) if name in tests else name] = read_ticks([str(file)], settings)
     with progress_bars() as progress:
-        rows = list(ablation.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
+        rows = list(training.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
     if as_json:
         print_json({"steps": steps, "seed": seed, "rows": [row._asdict() for row in rows]})
         return
-    for title in (ablation.AUGMENTATIONS, ablation.ARCHITECTURES):
-        lines = [(r.name, *map(figure, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
+    for title in (training.AUGMENTATIONS, training.ARCHITECTURES):
+        lines = [(r.name, *map(format_score, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
         print_table([title.capitalize(), *tests, "paper"], lines)
-    typer.echo("Mean recall over the five formations. The paper's figure is accuracy on its own, different, test set.")
+    typer.echo(
+        "Mean recall over the five formations. The paper's format_score is accuracy on its own, different, test set."
+    )
 
 
-app = typer.Typer(help="Train, adapt and evaluate the formations model.", no_args_is_help=True)
-for command in (train, add_shape, adapt, distil, evaluate, ablate):
-    app.command()(command)
+def _with_overrides(record: Any, **changes: object) -> Any:
+    """Return a copy of a struct, with the changes that are not None."""
+    return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
+
+
+def _read_test_ticks(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
+    ticks = read_ticks(files, settings) if files else []
+    if files and all(tick.label is None for tick in ticks):
+        raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
+    return ticks
+
+
+def _print_before_and_after(before: Ensemble, out: Path, held_out: list[Tick], sessions: int) -> None:
+    """Compare a model with the one in `out`, which is loaded as it will be served, student and all."""
+    after = Ensemble.load(out, before.device)
+    with stderr.status("Scoring before and after"):
+        tests = ({"held-out matches": held_out} if held_out else {}) | simulated_tests(after.card, sessions)
+        comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
+    if comparisons:
+        print_comparisons(comparisons)
+
+
+def _distil_and_save(networks: "Networks", out: Path, **distilling: Any) -> None:
+    """Distil a student from the networks, and write the model."""
+    from squadsense_models.formations import train as training
+
+    with progress_bars() as progress:
+        distilled = training.distil(networks, progress=progress, **distilling)
+    with stderr.status("Exporting for ONNX Runtime"):
+        networks.save(out, distilled.student if distilled else None)
+    if distilled is None:
+        stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
+    else:
+        stderr.print(f"The student answers for {distilled.answered:.0%} of held-out poses, and passes on the rest.")
+        if distilled.answered < FEW_ANSWERED:
+            stderr.print("That makes this model slow to serve. `squadsense formations distil` trains one for longer.")
+    stderr.print(f"Wrote a model of {', '.join(networks.card.labels)}. Serve it with --model {out}")

@@ -1,103 +1,91 @@
-"""`squadsense status`.
-
-`squadsense state`.
-
-`squadsense rejected`.
-"""
+"""`squadsense status`, `state` and `rejected`: check, back up and repair a running system."""
 
 import sys
 import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import orjson
 import typer
-from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from squadsense.cli import options
-from squadsense.cli.recordings import progress, stderr
+from squadsense.cli.recordings import show_progress, stderr, stdout
+from squadsense.diagnosis import Diagnosis, diagnose
 from squadsense.errors import UserError
 from squadsense.events import Fault, LimitExceeded, Reader
 from squadsense.events.outgoing import RejectedEvent
+from squadsense.rebuilding import Bookmark, bookmark, relearn, stretch_to_replay
+from squadsense.records import RECORDING
+from squadsense.runtime.admin import administer
+from squadsense.runtime.consumer import scan
+from squadsense.runtime.producer import kafka_sender
+from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings, load_settings
-from squadsense.store.reports import WorkerReport
+from squadsense.store.connection import open_store
+from squadsense.store.players import move_positions, read_model, replace_styles, styles_paused
+from squadsense.store.reports import WorkerReport, lost_at
 from squadsense_models.events.schema import Event
 from squadsense_models.styles import StyleModel
 from squadsense_models.styles.model import read_bookmark
 
+Snapshot = Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")]
+Hours = Annotated[float, typer.Option(min=0, help="Only those rejected in this many hours past.")]
+Ids = Annotated[list[str] | None, typer.Option("--id", help="Only the rejection with this id. Repeat it for more.")]
 
+
+@options.with_settings(*options.SERVICES, "model", "device", "archive")
 def status(
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    model: options.Model = None,
-    device: options.OnDevice = None,
-    archive: options.Archive = None,
-    config: options.Config = None,
+    settings: Settings, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
 ) -> None:
     """Show how the workers and models are doing, and what is wrong with the set-up. Exits 1 if anything is."""
-    from squadsense.diagnosis import diagnose
-
-    services = {"kafka": kafka, "redis": redis, "prefix": prefix, "archive": archive}
-    diagnosis = diagnose(load_settings(config, model=model, device=device, **services))
+    diagnosis = diagnose(settings)
     if as_json:
         typer.echo(orjson.dumps(diagnosis))
     else:
-        console = Console(markup=False, highlight=False, emoji=False)
-        findings = Table.grid(padding=(0, 2))
-        for finding in diagnosis.findings:
-            mark = Text("warning", "yellow") if finding.warning else Text("ok", "green")
-            findings.add_row(mark if finding.ok else Text("WRONG", "bold red"), finding.about, finding.text)
-        console.print(findings)
-        if diagnosis.workers:
-            console.print("", _workers(diagnosis.workers), "")
-        for report in diagnosis.workers:
-            figures = (f"{name.replace('_', ' ')} {_figure(value)}" for name, value in report.model.items())
-            console.print(f"{report.name}: {', '.join(figures)}")
-        if diagnosis.rejected:
-            console.print("\nLatest rejections (`squadsense rejected list` has them all):")
-            console.print("\n".join(f"  {event.reason}" for event in diagnosis.rejected))
+        _print_diagnosis(diagnosis)
     if not all(finding.ok for finding in diagnosis.findings):
         raise typer.Exit(1)
 
 
-def _workers(reports: list[WorkerReport]) -> Table:
+def _print_diagnosis(diagnosis: Diagnosis) -> None:
+    findings = Table.grid(padding=(0, 2))
+    for finding in diagnosis.findings:
+        mark = Text("warning", "yellow") if finding.warning else Text("ok", "green")
+        findings.add_row(mark if finding.ok else Text("WRONG", "bold red"), finding.about, finding.text)
+    stdout.print(findings)
+    if diagnosis.workers:
+        stdout.print("", _tabulate_workers(diagnosis.workers), "")
+    for report in diagnosis.workers:
+        figures = (f"{name.replace('_', ' ')} {_format_figure(value)}" for name, value in report.model.items())
+        stdout.print(f"{report.name}: {', '.join(figures)}")
+    if diagnosis.rejected:
+        stdout.print("\nLatest rejections (`squadsense rejected list` has them all):")
+        stdout.print("\n".join(f"  {event.reason}" for event in diagnosis.rejected))
+
+
+def _tabulate_workers(reports: list[WorkerReport]) -> Table:
     numbers = (Column(name, justify="right") for name in ("Partitions", "Lag", "Records/s", "Batch", "p99 s"))
     table = Table(Column("Worker", overflow="fold"), *numbers, box=None, pad_edge=False)
     for r in reports:
         partitions = None if r.partitions is None else len(r.partitions)
-        table.add_row(r.name, *map(_figure, (partitions, r.lag, r.records_per_s, r.batch_size, r.latency_p99_s)))
+        table.add_row(r.name, *map(_format_figure, (partitions, r.lag, r.records_per_s, r.batch_size, r.latency_p99_s)))
     return table
 
 
-def _figure(value: float | str | None) -> str:
+def _format_figure(value: float | str | None) -> str:
     if value is None or isinstance(value, str):
         return value or "-"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-state = typer.Typer(no_args_is_help=True, help="Back up, restore and rebuild the styles and players in Redis.")
-
-Snapshot = Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")]
-
-
-@state.command()
-def export(
-    file: Snapshot, redis: options.Redis = None, prefix: options.Prefix = None, config: options.Config = None
-) -> None:
+@options.with_settings("redis", "prefix")
+def export_state(file: Snapshot, settings: Settings) -> None:
     """Write the styles and every player to a file. The workers need not stop."""
-    from squadsense.rebuilding import bookmark
-    from squadsense.store.connection import open_store
-    from squadsense.store.players import read_model
-    from squadsense.store.reports import lost_at
-
-    settings = load_settings(config, redis=redis, prefix=prefix)
     store = open_store(settings)
     if lost_at(store):
         raise UserError("Redis has lost its state, and this would back up the loss. Run `squadsense state rebuild`.")
@@ -106,87 +94,64 @@ def export(
     if not model.players:
         raise UserError(f"There are no players under the prefix {settings.prefix}. Check --redis and --prefix.")
     model.save(file, bookmark=reached.offsets, source=reached.topic_id)
-    stderr.print(f"Wrote {_size(model)} to {file}.")
+    stderr.print(f"Wrote {_describe_size(model)} to {file}.")
 
 
-@state.command("import")
-def import_(
+@options.with_settings("redis", "prefix")
+def import_state(
     file: Snapshot,
+    settings: Settings,
     replace: Annotated[bool, typer.Option("--replace", help="Discard the styles and players now in Redis.")] = False,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
 ) -> None:
     """Load a file from `state export` or `styles fit --save` into Redis. Running workers wait, then go on from it."""
-    from squadsense.store.connection import open_store
-    from squadsense.store.players import replace_styles, styles_paused
-
-    settings = load_settings(config, redis=redis, prefix=prefix)
     model, store = StyleModel.load(file, settings.styles), open_store(settings)
     with styles_paused(store) as token:
         if store.redis.exists(store.keys.catalogue) and not replace:
             raise UserError(f"Redis already has styles under the prefix {settings.prefix}. --replace discards them.")
         replace_styles(store, model, token, time.time())
-    stderr.print(f"Loaded {_size(model)}.")
+    stderr.print(f"Loaded {_describe_size(model)}.")
 
 
-@state.command()
-def rebuild(
+@options.with_settings(*options.SERVICES)
+def rebuild_state(
+    settings: Settings,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="The last export. Without one, only the topic is used.")
     ] = None,
     despite_gap: Annotated[
         bool, typer.Option("--despite-gap", help="Go on if the topic has dropped records that the export lacks.")
     ] = False,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
 ) -> None:
     """Replace the styles with an export plus the results and erasures since. Running workers wait meanwhile."""
-    from squadsense.rebuilding import Bookmark, relearn, stretch_to_replay
-    from squadsense.store.connection import open_store
-    from squadsense.store.players import move_positions, replace_styles, styles_paused
-
-    settings = load_settings(config, kafka=kafka, redis=redis, prefix=prefix)
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
     store = open_store(settings)
-    with styles_paused(store) as token, progress("Rebuilding") as advance:
+    with styles_paused(store) as token, show_progress("Rebuilding") as advance:
         since = Bookmark(*read_bookmark(file)) if file else Bookmark({}, None)
         stretch, ends = stretch_to_replay(store, settings, model, since, despite_gap=despite_gap)
         for events in relearn(model, settings, stretch):
             advance(events)
         move_positions(store, ends)
         replace_styles(store, model, token, time.time())
-    stderr.print(f"Rebuilt {_size(model)} from {sum(map(len, stretch.values())):,} records.")
+    stderr.print(f"Rebuilt {_describe_size(model)} from {sum(map(len, stretch.values())):,} records.")
 
 
-def _size(model: StyleModel) -> str:
+def _describe_size(model: StyleModel) -> str:
     return f"{len(model.styles())} styles and {len(model.players):,} players"
 
 
-rejected = typer.Typer(no_args_is_help=True, help="List the events that could not be used, and send them again.")
-
-Hours = Annotated[float, typer.Option(min=0, help="Only those rejected in this many hours past.")]
-Ids = Annotated[list[str] | None, typer.Option("--id", help="Only the rejection with this id. Repeat it for more.")]
-
-
-@rejected.command("list")
-def list_(
+@options.with_settings("kafka", "prefix")
+def list_rejected(
+    settings: Settings,
     hours: Hours = 24,
     ids: Ids = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole events as JSON Lines.")] = False,
     originals: Annotated[
         bool, typer.Option("--originals", help="Print just what was sent, to correct and give to `send`.")
     ] = False,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
 ) -> None:
     """Show what the rejected topic holds."""
-    found = 0
-    for event in _rejections(load_settings(config, kafka=kafka, prefix=prefix), hours, ids):
-        found += 1
+    rejections = _read_rejections(settings, hours, ids)
+    for event in rejections:
         if originals:
             line = b" ".join(event.original_bytes.splitlines())
         elif as_json:
@@ -195,41 +160,28 @@ def list_(
             source = " ".join(f"{name}={value}" for name, value in event.source.items())
             line = f"{event.id}  {source}\n    {event.reason}".encode()
         sys.stdout.buffer.write(line + b"\n")
-    stderr.print(f"{found:,} rejected in the last {hours:g} hours.")
+    stderr.print(f"{len(rejections):,} rejected in the last {hours:g} hours.")
 
 
-@rejected.command()
-@options.reads_input
-def resend(
-    hours: Hours = 24,
-    ids: Ids = None,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
-    *,
-    reading: options.Reading,
-) -> None:
+@options.with_flags("kafka", "prefix", *options.INPUT)
+def resend_rejected(flags: dict[str, Any], hours: Hours = 24, ids: Ids = None) -> None:
     """Read rejected events again under today's settings, and send those that can now be read.
 
     Each is read with the profile and the query that it came with, unless flags say otherwise.
     """
-    from squadsense.records import RECORDING
-    from squadsense.runtime.producer import kafka_sender
-    from squadsense.runtime.topics import Topics
-
-    settings = load_settings(config, kafka=kafka, prefix=prefix)
-    flags = {name: flag for name, flag in reading.items() if flag is not None}
-    reader = cache(lambda query: settings.reader(**ReadingQuery.parse(query).options() | flags))
-    rejections = _rejections(settings, hours, ids)
-    items = [item for event in rejections for item in _read_again(event, reader(_query_of(event, settings)))]
+    input_flags = {name: flags.pop(name) for name in options.INPUT if name in flags}
+    settings = load_settings(**flags)
+    reader = cache(lambda query: settings.reader(**ReadingQuery.parse(query).options() | input_flags))
+    rejections = _read_rejections(settings, hours, ids)
+    items = [item for event in rejections for item in _read_again(event, reader(_original_query(event, settings)))]
     usable = [item for item in items if item is not None and not isinstance(item, Fault)]
     with kafka_sender(settings) as send:
         send(Topics.under(settings.prefix).pack(usable, RECORDING))
     stderr.print(f"Sent {len(usable):,} events again; {len(items) - len(usable):,} still cannot be read.")
 
 
-def _query_of(event: RejectedEvent, settings: Settings) -> str:
-    """A worker names a profile only for an event that had been read once already."""
+def _original_query(event: RejectedEvent, settings: Settings) -> str:
+    """Return the query that an event came with. A worker names a profile only if it had been read once already."""
     source = event.source
     if "topic" in source:
         return AS_CLEAN if "profile" in source else ""
@@ -238,18 +190,14 @@ def _query_of(event: RejectedEvent, settings: Settings) -> str:
 
 
 def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Event | Fault | None]:
-    """None for an event that was too long to keep whole."""
+    """Return what the reader now makes of an event, or [None] if it was too long to keep whole."""
     try:
         return [None] if event.truncated else reader.events(event.original_bytes)
     except LimitExceeded as error:
         return [error.fault]
 
 
-def _rejections(settings: Settings, hours: float, ids: list[str] | None) -> list[RejectedEvent]:
-    from squadsense.runtime.admin import administer
-    from squadsense.runtime.consumer import scan
-    from squadsense.runtime.topics import Topics
-
+def _read_rejections(settings: Settings, hours: float, ids: list[str] | None) -> list[RejectedEvent]:
     topic, since = Topics.under(settings.prefix).rejected, time.time() - hours * 3600
     with administer(settings) as admin:
         offsets = admin.offsets(topic)

@@ -1,7 +1,4 @@
-"""Reading the files named on a command line, in batches, with progress.
-
-When to play each event of a recording.
-"""
+"""Read the files named on a command line in batches, show progress, and pace events as they were played."""
 
 import gzip
 import os
@@ -18,100 +15,87 @@ from rich.console import Console
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
-from squadsense.events.outgoing import RejectedEvent, rejection
 from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
-from squadsense_models.formations import Tick
+from squadsense_models.ticks import Tick
 
-BATCH, POSITIONS = 1000, 4000  # it takes several positions to make a tick
-PLAIN_PROGRESS_S = 5
+BATCH_SIZE = 1000
+POSITIONS_BATCH_SIZE = 4000  # it takes several positions to make a tick
+PACED_BATCH_SIZE = 500
+LONGEST_PAUSE_S = 60
+LOG_PROGRESS_EVERY_S = 5
 REJECTIONS_SHOWN = 5
 
-stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
 Line = tuple[str, int, Event | Fault]
+"""A file's name, a line's number, and what was read there."""
+E = TypeVar("E", bound=Event | Tick)
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def read_batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
-    """Each event with its file and line. A missing file is found before any is read."""
+    """Return the files' lines in batches. A missing file is refused before any is read."""
     for file in files:
         if str(file) != "-" and not file.exists():
             raise UserError(f"There is no file {file}. Check the path; `squadsense simulate` writes a sample.")
-    return _batches(files, reader)
+    return (batch for file in files for batch in _read_file(file, reader))
 
 
-def opened(out: Path | None) -> AbstractContextManager[IO[bytes]]:
-    """For writing: a file, which may be .gz, or standard output."""
-    if out is None or str(out) == "-":
-        return nullcontext(sys.stdout.buffer)
-    return (
-        cast(IO[bytes], gzip.GzipFile(out, "wb", compresslevel=3, mtime=0)) if out.suffix == ".gz" else out.open("wb")
-    )
-
-
-def rejected_line(file: str, line: int, fault: Fault) -> RejectedEvent:
-    return rejection(fault, {"file": file, "line": line})
-
-
-@contextmanager
-def progress(doing: str) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each batch's size. A terminal gets a live line, and a log one now and then."""
-    started = told = time.monotonic()
-    done = 0
-
-    def advance(events: int) -> None:
-        nonlocal done, told
-        done, now = done + events, time.monotonic()
-        text = f"{doing}: {done:,} events, {done / max(now - started, 1e-3):,.0f} a second"
-        if live:
-            status.update(text)
-        elif now - told >= PLAIN_PROGRESS_S:
-            stderr.print(text)
-            told = now
-
-    live = stderr.is_terminal and not sys.stdout.isatty()  # a live line would tangle with the events
-    status = stderr.status(doing)
-    if live:
-        status.start()
-    try:
-        yield advance
-    finally:
-        status.stop()
-
-
-def _batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
-    for file in files:
-        name = os.fsencode(file).decode(errors="replace")
-        batch: list[Line] = []
-        for first, items in reader.runs_in_file(file):
-            batch += zip(repeat(name), count(first), items)
-            if len(batch) >= (POSITIONS if type(items[-1]) is PositionEvent else BATCH) or (
-                name == "-" and _stdin_is_quiet()
-            ):
-                yield batch
-                batch = []
-        if batch:
+def _read_file(file: Path, reader: Reader) -> Iterator[list[Line]]:
+    name = os.fsencode(file).decode(errors="replace")
+    batch: list[Line] = []
+    for first, items in reader.runs_in_file(file):
+        batch += zip(repeat(name), count(first), items)
+        size = POSITIONS_BATCH_SIZE if type(items[-1]) is PositionEvent else BATCH_SIZE
+        if len(batch) >= size or (name == "-" and _stdin_is_idle()):  # a live pipe gets its answers at once
             yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
-def _stdin_is_quiet() -> bool:
-    """A live pipe gets its answers at once, not when a batch has filled."""
+def _stdin_is_idle() -> bool:
     try:
         return not select.select([sys.stdin], [], [], 0)[0]
     except (OSError, ValueError):  # Windows cannot ask this of a pipe
         return False
 
 
-LONGEST_GAP_S = 60
-PACED_BATCH = 500
+def open_output(out: Path | None) -> AbstractContextManager[IO[bytes]]:
+    """Open a file for writing, with gzip if its name ends in .gz. None or a dash is standard output."""
+    if out is None or str(out) == "-":
+        return nullcontext(sys.stdout.buffer)
+    if out.suffix == ".gz":
+        return cast(IO[bytes], gzip.GzipFile(out, "wb", compresslevel=3, mtime=0))
+    return out.open("wb")
 
-E = TypeVar("E", bound=Event | Tick)
+
+@contextmanager
+def show_progress(title: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each batch's size. A terminal gets a live line, and a log a line now and then."""
+    is_live = stderr.is_terminal and not sys.stdout.isatty()  # a live line would tangle with the events
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(events: int) -> None:
+        nonlocal done, logged
+        done, now = done + events, time.monotonic()
+        text = f"{title}: {done:,} events, {done / max(now - started, 1e-3):,.0f} a second"
+        if status:
+            status.update(text)
+        elif now - logged >= LOG_PROGRESS_EVERY_S:
+            stderr.print(text)
+            logged = now
+
+    with stderr.status(title) if is_live else nullcontext() as status:
+        yield advance
 
 
-def timetable(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E]]]:
-    """Batches, each with the seconds from the start at which it is due.
+def pace_events(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E]]]:
+    """Yield batches of events, each with the time at which it is due, in seconds from the start.
 
-    Each match keeps its own time, from when it first appears, and a jump in it is not waited for. A result goes
-    with the ticks around it: the days between two matches are no part of their pace.
+    Each match has its own clock, which starts when the match first appears. A long jump in it is not waited for. A
+    result is due with the ticks around it, since results may be days apart.
     """
     began: dict[str, float] = {}
     due, batch = 0.0, list[E]()
@@ -119,10 +103,10 @@ def timetable(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E
         next_due = due
         if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
             match_id, offset = event.match_id, event.ts / speed
-            if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_GAP_S / speed:
+            if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_PAUSE_S / speed:
                 began[match_id] = due - offset
             next_due = max(due, round(began[match_id] + offset, 3))
-        if batch and (next_due > due or len(batch) == PACED_BATCH):
+        if batch and (next_due > due or len(batch) == PACED_BATCH_SIZE):
             yield due, batch
             batch = []
         due = next_due

@@ -1,4 +1,4 @@
-"""`squadsense replay`."""
+"""`squadsense replay`: run files through the models, with no services."""
 
 import sys
 import time
@@ -10,11 +10,11 @@ import typer
 from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
-from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, progress, read_batches, rejected_line, stderr
+from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
-from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, to_json_lines
+from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, rejection, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
-from squadsense.settings import load_settings
+from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options
 from squadsense_models.styles import MatchResult, StyleModel
 
@@ -25,7 +25,7 @@ UNPLACED_COMBAT = (
 )
 
 
-@options.reads_input
+@options.with_settings(*options.MODELS, "archive", *options.INPUT)
 def replay(
     files: options.Files,
     every_tick: Annotated[
@@ -34,44 +34,38 @@ def replay(
     warm_start: Annotated[
         Path | None, typer.Option(help="Begin from the styles of `styles fit --save` or `state export`.")
     ] = None,
-    model: options.Model = None,
-    device: options.OnDevice = None,
-    tactics: options.Tactics = None,
-    tactics_model: options.TacticsModel = None,
-    archive: options.Archive = None,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    settings: Settings,
 ) -> None:
     """Run files through the models and print the events as JSON Lines. Needs no Kafka or Redis."""
-    flags = {"tactics": tactics, "tactics_model": tactics_model, "archive": archive}
-    settings = load_settings(config, model=model, device=device, **flags, **reading)
     reader = settings.reader()
     batches = read_batches(files, reader)
     styles = StyleModel.load(warm_start, settings.styles) if warm_start else StyleModel(settings.styles)
     pipeline, summary = Pipeline(settings, Options(every_tick, styles)), Summary()
 
-    with progress("Replaying") as advance, threadpool_limits(1):
+    with show_progress("Replaying") as advance, threadpool_limits(1):
         for batch in batches:
             outputs = pipeline.run([item for _, _, item in batch])
-            sys.stdout.buffer.write(to_json_lines([summary.note(batch[n], output) for n, output in outputs]))
+            sys.stdout.buffer.write(to_json_lines([summary.record(batch[n], output) for n, output in outputs]))
             sys.stdout.buffer.flush()
             advance(len(batch))
-        sys.stdout.buffer.write(to_json_lines([summary.note(batch[-1], output) for output in pipeline.finish()]))
+        sys.stdout.buffer.write(to_json_lines([summary.record(batch[-1], output) for output in pipeline.finish()]))
         sys.stdout.buffer.flush()
 
-    stderr.print(summary.text(pipeline.counts, styles, reader))
+    stderr.print(summary.describe(pipeline.counts, styles, reader))
     if pipeline.counts["skipped", "unplaced_combat"] > pipeline.counts["in", "combat"] / 2:
         stderr.print(UNPLACED_COMBAT)
     if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.passed_over}):
         stderr.print(
             f"warning: --archive has {len(known):,} of these matches already, such as {known[0]}, and keeps its own."
         )
-    if summary.rejected and not any(summary.read(pipeline.counts)):
+    if summary.rejected and not any(summary.count_usable(pipeline.counts)):
         raise typer.Exit(1)
 
 
 class Summary:
+    """Counts the outputs, for the summary that is printed at the end."""
+
     def __init__(self) -> None:
         self.rejected = 0
         self._started = time.monotonic()
@@ -80,7 +74,7 @@ class Summary:
         self._tactics: Counter[str] = Counter()
         self._rejections: list[RejectedEvent] = []
 
-    def note(self, line: Line, output: Outgoing | Fault) -> Outgoing:
+    def record(self, line: Line, output: Outgoing | Fault) -> Outgoing:
         """Count one output of a line, and return what to print for it."""
         if isinstance(output, FormationEvent):
             self._labels[output.label] += 1
@@ -91,17 +85,17 @@ class Summary:
         file, number, item = line
         self.rejected += 1
         self._rejected_results += isinstance(item, MatchResult)
-        event = rejected_line(file, number, output)
+        event = rejection(output, {"file": file, "line": number})
         if self.rejected <= REJECTIONS_SHOWN:
             self._rejections.append(event)
         return event
 
-    def read(self, counts: Counts) -> tuple[int, int]:
-        """How many results and ticks could be used."""
+    def count_usable(self, counts: Counts) -> tuple[int, int]:
+        """Return how many results and ticks could be used."""
         return counts["in", "result"] - self._rejected_results, counts["in", "tick"]
 
-    def text(self, counts: Counts, styles: StyleModel, reader: Reader) -> str:
-        (results, ticks), seconds = self.read(counts), time.monotonic() - self._started
+    def describe(self, counts: Counts, styles: StyleModel, reader: Reader) -> str:
+        (results, ticks), seconds = self.count_usable(counts), time.monotonic() - self._started
         lines = [f"Read {results:,} results and {ticks:,} ticks in {seconds:.1f} s."]
         if results:
             uncounted, repeated = counts["skipped", "uncounted"], counts["skipped", "repeat"]

@@ -1,4 +1,4 @@
-"""`squadsense send`."""
+"""`squadsense send`: send files to Kafka or to a gateway."""
 
 import logging
 import time
@@ -9,27 +9,32 @@ from urllib.parse import parse_qs
 
 import orjson
 import typer
+from httpx import InvalidURL
 
 from squadsense.cli import options
 from squadsense.cli.recordings import (
-    PACED_BATCH,
+    PACED_BATCH_SIZE,
     REJECTIONS_SHOWN,
     Line,
-    progress,
+    pace_events,
     read_batches,
+    show_progress,
     stderr,
-    timetable,
 )
+from squadsense.client import Client, GatewayError
 from squadsense.errors import UserError
 from squadsense.events import Fault, encode
-from squadsense.settings import AS_CLEAN, Settings, load_settings
+from squadsense.records import CLEAN, RECORDING
+from squadsense.runtime.producer import TooLarge, kafka_sender, why_refused
+from squadsense.runtime.topics import Topics
+from squadsense.settings import AS_CLEAN, Settings
 from squadsense_models.events.schema import Event
 
 Deliver = Callable[[Sequence[Event]], list[str]]
-"""Sends a batch, and returns the reasons for the events that were refused."""
+"""Sends a batch, and returns the reason for each event that was refused."""
 
 
-@options.reads_input
+@options.with_settings("kafka", "prefix", *options.INPUT)
 def send(
     files: options.Files,
     gateway: Annotated[str | None, typer.Option(metavar="URL", help="Send to this gateway, not to Kafka.")] = None,
@@ -37,42 +42,38 @@ def send(
     speed: Annotated[
         float | None, typer.Option(min=0.001, help="Send ticks at this many times their own pace, not flat out.")
     ] = None,
-    kafka: options.Kafka = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    settings: Settings,
 ) -> None:
     """Send files to Kafka or to a gateway."""
-    settings = load_settings(config, kafka=kafka, prefix=prefix, **reading)
     batches = read_batches(files, settings.reader())
     sent = rejected = 0
 
-    def refuse(reason: str) -> None:
+    def note_rejection(reason: str) -> None:
         nonlocal rejected
         rejected += 1
         if rejected <= REJECTIONS_SHOWN:
             stderr.print(reason)
 
-    def usable(lines: Iterable[Line]) -> Iterator[Event]:
+    def drop_faults(lines: Iterable[Line]) -> Iterator[Event]:
         for file, line, item in lines:
             if isinstance(item, Fault):
-                refuse(f"{file}, line {line}: {item.reason}")
+                note_rejection(f"{file}, line {line}: {item.reason}")
             else:
                 yield item
 
     destination = _to_gateway(gateway, key, live=bool(speed)) if gateway else _to_kafka(settings, live=bool(speed))
-    with destination as deliver, progress("Sending") as advance:
+    with destination as deliver, show_progress("Sending") as advance:
         started = time.monotonic()
         if speed:
-            schedule = timetable(usable(line for batch in batches for line in batch), speed)
+            schedule = pace_events(drop_faults(line for batch in batches for line in batch), speed)
         else:
-            schedule = ((0.0, list(usable(batch))) for batch in batches)
+            schedule = ((0.0, list(drop_faults(batch))) for batch in batches)
         for due, events in schedule:
             time.sleep(max(started + due - time.monotonic(), 0))
             reasons = deliver(events)
             for reason in reasons:
-                refuse(reason)
+                note_rejection(reason)
             sent += len(events) - len(reasons)
             advance(len(events))
 
@@ -83,10 +84,6 @@ def send(
 
 @contextmanager
 def _to_kafka(settings: Settings, *, live: bool) -> Iterator[Deliver]:
-    from squadsense.records import CLEAN, RECORDING
-    from squadsense.runtime.producer import TooLarge, kafka_sender, why_refused
-    from squadsense.runtime.topics import Topics
-
     def deliver(events: Sequence[Event]) -> list[str]:
         try:
             produce(Topics.under(settings.prefix).pack(events, CLEAN if live else RECORDING))
@@ -100,20 +97,18 @@ def _to_kafka(settings: Settings, *, live: bool) -> Iterator[Deliver]:
 
 @contextmanager
 def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
-    from httpx import InvalidURL
-
-    from squadsense.client import Client, GatewayError
-
     def deliver(events: Sequence[Event]) -> list[str]:
         rejections = [rejection for event in events for rejection in client.send(orjson.loads(encode(event)))]
         return [rejection.reason for rejection in rejections + client.flush()]
 
-    logging.getLogger("squadsense.client").setLevel(logging.ERROR)  # the reader has had the same doubts
+    logging.getLogger("squadsense.client").setLevel(logging.ERROR)  # the reader has given the same warnings
     url = url if "://" in url else f"http://{url}"
     try:
         # The reader has already turned the files' axes and units into the plain ones.
         reading = parse_qs(AS_CLEAN, keep_blank_values=True)
-        with Client(url, key=key, reading=reading, recording=not live, batch_size=PACED_BATCH, retry_s=10) as client:
+        with Client(
+            url, key=key, reading=reading, recording=not live, batch_size=PACED_BATCH_SIZE, retry_s=10
+        ) as client:
             yield deliver
     except InvalidURL as error:
         raise UserError(f"--gateway takes a URL such as http://127.0.0.1:8080 ({error}).") from error

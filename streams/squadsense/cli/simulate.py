@@ -1,14 +1,14 @@
-"""`squadsense simulate`."""
+"""`squadsense simulate`: write synthetic events, with the true labels."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from squadsense.cli.recordings import BATCH, opened, progress, stderr
+from squadsense.cli.options import OutFile
+from squadsense.cli.recordings import BATCH_SIZE, open_output, show_progress, stderr
 from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.events.schema import EndEvent, Event, as_game_event
@@ -17,11 +17,11 @@ from squadsense_models.styles import MatchResult, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 _RESULTS, _TICKS = "Results", "Ticks"
-PAPER = {"players": 1221, "results": 515_605}
+PAPER_SIZE = {"players": 1221, "results": 515_605}
 
 
 def simulate(
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="A file, or .gz, not standard output.")] = None,
+    out: OutFile = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same events.")] = 0,
     results: Annotated[int, typer.Option(min=0, help="Match results.", rich_help_panel=_RESULTS)] = 20_000,
     players: Annotated[int, typer.Option(min=1, help="Players.", rich_help_panel=_RESULTS)] = 200,
@@ -46,31 +46,31 @@ def simulate(
     A tick has its `label`, except while its squad re-forms. A result has its `true_style`, and its `true_kind` of
     player: single, hybrid or switcher. In a fight, a tick has its `tactic` and `phase` unless they are in doubt.
     """
-    size = PAPER if paper else {"players": players, "results": results}
+    size = PAPER_SIZE if paper else {"players": players, "results": results}
     ticks = (
         simulate_match(
             f"sim{seed}-{n + 1}", squads=squads, units=units, seconds=seconds, hz=hz, seed=seed * 100_003 + n
         )
         for n in range(matches)
     )
-    fighting = (_fight(f"sim{seed}-fight-{n + 1}", seed * 100_003 + n, hz) for n in range(fights))
-    events = chain(_labelled_results(**size, styles=styles, seed=seed), *ticks, chain.from_iterable(fighting))
+    fight_events = (_simulate_fight(f"sim{seed}-fight-{n + 1}", seed * 100_003 + n, hz) for n in range(fights))
+    events = chain(_simulate_results(**size, styles=styles, seed=seed), *ticks, chain.from_iterable(fight_events))
     lines = map(encode, events)
     written = 0
-    with opened(out) as file, progress("Simulating") as advance:
-        while batch := list(islice(lines, BATCH)):
+    with open_output(out) as file, show_progress("Simulating") as advance:
+        while batch := list(islice(lines, BATCH_SIZE)):
             file.write(b"\n".join(batch) + b"\n")
             written += len(batch)
             advance(len(batch))
     stderr.print(f"Wrote {written:,} events" + (f" to {out}." if out else "."))
 
 
-def _fight(match_id: str, seed: int, hz: float) -> Iterator[Event]:
+def _simulate_fight(match_id: str, seed: int, hz: float) -> Iterator[Event]:
     yield from map(as_game_event, simulate_fight(match_id, seed, Telemetry(hz)))
     yield EndEvent(match_id)
 
 
-def _labelled_results(players: int, results: int, styles: int, seed: int) -> Iterator[MatchResult]:
+def _simulate_results(players: int, results: int, styles: int, seed: int) -> Iterator[MatchResult]:
     if not results:
         return
     try:

@@ -1,4 +1,4 @@
-"""`squadsense styles`."""
+"""`squadsense styles`: find play styles in recorded results, and report on them."""
 
 import gc
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,48 +6,39 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 from rich.table import Column, Table
+from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
-from squadsense.cli.recordings import progress, read_batches, stderr
+from squadsense.cli.recordings import read_batches, show_progress, stderr, stdout
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.settings import Settings, load_settings
+from squadsense.store.players import load_styles
 from squadsense_models.styles import Comparison, MatchResult, StyleConfig, StyleModel
-
-if TYPE_CHECKING:
-    from squadsense_models.styles.paper import PaperFit
-
-app = typer.Typer(no_args_is_help=True, help="Find play styles in recorded results, and report on them.")
+from squadsense_models.styles.paper import PaperFit, fit_paper, warm_start
+from squadsense_models.styles.paper import compare as compare_results
 
 CLUSTERS_SHOWN = 12
 
 
-@app.command()
-@options.reads_input
+@options.with_settings(*options.INPUT)
 def fit(
     files: options.Files,
     save: Annotated[
         Path | None, typer.Option(help="Write a snapshot for `state import` or `replay --warm-start` to begin from.")
     ] = None,
     ridge: Annotated[float, typer.Option(help="Holds each player's weights towards zero, as so many matches.")] = 10.0,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    settings: Settings,
 ) -> None:
     """Cluster players with the batch method of Normoyle and Jensen (2015), and print its hold-out table."""
-    from threadpoolctl import threadpool_limits
-
-    from squadsense_models.styles.paper import fit_paper, warm_start
-
-    settings = load_settings(config, **reading)
     _check_writable(save)
-    with threadpool_limits(1), _no_collection():
-        results = list(_results(files, settings, "Reading"))
+    with threadpool_limits(1), _gc_disabled():
+        results = list(_read_results(files, settings, "Reading"))
         try:
             with stderr.status("Fitting"):
                 fitted = fit_paper(results, settings.styles, ridge=ridge)
@@ -61,13 +52,12 @@ def fit(
             stderr.print(f"Wrote {len(model.players):,} players to {save}. Live styles: {len(model.styles())}.")
 
 
-@app.command()
-@options.reads_input
+@options.with_flags("redis", "prefix", *options.INPUT)
 def report(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="[FILE]...", help="Results to learn from, as `replay` would.")
     ] = None,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The page to write.")] = Path("styles.html"),
+    out: options.OutPage = Path("styles.html"),
     csv: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Also write the players, styles, archetypes and weights here.")
     ] = None,
@@ -85,29 +75,24 @@ def report(
             metavar="FIELD[=A,B]", help="Or between two values of a field in the files, such as patch=1.4,1.5."
         ),
     ] = None,
-    redis: options.Redis = None,
-    prefix: options.Prefix = None,
-    config: options.Config = None,
     *,
-    reading: options.Reading,
+    flags: dict[str, Any],
 ) -> None:
     """Write one self-contained HTML page on the styles in files, in a snapshot, or live in Redis."""
-    from threadpoolctl import threadpool_limits
-
-    settings = load_settings(config, redis=redis, prefix=prefix, **reading)
-    if redis and (files or snapshot):
+    settings = load_settings(**flags)
+    if flags.get("redis") and (files or snapshot):
         raise UserError("Give either --redis, or files and --snapshot, not both.")
     if not (files or snapshot or settings.given("redis")):
         raise UserError("Name some files of results, a --snapshot, or the live system's --redis URL.")
     if compare and (since or until or not files):
         raise UserError("--compare needs files of results, and cannot go with --since or --until.")
     _check_writable(out)
-    times = _time("--since", since), _time("--until", until)
+    times = _parse_time("--since", since), _parse_time("--until", until)
     with threadpool_limits(1):
-        results: Iterable[MatchResult] = _results(files, settings, "Learning") if files else ()
+        results: Iterable[MatchResult] = _read_results(files, settings, "Learning") if files else ()
         results = list(results) if compare else results  # a comparison reads them a second time
-        model = _model(results if files or snapshot else None, snapshot, settings)
-        comparison = _by_field(results, compare, model.config) if compare else model.compare(*times)
+        model = _learn_or_load(results if files or snapshot else None, snapshot, settings)
+        comparison = _compare_by_field(results, compare, model.config) if compare else model.compare(*times)
     if comparison and (since or until) and not float(comparison.before) < float(comparison.after):
         raise UserError("No results lie between --since and --until, so there is nothing to compare.")
     for warning in model.warnings():
@@ -115,7 +100,7 @@ def report(
     if unknown := [player_id for player_id in player or () if player_id not in model.players]:
         raise UserError(f"No counted result has the player id {unknown[0]!r}.")
 
-    from squadsense_models.styles.report import render_page, write_population, write_tables
+    from squadsense_models.styles.report import render_page, write_population, write_tables  # loads Matplotlib
 
     try:
         with stderr.status("Drawing"):
@@ -127,11 +112,9 @@ def report(
     stderr.print(f"Wrote {', '.join(map(str, written))}.")
 
 
-def _model(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
-    """After these results, or with None the live system's."""
+def _learn_or_load(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
+    """Return the model after these results, or with None the live system's."""
     if results is None:
-        from squadsense.store.players import load_styles
-
         return load_styles(settings)
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own
     model, stream = StyleModel.load(snapshot, config) if snapshot else StyleModel(config), iter(results)
@@ -140,7 +123,7 @@ def _model(results: Iterable[MatchResult] | None, snapshot: Path | None, setting
     return model
 
 
-def _time(flag: str, text: str | None) -> float | None:
+def _parse_time(flag: str, text: str | None) -> float | None:
     if text is None:
         return None
     with suppress(ValueError):
@@ -152,22 +135,20 @@ def _time(flag: str, text: str | None) -> float | None:
         raise UserError(f"{flag} must be a date such as 2025-03-01, or a value of ts, not {text!r}.") from None
 
 
-def _by_field(results: Iterable[MatchResult], request: str, config: StyleConfig) -> Comparison:
-    from squadsense_models.styles.paper import compare
-
+def _compare_by_field(results: Iterable[MatchResult], request: str, config: StyleConfig) -> Comparison:
     field, _, values = request.partition("=")
     before, _, after = values.partition(",")
     try:
-        return compare(results, field, (before, after) if values else None, config)
+        return compare_results(results, field, (before, after) if values else None, config)
     except ValueError as error:
         raise UserError(f"Cannot compare: {error}.") from None
 
 
-def _results(files: Sequence[Path], settings: Settings, doing: str) -> Iterator[MatchResult]:
-    """The match results in these files. Ticks are passed over, and what cannot be read is counted."""
+def _read_results(files: Sequence[Path], settings: Settings, title: str) -> Iterator[MatchResult]:
+    """Yield the match results in these files. Ticks are skipped, and what cannot be read is counted."""
     found, rejected, first = 0, 0, ""
     batches = read_batches(files, settings.reader())
-    with progress(doing) as advance:
+    with show_progress(title) as advance:
         for batch in batches:
             for file, line, item in batch:
                 if isinstance(item, MatchResult):
@@ -183,8 +164,8 @@ def _results(files: Sequence[Path], settings: Settings, doing: str) -> Iterator[
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Every result is kept to the end, so the collector would only walk them again and again."""
+def _gc_disabled() -> Iterator[None]:
+    """Turn off the garbage collector. A fit keeps every result, so it would only walk them again and again."""
     gc.disable()
     try:
         yield
@@ -193,15 +174,14 @@ def _no_collection() -> Iterator[None]:
 
 
 def _check_writable(path: Path | None) -> None:
-    """Before the long work, not after it."""
+    """Refuse a path that cannot be written now, and not after the long work."""
     if path and path.is_dir():
         raise UserError(f"{path} is a folder; name a file to write.")
     if path and not path.parent.is_dir():
         raise UserError(f"Cannot write {path}: there is no folder {path.parent}.")
 
 
-def _print_fit(fitted: "PaperFit") -> None:
-    stdout = Console(markup=False, highlight=False, emoji=False)
+def _print_fit(fitted: PaperFit) -> None:
     members, clustering = list(fitted.members.values()), fitted.clustering
     sticky, hybrid = sum(member.sticky for member in members), sum(member.hybrid for member in members)
     stdout.print(
@@ -212,13 +192,13 @@ def _print_fit(fitted: "PaperFit") -> None:
         f"Clusters visited by a player: {sum(member.visited for member in members) / len(members):.1f} on average.\n"
     )
 
-    table = _table("Model", "Hold-out RMSE", "Better than the mean", "Parameters")
+    table = _new_table("Model", "Hold-out RMSE", "Better than the mean", "Parameters")
     for row in fitted.held_out:
         gain = 1 - row.rmse / fitted.held_out[0].rmse if fitted.held_out[0].rmse else 0
         table.add_row(row.model, f"{row.rmse:.3f}", f"{gain:.0%}", f"{row.parameters:,}")
     stdout.print(table if fitted.held_out else "No hold-out table: no player has five matches.")
 
-    table = _table("Cluster", "Players", "Share")
+    table = _new_table("Cluster", "Players", "Share")
     shown, rest = fitted.clusters[:CLUSTERS_SHOWN], fitted.clusters[CLUSTERS_SHOWN:]
     sizes = [("".join(filter(str.isprintable, cluster.name)), cluster.size) for cluster in shown]
     for name, size in sizes + [(f"{len(rest)} smaller", sum(cluster.size for cluster in rest))] * bool(rest):
@@ -231,5 +211,5 @@ def _print_fit(fitted: "PaperFit") -> None:
     )
 
 
-def _table(subject: str, *figures: str) -> Table:
+def _new_table(subject: str, *figures: str) -> Table:
     return Table(subject, *(Column(heading, justify="right") for heading in figures), box=None, pad_edge=False)

@@ -1,9 +1,4 @@
-"""What the commands on models share: their options, torch, a progress display, and somewhere to write.
-
-Recorded play for training and evaluation: from files, or the stretches of an archive that someone has marked.
-
-Models' scores, as tables that fit a terminal.
-"""
+"""What the `formations` and `tactics` commands share: their flags, labelled recordings, and tables of scores."""
 
 import importlib.util
 import math
@@ -31,9 +26,15 @@ from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluate import Comparison, Scores
 from squadsense_models.nn import choose_device
-from squadsense_models.tactics.window import WINDOW_S, Combat
+from squadsense_models.records import Combat
+from squadsense_models.tactics.window import WINDOW_S
+
+Kind = Literal["formation", "tactic"]
+Recording = list[Tick | Combat]
 
 CHECKPOINT_FILE = "checkpoint.pt"
+CONTEXT_S = {"formation": 15, "tactic": WINDOW_S + 10}
+"""How much of the play before a mark each model needs to see."""
 
 Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
 Test = Annotated[
@@ -49,7 +50,7 @@ Steps = Annotated[int, typer.Option(min=1, help="Batches to train on.")]
 
 
 def start_torch(device: str, threads: int | None) -> str:
-    """Check that training can run, and return cpu or cuda."""
+    """Check that training can run, and return "cpu" or "cuda". Import training code only after this."""
     missing = [name for name in ("torch", "timm", "onnx", "onnxscript") if importlib.util.find_spec(name) is None]
     if missing:
         raise UserError(
@@ -64,38 +65,26 @@ def start_torch(device: str, threads: int | None) -> str:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar for each stage on a terminal. In a log, a line at each tenth."""
+    """Yield a function that takes a step's name, the work done and the total. A log gets a line at each tenth."""
     tasks: dict[str, TaskID] = {}
     tenths: dict[str, int] = {}
 
-    def report(stage: str, done: int, total: int) -> None:
+    def report(step: str, done: int, total: int) -> None:
         if stderr.is_terminal:
-            if stage not in tasks:
-                tasks[stage] = bars.add_task(stage, total=total)
-            bars.update(tasks[stage], completed=done)
-        elif 10 * done // total > tenths.get(stage, 0):
-            tenths[stage] = 10 * done // total
-            stderr.print(f"{stage}: {done:,} of {total:,}")
+            if step not in tasks:
+                tasks[step] = bars.add_task(step, total=total)
+            bars.update(tasks[step], completed=done)
+        elif 10 * done // total > tenths.get(step, 0):
+            tenths[step] = 10 * done // total
+            stderr.print(f"{step}: {done:,} of {total:,}")
 
     with Progress(console=stderr, disable=not stderr.is_terminal, transient=True) as bars:
         yield report
 
 
-def sources_of(files: Sequence[str] | None, archive: str | None) -> list[str]:
-    if not (files or archive):
-        raise typer.BadParameter("Give a file of ticks, or an archive that has marks.", param_hint="FILE")
-    return [*(files or ()), *filter(None, [archive])]
-
-
-def check_sheet(sheet: Path) -> None:
-    if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
-        raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
-    make_writable(sheet.parent)
-
-
 @contextmanager
 def checkpoint_in(out: Path, resume: bool) -> Iterator[Path]:
-    """It is deleted once the work is done."""
+    """Yield the path of the checkpoint in a model's folder, and delete it once the work is done."""
     checkpoint = out / CHECKPOINT_FILE
     if resume and not checkpoint.is_file():
         raise UserError(f"There is no {checkpoint} to resume from. Leave out --resume to start over.")
@@ -105,7 +94,7 @@ def checkpoint_in(out: Path, resume: bool) -> Iterator[Path]:
 
 
 def make_writable(folder: Path) -> None:
-    """Find out now, and not after the work is done, that its result cannot be kept."""
+    """Make a folder and try writing in it, so that a bad one is refused before the long work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -113,38 +102,45 @@ def make_writable(folder: Path) -> None:
         raise UserError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
 
 
-Kind = Literal["formation", "tactic"]
-Play = list[Tick | Combat]
+def check_sheet(sheet: Path) -> None:
+    if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
+        raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
+    make_writable(sheet.parent)
 
-LEAD_S = {"formation": 15, "tactic": WINDOW_S + 10}
-"""How much of what came before a mark the model needs to see."""
+
+# Labelled recordings come from files, or from the stretches of an archive that someone has marked.
+
+
+def list_sources(files: Sequence[str] | None, archive: str | None) -> list[str]:
+    if not (files or archive):
+        raise typer.BadParameter("Give a file of ticks, or an archive that has marks.", param_hint="FILE")
+    return [*(files or ()), *filter(None, [archive])]
 
 
 def is_archive(source: str) -> bool:
     return "://" in source or Path(source).is_dir()
 
 
-def read_play(sources: Sequence[str], settings: Settings, kind: Kind) -> Play:
-    """There must be some ticks."""
-    play = Play()
+def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Recording:
+    """Read the ticks and combat of files and archives. An archive gives only the stretches with a mark of `kind`."""
+    recording = Recording()
     for number, source in enumerate(sources, start=1):
-        own = (
-            _marked(source, settings, kind)
-            if is_archive(source)
-            else _as_labelled(_in_file(source, settings), settings)
-        )
+        if is_archive(source):
+            events = _read_marked(source, settings, kind)
+        else:
+            events = _assemble_squads(_read_file(source, settings), settings)
         # Two recordings may well use the same ids and times.
-        play += (_renamed(event, f"{number}:") for event in own) if len(sources) > 1 else own
-    if not any(isinstance(event, Tick) for event in play):
+        recording += (_prefix_match_id(event, f"{number}:") for event in events) if len(sources) > 1 else events
+    if not any(isinstance(event, Tick) for event in recording):
         raise UserError(f"There are no ticks in {', '.join(sources)}. A tick is an event with `units`.")
-    return play
+    return recording
 
 
 def read_ticks(sources: Sequence[str], settings: Settings) -> list[Tick]:
-    return [event for event in read_play(sources, settings, "formation") if isinstance(event, Tick)]
+    return [event for event in read_recording(sources, settings, "formation") if isinstance(event, Tick)]
 
 
-def _in_file(file: str, settings: Settings) -> Iterator[object]:
+def _read_file(file: str, settings: Settings) -> Iterator[object]:
     faults = 0
     for name, line, item in (line for batch in read_batches([Path(file)], settings.reader()) for line in batch):
         if isinstance(item, Fault) and (faults := faults + 1) <= REJECTIONS_SHOWN:
@@ -154,8 +150,8 @@ def _in_file(file: str, settings: Settings) -> Iterator[object]:
         stderr.print(f"warning: Events skipped because they could not be read: {faults:,}")
 
 
-def _as_labelled(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
-    """With positions assembled and groups found, as the formations stage has them."""
+def _assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
+    """Assemble positions into ticks, and split teams into groups, as the formations stage does."""
     assembler, grouper = Assembler(settings.limits), Grouper(settings.limits)
 
     def grouped(ticks: Iterable[object]) -> Iterator[object]:
@@ -175,47 +171,50 @@ def _as_labelled(events: Iterable[object], settings: Settings) -> Iterator[Tick 
             yield as_tick(event) if isinstance(event, TickEvent) else as_combat(event)
 
 
-def _marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick | Combat]:
-    from squadsense.archive.reader import ArchivedMatch, read_marks
+def _read_marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick | Combat]:
+    from squadsense.archive.reader import ArchivedMatch, read_marks  # Arrow is slow to load
     from squadsense.archive.storage import Archive, NotArchived
 
-    folder, marks = Archive(location), defaultdict(list)
-    for mark in (mark for mark in read_marks(folder) if mark["kind"] == kind):
-        marks[mark["match_id"]].append(mark)
-    if not marks:
-        raise UserError(f"The archive {folder.name} has no marked {kind}. Mark some in the dashboard's Matches view.")
-    for match_id, own in marks.items():
+    archive, marks_by_match = Archive(location), defaultdict(list)
+    for mark in (mark for mark in read_marks(archive) if mark["kind"] == kind):
+        marks_by_match[mark["match_id"]].append(mark)
+    if not marks_by_match:
+        raise UserError(f"The archive {archive.name} has no marked {kind}. Mark some in the dashboard's Matches view.")
+    for match_id, marks in marks_by_match.items():
         try:
-            events = _as_labelled(ArchivedMatch(folder, match_id).events(), settings)
+            events = _assemble_squads(ArchivedMatch(archive, match_id).events(), settings)
         except NotArchived:
             stderr.print(f"warning: The marked match {match_id} has passed archive_days, and is gone.")
         else:
-            yield from (event for event in events if _apply(own, event, kind))
+            yield from (event for event in events if _apply_marks(marks, event, kind))
 
 
-def _apply(marks: Sequence[dict[str, Any]], event: Tick | Combat, kind: Kind) -> bool:
-    """Give a tick the label of its latest mark. Returns whether the event is needed at all."""
-    needed = False
+def _apply_marks(marks: Sequence[dict[str, Any]], event: Tick | Combat, kind: Kind) -> bool:
+    """Give a tick the label of its latest mark, and return whether any mark needs the event."""
+    is_needed = False
     for mark in marks:
-        if event.round in (None, mark["round"]) and mark["start_ts"] - LEAD_S[kind] <= event.ts <= mark["end_ts"]:
-            is_own = isinstance(event, Tick) and event.squad[1:] == (mark["team"], mark["squad_id"])
-            needed |= is_own or kind == "tactic"
-            if is_own and event.ts >= mark["start_ts"]:
+        if event.round in (None, mark["round"]) and mark["start_ts"] - CONTEXT_S[kind] <= event.ts <= mark["end_ts"]:
+            is_marked_squad = isinstance(event, Tick) and event.squad[1:] == (mark["team"], mark["squad_id"])
+            is_needed |= is_marked_squad or kind == "tactic"
+            if is_marked_squad and event.ts >= mark["start_ts"]:
                 setattr(event, "label" if kind == "formation" else "tactic", mark["label"])
-    return needed
+    return is_needed
 
 
-def _renamed(event: Tick | Combat, prefix: str) -> Tick | Combat:
+def _prefix_match_id(event: Tick | Combat, prefix: str) -> Tick | Combat:
     if isinstance(event, Combat):
         return event._replace(match_id=prefix + event.match_id)
     event.squad = event.squad._replace(match_id=prefix + event.squad.match_id)
     return event
 
 
+# Scores, as tables that fit a terminal.
+
+
 def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
-    """A row for each label and a column for each test set, and then a warning for each label that has suffered."""
+    """Print each label's recall before and after on each test set, and warn of those that fell or stayed low."""
     labels = dict.fromkeys(label for comparison in comparisons.values() for label in comparison.after)
-    lines = [(label, *(_change(each, label) for each in comparisons.values())) for label in labels]
+    lines = [(label, *(_format_change(each, label) for each in comparisons.values())) for label in labels]
     print_table(["Recall", *comparisons], lines)
     for name, (before, after) in comparisons.items():
         for label in comparisons[name].dropped():
@@ -224,26 +223,26 @@ def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
             stderr.print(f"warning: {label} reached only {after[label]:.2f} ({name}). Raise --steps.")
 
 
-def _change(comparison: Comparison, label: str) -> str:
+def _format_change(comparison: Comparison, label: str) -> str:
     if label not in comparison.after:
         return "-"
     before = f"{comparison.before[label]:.2f}" if label in comparison.before else "new"
     return f"{before} -> {comparison.after[label]:.2f}"
 
 
-def print_scores(scores: Scores, known: Sequence[str], what: str) -> None:
+def print_scores(scores: Scores, known: Sequence[str], subject: str) -> None:
     labels = list(dict.fromkeys([*known, *(label for pair in scores.confusion for label in pair)]))
     lines = [
-        (truth, *(str(scores.confusion[truth, held] or "") for held in labels), figure(scores.recall[truth]))
+        (truth, *(str(scores.confusion[truth, held] or "") for held in labels), format_score(scores.recall[truth]))
         for truth in labels
         if truth in scores.recall
     ]
     print_table(["True \\ held", *labels, "recall"], lines)
-    typer.echo(f"Mean recall: {figure(scores.mean_recall)}")
-    typer.echo(f"Changes a minute while a {what} is held: {figure(scores.changes_a_minute)}")
-    typer.echo(f"True changes of {what}: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
-    typer.echo(f"Median seconds to report a change: {figure(scores.median_delay_s)}")
-    typer.echo(f"Calibration error of confidence: {figure(scores.calibration_error)}")
+    typer.echo(f"Mean recall: {format_score(scores.mean_recall)}")
+    typer.echo(f"Changes a minute while a {subject} is held: {format_score(scores.changes_a_minute)}")
+    typer.echo(f"True changes of {subject}: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
+    typer.echo(f"Median seconds to report a change: {format_score(scores.median_delay_s)}")
+    typer.echo(f"Calibration error of confidence: {format_score(scores.calibration_error)}")
 
 
 def print_table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
@@ -258,5 +257,5 @@ def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def figure(value: float | None) -> str:
+def format_score(value: float | None) -> str:
     return "-" if value is None else "never" if math.isinf(value) else f"{value:.3f}"

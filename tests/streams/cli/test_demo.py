@@ -7,7 +7,7 @@ from itertools import islice
 import httpx
 import orjson
 
-from squadsense.cli import demo as game
+from squadsense.cli import demo
 from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store
@@ -28,7 +28,7 @@ def test_once_the_url_is_printed_there_are_moving_squads_and_styles_but_no_old_a
     assert get("/v1/players/p0")["style_name"]
     squads = "/v1/matches/harbour-1/squads"
     first = get(squads)["squads"]
-    assert len(first) == game.SQUADS
+    assert len(first) == demo.SQUADS
     server.wait_until(lambda: get(squads)["squads"][0]["units"] != first[0]["units"])
     assert not [alert for alert in get("/v1/alerts")["events"] if alert["rule"] == "new_style"]
 
@@ -60,19 +60,19 @@ def test_it_stops_by_itself_when_given_seconds(tmp_path):
 
 def test_the_past_is_stored_but_never_over_styles_that_exist():
     store, now = memory_store("game"), 2e9
-    assert game.learn_past(store, StyleConfig(), simulate_results(players=10, results=300).results, now)
+    assert demo.store_past_season(store, StyleConfig(), simulate_results(players=10, results=300).results, now)
     _, tag = read_catalogue(store)
 
-    assert not game.learn_past(store, StyleConfig(), simulate_results(players=20, results=300).results, now)
+    assert not demo.store_past_season(store, StyleConfig(), simulate_results(players=20, results=300).results, now)
     assert read_catalogue(store)[1] == tag
     model = read_model(store, Settings())
     assert len(model.players) == 10
-    assert now - game.PAST_S < model.history()[0].ts < now
+    assert now - demo.PAST_S < model.history()[0].ts < now
 
 
 def test_a_match_ends_on_time_and_the_next_begins(monkeypatch):
-    monkeypatch.setattr(game, "ARENAS", {"pit": game.HEAD_START_S + 2})
-    schedule = list(islice(game.arena("pit", TOPICS), 2 * game.HZ + 4))
+    monkeypatch.setattr(demo, "ARENAS", {"pit": demo.HEAD_START_S + 2})
+    schedule = list(islice(demo.schedule_arena("pit", TOPICS), 2 * demo.HZ + 4))
     dues = [due for due, _ in schedule]
     assert dues == sorted(dues)
     assert [(due, last.key) for due, (*_, last) in schedule if b'"type":"end"' in last.value] == [(2, b"pit-1")]
@@ -81,6 +81,6 @@ def test_a_match_ends_on_time_and_the_next_begins(monkeypatch):
 
 def test_results_go_on_for_ever_without_a_repeat_or_a_new_player():
     results = simulate_results(players=4, results=10).results
-    sent = [orjson.loads(message.value) for _, (message,) in islice(game.endless_results(results, TOPICS), 50)]
+    sent = [orjson.loads(message.value) for _, (message,) in islice(demo.schedule_results(results, TOPICS), 50)]
     assert len({(result["match_id"], result["player_id"]) for result in sent}) == 50
     assert len({result["player_id"] for result in sent}) == 4

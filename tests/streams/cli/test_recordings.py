@@ -1,10 +1,10 @@
-from squadsense.cli.recordings import timetable
+from squadsense.cli.recordings import pace_events
 from squadsense.events import Reader
 from tests.game import as_lines, march, result
 
 
 def dues(events, speed=1):
-    return [(round(due, 3), len(batch)) for due, batch in timetable(Reader().read(as_lines(events)), speed)]
+    return [(round(due, 3), len(batch)) for due, batch in pace_events(Reader().read(as_lines(events)), speed)]
 
 
 def test_ticks_keep_their_pace_and_results_go_with_them():

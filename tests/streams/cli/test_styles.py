@@ -4,7 +4,7 @@ from dataclasses import asdict
 import pytest
 from typer.testing import CliRunner
 
-from squadsense.cli.styles import app
+from squadsense.cli import app
 from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
@@ -16,7 +16,7 @@ RESULTS = Game().play(roster({name: STYLES[name] for name in ("star", "medic")},
 
 
 def styles(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return CliRunner().invoke(app, ["styles", *map(str, arguments)], catch_exceptions=False)
 
 
 @pytest.fixture(autouse=True)
