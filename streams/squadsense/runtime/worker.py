@@ -26,8 +26,9 @@ from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
 from squadsense.stages.base import Batch, Counts, Effects, Input, Repeat, Stage
 from squadsense.store import feeds, reports
-from squadsense.store.checkpoints import Checkpoint, Lease, adopt_format, claim, guard, read_checkpoints
+from squadsense.store.checkpoints import Checkpoint, Lease, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
+from squadsense.store.migrations import adopt_format
 from squadsense.store.transaction import Transaction
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,17 @@
 """Who may write a partition's state, how far into the partition that state is, and what it still has to send."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 
 from squadsense.errors import Unavailable
 from squadsense.records import Message, Position
-from squadsense.store.connection import Store, stored_format
-from squadsense.store.keys import FORMAT
+from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -24,7 +26,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
     @classmethod
     def resuming(cls, seen: "Checkpoint | None", start: Position) -> "Checkpoint":
-        """The checkpoint of a new owner who found `seen`, and reads from `start`."""
+        """Return the checkpoint of a new owner who found `seen`, and reads from `start`."""
         announced = seen.announced if seen and seen.position.leads_to(start) else 0
         return cls(seen.epoch + 1 if seen else 1, start, max(announced, start.offset))
 
@@ -39,9 +41,11 @@ class Lease:
     position: Position
     """The next record for the state in memory."""
     outbox: list[Message]
+    """Outputs that Kafka has not acknowledged yet."""
     ahead: dict[str, int]
     """Keys that were stored after the checkpoint, each with the offset that it had reached."""
     unsaved: set[str] = field(default_factory=set)
+    """Keys whose state in memory is newer than that in Redis."""
     outbox_changed: bool = False
 
     @property
@@ -57,88 +61,63 @@ class Lease:
             self.outbox = [message for message in self.outbox if message not in sent]
             self.outbox_changed = True
 
-    def save(self, write: Transaction, keys: Collection[str]) -> None:
-        """Note that `write` has the state of these keys. With no other left unsaved, that is a checkpoint."""
-        names, old, offset = write.keys, self.checkpoint, self.position.offset
+    def save(self, transaction: Transaction, keys: Collection[str]) -> None:
+        """Record that the transaction stores these keys. If that leaves none unsaved, the checkpoint moves up."""
+        names, old, offset = transaction.keys, self.checkpoint, self.position.offset
         self.unsaved.difference_update(keys)
         self.checkpoint = Checkpoint(
             old.epoch, old.position if self.unsaved else self.position, max(old.announced, offset)
         )
         if self.checkpoint != old:
-            write.add("HSET", names.checkpoints(self.stage), self.partition, _encode(self.checkpoint))
+            transaction.add("HSET", names.checkpoints(self.stage), self.partition, _encode(self.checkpoint))
         if self.checkpoint.position.offset < self.checkpoint.announced:
             reached = {key: offset for key in keys if self.ahead.get(key, -1) < offset}
             self.ahead |= reached
-            write.add_each("HSET", names.ahead(self.stage, self.partition), _flat(reached.items()))
+            transaction.add_each("HSET", names.ahead(self.stage, self.partition), [*chain(*reached.items())])
         elif self.ahead:
             self.ahead = {}
-            write.add("DEL", names.ahead(self.stage, self.partition))
+            transaction.add("DEL", names.ahead(self.stage, self.partition))
         if self.outbox_changed:
             self.outbox_changed = False
-            write.add("HSET", names.outbox(self.stage), self.partition, msgspec.msgpack.encode(self.outbox))
+            transaction.add("HSET", names.outbox(self.stage), self.partition, msgspec.msgpack.encode(self.outbox))
 
 
-def guard(write: Transaction, stage: str, partition: int, checkpoint: Checkpoint | None) -> None:
-    write.only_if(write.keys.checkpoints(stage), _encode(checkpoint) if checkpoint else b"", partition)
+def guard(transaction: Transaction, stage: str, partition: int, checkpoint: Checkpoint | None) -> None:
+    """Make the transaction fail unless this is still the partition's checkpoint. None stands for no checkpoint."""
+    transaction.only_if(transaction.keys.checkpoints(stage), _encode(checkpoint) if checkpoint else b"", partition)
 
 
 def read_checkpoints(store: Store, stage: str) -> dict[int, Checkpoint]:
-    """By partition. Positions in format 1 are given as checkpoints of epoch 0, though they are not stored as such."""
-    older = store.redis.hgetall(store.keys.in_format_1("positions", stage))
-    checkpoints = {}
-    for partition, stored in older.items():
-        last, arrived = msgspec.json.decode(stored, type=tuple[int, float])
-        checkpoints[int(partition)] = Checkpoint(0, Position(None, last + 1, arrived), last + 1)
-    newer = store.redis.hgetall(store.keys.checkpoints(stage))
-    return checkpoints | {int(n): msgspec.json.decode(stored, type=Checkpoint) for n, stored in newer.items()}
+    """Return a stage's checkpoints by partition."""
+    stored = store.redis.hgetall(store.keys.checkpoints(stage))
+    return {int(n): msgspec.json.decode(checkpoint, type=Checkpoint) for n, checkpoint in stored.items()}
 
 
 def claim(store: Store, stage: str, seen: Mapping[int, Checkpoint], starts: Mapping[int, Position]) -> dict[int, Lease]:
-    """Take partitions over, to be read from `starts`, unless their checkpoints are no longer those `seen`."""
-    keys, write = store.keys, Transaction(store)
+    """Take partitions over, to be read from `starts`. Raise `Conflict` if their checkpoints are not those `seen`."""
+    keys, transaction = store.keys, Transaction(store)
     if store.redis.exists(keys.maintenance(stage)):
         raise Unavailable("the stored state is being replaced")
-    write.only_if(keys.maintenance(stage), b"")
-    checkpoints = {n: advance_epoch(write, stage, n, seen.get(n), start) for n, start in starts.items()}
-    write.commit()
+    transaction.only_if(keys.maintenance(stage), b"")
+    checkpoints = {n: advance_epoch(transaction, stage, n, seen.get(n), start) for n, start in starts.items()}
+    transaction.commit()
 
     leases = {}
     for n, checkpoint in checkpoints.items():
-        outbox = msgspec.msgpack.decode(store.redis.hget(keys.outbox(stage), n) or b"\x90", type=list[Message])
+        stored = store.redis.hget(keys.outbox(stage), n)
+        outbox = msgspec.msgpack.decode(stored, type=list[Message]) if stored else []
         ahead = {key.decode(): int(offset) for key, offset in store.redis.hgetall(keys.ahead(stage, n)).items()}
         leases[n] = Lease(stage, n, checkpoint, checkpoint.position, outbox, ahead)
     return leases
 
 
 def advance_epoch(
-    write: Transaction, stage: str, partition: int, seen: Checkpoint | None, start: Position
+    transaction: Transaction, stage: str, partition: int, seen: Checkpoint | None, start: Position
 ) -> Checkpoint:
     """End the last owner's lease, and put the partition at `start`."""
     checkpoint = Checkpoint.resuming(seen, start)
-    guard(write, stage, partition, seen if seen and seen.epoch else None)
-    write.add("HSET", write.keys.checkpoints(stage), partition, _encode(checkpoint))
-    write.add("HDEL", write.keys.in_format_1("positions", stage), partition)
+    guard(transaction, stage, partition, seen)
+    transaction.add("HSET", transaction.keys.checkpoints(stage), partition, _encode(checkpoint))
     if checkpoint.announced == start.offset:
-        write.add("DEL", write.keys.ahead(stage, partition))
+        transaction.add("DEL", transaction.keys.ahead(stage, partition))
     return checkpoint
-
-
-def adopt_format(store: Store, stage: str) -> bool:
-    """Shut out a stage's workers of format 1, and say whether Redis was empty.
-
-    They write while they hold their tokens, and take new ones unless their maintenance lock is held. So it stays held.
-    """
-    keys, found = store.keys, stored_format(store.redis, store.keys)
-    with store.redis.pipeline() as transaction:
-        transaction.set(keys.format, FORMAT).set(keys.in_format_1("maintenance", stage), f"format {FORMAT}")
-        for partition in store.redis.hkeys(keys.in_format_1("positions", stage)):
-            transaction.delete(f"{keys.in_format_1('owner', stage)}:{int(partition)}")
-        transaction.execute()
-    return found is None
-
-
-_encode = msgspec.json.Encoder().encode
-
-
-def _flat(pairs: Iterable[tuple[str, int]]) -> list[str | int]:
-    return [part for pair in pairs for part in pair]

@@ -1,6 +1,7 @@
 """The name of every Redis key. A game's id always comes last, so it cannot make one key look like another.
 
-A key's name has the number of the format that brought it in.
+A key's name has the number of the format that brought it in. In a cluster the prefix is in braces, which puts all of
+its keys in one slot. Only the first pair of braces counts, so those in a game's id change nothing.
 """
 
 from hashlib import blake2b
@@ -9,11 +10,14 @@ FORMAT = 2
 
 
 class Keys:
-    def __init__(self, prefix: str) -> None:
-        self._v1 = v1 = f"{prefix}:v1:"
-        self._v2 = v2 = f"{prefix}:v2:"
+    def __init__(self, prefix: str, *, clustered: bool = False) -> None:
+        self.clustered = clustered
+        self.root = root = f"{{{prefix}}}" if clustered else prefix
+        self._v1 = v1 = f"{root}:v1:"
+        self._v2 = v2 = f"{root}:v2:"
 
-        self.format = f"{prefix}:format"  # the newest format written; its absence means an empty Redis
+        self.format = f"{root}:format"  # the newest format written; its absence means an empty Redis
+        self.absent = v2 + "absent"  # never written, so a cluster refuses any command on it while the slot is moving
         self.lost = v1 + "lost"  # when a worker found its state gone
         self.records_lost = v2 + "records-lost"  # hash: stage > records that retention dropped unread. Expires.
         self.workers = v1 + "workers"  # hash: worker name > its latest report
@@ -40,7 +44,7 @@ class Keys:
         return f"{self._v1}outbox:{stage}"
 
     def maintenance(self, stage: str) -> str:
-        """Held while a stage's state is being replaced. Expires."""
+        """A lock that is held while a stage's state is being replaced. Expires."""
         return f"{self._v2}maintenance:{stage}"
 
     def set_aside(self, key: str) -> str:
@@ -55,11 +59,11 @@ class Keys:
         """What the alert rules remember of a player. Expires."""
         return f"{self._v1}watch:{player_id}"
 
-    def played(self, player_id: str) -> str:
+    def player_matches(self, player_id: str) -> str:
         """Sorted set: the matches whose feeds may name the player, by arrival. Expires."""
         return f"{self._v1}played:{player_id}"
 
-    def fielded(self, player_id: str) -> str:
+    def unit_matches(self, player_id: str) -> str:
         """Sorted set: the matches whose feeds may name the player as a unit, by when they first did. Expires."""
         return f"{self._v2}fielded:{player_id}"
 
@@ -94,7 +98,3 @@ class Keys:
     def squads_in_format_1(self, match_id: str) -> str:
         """What `match` replaces when the match is next stored."""
         return f"{self._v1}squads:{match_id}"
-
-    def in_format_1(self, what: str, stage: str) -> str:
-        """A stage's `positions`, its `maintenance` lock, or the stem of its partitions' `owner` tokens."""
-        return f"{self._v1}{what}:{stage}"

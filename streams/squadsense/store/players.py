@@ -1,10 +1,6 @@
-"""The catalogue that all workers share, and the players.
+"""The styles model in Redis: the catalogue that all workers share, each player, and their alerts.
 
-Reads for a person who is looking around. Each does a bounded amount of work, however large the game.
-
-What is kept beside a player's model for a while: their alerts. And the erasure of all that is theirs.
-
-Putting other styles in Redis, under the workers' feet.
+It also erases a player, and replaces the whole model while the workers run.
 """
 
 import logging
@@ -23,38 +19,44 @@ from redis import RedisError
 from squadsense.alerts import PlayerAlerts
 from squadsense.errors import UserError
 from squadsense.events.outgoing import AlertEvent
-from squadsense.records import Position
 from squadsense.settings import Settings
 from squadsense.store import feeds
-from squadsense.store.checkpoints import adopt_format, advance_epoch, read_checkpoints
-from squadsense.store.connection import Store, open_store, stored_format
+from squadsense.store.checkpoints import advance_epoch, read_checkpoints
+from squadsense.store.connection import Store, open_store
+from squadsense.store.migrations import adopt_format, migrate
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
 
 log = logging.getLogger(__name__)
 
-PAGE = 1000
+PLAYERS_PER_WRITE = 1000
+SEARCHED_PAGES = 25  # of a scan, for a person who is browsing
+ERASED_TTL_S = 7 * 24 * 3600
+WATCH_TTL_S = 30 * 24 * 3600
+LOCK_TTL_S = 20
+
+_decode_watch = msgspec.msgpack.Decoder(PlayerAlerts).decode
 
 
 def read_catalogue(store: Store) -> tuple[Catalogue | None, bytes]:
-    """The catalogue and its tag, which is empty until there is one."""
+    """Return the catalogue and its tag, or None and an empty tag if there is none yet."""
     stored, tag = store.redis.mget(store.keys.catalogue, store.keys.catalogue_tag)
     return (Catalogue.from_bytes(stored), tag) if stored else (None, b"")
 
 
-def swap_catalogue(write: Transaction, catalogue: Catalogue, old_tag: bytes) -> bytes:
+def swap_catalogue(transaction: Transaction, catalogue: Catalogue, old_tag: bytes) -> bytes:
     """Replace the catalogue unless someone else has, and return the new tag."""
-    stored = catalogue.to_bytes()
+    keys, stored = transaction.keys, catalogue.to_bytes()
     tag = blake2b(stored, digest_size=12).hexdigest().encode()
-    write.only_if(write.keys.catalogue_tag, old_tag)
-    write.add("MSET", write.keys.catalogue, stored, write.keys.catalogue_tag, tag)
+    transaction.only_if(keys.catalogue_tag, old_tag)
+    transaction.add("MSET", keys.catalogue, stored, keys.catalogue_tag, tag)
     return tag
 
 
 def read_players(
     store: Store, player_ids: Collection[str], *, set_damaged_aside: bool = False
 ) -> tuple[dict[str, Player], bytes]:
-    """Those of the players who exist and are whole, and the tag of a catalogue that is new enough to go with them."""
+    """Return those of the players who exist and are undamaged, and the tag of the catalogue that goes with them."""
     keys, players = store.keys, {}
     tag, *stored = store.redis.mget(keys.catalogue_tag, *map(keys.player, player_ids))
     for player_id, data in zip(player_ids, stored, strict=True):
@@ -62,7 +64,7 @@ def read_players(
             if data is not None:
                 players[player_id] = Player.from_bytes(data)
         except StateError as error:
-            stored_format(store.redis, keys)  # a later release's players are not damaged
+            store.read_format()  # a later release's players are not damaged
             key = keys.player(player_id)
             if set_damaged_aside:
                 store.redis.pipeline().rename(key, keys.set_aside(key)).srem(keys.pending, player_id).execute()
@@ -72,74 +74,61 @@ def read_players(
     return players, tag or b""
 
 
-def save_players(write: Transaction, players: Mapping[str, Player], pending: Collection[str]) -> None:
+def save_players(transaction: Transaction, players: Mapping[str, Player], pending: Collection[str]) -> None:
+    """Store the players. Those in `pending` have results that the catalogue has yet to take in."""
+    keys = transaction.keys
     for player_id, player in players.items():
-        write.add("SET", write.keys.player(player_id), player.to_bytes())
-    write.add_each("SADD", write.keys.pending, [id_ for id_ in players if id_ in pending])
-    write.add_each("SREM", write.keys.pending, [id_ for id_ in players if id_ not in pending])
+        transaction.add("SET", keys.player(player_id), player.to_bytes())
+    transaction.add_each("SADD", keys.pending, [id_ for id_ in players if id_ in pending])
+    transaction.add_each("SREM", keys.pending, [id_ for id_ in players if id_ not in pending])
 
 
 def pending_players(store: Store) -> list[str]:
     return sorted(id_.decode() for id_ in store.redis.smembers(store.keys.pending))
 
 
-def all_player_ids(store: Store) -> Iterator[list[str]]:
-    """A page at a time, so that Redis goes on serving the workers."""
-    stem = store.keys.player("")
-    ids = (key.decode().removeprefix(stem) for key in store.redis.scan_iter(match=f"{stem}*", count=PAGE))
-    while page := list(islice(ids, PAGE)):
-        yield page
-
-
 def read_model(store: Store, settings: Settings) -> StyleModel:
+    """Return the styles and every player as a model in memory. The workers need not stop."""
     players: dict[str, Player] = {}
-    for page in all_player_ids(store):
+    for page, _ in _scan_players(store):
         players |= read_players(store, page)[0]
     # The catalogue is read last, so it knows every role, mode and map that the players do.
     return StyleModel(settings.styles, read_catalogue(store)[0], dict(sorted(players.items())))
 
 
 def load_styles(settings: Settings) -> StyleModel:
-    """The live styles and every player, as a model in memory. The workers need not stop."""
+    """Connect to Redis, and do as `read_model`."""
     return read_model(open_store(settings), settings)
 
 
-SCAN_KEYS = 1000
-SCAN_STEPS = 25
+def sample_players(store: Store, count: int, containing: str = "") -> tuple[set[str], bool]:
+    """Return ids that contain some text, stopping once there are over `count`, and whether there are no others.
 
-
-def some_players(store: Store, count: int) -> tuple[list[str], bool]:
-    """About `count` ids, in no order, and whether there are no others."""
-    stem, found, cursor = store.keys.player(""), set[str](), 0
-    for _ in range(SCAN_STEPS):
-        cursor, keys = store.redis.scan(cursor, match=f"{stem}*", count=SCAN_KEYS)
-        found.update(key.decode().removeprefix(stem) for key in keys)
-        if cursor == 0 or len(found) >= count:
+    Players have no index, so this looks through only so many keys, however large the game.
+    """
+    found, complete = set[str](), False
+    for page, complete in islice(_scan_players(store, containing), SEARCHED_PAGES):
+        found.update(page)
+        if complete or len(found) > count:
             break
-    return list(found), cursor == 0
+    return found, complete
 
 
 def find_players(store: Store, text: str, count: int) -> tuple[list[str], bool]:
-    """Up to `count` ids that contain the text, the shortest first, and whether there are no others.
+    """Return up to `count` ids that contain the text, the shortest first, and whether there are no others.
 
-    Players have no index, so only so many keys are looked through. A whole id is always found.
+    A whole id is always found.
     """
-    stem = store.keys.player("")
-    pattern = stem + "*" + re.sub(r"[\\*?\[\]]", r"\\\g<0>", text) + "*"
-    found = {text} if store.redis.exists(store.keys.player(text)) else set()
-    cursor = 0
-    for _ in range(SCAN_STEPS):
-        cursor, keys = store.redis.scan(cursor, match=pattern, count=SCAN_KEYS)
-        found.update(key.decode().removeprefix(stem) for key in keys)
-        if cursor == 0 or len(found) > count:
-            break
-    return sorted(found, key=lambda id_: (len(id_), id_))[:count], cursor == 0 and len(found) <= count
+    found, complete = sample_players(store, count, text)
+    if store.redis.exists(store.keys.player(text)):
+        found.add(text)
+    return sorted(found, key=lambda id_: (len(id_), id_))[:count], complete and len(found) <= count
 
 
-ERASED_TTL_S = 7 * 24 * 3600
-WATCH_TTL_S = 30 * 24 * 3600
-
-_decode_watch = msgspec.msgpack.Decoder(PlayerAlerts).decode
+def _scan_players(store: Store, containing: str = "") -> Iterator[tuple[list[str], bool]]:
+    stem, literal = store.keys.player(""), re.sub(r"[\\*?\[\]]", r"\\\g<0>", containing)
+    for keys, is_last in store.scan(f"{stem}*{literal}*"):
+        yield [key.removeprefix(stem) for key in keys], is_last
 
 
 class Firing(NamedTuple):
@@ -151,7 +140,21 @@ class Firing(NamedTuple):
     alerts: list[AlertEvent]
 
 
+def read_firing(store: Store) -> list[Firing]:
+    """Return every player's firing alerts, the oldest first."""
+    stored = (msgspec.json.decode(data, type=Firing) for data in store.redis.hvals(store.keys.firing))
+    return sorted(stored, key=lambda firing: firing.raised_at)
+
+
+def save_firing(transaction: Transaction, player_id: str, firing: Firing | None) -> None:
+    if firing:
+        transaction.add("HSET", transaction.keys.firing, player_id, msgspec.json.encode(firing))
+    else:
+        transaction.add("HDEL", transaction.keys.firing, player_id)
+
+
 def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerAlerts]:
+    """Return what the alert rules remember of these players."""
     stored, watches = store.redis.mget(list(map(store.keys.watch, player_ids))) if player_ids else [], {}
     for player_id, data in zip(player_ids, stored, strict=True):
         if data:
@@ -160,55 +163,47 @@ def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerA
     return watches
 
 
-def save_watch(write: Transaction, player_id: str, watch: PlayerAlerts) -> None:
-    write.add("SETEX", write.keys.watch(player_id), WATCH_TTL_S, msgspec.msgpack.encode(watch))
+def save_watch(transaction: Transaction, player_id: str, watch: PlayerAlerts) -> None:
+    transaction.add("SETEX", transaction.keys.watch(player_id), WATCH_TTL_S, msgspec.msgpack.encode(watch))
 
 
-def read_firing(store: Store) -> list[Firing]:
-    """The oldest first."""
-    stored = (msgspec.json.decode(data, type=Firing) for data in store.redis.hvals(store.keys.firing))
-    return sorted(stored, key=lambda firing: firing.raised_at)
+def is_known(store: Store, player_id: str) -> bool:
+    """Return whether a player has a counted result, or is named as a unit in a feed."""
+    return bool(store.redis.exists(store.keys.player(player_id), store.keys.unit_matches(player_id)))
 
 
-def save_firing(write: Transaction, player_id: str, firing: Firing | None) -> None:
-    if firing:
-        write.add("HSET", write.keys.firing, player_id, msgspec.json.encode(firing))
-    else:
-        write.add("HDEL", write.keys.firing, player_id)
+def erase(transaction: Transaction, player_id: str, arrived: float) -> None:
+    """Delete all that is stored of a player, and remember for a week when the erasure arrived."""
+    keys = transaction.keys
+    feeds.erase_player(transaction, player_id)
+    own = (keys.player(player_id), keys.watch(player_id))
+    transaction.add("DEL", *own, *map(keys.set_aside, (*own, keys.player_matches(player_id))))
+    transaction.add("SETEX", keys.erased(player_id), ERASED_TTL_S, arrived)
+    transaction.add("SREM", keys.pending, player_id)
 
 
 def erased_at(store: Store, player_ids: Collection[str]) -> dict[str, float]:
+    """Return when each player's erasure arrived, for those who were erased lately."""
     stored = store.redis.mget(list(map(store.keys.erased, player_ids))) if player_ids else []
     return {id_: float(arrived) for id_, arrived in zip(player_ids, stored, strict=True) if arrived}
 
 
-def erase(write: Transaction, player_id: str, arrived: float) -> None:
-    keys = write.keys
-    feeds.erase_player(write, player_id)
-    own = (keys.player(player_id), keys.watch(player_id))
-    write.add("DEL", *own, *map(keys.set_aside, (*own, keys.played(player_id))))
-    write.add("SETEX", keys.erased(player_id), ERASED_TTL_S, arrived)
-    write.add("SREM", keys.pending, player_id)
-
-
-LEASE_S = 20
-
-
 @contextmanager
 def styles_paused(store: Store) -> Iterator[bytes]:
-    """The styles workers' writes fail and they wait. If this process dies, they go on when its lease runs out."""
-    redis, keys, token = store.redis, store.keys, secrets.token_hex(8).encode()
-    if not redis.set(keys.maintenance("styles"), token, nx=True, ex=LEASE_S):
-        raise UserError(f"Another import or rebuild is running. If it has died, try again in {LEASE_S} s.")
+    """Make the styles workers wait, and yield the lock's token. If this process dies, the lock soon expires."""
+    redis, lock, token = store.redis, store.keys.maintenance("styles"), secrets.token_hex(8).encode()
+    if not redis.set(lock, token, nx=True, ex=LOCK_TTL_S):
+        raise UserError(f"Another import or rebuild is running. If it has died, try again in {LOCK_TTL_S} s.")
     finished = Event()
 
     def renew() -> None:
-        while not finished.wait(LEASE_S / 4):
+        while not finished.wait(LOCK_TTL_S / 4):
             with suppress(RedisError):
-                redis.expire(keys.maintenance("styles"), LEASE_S)
+                redis.expire(lock, LOCK_TTL_S)
 
     Thread(target=renew, daemon=True).start()
     try:
+        migrate(store, "styles")
         adopt_format(store, "styles")
         move_positions(store, {})
         yield token
@@ -217,39 +212,40 @@ def styles_paused(store: Store) -> Iterator[bytes]:
     finally:
         finished.set()
         with suppress(RedisError):
-            redis.delete(keys.maintenance("styles"))
+            redis.delete(lock)
 
 
 def move_positions(store: Store, positions: Mapping[int, Position]) -> None:
-    """Within `styles_paused`. End every lease, and have the workers go on from these positions or those stored."""
+    """End every lease, so that the workers go on from these positions or those stored. Needs `styles_paused`."""
     while True:
-        write, seen = Transaction(store), read_checkpoints(store, "styles")
+        transaction, seen = Transaction(store), read_checkpoints(store, "styles")
         for n, position in ({n: checkpoint.position for n, checkpoint in seen.items()} | dict(positions)).items():
-            advance_epoch(write, "styles", n, seen.get(n), position)
+            advance_epoch(transaction, "styles", n, seen.get(n), position)
         with suppress(Conflict):  # a worker wrote meanwhile
-            return write.commit()
+            return transaction.commit()
 
 
 def replace_styles(store: Store, model: StyleModel, token: bytes, now: float) -> None:
-    """Within `styles_paused`. At every moment the players in Redis go with the catalogue there."""
+    """Store a whole model, so that at every moment the players go with the catalogue. Needs `styles_paused`."""
     keys = store.keys
 
     @contextmanager
-    def writing() -> Iterator[Transaction]:
-        write = Transaction(store)
-        write.only_if(keys.maintenance("styles"), token)
-        yield write
-        write.commit()
+    def while_locked() -> Iterator[Transaction]:
+        transaction = Transaction(store)
+        transaction.only_if(keys.maintenance("styles"), token)
+        yield transaction
+        transaction.commit()
 
     store.redis.set(keys.lost, now)  # stays set if this is cut short
-    for page in all_player_ids(store):
-        with writing() as write:
-            write.add("DEL", *map(keys.player, page))
-    with writing() as write:
-        write.add("DEL", keys.pending)
-        swap_catalogue(write, model.catalogue, store.redis.get(keys.catalogue_tag) or b"")
+    for page, _ in _scan_players(store):
+        if page:
+            with while_locked() as transaction:
+                transaction.add("DEL", *map(keys.player, page))
+    with while_locked() as transaction:
+        transaction.add("DEL", keys.pending)
+        swap_catalogue(transaction, model.catalogue, store.redis.get(keys.catalogue_tag) or b"")
     players = iter(model.players.items())
-    while some := dict(islice(players, PAGE)):
-        with writing() as write:
-            save_players(write, some, model.pending)
+    while some := dict(islice(players, PLAYERS_PER_WRITE)):
+        with while_locked() as transaction:
+            save_players(transaction, some, model.pending)
     store.redis.delete(keys.lost)

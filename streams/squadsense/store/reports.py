@@ -28,7 +28,7 @@ class WorkerReport:
     stalled: bool
     model: dict[str, float | str]
     warnings: list[str] = field(default_factory=list)
-    """Doubts about the input."""
+    """Warnings about the input."""
 
 
 def save_report(store: Store, report: WorkerReport) -> None:
@@ -40,7 +40,7 @@ def drop_report(store: Store, name: str) -> None:
 
 
 def read_reports(store: Store, now: float) -> list[WorkerReport]:
-    """The reports of the workers that are alive. Those of the dead are deleted."""
+    """Return the reports of the workers that are alive, and delete those of the dead."""
     reports = [msgspec.json.decode(data, type=WorkerReport) for data in store.redis.hvals(store.keys.workers)]
     for report in reports:
         if now - report.at > FRESH_S:
@@ -49,13 +49,13 @@ def read_reports(store: Store, now: float) -> list[WorkerReport]:
 
 
 def silent_workers(store: Store) -> list[str]:
-    """Those that have missed two reports, and so have likely died."""
+    """Return the names of the workers that have missed two reports, and so have likely died."""
     now = time.time()
     return [report.name for report in read_reports(store, now) if now - report.at > SILENT_S]
 
 
 def lost_at(store: Store) -> float | None:
-    """When a worker found Redis empty, unless the styles have been restored since."""
+    """Return when a worker found Redis empty, unless the styles have been restored since."""
     stored = store.redis.get(store.keys.lost)
     return float(stored) if stored else None
 
@@ -66,5 +66,5 @@ def add_records_lost(store: Store, stage: str, records: int) -> None:
 
 
 def records_lost(store: Store) -> dict[str, int]:
-    """By stage, how many records retention dropped unread, until a day after the last."""
+    """Return, by stage, how many records retention dropped unread. The counts expire a day after the last loss."""
     return {stage.decode(): int(records) for stage, records in store.redis.hgetall(store.keys.records_lost).items()}

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from hashlib import sha1
 from typing import Any
 
 import hiredis
+from redis.exceptions import NoScriptError
 
 from squadsense.store.connection import Store
 
@@ -13,31 +15,32 @@ log = logging.getLogger(__name__)
 Argument = str | bytes | int | float
 
 # Lua can unpack some 8,000 values at once. The number is even, so that a field stays with its value.
-CHUNK = 2000
+ARGUMENTS_PER_COMMAND = 2000
 
-# A script does not roll back, so it must change nothing or run to its end. Every guard is checked first. A full or
-# read-only Redis refuses a script at its first write or not at all, so that is one which changes nothing. After it no
-# error stops the script: a key of the wrong type is moved aside, and any other failure is reported.
+# A script does not roll back, so it must change nothing or run to its end.
+# - Its one declared key never exists. So a cluster runs it only on a node that has the whole slot.
+# - Every guard is checked first.
+# - A full or read-only Redis refuses a script at its first write or not at all, so that write changes nothing.
+# - After it no error stops the script: a key of the wrong type is moved aside, and any other failure is reported.
 SCRIPT = """
-local format, aside, at = ARGV[1], ARGV[2], 3
-for _, key in ipairs(KEYS) do
-    local field, expected = ARGV[at], ARGV[at + 1]
-    local found
-    if field == '' then found = redis.pcall('GET', key) else found = redis.pcall('HGET', key, field) end
+local ARGV, try, unpack, type = ARGV, redis.pcall, unpack, type
+local aside, commands = ARGV[1], 3 + 3 * ARGV[2]
+for at = 3, commands - 1, 3 do
+    local key, field, found = ARGV[at], ARGV[at + 1]
+    if field == '' then found = try('GET', key) else found = try('HGET', key, field) end
     if type(found) == 'table' then return redis.error_reply(found.err .. ': ' .. key) end
-    if (found or '') ~= expected then return key end
-    at = at + 2
+    if (found or '') ~= ARGV[at + 2] then return key end
 end
-redis.call('SETRANGE', format, 0, '')
-local failures = {}
-while at <= #ARGV do
-    local last, key = at + tonumber(ARGV[at]), ARGV[at + 2]
-    local answer = redis.pcall(unpack(ARGV, at + 1, last))
+redis.call('SETRANGE', KEYS[1], 0, '')
+local failures, at, count = {}, commands, #ARGV
+while at <= count do
+    local last = at + ARGV[at]
+    local answer = try(unpack(ARGV, at + 1, last))
     if type(answer) == 'table' and answer.err then
-        local outcome = answer.err
+        local key, outcome = ARGV[at + 2], answer.err
         if string.find(outcome, 'WRONGTYPE') then
-            redis.pcall('RENAME', key, aside .. key)
-            redis.pcall(unpack(ARGV, at + 1, last))
+            try('RENAME', key, aside .. key)
+            try(unpack(ARGV, at + 1, last))
             outcome = 'it held the wrong type, and was renamed ' .. aside .. key
         end
         failures[#failures + 1] = {key, outcome}
@@ -46,6 +49,7 @@ while at <= #ARGV do
 end
 return failures
 """
+_SCRIPT_HASH = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
 
 class Conflict(Exception):
@@ -53,47 +57,68 @@ class Conflict(Exception):
 
 
 class Transaction:
+    """Gathers guards and commands, and sends them as one script. It is false while it has no command."""
+
     def __init__(self, store: Store) -> None:
         self.store, self.keys = store, store.keys
-        self._guards: list[tuple[str, Argument, bytes]] = []
+        self._guards: list[Argument] = []
         self._commands: list[Argument] = []
-        self._sequels: list[tuple[Callable[[], None], Callable[[], None]]] = []
+        self._expiries: dict[str, int] = {}
+        self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
     def __bool__(self) -> bool:
         return bool(self._commands)
 
     def only_if(self, key: str, value: bytes, field: Argument = "") -> None:
-        """Guard the whole write on the value of a key, or of a field in a hash. A missing one counts as empty."""
-        self._guards.append((key, field, value))
+        """Guard the transaction on the value of a key, or of a field in a hash. A missing one counts as empty."""
+        self._guards += key, field, value
 
     def add(self, *command: Argument) -> None:
+        """Add a command, whose first argument must be a key."""
         self._commands += (len(command), *command)
 
     def add_each(self, command: str, key: str, arguments: Sequence[Argument]) -> None:
-        """Add a command that takes any number of arguments, none included."""
-        for start in range(0, len(arguments), CHUNK):
-            self.add(command, key, *arguments[start : start + CHUNK])
+        """Add a command that takes any number of arguments, or nothing if there are none."""
+        for start in range(0, len(arguments), ARGUMENTS_PER_COMMAND):
+            self.add(command, key, *arguments[start : start + ARGUMENTS_PER_COMMAND])
+
+    def expire(self, key: str, seconds: int) -> None:
+        """Set a key's time to live after all the commands: once, however often this is called."""
+        self._expiries[key] = seconds
 
     def then(self, on_success: Callable[[], None], on_conflict: Callable[[], None]) -> None:
-        """Neither is called if it is not known whether the write was made."""
-        self._sequels.append((on_success, on_conflict))
+        """Have `commit` call one of these. Neither is called if it is not known whether the changes were made."""
+        self._callbacks.append((on_success, on_conflict))
 
     def commit(self) -> None:
-        guarded = [key for key, _, _ in self._guards]
-        expected = [part for _, *parts in self._guards for part in parts]
-        arguments = (self.keys.format, self.keys.set_aside(""), *expected, *self._commands)
-        command: Any = ("EVAL", SCRIPT, len(guarded), *guarded, *arguments)
-        pool = self.store.redis.connection_pool
-        connection = pool.get_connection()
-        try:
-            # redis-py would encode each of the thousands of arguments in Python, a seventh of a worker's time.
-            connection.send_packed_command([hiredis.pack_command(command)])
-            answer = connection.read_response()
-        finally:
-            pool.release(connection)
-        for on_success, on_conflict in self._sequels:
+        """Make every change, or raise `Conflict` and make none. After a `RedisError`, either may have happened."""
+        for key, seconds in self._expiries.items():
+            self.add("EXPIRE", key, seconds)
+        answer = self._run_script(self.keys.set_aside(""), len(self._guards) // 3, *self._guards, *self._commands)
+        for on_success, on_conflict in self._callbacks:
             (on_conflict if isinstance(answer, bytes) else on_success)()
         if isinstance(answer, bytes):
             raise Conflict(answer.decode())
         for key, cause in answer:
             log.error("a Redis key could not be written", extra={"key": key.decode(), "cause": cause.decode()})
+
+    def _run_script(self, *arguments: Argument) -> Any:
+        pool = self.store.redis.connection_pool
+        connection = pool.get_connection()
+
+        def send(*script: str) -> Any:
+            # redis-py would encode each of the thousands of arguments in Python, a seventh of a worker's time.
+            command: Any = (*script, 1, self.keys.absent, *arguments)
+            connection.send_packed_command([hiredis.pack_command(command)])
+            return connection.read_response()
+
+        def attempt() -> Any:
+            try:
+                return send("EVALSHA", _SCRIPT_HASH)
+            except NoScriptError:
+                return send("EVAL", SCRIPT)
+
+        try:
+            return connection.retry.call_with_retry(attempt, lambda _: connection.disconnect())
+        finally:
+            pool.release(connection)
