@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redis import RedisError, ResponseError
-from redis.exceptions import ClusterCrossSlotError, ClusterDownError, MovedError
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import RejectedEvent
@@ -24,7 +23,6 @@ from squadsense.store.reports import WorkerReport, lost_at, read_reports, record
 from squadsense_models.styles import StateError, StyleModel
 
 DURABLE = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."
-CLUSTERED = "It is in cluster mode, and a batch is one script over many keys. Use one primary, with cluster-enabled no."
 MEMORY_FULL = 0.9
 
 
@@ -53,8 +51,7 @@ def diagnose(settings: Settings) -> Diagnosis:
         findings += [*_redis(store), _styles(store, settings), *_losses(store), *_workers(workers, settings)]
         return Diagnosis(findings, workers, recent_rejections(store, 5))
     except (UserError, RedisError) as error:
-        clustered = isinstance(error.__cause__ or error, ClusterDownError | ClusterCrossSlotError | MovedError)
-        return Diagnosis([*findings, Finding("Redis", False, CLUSTERED if clustered else str(error))], [], [])
+        return Diagnosis([*findings, Finding("Redis", False, str(error))], [], [])
 
 
 def _warning(about: str, text: str) -> Finding:
@@ -142,8 +139,11 @@ def _redis(store: Store) -> Iterator[Finding]:
     yield Finding("Redis", True, f"{version}, using {used / 2**20:,.0f} MiB")
     if int(version.partition(".")[0]) < 7:
         yield Finding("Redis", False, "Cursors need Redis 7 or later.")
-    if info.get("cluster_enabled"):
-        yield Finding("Redis", False, CLUSTERED)
+    if store.keys.clustered:
+        store.redis.exists(store.keys.absent)  # refused while the slot is being moved
+        yield Finding("Redis", True, f"a cluster; this prefix is on the primary at port {info.get('tcp_port')}")
+        if not info.get("connected_slaves"):
+            yield _warning("Redis", "That primary has no replica, so nothing can take over from it.")
     if info.get("role") == "slave":
         yield Finding("Redis", False, "This is a replica, which takes no writes. Name the primary with --redis.")
     if limit and used > MEMORY_FULL * limit:

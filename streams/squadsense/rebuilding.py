@@ -15,6 +15,7 @@ from squadsense.runtime.topics import Topics, group_of, partition_of
 from squadsense.settings import Settings
 from squadsense.store.checkpoints import read_checkpoints
 from squadsense.store.connection import Store
+from squadsense.store.migrations import read_checkpoints_of_any_format
 from squadsense_models.styles import MatchResult, Skip, StyleModel
 from squadsense_models.styles.config import log_outcome
 from squadsense_models.styles.player import digest
@@ -34,7 +35,8 @@ class Bookmark(NamedTuple):
 
 def bookmark(store: Store) -> Bookmark:
     """Where the stored styles stand. A topic that was made again may have fewer partitions, but it has the first."""
-    positions = {n: checkpoint.position for n, checkpoint in read_checkpoints(store, "styles").items()}
+    checkpoints = read_checkpoints_of_any_format(store, "styles")
+    positions = {n: checkpoint.position for n, checkpoint in checkpoints.items()}
     topic_id = positions[0].topic_id if 0 in positions else None
     return Bookmark({n: at.offset for n, at in positions.items() if at.topic_id in (topic_id, None)}, topic_id)
 

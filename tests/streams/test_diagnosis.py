@@ -26,7 +26,7 @@ def complaints(about, **settings):
     [
         (["--maxmemory-policy", "allkeys-lru", *NO_CONFIG], "allkeys-lru"),
         (["--appendonly", "no", *NO_CONFIG], "appendonly is no"),
-        (["--cluster-enabled", "yes", *NO_CONFIG], "cluster mode"),
+        (["--cluster-enabled", "yes", *NO_CONFIG], "Cannot use the Redis Cluster yet"),
         (["--appendfsync", "everysec"], "everysec"),
     ],
 )
@@ -36,13 +36,13 @@ def test_a_redis_that_can_lose_state_is_named_with_or_without_config(tmp_path, k
     assert fault in wrong
 
 
-def test_a_cluster_whose_one_node_answers_for_every_key_is_named_too(tmp_path, kafka):
+def test_a_cluster_is_well_but_a_primary_with_no_replica_is_a_risk(tmp_path, kafka):
     with serving(Redis(tmp_path, free_port(), ["--cluster-enabled", "yes"])) as redis:
         with closing(Client(port=redis.port, host="127.0.0.1")) as node:
             node.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
             until(lambda: node.cluster("info")["cluster_state"] == "ok")
-        (wrong,), _ = complaints("Redis", kafka=kafka.address, redis=redis.url)
-    assert "cluster mode" in wrong
+        wrong, (warning,) = complaints("Redis", kafka=kafka.address, redis=redis.url)
+    assert (wrong, "no replica" in warning) == ([], True)
 
 
 @pytest.mark.parametrize(("withheld", "doubt"), [("CONFIG", "appendfsync"), ("INFO", "INFO")])

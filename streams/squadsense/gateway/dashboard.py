@@ -24,7 +24,7 @@ from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
 from squadsense.store.matches import read_squads, read_window
-from squadsense.store.players import find_players, read_catalogue, read_players, some_players
+from squadsense.store.players import find_players, read_catalogue, read_players, sample_players
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.styles import StyleModel
@@ -154,7 +154,7 @@ def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
     @router.get("/dashboard/members")
     def members(of: Annotated[str, Query(max_length=32)]) -> SearchView:
         """Members of a style or an archetype, those with the most matches first."""
-        ids, complete = some_players(store, MEMBERS_SOUGHT_AMONG)
+        ids, complete = sample_players(store, MEMBERS_SOUGHT_AMONG)
         players, _ = read_players(store, ids)
         found = StyleModel(system.settings.styles, read_catalogue(store)[0], players).members(of)
         return SearchView(found[:PLAYERS], complete and len(found) <= PLAYERS)

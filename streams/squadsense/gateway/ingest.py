@@ -43,6 +43,7 @@ from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import append_rejections
+from squadsense.store.players import is_known
 from squadsense_models.events.sanity_checks import UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 
@@ -240,8 +241,7 @@ def ingest_routes(system: System, access: Access) -> APIRouter:
     @router.delete("/v1/players/{player_id:path}", dependencies=[access.needs("admin")], responses=refusals(404))
     async def erase_player(player_id: AnId) -> Queued:
         """Erase a player. Later results start afresh."""
-        keys = system.store.keys
-        known = await asyncio.to_thread(system.store.redis.exists, keys.player(player_id), keys.fielded(player_id))
+        known = await asyncio.to_thread(is_known, system.store, player_id)
         await intake.erase(player_id)  # even if unknown: their first result may still be on its way
         if not known:
             raise HTTPException(404, "There is no such player. Any result of theirs that is on its way will be erased.")

@@ -28,7 +28,7 @@ from squadsense.stages.base import Batch, Counts, Effects, Input, Repeat, Stage
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
-from squadsense.store.migrations import adopt_format
+from squadsense.store.migrations import adopt_format, migrate
 from squadsense.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -84,6 +84,7 @@ class Worker:
 
     def stored_checkpoints(self) -> dict[int, Checkpoint]:
         self._store.redis.connection_pool.disconnect(inuse_connections=False)  # the primary may have moved
+        migrate(self._store, self.stage.name)
         return read_checkpoints(self._store, self.stage.name)
 
     def assign(

@@ -19,6 +19,7 @@ from redis import RedisError
 from squadsense.alerts import PlayerAlerts
 from squadsense.errors import UserError
 from squadsense.events.outgoing import AlertEvent
+from squadsense.records import Position
 from squadsense.settings import Settings
 from squadsense.store import feeds
 from squadsense.store.checkpoints import advance_epoch, read_checkpoints

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from squadsense.gateway.dashboard import STATIC
-from squadsense.store import players as browsing
+from squadsense.store import connection, players
 from squadsense.store.connection import memory_store
 
 READ, INGEST = "r" * 24, "i" * 24
@@ -49,8 +49,8 @@ def test_the_page_may_load_nothing_from_elsewhere_and_run_nothing_inline(reader)
 
 
 def test_only_the_pages_own_files_are_served(reader):
-    assert (STATIC / "../routes.py").exists()
-    assert reader.get("/dashboard/static/..%2Froutes.py").status_code == 404
+    assert (STATIC / "../dashboard.py").exists()
+    assert reader.get("/dashboard/static/..%2Fdashboard.py").status_code == 404
 
 
 def test_the_raster_is_the_squad_turned_to_its_heading(server, reader, send, march):
@@ -82,12 +82,12 @@ def store_of(player_ids):
 )
 def test_a_search_takes_its_text_literally(text, found):
     store = store_of(["xp1x", "p10", "p1", "a*b", "[x]p", "a\\b"])
-    assert browsing.find_players(store, text, 5) == (found, True)
+    assert players.find_players(store, text, 5) == (found, True)
 
 
 def test_a_search_that_gives_up_says_so_and_still_finds_a_whole_id(monkeypatch):
-    monkeypatch.setattr(browsing, "SCAN_KEYS", 2)
-    monkeypatch.setattr(browsing, "SCAN_STEPS", 2)
+    monkeypatch.setattr(connection, "SCAN_KEYS", 2)
+    monkeypatch.setattr(players, "SEARCHED_PAGES", 2)
     store = store_of(f"p{n:03}" for n in range(200))
-    assert browsing.find_players(store, "p150", 5) == (["p150"], False)
-    assert len(browsing.find_players(store, "p", 100)[0]) <= 4
+    assert players.find_players(store, "p150", 5) == (["p150"], False)
+    assert len(players.find_players(store, "p", 100)[0]) <= 4
