@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile -t squadsense:0.1.0 .
-#   docker build -f deploy/Dockerfile -t squadsense:0.1.0-cuda --target cuda .
+#   docker build -f deploy/Dockerfile -t squadsense:0.2.0 .
+#   docker build -f deploy/Dockerfile -t squadsense:0.2.0-cuda --target cuda .
 
 # Any glibc image with useradd and venv. constraints.txt is resolved for Python 3.11.
 ARG BASE=python:3.11-slim

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from squadsense import __version__
 from squadsense.cli import app
 from squadsense.settings import Limits, Settings, load_settings
 
@@ -49,6 +50,11 @@ def test_the_public_names_are_just_those_that_the_docs_list():
     assert len(rows) == 8
     for module, names in rows:
         assert set(import_module(module).__all__) == set(re.findall(r"`(\w+)`", names))
+
+
+@pytest.mark.parametrize("file", ["docs/deployment.md", "deploy/Dockerfile", "deploy/kubernetes/kustomization.yaml"])
+def test_image_tags_are_this_version(file):
+    assert set(re.findall(r"(?:squadsense:|newTag: )(\d+\.\d+\.\d+)", (ROOT / file).read_text())) == {__version__}
 
 
 def test_every_setting_is_explained():

@@ -13,4 +13,4 @@ resources:
 images:
   - name: squadsense
     newName: squadsense # where you pushed it
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -3,7 +3,5 @@
 `docs/python.md` lists what programs may import. Everything else here is internal.
 """
 
-from importlib.metadata import version
-
-__version__ = version("squadsense")
+__version__ = "0.2.0"
 __all__ = ["__version__"]

@@ -1,13 +1,14 @@
+"""The entry point of the `squadsense` program, and of `python -m squadsense`."""
+
 import gc
+
+from squadsense import cli
 
 
 def main() -> None:
-    # Imports and batches make many small objects and few cycles. At Python's default, collecting takes a tenth of the
-    # time, and a worker that replaces a dead one has none to spare.
+    # Imports and batches make many small objects and few cycles. At Python's default threshold, collecting them takes
+    # a tenth of the time.
     gc.set_threshold(100_000)
-    from squadsense import cli
-
-    gc.freeze()
     cli.main()
 
 

@@ -1,4 +1,4 @@
-"""What is wrong with a set-up, and how to put it right."""
+"""Check a deployment for `squadsense status`, and say how to put right whatever is wrong."""
 
 import time
 from collections.abc import Iterator
@@ -22,13 +22,13 @@ from squadsense.store.players import read_catalogue
 from squadsense.store.reports import WorkerReport, lost_at, read_reports, records_lost
 from squadsense_models.styles import StateError, StyleModel
 
-DURABLE = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."
-MEMORY_FULL = 0.9
+DURABLE_SETTINGS = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."
+MEMORY_NEARLY_FULL = 0.9
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A `warning` is a risk, or something that could not be checked. It is still `ok`."""
+    """The outcome of one check. A `warning` is a risk, or something that could not be checked, and is still `ok`."""
 
     about: str
     ok: bool
@@ -44,11 +44,16 @@ class Diagnosis:
 
 
 def diagnose(settings: Settings) -> Diagnosis:
-    findings = [*_kafka(settings), _model(settings), *_tactics(settings), *_archive(settings)]
+    findings = [*_check_kafka(settings), _check_model(settings), *_check_tactics(settings), *_check_archive(settings)]
     try:
         store = open_store(settings)
         workers = read_reports(store, time.time())
-        findings += [*_redis(store), _styles(store, settings), *_losses(store), *_workers(workers, settings)]
+        findings += [
+            *_check_redis(store),
+            _check_styles(store, settings),
+            *_check_losses(store),
+            *_check_workers(workers, settings),
+        ]
         return Diagnosis(findings, workers, recent_rejections(store, 5))
     except (UserError, RedisError) as error:
         return Diagnosis([*findings, Finding("Redis", False, str(error))], [], [])
@@ -58,7 +63,7 @@ def _warning(about: str, text: str) -> Finding:
     return Finding(about, True, text, warning=True)
 
 
-def _kafka(settings: Settings) -> Iterator[Finding]:
+def _check_kafka(settings: Settings) -> Iterator[Finding]:
     try:
         with administer(settings) as admin:
             yield Finding("Kafka", True, f"at {settings.kafka}")
@@ -67,7 +72,7 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
                 yield Finding("Topics", False, f"{', '.join(missing)} missing. {fix}")
                 return
             topics = Topics.under(settings.prefix)
-            yield from _topics(admin, topics)
+            yield from _check_topics(admin, topics)
             if settings.archive and not admin.has_history():
                 yield Finding(
                     "Topics", False, f"{topics.history} missing, which the archive needs. Restart the workers."
@@ -80,15 +85,15 @@ def _kafka(settings: Settings) -> Iterator[Finding]:
         yield Finding("Kafka", False, str(error))
 
 
-def _topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
+def _check_topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
     configs = {topic: admin.configs(topic) for topic in (topics.matches, topics.ticks)}
     if not all(configs.values()):
         yield _warning("Topics", f"Their settings cannot be checked without the right to DescribeConfigs. {RIGHTS}")
     if configs[topics.ticks].get("message.timestamp.type") == "CreateTime":
         fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
         yield Finding("Topics", False, f"{topics.ticks} takes its times from producers. {fix}")
-    for topic, its in configs.items():
-        if "compact" in its.get("cleanup.policy", ""):
+    for topic, config in configs.items():
+        if "compact" in config.get("cleanup.policy", ""):
             yield Finding("Topics", False, f"{topic} is compacted, which drops events. Set cleanup.policy=delete.")
     if admin.replicas(topics.matches) == 1 and (brokers := admin.brokers()) > 1:
         fix = "Raise its replication factor, and the brokers' default.replication.factor."
@@ -96,7 +101,7 @@ def _topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
         yield _warning("Topics", f"{topics.matches} has one replica among {brokers} brokers, {risk} {fix}")
 
 
-def _model(settings: Settings) -> Finding:
+def _check_model(settings: Settings) -> Finding:
     try:
         ensemble = load_ensemble(settings)
     except UserError as error:
@@ -104,14 +109,14 @@ def _model(settings: Settings) -> Finding:
     return Finding("Model", True, f"{ensemble.version} loads here, on {ensemble.device}: {', '.join(ensemble.labels)}")
 
 
-def _tactics(settings: Settings) -> Iterator[Finding]:
+def _check_tactics(settings: Settings) -> Iterator[Finding]:
     try:
         yield Finding("Tactics", True, f"{settings.tactics}; {load_classifier(settings).version} loads here")
     except UserError as error:
         yield Finding("Tactics", False, str(error))
 
 
-def _archive(settings: Settings) -> Iterator[Finding]:
+def _check_archive(settings: Settings) -> Iterator[Finding]:
     if settings.archive is None:
         return
     from squadsense.archive.reader import list_matches
@@ -128,12 +133,12 @@ def _archive(settings: Settings) -> Iterator[Finding]:
         yield Finding("Archive", True, f"at {folder.name}; {news}")
 
 
-def _redis(store: Store) -> Iterator[Finding]:
-    """From INFO where it can be, because managed services withhold CONFIG."""
+def _check_redis(store: Store) -> Iterator[Finding]:
+    """Check Redis's set-up, from INFO where possible, because managed services withhold CONFIG."""
     try:
         info = store.redis.info()
     except ResponseError:
-        yield _warning("Redis", f"This user may not run INFO, so nothing was checked. {DURABLE}")
+        yield _warning("Redis", f"This user may not run INFO, so nothing was checked. {DURABLE_SETTINGS}")
         return
     version, used, limit = str(info["redis_version"]), info["used_memory"], info.get("maxmemory")
     yield Finding("Redis", True, f"{version}, using {used / 2**20:,.0f} MiB")
@@ -146,12 +151,12 @@ def _redis(store: Store) -> Iterator[Finding]:
             yield _warning("Redis", "That primary has no replica, so nothing can take over from it.")
     if info.get("role") == "slave":
         yield Finding("Redis", False, "This is a replica, which takes no writes. Name the primary with --redis.")
-    if limit and used > MEMORY_FULL * limit:
+    if limit and used > MEMORY_NEARLY_FULL * limit:
         yield Finding("Redis", False, f"{used / limit:.0%} of maxmemory is used. Raise it: when full, workers wait.")
-    yield from _durability(store, info)
+    yield from _check_durability(store, info)
 
 
-def _durability(store: Store, info: dict[str, Any]) -> Iterator[Finding]:
+def _check_durability(store: Store, info: dict[str, Any]) -> Iterator[Finding]:
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         yield Finding("Redis", False, f"maxmemory-policy is {policy}, which drops state unseen. Set it to noeviction.")
     if not info.get("aof_enabled"):
@@ -169,7 +174,7 @@ def _durability(store: Store, info: dict[str, Any]) -> Iterator[Finding]:
             )
 
 
-def _styles(store: Store, settings: Settings) -> Finding:
+def _check_styles(store: Store, settings: Settings) -> Finding:
     if lost := lost_at(store):
         when = f"{datetime.fromtimestamp(lost, UTC):%Y-%m-%d %H:%M} UTC"
         return Finding("Styles", False, f"Redis lost its state at {when}. Run `squadsense state rebuild SNAPSHOT`.")
@@ -180,13 +185,13 @@ def _styles(store: Store, settings: Settings) -> Finding:
     return Finding("Styles", True, f"{health.styles}, from {health.results:,} results")
 
 
-def _losses(store: Store) -> Iterator[Finding]:
+def _check_losses(store: Store) -> Iterator[Finding]:
     for stage, records in records_lost(store).items():
         fix = "Raise the topic's retention, and send any erasures again. This shows for a day."
         yield Finding("Topics", False, f"Retention dropped {records:,} records before {stage} had read them. {fix}")
 
 
-def _workers(reports: list[WorkerReport], settings: Settings) -> Iterator[Finding]:
+def _check_workers(reports: list[WorkerReport], settings: Settings) -> Iterator[Finding]:
     running = {report.job for report in reports}
     for kind in dict.fromkeys(stage.worker for name, stage in stages_for(settings).items() if name not in running):
         yield Finding("Workers", False, f"No {kind} worker is running. Start `squadsense worker {kind}`.")

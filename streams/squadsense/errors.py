@@ -1,4 +1,4 @@
-"""The errors that are expected, and so are shown without a traceback."""
+"""The expected errors, which are shown without a traceback."""
 
 from squadsense_models.errors import UserError
 
@@ -6,4 +6,4 @@ __all__ = ["UserError"]
 
 
 class Unavailable(Exception):
-    """Kafka, Redis or the archive cannot do it now. Trying again later is safe."""
+    """Kafka, Redis or the archive cannot take the request now. It is safe to try again later."""

@@ -1,4 +1,4 @@
-"""Learning the styles again from a snapshot and what the matches topic retains."""
+"""Rebuild the styles from a snapshot, plus the results and erasures that the matches topic still holds."""
 
 import logging
 import time
@@ -27,25 +27,29 @@ RECORDS_TO_RECOGNISE = 100
 
 
 class Bookmark(NamedTuple):
-    """By partition, the first offset that a snapshot does not reflect; and the topic's id, which format 1 lacks."""
+    """Where a snapshot stands: each partition's first offset that it lacks, and the topic's id (None in format 1)."""
 
     offsets: dict[int, int]
     topic_id: str | None
 
 
-def bookmark(store: Store) -> Bookmark:
-    """Where the stored styles stand. A topic that was made again may have fewer partitions, but it has the first."""
+def read_stored_bookmark(store: Store) -> Bookmark:
+    """Return where the styles in Redis stand."""
     checkpoints = read_checkpoints_of_any_format(store, "styles")
     positions = {n: checkpoint.position for n, checkpoint in checkpoints.items()}
+    # A topic that was made again may have fewer partitions, but it always has the first.
     topic_id = positions[0].topic_id if 0 in positions else None
     return Bookmark({n: at.offset for n, at in positions.items() if at.topic_id in (topic_id, None)}, topic_id)
 
 
-def stretch_to_replay(
+def plan_replay(
     store: Store, settings: Settings, model: StyleModel, since: Bookmark, *, despite_gap: bool
 ) -> tuple[dict[int, range], dict[int, Position]]:
-    """From a snapshot's bookmark to where the paused workers will carry on. Later results are theirs to announce."""
-    time.sleep(COMMIT_WAIT_S)  # for the offsets of their last batch
+    """Return each partition's offsets to replay, and the position at which the paused workers will then resume.
+
+    The offsets run from the snapshot's bookmark to that position. The workers announce any later results themselves.
+    """
+    time.sleep(COMMIT_WAIT_S)  # for the workers to commit their last batch's offsets
     topic, group = Topics.under(settings.prefix).matches, group_of(settings.prefix, "styles")
     stored = {n: checkpoint.position for n, checkpoint in read_checkpoints(store, "styles").items()}
     with administer(settings) as admin:
@@ -64,20 +68,20 @@ def stretch_to_replay(
         )
     # The stored position is ahead of the committed offset after a crash, and behind it after a failover.
     ends = {n: min(held[n].stop, max(at.offset, committed.get(n, 0), starts.get(n, 0))) for n, at in located.items()}
-    stretch = {n: range(max(held[n].start, starts.get(n, 0)), end) for n, end in ends.items()}
-    return stretch, {n: Position(located[n].topic_id, end) for n, end in ends.items()}
+    ranges = {n: range(max(held[n].start, starts.get(n, 0)), end) for n, end in ends.items()}
+    return ranges, {n: Position(located[n].topic_id, end) for n, end in ends.items()}
 
 
-def relearn(model: StyleModel, settings: Settings, stretch: Mapping[int, range]) -> Iterator[int]:
-    """Apply results and erasures in the order of their arrival, sending nothing. Yields the number in each record.
+def replay_topic(model: StyleModel, settings: Settings, ranges: Mapping[int, range]) -> Iterator[int]:
+    """Apply results and erasures to the model in their order of arrival, and yield the number in each record.
 
-    An event outside its key's partition was either passed on, or sent before partitions were added. So it counts where
-    it is, and a copy that was passed on does not.
+    A result outside its key's partition was either forwarded, or sent before partitions were added. So it counts where
+    it is, and its forwarded copy does not.
     """
     router = Router(settings, "matches")
     erased: dict[str, float] = {}
-    strays: set[tuple[str, str]] = set()
-    for record in scan(settings, Topics.under(settings.prefix).matches, stretch):
+    misplaced: set[tuple[str, str]] = set()
+    for record in scan(settings, Topics.under(settings.prefix).matches, ranges):
         items = router.decode(record)
         for item in items:
             if isinstance(item, Erasure):
@@ -86,10 +90,10 @@ def relearn(model: StyleModel, settings: Settings, stretch: Mapping[int, range])
             elif isinstance(item, MatchResult):
                 identity = (item.match_id, item.player_id)
                 first = record.first_arrived
-                if first and (identity in strays or first <= erased.get(item.player_id, 0)):
+                if first and (identity in misplaced or first <= erased.get(item.player_id, 0)):
                     continue
-                if partition_of(item.player_id, len(stretch)) != record.partition:
-                    strays.add(identity)
+                if partition_of(item.player_id, len(ranges)) != record.partition:
+                    misplaced.add(identity)
                 model.learn_one(item)
         yield len(items)
 
@@ -97,7 +101,7 @@ def relearn(model: StyleModel, settings: Settings, stretch: Mapping[int, range])
 def _is_in_this_topic(
     since: Bookmark, topic_id: str | None, held: Mapping[int, range], model: StyleModel, settings: Settings
 ) -> bool:
-    """A bookmark that names no topic is in this one if the snapshot knows the results just before it."""
+    """Say whether a bookmark refers to this topic. One with no id does if the model has the results just before it."""
     if since.topic_id is not None:
         return since.topic_id == topic_id
     if any(n not in held or offset > held[n].stop for n, offset in since.offsets.items()):

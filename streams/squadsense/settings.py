@@ -45,21 +45,22 @@ Assignments = Annotated[
     list[str],
     BeforeValidator(lambda pairs: [f"{a}={b}" for a, b in pairs.items()] if isinstance(pairs, dict) else pairs),
 ]
-"""`FIELD=VALUE` texts, or a table of them."""
+"""A list of `FIELD=VALUE` strings, which may be given as a table."""
 AS_CLEAN = "profile=unity&tick_rate=1&column=&set="
-"""The `ReadingQuery` for events that have been read once, whatever the settings say of the game's own."""
+"""The `ReadingQuery` for events that were normalized already. It overrides the settings for the game's raw events."""
 R = TypeVar("R", bound=Rule)
 
 
 @dataclass(frozen=True)
 class Limits(events.Limits):
-    """The reader's limits on one payload, and those on a whole process."""
+    """The reader's limits on one payload, plus the limits on a whole process."""
 
     live_squads: int = 100_000
     events_per_second: int = 200_000
     readers: int = 2000
 
     def too_many_squads(self, tick: Event | Tick) -> events.Fault:
+        """Return the fault that rejects a tick whose squad would exceed `live_squads`."""
         return too_many_squads(self.live_squads).fault(events.encode(tick))
 
 
@@ -84,7 +85,7 @@ class Webhook(BaseModel):
 
     @field_validator("secret")
     @classmethod
-    def _is_base64(cls, secret: SecretStr) -> SecretStr:
+    def _check_secret(cls, secret: SecretStr) -> SecretStr:
         try:
             key = b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
         except ValueError:
@@ -97,7 +98,7 @@ class Webhook(BaseModel):
 
 
 class ReadingQuery(BaseModel):
-    """The query of a request with events. What it leaves out is as in the settings."""
+    """The query of a request that sends events. It says how to read them, and the settings fill in the rest."""
 
     profile: events.Profile | None = Field(None, description="The engine's axes and units.")
     axes: str | None = Field(None, description="The ground axes, to the right and up the map, as in x,y or x,-y.")
@@ -117,12 +118,13 @@ class ReadingQuery(BaseModel):
 
     @classmethod
     def misspellings(cls, text: str) -> Iterator[str]:
+        """Yield a warning for each unknown parameter that is close to a known one."""
         for name in list(parse_qs(text))[:64]:
             if name not in cls.model_fields and (close := get_close_matches(name[:64], cls.model_fields, 1)):
                 yield f"The query's `{name[:64]}` is unknown, and was ignored. Did you mean `{close[0]}`?"
 
     def options(self) -> dict[str, Any]:
-        """For `Settings.reader`."""
+        """Return the parameters that were given, as arguments for `Settings.reader`."""
         return self.model_dump(exclude_none=True, exclude={"recording"})
 
     def text(self) -> str:
@@ -130,7 +132,7 @@ class ReadingQuery(BaseModel):
 
 
 class Settings(BaseSettings):
-    """`docs/settings.md` explains each one."""
+    """All the settings. `docs/settings.md` explains each one, and `load_settings` loads them."""
 
     model_config = SettingsConfigDict(env_prefix="SQUADSENSE_", env_nested_delimiter="__", env_ignore_empty=True)
 
@@ -177,21 +179,21 @@ class Settings(BaseSettings):
 
     @field_validator("rules", mode="before")
     @classmethod
-    def _over_the_defaults(cls, rules: Any) -> Any:
-        return _merged(DEFAULT_RULES, rules) if isinstance(rules, dict) else rules
+    def _merge_with_default_rules(cls, rules: Any) -> Any:
+        return _deep_merge(DEFAULT_RULES, rules) if isinstance(rules, dict) else rules
 
     @field_validator("webhooks")
     @classmethod
-    def _name_real_rules(cls, webhooks: dict[str, Webhook], info: ValidationInfo) -> dict[str, Webhook]:
+    def _check_rule_names(cls, webhooks: dict[str, Webhook], info: ValidationInfo) -> dict[str, Webhook]:
         named = {rule for webhook in webhooks.values() for rule in webhook.rules or ()}
         if unknown := named - info.data.get("rules", dict.fromkeys(named)).keys():
             raise ValueError(f"there is no rule called {', '.join(sorted(unknown))}")
         return webhooks
 
     def reader(self, **options: Any) -> events.Reader:
-        """A reader of the game's own events. `options` are a request's, and win over the settings of their names.
+        """Make a reader for the game's raw events. `options` come from a request, and override the settings.
 
-        The settings' `axes` and `units_per_metre` amend the settings' profile, so they go with it.
+        The settings' `axes` and `units_per_metre` amend the settings' profile, so another `profile` drops them.
         """
         options = {name: value for name, value in options.items() if value is not None}
         chosen = self.model_copy(
@@ -200,8 +202,8 @@ class Settings(BaseSettings):
         return events.Reader(
             chosen.profile,
             self.limits,
-            _pairs(chosen.column, '--column takes FIELD=COLUMN, as in --column score="player score"'),
-            given=_pairs(chosen.set, "--set takes FIELD=VALUE, as in --set match_id=m1"),
+            _split_assignments(chosen.column, '--column takes FIELD=COLUMN, as in --column score="player score"'),
+            given=_split_assignments(chosen.set, "--set takes FIELD=VALUE, as in --set match_id=m1"),
             axes=chosen.axes,
             units_per_metre=chosen.units_per_metre,
             tick_rate=chosen.tick_rate,
@@ -209,33 +211,31 @@ class Settings(BaseSettings):
         )
 
     def rules_of(self, *kinds: type[R]) -> dict[str, R]:
-        """The enabled rules of these kinds, by name."""
+        """Return the enabled rules of these kinds, by name."""
         return {name: rule for name, rule in self.rules.items() if isinstance(rule, kinds) and rule.enabled}
 
     def given(self, name: str) -> bool:
-        """Whether the user chose this setting, rather than leaving it at its default."""
+        """Say whether the user chose a setting, rather than leaving it at its default."""
         return name in self.model_fields_set
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Gather the settings. A flag that is None was not given."""
+    """Load and check the settings from a TOML file, the environment and the flags that are not None."""
     path = config or os.environ.get("SQUADSENSE_CONFIG")
     try:
-        values = _merged(_read_toml(Path(path)) if path else {}, EnvSettingsSource(Settings)())
+        values = _deep_merge(_read_toml(Path(path)) if path else {}, EnvSettingsSource(Settings)())
         settings = Settings(**values | {name: flag for name, flag in flags.items() if flag is not None})
     except SettingsError as error:
         raise UserError(f"A SQUADSENSE_ variable for a table or a list must hold JSON: {error}.") from None
     except ValidationError as error:
         # Pydantic's own text quotes the value, which may be a secret.
-        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {_plainly(fault)}" for fault in error.errors())
+        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {_describe_error(fault)}" for fault in error.errors())
         raise UserError(f"Wrong settings. {faults}.") from None
-    coordinate_system(
-        settings.profile, settings.axes, settings.units_per_metre, settings.tick_rate
-    )  # refused now, not in use
+    coordinate_system(settings.profile, settings.axes, settings.units_per_metre, settings.tick_rate)  # raises if wrong
     return settings
 
 
-def _pairs(assignments: list[str], usage: str) -> list[tuple[str, str]]:
+def _split_assignments(assignments: list[str], usage: str) -> list[tuple[str, str]]:
     parts = [text.partition("=") for text in assignments if text]
     for field, equals, value in parts:
         if not (field and value):
@@ -243,7 +243,7 @@ def _pairs(assignments: list[str], usage: str) -> list[tuple[str, str]]:
     return [(field.strip(), value) for field, _, value in parts]
 
 
-def _plainly(fault: Any) -> str:
+def _describe_error(fault: Any) -> str:
     unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
     return "there is no such setting" if unknown else str(fault["msg"]).removeprefix("Value error, ").rstrip(".")
 
@@ -258,8 +258,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"The settings file {path} is not TOML in UTF-8: {error}.") from None
 
 
-def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def _deep_merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return under | {
-        name: _merged(under[name], value) if isinstance(value, dict) and isinstance(under.get(name), dict) else value
+        name: _deep_merge(under[name], value)
+        if isinstance(value, dict) and isinstance(under.get(name), dict)
+        else value
         for name, value in over.items()
     }

@@ -19,7 +19,7 @@ from squadsense.diagnosis import Diagnosis, diagnose
 from squadsense.errors import UserError
 from squadsense.events import Fault, LimitExceeded, Reader
 from squadsense.events.outgoing import RejectedEvent
-from squadsense.rebuilding import Bookmark, bookmark, relearn, stretch_to_replay
+from squadsense.rebuilding import Bookmark, plan_replay, read_stored_bookmark, replay_topic
 from squadsense.records import RECORDING
 from squadsense.runtime.admin import administer
 from squadsense.runtime.consumer import scan
@@ -90,7 +90,7 @@ def export_state(file: Snapshot, settings: Settings) -> None:
     if lost_at(store):
         raise UserError("Redis has lost its state, and this would back up the loss. Run `squadsense state rebuild`.")
     # The bookmark comes first: a result that is in the snapshot and after the bookmark is only a repeat.
-    reached, model = bookmark(store), read_model(store, settings)
+    reached, model = read_stored_bookmark(store), read_model(store, settings)
     if not model.players:
         raise UserError(f"There are no players under the prefix {settings.prefix}. Check --redis and --prefix.")
     model.save(file, bookmark=reached.offsets, source=reached.topic_id)
@@ -127,12 +127,12 @@ def rebuild_state(
     store = open_store(settings)
     with styles_paused(store) as token, show_progress("Rebuilding") as advance:
         since = Bookmark(*read_bookmark(file)) if file else Bookmark({}, None)
-        stretch, ends = stretch_to_replay(store, settings, model, since, despite_gap=despite_gap)
-        for events in relearn(model, settings, stretch):
+        ranges, ends = plan_replay(store, settings, model, since, despite_gap=despite_gap)
+        for events in replay_topic(model, settings, ranges):
             advance(events)
         move_positions(store, ends)
         replace_styles(store, model, token, time.time())
-    stderr.print(f"Rebuilt {_describe_size(model)} from {sum(map(len, stretch.values())):,} records.")
+    stderr.print(f"Rebuilt {_describe_size(model)} from {sum(map(len, ranges.values())):,} records.")
 
 
 def _describe_size(model: StyleModel) -> str:

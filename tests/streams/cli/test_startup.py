@@ -1,0 +1,38 @@
+"""What the command imports, which is most of the time that it takes to start."""
+
+import subprocess
+import sys
+
+import pytest
+from typer.core import TyperGroup
+
+from squadsense.cli import PANELS
+
+COMMANDS = [command for panel in PANELS.values() for command in panel]
+GROUPS = [command for command in COMMANDS if isinstance(command, TyperGroup)]
+LEAVES = [leaf for command in COMMANDS for leaf in (command.commands.values() if command in GROUPS else [command])]
+
+PRINT_MODULES_AT_EXIT = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+from squadsense.__main__ import main
+main()
+"""
+
+
+def imported_by(*arguments, input=b""):
+    command = [sys.executable, "-c", PRINT_MODULES_AT_EXIT, *arguments]
+    return set(subprocess.run(command, input=input, capture_output=True, check=True).stderr.decode().split())
+
+
+@pytest.mark.parametrize("line", ["--help", "--version", *(f"{group.name} --help" for group in GROUPS)])
+def test_listing_the_commands_imports_nothing_heavy(line):
+    modules = imported_by(*line.split())
+    assert "squadsense.cli" in modules
+    assert not modules & {"numpy", "numba", "pydantic", "msgspec", "squadsense.events", "squadsense.cli.options"}
+
+
+@pytest.mark.parametrize("command", LEAVES, ids=lambda command: command.name)
+def test_each_listed_command_loads_and_has_the_help_that_is_listed(command):
+    assert command.help
+    assert command.load().help == command.help
