@@ -1,6 +1,6 @@
 """The peer: the same stage and the same writes to Redis, with Quix Streams in the place of Faust.
 
-Like squadsense it gathers a batch for a moment, or a full one when it is behind, and it commits its offsets as often.
+Like squadsense it has the broker gather for `gather_ms`, makes a batch of each fetch, and commits its offsets as often.
 It serves one run of one process, so it takes every partition from the start and never rebalances.
 """
 
@@ -15,7 +15,9 @@ from quixstreams.sinks import BaseSink
 from threadpoolctl import threadpool_limits
 
 from squadsense.records import Fetch, Position, Record
-from squadsense.runtime.faust_app import FLOWING, SURVEY_S
+from squadsense.runtime.faust_app import COMMIT_S
+from squadsense.runtime.consumer import FETCH_BYTES
+from confluent_kafka import TopicPartition
 from squadsense.runtime.topics import group_of
 from squadsense.runtime.worker import Worker
 from squadsense.service import COLLECT_AFTER
@@ -23,51 +25,61 @@ from squadsense.settings import load_settings
 from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
 
-GATHER_S = FLOWING[1] / 1000
-BEHIND_S = 0.1
-
 
 class WorkerSink(BaseSink):  # type: ignore[misc]
     """Quix flushes a sink and then commits, which is the same order as squadsense's."""
 
-    def __init__(self, worker: Worker, producer: Any) -> None:
+    def __init__(self, worker: Worker, producer: Any, consumer: Any, partitions: int) -> None:
         super().__init__()
-        self._worker, self._producer = worker, producer
+        self._worker, self._producer, self._consumer = worker, producer, consumer
+        self._next_offsets = dict.fromkeys(range(partitions), 0)
         self._records: list[Record] = []
-        self._due = 0.0
+        self._batch_size = 0
 
     def add(self, value: bytes, timestamp: int, headers: Any, partition: int, offset: int, **_: Any) -> None:
+        if not self._records:
+            self._batch_size = min(self._count_waiting(), self._worker.stage.batch_records)
         self._records.append(Record.of(partition, offset, timestamp / 1000, value, headers))
-        behind = time.time() - timestamp / 1000 > BEHIND_S
-        if len(self._records) >= self._worker.stage.batch_records or (time.monotonic() >= self._due and not behind):
+        if len(self._records) >= self._batch_size:
             self.flush()
+
+    def _count_waiting(self) -> int:
+        """Return how many records the broker had at the latest fetch that are not yet in a batch."""
+        return sum(
+            max(self._consumer.get_watermark_offsets(TopicPartition(self._worker.topic, n), cached=True)[1] - offset, 0)
+            for n, offset in self._next_offsets.items()
+        )
 
     def flush(self) -> None:
         records, self._records = self._records, []
-        messages = self._worker.process(Fetch(records, {r.partition: r.offset + 1 for r in records}), time.time())
+        ends = {record.partition: record.offset + 1 for record in records}
+        self._next_offsets |= ends
+        messages = self._worker.process(Fetch(records, ends), time.time())
         for message in messages:
             self._producer.produce(message.topic, message.value, message.key, message.headers)
         self._producer.flush()
         self._worker.mark_sent(messages)
-        self._due = time.monotonic() + GATHER_S
 
 
 def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     settings = load_settings()
     worker = Worker(STAGES[job](settings), open_store(settings), settings)
+    worker.stage.warm_up()
     worker.assign({}, dict.fromkeys(range(settings.partitions), Position(None, 0)), settings.partitions, time.time())
+    gathering = {"fetch.min.bytes": FETCH_BYTES, "fetch.wait.max.ms": settings.gather_ms}
     app = Application(
         settings.kafka,
         consumer_group=group_of(settings.prefix, job),
         auto_offset_reset="earliest",
-        commit_interval=SURVEY_S,
+        commit_interval=COMMIT_S,
         consumer_poll_timeout=0.1,
+        consumer_extra_config=gathering if settings.gather_ms else {},
         loglevel="WARNING",
     )
     topic = app.topic(worker.topic, value_deserializer="bytes")
     start_http_server(port, "127.0.0.1")  # answers any path, /readyz too, with the metrics
     with app.get_producer() as producer, threadpool_limits(1):
-        app.dataframe(topic).sink(WorkerSink(worker, producer))
+        app.dataframe(topic).sink(WorkerSink(worker, producer, app._consumer, settings.partitions))
         gc.freeze()
         gc.set_threshold(COLLECT_AFTER)
         app.run()

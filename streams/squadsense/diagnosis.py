@@ -10,7 +10,7 @@ from redis import RedisError, ResponseError
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import RejectedEvent
-from squadsense.runtime.admin import RIGHTS, Admin, administer
+from squadsense.runtime.admin import Admin, administer
 from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
@@ -88,7 +88,7 @@ def _check_kafka(settings: Settings) -> Iterator[Finding]:
 def _check_topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
     configs = {topic: admin.configs(topic) for topic in (topics.matches, topics.ticks)}
     if not all(configs.values()):
-        yield _warning("Topics", f"Their settings cannot be checked without the right to DescribeConfigs. {RIGHTS}")
+        yield _warning("Topics", f"Their settings cannot be checked without the right to DescribeConfigs. {ACL_HINT}")
     if configs[topics.ticks].get("message.timestamp.type") == "CreateTime":
         fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
         yield Finding("Topics", False, f"{topics.ticks} takes its times from producers. {fix}")

@@ -107,7 +107,7 @@ def show_health(stage: str, health: Mapping[str, Any]) -> None:
 STALL_S = 30
 
 
-class Vitals:
+class HealthState:
     def __init__(self, stage: str, now: float) -> None:
         self.name = f"{stage}@{socket.gethostname()}:{os.getpid()}"
         self.waiting_for: str | None = None
@@ -122,7 +122,7 @@ class Vitals:
         self._batch_metric = BATCH_SIZE.labels(stage)
         RECORDS_LOST.labels(stage)  # from zero, so that its first step shows
 
-    def note_batch(self, records: Sequence[Record], now: float) -> None:
+    def observe_batch(self, records: Sequence[Record], now: float) -> None:
         if not records:
             return
         self._kept_up_at = now
@@ -132,7 +132,7 @@ class Vitals:
             self._latencies.append(now - record.arrived)
             self._latency_metric.observe(now - record.arrived)
 
-    def note_lag(self, lag: int, now: float) -> None:
+    def observe_lag(self, lag: int, now: float) -> None:
         self.lag = lag
         if not lag:
             self._kept_up_at = now

@@ -1,7 +1,4 @@
-"""A long-running process: its agents, its HTTP server, and how it ends.
-
-Putting agents together and starting them.
-"""
+"""A long-running process: its agents, its HTTP server, and how it ends."""
 
 import asyncio
 import gc
@@ -10,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -26,17 +22,18 @@ from squadsense.errors import UserError
 from squadsense.gateway.auth import require_keys_beyond_loopback
 from squadsense.gateway.probes import probe_routes
 from squadsense.logs import log_as_json
-from squadsense.metrics import Vitals
-from squadsense.runtime.admin import RIGHTS, administer
-from squadsense.runtime.faust_app import Agent, KafkaSource, Source
+from squadsense.metrics import HealthState
+from squadsense.runtime.admin import ACL_HINT, administer
+from squadsense.runtime.consumer import KafkaSource
 from squadsense.runtime.memory import MemoryPublisher, MemorySource
 from squadsense.runtime.producer import Publisher, kafka_publisher
-from squadsense.runtime.system import System
+from squadsense.runtime.system import Source, System
 from squadsense.runtime.topics import Topics, group_of
 from squadsense.runtime.worker import Worker
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, WORKERS
-from squadsense.store.connection import memory_store, open_store
+from squadsense.stages.contract import Stage
+from squadsense.store.connection import Store, memory_store, open_store
 from squadsense.store.reports import silent_workers
 from squadsense_models.formations import ModelError
 from squadsense_models.styles import StateError
@@ -80,7 +77,7 @@ def run(service: Service, settings: Settings) -> NoReturn:
         with suppress(OSError):
             service.at_exit()
     sys.stdout.flush()
-    os._exit(status)  # Faust's threads would keep a failed process alive
+    os._exit(status)  # a thread that waits on a dead server would keep the process alive
 
 
 async def _serve(service: Service, settings: Settings) -> None:
@@ -91,7 +88,7 @@ async def _serve(service: Service, settings: Settings) -> None:
     listener = _listen(service, settings)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    async with launch(settings, service.stages, embedded=service.embedded) as (system, failures):
+    async with _launch(service, settings) as (system, failures):
         if service.embedded and not settings.given("redis"):
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
         work = [stop.wait(), *([service.companion(system, url)] if service.companion else [])]
@@ -119,6 +116,69 @@ async def _serve(service: Service, settings: Settings) -> None:
             for future in ended:
                 future.result()
     log.info("stopped")
+
+
+@asynccontextmanager
+async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[System, list[asyncio.Future[None]]]]:
+    """Connect, and start an agent for each stage. Yield the system, and futures whose failure must end the process."""
+    store = memory_store(settings.prefix) if service.embedded and not settings.given("redis") else open_store(settings)
+    health = {name: HealthState(name, time.time()) for name in service.stages}
+    if service.stages:  # a gateway starts sooner without Faust
+        from squadsense.runtime.faust_app import Agent
+    loading = asyncio.ensure_future(asyncio.to_thread(_load_stages, service.stages, settings))
+
+    async with AsyncExitStack() as stack:
+        publisher: Publisher
+        sources: dict[str, Source] = {}
+        failures: list[asyncio.Future[None]] = []
+        if service.embedded and not settings.given("kafka"):
+            publisher, have_run, with_history = MemoryPublisher(), set[str](), "history" in service.stages
+            for name in service.stages:
+                sources[name] = queue = MemorySource(*_input_of(name, settings), settings.gather_ms)
+                publisher.sources.append(queue)
+        else:
+            have_run, with_history = await asyncio.to_thread(_prepare_topics, service.stages, settings)
+            publisher = await stack.enter_async_context(kafka_publisher(settings, with_history=with_history))
+            failures.append(publisher.task)
+            for name in service.stages:
+                sources[name] = consumer = KafkaSource(settings, name, *_input_of(name, settings), health[name].name)
+                await consumer.start(loading, partial(_silent_workers, store, name))
+
+        system = System(settings, store, publisher, list(health.values()))
+        for name, stage in (await loading).items():
+            worker = Worker(stage, store, settings, has_run=name in have_run, tells_history=with_history)
+            failures.append(
+                await stack.enter_async_context(Agent(worker, sources[name], health[name], system).running())
+            )
+        yield system, failures
+
+
+def _load_stages(names: Sequence[str], settings: Settings) -> dict[str, Stage]:
+    stages = {name: STAGES[name](settings) for name in names}
+    for stage in stages.values():
+        stage.warm_up()
+    return stages
+
+
+def _input_of(stage: str, settings: Settings) -> tuple[str, int]:
+    """Return the topic that a stage reads, and the most records that it takes in a batch."""
+    return Topics.under(settings.prefix).named(STAGES[stage].topic), STAGES[stage].batch_records
+
+
+def _prepare_topics(stages: Sequence[str], settings: Settings) -> tuple[set[str], bool]:
+    """Create the missing topics. Return the stages that have run before, and whether to write the history topic."""
+    with administer(settings) as admin:
+        admin.create_topics()
+        have_run = {name for name in stages if any(admin.committed(group_of(settings.prefix, name)).values())}
+        with_history = bool(stages) and admin.has_history()
+    if "history" in stages and not with_history:
+        topic = Topics.under(settings.prefix).history
+        raise UserError(f"The archive needs the topic {topic}, which this user can neither see nor make. {ACL_HINT}")
+    return have_run, with_history
+
+
+def _silent_workers(store: Store, stage: str) -> list[str]:
+    return [name for name in silent_workers(store) if name.startswith(f"{stage}@")]
 
 
 def _listen(service: Service, settings: Settings) -> socket.socket:
@@ -157,46 +217,3 @@ async def _http(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio
     finally:
         server.should_exit = True
         await asyncio.wait([serving], timeout=2)  # requests finish; streams and long polls resume from their cursors
-
-
-@asynccontextmanager
-async def launch(
-    settings: Settings, stages: Sequence[str], *, embedded: bool = False
-) -> AsyncIterator[tuple[System, list["asyncio.Future[None]"]]]:
-    """Connect, and start an agent for each stage. A failure of any must end the process.
-
-    Embedded, Kafka and Redis are used only if the settings name them.
-    """
-    store = memory_store(settings.prefix) if embedded and not settings.given("redis") else open_store(settings)
-    async with AsyncExitStack() as stack:
-        datadir = stack.enter_context(tempfile.TemporaryDirectory())  # Faust insists on one, and leaves it empty
-        publisher: Publisher
-        if embedded and not settings.given("kafka"):
-            publisher, begun, with_history = MemoryPublisher(), set(), "history" in stages
-        else:
-            with administer(settings) as admin:
-                admin.create_topics()
-                begun = {name for name in stages if any(admin.committed(group_of(settings.prefix, name)).values())}
-                with_history = bool(stages) and admin.has_history()
-            if "history" in stages and not with_history:
-                topic = Topics.under(settings.prefix).history
-                raise UserError(
-                    f"The archive needs the topic {topic}, which this user can neither see nor make. {RIGHTS}"
-                )
-            publisher = await stack.enter_async_context(kafka_publisher(settings, with_history=with_history))
-
-        agents, every_vitals = [], []
-        for name in stages:
-            worker = Worker(STAGES[name](settings), store, settings, has_run=name in begun, tells_history=with_history)
-            worker.stage.warm_up()
-            vitals, about = Vitals(name, time.time()), (name, worker.topic, worker.stage.batch_records, datadir)
-            source: Source
-            if isinstance(publisher, MemoryPublisher):
-                source = MemorySource(*about)
-                publisher.sources.append((worker.topic, source))
-            else:
-                source = KafkaSource(settings, *about, vitals.name, partial(silent_workers, store))
-            agents.append(Agent(worker, vitals, source, publisher, store))
-            every_vitals.append(vitals)
-        failures = [await stack.enter_async_context(agent.running()) for agent in agents]
-        yield System(settings, store, publisher, every_vitals), failures

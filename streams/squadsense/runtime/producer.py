@@ -1,15 +1,7 @@
-"""An idempotent producer that is replaced whenever it can no longer be trusted.
+"""Write to the topics through librdkafka's idempotent producer, which batches, retries and keeps order.
 
-aiokafka's does not mend itself. It spends a batch's sequence numbers on taking it, so after one failed batch the
-broker refuses every later one for that partition. It never closes an idle connection that has gone silent, and it
-keeps its producer id on a cluster that was wiped and is giving that id to others.
-
-Writing to the topics.
-
-Each partition has a queue, and one batch on its way at a time. So a batch that fails can be sent again, or cut
-smaller, with nothing overtaking it, and a partition that is away holds up no other.
-
-Writing to the topics from a command that then exits.
+At an error that it cannot retry, such as a batch that is too large, the producer stops so that no later message
+overtakes the failed ones. `KafkaPublisher` then makes a new producer, and sends again what was not acknowledged.
 """
 
 import asyncio
@@ -17,181 +9,64 @@ import logging
 import math
 import random
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, field
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
-import aiokafka.client
 import msgspec
-from aiokafka import AIOKafkaProducer, errors
-from aiokafka.errors import KafkaConnectionError
-from aiokafka.producer.message_accumulator import BatchBuilder
-from aiokafka.protocol.metadata import MetadataRequest
 from anyio.from_thread import start_blocking_portal
+from confluent_kafka import KafkaError, KafkaException, Producer
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.records import CLEAN, HISTORY, RECORDING, Message
-from squadsense.runtime.admin import RIGHTS, administer, client_options, unreachable
-from squadsense.runtime.consumer import mend_aiokafka
+from squadsense.runtime.admin import ACL_HINT, administer, error_name, librdkafka_options
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
 
 log = logging.getLogger(__name__)
 
+PUBLISH_TIMEOUT_S = 15
+COMMAND_TIMEOUT_S = 60
 REQUEST_TIMEOUT_S = 5
-SILENCE_S = 12  # time to give up on two brokers and ask a third
 REFRESH_S = 3
-
-# Asking about a deleted topic would have the broker make it again, with its own defaults. aiokafka has no option.
-aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
-
-
-class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    def __init__(self, settings: Settings) -> None:
-        mend_aiokafka()
-        options = client_options(settings)
-        super().__init__(**options, enable_idempotence=True, request_timeout_ms=REQUEST_TIMEOUT_S * 1000)
-        self._retired = asyncio.get_running_loop().create_future()
-
-    async def deliver(self, batch: BatchBuilder, topic: str, partition: int) -> None:
-        """Return once the batch is acknowledged. Only one may be on its way to a partition at a time."""
-        await self._unless_retired(await self.send_batch(batch, topic, partition=partition))
-
-    async def count_partitions(self, topics: Sequence[str]) -> dict[str, int]:
-        """Ask a broker. A topic that is missing has none."""
-        for topic in topics:
-            self.client.add_topic(topic)
-        if not await asyncio.wait_for(self._unless_retired(self.client.force_metadata_update()), SILENCE_S):
-            raise KafkaConnectionError
-        return {topic: len(self.known_partitions(topic)) for topic in topics}
-
-    def known_partitions(self, topic: str) -> set[int]:
-        return self.client.cluster.partitions_for_topic(topic) or set()
-
-    async def retire(self, grace_s: float) -> None:
-        """Stop, even with batches in hand after the grace, for which `stop` would wait for ever."""
-        try:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self.flush(), grace_s)
-        finally:
-            self._closed = True
-            self._retired.set_result(None)
-            await self._sender.close()
-            await self.client.close()
-
-    async def _unless_retired(self, answer: asyncio.Future[object]) -> object:
-        await asyncio.wait([answer, self._retired], return_when=asyncio.FIRST_COMPLETED)
-        if answer.cancel():
-            raise KafkaConnectionError
-        return answer.result()
-
-
-class Supervisor:
-    """Keeps a sound producer to hand, the topics in being, and their partitions known. `outage` says why it cannot."""
-
-    def __init__(self, settings: Settings, with_history: bool = False) -> None:
-        self.outage: str | None = None
-        self.partitions: dict[str, int] = {}
-        self._settings = settings
-        topics = Topics.under(settings.prefix)
-        self._topics = (*astuple(topics), *[topics.history] * with_history)
-        self._producer: Producer | None = None
-        self._vacant, self._ready = asyncio.Event(), asyncio.Event()
-        self._retiring: set[asyncio.Task[None]] = set()
-
-    async def producer(self) -> Producer:
-        """Waits through an outage."""
-        while self._producer is None:
-            await self._ready.wait()
-        return self._producer
-
-    def replace(self, producer: Producer, grace_s: float = REQUEST_TIMEOUT_S) -> None:
-        """The grace lets its batches for other partitions finish, so that they are not sent twice."""
-        if producer is self._producer:
-            self._producer = None
-            self._ready.clear()
-            self._vacant.set()
-            self._retire(producer, grace_s)
-
-    async def connect(self) -> None:
-        producer = Producer(self._settings)
-        try:
-            async with asyncio.timeout(SILENCE_S + REQUEST_TIMEOUT_S):
-                await producer.start()
-            await self._refresh(producer)
-        except BaseException:
-            self._retire(producer, 0)
-            raise
-        self._producer = producer
-        self._vacant.clear()
-        self._ready.set()
-
-    async def watch(self) -> None:
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._vacant.wait(), REFRESH_S)
-            producer = self._producer
-            try:
-                await (self._refresh(producer) if producer else self.connect())
-            except Exception as error:  # whatever it is, a new producer is the cure
-                if producer and producer is not self._producer:
-                    continue  # it was retired while it was being asked
-                explained = isinstance(error, Unavailable | UserError)
-                self._note(str(error) if explained else f"Kafka does not answer ({type(error).__name__}).")
-                if producer:
-                    self.replace(producer, grace_s=0)
-                await asyncio.sleep(1)
-            else:
-                self._note(None)
-
-    async def close(self) -> None:
-        """Whatever is still unsent was never promised to anyone, so a dead broker need not hold up the exit."""
-        if self._producer:
-            self.replace(self._producer, grace_s=0)
-        if self._retiring:
-            await asyncio.wait(self._retiring, timeout=2)
-
-    async def _refresh(self, producer: Producer) -> None:
-        found = await producer.count_partitions(self._topics)
-        if missing := [topic for topic, partitions in found.items() if not partitions]:
-            await asyncio.wait_for(asyncio.to_thread(self._create_topics), SILENCE_S)
-            raise Unavailable(f"Kafka had lost {', '.join(missing)}, now made again and empty.")
-        self.partitions = found
-
-    def _create_topics(self) -> None:
-        with administer(self._settings) as admin:
-            admin.create_topics()
-
-    def _retire(self, producer: Producer, grace_s: float) -> None:
-        task = asyncio.create_task(producer.retire(grace_s))
-        self._retiring.add(task)
-        task.add_done_callback(self._retiring.discard)
-
-    def _note(self, outage: str | None) -> None:
-        if outage and outage != self.outage:
-            log.warning("reconnecting to Kafka", extra={"cause": outage})
-        elif self.outage and not outage:
-            log.info("Kafka is back")
-        self.outage = outage
-
-
-PATIENCE_S = 15
 STUCK_S = 20
+POLL_S, IDLE_POLL_S = 0.001, 0.5
 BATCH_BYTES = 512 * 1024
 RECORD_BYTES = 2**20  # what consumers expect, whatever the broker allows
 
-_FOR_SIZE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-_CURED_BY_A_NEW_PRODUCER = (errors.OutOfOrderSequenceNumber, errors.UnknownProducerId, errors.ProducerFenced)
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_TOPIC_GONE = (KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC, KafkaError.UNKNOWN_TOPIC_OR_PART)
+_CURED_BY_A_NEW_PRODUCER = (
+    KafkaError._FATAL,
+    KafkaError._GAPLESS_GUARANTEE,
+    KafkaError._INCONSISTENT,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._PURGE_QUEUE,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+    KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    KafkaError.PRODUCER_FENCED,
+    KafkaError.UNKNOWN_PRODUCER_ID,
+)
+
+
+class Publisher(Protocol):
+    """Where messages go: to Kafka, or to queues in memory."""
+
+    async def publish(self, messages: Sequence[Message]) -> None:
+        """Return once every message is safely on its topic, or raise `Unavailable` or `TooLarge`."""
+
+    async def reachable(self) -> bool:
+        """Return whether messages can be expected to get through."""
 
 
 class TooLarge(UserError):
-    """These `messages` can never be sent, which takes raised limits. All the others have been.
+    """These `messages` cannot be sent unless the topic's limit is raised. All the others have been sent.
 
-    A packed record is cut up first, so each of these holds one event.
+    A record of several events is cut up first, so each of these holds one event.
     """
 
     def __init__(self, messages: Sequence[Message]) -> None:
@@ -200,110 +75,288 @@ class TooLarge(UserError):
 
 
 def why_refused(message: Message) -> str:
+    """Tell the sender of a message that is too large what the limits are."""
     size, topic = len(message.value), message.topic
     return f"A record of {size:,} bytes is too large. It must be under 1 MB, and under max.message.bytes of {topic}."
 
 
-class Publisher(Protocol):
-    async def publish(self, messages: Sequence[Message]) -> None:
-        """Return once every message is safely on its topic, or raise `Unavailable` or `TooLarge`."""
+@dataclass(eq=False, slots=True)
+class _Request:
+    """One call of `publish`. Its `outcome` is None once every message is settled, or else why they are not."""
 
-    async def partitions(self, topic: str) -> int: ...
-
-    async def reachable(self) -> bool: ...
-
-
-class _Parcel(NamedTuple):
-    """One caller's messages for one partition. `outcome` is None once they are sent, or else why they were not."""
-
-    messages: list[Message]
-    too_large: list[Message]
+    unsent: dict[int, Message]
     outcome: asyncio.Future[str | None]
+    too_large: list[Message] = field(default_factory=list)
+
+    def finish(self, refusal: str | None = None) -> None:
+        if (refusal or not self.unsent) and not self.outcome.done():
+            self.outcome.set_result(refusal)
 
 
-class _PartitionQueue:
-    def __init__(self, supervisor: Supervisor, topic: str, partition: int) -> None:
-        self._supervisor = supervisor
-        self._topic, self._partition = topic, partition
+class KafkaPublisher:
+    """A `Publisher` that outlives its producers. It works only while `run` does; see `kafka_publisher`."""
+
+    task: asyncio.Task[None]
+    """The task of `run`. It ends only at an unexpected error."""
+
+    def __init__(self, settings: Settings, timeout_s: float, with_history: bool) -> None:
+        self.partitions: dict[str, int] = {}
+        """The number of partitions in each topic."""
+        self._settings, self._timeout_s = settings, timeout_s
+        topics = Topics.under(settings.prefix)
+        self._topics = (*astuple(topics), *[topics.history] * with_history)
+        self._producer: Producer | None = None
+        self._has_failed = False
         self._batch_bytes = BATCH_BYTES  # until the broker shows that it allows less
-        self._waiting: dict[asyncio.Future[str | None], _Parcel] = {}
-        self._writing: asyncio.Task[None] | None = None
+        self._requests: dict[_Request, None] = {}  # a set that keeps its order
+        self._requested = asyncio.Event()
+        self._refused_batches: dict[tuple[str, int], list[tuple[_Request, int]]] = defaultdict(list)
+        self._outage: str | None = None
+        self._failures = _WriteFailures()
 
-    def __str__(self) -> str:
-        return f"{self._topic}, partition {self._partition}"
+    async def publish(self, messages: Sequence[Message]) -> None:
+        if not messages:
+            return
+        request = _Request(dict(enumerate(messages)), asyncio.get_running_loop().create_future())
+        self._requests[request] = None
+        try:
+            self._send(request)
+            self._requested.set()
+            async with asyncio.timeout(self._timeout_s):
+                refusal = await request.outcome
+        except TimeoutError:
+            refusal = self._explain_delay(request)
+        except asyncio.CancelledError:  # the gateway has a shorter timeout of its own
+            self._failures.add(self._explain_delay(request))
+            raise
+        finally:
+            del self._requests[request]
+        if refusal:
+            self._failures.add(refusal)
+            raise Unavailable(refusal)
+        self._failures.clear()
+        if request.too_large:
+            raise TooLarge(request.too_large)
 
-    def put(self, parcel: _Parcel) -> None:
-        self._waiting[parcel.outcome] = parcel
-        if self._writing is None or self._writing.done():
-            self._writing = asyncio.create_task(self._drain())
+    async def reachable(self) -> bool:
+        return self._outage is None and not self._failures.persist()
 
-    def withdraw(self, parcel: _Parcel) -> None:
-        self._waiting.pop(parcel.outcome, None)
-        parcel.outcome.cancel()
+    async def connect(self) -> Producer:
+        """Return a new producer that has reached a broker, or raise `Unavailable`."""
+        options = {
+            "enable.idempotence": True,
+            "enable.gapless.guarantee": True,
+            # A broker takes a new producer's second batch even if it refused the first, so go one by one if it may.
+            "max.in.flight": 5 if self._batch_bytes == BATCH_BYTES else 1,
+            "batch.size": self._batch_bytes,
+            "linger.ms": 1,
+            "message.max.bytes": 2 * RECORD_BYTES,
+            "message.timeout.ms": round(1000 * self._timeout_s),
+            "queue.buffering.max.messages": 0,
+            "socket.timeout.ms": round(1000 * REQUEST_TIMEOUT_S),
+            "error_cb": self._on_client_error,
+        }
+        producer = Producer(librdkafka_options(self._settings) | options)
+        self.partitions = await asyncio.to_thread(self._count_partitions, producer)
+        return producer
 
-    def close(self) -> None:
-        if self._writing:
-            self._writing.cancel()
+    async def run(self, producer: Producer) -> None:
+        """Send through this producer and then through its replacements, until cancelled."""
+        while True:
+            await self._use(producer)
+            producer = await self._reconnect()
 
-    async def _drain(self) -> None:
-        while self._waiting:
-            parcels, self._waiting = self._waiting.values(), {}
-            outcome = None
+    async def _reconnect(self) -> Producer:
+        while True:
             try:
-                await self._write(deque((message, parcel) for parcel in parcels for message in parcel.messages))
-            except Unavailable as error:
-                outcome = str(error)
-            for parcel in parcels:
-                if not parcel.outcome.done():
-                    parcel.outcome.set_result(outcome)
-
-    async def _write(self, unsent: deque[tuple[Message, _Parcel]]) -> None:
-        while unsent:
-            producer = await self._supervisor.producer()
-            if self._partition not in producer.known_partitions(self._topic):
-                raise Unavailable(f"{self._topic} is being made again.")
-            batch, taken = self._fill(unsent)
-            try:
-                if taken:
-                    await producer.deliver(batch, self._topic, self._partition)
-            except errors.KafkaError as error:
-                self._supervisor.replace(producer)
-                unsent.extendleft(reversed(self._to_send_again(taken, batch.size(), error)))
-
-    def _fill(self, unsent: deque[tuple[Message, _Parcel]]) -> tuple[BatchBuilder, list[tuple[Message, _Parcel]]]:
-        """A batch takes its first record whatever the size."""
-        batch, taken = BatchBuilder(self._batch_bytes, compression_type=0), []
-        while unsent:
-            message, parcel = entry = unsent.popleft()
-            if parcel.outcome.done():
-                continue
-            if len(message.value) > self._batch_bytes and (halves := _halves(message)):
-                unsent.extendleft((half, parcel) for half in reversed(halves))
-            elif len(message.value) > RECORD_BYTES:
-                parcel.too_large.append(message)
-            elif batch.append(timestamp=None, key=message.key, value=message.value, headers=message.headers):
-                taken.append(entry)
+                producer = await self.connect()
+            except (Unavailable, UserError) as error:
+                self._set_outage(str(error))
+                await asyncio.sleep(0.5)
             else:
-                unsent.appendleft(entry)
-                break
-        return batch, taken
+                self._set_outage(None)
+                return producer
 
-    def _to_send_again(
-        self, taken: list[tuple[Message, _Parcel]], size: int, error: errors.KafkaError
-    ) -> list[tuple[Message, _Parcel]]:
-        if isinstance(error, _FOR_SIZE):
-            (message, parcel), *others = taken
-            if not others and not _halves(message):
-                parcel.too_large.append(message)
-                return []
-            self._batch_bytes = min(size, self._batch_bytes) // 2
-        elif not (error.retriable or isinstance(error, _CURED_BY_A_NEW_PRODUCER)):
-            raise Unavailable(f"Kafka refuses writes to {self._topic} ({type(error).__name__}). {RIGHTS}") from error
-        return taken
+    async def _use(self, producer: Producer) -> None:
+        """Send through one producer until it fails or the topics change."""
+        self._producer, self._has_failed = producer, False
+        watching = asyncio.create_task(self._watch_topics(producer))
+        try:
+            for request in self._requests:
+                self._send(request)
+            while not (self._has_failed or watching.done()):
+                await self._wait_for_reports()
+                self._poll(producer)
+            self._producer = None
+            # What is in flight may be acknowledged yet, and then it is not sent twice.
+            producer.purge(in_flight=False)
+            deadline = time.monotonic() + (0 if self._outage else REQUEST_TIMEOUT_S)
+            while len(producer) and time.monotonic() < deadline:
+                await asyncio.sleep(POLL_S)
+                self._poll(producer)
+        finally:
+            self._producer = None
+            watching.cancel()
+            producer.purge()
+            self._poll(producer)
+
+    async def _watch_topics(self, producer: Producer) -> None:
+        """Return when Kafka stops answering, or a topic's partitions change."""
+        try:
+            while True:
+                await asyncio.sleep(REFRESH_S)
+                if await asyncio.to_thread(self._count_partitions, producer) != self.partitions:
+                    return
+        except (Unavailable, UserError) as error:
+            self._set_outage(str(error))
+
+    def _count_partitions(self, producer: Producer) -> dict[str, int]:
+        """Ask a broker. Topics that are missing are made again, and `Unavailable` says so."""
+        try:
+            found = {topic: producer.list_topics(topic, REQUEST_TIMEOUT_S).topics[topic] for topic in self._topics}
+        except KafkaException as error:
+            raise Unavailable(f"Kafka does not answer ({error_name(error.args[0])}).") from error
+        if missing := [topic for topic, metadata in found.items() if not metadata.partitions]:
+            with administer(self._settings) as admin:
+                admin.create_topics()
+            raise Unavailable(f"Kafka had lost {', '.join(missing)}, now made again and empty.")
+        return {topic: len(metadata.partitions) for topic, metadata in found.items()}
+
+    def _send(self, request: _Request) -> None:
+        """Hand a request's unsent messages to the producer. Without one, they wait for the next."""
+        if self._producer is None or self._has_failed or request.outcome.done():
+            return
+        request.unsent = dict(enumerate(self._fit(request.unsent.values(), request.too_large)))
+        anywhere = random.getrandbits(16)
+        for n, message in request.unsent.items():
+            count, partition = self.partitions[message.topic], message.partition
+            if partition is None:
+                partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
+            try:
+                self._producer.produce(
+                    message.topic,
+                    message.value,
+                    message.key,
+                    partition % count,  # a stored message may name one that a topic which was made again lacks
+                    partial(self._on_report, request, n),
+                    headers=message.headers,
+                )
+            except BufferError:
+                return request.finish("Too much is waiting to be written to Kafka.")
+            except KafkaException as error:
+                return self._on_failure(request, message.topic, error.args[0])
+        return request.finish()
+
+    def _fit(self, messages: Iterable[Message], too_large: list[Message]) -> Iterator[Message]:
+        """Yield the messages that can be sent, with records of several events cut to fit a batch."""
+        for message in messages:
+            if message.kind == HISTORY and message.topic not in self.partitions:
+                continue  # it is from the outbox of a worker that could see the history topic
+            if len(message.value) > self._batch_bytes and (halves := _halve(message)):
+                yield from self._fit(halves, too_large)
+            elif len(message.value) > RECORD_BYTES:
+                too_large.append(message)
+            else:
+                yield message
+
+    async def _wait_for_reports(self) -> None:
+        """Polling on the loop spares the callbacks a thread and its locks."""
+        if not self._requests:
+            self._requested.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(IDLE_POLL_S):
+                    await self._requested.wait()
+        await asyncio.sleep(POLL_S)
+
+    def _poll(self, producer: Producer) -> None:
+        """Run the callbacks that are due."""
+        try:
+            producer.poll(0)
+        except KafkaException as error:  # the producer has stopped
+            self._has_failed = True
+            if error.args[0].code() not in _CURED_BY_A_NEW_PRODUCER:
+                for request in self._requests:
+                    request.finish(f"Kafka refuses writes ({error_name(error.args[0])}). {ACL_HINT}")
+        while self._refused_batches:
+            self._shrink_batches(self._refused_batches.popitem()[1])
+
+    def _on_client_error(self, error: KafkaError) -> None:
+        # A cluster that comes back may have been wiped, and be giving this producer's id to others.
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._has_failed = True
+            self._set_outage(f"Kafka does not answer ({error_name(error)}).")
+
+    def _on_report(self, request: _Request, n: int, error: KafkaError | None, record: Any) -> None:
+        if error is None:
+            del request.unsent[n]
+            request.finish()
+        elif error.code() in _TOO_LARGE:
+            self._has_failed = True
+            self._refused_batches[record.topic(), record.partition()].append((request, n))
+        else:
+            self._on_failure(request, record.topic(), error)
+
+    def _on_failure(self, request: _Request, topic: str, error: KafkaError) -> None:
+        if error.code() in _CURED_BY_A_NEW_PRODUCER:
+            self._has_failed = True
+        elif error.code() in _TOPIC_GONE:
+            request.finish(f"{topic} is being made again.")
+        elif error.code() == KafkaError._MSG_TIMED_OUT:
+            request.finish(self._explain_delay(request))
+        else:
+            request.finish(f"Kafka refuses writes to {topic} ({error_name(error)}). {ACL_HINT}")
+
+    def _shrink_batches(self, batch: list[tuple[_Request, int]]) -> None:
+        """Halve the size of batches after one was too large, unless it held a single event."""
+        (request, n), *others = batch
+        if others or _halve(request.unsent[n]):
+            size = sum(len(request.unsent[n].value) for request, n in batch)
+            self._batch_bytes = max(min(size, self._batch_bytes) // 2, 1)
+        else:
+            request.too_large.append(request.unsent.pop(n))
+            request.finish()
+
+    def _explain_delay(self, request: _Request) -> str:
+        topics = sorted({message.topic for message in request.unsent.values()})
+        return self._outage or f"Kafka does not acknowledge writes to {', '.join(topics)}."
+
+    def _set_outage(self, outage: str | None) -> None:
+        if outage and outage != self._outage:
+            log.warning("reconnecting to Kafka", extra={"cause": outage})
+        elif self._outage and not outage:
+            log.info("Kafka is back")
+        self._outage = outage
 
 
-def _halves(message: Message) -> list[Message]:
-    """A packed record cut in two, or nothing if it holds one event."""
+class _WriteFailures:
+    """Tracks writes that fail although Kafka answers, as when a partition has no leader or a right is missing."""
+
+    def __init__(self) -> None:
+        self._first_at: float | None = None
+        self._last_at = self._logged_at = -math.inf
+
+    def add(self, cause: str) -> None:
+        self._last_at = time.monotonic()
+        self._first_at = self._first_at or self._last_at
+        if self._last_at - self._logged_at > STUCK_S:
+            self._logged_at = self._last_at
+            log.warning("writes to Kafka are failing", extra={"cause": cause})
+
+    def clear(self) -> None:
+        self._first_at = None
+
+    def persist(self) -> bool:
+        """Return whether every write has failed for `STUCK_S`.
+
+        This lapses by itself, because a gateway that is not ready is sent nothing with which to prove otherwise.
+        """
+        if self._first_at is None:
+            return False
+        return time.monotonic() - self._last_at < STUCK_S <= self._last_at - self._first_at
+
+
+def _halve(message: Message) -> list[Message]:
+    """Cut a record of several events in two. Return nothing if it holds one event."""
     if message.kind not in (CLEAN, RECORDING) or not message.value.startswith(b"["):
         return []
     events = msgspec.json.decode(message.value, type=list[msgspec.Raw])
@@ -311,124 +364,40 @@ def _halves(message: Message) -> list[Message]:
     return [message._replace(value=msgspec.json.encode(run if len(run) > 1 else run[0])) for run in runs]
 
 
-class _Failures:
-    """Kafka can answer and still take no writes: a partition has no leader, or a right is missing."""
-
-    def __init__(self) -> None:
-        self._since: float | None = None
-        self._latest = self._logged = -math.inf
-
-    def note(self, cause: str) -> None:
-        self._latest = time.monotonic()
-        self._since = self._since or self._latest
-        if self._latest - self._logged > STUCK_S:
-            self._logged = self._latest
-            log.warning("writes to Kafka are failing", extra={"cause": cause})
-
-    def end(self) -> None:
-        self._since = None
-
-    def persist(self) -> bool:
-        """This lapses by itself, because a gateway that is not ready is sent nothing with which to prove otherwise."""
-        return self._since is not None and time.monotonic() - self._latest < STUCK_S <= self._latest - self._since
-
-
-class KafkaPublisher:
-    def __init__(self, supervisor: Supervisor, patience_s: float) -> None:
-        self._supervisor = supervisor
-        self._patience_s = patience_s
-        self._queues: dict[tuple[str, int], _PartitionQueue] = {}
-        self._failures = _Failures()
-
-    async def publish(self, messages: Sequence[Message]) -> None:
-        if not messages:
-            return
-        loop = asyncio.get_running_loop()
-        too_large: list[Message] = []
-        parcels = {queue: _Parcel(its, too_large, loop.create_future()) for queue, its in self._place(messages).items()}
-        for queue, parcel in parcels.items():
-            queue.put(parcel)
-        try:
-            async with asyncio.timeout(self._patience_s):
-                for queue in parcels:
-                    if refusal := await parcels[queue].outcome:
-                        self._failures.note(refusal)
-                        raise Unavailable(refusal)
-        except (TimeoutError, asyncio.CancelledError) as error:  # the gateway has less patience, and cancels
-            cause = self._supervisor.outage or f"Kafka does not acknowledge writes to {queue}."
-            self._failures.note(cause)
-            if isinstance(error, TimeoutError):
-                raise Unavailable(cause) from None
-            raise
-        finally:
-            for queue, parcel in parcels.items():
-                queue.withdraw(parcel)
-        self._failures.end()
-        if too_large:
-            raise TooLarge(too_large)
-
-    async def partitions(self, topic: str) -> int:
-        return self._supervisor.partitions[topic]
-
-    async def reachable(self) -> bool:
-        return self._supervisor.outage is None and not self._failures.persist()
-
-    def close(self) -> None:
-        for queue in self._queues.values():
-            queue.close()
-
-    def _place(self, messages: Sequence[Message]) -> dict[_PartitionQueue, list[Message]]:
-        partitions, anywhere = self._supervisor.partitions, random.getrandbits(16)
-        placed = defaultdict(list)
-        for message in messages:
-            if message.kind == HISTORY and message.topic not in partitions:  # from the outbox of one who could
-                continue
-            count, partition = partitions[message.topic], message.partition
-            if partition is None:
-                partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
-            # A stored message may name a partition that a topic which was made again lacks.
-            placed[message.topic, partition % count].append(message)
-        for place in placed:
-            if place not in self._queues:
-                self._queues[place] = _PartitionQueue(self._supervisor, *place)
-        return {self._queues[place]: its for place, its in placed.items()}
-
-
 @asynccontextmanager
 async def kafka_publisher(
-    settings: Settings, patience_s: float = PATIENCE_S, *, with_history: bool = False
+    settings: Settings, timeout_s: float = PUBLISH_TIMEOUT_S, *, with_history: bool = False
 ) -> AsyncIterator[KafkaPublisher]:
-    supervisor = Supervisor(settings, with_history)
-    publisher = KafkaPublisher(supervisor, patience_s)
+    """Run a publisher for as long as the block does.
+
+    What is unsent at the end was never promised to anyone, so a dead broker does not hold up the exit.
+    """
+    publisher = KafkaPublisher(settings, timeout_s, with_history)
     try:
-        try:
-            await AsyncRetrying(  # a topic that has just been made takes a moment to be known to every broker
-                retry=retry_if_exception_type(Unavailable),
-                wait=wait_fixed(0.2),
-                stop=stop_after_delay(10),
-                reraise=True,
-            )(supervisor.connect)
-        except (errors.KafkaError, TimeoutError, Unavailable) as error:
-            raise unreachable(settings, error) from error
-        watching = asyncio.create_task(supervisor.watch())
-        try:
-            yield publisher
-        finally:
-            watching.cancel()
+        producer = await AsyncRetrying(  # a topic that has just been made takes a moment to be known to every broker
+            retry=retry_if_exception_type(Unavailable), wait=wait_fixed(0.2), stop=stop_after_delay(10), reraise=True
+        )(publisher.connect)
+    except Unavailable as error:
+        raise UserError(str(error)) from error
+    publisher.task = asyncio.create_task(publisher.run(producer))
+    try:
+        yield publisher
     finally:
-        publisher.close()
-        await supervisor.close()
-
-
-COMMAND_PATIENCE_S = 60
+        publisher.task.cancel()
+        await asyncio.wait([publisher.task])
 
 
 @contextmanager
 def kafka_sender(settings: Settings) -> Iterator[Callable[[Iterable[Message]], None]]:
-    """Yields a function that returns once Kafka has acknowledged its messages, or raises `TooLarge`."""
+    """Yield a function that returns once Kafka has acknowledged its messages, or raises `TooLarge`.
+
+    It is for a command that has no event loop. Topics that are missing are created first.
+    """
+    with administer(settings) as admin:
+        admin.create_topics()
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(kafka_publisher(settings, COMMAND_PATIENCE_S)) as publisher,
+        portal.wrap_async_context_manager(kafka_publisher(settings, COMMAND_TIMEOUT_S)) as publisher,
     ):
         try:
             yield lambda messages: portal.call(publisher.publish, list(messages))

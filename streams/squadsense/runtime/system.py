@@ -1,18 +1,54 @@
-"""What one process runs on."""
+"""The parts that one process runs on, and what an agent needs from the source of its records."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-from squadsense.metrics import Vitals
+from squadsense.metrics import HealthState
+from squadsense.records import Fetch, Position
 from squadsense.runtime.producer import Publisher
 from squadsense.settings import Settings
+from squadsense.store.checkpoints import Checkpoint
 from squadsense.store.connection import Store
 
 
 @dataclass(frozen=True)
 class System:
+    """A process's settings and connections, and the health of each worker in it."""
+
     settings: Settings
     store: Store
     publisher: Publisher
-    workers: Sequence[Vitals]
-    """Of the workers in this process."""
+    workers: Sequence[HealthState]
+
+
+class Source(Protocol):
+    """A topic that an agent reads, in Kafka or in memory. Any call may raise `Unavailable` or `PositionLost`."""
+
+    on_rebalance: Callable[[], Awaitable[None]] | None
+    """Set by the agent, and awaited before the partitions may go to another worker."""
+
+    async def assignment(self) -> Collection[int]:
+        """Wait until this worker's partitions are settled, and return them."""
+
+    async def locate(self, stored: Mapping[int, Position]) -> dict[int, Position]:
+        """Return where reading resumes in each partition of the topic, given the positions stored with the state."""
+
+    async def commit(self, checkpoints: Mapping[int, Checkpoint]) -> None:
+        """Tell the topic how far the worker is. This fails unless the partitions are still the worker's."""
+
+    async def seek(self, offsets: Mapping[int, int]) -> None:
+        """Make the next fetch begin at these offsets."""
+
+    async def fetch(self, wait_s: float) -> Fetch:
+        """Return the next batch, once it has gathered. It is empty if no record comes within about `wait_s`."""
+
+    async def ends(self) -> dict[int, int]:
+        """Return the offset after the last record in each of this worker's partitions."""
+
+    async def stop(self) -> None:
+        """Give up the partitions."""
+
+
+class PositionLost(Exception):
+    """The topic or the worker's share of it has changed, so the worker must find its place in it again."""

@@ -102,7 +102,7 @@ def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, t
         async with kafka_publisher(settings) as publisher:
 
             async def sees(partitions):
-                return await publisher.partitions(topic) == partitions
+                return publisher.partitions[topic] == partitions
 
             operator.create_partitions({topic: 5})
             await eventually(lambda: sees(5))
@@ -150,7 +150,7 @@ def test_connections_that_go_silent_are_noticed_named_and_replaced(settings, top
     monkeypatch.setattr(producer, "REQUEST_TIMEOUT_S", 1)
 
     async def scenario(link):
-        async with kafka_publisher(settings.model_copy(update={"kafka": link.address}), patience_s=30) as publisher:
+        async with kafka_publisher(settings.model_copy(update={"kafka": link.address}), timeout_s=30) as publisher:
 
             async def is_away():
                 return not await publisher.reachable()

@@ -1,11 +1,14 @@
-"""What the two Kafka clients do when a broker goes away."""
+"""What aiokafka does when a broker goes away, and the check of its private names."""
 
+import ast
 import asyncio
 import gc
 import socket
-import threading
+from operator import attrgetter
+from pathlib import Path
 from types import SimpleNamespace
 
+import aiokafka
 import pytest
 import uvloop
 from aiokafka import AIOKafkaClient, OffsetAndMetadata, TopicPartition
@@ -16,9 +19,8 @@ from aiokafka.errors import KafkaConnectionError, RequestTimedOutError
 from aiokafka.protocol.admin import ApiVersionRequest
 
 from squadsense.errors import UserError
-from squadsense.runtime.admin import administer
-from squadsense.runtime.consumer import mend_aiokafka
-from squadsense.settings import Settings
+from squadsense.runtime import aiokafka_patches
+from squadsense.runtime.aiokafka_patches import patch_aiokafka
 
 
 def test_a_request_that_times_out_after_its_connection_was_dropped_is_only_a_timeout():
@@ -33,7 +35,7 @@ def test_a_request_that_times_out_after_its_connection_was_dropped_is_only_a_tim
         client._conns[1, ConnectionGroup.DEFAULT] = SimpleNamespace(connected=lambda: True, send=dropped_and_late)
         await client.send(1, object())
 
-    mend_aiokafka()
+    patch_aiokafka()
     with pytest.raises(RequestTimedOutError):
         asyncio.run(ask())
 
@@ -55,7 +57,7 @@ def test_a_write_to_a_socket_that_has_just_gone_is_a_broken_connection():
             await connection.send(ApiVersionRequest())
         return connection.connected()
 
-    mend_aiokafka()
+    patch_aiokafka()
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert not uvloop.run(ask(server))
 
@@ -75,17 +77,25 @@ def test_a_commit_that_fails_after_it_was_given_up_logs_nothing(caplog):
             await asyncio.wait_for(asyncio.shield(committing), 0.001)
         await asyncio.sleep(0.1)
 
-    mend_aiokafka()
+    patch_aiokafka()
     asyncio.run(commit())
     gc.collect()
     assert "never retrieved" not in caplog.text
 
 
-def test_an_admin_that_cannot_connect_leaves_no_thread_behind():
-    before = set(threading.enumerate())
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        settings = Settings(kafka=f"127.0.0.1:{closed.getsockname()[1]}")
-        with pytest.raises(UserError, match="Cannot use Kafka"), administer(settings):
-            pass
-    assert not set(threading.enumerate()) - before
+@pytest.mark.parametrize("name", aiokafka_patches.PRIVATE_IN_PACKAGE)
+def test_an_aiokafka_that_lacks_a_private_name_is_refused_at_start(name, monkeypatch):
+    owner, _, attribute = name.rpartition(".")
+    monkeypatch.delattr(attrgetter(owner)(aiokafka), attribute)
+    with pytest.raises(UserError, match=f"has no {name}.*pins"):
+        patch_aiokafka.__wrapped__()
+
+
+def test_every_private_name_that_the_runtime_uses_is_in_the_check():
+    checked = aiokafka_patches.PRIVATE_IN_PACKAGE + aiokafka_patches.PRIVATE_IN_BATCH
+    checked += aiokafka_patches.PRIVATE_IN_CONSUMER
+    allowed = {part for name in checked for part in name.split(".")}
+    for file in ("aiokafka_patches.py", "consumer.py", "faust_app.py"):
+        nodes = list(ast.walk(ast.parse(Path(aiokafka_patches.__file__).with_name(file).read_text())))
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"}
+        assert {name for name in used if name.startswith("_") and not name.endswith("__")} <= allowed, file

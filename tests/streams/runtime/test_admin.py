@@ -1,0 +1,28 @@
+"""The admin client."""
+
+import secrets
+import threading
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient
+
+from squadsense.errors import UserError
+from squadsense.runtime.admin import administer
+from squadsense.settings import Settings
+
+
+def test_a_topic_id_is_spelt_as_in_stored_positions(kafka):
+    """Stored positions have the spelling of kafka-python, which wrote the first ones."""
+    settings = Settings(kafka=kafka.address, prefix=secrets.token_hex(4), partitions=2)
+    with administer(settings) as admin, closing(KafkaAdminClient(bootstrap_servers=kafka.address)) as other:
+        admin.create_topics()
+        for topic in other.describe_topics([f"{settings.prefix}.{name}" for name in ("ticks", "matches", "labels")]):
+            assert admin.identity(topic["name"]) == (str(topic["topic_id"]), 2)
+
+
+def test_an_admin_that_cannot_connect_leaves_no_thread_behind(closed_address):
+    before = set(threading.enumerate())
+    with pytest.raises(UserError, match="Cannot use Kafka"), administer(Settings(kafka=closed_address)):
+        pass
+    assert not set(threading.enumerate()) - before
