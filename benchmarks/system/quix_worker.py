@@ -9,15 +9,15 @@ import time
 from typing import Annotated, Any
 
 import typer
+from confluent_kafka import TopicPartition
 from prometheus_client import start_http_server
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
 from threadpoolctl import threadpool_limits
 
 from squadsense.records import Fetch, Position, Record
-from squadsense.runtime.faust_app import COMMIT_S
 from squadsense.runtime.consumer import FETCH_BYTES
-from confluent_kafka import TopicPartition
+from squadsense.runtime.faust_app import COMMIT_S
 from squadsense.runtime.topics import group_of
 from squadsense.runtime.worker import Worker
 from squadsense.service import COLLECT_AFTER

@@ -10,7 +10,7 @@ from redis import RedisError, ResponseError
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import RejectedEvent
-from squadsense.runtime.admin import Admin, administer
+from squadsense.runtime.admin import ACL_HINT, Admin, administer
 from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for

@@ -32,7 +32,7 @@ from squadsense.runtime.topics import Topics, group_of
 from squadsense.runtime.worker import Worker
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, WORKERS
-from squadsense.stages.contract import Stage
+from squadsense.stages.base import Stage
 from squadsense.store.connection import Store, memory_store, open_store
 from squadsense.store.reports import silent_workers
 from squadsense_models.formations import ModelError

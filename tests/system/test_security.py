@@ -6,6 +6,7 @@ from dataclasses import astuple
 
 import httpx
 import pytest
+from confluent_kafka.admin import AdminClient, ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
@@ -14,6 +15,7 @@ from deploy.local.services import Kafka, Redis, free_port
 from squadsense.diagnosis import diagnose
 from squadsense.errors import UserError
 from squadsense.runtime.admin import administer
+from squadsense.runtime.consumer import scan
 from squadsense.runtime.producer import kafka_sender
 from squadsense.runtime.topics import Topics
 from squadsense.settings import load_settings
@@ -21,6 +23,7 @@ from tests.game import as_lines, march, result, squadsense
 
 PASSWORD = "correct-horse-battery"
 TOPICS = Topics.under("squadsense")
+SCRAM = {"SCRAM-SHA-256": ScramMechanism.SCRAM_SHA_256, "SCRAM-SHA-512": ScramMechanism.SCRAM_SHA_512}
 GROUPS = ("squadsense.styles", "squadsense.formations")
 
 # As docs/operations.md lists them.
@@ -44,8 +47,15 @@ def inside():
 
 
 @pytest.fixture(scope="module")
-def guarded(tmp_path_factory, program, kafka, inside):
+def mutual():
+    """The address of a listener that wants a client's certificate, and no password."""
+    return f"127.0.0.1:{free_port()}"
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory, program, inside, mutual):
     """The settings of a Kafka and a Redis that speak only TLS and want a password."""
+    program("java")
     folder = tmp_path_factory.mktemp("guarded")
     key, cert, both = folder / "key.pem", folder / "cert.pem", folder / "both.pem"
     name = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -56,18 +66,23 @@ def guarded(tmp_path_factory, program, kafka, inside):
     kafka_port, redis_port = free_port(), free_port()
     users = " ".join(f'user_{user}="{PASSWORD}"' for user in RIGHTS)
     login = f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
+    scram_login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
     broker = Kafka(
         folder,
         kafka_port,
         {
-            "listeners": f"SASL_SSL://127.0.0.1:{kafka_port},PLAINTEXT://{inside}",
-            "listener.security.protocol.map": "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-            "sasl.enabled.mechanisms": "PLAIN",
+            "listeners": f"SASL_SSL://127.0.0.1:{kafka_port},PLAINTEXT://{inside},SSL://{mutual}",
+            "listener.security.protocol.map": "SASL_SSL:SASL_SSL,SSL:SSL,PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAM]),
+            **{f"listener.name.sasl_ssl.{name.lower()}.sasl.jaas.config": scram_login for name in SCRAM},
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": cert,
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": both,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "super.users": "User:ANONYMOUS",
+            "super.users": "User:ANONYMOUS;User:CN=localhost",
             "auto.create.topics.enable": "true",  # Kafka's default
         },
     )
@@ -107,6 +122,10 @@ def set_up_by_hand(address):
         assert not operator.create_acls(acls)["failed"]
         options = {"num_partitions": 2, "configs": {"message.timestamp.type": "LogAppendTime"}}
         operator.create_topics(dict.fromkeys(astuple(TOPICS), options), wait_for_metadata=True)
+    operator = AdminClient({"bootstrap.servers": address})
+    for mechanism in SCRAM.values():
+        password = UserScramCredentialUpsertion("game", ScramCredentialInfo(mechanism, 4096), PASSWORD.encode())
+        operator.alter_user_scram_credentials([password])["game"].result()
 
 
 def test_the_least_rights_are_enough_and_no_secret_is_logged(guarded, embedded):
@@ -130,6 +149,29 @@ def test_the_least_rights_are_enough_and_no_secret_is_logged(guarded, embedded):
     process.stop()
     assert '"stopped"' in process.log.read_text()
     assert PASSWORD not in process.log.read_text()
+
+
+@pytest.mark.parametrize("way", [*SCRAM, "certificate and key", "certificate with its key", "system's authorities"])
+def test_every_way_of_logging_in_works_in_both_clients(guarded, mutual, way, monkeypatch):
+    cert = guarded["kafka_ca_file"]
+    by_certificate = {"kafka": mutual, "kafka_username": None}
+    changes = {
+        "certificate and key": {**by_certificate, "kafka_cert_file": cert, "kafka_key_file": cert.with_stem("key")},
+        "certificate with its key": {**by_certificate, "kafka_cert_file": cert.with_stem("both")},
+        "system's authorities": {"kafka_ca_file": None, "kafka_tls": True},
+    }.get(way, {"kafka_sasl": way})
+    if "kafka_tls" in changes:
+        monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+    settings, message = load_settings(**guarded | changes), TOPICS.erasure(way)
+    with kafka_sender(settings) as send, administer(settings) as admin:
+        send([message])
+        assert message.value in [record.value for record in scan(settings, message.topic, admin.offsets(message.topic))]
+
+
+def test_a_broker_that_is_not_trusted_is_refused(guarded):
+    settings = load_settings(**guarded | {"kafka_ca_file": None, "kafka_tls": True})
+    with pytest.raises(UserError, match=r"Cannot use Kafka.*Ssl"), administer(settings):
+        pass
 
 
 def test_a_missing_right_is_named(guarded):

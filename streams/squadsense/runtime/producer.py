@@ -189,9 +189,9 @@ class KafkaPublisher:
                 self._poll(producer)
             self._producer = None
             # What is in flight may be acknowledged yet, and then it is not sent twice.
-            producer.purge(in_flight=False)
             deadline = time.monotonic() + (0 if self._outage else REQUEST_TIMEOUT_S)
             while len(producer) and time.monotonic() < deadline:
+                producer.purge(in_flight=False)  # each time, since a request that fails is queued again
                 await asyncio.sleep(POLL_S)
                 self._poll(producer)
         finally:
