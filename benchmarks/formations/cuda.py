@@ -30,7 +30,7 @@ def rates(count: int, job: Callable[[Ensemble], object], devices: dict[str, Ense
 def label(ensemble: Ensemble, batches: list[TickBatch]) -> None:
     model = FormationModel(ensemble)
     for batch in batches:
-        model.advance(batch)
+        model.advance(batch, model.table.rows_of(batch.squads))
 
 
 def compare(devices: dict[str, Ensemble], ticks: list[Tick], frame_counts: tuple[int, ...]) -> dict[str, object]:

@@ -13,9 +13,9 @@ from benchmarks.formations.recordings import GAMEPAD_SEED, ticks_in
 from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
+from squadsense_models.formations.classifier import Classifier
 from squadsense_models.formations.evaluate import Scores, judge
 from squadsense_models.formations.gamepad import gamepad_sessions
-from squadsense_models.formations.model import Classifier
 
 YAW_OFF_DEGREES = 20
 

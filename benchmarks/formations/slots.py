@@ -27,7 +27,7 @@ LAYOUTS = Layouts(ORDERS, {shape.name: shape for shape in SHAPES})
 def by_least_squares(run: list[Tick]) -> Out:
     """Each second on its own: Hungarian matching and a Procrustes fit, from every layout and eight bearings."""
     count, order = len(run[0].unit_ids), ORDERS.index(run[0].order or "")
-    forms, points = LAYOUTS.table(np.array([count]))
+    forms, points = LAYOUTS.table_for(np.array([count]))
     first, layouts = forms[order, count][["first", "layouts"]].item()
     starts = list(product(points[first : first + layouts * count].reshape(-1, count), 1j ** np.arange(0, 4, 0.5)))
 
@@ -62,7 +62,13 @@ def microseconds(ensemble: Ensemble) -> dict[str, float]:
 
     def job(ticks: list[Tick], watch_all: bool = False) -> Callable[[], object]:
         batches = [TickBatch.of(ticks[first : first + 2000]) for first in range(0, len(ticks), 2000)]
-        return lambda: list(map(partial(FormationModel(ensemble).advance, watch_all=watch_all), batches))
+
+        def run() -> None:
+            model = FormationModel(ensemble)
+            for batch in batches:
+                model.advance(batch, model.table.rows_of(batch.squads), watch_all)
+
+        return run
 
     jobs = {"no order": job(ticks), "every tick watched": job(ticks, True), "all under orders": job(ordered)}
     return {name: 1e6 * seconds / len(ticks) for name, seconds in best_seconds(jobs, 3).items()}

@@ -19,9 +19,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
-from squadsense_models.formations.classifier import Card
+from squadsense_models.formations.classifier import Card, Classifier
 from squadsense_models.formations.corpus import RECIPES, labels_of, recorded
-from squadsense_models.formations.model import Classifier
 from squadsense_models.formations.networks import Networks
 from squadsense_models.ticks import TickBatch
 
@@ -62,7 +61,7 @@ def tick_microseconds(
             timed += counts * size
             for name, model in models.items():
                 start = time.process_time()
-                model.advance(batch)
+                model.advance(batch, model.table.rows_of(batch.squads))
                 seconds[name] += counts * (time.process_time() - start)
         best = {name: min(best[name], round(1e6 * seconds[name] / timed, 2)) for name in best}
     return best

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from squadsense_models.chance import Chance
-from squadsense_models.formations.model import Classifier, FormationModel
+from squadsense_models.formations import FormationModel
+from squadsense_models.formations.classifier import Classifier
 from squadsense_models.ticks import Squad, Tick
 
 ORDERS = ("wedge", "line", "column", "arrow")

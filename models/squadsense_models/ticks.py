@@ -103,7 +103,10 @@ class TickBatch:
 
     @classmethod
     def of(cls, ticks: Sequence[Tick]) -> Self:
-        headers = [TickHeader(t.squad, t.round, t.order, t.mirrored, tuple(t.unit_ids), t.vehicles) for t in ticks]
+        headers = [
+            TickHeader(t.squad, t.round, t.order, t.mirrored, tuple(t.unit_ids), tuple(t.vehicles or ()) or None)
+            for t in ticks
+        ]
         return cls(
             headers,
             np.array([tick.ts for tick in ticks], np.float64),

@@ -196,6 +196,19 @@ CACHE_PIXELS = 32 * 32**2
 """How much a CPU draws and runs at once, so that it stays in a core's cache."""
 
 
+class Classifier(Protocol):
+    """What a `FormationModel` needs of an `Ensemble`."""
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
+    @property
+    def raster(self) -> Raster: ...
+
+    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
+        """Return an array of shape (poses, labels)."""
+
+
 class Runtime(Protocol):
     """Runs the networks on one device. Both methods give the mean of their logits, of shape (batch, labels)."""
 

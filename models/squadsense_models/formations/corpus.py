@@ -18,15 +18,15 @@ from squadsense_models.formations.classifier import Backbone, Card
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses, Raster
 from squadsense_models.formations.shapes import NONE, SHAPES, Outline, Shape, has_mirror_image, told_apart
 from squadsense_models.formations.simulate import Scene, in_disorder, in_formation, with_quirks
-from squadsense_models.formations.tracking import Timing, Tracks
+from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.tracking import Timing
 from squadsense_models.formations.window import (
     IN_BODY,
     MIN_UNITS,
     ROPE_M,
-    SIGHT,
+    SIGHTING,
     Window,
     empty_window,
-    sights_of,
     slide,
     slide_whole,
 )
@@ -182,7 +182,7 @@ def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress =
 
 def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
     """The poses that the model would look at in a recording. A tick's label must be one of `labels`, or None."""
-    tracks = Tracks(labels=0)
+    table = SquadTable()
     windows, mirrored, targets = [], [], []
     for tick in ticks:
         if tick.label is not None and tick.label not in labels:
@@ -190,12 +190,17 @@ def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
                 f"A tick is labelled {tick.label!r}, but the model knows only {', '.join(labels)}. "
                 "Correct the label, or first train a model with that shape."
             )
-        [step], _, _ = tracks.advance(columns := TickBatch.of([tick]))
-        if step["timing"] != Timing.FOLLOWS or step["too_few"] or not (step["looked"] or tick.label is not None):
+        rows = table.rows_of([tick.squad])
+        [step], sightings, _ = table.update_windows(TickBatch.of([tick]), rows)
+        if (
+            step["timing"] != Timing.FOLLOWS
+            or step["count"] < MIN_UNITS
+            or not (step["moved"] or tick.label is not None)
+        ):
             continue
-        window = tracks.window(tick.squad)
-        if not step["looked"]:  # Labels are scarce, so one that falls between two looks is given a window of its own.
-            window = slide(window, float(tick.ts), sights_of(columns))
+        window = table.window(rows[0])
+        if not step["moved"]:  # Labels are scarce, so one that falls between two updates is given a window of its own.
+            window = slide(window, float(tick.ts), sightings)
         if np.count_nonzero(window.units["role"] == IN_BODY) < MIN_UNITS:
             continue
         windows.append(window)
@@ -269,11 +274,11 @@ def _earlier_heading(chance: Chance, positions: Points, dt: float) -> complex:
 def _glimpses(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
     """The window at a few steps of a recording. With no earlier heading, the very first step may be one of them."""
     chosen = chance.permutation(np.arange(2 if heading else 0, STEPS))[:POSES_A_SCENE].tolist()
-    sights, present = np.zeros(positions.shape, SIGHT), ~np.isnan(positions)
-    sights["key"], sights["position"] = np.arange(positions.shape[1]), positions
+    sightings, present = np.zeros(positions.shape, SIGHTING), ~np.isnan(positions)
+    sightings["key"], sightings["position"] = np.arange(positions.shape[1]), positions
     window, seen = empty_window(heading), []
     for step in range(max(chosen) + 1):
-        window = slide_whole(window, step * dt, sights[step][present[step]])
+        window = slide_whole(window, step * dt, sightings[step][present[step]])
         if step in chosen:
             seen.append(window)
     return seen

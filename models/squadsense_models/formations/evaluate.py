@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from squadsense_models.formations.classifier import Card
+from squadsense_models.formations.classifier import Card, Classifier
 from squadsense_models.formations.gamepad import gamepad_sessions
-from squadsense_models.formations.model import Classifier, FormationModel
+from squadsense_models.formations.model import FormationModel
 from squadsense_models.formations.raster import Poses
 from squadsense_models.formations.shapes import NONE
 from squadsense_models.formations.simulate import simulate_match
-from squadsense_models.formations.tracking import RESTART_JUMP_S, Tracks
+from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.tracking import RESTART_JUMP_S
 from squadsense_models.ticks import Squad, Tick, TickBatch
 
 if TYPE_CHECKING:
@@ -233,11 +234,11 @@ def draw_mistakes(predictions: Sequence[Prediction], path: Path, most: int = 36)
 def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Poses]:
     """The main body that the model saw at each of `shown`."""
     poses = dict.fromkeys((prediction.tick for prediction in shown), Poses.of([]))
-    tracks = Tracks(labels=0)
+    table = SquadTable()
     for tick, _, _ in predictions:
-        tracks.advance(TickBatch.of([tick]))
+        table.update_windows(TickBatch.of([tick]), table.rows_of([tick.squad]))
         if tick in poses:
-            poses[tick] = tracks.pose(tick.squad)
+            poses[tick] = table.pose(table.rows[tick.squad])
     return list(poses.values())
 
 

@@ -11,8 +11,6 @@ and the unknowns minimise the Geman-McClure loss, the sum over units of
 
 by reweighted least squares. A unit that is far from its slot has next to no weight. Ridge terms pull towards the tidy
 shape at the spacing that it had before, so that is what a scattered squad is given.
-
-The assignment problem, for compiled code, which cannot call scipy's solver.
 """
 
 import math
@@ -28,6 +26,8 @@ from squadsense_models.formations.window import centroid, spread_of
 Flags = NDArray[np.bool_]
 
 ROUNDS = 4
+"""How many times a fit reweights the units."""
+
 RIDGES = (0.05, 0.12, 0.12, 0.06)
 """The pull on spacing, turn, stretch and bend, as a share of the pull of a squad that is all in place."""
 
@@ -44,9 +44,10 @@ GOOD_ENOUGH = 0.4
 """With a loss below this nobody is far from their slot, and a search tries no other start."""
 
 ANCHORS = 16
+"""The most slots that a search tries for the central unit."""
 
 
-class Pose(NamedTuple):
+class Transform(NamedTuple):
     """The unknowns of (1), in metres."""
 
     centre: complex
@@ -57,24 +58,24 @@ class Pose(NamedTuple):
 
 
 @inner
-def slot_at(pose: Pose, point: complex) -> complex:
-    """Equation (1)."""
-    skewed = complex(pose.spacing, pose.turn) * point + pose.stretch * point.conjugate()
-    return pose.centre + skewed + 1j * pose.bend * point.real**2
+def slot_at(transform: Transform, point: complex) -> complex:
+    """Return where a point's slot lies, by equation (1)."""
+    skewed = complex(transform.spacing, transform.turn) * point + transform.stretch * point.conjugate()
+    return transform.centre + skewed + 1j * transform.bend * point.real**2
 
 
 @inner
-def loss(places: Points, points: Points, counted: Flags, pose: Pose, spacing: float) -> float:
-    """Equation (2), over the units that are `counted`."""
+def total_loss(places: Points, points: Points, counted: Flags, transform: Transform, spacing: float) -> float:
+    """Return equation (2), over the units that are `counted`."""
     total = 0.0
     for i in range(len(places)):
-        total += counted[i] * _loss_of(places[i] - slot_at(pose, points[i]), spacing)
+        total += counted[i] * _unit_loss(places[i] - slot_at(transform, points[i]), spacing)
     return total
 
 
 @inner
-def fit(places: Points, points: Points, counted: Flags, before: Pose, bends: bool) -> Pose:
-    """The pose when each unit has the slot at its index in `points`. It starts from `before`, all but the centre."""
+def fit_transform(places: Points, points: Points, counted: Flags, before: Transform, bends: bool) -> Transform:
+    """Fit equation (1), with each unit at its own index in `points`. All but the centre starts from `before`."""
     count, spacing = len(places), before.spacing
     misses, weights, term = np.empty(count, np.complex128), np.empty(count), np.empty(count, np.complex128)
     depth = width = 0.0
@@ -90,123 +91,146 @@ def fit(places: Points, points: Points, counted: Flags, before: Pose, bends: boo
 
     for _ in range(ROUNDS):
         for i in range(count):
-            weights[i] = counted[i] * (1 - _loss_of(misses[i], spacing)) ** 2 + 1e-30
-        centre += _take_out_mean(misses, weights)
+            weights[i] = counted[i] * (1 - _unit_loss(misses[i], spacing)) ** 2 + 1e-30
+        centre += _subtract_mean(misses, weights)
         for k in range(4):
             if leeways[k] == 0:
                 continue
             for i in range(count):
                 point = points[i]
                 term[i] = (point, 1j * point, point.conjugate(), 1j * point.real**2)[k]
-            middle = _take_out_mean(term, weights)
+            middle = _subtract_mean(term, weights)
             pull = stiffness = ridge = 1e-12
             for i in range(count):
                 pull += weights[i] * (term[i].conjugate() * misses[i]).real
-                stiffness += weights[i] * _square(term[i])
-                ridge += counted[i] * RIDGES[k] * _square(term[i])
+                stiffness += weights[i] * _squared_length(term[i])
+                ridge += counted[i] * RIDGES[k] * _squared_length(term[i])
             best = (pull + stiffness * (unknowns[k] - tidy[k])) / (stiffness + ridge)
             step = tidy[k] + max(-leeways[k] * spacing, min(leeways[k] * spacing, best)) - unknowns[k]
             unknowns[k], centre = unknowns[k] + step, centre - step * middle
             for i in range(count):
                 misses[i] -= step * term[i]
-    return Pose(centre, unknowns[0], unknowns[1], unknowns[2], unknowns[3])
+    return Transform(centre, unknowns[0], unknowns[1], unknowns[2], unknowns[3])
 
 
 @inner
-def search(places: Points, layouts: Points, counted: Flags, spacing: float, bends: bool) -> tuple[Points, Pose, float]:
-    """Each unit's point, the pose and the loss, for the best of `layouts`, which follow one another.
+def search_layouts(
+    places: Points, layouts: Points, counted: Flags, spacing: float, bends: bool
+) -> tuple[Points, Transform, float]:
+    """Return each unit's point, the transform and the loss, for the best of `layouts`, which follow one another.
 
     `spacing` is a first guess, and the unit of the loss. Those who are not `counted` get the slots that are left.
     """
     count = len(places)
-    best, best_pose, least = layouts[:count], Pose(0j, spacing, 0.0, 0.0, 0.0), math.inf
+    best, best_transform, least = layouts[:count], Transform(0j, spacing, 0.0, 0.0, 0.0), math.inf
     for scale in STARTS:
         for first in range(0, len(layouts), count):
             points = layout = layouts[first : first + count]
             whole = scale == 0
-            if whole and not counted.all():
+            if whole and count_flags(counted) < count:
                 continue
-            pose = _overlaid(places, layout, spacing) if whole else _anchored(places, layout, counted, scale * spacing)
+            transform = (
+                _start_overlaid(places, layout, spacing)
+                if whole
+                else _start_anchored(places, layout, counted, scale * spacing)
+            )
             for round_ in range(2):
-                points = _match(places, layout, counted, pose, whole and round_ == 0)
-                pose = fit(places, points, counted, pose, bends)
-            total = loss(places, points, counted, pose, spacing) + UNUSUAL_LAYOUT * (first > 0)
+                points = _match_units(places, layout, counted, transform, whole and round_ == 0)
+                transform = fit_transform(places, points, counted, transform, bends)
+            total = total_loss(places, points, counted, transform, spacing) + UNUSUAL_LAYOUT * (first > 0)
             if total < least - 1e-9:
-                best, best_pose, least = points, pose, total
+                best, best_transform, least = points, transform, total
         if least < GOOD_ENOUGH:
             break
-    return best, best_pose, least
+    return best, best_transform, least
 
 
 @inner
-def own_spacing(places: Points, counted: Flags) -> float:
-    """The median distance to a nearest neighbour, which is infinite for one unit."""
+def median_spacing(places: Points, counted: Flags) -> float:
+    """Return the median distance to a nearest neighbour, which is infinite for one unit."""
     gaps, found = np.empty(len(places)), 0
     for i in range(len(places)):
         if counted[i]:
             nearest = math.inf
             for j in range(len(places)):
                 if counted[j] and j != i:
-                    nearest = min(nearest, _square(places[i] - places[j]))
+                    nearest = min(nearest, _squared_length(places[i] - places[j]))
             gaps[found], found = math.sqrt(nearest), found + 1
     return _median(gaps[:found])
 
 
 @inner
-def _overlaid(places: Points, layout: Points, spacing: float) -> Pose:
-    """A start for a squad with no strays: the layout, with the squad's centre and spread."""
-    scale = spread_of(places) / spread_of(layout) if len(places) > 1 else spacing
-    return Pose(centroid(places), max(spacing / 2, min(2 * spacing, scale)), 0.0, 0.0, 0.0)
+def count_flags(flags: Flags) -> int:
+    count = 0
+    for i in range(len(flags)):
+        count += flags[i]
+    return count
 
 
 @inner
-def _anchored(places: Points, layout: Points, counted: Flags, spacing: float) -> Pose:
-    """A start that strays cannot spoil: the most central unit, in whichever slot leaves the fewest slots empty."""
+def _start_overlaid(places: Points, layout: Points, spacing: float) -> Transform:
+    """Give the layout the squad's centre and spread, which suits a squad with no strays."""
+    scale = spread_of(places) / spread_of(layout) if len(places) > 1 else spacing
+    return Transform(centroid(places), max(spacing / 2, min(2 * spacing, scale)), 0.0, 0.0, 0.0)
+
+
+@inner
+def _start_anchored(places: Points, layout: Points, counted: Flags, spacing: float) -> Transform:
+    """Put the most central unit in whichever slot leaves the fewest slots empty. Strays cannot spoil this start."""
     count = len(places)
     middle, central = _median_point(places, counted, np.empty(count)), -1
     for i in range(count):
-        if counted[i] and (central < 0 or _square(places[i] - middle) < _square(places[central] - middle)):
+        if counted[i] and (
+            central < 0 or _squared_length(places[i] - middle) < _squared_length(places[central] - middle)
+        ):
             central = i
     best, least = middle, math.inf
-    for anchor in layout[:: 1 + count // ANCHORS]:
-        centre, total = places[central] - spacing * anchor, 0.0
-        for point in layout:
-            nearest = math.inf
+    for anchor in range(0, count, 1 + count // ANCHORS):
+        centre, total = places[central] - spacing * layout[anchor], 0.0
+        for slot in range(count):
+            point, nearest = layout[slot], math.inf
             for i in range(count):
-                nearest = min(nearest, _square(places[i] - centre - spacing * point) if counted[i] else math.inf)
+                nearest = min(
+                    nearest, _squared_length(places[i] - centre - spacing * point) if counted[i] else math.inf
+                )
             total += nearest / (spacing**2 + nearest)
         if total < least:
             best, least = centre, total
-    return Pose(best, spacing, 0.0, 0.0, 0.0)
+    return Transform(best, spacing, 0.0, 0.0, 0.0)
 
 
 @inner
-def _match(places: Points, layout: Points, counted: Flags, pose: Pose, in_order: bool) -> Points:
-    """Squared distances keep units `in_order`. Under the loss a stray takes the empty slot, and nobody moves up."""
+def _match_units(places: Points, layout: Points, counted: Flags, transform: Transform, in_order: bool) -> Points:
+    """Return each unit's point in the cheapest matching.
+
+    With `in_order` the cost is the squared distance, which keeps units in their order. Otherwise it is the loss, under
+    which a stray takes the empty slot and nobody moves up.
+    """
     costs, points = np.empty((len(places), len(places))), np.empty(len(places), np.complex128)
     for slot in range(len(layout)):
-        at = slot_at(pose, layout[slot])
+        at = slot_at(transform, layout[slot])
         for i in range(len(places)):
-            distance = length(places[i] - at) / pose.spacing
+            distance = length(places[i] - at) / transform.spacing
             cost = distance**2 if in_order else distance**2 / (1 + distance**2) + 0.05 * distance
             costs[slot, i] = cost if counted[i] else 1e-3 * cost
-    for i, slot in enumerate(assign(costs)):
-        points[i] = layout[slot]
+    slots = _solve_assignment(costs)
+    for i in range(len(points)):
+        points[i] = layout[slots[i]]
     return points
 
 
 @inner
-def _square(vector: complex) -> float:
+def _squared_length(vector: complex) -> float:
     return vector.real * vector.real + vector.imag * vector.imag
 
 
 @inner
-def _loss_of(miss: complex, spacing: float) -> float:
-    return _square(miss) / (spacing**2 + _square(miss))
+def _unit_loss(miss: complex, spacing: float) -> float:
+    return _squared_length(miss) / (spacing**2 + _squared_length(miss))
 
 
 @inner
-def _take_out_mean(values: Points, weights: NDArray[np.float64]) -> complex:
+def _subtract_mean(values: Points, weights: NDArray[np.float64]) -> complex:
     total, weight = 0j, 0.0
     for i in range(len(values)):
         total, weight = total + weights[i] * values[i], weight + weights[i]
@@ -218,7 +242,7 @@ def _take_out_mean(values: Points, weights: NDArray[np.float64]) -> complex:
 
 @inner
 def _median_point(points: Points, counted: Flags, scratch: NDArray[np.float64]) -> complex:
-    """The median along each axis."""
+    """Return the median along each axis."""
     median = 0j
     for axis in (1 + 0j, 1j):
         found = 0
@@ -231,19 +255,20 @@ def _median_point(points: Points, counted: Flags, scratch: NDArray[np.float64]) 
 
 @inner
 def _median(values: NDArray[np.float64]) -> float:
-    """By insertion sort, in place. numba's own median takes seconds to compile, and is slower for so few."""
+    """Sort in place, by insertion. numba's own median takes seconds to compile, and is slower for so few."""
     for i in range(1, len(values)):
         while i > 0 and values[i] < values[i - 1]:
             values[i], values[i - 1] = values[i - 1], values[i]
             i -= 1
-    return float(values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2
+    return (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2  # type: ignore[no-any-return]
 
 
 @inner
-def assign(costs: NDArray[np.float64]) -> NDArray[np.int64]:
-    """For each column of a square matrix of finite costs, its row in the cheapest matching: the Hungarian method.
+def _solve_assignment(costs: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return each column's row in the cheapest matching of a square matrix of finite costs: the Hungarian method.
 
     Each row in turn is matched along the shortest augmenting path, which starts from a spare column at the end.
+    Compiled code cannot call SciPy's solver.
     """
     size = len(costs)
     row_of, came_from = np.full(size + 1, -1), np.empty(size + 1, np.int64)

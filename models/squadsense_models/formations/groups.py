@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.tracking import CLOCK, Timing, note_interval, set_clock, time_tick
+from squadsense_models.formations.tracking import CLOCK, Timing, advance_clock, record_interval
 from squadsense_models.formations.window import TOP_SPEED
 
 LOOK_EVERY_S = 0.24
@@ -170,10 +170,7 @@ class Groups:
 def _time(teams: Records, members: Records, ts: float) -> int:
     """Put a tick to the team's clock: -1 if it is stale, 1 if it is time for a look, and otherwise 0."""
     team = teams[0]
-    if team.looked == -math.inf:
-        set_clock(team.clock, ts, 0.0)
-        return 1
-    timing = time_tick(team.clock, ts, team.clock.interval == 0 and team.clock.ts == team.looked)
+    timing = advance_clock(team.clock, ts, team.looked)
     if timing == Timing.STALE:
         return -1
     if timing != Timing.FOLLOWS:
@@ -182,7 +179,7 @@ def _time(teams: Records, members: Records, ts: float) -> int:
     elif ts - team.looked < LOOK_EVERY_S:
         return 0
     else:
-        note_interval(team.clock, ts - team.looked)
+        record_interval(team.clock, ts - team.looked)
     return 1
 
 

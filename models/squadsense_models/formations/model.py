@@ -1,76 +1,64 @@
-"""From ticks to steady labels: clock, window, networks, hysteresis. Then the slots."""
+"""The formations model: ticks in, and each squad's label and slots out."""
 
 from collections.abc import Iterable
 from itertools import compress, pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models import tables
-from squadsense_models.compiled import compiled
-from squadsense_models.formations.classifier import Ensemble
+from squadsense_models.formations.classifier import Classifier, Ensemble
 from squadsense_models.formations.frames import ticks_in
-from squadsense_models.formations.raster import Poses, Raster
+from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
-from squadsense_models.formations.slots import Placements, Slot
-from squadsense_models.formations.state import SlotBook, restore_snapshot, take_snapshot
-from squadsense_models.formations.tracking import (
-    NO_LABEL,
-    Probabilities,
-    SquadKey,
-    Table,
-    Timing,
-    Tracks,
-    disband,
-    guess,
-    rule_out,
-    weigh,
-)
-from squadsense_models.formations.window import MIN_UNITS, sights_of
-from squadsense_models.ticks import Squad, Tick, TickBatch
-
-
-class Classifier(Protocol):
-    """What the model needs of an `Ensemble`."""
-
-    @property
-    def labels(self) -> tuple[str, ...]: ...
-
-    @property
-    def raster(self) -> Raster: ...
-
-    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        """Shape (poses, labels)."""
+from squadsense_models.formations.slots import Layouts, Placements, Slot, place_rows, seat_ticks
+from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.tracking import NO_LABEL, steady_labels
+from squadsense_models.formations.window import MIN_UNITS
+from squadsense_models.ticks import Indices, Squad, Tick, TickBatch
 
 
 class Reading(msgspec.Struct, frozen=True, gc=False):
-    """What a game server holds for a squad after one tick."""
+    """What a game server holds for a squad after one tick.
+
+    Attributes:
+        label: The formation of the squad's main body, or `none`.
+        confidence: The probability of that label. It falls while a change is pending.
+        changed: This tick changed the label, or gave the squad its first.
+        previous: The label before the latest change.
+        stale: The tick was ignored. It was late or repeated, or its `ts` jumped and the next ticks have yet to agree.
+        restarted: The tick began the squad afresh. It was the first, or came after a jump in `ts`.
+        moved: The tick updated the squad's window or seats. If not, the last snapshot is still good: restore it and
+            repeat this tick.
+        members: The tick's unit ids.
+        detached: The members who are away from the main body.
+        heading: Which way the main body faces, as x and z of a unit vector. None if that is not known.
+        mounted: Most of the main body is in vehicles, or moves as fast as if it were.
+        fit: How well the squad fills its slots, from 0 to 1. None without slots.
+        slots: Each member's `Slot` in the tick's `order`, or else in `label` unless that is `none` or `cluster`.
+
+    >>> from squadsense_models.formations import simulate_match
+    >>> ticks = simulate_match("m1", squads=1, units=7, seconds=5, hz=10, seed=0)
+    >>> reading = FormationModel().observe_many(ticks)[-1]
+    >>> reading.label, len(reading.slots), reading.detached
+    ('wedge', 7, ())
+    """
 
     label: str
     confidence: float
     changed: bool
-    """This tick changed the label, or gave the squad its first."""
     previous: str | None
-    """The label before the latest change."""
     stale: bool
-    """The tick was ignored: it was late or repeated, or its `ts` jumped and the next ticks have yet to agree."""
     restarted: bool
-    """The tick began the squad's window: it was the first, or came after a jump in `ts`."""
     moved: bool
-    """The tick moved the squad's window. If not, the last snapshot is still good: restore it and repeat this tick."""
     members: tuple[str, ...] = ()
     detached: tuple[str, ...] = ()
-    """The members who are away from the main body, which is what the label describes."""
     heading: tuple[float, float] | None = None
-    """Which way the main body faces, as x and z of a unit vector. None if that is not known."""
     mounted: bool = False
-    """Most of the main body is in vehicles, or moves as fast as if it were."""
     fit: float | None = None
-    """From 0 to 1: how well the squad fills its slots. None without slots."""
     slots: tuple[Slot, ...] = ()
-    """For each member: in the tick's `order`, or else in `label` unless that is `none` or `cluster`."""
 
 
 class ReadingColumns(NamedTuple):
@@ -91,130 +79,119 @@ class ReadingColumns(NamedTuple):
     """This has an entry for each unit, as `TickBatch.xz` has."""
 
 
-_COLUMN_TYPES = (np.int32, np.float64, np.bool_, np.int32, np.bool_, np.bool_, np.bool_, np.complex128, np.bool_)
-
-
 class FormationModel:
-    """Labels the formation of every squad that it is shown.
+    """Labels the formation of every squad that it is shown, and gives each member a slot.
 
     Output depends only on each squad's own ticks, never on where batches begin or on repeats.
+
+    Args:
+        ensemble: The networks to ask, from `Ensemble.load`. By default they are the shipped ones.
+
+    Attributes:
+        labels: The ensemble's labels and `none`. A restored squad may add another ensemble's at the end.
+        formations: The labels that a tick's `order` may name. Any other order is ignored.
+        table: Every live squad's state.
+
+    >>> from squadsense_models.formations import simulate_match
+    >>> model = FormationModel()
+    >>> for tick in simulate_match("m1", squads=1, units=7, seconds=5, hz=10, seed=0):
+    ...     if (reading := model.observe_one(tick)).changed:
+    ...         print(tick.ts, reading.label)
+    0.0 none
+    0.3 wedge
     """
 
-    def __init__(self, ensemble: Classifier) -> None:
-        self.labels = tuple(dict.fromkeys([*ensemble.labels, NONE]))
-        """The ensemble's labels and `none`. A restored squad may add another ensemble's at the end."""
-        self._ensemble = ensemble
-        self._tracks = Tracks(len(ensemble.labels))
+    def __init__(self, ensemble: Classifier | None = None) -> None:
+        self._ensemble = ensemble = Ensemble.load() if ensemble is None else ensemble
         shapes = ensemble.card.shapes() if isinstance(ensemble, Ensemble) else {shape.name: shape for shape in SHAPES}
-        self._book = SlotBook(ensemble.labels, shapes)
-        self.formations = self._book.formations.keys()
-        """The labels that a tick's `order` may name. Any other order is ignored."""
+        self._layouts = Layouts(ensemble.labels, shapes)
+        self.labels = tuple(dict.fromkeys([*ensemble.labels, NONE]))
+        self.formations = self._layouts.formations.keys()
+        self.table = SquadTable(ensemble.labels)
+        self._none = self.labels.index(NONE)
+        self._cluster = self.labels.index(CLUSTER.name) if CLUSTER.name in self.labels else self._none
 
     def observe_one(self, tick: Tick) -> Reading:
-        """The reading after one tick. `observe_many` is many times cheaper for each tick."""
+        """Return the reading after one tick. `observe_many` is many times cheaper for each tick."""
         return self.observe_many([tick])[0]
 
     def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
-        """One reading for each tick, in order. They may be a table's rows."""
+        """Return a reading for each tick, in order. The ticks may also be events, dicts, or the rows of a table."""
         ticks = ticks_in(ticks)
-        columns = TickBatch.of(ticks)
-        read, placed = self.advance(columns, watch_all=True)
-        *fields, heading, mounted, away = (column.tolist() for column in read)
-        label, confidence, changed, previous, *flags = fields
+        batch = TickBatch.of(ticks)
+        columns, placements = self.advance(batch, self.table.rows_of(batch.squads), watch_all=True)
+        label, confidence, changed, previous, *flags, heading, mounted, away = (column.tolist() for column in columns)
         name = (*self.labels, None).__getitem__
-        spans = zip(columns.unit_ids, pairwise(columns.starts.tolist()), strict=True)
+        spans = zip(batch.unit_ids, pairwise(batch.starts.tolist()), strict=True)
         detached = [tuple(compress(ids, away[start:end])) for ids, (start, end) in spans]
-        body = columns.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
-        slots = placed.fits(), placed.slots(columns.unit_ids)
+        body = batch.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
+        slots = placements.fits(), placements.slots(batch.unit_ids)
         readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body, *slots)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
-    def advance(self, ticks: TickBatch, watch_all: bool = False) -> tuple[ReadingColumns, Placements]:
-        """`observe_many` without an object for each tick. All the batch's poses go through the networks together.
+    def advance(self, batch: TickBatch, rows: Indices, watch_all: bool = False) -> tuple[ReadingColumns, Placements]:
+        """Do what `observe_many` does, without an object for each tick.
 
-        Without `watch_all`, only the ticks that change a label or carry an order have their slots worked out.
+        Args:
+            batch: The ticks.
+            rows: Each tick's row in `table`.
+            watch_all: Work out the slots of every tick, and not only of those that change a label or carry an order.
         """
-        tracks, sights = self._tracks, sights_of(ticks)
-        steps, poses, detached = tracks.advance(ticks, sights)
-        fresh = np.empty((len(poses), tracks.answers.shape[1]))
+        table = self.table
+        steps, sightings, poses = table.update_windows(batch, rows)
+        answers = np.empty((len(poses), table["answer"].shape[1]))
         if len(poses):
-            fresh[:] = self._ensemble.probabilities(poses)
-        readings = ReadingColumns._make([*(np.empty(len(steps), kind) for kind in _COLUMN_TYPES), detached])
-        none = self.labels.index(NONE)
-        cluster = self.labels.index(CLUSTER.name) if CLUSTER.name in self._ensemble.labels else none
-        _read(steps, fresh, tracks.table, tracks.answers, (cluster, none), readings)
-        return readings, self._book.advance(ticks, sights, steps["row"].copy(), readings, watch_all)
+            answers[:] = self._ensemble.probabilities(poses)
+        steady_labels(table["track"], table["answer"], steps, answers, self._cluster, self._none)
 
-    def place(self, squads: Iterable[SquadKey]) -> Placements:
-        """The slots of some squads, as of their latest ticks."""
-        return self._book.place(np.fromiter(map(self._tracks.row_of, squads), np.int64))
+        formations = self._layouts.formations
+        steps["order"] = [formations.get(order, NO_LABEL) for order in batch.orders] if batch.orders else NO_LABEL
+        placements, layouts = Placements.blank(batch.starts), self._layouts.table_for(steps["count"])
+        seating = table["plan"], table.blocks, table.seats
+        seat_ticks(*seating, layouts, steps, sightings, bool(watch_all), placements.squads, placements.units)
+        columns = [steps[field] for field in ReadingColumns._fields[:-1]]
+        return ReadingColumns._make([*columns, sightings["detached"]]), placements
 
-    def remove_member(self, squad: SquadKey, index: int) -> None:
-        """Leave a unit of the squad's latest tick out of its slots."""
-        self._book.remove(self._tracks.row_of(squad), index)
+    def place(self, rows: Indices) -> Placements:
+        """Return the slots of these rows of `table`, as of their latest ticks."""
+        table, rows = self.table, np.array(rows, np.int64)
+        sizes = table["plan"]["count"][rows]
+        placements, layouts = Placements.blank(np.concatenate([[0], sizes.cumsum()])), self._layouts.table_for(sizes)
+        place_rows(table["plan"], table.blocks, table.seats, layouts.forms, rows, placements.squads, placements.units)
+        return placements
+
+    def frame(self, squad: Squad) -> NDArray[np.float32] | None:
+        """Draw the main body as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""
+        row = self.table.rows.get(squad)
+        if row is None or len((pose := self.table.pose(row)).position) < MIN_UNITS:
+            return None
+        frame: NDArray[np.float32] = self._ensemble.raster.draw(pose)[0]
+        return frame
+
+    def remove_member(self, squad: Squad, index: int) -> None:
+        """Leave a unit of the squad's latest tick out of its slots and positions."""
+        if squad in self.table.rows:
+            self.table.remove_seat(self.table.rows[squad], index)
+
+    def forget(self, squad: Squad) -> None:
+        """Drop a squad, if it is known. Its next tick starts afresh."""
+        self.table.remove(squad)
+
+    def snapshot(self, squad: Squad) -> bytes:
+        """Return all that `restore` needs to carry on exactly. Raise KeyError for a squad that is not known."""
+        return self.snapshots(np.array([self.table.rows[squad]]))[0]
+
+    def snapshots(self, rows: Indices) -> list[bytes]:
+        """Return a snapshot of each of these rows of `table`. That is many times cheaper than taking each alone."""
+        return self.table.snapshots(np.asarray(rows, np.int64), self.labels)
+
+    def restore(self, squad: Squad, data: bytes) -> None:
+        """Carry on from a snapshot, which may be of another ensemble. Raise ModelError if it cannot be read."""
+        self.labels = self.table.restore(squad, decode_snapshot(data), self.labels, self._layouts.formations)
 
     def warm_up(self) -> None:
         """Load or compile all the code that a batch needs, so that the first real one does not wait for it."""
         squad, xz = Squad("", None, ""), np.eye(MIN_UNITS, 2)
         model = FormationModel(self._ensemble)
         model.observe_many([Tick(squad, ts, ("a", "b", "c"), xz) for ts in (0.0, 5.0)])
-        model.place([squad])
-
-    def forget(self, squad: SquadKey) -> None:
-        """Drop a squad, if it is known. Its next tick starts afresh."""
-        if squad in self._tracks.rows:
-            self._book.clear(self._tracks.rows[squad])
-        self._tracks.drop(squad)
-
-    def snapshot(self, squad: SquadKey) -> bytes:
-        """All that `restore` needs to carry on exactly. Raises KeyError for a squad that is not known."""
-        return take_snapshot(self._tracks, self._book, squad, self.labels)
-
-    def restore(self, squad: SquadKey, data: bytes) -> None:
-        """Carry on from a snapshot, which may have been taken under another ensemble."""
-        self.labels = restore_snapshot(self._tracks, self._book, squad, self.labels, data)
-
-    def frame(self, squad: SquadKey) -> NDArray[np.float32] | None:
-        """The main body as the networks see it, of shape (channels, h, w). None if it is unknown or too small."""
-        if squad not in self._tracks.rows or len((pose := self._tracks.pose(squad)).position) < MIN_UNITS:
-            return None
-        frame: NDArray[np.float32] = self._ensemble.raster.draw(pose)[0]
-        return frame
-
-
-@compiled
-def _read(
-    steps: Table,
-    fresh: Probabilities,
-    table: Table,
-    answers: Probabilities,
-    fallbacks: tuple[int, int],
-    readings: ReadingColumns,
-) -> None:
-    """Apply each step to its squad's label, taking the next row of `fresh` where the networks were asked."""
-    _, none = fallbacks
-    taken, allowed = 0, np.empty(max(answers.shape[1], none + 1))
-    for i in range(len(steps)):
-        step = steps[i]
-        held, answer = table[step.row].held, answers[step.row]
-        restarted = step.looked and step.timing != Timing.FOLLOWS.value
-        if step.timing == Timing.RESTARTS.value:
-            held.label = held.previous = NO_LABEL
-        if step.asked:
-            for label in range(len(answer)):
-                answer[label] = fresh[taken, label]
-            taken += 1
-        if not step.looked:
-            changed = False
-        elif step.too_few:
-            changed = disband(held, none)
-        else:
-            rule_out(answer, step.prospects, held.label, fallbacks, allowed)
-            if restarted or (step.prospects.setting_out and not held.settled):
-                changed = guess(held, allowed, none)
-            else:
-                changed = weigh(held, allowed, step.seconds)
-        readings.label[i], readings.previous[i], readings.confidence[i] = held.label, held.previous, held.confidence
-        readings.changed[i], readings.restarted[i], readings.moved[i] = changed, restarted, step.looked
-        readings.stale[i] = step.timing == Timing.STALE.value
-        readings.heading[i], readings.mounted[i] = step.heading, step.mounted
+        model.place(model.table.rows_of([squad]))

@@ -1,11 +1,8 @@
-"""Many windows in flat arrays, which is how the rasteriser and the trainer take them.
+"""Squads' poses, and the two ways to draw a pose as an image. A model's card names the one that it was trained on.
 
-The raster that ships: turned to the squad's heading and scaled to its size.
-
-Position, rotation and the order of units are taken out here, so no network has to learn to ignore them. So is
-mirroring, unless the model has a handed shape.
-
-The paper's raster: a fixed patch of ground about the centroid, with an arrow for each unit's velocity.
+`AlignedRaster` is the one that ships. It takes out position, rotation and the order of units, so no network has to
+learn to ignore them. It takes out mirroring too, unless the model has a handed shape. `ArrowRaster` is the paper's: a
+fixed patch of ground about the centroid, with an arrow for each unit's velocity.
 """
 
 import math
@@ -19,7 +16,10 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.window import Window, centroid, pose_of, spread_of
+from squadsense_models.formations.window import Window, centroid, spread_of, write_pose
+
+PoseArrays = tuple[Points, Points, Points, NDArray[np.int64], NDArray[np.float64]]
+"""The fields of `Poses`, for compiled code to fill in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +30,19 @@ class Poses:
     `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last look.
     """
 
-    position: NDArray[np.complex128]
-    velocity: NDArray[np.complex128]
-    heading: NDArray[np.complex128]
+    position: Points
+    velocity: Points
+    heading: Points
     starts: NDArray[np.int64]
     seconds: NDArray[np.float64] | None = None
 
     @classmethod
     def of(cls, windows: Sequence[Window], mirrored: Sequence[bool] = ()) -> Self:
-        """The present pose of each window's main body."""
+        """Return the present pose of each window's main body."""
         position, velocity = np.empty((2, sum(len(window.units) for window in windows)), np.complex128)
         heading, starts = np.empty(len(windows), np.complex128), np.zeros(len(windows) + 1, np.int64)
         for i, (window, flipped) in enumerate(zip(windows, mirrored or [False] * len(windows), strict=True)):
-            count, heading[i] = pose_of(window, flipped, position[starts[i] :], velocity[starts[i] :])
+            count, heading[i] = _write_pose(window, flipped, position[starts[i] :], velocity[starts[i] :])
             starts[i + 1] = starts[i] + count
         return cls(position[: starts[-1]], velocity[: starts[-1]], heading, starts)
 
@@ -50,24 +50,31 @@ class Poses:
         return len(self.heading)
 
     def part(self, start: int, stop: int) -> "Poses":
-        """The poses from `start` up to `stop`, without a copy."""
+        """Return the poses from `start` up to `stop`, without a copy."""
         starts = self.starts[start : stop + 1]
         rows = slice(starts[0], starts[-1])
         return Poses(self.position[rows], self.velocity[rows], self.heading[start:stop], starts - starts[0])
 
     def take(self, chosen: NDArray[np.int64]) -> "Poses":
-        """The poses at the indices `chosen`, in that order."""
+        """Return the poses at the indices `chosen`, in that order."""
         sizes = self.starts[chosen + 1] - self.starts[chosen]
         starts = np.concatenate([[0], np.cumsum(sizes)])
         rows = np.repeat(self.starts[chosen] - starts[:-1], sizes) + np.arange(starts[-1])
         return Poses(self.position[rows], self.velocity[rows], self.heading[chosen], starts)
 
     def rotated(self, radians: NDArray[np.float64]) -> "Poses":
-        """Each pose turned about the origin by its own angle. `radians` has shape (poses,)."""
+        """Turn each pose about the origin by its own angle. `radians` has shape (poses,)."""
         turn = np.exp(1j * radians)
         unit_turn = np.repeat(turn, np.diff(self.starts))
         return Poses(self.position * unit_turn, self.velocity * unit_turn, self.heading * turn, self.starts)
 
+
+@compiled
+def _write_pose(window: Window, mirrored: bool, position: Points, velocity: Points) -> tuple[int, complex]:
+    return write_pose(window, mirrored, position, velocity)
+
+
+# The aligned raster
 
 SMALLEST_REACH_M = 1.0
 """A tighter squad is not magnified further, so that a vehicle's passengers stay one dot."""
@@ -81,8 +88,8 @@ HALF_SURE_M = 0.4
 MARGIN = 1.5
 """Pixels between the furthest dot's centre and the edge."""
 
-STRAGGLER_SPREADS = 5.0
-STRAGGLER_MIN_M = 10.0
+STRAGGLER_SPREADS, STRAGGLER_MIN_M = 5.0, 10.0
+"""A unit is left out of the picture if it is further than both of these from the rest."""
 
 
 class Dots(NamedTuple):
@@ -96,9 +103,9 @@ class Dots(NamedTuple):
 
     @classmethod
     def of(cls, poses: Poses, handed: bool = False) -> "Dots":
-        """Every pose must have a unit."""
+        """Align the poses, each of which must have a unit."""
         values, starts = np.empty((len(poses.position), 6), np.float32), np.zeros(len(poses) + 1, np.int64)
-        _align_all(poses.position, poses.velocity, poses.heading, poses.starts, handed, values, starts)
+        _align_poses(poses.position, poses.velocity, poses.heading, poses.starts, handed, values, starts)
         return cls(values[: starts[-1]], starts)
 
 
@@ -114,14 +121,14 @@ class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind"
     channels: ClassVar[int] = 5
 
     def draw(self, poses: Poses) -> NDArray[np.float32]:
-        """Shape (poses, channels, pixels, pixels). Every pose must have a unit."""
+        """Return frames of shape (poses, channels, pixels, pixels). Every pose must have a unit."""
         frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
-        _draw_all(*Dots.of(poses, self.handed), frames)
+        _draw_dots(*Dots.of(poses, self.handed), frames)
         return frames
 
 
 @compiled
-def _align_all(
+def _align_poses(
     position: Points,
     velocity: Points,
     heading: Points,
@@ -132,15 +139,15 @@ def _align_all(
 ) -> None:
     place, motion = np.empty(len(position), np.complex128), np.empty(len(position), np.complex128)
     for i in range(len(heading)):
-        units = slice(starts[i], starts[i + 1])
-        kept = _without_stragglers(position[units], velocity[units], place, motion)
+        start, end = starts[i], starts[i + 1]
+        kept = _drop_stragglers(position[start:end], velocity[start:end], place, motion)
         dot_starts[i + 1] = dot_starts[i] + kept
-        _align(place[:kept], motion[:kept], heading[i], handed, dots[dot_starts[i] :])
+        _align_pose(place[:kept], motion[:kept], heading[i], handed, dots[dot_starts[i] :])
 
 
 @inner
-def _without_stragglers(position: Points, velocity: Points, place: Points, motion: Points) -> int:
-    """Copy the units to `place` and `motion`, the most central first, and say how many of them stay together.
+def _drop_stragglers(position: Points, velocity: Points, place: Points, motion: Points) -> int:
+    """Copy the units to `place` and `motion`, the most central first, and return how many of them stay together.
 
     Up to one in five may be left out, as they were when the networks were trained.
     """
@@ -159,12 +166,12 @@ def _without_stragglers(position: Points, velocity: Points, place: Points, motio
 
 
 @inner
-def _align(position: Points, velocity: Points, heading: complex, handed: bool, dots: NDArray[np.float32]) -> None:
+def _align_pose(position: Points, velocity: Points, heading: complex, handed: bool, dots: NDArray[np.float32]) -> None:
     """Turn the units to the heading, about their centroid, and unless `handed` choose a mirror image."""
     centre, furthest = centroid(position), 0j
-    for place in position:
-        if length(place - centre) > length(furthest):
-            furthest = place - centre
+    for unit in range(len(position)):
+        if length(position[unit] - centre) > length(furthest):
+            furthest = position[unit] - centre
     reach, sureness = max(length(furthest), SMALLEST_REACH_M), length(heading) / (length(heading) + HALF_SURE_M)
     size = math.log(min(reach, 1000.0) / 8) / 1.5
     if length(heading) == 0:  # It has never moved, so any direction will do that turns with the squad.
@@ -187,19 +194,19 @@ def _align(position: Points, velocity: Points, heading: complex, handed: bool, d
 
 
 @compiled
-def _draw_all(dots: NDArray[np.float32], starts: NDArray[np.int64], frames: NDArray[np.float32]) -> None:
+def _draw_dots(dots: NDArray[np.float32], starts: NDArray[np.int64], frames: NDArray[np.float32]) -> None:
     middle = (frames.shape[2] - 1) / 2
     for i in range(len(frames)):
         frame = frames[i]
-        for dot in dots[starts[i] : starts[i + 1]]:
-            column, row = middle + dot[0] * (middle - MARGIN), middle - dot[1] * (middle - MARGIN)
+        for dot in range(starts[i], starts[i + 1]):
+            column, row = middle + dots[dot, 0] * (middle - MARGIN), middle - dots[dot, 1] * (middle - MARGIN)
             # A tent four pixels wide keeps the position between pixels, and survives a network's strides.
             for r in range(max(int(row) - 1, 0), min(int(row) + 3, frames.shape[2])):
                 for c in range(max(int(column) - 1, 0), min(int(column) + 3, frames.shape[2])):
                     ink = (1 - abs(r - row) / 2) * (1 - abs(c - column) / 2)
                     frame[0, r, c] += ink
                     for channel in range(1, len(frame)):
-                        frame[channel, r, c] += ink * dot[channel + 1]
+                        frame[channel, r, c] += ink * dots[dot, channel + 1]
         _level_crowds(frame)
 
 
@@ -214,6 +221,8 @@ def _level_crowds(frame: NDArray[np.float32]) -> None:
                     frame[channel, r, c] /= presence
 
 
+# The paper's raster
+
 ARROW_S = 1.0
 """An arrow ends where its unit will be after this long. The paper's offset of one tick would vary with the rate."""
 
@@ -225,8 +234,8 @@ class Strokes(NamedTuple):
     """Segments, in pixels from the middle of a plane. Channel `c` of frame `i` is the plane `3 * i + c`."""
 
     plane: NDArray[np.int64]
-    start: NDArray[np.complex128]
-    run: NDArray[np.complex128]
+    start: Points
+    run: Points
 
 
 class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", forbid_unknown_fields=True):
@@ -237,13 +246,13 @@ class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", f
     channels: ClassVar[int] = 3
 
     def draw(self, poses: Poses) -> NDArray[np.float32]:
-        """Shape (poses, channels, pixels, pixels). Every pose must have a unit."""
+        """Return frames of shape (poses, channels, pixels, pixels). Every pose must have a unit."""
         frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
         _draw_strokes(*self.strokes(poses), frames.reshape(-1, self.pixels, self.pixels))
         return frames
 
     def strokes(self, poses: Poses) -> Strokes:
-        """For each unit a dot, a shaft and two barbs."""
+        """Return for each unit a dot, a shaft and two barbs."""
         sizes, pixels_a_metre = np.diff(poses.starts), self.pixels / self.metres
         frame = np.repeat(np.arange(len(poses)), sizes)
         with np.errstate(over="ignore", invalid="ignore"):  # coordinates near the largest float are not drawn
@@ -258,16 +267,14 @@ class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", f
 
 
 @compiled
-def _draw_strokes(
-    plane: NDArray[np.int64], start: NDArray[np.complex128], run: NDArray[np.complex128], planes: NDArray[np.float32]
-) -> None:
+def _draw_strokes(plane: NDArray[np.int64], start: Points, run: Points, planes: NDArray[np.float32]) -> None:
     for i in range(len(plane)):
-        _stroke(planes[plane[i]], start[i], run[i])
+        _draw_stroke(planes[plane[i]], start[i], run[i])
 
 
 @inner
-def _stroke(plane: NDArray[np.float32], start: complex, run: complex) -> None:
-    """An antialiased segment, measured in pixels from the middle of `plane`. What falls outside is lost."""
+def _draw_stroke(plane: NDArray[np.float32], start: complex, run: complex) -> None:
+    """Draw an antialiased segment, measured in pixels from the middle of `plane`. What falls outside is lost."""
     middle = (len(plane) - 1) / 2
     for along in np.linspace(0, 1, int(2 * abs(run)) + 1):
         point = start + along * run

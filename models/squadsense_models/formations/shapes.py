@@ -23,7 +23,12 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.window import HUDDLE_RADIUS_M
+
+NONE = "none"
+"""The label of a squad that is in no formation."""
+
+HUDDLE_RADIUS_M = 1.9
+"""A cluster's members stand within this, times the root of their number, of its centre: 5 m for seven."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,10 +125,6 @@ ARROW = Shape("arrow", _arrow, min_units=5, spacing_m=(2.0, 80.0), slack=0.15 + 
 CLUSTER = Shape("cluster", _cluster, spacing_m=(0.9, 4.5), squeezed=True)
 
 SHAPES = (WEDGE, LINE, COLUMN, ARROW, CLUSTER)
-
-NONE = "none"
-"""The label of a squad that is in no formation."""
-
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 Stroke = Annotated[tuple[tuple[Coordinate, Coordinate], ...], msgspec.Meta(min_length=1)]

@@ -27,8 +27,17 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.shapes import ARROW, CLUSTER, COLUMN, LINE, NONE, SHAPES, WEDGE, Shape
-from squadsense_models.formations.window import HUDDLE_RADIUS_M
+from squadsense_models.formations.shapes import (
+    ARROW,
+    CLUSTER,
+    COLUMN,
+    HUDDLE_RADIUS_M,
+    LINE,
+    NONE,
+    SHAPES,
+    WEDGE,
+    Shape,
+)
 from squadsense_models.ticks import Squad, Tick
 
 TEAMS = ("blue", "red")

@@ -1,234 +1,325 @@
-"""Keeps every live squad's seating, in the row that its track has.
+"""The one table that holds the state of every live squad, and the snapshots that store its rows.
 
-One squad's track as bytes: a byte that names the format, and then MessagePack.
-
-Format 2 is the track's own little-endian records, so a change to `TRACK`, `UNIT`, `PLAN` or `SEAT` makes a new format.
+A snapshot is a byte that names its format, and then MessagePack. Format 2 holds the table's own little-endian records,
+so a change to the layout of `TRACK`, `UNIT`, `PLAN` or `SEAT` makes a new format.
 """
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.shapes import Shape
-from squadsense_models.formations.slots import (
-    NO_FORMATION,
-    PLAN,
-    SEAT,
-    Layouts,
-    Placements,
-    Record,
-    Records,
-    Seating,
-    Sightings,
-    place_each,
-    seat_each,
-)
-from squadsense_models.formations.tracking import NO_LABEL, SLOWEST_INTERVAL_S, TRACK, SquadKey, Tracks
-from squadsense_models.formations.window import IN_BODY, LONGEST_M, ROPE_M, UNIT, Sights, keys_of
-from squadsense_models.ticks import TickBatch
+from squadsense_models.formations.raster import Poses
+from squadsense_models.formations.slots import PLAN, SEAT
+from squadsense_models.formations.tracking import NO_LABEL, STEP, TRACK, update_tracks
+from squadsense_models.formations.window import ON_FOOT, SIGHTING, UNIT, UNNAMED_VEHICLE, Records, Window
+from squadsense_models.ticks import Indices, Squad, TickBatch, TickHeader
 
-if TYPE_CHECKING:
-    from squadsense_models.formations.model import ReadingColumns
+SNAPSHOT_FORMAT = b"\x02"
 
-Stored = tuple[str | None, bytes, bytes]
-"""The formation's name, the `PLAN` and the `SEAT`s."""
+BLOCK = np.dtype([("start", "<i8"), ("room", "<i8")])
+"""A row's part of the pools. It has `room` seats from `start`, and from twice `start` it has `room` units for its
+window and as many for the window before a jump."""
+
+_BLANK_TRACK, _BLANK_PLAN = np.zeros((), TRACK), np.zeros((), PLAN)
+_BLANK_TRACK["window"]["ts"] = -math.inf
+_BLANK_TRACK["held"]["label"] = _BLANK_PLAN["formation"] = NO_LABEL
 
 
-class SlotBook:
-    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Shape]) -> None:
-        self._layouts = Layouts(labels, shapes)
-        self._labels = labels
-        self.formations: dict[str | None, int] = {labels[n]: n for n in self._layouts.shapes}
-        """The labels that can be ordered."""
-        self._seating = Seating(np.zeros(0, PLAN), np.zeros(0, np.int64), np.zeros(0, SEAT))
-        self._room = np.zeros(0, np.int64)
-        self._seats_used = 0
-
-    def advance(
-        self, ticks: TickBatch, sights: Sights, rows: NDArray[np.int64], read: "ReadingColumns", watch_all: bool
-    ) -> Placements:
-        count, starts = len(ticks), np.array(ticks.starts, np.int64)
-        orders = np.full(count, NO_FORMATION, np.int32)
-        if ticks.orders:
-            orders[:] = [self.formations.get(name, NO_FORMATION) for name in ticks.orders]
-        mirrored = np.zeros(count, np.bool_) if ticks.mirrored is None else np.array(ticks.mirrored, np.bool_)
-        made_out = read.label, read.heading, read.detached, read.stale, read.restarted, read.moved, read.changed
-        sizes, placements = starts[1:] - starts[:-1], Placements.blank(starts)
-        self._make_room(rows, sizes)
-        seen = Sightings(rows, np.array(ticks.ts, np.float64), starts, sights, orders, mirrored, *made_out, watch_all)
-        seat_each(self._seating, self._layouts.table(sizes), seen, placements.squads, placements.units)
-        return placements
-
-    def place(self, rows: NDArray[np.int64]) -> Placements:
-        """These squads as of their latest ticks."""
-        self._add_rows(rows.max(initial=-1) + 1)
-        sizes = self._seating.plans["count"][rows]
-        placements = Placements.blank(np.concatenate([[0], sizes.cumsum()]))
-        place_each(self._seating, self._layouts.table(sizes), rows, placements.squads, placements.units)
-        return placements
-
-    def clear(self, row: int) -> None:
-        self._add_rows(row + 1)
-        self._seating.plans[row] = _UNSEATED
-
-    def remove(self, row: int, index: int) -> None:
-        """Take a member out. The others keep their seats."""
-        self._add_rows(row + 1)
-        plan, first = self._seating.plans[row], self._seating.firsts[row]
-        if index < plan["count"]:
-            seats = self._seating.seats[first : first + plan["count"]]
-            seats[:-1], plan["count"] = np.delete(seats, index), len(seats) - 1
-            if seats[:-1]["detached"].all():  # nobody is left to place the slots by
-                plan["formation"] = NO_FORMATION
-
-    def snapshot(self, row: int) -> Stored:
-        plans, firsts, seats = self._seating
-        plan, first = plans[row], firsts.item(row)
-        formation, count = plan.item()[:2]
-        name = None if formation == NO_FORMATION else self._labels[formation]
-        return name, plan.tobytes(), seats[first : first + count].tobytes()
-
-    def checked(self, stored: Stored | None) -> tuple[Record, Records]:
-        """For `restore`. Raises ValueError if it is damaged. A formation that this model does not have is dropped."""
-        name, plan_bytes, seat_bytes = stored or (None, _UNSEATED.tobytes(), b"")
-        [plan], seats = np.frombuffer(plan_bytes, PLAN).copy(), np.frombuffer(seat_bytes, SEAT)
-        if plan["count"] != len(seats):
-            raise ValueError("its seats are cut short")
-        plan["formation"] = self.formations.get(name, NO_FORMATION) if len(seats) else NO_FORMATION
-        return plan, seats
-
-    def restore(self, row: int, plan: Record, seats: Records) -> None:
-        self._make_room(np.array([row]), np.array([len(seats)]))
-        first = self._seating.firsts[row]
-        self._seating.plans[row], self._seating.seats[first : first + len(seats)] = plan, seats
-
-    def _add_rows(self, needed: int) -> None:
-        plans, firsts, seats = self._seating
-        if needed > len(plans):
-            more = 2 * needed - len(plans)
-            self._seating = Seating(np.concatenate([plans, np.full(more, _UNSEATED)]), np.pad(firsts, (0, more)), seats)
-            self._room = np.pad(self._room, (0, more))
-
-    def _make_room(self, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
-        """A row keeps its seats for the next squad. Its room doubles, so what it leaves behind is less than it has."""
-        self._add_rows(rows.max(initial=-1) + 1)
-        plans, firsts, seats = self._seating
-        for i in (sizes > self._room[rows]).nonzero()[0]:
-            row, room = rows[i], 1 << int(sizes[i] - 1).bit_length()
-            if room > (had := self._room[row]):
-                first, self._seats_used = self._seats_used, self._seats_used + room
-                if self._seats_used > len(seats):
-                    seats = np.concatenate([seats, np.zeros(self._seats_used, SEAT)])
-                seats[first : first + had] = seats[firsts[row] : firsts[row] + had]
-                firsts[row], self._room[row] = first, room
-        self._seating = Seating(plans, firsts, seats)
-
-
-_UNSEATED = np.zeros((), PLAN)
-_UNSEATED["formation"] = NO_FORMATION
-
-
-FORMAT = b"\x02"
-
-
-class _Snapshot(NamedTuple):
-    """The held labels in `track`, and the probabilities in `answer`, are in the order of `labels`."""
+class Snapshot(NamedTuple):
+    """One row. The held labels in `track`, and the probabilities in `answer`, are in the order of `labels`."""
 
     labels: tuple[str, ...]
     track: bytes
     answer: bytes
     units: bytes
     units_before_jump: bytes
-    seating: Stored | None = None
+    seating: tuple[str | None, bytes, bytes] | None = None
+    """The name of the formation that has the slots, the `PLAN` and the `SEAT`s."""
+
+
+class SquadTable:
+    """A row for each live squad, in named columns. Its members are in two pools, `units` and `seats`.
+
+    Adding a row may replace the arrays with larger ones, so look a column up again after `row_of` or `restore`.
+
+    Args:
+        labels: What the classifier can answer.
+
+    >>> table = SquadTable()
+    >>> table.add_column("heard", 0.0)
+    >>> row = table.row_of(Squad("m1", "blue", "alpha"))
+    >>> table["heard"][row] = 12.5
+    >>> table.squads[row].team, table["heard"].item(row)
+    ('blue', 12.5)
+    """
+
+    def __init__(self, labels: Sequence[str] = ()) -> None:
+        self.rows: dict[Squad, int] = {}
+        self.squads: list[Squad | None] = []
+        """The squad in each row, or None for a free row."""
+        self.blocks: Records = np.zeros(0, BLOCK)
+        self.units: Records = np.zeros(0, UNIT)
+        self.seats: Records = np.zeros(0, SEAT)
+        self._classifier_labels = tuple(labels)
+        self._columns: dict[str, NDArray[Any]] = {}
+        self._blanks: dict[str, NDArray[Any]] = {}
+        self._free_rows: list[int] = []
+        self._free_blocks: dict[int, list[int]] = defaultdict(list)
+        self._seats_used = 0
+        self._blank_sightings = _BlankSightings()
+        self.add_column("track", _BLANK_TRACK)
+        self.add_column("plan", _BLANK_PLAN)
+        self.add_column("answer", np.zeros(len(labels)))  # each label's probability when the classifier was last asked
+
+    def add_column(self, name: str, blank: ArrayLike) -> None:
+        """Add a column of the type and shape of `blank`, which is what it holds for a new squad."""
+        if name in self._columns:
+            raise ValueError(f"The table already has a column {name!r}.")
+        self._blanks[name] = blank = np.array(blank)
+        self._columns[name] = np.full((len(self.squads), *blank.shape), blank)
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self._columns[column]
+
+    @property
+    def ts(self) -> NDArray[np.float64]:
+        """The `ts` of each row's latest tick that was believed."""
+        return self["track"]["clock"]["ts"]
+
+    @property
+    def label(self) -> NDArray[np.int32]:
+        """Each row's label, as an index into the model's `labels`, or -1 before its first tick."""
+        return self["track"]["held"]["label"]
+
+    @property
+    def confidence(self) -> NDArray[np.float64]:
+        return self["track"]["held"]["confidence"]
+
+    @property
+    def mounted(self) -> NDArray[np.bool_]:
+        return self["track"]["mounted"]
+
+    @property
+    def mirrored(self) -> NDArray[np.bool_]:
+        return self["plan"]["mirrored"]
+
+    def positions(self, row: int) -> NDArray[np.float64]:
+        """Return the `xz` of a row's latest tick that was believed."""
+        return self._seats_of(row)["position"].copy().view(np.float64).reshape(-1, 2)
+
+    def window(self, row: int) -> Window:
+        """Return a copy of a row's window."""
+        ts, heading, shape_change, count, *history = self["track"]["window"].item(row)
+        start = 2 * self.blocks["start"][row]
+        return Window(ts, heading, shape_change, self.units[start : start + count].copy(), *history)
+
+    def pose(self, row: int) -> Poses:
+        """Return a row's main body as of its window's last update."""
+        return Poses.of([self.window(row)], [self["track"]["mirrored"].item(row)])
+
+    def row_of(self, squad: Squad) -> int:
+        """Return the squad's row. A new squad is given a blank one."""
+        if (row := self.rows.get(squad)) is None:
+            if not self._free_rows:
+                self._add_rows()
+            row = self.rows[squad] = self._free_rows.pop()
+            self.squads[row] = squad
+            for name, column in self._columns.items():
+                column[row, ...] = self._blanks[name]
+        return row
+
+    def rows_of(self, squads: Sequence[Squad]) -> Indices:
+        """Return each squad's row, as `row_of` does."""
+        try:
+            return np.fromiter(map(self.rows.__getitem__, squads), np.int64, len(squads))
+        except KeyError:
+            return np.fromiter(map(self.row_of, squads), np.int64, len(squads))
+
+    def remove(self, squad: Squad) -> None:
+        """Free the squad's row, if it has one. The next squad to take the row gets its block too."""
+        if (row := self.rows.pop(squad, None)) is not None:
+            self.squads[row] = None
+            self._free_rows.append(row)
+
+    def remove_seat(self, row: int, index: int) -> None:
+        """Take a member out of a row's latest tick. The others keep their seats."""
+        plan, seats = self["plan"][row], self._seats_of(row)
+        if index < len(seats):
+            seats[:-1], plan["count"] = np.delete(seats, index), len(seats) - 1
+            if seats[:-1]["detached"].all():  # nobody is left to place the slots by
+                plan["formation"] = NO_LABEL
+
+    def update_windows(self, batch: TickBatch, rows: Indices) -> tuple[Records, Records, Poses]:
+        """Take in a batch. Return each tick's `STEP`, each unit's `SIGHTING`, and the poses that need classifying."""
+        count, sightings = len(batch), self.sightings_of(batch)
+        steps, sizes = np.zeros(count, STEP), batch.starts[1:] - batch.starts[:-1]
+        steps["row"], steps["ts"], steps["mirrored"] = rows, batch.ts, batch.mirrored
+        steps["start"], steps["count"] = batch.starts[:-1], sizes
+        for i in (sizes > self.blocks["room"][rows]).nonzero()[0]:
+            self._make_room(rows[i], sizes.item(i))
+
+        position, velocity = np.empty((2, len(sightings)), np.complex128)
+        heading, starts, seconds = np.empty(count, np.complex128), np.zeros(count + 1, np.int64), np.empty(count)
+        pose_arrays = position, velocity, heading, starts, seconds
+        poses = update_tracks(self["track"], self.blocks, self.units, steps, sightings, pose_arrays)
+        position, velocity = position[: starts[poses]], velocity[: starts[poses]]
+        return steps, sightings, Poses(position, velocity, heading[:poses], starts[: poses + 1], seconds[:poses])
+
+    def sightings_of(self, batch: TickBatch) -> Records:
+        """Return a `SIGHTING` for each unit of each tick."""
+        if len(self._blank_sightings) > 2 * len(self.rows) + 256:  # most of its headers are no longer in use
+            self._blank_sightings.clear()
+        blanks = bytearray().join(map(self._blank_sightings.__getitem__, batch.headers))
+        sightings = np.frombuffer(blanks, SIGHTING)
+        positions = np.ascontiguousarray(batch.xz, np.float64).reshape(-1).view(np.complex128)
+        if not len(sightings) == len(positions) == batch.starts[-1] or not len(batch) == len(batch.ts):
+            raise ValueError("Each tick needs one `ts`, and one row of `xz` for each of its `unit_ids`.")
+        sightings["position"] = positions
+        if batch.yaw is not None:
+            sightings["yaw"] = batch.yaw
+        return sightings
+
+    def snapshots(self, rows: Indices, labels: Sequence[str]) -> list[bytes]:
+        """Return a snapshot of each of these rows. `labels` names the labels that they hold."""
+        tracks, plans, answers = self["track"], self["plan"], self["answer"]
+        starts, rooms = self.blocks["start"][rows], self.blocks["room"][rows]
+        names = [*labels, None]
+        seatings = zip(
+            [names[formation] for formation in plans["formation"][rows].tolist()],
+            _slice_bytes(plans, rows, 1),
+            _slice_bytes(self.seats, starts, plans["count"][rows]),
+            strict=True,
+        )
+        parts = zip(
+            [msgspec.Raw(_encode(labels))] * len(rows),
+            _slice_bytes(tracks, rows, 1),
+            _slice_bytes(answers, rows, 1),
+            _slice_bytes(self.units, 2 * starts, tracks["window"]["count"][rows]),
+            _slice_bytes(self.units, 2 * starts + rooms, tracks["before_jump"]["count"][rows]),
+            seatings,
+            strict=True,
+        )
+        return [SNAPSHOT_FORMAT + encoded for encoded in map(_encode, parts)]
+
+    def restore(
+        self, squad: Squad, snapshot: Snapshot, labels: tuple[str, ...], formations: Mapping[str | None, int]
+    ) -> tuple[str, ...]:
+        """Put a snapshot into the squad's row. If it is damaged, raise ModelError and change nothing.
+
+        It may have been taken under another classifier. Its slots are dropped unless their formation is among
+        `formations`. Return `labels`, with any others that the squad holds added at the end.
+        """
+        try:
+            formation, plan_bytes, seat_bytes = snapshot.seating or (None, _BLANK_PLAN.tobytes(), b"")
+            [track], [plan] = np.frombuffer(snapshot.track, TRACK).copy(), np.frombuffer(plan_bytes, PLAN).copy()
+            units, before_jump = np.frombuffer(snapshot.units, UNIT), np.frombuffer(snapshot.units_before_jump, UNIT)
+            seats, held = np.frombuffer(seat_bytes, SEAT), track["held"]
+            answer = dict(zip(snapshot.labels, np.frombuffer(snapshot.answer).tolist(), strict=False))
+            names = {field: snapshot.labels[held[field]] for field in ("label", "previous") if held[field] != NO_LABEL}
+            if (track["window"]["count"], track["before_jump"]["count"]) != (len(units), len(before_jump)):
+                raise ValueError("its units are cut short")
+            if plan["count"] != len(seats):
+                raise ValueError("its seats are cut short")
+            if "label" not in names:
+                raise ValueError("it holds no label")
+        except (ValueError, IndexError) as error:
+            raise damaged_snapshot(error) from error
+
+        labels = tuple(dict.fromkeys([*labels, *names.values()]))
+        for field, name in names.items():
+            held[field] = labels.index(name)
+        if answer.keys() != set(self._classifier_labels):
+            track["staleness"] = 1.0
+        plan["formation"] = formations.get(formation, NO_LABEL) if len(seats) else NO_LABEL
+        row = self.row_of(squad)
+        self["track"][row], self["plan"][row] = track, plan
+        self["answer"][row] = [answer.get(label, 0.0) for label in self._classifier_labels]
+        self._make_room(row, max(len(units), len(before_jump), len(seats)))
+        self._fill_block(row, seats, units, before_jump)
+        return labels
+
+    def _seats_of(self, row: int) -> Records:
+        start = self.blocks["start"][row]
+        return self.seats[start : start + self["plan"]["count"][row]]
+
+    def _add_rows(self) -> None:
+        old = len(self.squads)
+        self.squads += [None] * (old + 2)
+        self._free_rows += reversed(range(old, len(self.squads)))
+        self.blocks = _enlarge(self.blocks, len(self.squads))
+        self._columns = {name: _enlarge(column, len(self.squads)) for name, column in self._columns.items()}
+
+    def _make_room(self, row: int, members: int) -> None:
+        """Move a row to a larger block, unless its own holds so many members. Blocks come in powers of two."""
+        old_start, old_room = self.blocks.item(row)
+        if members <= old_room:
+            return
+        room = 1 << (members - 1).bit_length()
+        if self._free_blocks[room]:
+            start = self._free_blocks[room].pop()
+        else:
+            start, self._seats_used = self._seats_used, self._seats_used + room
+            if self._seats_used > len(self.seats):
+                self.seats = _enlarge(self.seats, 2 * self._seats_used)
+                self.units = _enlarge(self.units, 4 * self._seats_used)
+        self.blocks[row] = start, room
+        if old_room:
+            units = self.units[2 * old_start : 2 * (old_start + old_room)]
+            self._fill_block(row, self.seats[old_start : old_start + old_room], units[:old_room], units[old_room:])
+            self._free_blocks[old_room].append(old_start)
+
+    def _fill_block(self, row: int, seats: Records, units: Records, units_before_jump: Records) -> None:
+        start, room = self.blocks.item(row)
+        self.seats[start:][: len(seats)] = seats
+        self.units[2 * start :][: len(units)] = units
+        self.units[2 * start + room :][: len(units_before_jump)] = units_before_jump
+
+
+class _BlankSightings(dict[TickHeader, bytes]):
+    """Each header's `SIGHTING` records, without positions or yaw. They are made once, since headers seldom change."""
+
+    def __missing__(self, header: TickHeader) -> bytes:
+        sightings = np.zeros(len(header.unit_ids), SIGHTING)
+        sightings["key"], sightings["yaw"] = list(map(unit_key, header.unit_ids)), math.nan
+        if header.vehicles:
+            numbers = {vehicle: number for number, vehicle in enumerate(header.vehicles, UNNAMED_VEHICLE + 1)}
+            numbers |= {None: ON_FOOT, False: ON_FOOT, True: UNNAMED_VEHICLE}
+            sightings["vehicle"] = [numbers[vehicle] for vehicle in header.vehicles]
+        self[header] = blank = sightings.tobytes()
+        return blank
+
+
+@functools.lru_cache(2**16)
+def unit_key(unit_id: str) -> int:
+    """Return the 64-bit FNV-1a hash of an id. Snapshots store it, so it must be the same in every release."""
+    key = 0xCBF29CE484222325
+    for byte in str(unit_id).replace("\0", "\\0").encode(errors="surrogatepass"):
+        key = (key ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
+    return key
+
+
+def damaged_snapshot(cause: Exception) -> ModelError:
+    return ModelError(f"This squad snapshot is damaged ({cause}). Discard it.")
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Snapshot).decode
 
 
-def take_snapshot(tracks: Tracks, book: SlotBook, squad: SquadKey, labels: tuple[str, ...]) -> bytes:
-    row = tracks.rows[squad]
-    track, (first, room) = tracks.table[row], tracks.blocks.item(row)
-    units = tracks.pool[first : first + track["window"]["count"]].tobytes()
-    units_before_jump = tracks.pool[first + room : first + room + track["before_jump"]["count"]].tobytes()
-    answer = tracks.answers[row].tobytes()
-    return FORMAT + _encode((labels, track.tobytes(), answer, units, units_before_jump, book.snapshot(row)))
+def _slice_bytes(array: NDArray[Any], starts: Indices, counts: NDArray[np.integer] | int) -> list[memoryview]:
+    """Return the bytes of `array[start : start + count]` for each start, without copying them."""
+    data, size = array.reshape(-1).view(np.uint8).data, array.strides[0]
+    spans = zip((starts * size).tolist(), ((starts + counts) * size).tolist(), strict=True)
+    return [data[start:end] for start, end in spans]
 
 
-def restore_snapshot(
-    tracks: Tracks, book: SlotBook, squad: SquadKey, labels: tuple[str, ...], data: bytes
-) -> tuple[str, ...]:
-    """Returns `labels`, with any that the squad holds from another ensemble added at the end."""
-    if data[:1] not in (b"\x01", FORMAT):
-        raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
-    try:
-        snapshot = _decode(data[1:]) if data[:1] == FORMAT else _from_format_1(data[1:])
-        [track] = np.frombuffer(snapshot.track, TRACK).copy()
-        units, units_before_jump = np.frombuffer(snapshot.units, UNIT), np.frombuffer(snapshot.units_before_jump, UNIT)
-        answer = dict(zip(snapshot.labels, np.frombuffer(snapshot.answer).tolist(), strict=False))
-        held = track["held"]
-        names = {field: snapshot.labels[held[field]] for field in ("label", "previous") if held[field] != NO_LABEL}
-        if (track["window"]["count"], track["before_jump"]["count"]) != (len(units), len(units_before_jump)):
-            raise ValueError("its units are cut short")
-        if "label" not in names:
-            raise ValueError("it holds no label")
-        seating = book.checked(snapshot.seating)
-    except (msgspec.DecodeError, ValueError, IndexError) as error:
-        raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
-
-    labels = tuple(dict.fromkeys([*labels, *names.values()]))
-    for field, name in names.items():
-        held[field] = labels.index(name)
-    answered = labels[: tracks.answers.shape[1]]
-    if answer.keys() != set(answered):
-        track["staleness"] = 1.0
-    row = tracks.row_of(squad)
-    tracks.make_room(row, max(len(units), len(units_before_jump)))
-    first, room = tracks.blocks.item(row)
-    tracks.table[row], tracks.answers[row] = track, [answer.get(label, 0.0) for label in answered]
-    tracks.pool[first : first + len(units)] = units
-    tracks.pool[first + room : first + room + len(units_before_jump)] = units_before_jump
-    book.restore(row, *seating)
-    return labels
-
-
-class _Window1(NamedTuple):
-    ts: float
-    unit_ids: tuple[str, ...]
-    units: bytes
-    """x, z and the velocity along each, as 64-bit floats."""
-    heading: tuple[float, float]
-    shape_change: float
-
-
-class _Track1(NamedTuple):
-    ts: float
-    window: _Window1
-    held: tuple[str | None, str | None, float, float, bool]
-    answer: dict[str, float]
-    staleness: float
-    before_jump: _Window1 | None = None
-
-
-def _from_format_1(data: bytes) -> _Snapshot:
-    old = msgspec.msgpack.decode(data, type=_Track1)
-    label, previous, *case = old.held
-    labels = tuple(dict.fromkeys([*old.answer, *filter(None, (label, previous))]))
-    held = (*(labels.index(name) if name else NO_LABEL for name in (label, previous)), *case)
-    windows, units = [], []
-    for window in (old.window, old.before_jump or _Window1(-math.inf, (), b"", (0, 0), math.inf)):
-        heading, count = complex(*window.heading), len(window.unit_ids)
-        travelled = abs(heading) > 0.9 * ROPE_M[0]
-        windows.append((window.ts, heading, window.shape_change, count, 0j, 0j, travelled * LONGEST_M, 0.0, travelled))
-        rows = np.zeros(count, UNIT)
-        rows["position"], rows["velocity"] = np.frombuffer(window.units, "<c16").reshape(count, 2).T
-        rows["key"], rows["drift"] = keys_of([window.unit_ids]), np.nan_to_num(rows["velocity"])
-        rows["crew"], rows["role"] = np.arange(count), IN_BODY
-        units.append(rows.tobytes())
-    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness, 0, 0, 0), TRACK)
-    return _Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), units[0], units[1])
+def _enlarge(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    larger = np.zeros((rows, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -178,13 +178,16 @@ class FormationStage(Stage):
                 stored.drop_match(write, match_id)
         saved = {match_id: self._matches[match_id] for match_id in keys if match_id in self._matches}
         self._tactics.snapshot(keys, write)
-        stored.save_views(write, saved, self._model.place, self._tactics.view)  # so that a view never lags an event
+        stored.save_views(write, saved, self._place, self._tactics.view)  # so that a view never lags an event
         while self._to_erase:
             erasure, live = self._to_erase.pop()
             feeds.erase_unit(write, erasure.player_id, erasure.covers, live)
 
     def show(self, write: Transaction) -> None:
-        stored.save_views(write, self._matches, self._model.place, self._tactics.view)
+        stored.save_views(write, self._matches, self._place, self._tactics.view)
+
+    def _place(self, squads: list[Any]) -> Any:
+        return self._model.place(self._model.table.rows_of(squads))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         match_ids = list(filter(gained, stored.live_matches(store)))
@@ -248,7 +251,8 @@ class FormationStage(Stage):
         if not run.ticks:
             return
         started, columns = perf_counter(), tick_columns(run.ticks)
-        readings, placements = self._model.advance(columns, self._announcer.watches_all)
+        rows = self._model.table.rows_of(columns.squads)
+        readings, placements = self._model.advance(columns, rows, self._announcer.watches_all)
         effects.timings.append(("inference", perf_counter() - started))
         effects.counts["in", "tick"] += len(run.ticks)
         effects.counts["skipped", "late"] += int(readings.stale.sum())

@@ -56,8 +56,9 @@ def test_the_model_imports_and_runs_where_no_compiled_code_can_be_kept():
     script = """
 from numba.core import caching
 caching.CacheImpl._locator_classes.clear()
-from squadsense_models.formations.window import keys_of
-assert len(set(keys_of([["a", "b"]]))) == 2
+import numpy as np
+from squadsense_models.formations.simulate import plan_route
+assert plan_route(0j, 1j, np.array([9j]), 127.0, 1.0).points[2] == 2j
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

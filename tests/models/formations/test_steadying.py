@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from squadsense_models.formations.tracking import HELD, NO_LABEL, guess, weigh
+from squadsense_models.formations.tracking import HELD, NO_LABEL, guess_label, weigh_label
 
 LINE, WEDGE, COLUMN, NONE = range(4)
 
@@ -16,7 +16,7 @@ def odds(line=0.0, wedge=0.0, column=0.0):
 
 def seconds_to_change(probabilities, dt):
     held = holding(LINE)
-    return next((dt * look for look in range(1, 1000) if weigh(held, probabilities, dt)), None)
+    return next((dt * look for look in range(1, 1000) if weigh_label(held, probabilities, dt)), None)
 
 
 @pytest.mark.parametrize("dt", [0.01, 0.1, 0.25])
@@ -31,12 +31,12 @@ def test_a_smaller_lead_takes_longer_and_a_slight_one_never_wins():
 
 def test_doubts_do_not_add_up_across_reassurances():
     held = holding(LINE)
-    assert not any(weigh(held, look, 0.25) for look in [odds(wedge=1), odds(line=1)] * 100)
+    assert not any(weigh_label(held, look, 0.25) for look in [odds(wedge=1), odds(line=1)] * 100)
 
 
 def test_a_first_guess_is_replaced_without_waiting_but_only_once():
     held = holding(NO_LABEL)
-    assert guess(held, odds(wedge=0.9, column=0.1), NONE)
-    assert weigh(held, odds(wedge=0.1, column=0.9), 0.25)
-    assert not weigh(held, odds(column=0.2, line=0.8), 0.25)
+    assert guess_label(held, odds(wedge=0.9, column=0.1), NONE)
+    assert weigh_label(held, odds(wedge=0.1, column=0.9), 0.25)
+    assert not weigh_label(held, odds(column=0.2, line=0.8), 0.25)
     assert (held.label, held.previous, held.confidence) == (COLUMN, WEDGE, 0.2)

@@ -2,15 +2,24 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.window import empty_window, keys_of, sights_of, slide
+from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.window import empty_window, slide
 from squadsense_models.ticks import TickBatch
 
 ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])
 IDS = ("a", "b", "c")
 
 
+def sightings(*ticks):
+    return SquadTable().sightings_of(TickBatch.of([Tick(Squad("m", None, "s"), 0.0, ids, xz) for ids, xz in ticks]))
+
+
+def keys_of(unit_ids):
+    return sightings(*((ids, np.zeros((len(ids), 2))) for ids in unit_ids))["key"]
+
+
 def slid(window, ts, ids, xz):
-    return slide(window, ts, sights_of(TickBatch.of([Tick(Squad("m", None, "s"), ts, ids, xz)])))
+    return slide(window, ts, sightings((ids, xz)))
 
 
 def velocities(window):
