@@ -1,6 +1,7 @@
 """How long the command takes to start, beside the last release: `--help`, and `replay` of a single event."""
 
 import json
+import os
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -22,6 +23,7 @@ def measure(*arguments: object) -> dict[str, float]:
 
 
 def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     cpu_s = {line: measure(*line.split()) for line in ("--help", "--version", "formations --help")}
     with TemporaryDirectory() as folder:
         for name, event in EVENTS.items():

@@ -1,4 +1,4 @@
-"""Makes the dashboard's pictures in docs/images from the demo. Run `python docs/screenshot.py`; it needs Chromium."""
+"""Make the dashboard's pictures in docs/images from the demo. Run `python docs/screenshot.py`; it needs Chromium."""
 
 import io
 import re
@@ -13,12 +13,12 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 IMAGES = Path(__file__).with_name("images")
-PATIENCE_MS, FIRE_BUILDS_MS = 180_000, 3500
+TIMEOUT_MS, WAIT_FOR_SHOTS_MS = 180_000, 3500
 
 
 @contextmanager
-def demo() -> Iterator[str]:
-    """The URL of a running demo."""
+def running_demo() -> Iterator[str]:
+    """Run the demo, and yield its URL."""
     command = [sys.executable, "-m", "squadsense", "demo", "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -29,26 +29,26 @@ def demo() -> Iterator[str]:
 
 
 def save(page: Page, name: str) -> None:
-    """With a palette, which makes the file much smaller."""
+    """Save a screenshot with a palette, which makes the file much smaller."""
     image = Image.open(io.BytesIO(page.screenshot(full_page=True))).convert("RGB")
     image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=100).save(IMAGES / name, optimize=True)
 
 
 def main() -> None:
-    with demo() as url, sync_playwright() as playwright:
+    with running_demo() as url, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1360, "height": 840}, device_scale_factor=1.5)
         page.on("pageerror", lambda error: print(error.stack))
-        page.set_default_timeout(PATIENCE_MS)
+        page.set_default_timeout(TIMEOUT_MS)
         page.goto(f"{url}/#live?match=skirmish-1")
         page.locator(".squad", has_text="ambush sprung").wait_for()
-        page.wait_for_timeout(FIRE_BUILDS_MS)
+        page.wait_for_timeout(WAIT_FOR_SHOTS_MS)
         save(page, "dashboard.png")
 
         page.goto(f"{url}/#matches?match=skirmish-1")
         page.locator(".moments button", has_text="killed").first.click()
         page.get_by_role("button", name="Play").click()
-        page.wait_for_timeout(FIRE_BUILDS_MS)
+        page.wait_for_timeout(WAIT_FOR_SHOTS_MS)
         save(page, "dashboard-matches.png")
 
         page.get_by_role("link", name="Styles").click()

@@ -13,7 +13,7 @@ from squadsense.client import Client
 
 HZ, SECONDS = 10, 50
 HALT_S = 16
-"""The players have reached the road."""
+"""When the players reach the road, and stop."""
 
 # Places are complex numbers: metres to the east, and to the north.
 COLUMN = [0j, -5j, -10j, -15j, -20j]
@@ -35,7 +35,7 @@ class Squad:
 
 
 def direct(event: dict[str, Any], patrol: Squad) -> None:
-    """The director hears of the ambush before the first shot, and has the bots smell a rat."""
+    """React to an event. The director learns of the ambush before the first shot, and turns the patrol back."""
     if event["type"] == "formation" and event["team"] == "players":
         print(f"{event['ts']:4.1f} s: the players' formation is {event['label']}")
     elif event["type"] == "tactic" and event["phase"] == "set" and event["against"]["squad_id"] == patrol.squad_id:

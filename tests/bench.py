@@ -16,6 +16,8 @@ from squadsense.store.transaction import Conflict
 
 
 class Bench:
+    """Drives one stage's worker by hand: append records, `process` them, and `wait` to move the clock."""
+
     def __init__(self, redis, stage, partitions=1, prefix=None, **settings):
         self.settings = load_settings(redis=redis.url, prefix=prefix or secrets.token_hex(4), **settings)
         self.store = open_store(self.settings)
@@ -47,7 +49,7 @@ class Bench:
         self.append(message.value, kind=message.kind, partition=partition, first_arrived=message.first_arrived)
 
     def assign(self, worker, owned=None):
-        """What an agent does when it is given partitions."""
+        """Do what an agent does when it is given partitions."""
         with suppress(Conflict):
             worker.checkpoint(self.now)
         seen, starts = worker.stored_checkpoints(), {}
@@ -89,7 +91,7 @@ class Bench:
         return {key: self.store.redis.dump(key) for key in self.stored_keys()}
 
     def load(self, dump):
-        """Put Redis back as it was."""
+        """Restore the keys that `dump` returned."""
         self.store.redis.delete(self.store.keys.format, *self.stored_keys())
         for key, value in dump.items():
             self.store.redis.restore(key, 0, value)

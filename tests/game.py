@@ -20,7 +20,7 @@ SHAPES = {
 
 
 def march(shape, start=0, stop=3, match_id="m1", squad_id="alpha"):
-    """A squad walking north in a shape, at 10 Hz."""
+    """Return the ticks of a squad that walks north in a shape, at 10 Hz."""
     return [
         {
             "match_id": match_id,
@@ -59,10 +59,12 @@ def result(match_id="m1", player_id="p1", **fields):
 
 
 def season(results=1500, players=40):
+    """Return simulated results, of players in three styles."""
     return simulate_results(players=players, results=results, styles=3).results
 
 
 def battles(matches=3, seconds=30):
+    """Return the ticks of simulated matches, one after another, each with two squads."""
     return [
         tick
         for n in range(matches)
@@ -88,6 +90,7 @@ def squadsense(*arguments, input=b"", env=None):
 
 
 def replay(events, *flags):
+    """Run `squadsense replay` on the events, and return those that it prints."""
     done = squadsense("replay", "-", *flags, input=as_lines(events))
     assert done.returncode == 0, done.stderr.decode()
     return from_lines(done.stdout)

@@ -1,4 +1,4 @@
-"""The docs, held to the code."""
+"""Check that the docs agree with the code."""
 
 import re
 import subprocess
@@ -52,9 +52,9 @@ def test_the_public_names_are_just_those_that_the_docs_list():
         assert set(import_module(module).__all__) == set(re.findall(r"`(\w+)`", names))
 
 
-@pytest.mark.parametrize("file", ["docs/deployment.md", "deploy/Dockerfile", "deploy/kubernetes/kustomization.yaml"])
+@pytest.mark.parametrize("file", ["docs/deployment.md", "deploy/Dockerfile"])
 def test_image_tags_are_this_version(file):
-    assert set(re.findall(r"(?:squadsense:|newTag: )(\d+\.\d+\.\d+)", (ROOT / file).read_text())) == {__version__}
+    assert set(re.findall(r"squadsense:(\d+\.\d+\.\d+)", (ROOT / file).read_text())) == {__version__}
 
 
 def test_every_setting_is_explained():

@@ -26,7 +26,7 @@ from squadsense.runtime.consumer import scan
 from squadsense.runtime.producer import kafka_sender
 from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings, load_settings
-from squadsense.store.connection import open_store
+from squadsense.store.connection import explain_redis_errors, open_store
 from squadsense.store.players import move_positions, read_model, replace_styles, styles_paused
 from squadsense.store.reports import WorkerReport, lost_at
 from squadsense_models.events.schema import Event
@@ -84,6 +84,7 @@ def _format_figure(value: float | str | None) -> str:
 
 
 @options.with_settings("redis", "prefix")
+@explain_redis_errors()
 def export_state(file: Snapshot, settings: Settings) -> None:
     """Write the styles and every player to a file. The workers need not stop."""
     store = open_store(settings)
@@ -98,6 +99,7 @@ def export_state(file: Snapshot, settings: Settings) -> None:
 
 
 @options.with_settings("redis", "prefix")
+@explain_redis_errors()
 def import_state(
     file: Snapshot,
     settings: Settings,
@@ -113,6 +115,7 @@ def import_state(
 
 
 @options.with_settings(*options.SERVICES)
+@explain_redis_errors()
 def rebuild_state(
     settings: Settings,
     file: Annotated[

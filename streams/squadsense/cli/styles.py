@@ -17,6 +17,7 @@ from squadsense.cli.recordings import read_batches, show_progress, stderr, stdou
 from squadsense.errors import UserError
 from squadsense.events import Fault
 from squadsense.settings import Settings, load_settings
+from squadsense.store.connection import explain_redis_errors
 from squadsense.store.players import load_styles
 from squadsense_models.styles import Comparison, MatchResult, StyleConfig, StyleModel
 from squadsense_models.styles.paper import PaperFit, fit_paper, warm_start
@@ -115,7 +116,8 @@ def report(
 def _learn_or_load(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
     """Return the model after these results, or with None the live system's."""
     if results is None:
-        return load_styles(settings)
+        with explain_redis_errors():
+            return load_styles(settings)
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own
     model, stream = StyleModel.load(snapshot, config) if snapshot else StyleModel(config), iter(results)
     while model.learn_many(islice(stream, 1000)):

@@ -10,7 +10,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Lock, Thread
 from typing import Any
@@ -24,7 +24,7 @@ from redis.crc import key_slot
 from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, MovedError, TryAgainError
 from redis.retry import Retry
 
-from squadsense.errors import UserError
+from squadsense.errors import Unavailable, UserError
 from squadsense.settings import Settings
 from squadsense.store.keys import FORMAT, Keys
 
@@ -96,6 +96,15 @@ def open_store(settings: Settings) -> Store:
             f"({type(error).__name__}). Start one with `make up`, or name yours with --redis URL, password included."
         ) from error
     return store
+
+
+@contextmanager
+def explain_redis_errors() -> Iterator[None]:
+    """Turn a failure of Redis into `Unavailable`, for a command that reports it and does not wait."""
+    try:
+        yield
+    except redis.RedisError as error:
+        raise Unavailable(f"Redis failed part of the way through ({error}). Run the command again.") from error
 
 
 def memory_store(prefix: str) -> Store:

@@ -6,7 +6,7 @@ from tests.game import ambush, end, replay, result
 
 @pytest.fixture(scope="session")
 def rows():
-    """A table as an analyst reads it, with nothing of squadsense's."""
+    """Read a table as an analyst would, with no code of squadsense's."""
     return lambda archive, table: pq.read_table(f"{archive}/{table}").to_pylist()
 
 
@@ -19,7 +19,7 @@ def game():
 
 
 @pytest.fixture(scope="session")
-def kept(tmp_path_factory, game):
+def archived(tmp_path_factory, game):
     """The game's archive, which tests must not change, and the events that were announced."""
     archive = tmp_path_factory.mktemp("archive")
     return archive, replay(game, "--archive", archive, "--tactics", "on")

@@ -2,7 +2,6 @@ import gzip
 import random
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -72,39 +71,6 @@ def test_a_live_pipe_is_answered_line_by_line():
             process.stdin.write(as_lines([result(match_id)]))
             process.stdin.flush()
             assert from_lines(process.stdout.readline())[0]["match_id"] == match_id
-
-
-def test_simulated_events_carry_their_truth_and_depend_only_on_the_seed(tmp_path):
-    flags = ["--results", 300, "--players", 30, "--seconds", 5, "--squads", 2]
-    squadsense("simulate", *flags, "--out", tmp_path / "sim.jsonl.gz")
-    written = gzip.decompress((tmp_path / "sim.jsonl.gz").read_bytes())
-
-    assert written == squadsense("simulate", *flags).stdout != squadsense("simulate", *flags, "--seed", 1).stdout
-    truths = Counter("true_style" in event or "label" in event for event in from_lines(written))
-    assert truths == {True: 400}
-
-
-@pytest.mark.parametrize(
-    ("arguments", "fix"),
-    [
-        ("replay nowhere.jsonl", "There is no file nowhere.jsonl"),
-        ("replay - --column score", "FIELD=COLUMN"),
-        ("replay - --model nowhere", "nowhere"),
-        ("replay - --warm-start nowhere", "nowhere"),
-        ("replay - --config nowhere.toml", "Cannot read the settings file"),
-        ("send - --kafka {closed}", "make up"),
-        ("worker styles --port 0 --redis redis://:hunter2@{closed}", "--redis URL"),
-        ("worker styles --port 0 --redis {closed}", "redis://HOST:6379"),
-        ("send - --gateway http://{closed}x", "--gateway takes a URL"),
-        ("gateway --host 0.0.0.0", "without an API key"),
-    ],
-)
-def test_an_error_names_its_fix_and_shows_no_traceback(arguments, fix, closed_address):
-    done = squadsense(*arguments.format(closed=closed_address).split())
-    assert done.returncode == 1
-    assert fix in done.stderr.decode()
-    assert b"Traceback" not in done.stderr
-    assert b"hunter2" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -25,17 +25,17 @@ from tests.test_docs import blocks
 def test_paging_reaches_every_match_of_those_that_ended_together(tmp_path):
     ids = [f"m{n}" for n in range(40)]
     replay([tick for id_ in ids for tick in march("line", stop=1, match_id=id_)], "--archive", tmp_path)
-    folder = Archive(str(tmp_path))
-    found = list_matches(folder, 3)
-    while page := list_matches(folder, 3, before=found[-1]["ended_at"], after_id=found[-1]["match_id"]):
+    archive = Archive(str(tmp_path))
+    found = list_matches(archive, 3)
+    while page := list_matches(archive, 3, before=found[-1]["ended_at"], after_id=found[-1]["match_id"]):
         found += page
     assert sorted(match["match_id"] for match in found) == sorted(ids)
     assert len({match["ended_at"] for match in found}) < len(ids)
 
 
-def test_every_unit_of_every_tick_is_kept_to_the_millimetre(kept, game, rows):
+def test_every_unit_of_every_tick_is_kept_to_the_millimetre(archived, game, rows):
     sent = {(e["match_id"], e["ts"], u["id"]): (u["x"], u["z"], u["yaw"]) for e in game for u in e.get("units", ())}
-    found = rows(kept[0], "positions")
+    found = rows(archived[0], "positions")
     assert len(found) == len(sent)
     for row in found:
         assert (row["x"], row["z"], row["yaw"]) == pytest.approx(
@@ -43,19 +43,19 @@ def test_every_unit_of_every_tick_is_kept_to_the_millimetre(kept, game, rows):
         )
 
 
-def test_spells_are_closed_and_follow_the_events(kept, rows):
-    archive, events = kept
+def test_spells_are_closed_and_follow_the_events(archived, rows):
+    archive, events = archived
     spells = [s for s in rows(archive, "formations") if (s["match_id"], s["squad_id"]) == ("m1", "bravo")]
-    told = [e for e in of_type("formation", events) if (e["match_id"], e["squad_id"]) == ("m1", "bravo")]
-    assert [(s["label"], s["start_ts"]) for s in spells] == [(e["label"], e["ts"]) for e in told]
+    announced = [e for e in of_type("formation", events) if (e["match_id"], e["squad_id"]) == ("m1", "bravo")]
+    assert [(s["label"], s["start_ts"]) for s in spells] == [(e["label"], e["ts"]) for e in announced]
     assert all(a["end_ts"] == b["start_ts"] for a, b in pairwise(spells))
     assert spells[-1]["end_ts"] == 54.5
     waiting, sprung = (s for s in rows(archive, "tactics") if (s["match_id"], s["squad_id"]) == ("m1", "alpha"))
     assert (waiting["phase"], waiting["end_ts"], sprung["against_squad_id"]) == ("set", sprung["start_ts"], "bravo")
 
 
-def test_the_other_tables_have_what_was_sent_and_said(kept, game, rows):
-    archive, events = kept
+def test_the_other_tables_have_what_was_sent_and_said(archived, game, rows):
+    archive, events = archived
     assert [(m["match_id"], m["ended"], m["winner"]) for m in rows(archive, "matches")] == [
         ("m1", True, "blue"),
         ("m2", False, None),
@@ -68,8 +68,8 @@ def test_the_other_tables_have_what_was_sent_and_said(kept, game, rows):
     assert {row["id"] for row in rows(archive, "alerts")} == {event["id"] for event in of_type("alert", events)}
 
 
-def test_an_archive_changes_no_event(kept, game):
-    assert replay(game, "--tactics", "on") == kept[1]
+def test_an_archive_changes_no_event(archived, game):
+    assert replay(game, "--tactics", "on") == archived[1]
 
 
 def test_a_position_takes_under_twelve_bytes(tmp_path):
@@ -90,20 +90,20 @@ def test_replaying_a_file_twice_keeps_it_once_and_says_so(tmp_path, rows):
     assert (len(rows(tmp_path, "positions")), len(rows(tmp_path, "matches"))) == (150, 1)
 
 
-def test_an_exported_match_replays_to_the_same_events(kept):
-    archive, events = kept
+def test_an_exported_match_replays_to_the_same_events(archived):
+    archive, events = archived
     again = replay(from_lines(squadsense("matches", "export", archive, "m1").stdout), "--tactics", "on")
-    told = [e for e in events if e["type"] != "style" and e.get("subject", e)["match_id"] == "m1"]
-    assert [event["id"] for event in again] == [event["id"] for event in told]
+    announced = [e for e in events if e["type"] != "style" and e.get("subject", e)["match_id"] == "m1"]
+    assert [event["id"] for event in again] == [event["id"] for event in announced]
 
 
-def test_a_match_that_is_not_there_is_named(kept):
-    done = squadsense("matches", "export", kept[0], "m9")
+def test_a_match_that_is_not_there_is_named(archived):
+    done = squadsense("matches", "export", archived[0], "m9")
     assert (done.returncode, b"no match m9" in done.stderr) == (1, True)
 
 
-def test_an_erased_player_is_in_no_file_and_the_rest_stay(kept, tmp_path, rows):
-    archive = shutil.copytree(kept[0], tmp_path / "copy")
+def test_an_erased_player_is_in_no_file_and_the_rest_stay(archived, tmp_path, rows):
+    archive = shutil.copytree(archived[0], tmp_path / "copy")
     before = {table: rows(archive, table) for table in TABLES}
     assert squadsense("matches", "erase", archive, "b1").returncode == 0
     after = {table: rows(archive, table) for table in TABLES}
@@ -122,8 +122,8 @@ def test_an_erased_player_is_in_no_file_and_the_rest_stay(kept, tmp_path, rows):
     ]
 
 
-def test_days_past_retention_go(kept, tmp_path):
-    archive = shutil.copytree(kept[0], tmp_path / "copy")
+def test_days_past_retention_go(archived, tmp_path):
+    archive = shutil.copytree(archived[0], tmp_path / "copy")
     (today,) = (archive / "positions").iterdir()
     days = {age: f"date={date.fromisoformat(today.name[5:]) - timedelta(age)}" for age in (2, 9)}
     for day in days.values():
@@ -138,13 +138,13 @@ def test_a_newer_format_is_refused(tmp_path):
         Archive(str(tmp_path), create=True)
 
 
-def test_the_queries_in_the_docs_run(kept):
+def test_the_queries_in_the_docs_run(archived):
     import duckdb
 
     for query in blocks("docs/archive.md", "sql"):
-        assert duckdb.sql(query.replace("'archive/", f"'{kept[0]}/")).fetchall(), query
+        assert duckdb.sql(query.replace("'archive/", f"'{archived[0]}/")).fetchall(), query
     (code,) = blocks("docs/archive.md", "python")
-    code = code.replace('"archive/', f'"{kept[0]}/')
+    code = code.replace('"archive/', f'"{archived[0]}/')
     assert re.search(rb"ambush +\d", subprocess.run([sys.executable, "-c", code], capture_output=True).stdout)
 
 
@@ -162,15 +162,15 @@ def bucket(monkeypatch):
     server.stop()
 
 
-def test_it_all_works_on_s3(bucket, kept, game, tmp_path):
+def test_it_all_works_on_s3(bucket, archived, game, tmp_path):
     replay(game, "--archive", bucket, "--tactics", "on")
-    exports = [squadsense("matches", "export", archive, "m1").stdout for archive in (bucket, kept[0])]
+    exports = [squadsense("matches", "export", archive, "m1").stdout for archive in (bucket, archived[0])]
     assert exports[0] == exports[1] != b""
     assert squadsense("matches", "report", bucket, "-o", tmp_path / "page.html").returncode == 0
 
     squadsense("matches", "erase", bucket, "b1")
-    folder = Archive(bucket)
-    units = {id_ for path in folder.paths(POSITIONS) for id_ in folder.read(path)["unit_id"].to_pylist()}
+    archive = Archive(bucket)
+    units = {id_ for path in archive.paths(POSITIONS) for id_ in archive.read(path)["unit_id"].to_pylist()}
     assert ("b1" in units, "b2" in units) == (False, True)
 
 

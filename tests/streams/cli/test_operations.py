@@ -5,7 +5,9 @@ import msgspec
 import pytest
 from kafka import KafkaAdminClient, TopicPartition
 
+from squadsense.settings import load_settings
 from squadsense.store.checkpoints import Checkpoint, read_checkpoints
+from squadsense.store.connection import open_store
 from squadsense.store.players import load_styles
 from squadsense_models.styles import StyleModel
 from tests.game import season, squadsense
@@ -60,6 +62,13 @@ def test_an_empty_redis_is_not_exported_over_a_backup(deploy, tmp_path):
     (tmp_path / "backup").write_text("precious")
     assert squadsense("state", "export", tmp_path / "backup", env=deploy().env).returncode == 1
     assert (tmp_path / "backup").read_text() == "precious"
+
+
+def test_a_redis_that_fails_midway_is_reported_in_one_line(redis, tmp_path):
+    store = open_store(load_settings(redis=redis.url, prefix="fails-midway"))
+    store.redis.rpush(store.keys.checkpoints("styles"), "of the wrong type")
+    done = squadsense("state", "export", tmp_path / "backup", "--redis", redis.url, "--prefix", "fails-midway")
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
 
 
 def test_rebuild_recovers_what_a_failover_lost_and_stops_at_a_gap_in_the_topic(deploy):

@@ -1,4 +1,4 @@
-"""What the command imports, which is most of the time that it takes to start."""
+"""What holds for every command: how little is imported to start, and how errors are shown."""
 
 import subprocess
 import sys
@@ -7,6 +7,7 @@ import pytest
 from typer.core import TyperGroup
 
 from squadsense.cli import PANELS
+from tests.game import squadsense
 
 COMMANDS = [command for panel in PANELS.values() for command in panel]
 GROUPS = [command for command in COMMANDS if isinstance(command, TyperGroup)]
@@ -36,3 +37,26 @@ def test_listing_the_commands_imports_nothing_heavy(line):
 def test_each_listed_command_loads_and_has_the_help_that_is_listed(command):
     assert command.help
     assert command.load().help == command.help
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        ("replay nowhere.jsonl", "There is no file nowhere.jsonl"),
+        ("replay - --column score", "FIELD=COLUMN"),
+        ("replay - --model nowhere", "nowhere"),
+        ("replay - --warm-start nowhere", "nowhere"),
+        ("replay - --config nowhere.toml", "Cannot read the settings file"),
+        ("send - --kafka {closed}", "make up"),
+        ("worker styles --port 0 --redis redis://:hunter2@{closed}", "--redis URL"),
+        ("worker styles --port 0 --redis {closed}", "redis://HOST:6379"),
+        ("send - --gateway http://{closed}x", "--gateway takes a URL"),
+        ("gateway --host 0.0.0.0", "without an API key"),
+    ],
+)
+def test_an_error_names_its_fix_and_shows_no_traceback(arguments, fix, closed_address):
+    done = squadsense(*arguments.format(closed=closed_address).split())
+    assert done.returncode == 1
+    assert fix in done.stderr.decode()
+    assert b"Traceback" not in done.stderr
+    assert b"hunter2" not in done.stderr
