@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from deploy.local.release import COMMIT, release
 
 OURS, RELEASE = "squadsense", COMMIT
+SHARED_CORE = max(os.sched_getaffinity(0))
 
 
 @contextmanager
 def on_one_core() -> Iterator[None]:
-    """Pin every process and thread that is started inside the block to the machine's last core."""
+    """Pin every process and thread that is started inside the block to one core."""
     cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
+    os.sched_setaffinity(0, {SHARED_CORE})
     try:
         yield
     finally:

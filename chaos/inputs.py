@@ -77,7 +77,7 @@ def erasure_misplaced(trial: Trial) -> str:
     )
     trial.deployment.drain("styles")
     traffic.Producer(trial.deployment.settings).play(
-        traffic.lasting(5, traffic.results(trial.deployment.settings, 200, players=40, seed=trial.seed)), speed=1000
+        traffic.lasting(5, traffic.results(trial.deployment.settings, 200, players=40, seed=trial.seed))
     )
     trial.deployment.drain("styles")
     require(all(worker.metric("reassignment_seconds_count") for worker in workers), "a worker did not reassign")

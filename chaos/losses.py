@@ -54,7 +54,7 @@ def rebuild_after_remake(trial: Trial) -> str:
 
 
 def rebuild_old_snapshot(trial: Trial) -> str:
-    """The same, with an export by the last release, which does not know its topic."""
+    """The same, with an export by the last release."""
     return _rebuild_after_remake(trial, release())
 
 

@@ -63,7 +63,7 @@ def _capacity(trial: Trial, worker: Squadsense) -> float:
     """The ticks that the worker takes in a CPU second."""
     before, settings = worker.cpu_s, trial.deployment.settings
     backlog = traffic.battles(settings, 1000, kind=traffic.RECORDING, name="backlog", seed=trial.seed)
-    traffic.Producer(settings).play(traffic.lasting(8, backlog), speed=1000)
+    traffic.Producer(settings).play(traffic.lasting(8, backlog))
     trial.deployment.drain("formations")
     return worker.metric("events_in_total", type="tick") / (worker.cpu_s - before)
 

@@ -75,7 +75,7 @@ def partitions_added(trial: Trial) -> str:
         trial.tools.add_partitions(topic, 6)
     trial.game.produce(120)
     ticks = traffic.battles(deployment.settings, 48, per_match=2, kind=traffic.RECORDING, seed=trial.seed)
-    traffic.Producer(deployment.settings).play(traffic.lasting(5, ticks), speed=1000)
+    traffic.Producer(deployment.settings).play(traffic.lasting(5, ticks))
     deployment.drain(*JOBS)
     seconds = time.monotonic() - added
     require(seconds < NOTICE_LIMIT_S, f"they were read after {seconds:.0f} s")
@@ -118,7 +118,7 @@ def wrong_type(trial: Trial) -> str:
     trial.deployment.drain("styles")
     trial.redis.set(alerts, "not a stream")
     ticks = traffic.battles(trial.deployment.settings, 16, kind=traffic.RECORDING, seed=trial.seed)
-    traffic.Producer(trial.deployment.settings).play(traffic.lasting(30, ticks), speed=1000)
+    traffic.Producer(trial.deployment.settings).play(traffic.lasting(30, ticks))
     says(workers[1], re.escape(alerts))
     verified = trial.verify()
 

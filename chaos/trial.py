@@ -61,8 +61,7 @@ class Trial(ExitStack):
         else:
             archive = ["--archive", str(self.archive)] if name == "archive" else []
             process = self.deployment.start("worker", *archive, name, env=env)
-            if "PYTHONPATH" not in env:  # the last release does hang with green probes, and is not on trial
-                self.watchdog.watch(process, lambda: self.deployment.lag(name) > 0)
+            self.watchdog.watch(process, lambda: self.deployment.lag(name) > 0)
         self._launched[name].append(process)
         return process
 

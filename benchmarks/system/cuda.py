@@ -5,7 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import OURS, RELEASE, WARM_UP_S, Deploy, play, rig, start
+from benchmarks.side_by_side import OURS, RELEASE
+from benchmarks.system.rig import WARM_UP_S, Deploy, play, rig, start
 from deploy.local import traffic
 from deploy.local.deployment import until
 from squadsense_models.formations import Ensemble, ModelError

@@ -1,9 +1,7 @@
 """Ticks through one gateway process into Kafka, in batches of 100, beside the last release and a bare server."""
 
 import asyncio
-import time
 from itertools import islice
-from operator import itemgetter
 from typing import Annotated
 
 import aiohttp
@@ -13,16 +11,18 @@ import uvicorn
 from fastapi import FastAPI, Request
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import OURS, RELEASE, cpu_seconds, rig
+from benchmarks.side_by_side import OURS, RELEASE
+from benchmarks.system.rig import pin, rig
 from deploy.local import traffic
 from deploy.local.release import release
 from deploy.local.services import Squadsense
 
-CONNECTIONS, REQUESTS, BATCH, ROUNDS = 8, 1500, 100, 3
-RATE = "ticks_per_cpu_second"
+CONNECTIONS, REQUESTS, WARM_UP_REQUESTS, BATCH = 8, 3000, 200, 100
 
 
-async def ticks_through(server: Squadsense, bodies: list[bytes]) -> dict[str, int]:
+async def measure(server: Squadsense, bodies: list[bytes]) -> int:
+    """Post the bodies, and return the ticks that the server accepted for each CPU second."""
+
     async def post(session: aiohttp.ClientSession, share: list[bytes]) -> int:
         accepted = 0
         for body in share:
@@ -30,17 +30,19 @@ async def ticks_through(server: Squadsense, bodies: list[bytes]) -> dict[str, in
                 accepted += (await response.json())["accepted"]
         return accepted
 
-    started, cpu = time.monotonic(), cpu_seconds(server)
+    cpu_s = server.cpu_s
     async with aiohttp.ClientSession() as session:
         ticks = sum(await asyncio.gather(*(post(session, bodies[n::CONNECTIONS]) for n in range(CONNECTIONS))))
-    return {
-        "ticks_per_second": round(ticks / (time.monotonic() - started)),
-        RATE: round(ticks / (cpu_seconds(server) - cpu)),
-    }
+    return round(ticks / (server.cpu_s - cpu_s))
+
+
+async def measure_at_once(servers: dict[str, Squadsense], bodies: list[bytes]) -> dict[str, int]:
+    rates = await asyncio.gather(*(measure(server, bodies) for server in servers.values()))
+    return dict(zip(servers, rates, strict=True))
 
 
 def serve_bare(port: int) -> None:
-    """The ceiling for this web stack: it checks nothing and stores nothing."""
+    """Serve the quickest route that this web stack allows, which checks nothing and stores nothing."""
     app = FastAPI()
     app.get("/readyz")(lambda: True)
 
@@ -58,7 +60,7 @@ def main(
         return serve_bare(port)
     with rig() as deploy, deploy() as deployment, deploy() as older:
         ticks = (m.value for _, m in traffic.battles(deployment.settings, 1000, packed=False) if m.kind is None)
-        bodies = [b"[%b]" % b",".join(islice(ticks, BATCH)) for _ in range(REQUESTS)]
+        bodies = [b"[%b]" % b",".join(islice(ticks, BATCH)) for _ in range(WARM_UP_REQUESTS + REQUESTS)]
         servers = {
             OURS: deployment.start("gateway"),
             RELEASE: older.start("gateway", env=release()),
@@ -66,9 +68,10 @@ def main(
         }
         for server in servers.values():
             server.wait()
-        rounds = [{who: asyncio.run(ticks_through(s, bodies)) for who, s in servers.items()} for _ in range(ROUNDS)]
-    best = {who: max((each[who] for each in rounds), key=itemgetter(RATE)) for who in servers}
-    return publish("system-gateway", {**best, f"speed_against_{RELEASE}": best[OURS][RATE] / best[RELEASE][RATE]})
+            pin(server)
+        asyncio.run(measure_at_once(servers, bodies[:WARM_UP_REQUESTS]))
+        rates = asyncio.run(measure_at_once(servers, bodies[WARM_UP_REQUESTS:]))
+    return publish("system-gateway", {"ticks_per_cpu_second": rates, "speed_up": rates[OURS] / rates[RELEASE]})
 
 
 if __name__ == "__main__":

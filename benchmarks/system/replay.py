@@ -1,20 +1,17 @@
-"""`squadsense replay` on a file of ticks, beside the last release."""
+"""`squadsense replay` beside the last release: on tidy 10 Hz play, and on any recordings that are named."""
 
-import os
-import resource
-import subprocess
-import sys
-from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import OURS, RELEASE
+from benchmarks.side_by_side import OURS, RELEASE, compare_with_release
 from deploy.local import traffic
-from deploy.local.release import release
 from squadsense.settings import load_settings
 
-SECONDS, FIRST_S, ROUNDS = 30, 0.5, 2
+SECONDS, WARM_UP_S = 30, 0.5
 
 
 def record(file: Path, seconds: float) -> int:
@@ -25,31 +22,24 @@ def record(file: Path, seconds: float) -> int:
     return len(lines)
 
 
-def cpu_s(file: Path, env: Mapping[str, str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "squadsense", "replay", "--device", "cpu", str(file)]
-    subprocess.run(command, env={**os.environ, **env}, capture_output=True, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def compare(file: Path) -> dict[str, float]:
+    """Return the CPU seconds of the whole command, start-up included, in each release."""
+    cpu_s = compare_with_release("replay", "--device", "cpu", file)
+    return {f"{who} cpu_s": seconds for who, seconds in cpu_s.items()} | {"speed_up": cpu_s[RELEASE] / cpu_s[OURS]}
 
 
-def main() -> None:
-    envs = {OURS: {}, RELEASE: release()}
+def main(
+    files: Annotated[list[Path] | None, typer.Argument(exists=True, help="Recordings of battles.")] = None,
+) -> None:
     with TemporaryDirectory() as folder:
-        whole, first = Path(folder, "whole.jsonl"), Path(folder, "first.jsonl")
-        ticks, first_ticks = record(whole, SECONDS), record(first, FIRST_S)
-        rounds = [{(who, f): cpu_s(f, env) for f in (first, whole) for who, env in envs.items()} for _ in range(ROUNDS)]
-    best = {key: min(each[key] for each in rounds) for key in rounds[0]}  # the first round may have to compile
-    rates = {
-        who: {
-            "ticks_per_cpu_second": round(ticks / best[who, whole]),
-            "without_start_up": round((ticks - first_ticks) / (best[who, whole] - best[who, first])),
-        }
-        for who in envs
-    }
-    against = {figure: rates[OURS][figure] / rates[RELEASE][figure] for figure in rates[OURS]}
-    publish("system-replay", {"ticks": ticks, **rates, f"speed_against_{RELEASE}": against})
+        tidy, warm_up = Path(folder, "tidy.jsonl"), Path(folder, "warm-up.jsonl")
+        record(warm_up, WARM_UP_S)
+        compare_with_release("replay", "--device", "cpu", "--tactics", "on", warm_up)  # it may have to compile
+        ticks, cost = record(tidy, SECONDS), compare(tidy)
+    rates = {f"{who} ticks_per_cpu_second": round(ticks / cost[f"{who} cpu_s"]) for who in (OURS, RELEASE)}
+    recordings = {file.name: compare(file) for file in files or ()}
+    publish("system-replay", {"tidy play": {"ticks": ticks, **rates, **cost}, **recordings})
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -1,27 +1,27 @@
-"""Starting workers, loading them, and reading their cost."""
+"""Start workers, give them traffic, and read what it cost them."""
 
-import math
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import redis
-from confluent_kafka import Producer
 
+from benchmarks.side_by_side import OURS, RELEASE, SHARED_CORE
 from deploy.local.deployment import Deployment
-from deploy.local.release import COMMIT, release
+from deploy.local.release import release
 from deploy.local.services import Daemon, Kafka, Redis, Squadsense, free_port, serving
-from deploy.local.traffic import Timed
+from deploy.local.traffic import Producer, Timed
 from squadsense.logs import log_plainly
 
-OURS, RELEASE, QUIX = "squadsense", COMMIT, "Quix Streams"
+QUIX = "Quix Streams"
 EVENT_TYPES = {"formations": "tick", "styles": "result"}
-BEAT_S = 0.01  # what is due is sent this often
 WARM_UP_S = 4  # of traffic; it pays for compiling and for each squad's first frames, and is not counted
 
 Deploy = Callable[..., AbstractContextManager[Deployment]]
@@ -29,7 +29,7 @@ Deploy = Callable[..., AbstractContextManager[Deployment]]
 
 @contextmanager
 def rig(kafka_in: str | None = None) -> Iterator[Deploy]:
-    """A real Kafka. Yields a maker of deployments at the default settings, each with a Redis that syncs every write."""
+    """Start Kafka, and yield a maker of deployments at the default settings, each with a Redis of its own."""
     log_plainly()
 
     @contextmanager
@@ -47,6 +47,7 @@ def rig(kafka_in: str | None = None) -> Iterator[Deploy]:
 
 
 def start(deployment: Deployment, job: str, who: str = OURS) -> Squadsense:
+    """Start a worker of this tree, of the last release or on Quix Streams, and wait until it is ready."""
     if who == QUIX:
         worker = deployment.start(job, module="benchmarks.system.quix_worker")
     else:
@@ -55,33 +56,16 @@ def start(deployment: Deployment, job: str, who: str = OURS) -> Squadsense:
     return worker
 
 
-def cpu_seconds(*processes: Daemon) -> float:
-    return sum(process.cpu_s for process in processes)
+def pin(process: Daemon) -> None:
+    """Move a running process to the core that all contenders share."""
+    for thread in process.child.threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, {SHARED_CORE})
 
 
-def sleep_until(moment: float) -> None:
-    time.sleep(max(moment - time.time(), 0))
-
-
-def play(
-    deployment: Deployment, load: Iterable[Timed], zero: float = 0, wait: Callable[[float], None] = sleep_until
-) -> None:
-    """Send each message when it is due, counting from the Unix time `zero`. By default, all are long overdue.
-
-    The client is librdkafka's, since kafka-python's would take a third of a core from what is being measured.
-    """
-    producer = Producer(
-        {"bootstrap.servers": deployment.kafka.address, "partitioner": "murmur2_random", "linger.ms": 1}
-    )
-    for beat, messages in groupby(load, lambda timed: math.ceil(timed[0] / BEAT_S)):
-        wait(zero + beat * BEAT_S)
-        for _, m in messages:
-            place = -1 if m.partition is None else m.partition
-            producer.produce(m.topic, m.value, m.key, partition=place, headers=list(m.headers))
-        while len(producer) > 20_000:
-            producer.poll(BEAT_S)
-        producer.poll(0)
-    producer.flush()
+def play(deployment: Deployment, load: Iterable[Timed], started: float = 0) -> None:
+    """Send each message when it is due, counting from the Unix time `started`. By default, all are overdue."""
+    Producer(deployment.settings).play(load, started)
 
 
 @dataclass
@@ -103,7 +87,7 @@ class Contender:
     redis_cpu_s: float = 0
 
     def turns(self) -> Iterator[None]:
-        """The warm-up, and then one turn for each step. A turn ends when all of it is stored and committed."""
+        """Play the warm-up, and then one turn for each step. A turn ends when all of it is stored and committed."""
         for turn, stretch in groupby(self.traffic, lambda timed: max((timed[0] - WARM_UP_S) // self.turn_s, -1)):
             load, before = list(stretch), self._spent()
             play(self.deployment, load, time.time() - load[0][0] if self.live else 0)
@@ -138,11 +122,22 @@ class Contender:
 
     def _spent(self) -> tuple[float, float, float]:
         cpu = self._redis_info("cpu")  # to the microsecond, where the system counts hundredths of a second
+        cpu_s = sum(worker.cpu_s for worker in self.workers)
         events = sum(worker.metric("events_in_total", type=EVENT_TYPES[self.job]) for worker in self.workers)
-        return events, cpu_seconds(*self.workers), cpu["used_cpu_sys"] + cpu["used_cpu_user"]
+        return events, cpu_s, cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
 
 def compete(contenders: Collection[Contender], turns: int = 2) -> None:
-    """They take turns, so that a busy spell of the machine slows them all alike."""
-    for _ in islice(zip(*(contender.turns() for contender in contenders), strict=True), 1 + turns):
-        pass
+    """Give each contender its warm-up and so many turns, with all their workers on one core.
+
+    Backlogs are worked through at once, so that all meet the same changes in the core's speed. Live traffic is played
+    to one contender at a time, because a worker that waits for the core takes larger and cheaper batches.
+    """
+    for contender in contenders:
+        for worker in contender.workers:
+            pin(worker)
+    at_once = 1 if any(contender.live for contender in contenders) else len(contenders)
+    steps = [contender.turns() for contender in contenders]
+    with ThreadPoolExecutor(at_once) as pool:
+        for _ in range(1 + turns):
+            list(pool.map(next, steps))

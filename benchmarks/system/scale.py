@@ -4,7 +4,8 @@ from contextlib import ExitStack
 from itertools import product
 
 from benchmarks.publishing import publish
-from benchmarks.system.rig import OURS, RELEASE, Contender, compete, rig, start
+from benchmarks.side_by_side import OURS, RELEASE
+from benchmarks.system.rig import Contender, compete, rig, start
 from deploy.local import traffic
 
 FEW, MANY = 1000, 10_000

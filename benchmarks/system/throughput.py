@@ -1,28 +1,46 @@
 """A worker's events for each CPU second, and Redis's CPU for each event, beside the last release and Quix Streams."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Annotated, NamedTuple
 
-from benchmarks.publishing import publish
-from benchmarks.system.rig import OURS, QUIX, RELEASE, Contender, Deploy, compete, rig, start
+import typer
+
+from benchmarks.publishing import RESULTS, publish
+from benchmarks.side_by_side import OURS, RELEASE
+from benchmarks.system.rig import QUIX, Contender, Deploy, compete, rig, start
 from deploy.local import traffic
 from squadsense.settings import Settings
 
+
+class Case(NamedTuple):
+    title: str
+    job: str
+    load: Callable[[Settings], Iterator[traffic.Timed]]
+    turn_s: float
+    turns: int = 2
+    live: bool = False
+
+
 battles = partial(traffic.battles, squads=1000, kind=traffic.RECORDING)
-results = partial(traffic.results, per_second=1000, players=500)
+CASES = {
+    "live": Case("ticks, eight to a record, as they are due", "formations", battles, 6, turns=3, live=True),
+    "backlog": Case("ticks, eight to a record", "formations", battles, 20),
+    "single": Case("ticks, one to a record", "formations", partial(battles, packed=False), 5),
+    "results": Case("results", "styles", partial(traffic.results, per_second=1000, players=500), 10),
+}
 
 
-def compare(
-    deploy: Deploy, job: str, load: Callable[[Settings], Iterator[traffic.Timed]], turn_s: float, *, live: bool = False
-) -> dict[str, object]:
+def compare(deploy: Deploy, case: Case) -> dict[str, object]:
     with ExitStack() as stack:
         contenders = {}
         for who in (OURS, RELEASE, QUIX):
             deployment = stack.enter_context(deploy())
-            workers = [start(deployment, job, who)]
-            contenders[who] = Contender(deployment, job, workers, load(deployment.settings), turn_s, live)
-        compete(contenders.values())
+            workers, load = [start(deployment, case.job, who)], case.load(deployment.settings)
+            contenders[who] = Contender(deployment, case.job, workers, load, case.turn_s, case.live)
+        compete(contenders.values(), case.turns)
     if len({each.events for each in contenders.values()}) > 1:
         raise SystemExit(f"They did not take the same events: {[each.rates for each in contenders.values()]}")
     ours = contenders[OURS]
@@ -33,16 +51,17 @@ def compare(
     }
 
 
-def main() -> None:
+def main(
+    names: Annotated[list[str] | None, typer.Argument(help=f"Only these, of: {', '.join(CASES)}.")] = None,
+) -> None:
+    """Measure the cases, and keep the earlier figures of any that are left out."""
+    if unknown := set(names or ()) - CASES.keys():
+        raise typer.BadParameter(f"there is no case called {', '.join(sorted(unknown))}")
+    earlier = json.loads((RESULTS / "system-throughput.json").read_text())
     with rig() as deploy:
-        found = {
-            "ticks, eight to a record": compare(deploy, "formations", battles, 20),
-            "ticks, eight to a record, as they are due": compare(deploy, "formations", battles, 6, live=True),
-            "ticks, one to a record": compare(deploy, "formations", partial(battles, packed=False), 5),
-            "results": compare(deploy, "styles", results, 10),
-        }
-    publish("system-throughput", found)
+        found = {CASES[name].title: compare(deploy, CASES[name]) for name in names or CASES}
+    publish("system-throughput", {case.title: (earlier | found)[case.title] for case in CASES.values()})
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

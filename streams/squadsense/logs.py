@@ -1,4 +1,4 @@
-"""Logs as JSON Lines on standard error."""
+"""Set up logging to standard error: as JSON Lines in a service, and as plain text in a command."""
 
 import logging
 from datetime import UTC, datetime
@@ -28,6 +28,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def log_as_json(level: str) -> None:
+    """Log JSON Lines, with squadsense's own from `level` up."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -36,7 +37,7 @@ def log_as_json(level: str) -> None:
 
 
 def log_plainly() -> None:
-    """For commands that a person runs and waits for."""
+    """Log warnings as plain lines, for a command that a person runs and waits for."""
     logging.basicConfig(level=logging.WARNING, format="warning: %(message)s", force=True)
     _quieten_libraries()
 

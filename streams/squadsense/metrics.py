@@ -1,7 +1,4 @@
-"""Every Prometheus metric. No label holds an id from a game.
-
-How an agent is getting on.
-"""
+"""Every Prometheus metric, and the health of each worker. No label holds an id from a game."""
 
 import os
 import socket
@@ -18,6 +15,7 @@ from squadsense.store.reports import WorkerReport
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
+STALL_S = 30
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SKIPS = (
     *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
@@ -28,7 +26,7 @@ REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")
 
 
 def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counter:
-    """Each series starts at zero: `rate` misses the first step of one that appears from nowhere."""
+    """Make a counter whose series start at zero, since `rate` misses the first step of one that appears later."""
     counter = Counter(f"squadsense_{name}", about, [label])
     for value in values:
         counter.labels(value)
@@ -88,6 +86,7 @@ _GAUGES: dict[str, Callable[[str], Gauge]] = {
 
 
 def count(counts: Mapping[tuple[str, str], int]) -> None:
+    """Add counts that are keyed by a family in `EVENTS`, or "squads", and a label."""
     for (family, label), n in counts.items():
         (SQUADS[label] if family == "squads" else EVENTS[family].labels(label)).inc(n)
 
@@ -97,20 +96,20 @@ def time(timings: Iterable[tuple[str, float]]) -> None:
         _TIMINGS[name].observe(seconds)
 
 
-def show_health(stage: str, health: Mapping[str, Any]) -> None:
+def _set_model_gauges(stage: str, health: Mapping[str, Any]) -> None:
     for name in health.keys() & _GAUGES.keys():
         _GAUGES[name](stage).set(nan if health[name] is None else health[name])
     for label, share in health.get("label_shares", {}).items():
         LABEL_SHARE.labels(label).set(share)
 
 
-STALL_S = 30
-
-
 class HealthState:
+    """How one worker is getting on, for its probes, its metrics and its reports."""
+
     def __init__(self, stage: str, now: float) -> None:
         self.name = f"{stage}@{socket.gethostname()}:{os.getpid()}"
         self.waiting_for: str | None = None
+        """Why the worker waits for Kafka or Redis, while it does."""
         self.partitions: Collection[int] | None = None
         """None while the worker is joining its group."""
         self.stage = stage
@@ -138,11 +137,12 @@ class HealthState:
             self._kept_up_at = now
 
     def stalled(self, now: float) -> bool:
-        """Records are waiting and none has been finished for a while."""
+        """Return whether records are waiting and none has been finished for `STALL_S`."""
         return self.lag > 0 and now - self._kept_up_at > STALL_S
 
     def report(self, health: dict[str, Any], now: float) -> WorkerReport:
-        show_health(self.stage, health)
+        """Update the gauges, and sum up the time since the last report. `health` is the stage's own figures."""
+        _set_model_gauges(self.stage, health)
         LAG.labels(self.stage).set(self.lag)
         WAITING.labels(self.stage).set(self.waiting_for is not None)
         latencies, batches, seconds = sorted(self._latencies), self._batches, now - self._reported_at

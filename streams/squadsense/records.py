@@ -18,7 +18,7 @@ FIRST_ARRIVED = "squadsense-first-arrived"  # on a record that was passed on fro
 
 
 class Message(NamedTuple):
-    """A record on its way to a topic. Unless `partition` says otherwise, its key places it."""
+    """A record on its way to a topic. Its key chooses its partition, unless `partition` is given."""
 
     topic: str
     key: bytes | None
@@ -29,8 +29,10 @@ class Message(NamedTuple):
 
     @property
     def headers(self) -> list[tuple[str, bytes]]:
-        headers = {KIND: self.kind, FIRST_ARRIVED: self.first_arrived and repr(self.first_arrived).encode()}
-        return [(name, value) for name, value in headers.items() if value]
+        headers = [(KIND, self.kind)] if self.kind else []
+        if self.first_arrived:
+            headers.append((FIRST_ARRIVED, repr(self.first_arrived).encode()))
+        return headers
 
 
 class Record(NamedTuple):
@@ -52,6 +54,7 @@ class Record(NamedTuple):
         value: bytes | None,
         headers: Iterable[tuple[str, bytes]] | None,
     ) -> "Record":
+        """Make a record from Kafka's fields, keeping only squadsense's own headers."""
         if not headers:
             return cls(partition, offset, arrived, value or b"")
         named, first_arrived = dict(headers), None
@@ -62,7 +65,7 @@ class Record(NamedTuple):
 
 
 class Fetch(NamedTuple):
-    """Partitions' next records, the offset that follows them in each, and how many more records wait."""
+    """A batch of records, the next offset in each of the worker's partitions, and how many more records wait."""
 
     records: Sequence[Record]
     ends: Mapping[int, int]
@@ -80,4 +83,5 @@ class Position(NamedTuple):
     arrived: float = 0.0
 
     def leads_to(self, other: "Position") -> bool:
+        """Return whether reading on from here comes to `other`."""
         return self.topic_id in (None, other.topic_id) and self.offset <= other.offset

@@ -48,7 +48,11 @@ Companion = Callable[[System, str], Coroutine[Any, Any, None]]
 
 @dataclass(frozen=True)
 class Service:
-    """`companion` is run beside the rest, given the system and its URL. The process ends when it returns."""
+    """What one process runs: an agent for each of `stages`, and perhaps the gateway.
+
+    One that is `embedded` uses Kafka and Redis only if the settings name them. A `companion` runs beside the rest,
+    given the system and its URL, and the process ends when it returns.
+    """
 
     stages: Sequence[str] = ()
     gateway: bool = False
@@ -60,7 +64,6 @@ class Service:
 def run(service: Service, settings: Settings) -> NoReturn:
     """Serve until SIGTERM or SIGINT, then drain and exit 0. Exit 1 at any unexpected error."""
     log_as_json(settings.log_level)
-    threadpool_limits(1)  # the matrices are small, and more work is for more workers
     with suppress(ImportError):  # there is none for Windows
         import uvloop
 
@@ -105,7 +108,8 @@ async def _serve(service: Service, settings: Settings) -> None:
             app = FastAPI(openapi_url=None)
             app.include_router(probe_routes(system))
 
-        async with _http(app, listener) as serving:
+        async with _serving_http(app, listener) as serving:
+            threadpool_limits(1)  # the matrices are small. This reaches only the libraries that are loaded by now.
             gc.freeze()  # what start-up made stays, and walking it would hold up a batch
             gc.set_threshold(COLLECT_AFTER)
             log.info("started", extra={"url": url, "workers": service.stages, "gateway": service.gateway})
@@ -123,8 +127,6 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
     """Connect, and start an agent for each stage. Yield the system, and futures whose failure must end the process."""
     store = memory_store(settings.prefix) if service.embedded and not settings.given("redis") else open_store(settings)
     health = {name: HealthState(name, time.time()) for name in service.stages}
-    if service.stages:  # a gateway starts sooner without Faust
-        from squadsense.runtime.faust_app import Agent
     loading = asyncio.ensure_future(asyncio.to_thread(_load_stages, service.stages, settings))
 
     async with AsyncExitStack() as stack:
@@ -145,11 +147,12 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
                 await consumer.start(loading, partial(_silent_workers, store, name))
 
         system = System(settings, store, publisher, list(health.values()))
+        if service.stages:  # a gateway starts sooner without Faust
+            from squadsense.runtime.faust_app import Agent
         for name, stage in (await loading).items():
             worker = Worker(stage, store, settings, has_run=name in have_run, tells_history=with_history)
-            failures.append(
-                await stack.enter_async_context(Agent(worker, sources[name], health[name], system).running())
-            )
+            agent = Agent(worker, sources[name], health[name], system)
+            failures.append(await stack.enter_async_context(agent.running()))
         yield system, failures
 
 
@@ -209,7 +212,7 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _http(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio.Task[None]"]:
+async def _serving_http(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio.Task[None]"]:
     server = _Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_keep_alive=75))
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -25,6 +25,8 @@ PACK_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class Topics:
+    """The names of one prefix's topics, and the messages that go on them."""
+
     matches: str
     ticks: str
     labels: str
@@ -37,17 +39,17 @@ class Topics:
 
     @property
     def history(self) -> str:
-        """It has one partition, and only the archive reads it. Where it cannot be made, the rest does without."""
+        """The archive's topic, of one partition. It is not a field, because all else works without it."""
         return self.ticks.removesuffix("ticks") + "history"
 
     def named(self, name: str) -> str:
-        """The topic that the tables of stages and event types call `name`."""
+        """Return the full name of a topic, given its short one, such as "ticks"."""
         return str(getattr(self, name))
 
     def pack(
         self, events: Iterable[Event | Tick], kind: bytes = CLEAN, encoded: Iterable[bytes] | None = None
     ) -> list[Message]:
-        """A record for each result, and one for all of a match's other events: a consumer pays by the record.
+        """Make a message for each result, and one for all of a match's other events, since each record has a cost.
 
         `encoded` gives each event's clean form, where the caller has it already.
         """
@@ -71,6 +73,7 @@ class Topics:
         return messages
 
     def outgoing(self, event: Outgoing) -> Message:
+        """Make the message for a label, an alert or a rejection."""
         value = to_json(event)
         if isinstance(event, RejectedEvent):
             return Message(self.rejected, None, value)
@@ -80,32 +83,36 @@ class Topics:
         return Message(self.labels, event.match_id.encode(), value)
 
     def chronicle(self, rows: Sequence[History]) -> list[Message]:
+        """Pack archive rows into messages for the history topic."""
         runs = cut_by_size(list(map(to_json, rows)), len, PACK_BYTES // 4)
         return [Message(self.history, None, b"\n".join(run), HISTORY, 0) for run in runs]
 
     def end_marker(self, end: EndEvent, topic: str, partition: int | None = None) -> Message:
-        """An end that has been sent everywhere that it belongs."""
+        """Make the message for a match's end, marked so that no worker passes it on again."""
         return Message(self.named(topic), end.match_id.encode(), encode(end), MATCH_END, partition)
 
     def erasure(self, player_id: str) -> Message:
+        """Make the message that erases a player from the styles."""
         return Message(self.matches, player_id.encode(), orjson.dumps({"player_id": player_id}), ERASURE)
 
     def unit_erasure(self, player_id: str, partition: int | None = None) -> Message:
+        """Make the message that erases a player's units from the live matches and the archive."""
         return self.erasure(player_id)._replace(topic=self.ticks, kind=UNIT_ERASURE, partition=partition)
 
 
 def group_of(prefix: str, stage: str) -> str:
+    """Return the name of a stage's consumer group."""
     return f"{prefix}.{stage}"
 
 
 @lru_cache(maxsize=65_536)
 def partition_of(key: str, partitions: int) -> int:
-    """Where Kafka's Java and Python clients put this key."""
+    """Return the partition in which Kafka's Java and Python clients put this key."""
     return int(murmur2(key.encode()) & 0x7FFFFFFF) % partitions
 
 
 def cut_by_size(items: Sequence[T], size_of: Callable[[T], int], budget: int) -> Iterator[Sequence[T]]:
-    """Runs of items, each ending with the item that fills the budget."""
+    """Cut items into runs, each of which ends with the item that fills the budget."""
     start = size = 0
     for end, item in enumerate(items, 1):
         size += size_of(item)
