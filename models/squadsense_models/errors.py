@@ -6,4 +6,14 @@ class ModelError(Exception):
 
 
 class UserError(Exception):
-    """Something that the user can put right. The message names the cause and the fix."""
+    """Raised for something that the user can put right, such as a file that cannot be used at all.
+
+    The message names the cause and the fix. The commands show it without a traceback.
+
+    >>> from squadsense import read_events
+    >>> try:
+    ...     list(read_events("no-such-file.csv"))
+    ... except UserError as error:
+    ...     print(error)
+    Cannot read no-such-file.csv (No such file or directory); check the path.
+    """

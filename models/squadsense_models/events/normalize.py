@@ -1,10 +1,7 @@
-"""Each game engine's axes and units, and the way from them to metres and seconds on the clean axes.
+"""From an event as a game writes it to the clean form.
 
-Which column or key holds each field: `matchId` and `Match id` are `match_id`, and `--column` names any other.
-
-The one step before the schema: from an event's fields, however a game spells them, to the schema's own.
-
-The part of `spelling` that concerns a unit: its id, its life, and its place however its engine writes a vector.
+`CoordinateSystem` describes the game's axes and units, and `Columns` says which key holds each field. `Normalizer`
+applies both to a decoded record, works out its type, parses its values, and passes it through the schema.
 """
 
 import math
@@ -20,30 +17,31 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from squadsense_models.errors import UserError
-from squadsense_models.events.faults import ZEROS, EventError, FaultCode, Limits, invalid, missing, shown
-from squadsense_models.events.schema import (
-    FARTHEST_M,
-    SCHEMAS,
-    CombatEvent,
-    Event,
-    ResultEvent,
-    TickEvent,
+from squadsense_models.events.faults import (
+    PROTOBUF_HINT,
+    EventError,
+    FaultCode,
+    Limits,
+    invalid,
+    missing,
+    quote,
     too_many_units,
 )
+from squadsense_models.events.schema import FARTHEST_M, SCHEMAS, CombatEvent, Event, ResultEvent, TickEvent
 from squadsense_models.events.values import (
+    BOOLEANS,
     LARGEST,
-    PADDED,
-    TRUTHS,
+    ZERO_PADDED,
     as_text,
-    checked_text,
-    duration,
-    flag,
+    check_text,
     folded_name,
-    number,
-    optional_identifier,
+    number_from_text,
+    parse_duration,
+    parse_flag,
+    parse_id,
     parse_number,
+    parse_timestamp,
     split_roles,
-    timestamp,
 )
 from squadsense_models.records import MatchResult
 
@@ -51,54 +49,60 @@ _TWO_AXES = re.compile(r"\s*([+-]?)([xyz])\s*,\s*([+-]?)(?!\2)([xyz])\s*")
 
 
 class Profile(StrEnum):
-    """The engine that positions come from. `unity` is also the plain form: `x` and `z` in metres."""
+    """The game engine that positions come from, which settles their axes, their unit of length and `yaw`.
+
+    Attributes:
+        UNITY: The ground is x and z, in metres. This is also the clean form.
+        UNREAL: The ground is x and y, mirrored, in centimetres.
+        GODOT: The ground is x and z, mirrored, in metres. `yaw` is in radians.
+        SOURCE: The ground is x and y, in inches.
+
+    >>> from squadsense.events import Reader
+    >>> payload = b'{"match_id": "m1", "squad_id": "a", "ts": 1, "units": [{"id": 1, "location": "X=150 Y=300 Z=90"}]}'
+    >>> Reader(Profile.UNREAL).read(payload)[0].xz.tolist()
+    [[1.5, 3.0]]
+    """
 
     UNITY = "unity"
     UNREAL = "unreal"
     GODOT = "godot"
     SOURCE = "source"
 
-    @property
-    def z_is_up(self) -> bool:
-        return _FRAMES[self].axes[2] == "z"
-
-    @property
-    def units_per_metre(self) -> float:
-        return _FRAMES[self].units_per_metre
-
 
 @dataclass(frozen=True)
-class Frame:
-    """How a game measures. The defaults are the clean form's."""
+class CoordinateSystem:
+    """How a game measures space and time. The defaults are the clean form's."""
 
     axes: str = "xzy"
     """The game's names for the clean x, the clean z, and height."""
     units_per_metre: float = 1.0
     mirrored: bool = False
     yaw: Callable[[float], float] = float
-    """From the game's yaw to degrees from the clean +z towards +x."""
+    """Converts the game's yaw to degrees from the clean +z towards +x."""
     tick_rate: float = 1.0
 
 
-_FRAMES = {
-    Profile.UNITY: Frame(),
-    Profile.GODOT: Frame(mirrored=True, yaw=lambda radians: (180 + math.degrees(radians)) % 360),
-    Profile.UNREAL: Frame("xyz", 100.0, mirrored=True, yaw=lambda degrees: (90 - degrees) % 360),
-    Profile.SOURCE: Frame("xyz", 1 / 0.0254, yaw=lambda degrees: (90 - degrees) % 360),
+_SYSTEMS = {
+    Profile.UNITY: CoordinateSystem(),
+    Profile.GODOT: CoordinateSystem(mirrored=True, yaw=lambda radians: (180 + math.degrees(radians)) % 360),
+    Profile.UNREAL: CoordinateSystem("xyz", 100.0, mirrored=True, yaw=lambda degrees: (90 - degrees) % 360),
+    Profile.SOURCE: CoordinateSystem("xyz", 1 / 0.0254, yaw=lambda degrees: (90 - degrees) % 360),
 }
 
 
 def coordinate_system(
     profile: Profile, axes: str | None, units_per_metre: float | None, tick_rate: float | None
-) -> Frame:
-    """The profile's frame, with whatever else is given in place of its own."""
+) -> CoordinateSystem:
+    """Return the profile's system, changed by any of the other arguments that is given. Raises `UserError`."""
     for flag, value in (("--units-per-metre", units_per_metre), ("--tick-rate", tick_rate)):
         if value is not None and not 1e-6 <= value <= 1e9:
             raise UserError(f"{flag} is {value:g}, but must be from 0.000001 to a billion.")
-    frame = _FRAMES[profile]
-    frame = replace(frame, units_per_metre=units_per_metre or frame.units_per_metre, tick_rate=tick_rate or 1.0)
+    coordinates = _SYSTEMS[profile]
+    coordinates = replace(
+        coordinates, units_per_metre=units_per_metre or coordinates.units_per_metre, tick_rate=tick_rate or 1.0
+    )
     if axes is None:
-        return frame
+        return coordinates
     if not (named := _TWO_AXES.fullmatch(axes.lower())):
         raise UserError(f"--axes takes the axes to the right and up the map, as in x,y or x,-y, not {axes[:20]!r}.")
     leftwards, right, downwards, up = named[1] == "-", named[2], named[3] == "-", named[4]
@@ -109,7 +113,7 @@ def coordinate_system(
         return (-degrees if leftwards else degrees) % 360
 
     height = "xyz".replace(right, "").replace(up, "")
-    return replace(frame, axes=right + up + height, mirrored=leftwards != downwards, yaw=yaw)
+    return replace(coordinates, axes=right + up + height, mirrored=leftwards != downwards, yaw=yaw)
 
 
 Fields = dict[str, Any]
@@ -120,15 +124,20 @@ UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", "yaw", "facing", "v
 FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SCHEMAS.values()))
 
 _LONGEST_NAME = 64
-_MOST_LISTED = 24
+_MOST_REMEMBERED = 4096
+_MOST_QUOTED = 24
 _ABSENT = object()
 _RUN_TOGETHER = {field.replace("_", ""): field for field in FIELDS}
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
+_known_snake_case = set(FIELDS)  # grows by the extra fields that are seen, so that their records need no copy
 
 
 class Columns:
-    """`mapped` are (field, column) pairs, and `given` are (field, value) pairs for what the input lacks."""
+    """Which column or key holds each field: `matchId` and `Match id` are `match_id`, and `--column` names any other.
+
+    `mapped` are (field, column) pairs, and `given` are (field, value) pairs for what the input lacks.
+    """
 
     def __init__(self, mapped: Sequence[tuple[str, str]] = (), given: Sequence[tuple[str, str]] = ()) -> None:
         self.pairs = list(dict.fromkeys((field_name(field), column.strip()) for field, column in mapped))
@@ -143,45 +152,47 @@ class Columns:
             raise UserError("--set needs a field and a value, as in --set match_id=m1.")
 
     def fields_of(self, record: Fields) -> Fields:
-        """The record by field name, where a mapped column wins over one that merely has the field's name."""
-        fields = self.mapped(record)
+        """Return the record by field name, with the given values in place of any that it lacks."""
+        fields = self.rename(record)
         for field, value in self.given.items():
             if fields.get(field) in (None, ""):
                 fields[field] = value
         return fields
 
-    def mapped(self, record: Fields) -> Fields:
+    def rename(self, record: Fields) -> Fields:
+        """Return the record by field name. A mapped column wins over one that merely has the field's name."""
         if not self.pairs:
-            return by_field_name(record)
-        found = [(field, value) for field, column in self.pairs if (value := _at(column, record)) is not _ABSENT]
+            return _by_field_name(record)
+        found = [(field, value) for field, column in self.pairs if (value := _look_up(column, record)) is not _ABSENT]
         used = {field_name(column) for _, column in self.pairs} - FIELDS
         if "score" in self.fields:
             used.add("score")  # it is some other score, or it would not have been mapped over
-        fields = {name: value for name, value in by_field_name(record).items() if name not in used} | dict(found)
+        fields = {name: value for name, value in _by_field_name(record).items() if name not in used} | dict(found)
         if columns := [value for field, value in found if field == "roles"]:
-            fields["roles"] = [role for value in columns for role in roles_in(value)]
+            fields["roles"] = [role for value in columns for role in split_roles(value)]
         return fields
 
     def mapped_first(self, fields: Sequence[str]) -> list[str]:
+        """Order the fields that can say one thing, so that any that `--column` names comes first."""
         return sorted(fields, key=lambda field: field not in self.fields)
 
     def require(self, record: Fields, fields: Collection[str], source: str) -> None:
-        """Stop if one of these fields is mapped to a column that the record does not have."""
+        """Raise `UserError` if one of these fields is mapped to a column that the record does not have."""
         for field, column in self.pairs:
-            if field in fields and _at(column, record) is _ABSENT:
+            if field in fields and _look_up(column, record) is _ABSENT:
                 close = get_close_matches(column, record, 1)
-                hint = f"Did you mean {shown(close[0])}?" if close else f"It has {listed(record)}."
-                raise UserError(f"{source} has no column {shown(column)} for --column {field}. {hint}")
+                hint = f"Did you mean {quote(close[0])}?" if close else f"It has {quote_keys(record)}."
+                raise UserError(f"{source} has no column {quote(column)} for --column {field}. {hint}")
 
-    def misspellings(self) -> Iterator[str]:
+    def misspelling_warnings(self) -> Iterator[str]:
         for flag, fields in (("--column", self.fields), ("--set", self.given)):
             for field in fields:
                 if field not in FIELDS and (close := get_close_matches(field, FIELDS, 1, 0.8)):
                     yield f"{flag} {field}=... makes an extra field; did you mean {close[0]}?"
 
-    def doubts_of_results(self, first: Fields, source: str) -> Iterator[str]:
+    def result_key_warnings(self, first: Fields, source: str) -> Iterator[str]:
         for field, column in self.pairs:
-            if field not in UNIT_FIELDS | {"squad_id", "units", "team"} and _at(column, first) is _ABSENT:
+            if field not in UNIT_FIELDS | {"squad_id", "units", "team"} and _look_up(column, first) is _ABSENT:
                 yield f"The first result in {source} has no key {column!r} for --column {field}."
         names = {field_name(key): key for key in first}
         if "score" in names and (own := names.get("player_score")) and "score" not in self.fields:
@@ -189,127 +200,134 @@ class Columns:
 
 
 def field_name(key: str) -> str:
-    """The snake_case name for a key or column heading; empty if it has no letter or digit, or is too long."""
+    """Return the snake_case name for a key or heading. It is empty if it has no letter or digit, or is too long."""
     return _snake_case(key) if len(key) <= 2 * _LONGEST_NAME else ""
 
 
 @lru_cache(maxsize=4096)
 def _snake_case(key: str) -> str:
-    words = _WORD.findall(_HUMP.sub(" ", key).lower())
+    words = _WORD.findall(_CAMEL_HUMP.sub(" ", key).lower())
     name = _RUN_TOGETHER.get("".join(words)) or "_".join(words)
     return name if len(name) <= _LONGEST_NAME else ""
 
 
-def by_field_name(record: Fields) -> Fields:
-    """The record with its keys in snake_case. Of two spellings of one name, the snake_case one or the first wins."""
-    if FIELDS.issuperset(record):
+def _by_field_name(record: Fields) -> Fields:
+    """Return the record with snake_case keys. Of two spellings of one name, the snake_case one or the first wins."""
+    if _known_snake_case.issuperset(record):
         return record
     fields: Fields = {}
     for key, value in record.items():
         name = key if key in FIELDS else field_name(key)
         if name and (name == key or name not in fields):
             fields[name] = value
+            if name == key and len(_known_snake_case) < _MOST_REMEMBERED:
+                _known_snake_case.add(key)
     return fields
 
 
-def roles_in(value: object) -> list[Any]:
-    """Lua writes an empty array as `{}`."""
-    if type(value) is str:
-        return split_roles(value)
-    return value if type(value) is list else [] if value in (None, {}) else [value]
+def quote_keys(keys: Collection[str]) -> str:
+    return ", ".join(map(quote, list(keys)[:_MOST_QUOTED])) + (" and more" if len(keys) > _MOST_QUOTED else "")
 
 
-def listed(keys: Collection[str]) -> str:
-    return ", ".join(map(shown, list(keys)[:_MOST_LISTED])) + (" and more" if len(keys) > _MOST_LISTED else "")
-
-
-def _at(column: str, record: object) -> object:
-    """The value of a column, which may be a dotted path through objects and arrays."""
+def _look_up(column: str, record: object) -> object:
+    """Return the value of a column, which may be a dotted path through objects and arrays."""
     if type(record) is list:
-        record = {str(index): value for index, value in enumerate(record[:_MOST_LISTED])}
+        record = {str(index): value for index, value in enumerate(record[:_MOST_QUOTED])}
     if type(record) is not dict:
         return _ABSENT if record is not None else None
     if column in record:
         return record[column]
     outer, dot, inner = column.partition(".")
-    if dot and (within := _at(outer, record)) is not _ABSENT:
-        return _at(inner, within)
-    return by_field_name(record).get(field_name(column), _ABSENT)
+    if dot and (within := _look_up(outer, record)) is not _ABSENT:
+        return _look_up(inner, within)
+    return _by_field_name(record).get(field_name(column), _ABSENT)
 
 
-Respell = Callable[[Any, str], Any]
-"""From a value and its field's name to the value as the schema spells it, or None if there is none."""
+_Parser = Callable[[Any, str], Any]
+"""Takes a value and its field's name, and returns the value as the schema has it, or None if there is none."""
 
 _REQUIRED = {tag: [f.name for f in msgspec.structs.fields(schema) if f.required] for tag, schema in SCHEMAS.items()}
-_NEVER_FATAL = frozenset(
+_IGNORED_IF_BAD = frozenset(
     {"round", "order", "label", "tactic", "phase", "mirrored", "attacker", "victim", "impact", "event_id", "winner"}
 )
 _COMBAT_KINDS = get_args(get_type_hints(CombatEvent)["kind"])
-_STAND_INS = frozenset({"role", "is_alive", "health", "facing"})
+_ALIASES = frozenset({"role", "is_alive", "health", "facing"})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
-_OF_A_SQUAD = [name for name in TickEvent.__struct_fields__ if name != "units"]
-_ONLY_RESULTS_HAVE = ("rank", "roles", "mode", "map", "duration_s")
-_ALSO_WORDS = frozenset({"na", "none"})  # North America; no perk
+_SQUAD_FIELDS = [name for name in TickEvent.__struct_fields__ if name != "units"]
+_RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
+_OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
+_WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
 
 
-class Spelling:
-    """Makes checked events of records. `ignored` counts the optional values that it could not use."""
+class Normalizer:
+    """Turns records into checked events.
 
-    def __init__(self, frame: Frame, limits: Limits, columns: Columns) -> None:
+    Attributes:
+        ignored: How many optional values could not be used.
+        extras_truncated: Whether any result has had more extras than the limit.
+    """
+
+    def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns) -> None:
         self.ignored = 0
-        self.extras_cut = False
-        self.units = Units(frame, limits, columns, self._values)
-        self._frame, self._limits = frame, limits
-        self._in_clean_terms = frame == Frame() and not columns.pairs
-        an_id = partial(optional_identifier, longest=limits.id_length)
+        self.extras_truncated = False
+        self.units = _UnitNormalizer(coordinates, limits, columns, self._parse_values)
+        self._coordinates, self._limits = coordinates, limits
+        self._needs_no_mapping = coordinates == CoordinateSystem() and not columns.pairs
+        an_id = partial(parse_id, longest=limits.id_length)
         a_name = partial(folded_name, longest=limits.id_length)
-        self._respell: dict[str, Respell] = {
+        self._parsers: dict[str, _Parser] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], an_id),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], an_id),
             **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], a_name),
-            **dict.fromkeys(["mirrored", "alive", "is_alive"], flag),
-            **dict.fromkeys(["score", "rank", "health"], number),
-            "ts": timestamp,
-            "duration_s": duration,
-            "roles": lambda value, field: [as_text(role, field) for role in roles_in(value)],
+            **dict.fromkeys(["mirrored", "alive", "is_alive"], parse_flag),
+            **dict.fromkeys(["score", "rank", "health"], parse_number),
+            "ts": parse_timestamp,
+            "duration_s": parse_duration,
+            "roles": lambda value, field: [as_text(role, field) for role in split_roles(value)],
             "vehicle": lambda value, field: value if type(value) is bool else an_id(value, field),
-            "yaw": self.units.yaw,
-            "facing": self.units.facing,
-            "impact": self.units.point,
+            "yaw": self.units.parse_yaw,
+            "facing": self.units.parse_facing,
+            "impact": self.units.parse_point,
         }
 
-    def event(self, fields: Fields, *, a_row: bool = False) -> Event:
-        """Raises `EventError`."""
-        tag = self._tag_of(fields)
-        event = self._as_it_stands(tag, fields, a_row) or self._respelt(tag, fields, a_row)
+    def to_event(self, fields: Fields, *, is_row: bool = False) -> Event:
+        """Return the checked event, or raise `EventError`. `is_row` says that the record comes from a table."""
+        tag = self._find_type(fields)
+        event = self._convert_directly(tag, fields, is_row) or self._parse_and_convert(tag, fields, is_row)
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
-            event.extras = self._extras(fields)
+            event.extras = self._parse_extras(fields)
         return event
 
-    def _as_it_stands(self, tag: str, fields: Fields, a_row: bool) -> Event | None:
-        """Most records need no more than their unknown fields left out, and their numbers read from text."""
-        if (tag != "result" and not self._in_clean_terms) or not fields.keys().isdisjoint(_STAND_INS):
+    def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
+        """Try the shortcut that fits most records: leave out unknown fields, and read a row's numbers from text."""
+        if (tag != "result" and not self._needs_no_mapping) or not fields.keys().isdisjoint(_ALIASES):
             return None
         schema = SCHEMAS[tag]
         known = {name: value for name in schema.__struct_fields__ if (value := fields.get(name)) is not None}
         if tag == "position":
-            known["player_id"] = self.units.player_in(fields, a_row=a_row)
+            known["player_id"] = self.units.find_player_id(fields, is_row=is_row)
         try:
-            return msgspec.convert(known, schema, strict=not a_row).checked(self._limits)
+            return msgspec.convert(known, schema, strict=not is_row).checked(self._limits)
         except (ValueError, OverflowError, EventError):
             return None
 
-    def _respelt(self, tag: str, fields: Fields, a_row: bool) -> Event:
+    def _parse_and_convert(self, tag: str, fields: Fields, is_row: bool) -> Event:
         counts = self.ignored, self.units.dropped
         try:
-            return msgspec.convert(self._spelt(tag, fields, a_row), SCHEMAS[tag]).checked(self._limits)
+            return msgspec.convert(self._parse_fields(tag, fields, is_row), SCHEMAS[tag]).checked(self._limits)
         except (EventError, msgspec.ValidationError) as error:
-            self.ignored, self.units.dropped = counts
-            raise error if isinstance(error, EventError) else _from_schema(error, fields) from None
+            self.ignored, self.units.dropped = counts  # a rejected event counts only as a rejection
+            raise error if isinstance(error, EventError) else _explain_validation_error(error, fields) from None
 
-    def _tag_of(self, fields: Fields) -> str:
-        """The type that the event states, if it has that type's fields, and otherwise the one that it looks like."""
+    def _find_type(self, fields: Fields) -> str:
+        """Return the type that the event states, if it has that type's fields, or else the one that it looks like."""
+        if (
+            "score" in fields
+            and fields.keys().isdisjoint(_OTHER_TYPES_FIELDS)
+            and type(fields["score"]) in (int, float)
+        ):
+            return "result"  # as the rules below would find, more slowly
         if len(fields) > 1 and all(type(value) in (dict, list) for value in fields.values()):
             reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
             raise EventError(FaultCode.INVALID, None, reason)
@@ -324,68 +342,68 @@ class Spelling:
             if any(str(said).lower() in _COMBAT_KINDS for said in (stated, *map(fields.get, ("kind", "event")))):
                 reason = 'This looks like a combat event; give it "type": "combat", and a kind such as "kill".'
                 raise EventError(FaultCode.MISSING, "type", reason)
-        if tag := self._guess(fields) or (stated in _REQUIRED and stated):
+        if tag := self._guess_type(fields) or (stated in _REQUIRED and stated):
             return tag
-        raise _no_event(fields)
+        raise _unknown_type_error(fields)
 
-    def _guess(self, fields: Fields) -> str | None:
-        """A serializer with one class for every event writes the other types' fields too, but empty."""
+    def _guess_type(self, fields: Fields) -> str | None:
+        """Go by the fields that are filled in, since a serializer with one class writes every type's fields."""
         get = fields.get
-        if type(units := get("units")) in (list, dict) and units and not _counts(units):
+        if type(units := get("units")) in (list, dict) and units and not _is_tally(units):
             return "tick"
         if self.units.has_coordinates(fields, usable=True):
             return "position"
-        in_squad, a_player = get("squad_id") not in EMPTY, get("player_id") not in EMPTY
+        in_squad, a_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
         on_the_move = in_squad or "score" not in fields
-        if "x" in fields and on_the_move and all(get(name) in EMPTY for name in _ONLY_RESULTS_HAVE):
-            return "position" if any(get(name) not in EMPTY for name in UNIT_IDS) else "tick"  # or nobody is left
+        if "x" in fields and on_the_move and all(get(name) in _EMPTY for name in _RESULT_ONLY_FIELDS):
+            return "position" if any(get(name) not in _EMPTY for name in UNIT_IDS) else "tick"  # or nobody is left
         if "score" in fields and (a_player or not in_squad or "units" not in fields):
             return "result"
         if "units" in fields:
             return "tick"
         return "position" if on_the_move and self.units.has_coordinates(fields, usable=False) else None
 
-    def _spelt(self, tag: str, fields: Fields, a_row: bool) -> Fields:
+    def _parse_fields(self, tag: str, fields: Fields, is_row: bool) -> Fields:
         names = SCHEMAS[tag].__struct_fields__
         if tag == "result" and "roles" not in fields:
             fields = fields | {"roles": fields.get("role")}
-        spelt = self._values(fields, _OF_A_SQUAD if tag in ("tick", "position") else names)
+        parsed = self._parse_values(fields, _SQUAD_FIELDS if tag in ("tick", "position") else names)
         if tag == "tick":
-            spelt["units"] = self.units.of_tick(fields)
+            parsed["units"] = self.units.parse_units(fields)
         elif tag == "position":
-            spelt |= self.units.of_position(fields, a_row=a_row)
+            parsed |= self.units.parse_position(fields, is_row=is_row)
         for name in _REQUIRED[tag]:
-            if name not in spelt:
-                raise _lacking(name, fields.get(name))
-        if "mirrored" in names and self._frame.mirrored:
-            spelt["mirrored"] = True
-        if "ts" in spelt and tag != "result":
-            spelt["ts"] /= self._frame.tick_rate
-        return spelt
+            if name not in parsed:
+                raise _required_field_error(name, fields.get(name))
+        if "mirrored" in names and self._coordinates.mirrored:
+            parsed["mirrored"] = True
+        if "ts" in parsed and tag != "result":
+            parsed["ts"] /= self._coordinates.tick_rate
+        return parsed
 
-    def _values(self, fields: Fields, names: Sequence[str]) -> Fields:
+    def _parse_values(self, fields: Fields, names: Sequence[str]) -> Fields:
         values = {}
         for name in names:
             if (value := fields.get(name)) is None:
                 continue
             try:
-                if (respell := self._respell.get(name)) is None or (value := respell(value, name)) is not None:
+                if (parse := self._parsers.get(name)) is None or (value := parse(value, name)) is not None:
                     values[name] = value
             except EventError:
-                if name not in _NEVER_FATAL and name not in OF_A_BODY:
+                if name not in _IGNORED_IF_BAD and name not in _UNIT_STATE_FIELDS:
                     raise
                 self.ignored += 1
         return values
 
-    def _extras(self, fields: Fields) -> dict[str, str | float]:
-        """Numbers and texts. Anything else is left out, since an unknown field never rejects an event."""
+    def _parse_extras(self, fields: Fields) -> dict[str, str | float]:
+        """Keep numbers and texts. Anything else is left out, since an unknown field never rejects an event."""
         longest = self._limits.id_length
         extras: dict[str, str | float] = {}
         for name, value in fields.items():
-            if name in _NOT_EXTRAS or (found := _extra(value, longest)) is None:
+            if name in _NOT_EXTRAS or (found := _parse_extra(value, longest)) is None:
                 continue
             if len(extras) == self._limits.extras:
-                self.extras_cut = True
+                self.extras_truncated = True
                 break
             extras[name] = found
         if extras.get("type") == "result" and not self.units.has_coordinates(fields, usable=True):
@@ -393,12 +411,12 @@ class Spelling:
         return extras
 
 
-def _counts(units: Any) -> bool:
-    """Whether `units` is a result's tally, such as {"tanks": 3}."""
+def _is_tally(units: Any) -> bool:
+    """Return True if `units` is a result's tally, such as {"tanks": 3}."""
     return type(units) is dict and all(type(count) in (int, float) for count in units.values())
 
 
-def _extra(value: object, longest: int) -> str | float | None:
+def _parse_extra(value: object, longest: int) -> str | float | None:
     if type(value) is not str and isinstance(value, (int, float)) and abs(value) < LARGEST:
         return float(value)
     text = str(value).strip() if isinstance(value, (str, int)) else ""
@@ -408,189 +426,197 @@ def _extra(value: object, longest: int) -> str | float | None:
 @lru_cache(maxsize=4096)  # a region or a platform comes round again and again
 def _extra_from_text(text: str, longest: int) -> str | float | None:
     with suppress(EventError):
-        found = None if text.lower() in _ALSO_WORDS or PADDED.fullmatch(text) else parse_number(text, "")
+        found = None if text.lower() in _WORDS_NOT_NULLS or ZERO_PADDED.fullmatch(text) else number_from_text(text, "")
         if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
-            return float(TRUTHS[text.lower()]) if text.lower() in TRUTHS else checked_text(text, "", longest)
+            return float(BOOLEANS[text.lower()]) if text.lower() in BOOLEANS else check_text(text, "", longest)
         return found if abs(found) < LARGEST else None
     return None
 
 
-def _lacking(field: str, value: object) -> EventError:
+def _required_field_error(field: str, value: object) -> EventError:
     return missing(field) if not str(value or "").strip() else invalid(field, value, "but must be a finite number")
 
 
-def _no_event(fields: Fields) -> EventError:
-    reason = f"The event has no units (a tick), coordinates (a position) or score (a result): {shown(list(fields))}."
-    reason += f" Name the field with --column. {ZEROS}"
+def _unknown_type_error(fields: Fields) -> EventError:
+    reason = f"The event has no units (a tick), coordinates (a position) or score (a result): {quote(list(fields))}."
+    reason += f" Name the field with --column. {PROTOBUF_HINT}"
     return EventError(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
 
 
-def _from_schema(error: msgspec.ValidationError, fields: Fields) -> EventError:
+def _explain_validation_error(error: msgspec.ValidationError, fields: Fields) -> EventError:
     cause, field = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
     if field == "kind":
         cause = f"Expected one of {', '.join(_COMBAT_KINDS)}"
     return invalid(field, fields.get(field), f"which cannot be used ({cause[:100].replace('`', '')})")
 
 
-EMPTY: tuple[object, ...] = (None, "", [], {})
-_SIGNS_OF_LIFE = ("alive", "is_alive", "health")
-OF_A_BODY = ("yaw", "facing", "vehicle", *_SIGNS_OF_LIFE)
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_ALIVE_FIELDS = ("alive", "is_alive", "health")
+_UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", *_ALIVE_FIELDS)
 
 _LONGEST_VECTOR = 200
 _BRACKETED = re.compile(r"(?:\w*[(\[<{])(.*)[)\]>}]")
 _LABELLED = re.compile(r"""\b([xyz])["']?\s*[=:]\s*((?:[^\s,;]+|,(?=\d))+)""")
 _SEPARATOR = re.compile(r"\s+[,;]\s*|[,;]?\s+|;")
-_A_VECTOR = """but must be a vector such as {"x": 1, "y": 2, "z": 3}, [1, 2, 3], "(1, 2, 3)" or "X=1 Y=2 Z=3\""""
-_A_UNIT = """such as {"id": "p7", "x": 1.5, "z": 2}"""
+_VECTOR_FIX = """but must be a vector such as {"x": 1, "y": 2, "z": 3}, [1, 2, 3], "(1, 2, 3)" or "X=1 Y=2 Z=3\""""
+_EXAMPLE_UNIT = """such as {"id": "p7", "x": 1.5, "z": 2}"""
 
 
-class Units:
-    """`values` respells some of a record's fields. `dropped` counts the units that had no usable position.
+class _UnitNormalizer:
+    """Parses a unit: its id, whether it lives, and its position however its engine writes a vector.
 
-    Where a thing can be said in several fields, one that `--column` names comes first.
+    `parse_values` parses the named fields of a record. `dropped` counts the units that had no usable position.
     """
 
     def __init__(
-        self, frame: Frame, limits: Limits, columns: Columns, values: Callable[[Fields, Sequence[str]], Fields]
+        self,
+        coordinates: CoordinateSystem,
+        limits: Limits,
+        columns: Columns,
+        parse_values: Callable[[Fields, Sequence[str]], Fields],
     ) -> None:
         self.dropped = 0
-        self._frame, self._limits, self._columns, self._values = frame, limits, columns, values
+        self._coordinates, self._limits, self._columns = coordinates, limits, columns
+        self._parse_values = parse_values
         self._ids, self._player_ids = columns.mapped_first(UNIT_IDS), columns.mapped_first(("player_id", *UNIT_IDS))
         self._vectors, self._yaws = columns.mapped_first(VECTORS), columns.mapped_first(("yaw", "facing"))
-        self._signs_of_life = [name for name in _SIGNS_OF_LIFE if name in columns.fields] or _SIGNS_OF_LIFE
+        self._alive_fields = [name for name in _ALIVE_FIELDS if name in columns.fields] or _ALIVE_FIELDS
         self._flat_first = self._vectors[0] not in columns.fields
 
     def has_coordinates(self, fields: Fields, *, usable: bool) -> bool:
+        """Return True if the record has fields for a position. With `usable`, two of them must hold numbers."""
         if "x" not in fields and fields.keys().isdisjoint(VECTORS):
             return False
         if type(fields.get("x")) is type(fields.get("z")) is float and math.isfinite(fields["x"] + fields["z"]):
             return True
         with suppress(EventError):
-            return not usable or sum(map(_is_number, self._axes(fields).values())) >= 2
+            return not usable or sum(map(_is_number, self._find_axes(fields).values())) >= 2
         return False
 
-    def player_in(self, fields: Fields, *, a_row: bool) -> object:
-        """In a table's row `id` names the unit, whereas in JSON it may well name the message."""
-        return _first(fields, self._ids if a_row else self._player_ids)
+    def find_player_id(self, fields: Fields, *, is_row: bool) -> object:
+        """Return the player's id. In a table's row `id` names the unit, whereas in JSON it may name the message."""
+        return _first_present(fields, self._ids if is_row else self._player_ids)
 
-    def of_position(self, fields: Fields, *, a_row: bool) -> Fields:
-        return self._unit(fields, self.player_in(fields, a_row=a_row), "player_id")
+    def parse_position(self, fields: Fields, *, is_row: bool) -> Fields:
+        return self._parse_unit(fields, self.find_player_id(fields, is_row=is_row), "player_id")
 
-    def of_tick(self, fields: Fields) -> list[Fields]:
-        """From an array, an object by id, or a serializer's way of writing none. An unset slot is no unit."""
+    def parse_units(self, fields: Fields) -> list[Fields]:
+        """Parse a tick's units from an array, an object by id, or an empty value. Unset slots are skipped."""
         units = fields.get("units") or []
         if "units" not in fields and "x" not in fields:
             raise missing("units")
         if type(units) not in (list, dict):
-            raise invalid("units", units, f"but must be an array of objects {_A_UNIT}; in a table, one unit to a row")
+            raise invalid(
+                "units", units, f"but must be an array of objects {_EXAMPLE_UNIT}; in a table, one unit to a row"
+            )
         if len(units) > self._limits.units_per_squad:
             raise too_many_units(len(units), self._limits)
         if isinstance(units, dict):
-            units = [_keyed(key, unit) for key, unit in units.items() if unit is not None]
+            units = [_unit_from_entry(key, unit) for key, unit in units.items() if unit is not None]
         if stray := [unit for unit in units if unit is not None and type(unit) is not dict]:
-            raise invalid("units", stray, f"but each unit must be an object {_A_UNIT}")
-        units = [self._columns.mapped(unit) for unit in units if unit]
-        named = [(unit, _first(unit, self._ids)) for unit in units]
-        return [self._unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
+            raise invalid("units", stray, f"but each unit must be an object {_EXAMPLE_UNIT}")
+        units = [self._columns.rename(unit) for unit in units if unit]
+        named = [(unit, _first_present(unit, self._ids)) for unit in units]
+        return [self._parse_unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
 
-    def point(self, vector: object, field: str) -> tuple[float, float] | None:
-        return None if vector in EMPTY else self._ground(self._vector(vector, field))
+    def parse_point(self, vector: object, field: str) -> tuple[float, float] | None:
+        return None if vector in _EMPTY else self._ground_position(self._parse_vector(vector, field))
 
-    def yaw(self, value: object, field: str) -> float | None:
-        if (yaw := number(value, field)) is not None and abs(yaw) >= LARGEST:
+    def parse_yaw(self, value: object, field: str) -> float | None:
+        if (yaw := parse_number(value, field)) is not None and abs(yaw) >= LARGEST:
             raise invalid(field, value, "but must be an angle")
-        return None if yaw is None else self._frame.yaw(yaw)
+        return None if yaw is None else self._coordinates.yaw(yaw)
 
-    def facing(self, vector: object, field: str) -> float | None:
-        towards = self.point(vector, field)
+    def parse_facing(self, vector: object, field: str) -> float | None:
+        towards = self.parse_point(vector, field)
         return math.degrees(math.atan2(*towards)) % 360 if towards and any(towards) else None
 
     def _is_unset(self, unit: Fields) -> bool:
         ids = [unit[name] for name in UNIT_IDS if name in unit]
-        return bool(ids) and all(id_ in EMPTY for id_ in ids) and not any(self._axes(unit).values())
+        return bool(ids) and all(id_ in _EMPTY for id_ in ids) and not any(self._find_axes(unit).values())
 
-    def _unit(self, fields: Fields, id_: object, id_field: str) -> Fields:
-        """A unit with no usable position is left out as the dead are."""
+    def _parse_unit(self, fields: Fields, id_: object, id_field: str) -> Fields:
+        """Parse one unit. If it has no usable position it is marked as dead, so that the schema leaves it out."""
         field = "units.id" if id_field == "id" else id_field
         if not (unit_id := as_text(id_, field)):
             raise missing(field)
         unit: Fields = {id_field: unit_id, "x": 0.0, "z": 0.0}
-        if not fields.keys().isdisjoint(OF_A_BODY):
-            body = self._values(fields, OF_A_BODY)
-            if any(body.get(sign, 1) <= 0 for sign in self._signs_of_life):
+        if not fields.keys().isdisjoint(_UNIT_STATE_FIELDS):
+            body = self._parse_values(fields, _UNIT_STATE_FIELDS)
+            if any(body.get(sign, 1) <= 0 for sign in self._alive_fields):
                 return unit | {"alive": False}
-            unit["yaw"], unit["vehicle"] = _first(body, self._yaws), body.get("vehicle")
-        if (ground := self._ground(axes := self._axes(fields))) is None:
+            unit["yaw"], unit["vehicle"] = _first_present(body, self._yaws), body.get("vehicle")
+        if (ground := self._ground_position(axes := self._find_axes(fields))) is None:
             self.dropped += 1
             return unit | {"alive": False}
         unit["x"], unit["z"] = ground
-        if (height := self._frame.axes[2]) in axes:
+        if (height := self._coordinates.axes[2]) in axes:
             with suppress(EventError):
-                unit["y"] = self._metres(axes, height)
+                unit["y"] = self._to_metres(axes, height)
         return unit
 
-    def _axes(self, fields: Fields) -> Fields:
-        """A unit's coordinates by the game's names for them, as they were written."""
+    def _find_axes(self, fields: Fields) -> Fields:
+        """Return a unit's coordinates by the game's names for them, as they were written."""
         flat = {axis: fields[axis] for axis in "xyz" if axis in fields}
         if "x" in flat and len(flat) > 1 and self._flat_first:
             return flat
         for name in self._vectors:
             if name in fields:
-                return self._vector(fields[name], name) | {a: flat[a] for a in flat if a in self._columns.fields}
+                return self._parse_vector(fields[name], name) | {a: flat[a] for a in flat if a in self._columns.fields}
         return flat
 
-    def _vector(self, vector: object, field: str) -> Fields:
-        match _components(vector) if type(vector) is str and len(vector) <= _LONGEST_VECTOR else vector:
+    def _parse_vector(self, vector: object, field: str) -> Fields:
+        match _split_vector(vector) if type(vector) is str and len(vector) <= _LONGEST_VECTOR else vector:
             case None | []:
                 return dict.fromkeys("xyz")
             case dict(parts):
-                return {axis: value for axis, value in by_field_name(parts).items() if axis in ("x", "y", "z")}
+                return {axis: value for axis, value in _by_field_name(parts).items() if axis in ("x", "y", "z")}
             case [x, y, z]:
                 return {"x": x, "y": y, "z": z}
             case [first, second]:
-                return dict(zip(sorted(self._frame.axes[:2]), (first, second), strict=True))
-        raise invalid(field, vector, _A_VECTOR)
+                return dict(zip(sorted(self._coordinates.axes[:2]), (first, second), strict=True))
+        raise invalid(field, vector, _VECTOR_FIX)
 
-    def _ground(self, axes: Fields) -> tuple[float, float] | None:
-        right, up, height = self._frame.axes[0], self._frame.axes[1], self._frame.axes[2]
+    def _ground_position(self, axes: Fields) -> tuple[float, float] | None:
+        right, up, height = list(self._coordinates.axes)
         if right not in axes or up not in axes:
             lacked = right if right not in axes else up
             other = "unity or godot profile" if height == "z" else "unreal (centimetres) or source (inches) profile"
             fix = f"give it {right} and {up}, or a vector under position, location or pos"
             if right in axes and height in axes:
                 fix = f"{height} is read as height, so use the {other}, or pass --axes {right},{height}"
-            raise EventError(FaultCode.MISSING, lacked, f"A unit has no {lacked}; {fix}. {ZEROS}")
-        x, z = self._metres(axes, right), self._metres(axes, up)
+            raise EventError(FaultCode.MISSING, lacked, f"A unit has no {lacked}; {fix}. {PROTOBUF_HINT}")
+        x, z = self._to_metres(axes, right), self._to_metres(axes, up)
         return None if x is None or z is None else (x, z)
 
-    def _metres(self, axes: Fields, axis: str) -> float | None:
-        value, scale = number(axes[axis], axis), self._frame.units_per_metre
+    def _to_metres(self, axes: Fields, axis: str) -> float | None:
+        value, scale = parse_number(axes[axis], axis), self._coordinates.units_per_metre
         return value / scale if value is not None and abs(value) <= FARTHEST_M * scale else None
 
 
-def _first(fields: Fields, names: Sequence[str]) -> object:
+def _first_present(fields: Fields, names: Sequence[str]) -> object:
     for name in names:
         if name in fields:
             return fields[name]
     return None
 
 
-def _keyed(key: str, unit: object) -> Fields:
-    """The key is the id, unless the unit has its own: then it only numbers the slots."""
+def _unit_from_entry(key: str, unit: object) -> Fields:
+    """Take the entry's key as the unit's id, unless it has its own: then the key only numbers the slots."""
     if type(unit) is not dict:
         return {"id": key, "position": unit}
-    return unit if by_field_name(unit).keys() & UNIT_IDS else unit | {"id": key}
+    return unit if _by_field_name(unit).keys() & UNIT_IDS else unit | {"id": key}
 
 
 def _is_number(value: object) -> bool:
     try:
-        return number(value, "") is not None
-    except EventError as refusal:
-        return refusal.code is FaultCode.AMBIGUOUS
+        return parse_number(value, "") is not None
+    except EventError as error:
+        return error.code is FaultCode.AMBIGUOUS
 
 
-def _components(text: str) -> Fields | list[object]:
-    """Engines never group thousands in a vector, so a comma inside a number is its decimal mark."""
+def _split_vector(text: str) -> Fields | list[object]:
+    """Split a printed vector. Engines never group thousands, so a comma inside a number is its decimal mark."""
 
     def coordinate(part: str) -> object:
         with suppress(ValueError):

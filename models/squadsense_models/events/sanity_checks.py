@@ -1,4 +1,8 @@
-"""Asks whether the input looks like people moving and playing, and names the flag or field to change if it does not."""
+"""Warnings about input that is valid, but does not look like people moving and playing.
+
+Each warning names the flag or field to change. `InputSample` checks a short run of events, and `SanityChecker` takes
+such samples from a stream.
+"""
 
 import math
 from collections import defaultdict
@@ -10,10 +14,10 @@ from typing import NamedTuple
 from squadsense_models.events.schema import PositionEvent, TickEvent, Unit
 from squadsense_models.records import MatchResult
 
-Doubt = tuple[str, str]
-"""What is in doubt, as a word that tells one warning from another, and the warning."""
+InputWarning = tuple[str, str]
+"""A word for the kind of warning, and its text."""
 
-UNGROUPED: Doubt = (
+UNGROUPED: InputWarning = (
     "groups",
     "There is no squad_id, so groups are being found within each team. "
     "If the input names its squads in another field, pass --column squad_id=NAME.",
@@ -27,32 +31,36 @@ _TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
 _TOO_FAR_APART_AT_REST_M = 150.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
-_ENOUGH = 8
-_MOST = 0.8
-_SQUADS, _SAMPLES = 4, 1_500
+_MIN_EVIDENCE = 8
+_LARGE_SHARE = 0.8
+_SQUADS, _POINTS = 4, 1_500
 
 
-class _Sample(NamedTuple):
+class _Point(NamedTuple):
     ts: float
     at: Unit | PositionEvent
 
 
-class InputSample:
-    """A short run of the input: a few squads, and some results."""
+_Track = list[_Point]
+"""Where one unit was, in the order of arrival."""
 
-    def __init__(self, squads: int = _SQUADS, samples: int = _SAMPLES) -> None:
-        self._most_squads, self.room = squads, samples
+
+class InputSample:
+    """A short run of the input: a few squads, and some results. `room` is how many more points it wants."""
+
+    def __init__(self, squads: int = _SQUADS, points: int = _POINTS) -> None:
+        self._max_squads, self.room = squads, points
         self._squads: dict[tuple[str | None, ...], list[TickEvent | PositionEvent]] = {}
         self._matches: set[str] = set()
         self._results: list[MatchResult] = []
 
     def add(self, events: Iterable[object]) -> int:
-        """Returns how much room they took."""
+        """Add events until the sample is full, and return how much room they took."""
         room = self.room
         for event in events:
             if isinstance(event, TickEvent | PositionEvent):
                 squad = event.match_id, event.round, event.team, event.squad_id
-                if squad in self._squads or len(self._squads) < self._most_squads:
+                if squad in self._squads or len(self._squads) < self._max_squads:
                     self._squads.setdefault(squad, []).append(event)
                     self._matches.add(event.match_id)
                     self.room -= len(event.units) + 1 if isinstance(event, TickEvent) else 1
@@ -64,77 +72,81 @@ class InputSample:
         return room - self.room
 
     def wants(self, match_id: str) -> bool:
-        return len(self._squads) < self._most_squads or match_id in self._matches
+        return len(self._squads) < self._max_squads or match_id in self._matches
 
     @property
     def is_ungrouped(self) -> bool:
         return any(squad[-1] is None for squad in self._squads)
 
-    def warnings(self, shortest_match_s: float) -> Iterator[Doubt]:
+    def warnings(self, shortest_match_s: float) -> Iterator[InputWarning]:
         yield from [UNGROUPED] if self.is_ungrouped else []
-        squads = [_tracks(events) for events in self._squads.values()]
+        squads = [_split_into_tracks(events) for events in self._squads.values()]
         tracks = [track for squad in squads for track in squad]
-        yield from _of_axes(squads)
-        yield from _of_ids(list(self._squads.values()), squads)
-        yield from _of_clock(tracks)
-        yield from _of_scale(squads, tracks)
-        yield from _of_yaw(tracks)
-        yield from _of_durations([result.duration_s for result in self._results], shortest_match_s)
+        yield from _check_axes(squads)
+        yield from _check_ids(list(self._squads.values()), squads)
+        yield from _check_clock(tracks)
+        yield from _check_scale(squads, tracks)
+        yield from _check_yaw(tracks)
+        yield from _check_durations([result.duration_s for result in self._results], shortest_match_s)
 
 
-class Watch:
-    """Takes a look at a stream now and then, at longer and longer intervals, so that it costs next to nothing."""
+class SanityChecker:
+    """Samples a stream at longer and longer intervals, so that checking it costs next to nothing."""
 
-    _LONGEST_LOOK, _LONGEST_REST = 20_000, 100_000
-    _FIRST_GLANCE = 200
+    _LONGEST_SAMPLE, _LONGEST_PAUSE = 20_000, 100_000
+    _FIRST_CHECK = 200
 
     def __init__(self, shortest_match_s: float) -> None:
         self._shortest_match_s = shortest_match_s
-        self._look = InputSample()
-        self._seen = self._begins = 0
+        self._sample = InputSample()
+        self._seen = self._next_sample_at = 0
 
-    def see(self, events: Sequence[object]) -> Sequence[Doubt]:
+    def check(self, events: Sequence[object]) -> Sequence[InputWarning]:
+        """Count these events, sample them if a sample is due, and return any warnings."""
         self._seen += len(events)
-        if self._seen <= self._begins:
+        if self._seen <= self._next_sample_at:
             return ()
-        look, room = self._look, self._look.room
-        look.add(events)
-        if look.room <= 0 or self._seen > self._begins + self._LONGEST_LOOK:
-            return self.conclude()
-        glance = not self._begins and look.room <= _SAMPLES - self._FIRST_GLANCE < room  # a first trial is short
-        return list(look.warnings(self._shortest_match_s)) if glance else [UNGROUPED] if look.is_ungrouped else ()
+        sample, room = self._sample, self._sample.room
+        sample.add(events)
+        if sample.room <= 0 or self._seen > self._next_sample_at + self._LONGEST_SAMPLE:
+            return self.finish_sample()
+        if not self._next_sample_at and sample.room <= _POINTS - self._FIRST_CHECK < room:
+            return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
+        return [UNGROUPED] if sample.is_ungrouped else ()
 
-    def skip_sanity_check(self, match_id: str, count: int) -> bool:
-        """Whether it can do without so many of a match's ticks. If it can, they count as seen."""
-        looked = self._seen + count - self._begins
-        if looked > 0 and (looked > self._LONGEST_LOOK or self._look.wants(match_id)):
+    def wants_any(self, count: int) -> bool:
+        """Return True if a sample is due within the next `count` events."""
+        return self._seen + count > self._next_sample_at
+
+    def skip(self, match_id: str, count: int) -> bool:
+        """Count so many of a match's ticks unseen, or return False if they are needed for the sample."""
+        sampled = self._seen + count - self._next_sample_at
+        if sampled > 0 and (sampled > self._LONGEST_SAMPLE or self._sample.wants(match_id)):
             return False
         self._seen += count
         return True
 
-    def conclude(self, *, afresh: bool = False) -> list[Doubt]:
-        look, self._look = self._look, InputSample()
-        self._seen = 0 if afresh else self._seen
-        self._begins = self._seen + min(2 * self._seen, self._LONGEST_REST)
-        return list(look.warnings(self._shortest_match_s))
+    def finish_sample(self, *, restart: bool = False) -> list[InputWarning]:
+        """Return the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
+        sample, self._sample = self._sample, InputSample()
+        self._seen = 0 if restart else self._seen
+        self._next_sample_at = self._seen + min(2 * self._seen, self._LONGEST_PAUSE)
+        return list(sample.warnings(self._shortest_match_s))
 
 
-_Track = list[_Sample]
-
-
-def _tracks(events: list[TickEvent | PositionEvent]) -> list[_Track]:
+def _split_into_tracks(events: list[TickEvent | PositionEvent]) -> list[_Track]:
     tracks = defaultdict(list)
     for event in events:
         if isinstance(event, TickEvent):
             for unit in event.units:
-                tracks[unit.id].append(_Sample(event.ts, unit))
+                tracks[unit.id].append(_Point(event.ts, unit))
         elif event.alive:
-            tracks[event.player_id].append(_Sample(event.ts, event))
+            tracks[event.player_id].append(_Point(event.ts, event))
     return list(tracks.values())
 
 
-def _of_axes(squads: list[list[_Track]]) -> Iterator[Doubt]:
-    """On a hillside height varies too, but by less than the ground does."""
+def _check_axes(squads: list[list[_Track]]) -> Iterator[InputWarning]:
+    """Compare how far each axis varies. On a hillside height varies too, but by less than the ground does."""
     across = along = up = 0.0
     for tracks in squads:
         places = [(at.x, at.z, at.y) for track in tracks for _, at in (track[0], track[-1]) if at.y is not None]
@@ -149,16 +161,21 @@ def _of_axes(squads: list[list[_Track]]) -> Iterator[Doubt]:
         )
 
 
-def _of_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Track]]) -> Iterator[Doubt]:
+def _check_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Track]]) -> Iterator[InputWarning]:
     for squad, tracks in zip(events, squads, strict=True):
         lone = [event.units[0].id for event in squad if isinstance(event, TickEvent) and len(event.units) == 1]
         times = {event.ts for event in squad}
-        if len(tracks) >= 5 * _ENOUGH and max(map(len, tracks)) == 1 and len(times) > 3 and max(times) - min(times) > 1:
+        if (
+            len(tracks) >= 5 * _MIN_EVIDENCE
+            and max(map(len, tracks)) == 1
+            and len(times) > 3
+            and max(times) - min(times) > 1
+        ):
             yield (
                 "ids",
                 "No unit's id ever repeats, so it may number the rows. Name the players' with --column id=NAME.",
             )
-        elif sum(one != other for one, other in pairwise(lone)) >= max(_ENOUGH, len(squad) / 2):
+        elif sum(one != other for one, other in pairwise(lone)) >= max(_MIN_EVIDENCE, len(squad) / 2):
             yield (
                 "turns",
                 "Ticks of one unit take turns under one squad_id, so the squad never has more than one member. "
@@ -166,7 +183,7 @@ def _of_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Tr
             )
 
 
-def _of_clock(tracks: list[_Track]) -> Iterator[Doubt]:
+def _check_clock(tracks: list[_Track]) -> Iterator[InputWarning]:
     steps = still = behind = 0
     for track in tracks:
         seen, latest = set(), -math.inf
@@ -175,13 +192,13 @@ def _of_clock(tracks: list[_Track]) -> Iterator[Doubt]:
                 seen.add((ts, at.x, at.z))
                 steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
                 latest = max(latest, ts)
-    if still >= max(_ENOUGH, steps / 4):
+    if still >= max(_MIN_EVIDENCE, steps / 4):
         yield (
             "still",
             "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
             "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
         )
-    elif behind >= max(_ENOUGH, steps / 4):
+    elif behind >= max(_MIN_EVIDENCE, steps / 4):
         yield (
             "backwards",
             "The clock runs backwards or starts again, and late ticks are ignored. "
@@ -189,9 +206,9 @@ def _of_clock(tracks: list[_Track]) -> Iterator[Doubt]:
         )
 
 
-def _of_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[Doubt]:
+def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[InputWarning]:
     steps = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
-    if len(steps) < 2 * _ENOUGH or not (gaps := [gap for squad in squads for gap in _gaps(squad)]):
+    if len(steps) < 2 * _MIN_EVIDENCE or not (gaps := [gap for squad in squads for gap in _neighbour_distances(squad)]):
         return
     speeds = sorted(metres / seconds for seconds, metres in steps if metres)
     gap, moving = median(gaps), len(speeds) > len(steps) / 2
@@ -199,7 +216,7 @@ def _of_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[Doub
     travel = sum(_distance(track[0], track[-1]) for track in tracks)
     straight = travel > max(0.7 * sum(metres for _, metres in steps), 0.5 * len(tracks))
     pace = [speed for speed in speeds if speed > 1]
-    if len(pace) >= _ENOUGH and pace[len(pace) // 5] > _TOO_FAST_M_S and gap > _TOO_FAR_APART_M:
+    if len(pace) >= _MIN_EVIDENCE and pace[len(pace) // 5] > _TOO_FAST_M_S and gap > _TOO_FAR_APART_M:
         yield "scale", f"Units move at about {median(pace):.0f} m/s, {gap:.0f} m apart. If they do not, {_SCALE_FIX}."
     elif not speeds and len(gaps) >= 4 and min(gaps) > _TOO_FAR_APART_AT_REST_M:
         yield "scale", f"Units stand about {gap:.0f} m from their nearest neighbours. If they do not, {_SCALE_FIX}."
@@ -213,24 +230,26 @@ def _of_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[Doub
         )
 
 
-def _of_yaw(tracks: list[_Track]) -> Iterator[Doubt]:
-    """People mostly look where they go. An engine's yaw of nothing is 0° or 90° here, and radians turn either way."""
-    looks = [
+def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
+    """Compare yaw with the way of travel, since people mostly look where they go. An engine's 0 is 0° or 90° here."""
+    angles = [
         (b.at.yaw, math.degrees(math.atan2(b.at.x - a.at.x, b.at.z - a.at.z)))
         for track in tracks
         for a, b in pairwise(track)
         if b.at.yaw is not None and _distance(a, b)
     ]
     for zero in (0, 90):
-        if len(looks) >= 2 * _ENOUGH and all(abs(_turn(yaw - zero)) <= math.tau for yaw, _ in looks):
-            as_degrees = median(abs(_turn(yaw - course)) for yaw, course in looks)
-            as_radians = median(abs(_turn(zero + math.degrees(_turn(yaw - zero)) - course)) for yaw, course in looks)
+        if len(angles) >= 2 * _MIN_EVIDENCE and all(abs(_wrap_degrees(yaw - zero)) <= math.tau for yaw, _ in angles):
+            as_degrees = median(abs(_wrap_degrees(yaw - course)) for yaw, course in angles)
+            as_radians = median(
+                abs(_wrap_degrees(zero + math.degrees(_wrap_degrees(yaw - zero)) - course)) for yaw, course in angles
+            )
             if as_radians + 20 < as_degrees and as_radians < 45:
                 yield "yaw", "Units look where they go only if yaw is in radians. Send degrees, or a facing vector."
 
 
-def _of_durations(durations: list[float | None], shortest_s: float) -> Iterator[Doubt]:
-    most = max(_ENOUGH, _MOST * len(durations))
+def _check_durations(durations: list[float | None], shortest_s: float) -> Iterator[InputWarning]:
+    most = max(_MIN_EVIDENCE, _LARGE_SHARE * len(durations))
     if len(short := [seconds for seconds in durations if seconds is not None and seconds <= shortest_s]) >= most:
         yield (
             "duration",
@@ -245,15 +264,15 @@ def _of_durations(durations: list[float | None], shortest_s: float) -> Iterator[
         )
 
 
-def _turn(degrees: float) -> float:
+def _wrap_degrees(degrees: float) -> float:
     return (degrees + 180) % 360 - 180
 
 
-def _gaps(tracks: list[_Track]) -> list[float]:
-    """From each unit's last place to its nearest neighbour's."""
+def _neighbour_distances(tracks: list[_Track]) -> list[float]:
+    """Return the distance from each unit's last place to its nearest neighbour's."""
     last = [track[-1] for track in tracks[:16]]
     return [min(_distance(one, other) for other in last if other is not one) for one in last if len(last) > 1]
 
 
-def _distance(one: _Sample, other: _Sample) -> float:
+def _distance(one: _Point, other: _Point) -> float:
     return math.hypot(one.at.x - other.at.x, one.at.z - other.at.z)

@@ -1,30 +1,33 @@
 """The events that games send: the one schema, which every event passes whatever form it came in.
 
-A clean event decodes straight into these classes, and any other is first respelt by `spelling`. The annotations hold
-types and ranges. `checked` holds what depends on the limits or on several values, and gives the event as the stages
-take it: its ids as text, its names folded and its dead left out.
-
-A checked event as JSON that needs no profile, mapping or repair to read, and as the models take it.
+An event in the clean form decodes straight into these classes, and any other first goes through `normalize`. The
+annotations hold the types and ranges. `checked` holds the rules that depend on the limits or on several values. The
+classes' docstrings are published in the gateway's JSON Schemas.
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from squadsense_models.events.faults import EventError, FaultCode, Limits, past_limit, shown
-from squadsense_models.events.values import LARGEST, LATEST, are_plain, folded_name, identifier, optional_identifier
+from squadsense_models.events.faults import EventError, FaultCode, Limits, past_limit, quote, too_many_units
+from squadsense_models.events.values import (
+    LARGEST,
+    LATEST,
+    are_plain_ids,
+    folded_name,
+    identifier,
+    parse_id,
+    parse_vehicle,
+)
 from squadsense_models.records import Combat, MatchResult
-from squadsense_models.ticks import Squad, Tick
+from squadsense_models.ticks import Floats, Squad, Tick, TickBatch, TickHeader, starts_of
 
 FARTHEST_M = 1e9
 """Engines park dead and unspawned units at the largest float, whose square is infinite."""
-
-_NO_VEHICLE_ID = dict.fromkeys(["true", "t", "yes"], True) | dict.fromkeys(
-    ["false", "f", "no", "0", "-1", "none", "null", "nil"], False
-)
 
 if TYPE_CHECKING:
     Id = str  # as it is once checked
@@ -38,9 +41,10 @@ Yaw = Annotated[float, Meta(gt=-LARGEST, lt=LARGEST, description="Degrees from +
 
 
 class Schema(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """An unknown field may be another spelling of a known one, so it sends its event through `spelling`."""
+    """The base of all events. It forbids unknown fields, since one may be another spelling of a known field."""
 
     def checked(self, limits: Limits) -> "Event":
+        """Return the event as the stages take it: ids as text, names folded, and no dead units. It may be changed."""
         raise NotImplementedError
 
 
@@ -79,13 +83,17 @@ class TickEvent(Schema, tag="tick", kw_only=True):
         units, longest = self.units, limits.id_length
         if len(units) > limits.units_per_squad:
             raise too_many_units(len(units), limits)
-        on_foot = [unit.id for unit in units if unit.alive and unit.vehicle is None]
+        ids = [unit.id for unit in units if unit.alive]
         squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
-        if len(set(on_foot)) < len(units) or not are_plain([self.match_id, squad_id, team, *on_foot], longest):
-            self.units = _living(units, longest)
+        if len(set(ids)) < len(units) or not are_plain_ids([self.match_id, squad_id, team, *ids], longest):
+            self.units = _living_units(units, longest)
             _check_ids(self, ("match_id",), ("squad_id", "team"), longest)
+        else:
+            for unit in units:
+                if unit.vehicle is not None:
+                    unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
         if not (self.round is self.order is self.label is self.tactic is self.phase is None):
-            _check_options(self, longest)
+            _check_round_and_names(self, longest)
         return self
 
 
@@ -113,16 +121,16 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     def checked(self, limits: Limits) -> Self:
         longest = limits.id_length
         squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
-        if not are_plain((self.match_id, squad_id, self.player_id, team), longest):
+        if not are_plain_ids((self.match_id, squad_id, self.player_id, team), longest):
             _check_ids(self, ("match_id", "player_id"), ("squad_id", "team"), longest)
         if self.vehicle is not None:
-            self.vehicle = _vehicle(self.vehicle, longest)
+            self.vehicle = parse_vehicle(self.vehicle, "vehicle", longest)
         if not (self.round is self.order is self.label is self.tactic is self.phase is None):
-            _check_options(self, longest)
+            _check_round_and_names(self, longest)
         return self
 
     def tick_of(self, units: list[Unit]) -> TickEvent:
-        """A tick of this player's squad, at this time."""
+        """Return a tick of this player's squad, at this time."""
         return TickEvent(
             match_id=self.match_id,
             squad_id=self.squad_id,
@@ -155,7 +163,7 @@ class ResultEvent(Schema, tag="result"):
         longest = limits.id_length
         if len(self.roles) > limits.roles:
             raise past_limit("roles", f"The result has {len(self.roles)} roles", "roles", limits.roles)
-        if not are_plain((self.match_id, self.player_id), longest):
+        if not are_plain_ids((self.match_id, self.player_id), longest):
             _check_ids(self, ("match_id", "player_id"), (), longest)
         return MatchResult(
             self.match_id,
@@ -164,8 +172,8 @@ class ResultEvent(Schema, tag="result"):
             self.score,
             self.rank,
             tuple({role: None for name in self.roles if (role := folded_name(name, "roles", longest))}),
-            folded_name(self.mode, "mode", longest),
-            folded_name(self.map, "map", longest),
+            folded_name(self.mode, "mode", longest) if self.mode else None,
+            folded_name(self.map, "map", longest) if self.map else None,
             self.duration_s,
         )
 
@@ -183,7 +191,9 @@ class CombatEvent(Schema, tag="combat", kw_only=True):
     event_id: Id | None = None
 
     def checked(self, limits: Limits) -> Self:
-        _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
+        ids = self.match_id, self.round, self.attacker, self.victim, self.event_id
+        if not are_plain_ids([id_ for id_ in ids if id_ is not None], limits.id_length):
+            _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
         return self
 
 
@@ -200,6 +210,10 @@ class EndEvent(Schema, tag="end"):
 
 
 Event = TickEvent | PositionEvent | CombatEvent | EndEvent | MatchResult
+"""A checked event."""
+
+Incoming: TypeAlias = MatchResult | Tick
+"""What `read_events` yields, and the models take: a `MatchResult` or a `Tick`."""
 
 SCHEMAS: dict[str, type[Schema]] = {
     "tick": TickEvent,
@@ -208,16 +222,12 @@ SCHEMAS: dict[str, type[Schema]] = {
     "combat": CombatEvent,
     "end": EndEvent,
 }
-"""By the `type` that an event states."""
+"""Each event's class, by its `type`."""
 
 
-def too_many_units(count: int, limits: Limits) -> EventError:
-    return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
-
-
-def _check_options(event: TickEvent | PositionEvent, longest: int) -> None:
+def _check_round_and_names(event: TickEvent | PositionEvent, longest: int) -> None:
     if event.round is not None:
-        event.round = optional_identifier(event.round, "round", longest)
+        event.round = parse_id(event.round, "round", longest)
     for field in ("order", "label", "tactic", "phase"):
         if (name := getattr(event, field)) is not None:
             setattr(event, field, folded_name(name, field, longest))
@@ -227,42 +237,43 @@ def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ..
     for field in required:
         setattr(event, field, identifier(getattr(event, field), field, longest))
     for field in optional:
-        setattr(event, field, optional_identifier(getattr(event, field), field, longest))
+        setattr(event, field, parse_id(getattr(event, field), field, longest))
 
 
-def _vehicle(vehicle: str | bool, longest: int) -> str | bool | None:
-    if type(vehicle) is not bool:
-        text = optional_identifier(vehicle, "vehicle", longest) or ""
-        vehicle = _NO_VEHICLE_ID.get(text.lower(), text)
-    return vehicle or None
-
-
-def _living(units: list[Unit], longest: int) -> list[Unit]:
-    """Each living unit, once."""
+def _living_units(units: list[Unit], longest: int) -> list[Unit]:
+    """Return each living unit once, with its id and vehicle parsed."""
     living: dict[str, Unit] = {}
     for unit in units:
         if not unit.alive:
             continue
         unit.id = identifier(unit.id, "units.id", longest)
         if unit.vehicle is not None:
-            unit.vehicle = _vehicle(unit.vehicle, longest)
+            unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
         first = living.setdefault(unit.id, unit)
         if first.x != unit.x or first.z != unit.z:
             reason = (
-                f"Unit {shown(unit.id)} is in two places at one ts; give each unit an id of its own. "
+                f"Unit {quote(unit.id)} is in two places at one ts; give each unit an id of its own. "
                 "If it has one, the clock is too coarse: send ts with fractions of a second."
             )
             raise EventError(FaultCode.AMBIGUOUS, "units.id", reason)
     return list(living.values())
 
 
-Incoming = MatchResult | Tick
-
 _to_json = msgspec.json.Encoder(enc_hook=float).encode  # the hook is for numpy's scalars
 
 
 def encode(event: Event | Tick) -> bytes:
-    """One line of JSON, from which a plain `Reader` gives back the event exactly. Ticks and results need no `type`."""
+    """Write an event as one line of JSON in the clean form.
+
+    Args:
+        event: A tick, a result, or any other event that a `Reader` gave.
+
+    Returns:
+        JSON from which a `Reader` with no options gives back exactly this event. Ticks and results have no `type`.
+
+    >>> encode(MatchResult("m1", "p7", ts=12.5, score=3730.0, extras={"kills": 19.0}))
+    b'{"match_id":"m1","player_id":"p7","ts":12.5,"score":3730.0,"kills":19.0}'
+    """
     if isinstance(event, Tick):
         event = as_event(event)
     if not isinstance(event, MatchResult):
@@ -284,21 +295,48 @@ def encode(event: Event | Tick) -> bytes:
 
 def as_tick(event: TickEvent) -> Tick:
     units = event.units
-    yaws, vehicles = [unit.yaw for unit in units], tuple([unit.vehicle for unit in units])
+    vehicles = tuple([unit.vehicle for unit in units])
     return Tick(
         Squad(event.match_id, event.team, event.squad_id or ""),
         event.ts,
         tuple([unit.id for unit in units]),
-        np.array([axis for unit in units for axis in (unit.x, unit.z)], np.float64).reshape(-1, 2),
+        _ground_positions(units),
         event.label,
         event.round,
         event.order,
         event.mirrored,
-        np.array(yaws, np.float64) if yaws.count(None) < len(units) else None,
+        _optional_column([unit.yaw for unit in units]),
         vehicles if any(vehicles) else None,
         event.tactic,
         event.phase,
     )
+
+
+def header_of(tick: TickEvent) -> TickHeader:
+    squad, vehicles = Squad(tick.match_id, tick.team, tick.squad_id or ""), [unit.vehicle for unit in tick.units]
+    ids = tuple([unit.id for unit in tick.units])
+    return TickHeader(squad, tick.round, tick.order, tick.mirrored, ids, tuple(vehicles) if any(vehicles) else None)
+
+
+def as_batch(ticks: Sequence[TickEvent]) -> TickBatch:
+    headers, units = list(map(header_of, ticks)), [unit for tick in ticks for unit in tick.units]
+    return TickBatch(
+        headers,
+        np.array([tick.ts for tick in ticks], np.float64),
+        starts_of(headers),
+        _ground_positions(units),
+        _optional_column([unit.y for unit in units]),
+        _optional_column([unit.yaw for unit in units]),
+    )
+
+
+def _ground_positions(units: list[Unit]) -> Floats:
+    return np.array([axis for unit in units for axis in (unit.x, unit.z)], np.float64).reshape(-1, 2)
+
+
+def _optional_column(values: list[float | None]) -> Floats | None:
+    """Return an array with NaN for each gap, or None if there are only gaps."""
+    return np.array(values, np.float64) if values.count(None) < len(values) else None
 
 
 def as_event(tick: Tick) -> TickEvent:
@@ -328,5 +366,5 @@ def as_combat(event: CombatEvent) -> Combat:
 
 
 def as_game_event(event: Tick | Combat) -> TickEvent | CombatEvent:
-    """What the simulator of fights makes, as a game would send it."""
+    """Return a simulator's tick or combat as a game would send it."""
     return as_event(event) if isinstance(event, Tick) else CombatEvent(**event._asdict())

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models import tables
+from squadsense_models.events.reader import read_ticks
 from squadsense_models.formations.classifier import Classifier, Ensemble
-from squadsense_models.formations.frames import ticks_in
 from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
 from squadsense_models.formations.slots import Layouts, Placements, Slot, place_rows, seat_ticks
@@ -117,7 +117,7 @@ class FormationModel:
 
     def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
         """Return a reading for each tick, in order. The ticks may also be events, dicts, or the rows of a table."""
-        ticks = ticks_in(ticks)
+        ticks = read_ticks(ticks)
         batch = TickBatch.of(ticks)
         columns, placements = self.advance(batch, self.table.rows_of(batch.squads), watch_all=True)
         label, confidence, changed, previous, *flags, heading, mounted, away = (column.tolist() for column in columns)

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from squadsense_models.events.reader import read_results
 from squadsense_models.records import MatchResult
 from squadsense_models.styles import analysis, matchmaking, storage
 from squadsense_models.styles.analysis import (
@@ -32,7 +33,6 @@ from squadsense_models.styles.archetypes import with_result
 from squadsense_models.styles.catalogue import Catalogue, StyleChange
 from squadsense_models.styles.config import Skip, StyleConfig, log_length, log_outcome
 from squadsense_models.styles.features import Floats, encode_choices, encode_row, in_steps, read_rows
-from squadsense_models.styles.frames import results_in
 from squadsense_models.styles.membership import Forecasts, forecasts
 from squadsense_models.styles.player import Assessment, Label, Player, digest, has_settled
 from squadsense_models.styles.reassign import Backlog, reassign
@@ -233,7 +233,7 @@ class StyleModel(Learner):
 
     def learn_many(self, results: Iterable[MatchResult | object] | Table) -> Answers[Assessment | Skip]:
         """The same as `learn_one` for each result in turn, in about half the time. They may be a table's rows."""
-        given = list(results_in(results))
+        given = read_results(results, self.config)
         return Answers(
             self.learning(given),
             lambda: ({"match_id": r.match_id, "player_id": r.player_id, "ts": r.ts} for r in given),

@@ -1,8 +1,6 @@
-"""Events in and out: reading what games send, and the shape of what they get back.
+"""Events in and out: the public names of the reader, and the shape of what games get back.
 
-An event comes in through `reader`. If it is clean, `decoder` makes one of the classes of `schema` from its bytes in one
-call. If not, `spelling` first rewrites its fields. `sources` finds the events of files and tables, `assembler` makes
-ticks of positions, and `doubts` asks whether what was read makes sense. Nothing after that checks an event again.
+The reader itself is `squadsense_models.events`, since the models use it too.
 """
 
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits

@@ -5,6 +5,7 @@ from itertools import islice
 import pytest
 
 from squadsense.events import Profile, Reader
+from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.sanity_checks import InputSample
 from squadsense_models.events.schema import TickEvent
 
@@ -111,7 +112,7 @@ def opening(real_data, name, events=3_000):
 def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
     events = opening(real_data, name)
     for start in range(0, len(events), 150):
-        look = InputSample(squads=4, samples=1_500)
+        look = InputSample(squads=4, points=1_500)
         look.add(events[start : start + 300])
         assert list(look.warnings(shortest_match_s=300)) == []
 
@@ -119,7 +120,7 @@ def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
 @pytest.mark.parametrize("profile", [Profile.UNREAL, Profile.SOURCE])
 @pytest.mark.parametrize("name", REAL[:-1])
 def test_a_real_recording_with_its_profile_forgotten_gets_one(real_data, read_file, caplog, name, profile):
-    scale = profile.units_per_metre
+    scale = coordinate_system(profile, None, None, None).units_per_metre
     ticks = [
         {"match_id": tick.match_id, "team": tick.team, "squad_id": tick.squad_id, "ts": tick.ts}
         | {"units": [{"id": u.id, "x": u.x * scale, "y": u.z * scale, "z": 0.05 * u.x * scale} for u in tick.units]}

@@ -10,7 +10,9 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Reader, encode, read_events
+from squadsense_models.events.reader import read_results, read_ticks, read_ticks_and_combat
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
+from squadsense_models.records import Combat
 from squadsense_models.styles import StyleModel
 
 RESULTS = [
@@ -84,9 +86,9 @@ def test_answers_turn_into_a_table_that_says_what_each_is_about(convert, ensembl
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda frame: frame.rename(columns={"score": "points"}), "no score"),
+        (lambda frame: frame.rename(columns={"score": "points"}), "no header with score"),
         (lambda frame: frame.astype({"player_id": float}), "lost digits"),
-        (lambda frame: frame.assign(ts=frame.ts * 1000), "too large to be seconds"),
+        (lambda frame: frame.assign(ts=frame.ts * 10**4), "must be seconds"),
     ],
 )
 def test_a_frame_that_a_model_cannot_take_names_the_cause(change, cause):
@@ -94,9 +96,52 @@ def test_a_frame_that_a_model_cannot_take_names_the_cause(change, cause):
         StyleModel().learn_many(change(pd.DataFrame(RESULTS)))
 
 
-def test_rows_on_each_players_own_clock_are_not_taken_for_ticks(ensemble):
-    with pytest.raises(ValueError, match="assembled"):
-        FormationModel(ensemble).observe_many([row | {"ts": row["ts"] + n / 1e4} for n, row in enumerate(UNIT_ROWS)])
+def test_a_model_takes_the_spellings_that_the_reader_takes():
+    frame = pd.DataFrame(RESULTS).rename(columns={"match_id": "MatchID"}).assign(ts=lambda frame: frame.ts * 1000)
+    assert StyleModel().learn_many(frame) == StyleModel().learn_many(as_sent(RESULTS))
+
+
+def test_rows_on_each_players_own_clock_are_assembled_into_ticks(ensemble):
+    rows = [row | {"ts": row["ts"] + n / 1e4} for n, row in enumerate(UNIT_ROWS)]
+    readings = FormationModel(ensemble).observe_many(rows)
+    assert readings == FormationModel(ensemble).observe_many(read_events(rows))
+    assert [len(tick.unit_ids) for tick in read_ticks(rows)] == [5] * len(TICKS)
+
+
+@any_table
+def test_a_model_warns_of_what_read_events_warns_of(table, ensemble, caplog):
+    rows = [row | {"x": row["x"] * 100, "z": row["z"] * 100} for row in UNIT_ROWS]
+    rows[3], rows[7] = rows[3] | {"id": None}, rows[7] | {"x": None}
+    ticks = list(read_events(table(rows)))
+    warnings = list(caplog.messages)
+    for expected in ("--profile", "line 4: player_id is missing", "could not be read: 1", "want of a position: 1"):
+        assert any(expected in warning for warning in warnings)
+    caplog.clear()
+    assert len(FormationModel(ensemble).observe_many(table(rows))) == len(ticks)
+    assert caplog.messages == warnings
+
+
+@any_table
+def test_rows_of_each_unit_in_turn_are_put_in_time_order(table):
+    if table is not iter:  # `read_events` would take it for a live pipe
+        assert places(read_events(table(sorted(UNIT_ROWS, key=lambda row: row["id"])))) == places(TICKS)
+    assert places(read_ticks(table(sorted(UNIT_ROWS, key=lambda row: row["id"])))) == places(TICKS)
+
+
+def test_answers_that_are_not_in_the_order_of_the_rows_come_with_a_warning(caplog):
+    StyleModel().learn_many(RESULTS)
+    assert not caplog.messages
+    answers = StyleModel().learn_many(sorted(RESULTS, key=lambda row: row["player_id"]))
+    assert answers.to_arrow()["ts"].to_pylist() == [row["ts"] for row in RESULTS]
+    assert "put in time order" in caplog.text
+
+
+def test_records_and_rows_may_be_mixed_and_keep_their_order():
+    results, kill = as_sent(RESULTS), Combat("m1", 1.0, "kill", "a", "b")
+    mixed = [results[0], RESULTS[1], TICKS[0], RESULTS[2], kill, *results[3:], {"type": "combat", **kill._asdict()}]
+    assert read_results(mixed) == results
+    assert read_ticks(mixed) == TICKS[:1]
+    assert read_ticks_and_combat(mixed) == [TICKS[0], kill, kill]
 
 
 def test_parquet_is_known_by_content_with_its_times_lists_and_nested_columns(tmp_path):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from squadsense.errors import UserError
 from squadsense.events import Fault, FaultCode, Limits, Profile, Reader, encode
 from squadsense_models.events.json_events import Decoder
-from squadsense_models.events.normalize import Spelling
+from squadsense_models.events.normalize import Normalizer
 from squadsense_models.ticks import Tick
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=12)
@@ -131,7 +131,10 @@ def test_decoding_in_one_call_gives_what_respelling_does(events, profile, limits
         items = Reader(profile, limits).read("\n".join(map(json.dumps, events * 2)).encode())
         return [exactly(item) for item in items]
 
-    with patch.object(Decoder, "clean", return_value=None), patch.object(Spelling, "_as_it_stands", return_value=None):
+    with (
+        patch.object(Decoder, "decode_clean", return_value=None),
+        patch.object(Normalizer, "_convert_directly", return_value=None),
+    ):
         in_full = read()
     assert read() == in_full
 
