@@ -8,19 +8,20 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import uvicorn
-from fastapi import FastAPI
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
 from squadsense.errors import UserError
-from squadsense.gateway.auth import require_keys_beyond_loopback
-from squadsense.gateway.probes import probe_routes
 from squadsense.logs import log_as_json
 from squadsense.metrics import HealthState
 from squadsense.runtime.admin import ACL_HINT, administer
@@ -35,7 +36,7 @@ from squadsense.stages import STAGES, WORKERS
 from squadsense.stages.base import Stage
 from squadsense.store.connection import Store, memory_store, open_store
 from squadsense.store.reports import silent_workers
-from squadsense_models.formations import ModelError
+from squadsense_models.errors import ModelError
 from squadsense_models.styles import StateError
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ async def _serve(service: Service, settings: Settings) -> None:
         if service.embedded and not settings.given("redis"):
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
         work = [stop.wait(), *([service.companion(system, url)] if service.companion else [])]
+        app: ASGIApp
         if service.gateway:  # a worker starts sooner without these
             from squadsense.gateway.app import create_app
             from squadsense.webhooks import WebhookSender
@@ -105,8 +107,7 @@ async def _serve(service: Service, settings: Settings) -> None:
                 WebhookSender(*named, redis, system.store.keys.alerts).run() for named in settings.webhooks.items()
             ]
         else:
-            app = FastAPI(openapi_url=None)
-            app.include_router(probe_routes(system))
+            app = _worker_routes(system)
 
         async with _serving_http(app, listener) as serving:
             threadpool_limits(1)  # the matrices are small. This reaches only the libraries that are loaded by now.
@@ -186,6 +187,8 @@ def _silent_workers(store: Store, stage: str) -> list[str]:
 
 def _listen(service: Service, settings: Settings) -> socket.socket:
     if service.gateway:
+        from squadsense.gateway.auth import require_keys_beyond_loopback
+
         require_keys_beyond_loopback(settings)
         ports = [settings.port]
     elif settings.metrics_port is None:
@@ -205,6 +208,22 @@ def _listen(service: Service, settings: Settings) -> socket.socket:
     raise UserError(f"Cannot listen on {settings.host}:{ports[0]} ({cause}). Choose another with --host or --port.")
 
 
+def _worker_routes(system: System) -> Router:
+    """Serve the same probes and metrics as the gateway, without the quarter of a second that FastAPI takes to load."""
+
+    async def probe(check: Callable[[], Awaitable[list[str]]], _: object) -> Response:
+        problems = await check()
+        return JSONResponse({"ok": not problems, "problems": problems}, 503 if problems else 200)
+
+    return Router(
+        [
+            Route("/healthz", partial(probe, system.check_health)),
+            Route("/readyz", partial(probe, system.check_readiness)),
+            Route("/metrics", lambda _: Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)),
+        ]
+    )
+
+
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -212,8 +231,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _serving_http(app: FastAPI, listener: socket.socket) -> AsyncIterator["asyncio.Task[None]"]:
-    server = _Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", timeout_keep_alive=75))
+async def _serving_http(app: ASGIApp, listener: socket.socket) -> AsyncIterator[asyncio.Task[None]]:
+    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_keep_alive=75)
+    server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
     try:
         yield serving

@@ -1,13 +1,10 @@
-"""The routes that every process serves, for Prometheus and an orchestrator."""
+"""The gateway's routes for Prometheus and an orchestrator."""
 
-import asyncio
-import time
 from dataclasses import dataclass
 from typing import Any
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from redis import RedisError
 
 from squadsense.runtime.system import System
 
@@ -30,29 +27,14 @@ def probe_routes(system: System) -> APIRouter:
     @router.get("/healthz", responses=failing)
     async def healthz(response: Response) -> Probe:
         """Fails when a worker in this process has lag and makes no progress."""
-        stalled = [worker.stage for worker in system.workers if worker.stalled(time.time())]
-        return _probe(response, [f"the {stage} worker has lag and makes no progress" for stage in stalled])
+        return _probe(response, await system.check_health())
 
     @router.get("/readyz", responses=failing)
     async def readyz(response: Response) -> Probe:
         """Fails while Kafka or Redis is away, or a worker in this process has yet to join its group."""
-        return _probe(response, await _unreadiness(system))
+        return _probe(response, await system.check_readiness())
 
     return router
-
-
-async def _unreadiness(system: System) -> list[str]:
-    problems = [] if await system.publisher.reachable() else ["Kafka is away"]
-    try:
-        await asyncio.to_thread(system.store.redis.ping)
-    except RedisError:
-        problems.append("Redis is away")
-    for worker in system.workers:
-        if worker.partitions is None:
-            problems.append(f"the {worker.stage} worker is joining its group")
-        elif worker.waiting_for:
-            problems.append(f"the {worker.stage} worker is waiting for Kafka or Redis")
-    return problems
 
 
 def _probe(response: Response, problems: list[str]) -> Probe:

@@ -1,5 +1,6 @@
 """Connect to Kafka, create the topics, and ask how far the workers have got on them."""
 
+import asyncio
 import ssl
 import uuid
 from collections.abc import Iterator, Mapping
@@ -7,7 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicCollection, TopicPartition
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.client import CoordinationType
+from aiokafka.protocol.commit import OffsetFetchRequest
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
@@ -20,32 +24,30 @@ ACL_HINT = "docs/operations.md lists the topics' settings and the least ACLs."
 TICK_RETENTION_MS = 6 * 3600 * 1000
 CONNECT_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 30
+CLIENT_ERRORS = (KafkaException, errors.KafkaError)
 
 _FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED)
-_NOT_READY = (
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-)
+_NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART)
 
-# A broker that has just started takes a moment to load its groups, and a new topic takes a moment to get leaders.
+
+def _will_pass(error: BaseException) -> bool:
+    """A broker that has just started takes a moment to load its groups, and a new topic a moment to get leaders."""
+    if isinstance(error, KafkaException):
+        return error.args[0].code() in _NOT_READY
+    return isinstance(error, errors.KafkaError) and bool(error.retriable)
+
+
 _retry_until_ready = retry(
-    retry=retry_if_exception(lambda error: isinstance(error, KafkaException) and error.args[0].code() in _NOT_READY),
-    wait=wait_fixed(0.05),
-    stop=stop_after_delay(REQUEST_TIMEOUT_S),
-    reraise=True,
+    retry=retry_if_exception(_will_pass), wait=wait_fixed(0.1), stop=stop_after_delay(REQUEST_TIMEOUT_S), reraise=True
 )
 
 
 class Admin:
-    """A connection for managing one prefix's topics. Its methods raise `KafkaException`; see `administer`."""
+    """A connection for managing one prefix's topics. Its methods raise the clients' own `CLIENT_ERRORS`."""
 
     def __init__(self, settings: Settings) -> None:
-        self._partitions = settings.partitions
+        self._settings = settings
         self._topics = Topics.under(settings.prefix)
         causes: list[KafkaError] = []
         self._client = AdminClient(librdkafka_options(settings) | {"error_cb": causes.append})
@@ -66,7 +68,7 @@ class Admin:
         """Create the topics that are missing, at the broker's default replication."""
         missing = self.missing_topics()
         for topic in missing:
-            if refusal := self._create(topic, self._partitions):
+            if refusal := self._create(topic, self._settings.partitions):
                 raise UserError(
                     f"Kafka shows this user no {', '.join(missing)}, and will not let it create them "
                     f"({error_name(refusal)}). Grant it Create, or make them by hand and grant it Describe. {ACL_HINT}"
@@ -105,8 +107,21 @@ class Admin:
     @_retry_until_ready
     def committed(self, group: str) -> dict[int, int]:
         """Return the offset that a consumer group would read next, by partition."""
-        found = self._ask("list_consumer_group_offsets", [ConsumerGroupTopicPartitions(group)])[group]
-        return {tp.partition: tp.offset for tp in found.topic_partitions if tp.offset >= 0}
+
+        async def ask() -> Any:
+            # Not librdkafka's admin client, which crashes the process if a group's coordinator is not ready.
+            client = AIOKafkaClient(**aiokafka_options(self._settings), request_timeout_ms=1000 * CONNECT_TIMEOUT_S)
+            try:
+                await client.bootstrap()
+                coordinator = await client.coordinator_lookup(CoordinationType.GROUP, group)
+                return await client.send(coordinator, OffsetFetchRequest(group, None))
+            finally:
+                await client.close()
+
+        answer = asyncio.run(ask())
+        if answer.error_code:
+            raise errors.for_code(answer.error_code)
+        return {n: offset for _, partitions in answer.topics for n, offset, *_ in partitions if offset >= 0}
 
     def lag(self, group: str, topic: str) -> int:
         """Return the number of records whose offsets the group has yet to commit."""
@@ -114,11 +129,6 @@ class Admin:
         return sum(
             len(range(max(committed.get(n, 0), held.start), held.stop)) for n, held in self.offsets(topic).items()
         )
-
-    def members(self, group: str) -> tuple[int, dict[str, str]]:
-        """Return the id of the broker that coordinates a group, and the client id of each member id."""
-        described = self._ask("describe_consumer_groups", [group])[group]
-        return described.coordinator.id, {member.member_id: member.client_id for member in described.members}
 
     def locate(self, group: str, topic: str, stored: Mapping[int, Position]) -> dict[int, Position]:
         """Return where each partition's reading resumes: at the stored position, or else at the committed offset."""
@@ -179,12 +189,13 @@ def administer(settings: Settings) -> Iterator[Admin]:
     """Connect an `Admin`, and turn Kafka's errors inside the block into a `UserError` that names the fix."""
     try:
         yield Admin(settings)
-    except KafkaException as error:
-        raise explain_error(settings, error_name(error.args[0])) from error
+    except CLIENT_ERRORS as error:
+        raise explain_error(settings, error) from error
 
 
-def explain_error(settings: Settings, name: str) -> UserError:
-    """Return the error to show for one of a Kafka client's, given its name."""
+def explain_error(settings: Settings, error: Exception) -> UserError:
+    """Return the error to show the user in place of a Kafka client's."""
+    name = error_name(error.args[0]) if isinstance(error, KafkaException) else type(error).__name__
     if "AuthorizationFailed" in name:
         return UserError(f"Kafka at {settings.kafka} denies this user a right ({name}). {ACL_HINT}")
     return UserError(

@@ -5,17 +5,19 @@ turn such an exception into a `KafkaError`.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
 import aiokafka
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
+from aiokafka.client import CoordinationType
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.errors import KafkaConnectionError, KafkaError, RequestTimedOutError
+from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.record import default_records, memory_records
 
@@ -158,11 +160,19 @@ def close_connections(consumer: AIOKafkaConsumer) -> None:
         connection.close()
 
 
-def member_id(consumer: AIOKafkaConsumer) -> str:
-    """Return the consumer's id in its group, which it has from when it asks to join."""
-    return str(consumer._coordinator.member_id)
+async def remove_members(consumer: AIOKafkaConsumer, group: str, names: Collection[str]) -> bool:
+    """Remove the group's other members that have these client ids. One that is alive after all joins again.
 
-
-async def remove_member(consumer: AIOKafkaConsumer, coordinator_id: int, group: str, member_id: str) -> None:
-    """Leave a group in another member's name. If that member is alive after all, it joins again."""
-    await consumer._client.send(coordinator_id, LeaveGroupRequest(group, member_id))
+    Return False, and do nothing, until the consumer has asked to join: a group that is left empty waits seconds for
+    its first members.
+    """
+    client, own_id = consumer._client, consumer._coordinator.member_id
+    coordinator = await client.coordinator_lookup(CoordinationType.GROUP, group)
+    (described,) = (await client.send(coordinator, DescribeGroupsRequest([group]))).to_object()["groups"]
+    members = {member["member_id"]: member["client_id"] for member in described["members"]}
+    if members.pop(own_id, None) is None:
+        return False
+    for member_id, name in members.items():
+        if name in names:
+            await client.send(coordinator, LeaveGroupRequest(group, member_id))
+    return True

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
-from confluent_kafka import KafkaException
 from redis import RedisError
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.records import Fetch, Position, Record
 from squadsense.runtime import aiokafka_patches as patches
-from squadsense.runtime.admin import ACL_HINT, Admin, aiokafka_options, error_name, explain_error
+from squadsense.runtime.admin import ACL_HINT, CLIENT_ERRORS, Admin, aiokafka_options, explain_error
 from squadsense.runtime.system import PositionLost
 from squadsense.runtime.topics import group_of
 from squadsense.settings import Settings
@@ -85,7 +84,7 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             await self._consumer.start()
         except errors.KafkaError as error:
-            raise explain_error(self._settings, type(error).__name__) from error
+            raise explain_error(self._settings, error) from error
         patches.require_names(self._consumer, patches.PRIVATE_IN_CONSUMER)
         self._joining = asyncio.create_task(self._join(loading, silent_workers))
 
@@ -167,20 +166,10 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
             # A container that is restarted has the name of the one that died.
             if names := {self._name, *await find_silent()} - removed:
                 with suppress(PositionLost, Unavailable, UserError):  # `assignment` meets and reports the same
-                    removed |= await self._remove_members(names)
+                    async with self._asking_kafka() as consumer:
+                        if await patches.remove_members(consumer, self._group, names):
+                            removed |= names
             await asyncio.sleep(0.1)
-
-    async def _remove_members(self, names: set[str]) -> set[str]:
-        """Remove the other members that have these names. Return the names, or none if it is too early."""
-        coordinator_id, members = await self._ask_admin(lambda admin: admin.members(self._group))
-        own_id = patches.member_id(self._consumer)
-        if own_id not in members:  # a group that was left empty would wait seconds for its first members
-            return set()
-        async with self._asking_kafka() as consumer:
-            for member_id, name in members.items():
-                if name in names and member_id != own_id:
-                    await patches.remove_member(consumer, coordinator_id, self._group, member_id)
-        return names
 
     @asynccontextmanager
     async def _asking_kafka(self) -> AsyncIterator[AIOKafkaConsumer]:
@@ -219,8 +208,8 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
             answer, self._admin = await asyncio.wait_for(asyncio.to_thread(ask), ANSWER_S)
         except TimeoutError:
             raise Unavailable(f"Kafka did not answer in {ANSWER_S} s") from None
-        except KafkaException as error:
-            raise Unavailable(str(explain_error(self._settings, error_name(error.args[0])))) from error
+        except CLIENT_ERRORS as error:
+            raise Unavailable(str(explain_error(self._settings, error))) from error
         except UserError as error:
             raise Unavailable(str(error)) from error
         return answer
@@ -262,7 +251,7 @@ def scan(settings: Settings, topic: str, offsets: Mapping[int, range]) -> Iterat
             runner.run(_start_at(consumer, stretches))
             yield from heapq.merge(*(read(*pair) for pair in stretches.items()), key=attrgetter("arrived"))
         except (errors.KafkaError, TimeoutError) as error:
-            raise explain_error(settings, type(error).__name__) from error
+            raise explain_error(settings, error) from error
         finally:
             runner.run(consumer.stop())
 

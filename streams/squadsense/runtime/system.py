@@ -1,8 +1,12 @@
 """The parts that one process runs on, and what an agent needs from the source of its records."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+from redis import RedisError
 
 from squadsense.metrics import HealthState
 from squadsense.records import Fetch, Position
@@ -20,6 +24,25 @@ class System:
     store: Store
     publisher: Publisher
     workers: Sequence[HealthState]
+
+    async def check_health(self) -> list[str]:
+        """Return the problems that a restart may cure."""
+        stalled = [worker.stage for worker in self.workers if worker.stalled(time.time())]
+        return [f"the {stage} worker has lag and makes no progress" for stage in stalled]
+
+    async def check_readiness(self) -> list[str]:
+        """Return the reasons why the process cannot do its work just now."""
+        problems = [] if await self.publisher.reachable() else ["Kafka is away"]
+        try:
+            await asyncio.to_thread(self.store.redis.ping)
+        except RedisError:
+            problems.append("Redis is away")
+        for worker in self.workers:
+            if worker.partitions is None:
+                problems.append(f"the {worker.stage} worker is joining its group")
+            elif worker.waiting_for:
+                problems.append(f"the {worker.stage} worker is waiting for Kafka or Redis")
+        return problems
 
 
 class Source(Protocol):

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 
+from deploy.local.services import Kafka, free_port, serving
 from squadsense.errors import UserError
 from squadsense.runtime.admin import administer
 from squadsense.settings import Settings
@@ -19,6 +20,12 @@ def test_a_topic_id_is_spelt_as_in_stored_positions(kafka):
         admin.create_topics()
         for topic in other.describe_topics([f"{settings.prefix}.{name}" for name in ("ticks", "matches", "labels")]):
             assert admin.identity(topic["name"]) == (str(topic["topic_id"]), 2)
+
+
+def test_a_group_can_be_asked_about_before_the_broker_has_any(tmp_path, program):
+    program("java")
+    with serving(Kafka(tmp_path, free_port())) as kafka, administer(Settings(kafka=kafka.address)) as admin:
+        assert admin.committed("new") == {}
 
 
 def test_an_admin_that_cannot_connect_leaves_no_thread_behind(closed_address):
