@@ -288,7 +288,7 @@ def _follow_units(
         for step in range(unit.known, STEPS + 1):
             unit.path[step] = unit.path[step - 1]
         radians = math.radians(unit.yaw)
-        unit.gaze = complex(math.sin(radians), math.cos(radians)) if math.isfinite(radians) else 0j
+        unit.gaze = complex(math.sin(radians), math.cos(radians)) if math.isfinite(unit.yaw) else 0j
     return units[:count], by_key
 
 
