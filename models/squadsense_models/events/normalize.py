@@ -126,6 +126,7 @@ FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SC
 _LONGEST_NAME = 64
 _MOST_REMEMBERED = 4096
 _MOST_QUOTED = 24
+_LONGEST_ARRAY = 24  # that a dotted path can reach into
 _ABSENT = object()
 _RUN_TOGETHER = {field.replace("_", ""): field for field in FIELDS}
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -232,7 +233,7 @@ def quote_keys(keys: Collection[str]) -> str:
 def _look_up(column: str, record: object) -> object:
     """Return the value of a column, which may be a dotted path through objects and arrays."""
     if type(record) is list:
-        record = {str(index): value for index, value in enumerate(record[:_MOST_QUOTED])}
+        record = {str(index): value for index, value in enumerate(record[:_LONGEST_ARRAY])}
     if type(record) is not dict:
         return _ABSENT if record is not None else None
     if column in record:
@@ -274,18 +275,18 @@ class Normalizer:
         self.units = _UnitNormalizer(coordinates, limits, columns, self._parse_values)
         self._coordinates, self._limits = coordinates, limits
         self._needs_no_mapping = coordinates == CoordinateSystem() and not columns.pairs
-        an_id = partial(parse_id, longest=limits.id_length)
-        a_name = partial(folded_name, longest=limits.id_length)
+        id_parser = partial(parse_id, longest=limits.id_length)
+        name_parser = partial(folded_name, longest=limits.id_length)
         self._parsers: dict[str, _Parser] = {
-            **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], an_id),
-            **dict.fromkeys(["attacker", "victim", "event_id", "winner"], an_id),
-            **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], a_name),
+            **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], id_parser),
+            **dict.fromkeys(["attacker", "victim", "event_id", "winner"], id_parser),
+            **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], name_parser),
             **dict.fromkeys(["mirrored", "alive", "is_alive"], parse_flag),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
             "ts": parse_timestamp,
             "duration_s": parse_duration,
             "roles": lambda value, field: [as_text(role, field) for role in split_roles(value)],
-            "vehicle": lambda value, field: value if type(value) is bool else an_id(value, field),
+            "vehicle": lambda value, field: value if type(value) is bool else id_parser(value, field),
             "yaw": self.units.parse_yaw,
             "facing": self.units.parse_facing,
             "impact": self.units.parse_point,
@@ -322,11 +323,7 @@ class Normalizer:
 
     def _find_type(self, fields: Fields) -> str:
         """Return the type that the event states, if it has that type's fields, or else the one that it looks like."""
-        if (
-            "score" in fields
-            and fields.keys().isdisjoint(_OTHER_TYPES_FIELDS)
-            and type(fields["score"]) in (int, float)
-        ):
+        if type(fields.get("score")) in (int, float) and fields.keys().isdisjoint(_OTHER_TYPES_FIELDS):
             return "result"  # as the rules below would find, more slowly
         if len(fields) > 1 and all(type(value) in (dict, list) for value in fields.values()):
             reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
@@ -353,15 +350,15 @@ class Normalizer:
             return "tick"
         if self.units.has_coordinates(fields, usable=True):
             return "position"
-        in_squad, a_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
-        on_the_move = in_squad or "score" not in fields
-        if "x" in fields and on_the_move and all(get(name) in _EMPTY for name in _RESULT_ONLY_FIELDS):
+        in_squad, has_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
+        may_be_movement = in_squad or "score" not in fields
+        if "x" in fields and may_be_movement and all(get(name) in _EMPTY for name in _RESULT_ONLY_FIELDS):
             return "position" if any(get(name) not in _EMPTY for name in UNIT_IDS) else "tick"  # or nobody is left
-        if "score" in fields and (a_player or not in_squad or "units" not in fields):
+        if "score" in fields and (has_player or not in_squad or "units" not in fields):
             return "result"
         if "units" in fields:
             return "tick"
-        return "position" if on_the_move and self.units.has_coordinates(fields, usable=False) else None
+        return "position" if may_be_movement and self.units.has_coordinates(fields, usable=False) else None
 
     def _parse_fields(self, tag: str, fields: Fields, is_row: bool) -> Fields:
         names = SCHEMAS[tag].__struct_fields__

@@ -126,7 +126,7 @@ def test_any_value_in_any_field_gives_a_fault_or_a_sound_event(event, profile):
     st.sampled_from(Profile),
     st.sampled_from([Limits(), Limits(id_length=4, units_per_squad=2, roles=1, extras=1), Limits(nesting=2)]),
 )
-def test_decoding_in_one_call_gives_what_respelling_does(events, profile, limits):
+def test_decoding_in_one_call_gives_what_normalizing_does(events, profile, limits):
     def read():
         items = Reader(profile, limits).read("\n".join(map(json.dumps, events * 2)).encode())
         return [exactly(item) for item in items]

@@ -1,3 +1,5 @@
+"""Cutting JSON into events, and repairing near-JSON."""
+
 import json
 
 import pytest

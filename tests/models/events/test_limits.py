@@ -1,3 +1,5 @@
+"""Each limit, and the memory that input past it may take."""
+
 import json
 import tracemalloc
 

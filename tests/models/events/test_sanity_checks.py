@@ -1,3 +1,5 @@
+"""Warnings about implausible input, and none about ordinary play."""
+
 import json
 import math
 from itertools import islice
@@ -112,9 +114,9 @@ def opening(real_data, name, events=3_000):
 def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
     events = opening(real_data, name)
     for start in range(0, len(events), 150):
-        look = InputSample(squads=4, points=1_500)
-        look.add(events[start : start + 300])
-        assert list(look.warnings(shortest_match_s=300)) == []
+        sample = InputSample(squads=4, points=1_500)
+        sample.add(events[start : start + 300])
+        assert list(sample.warnings(shortest_match_s=300)) == []
 
 
 @pytest.mark.parametrize("profile", [Profile.UNREAL, Profile.SOURCE])
