@@ -261,9 +261,7 @@ def ablate(
     for title in (training.AUGMENTATIONS, training.ARCHITECTURES):
         lines = [(r.name, *map(format_score, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
         print_table([title.capitalize(), *tests, "paper"], lines)
-    typer.echo(
-        "Mean recall over the five formations. The paper's format_score is accuracy on its own, different, test set."
-    )
+    typer.echo("Mean recall over the five formations. The paper's figure is accuracy on its own, different, test set.")
 
 
 def _with_overrides(record: Any, **changes: object) -> Any:
