@@ -19,7 +19,7 @@ from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.chance import Chance
 from squadsense_models.formations import Squad, Tick
-from squadsense_models.formations.evaluate import Prediction, Scores, judge
+from squadsense_models.formations.evaluate import Prediction, Scores, predict_labels
 from squadsense_models.formations.shapes import SHAPES
 
 SESSIONS = 100
@@ -38,7 +38,9 @@ def replayed(ticks: list[Tick]) -> Scores:
 def tuned_templates(sets: dict[str, list[Tick]]) -> Templates:
     """The rival at its best: its three settings are chosen on the test sets themselves."""
     grid = itertools.starmap(Templates, itertools.product((0.4, 0.5, 0.6), (3.0, 4.0), (0.25, 0.4, 0.5, 0.6)))
-    return max(grid, key=lambda rival: fmean(Scores.of(judge(rival, t[:20_000])).mean_recall for t in sets.values()))
+    return max(
+        grid, key=lambda rival: fmean(Scores.of(predict_labels(rival, t[:20_000])).mean_recall for t in sets.values())
+    )
 
 
 def abrupt_changes() -> list[Tick]:
@@ -64,7 +66,7 @@ def main(data: Path | None = None) -> None:
     }
     scores = {
         "squadsense": {name: replayed(ticks) for name, ticks in (sets | extras).items()},
-        "templates": {name: Scores.of(judge(rival, ticks)) for name, ticks in (sets | extras).items()},
+        "templates": {name: Scores.of(predict_labels(rival, ticks)) for name, ticks in (sets | extras).items()},
     }
     publish(
         "accuracy",

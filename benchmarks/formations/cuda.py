@@ -13,8 +13,8 @@ from benchmarks.formations.recordings import GAMEPAD_SEED
 from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Tick, simulate_match
 from squadsense_models.formations.classifier import Card
-from squadsense_models.formations.corpus import RECIPES, labels_of, recorded
-from squadsense_models.formations.evaluate import judge
+from squadsense_models.formations.corpus import RECIPES, corpus_from_ticks, labels_of
+from squadsense_models.formations.evaluate import predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.ticks import TickBatch
 
@@ -34,7 +34,7 @@ def label(ensemble: Ensemble, batches: list[TickBatch]) -> None:
 
 
 def compare(devices: dict[str, Ensemble], ticks: list[Tick], frame_counts: tuple[int, ...]) -> dict[str, object]:
-    poses = recorded(ticks, devices["cpu"].labels).poses
+    poses = corpus_from_ticks(ticks, devices["cpu"].labels).poses
     batches = [TickBatch.of(ticks[i : i + TICKS_A_BATCH]) for i in range(0, len(ticks), TICKS_A_BATCH)]
     some = [poses.part(0, count) for count in frame_counts]
     return {
@@ -66,7 +66,9 @@ def main() -> None:
         paper = on_each_device(Path(folder))
 
     sessions = list(gamepad_sessions(25, GAMEPAD_SEED))
-    same = [a.label == b.label for a, b in zip(*(judge(each, sessions) for each in shipped.values()), strict=True)]
+    same = [
+        a.label == b.label for a, b in zip(*(predict_labels(each, sessions) for each in shipped.values()), strict=True)
+    ]
     match = partial(simulate_match, "m1", units=8, seed=0)
     found = {
         "gpu": torch.cuda.get_device_name(),

@@ -14,7 +14,7 @@ from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.classifier import Classifier
-from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.evaluate import Scores, predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
 
 YAW_OFF_DEGREES = 20
@@ -40,7 +40,7 @@ def main(data: Path | None = None, sessions: int = 50) -> None:
     rivals: dict[str, Classifier] = {"squadsense": ensemble, "templates": Templates()}
     found: dict[str, object] = {"sessions": sessions}
     for name, ticks in hard_sets(sessions).items():
-        scores = {who: Scores.of(judge(rival, ticks)) for who, rival in rivals.items()}
+        scores = {who: Scores.of(predict_labels(rival, ticks)) for who, rival in rivals.items()}
         found[name] = {
             "mean_recall": {who: each.mean_recall for who, each in scores.items()},
             "recall": scores["squadsense"].recall,

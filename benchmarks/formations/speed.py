@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -20,9 +19,9 @@ from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.classifier import Card, Classifier
-from squadsense_models.formations.corpus import RECIPES, labels_of, recorded
+from squadsense_models.formations.corpus import RECIPES, corpus_from_ticks, labels_of
 from squadsense_models.formations.networks import Networks
-from squadsense_models.ticks import TickBatch
+from squadsense_models.ticks import TickBatch, TickHeader
 
 SIMULATED_SQUADS = 200
 LOADS = ((1_000, 100), (1_000, 1_000), (1_000, 4_000), (10_000, 1_000))
@@ -31,20 +30,18 @@ LOADS = ((1_000, 100), (1_000, 1_000), (1_000, 4_000), (10_000, 1_000))
 WARM_UP_S = 0.8
 PAPER_FRAMES = 4
 
-Names = tuple[list[tuple[str, str | None, str]], list[tuple[str, ...]]]
-
 
 def batches(ticks: list[Tick], squads: int, size: int) -> Iterator[TickBatch]:
-    """The ticks, played in as many matches as make up `squads`. As in a worker, each batch's strings are new."""
+    """The ticks, played in as many matches as make up `squads`. As in a worker, a squad keeps one header."""
     waiting: list[Tick] = []
+    headers: dict[TickHeader, TickHeader] = {}
     for start in range(0, len(ticks), SIMULATED_SQUADS):
         for match in range(squads // SIMULATED_SQUADS):
             for tick in ticks[start : start + SIMULATED_SQUADS]:
                 waiting.append(Tick(tick.squad._replace(match_id=f"m{match}"), tick.ts, tick.unit_ids, tick.xz))
                 if len(waiting) == size:
                     batch, waiting = TickBatch.of(waiting), []
-                    names = msgspec.msgpack.encode((batch.squads, batch.unit_ids))
-                    batch.squads, batch.unit_ids = msgspec.msgpack.decode(names, type=Names)
+                    batch.headers = [headers.setdefault(header, header) for header in batch.headers]
                     yield batch
 
 
@@ -73,7 +70,7 @@ def frames_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path) -> dict
     assert student is not None
     networks = Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).eval()
     networks.save(folder / "paper")
-    poses = recorded(ticks, ensemble.labels).poses.part(0, 10_000)
+    poses = corpus_from_ticks(ticks, ensemble.labels).poses.part(0, 10_000)
     frames = recipe.raster.draw(poses.part(0, PAPER_FRAMES))
     jobs: dict[str, Callable[[], object]] = {
         "the student": partial(student.probabilities, poses),

@@ -1,13 +1,15 @@
-"""Formations: squads drawn as small images and read by an ensemble of networks.
+"""Formations: which shape each squad is in, and where each of its members should stand.
 
->>> model = FormationModel(Ensemble.load(device="cpu"))
 >>> ticks = list(simulate_match("m1", squads=1, units=7, seconds=5, hz=10, seed=0))
->>> model.observe_many(ticks)[-1].label == ticks[-1].label
+>>> FormationModel().observe_many(ticks)[-1].label == ticks[-1].label
 True
+
+A batch of ticks goes through `tracking` (with `window`), `ensemble` (with `raster` and `classifier`) and `slots` (with
+`fitting`), in that order. `model` drives them, and `state` holds every squad between batches.
 """
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.classifier import Ensemble
+from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulate import simulate_match

@@ -1,19 +1,15 @@
-"""A model's folder, and the card in it that says how its networks are built and fed.
+"""The parts of a trained classifier that need no runtime: the card that describes it, and its student.
 
-The small network that answers before the ensemble is asked. It is distilled from the ensemble.
-
-It reads the aligned raster's dots as a set, as PointNet does (Qi et al. 2017), so nothing has to be drawn:
+The student is a small network that is distilled from the ensemble. It answers first, and passes on the poses that it is
+unsure of. It reads the aligned raster's dots as a set, as PointNet does (Qi et al. 2017), so nothing is drawn:
 
     (1) first[u]  = relu(unit(features[u]))
     (2) second[u] = relu(again(first[u]) + context(pool(first)))
     (3) logits    = output(relu(narrow(relu(wide(pool(second))))))
 
 Each name is a linear layer, and `pool` is the mean and the maximum over the squad's units.
-
-Trained networks, loaded for serving.
 """
 
-import hashlib
 import io
 import math
 import zipfile
@@ -28,7 +24,7 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
 from squadsense_models.formations.shapes import SHAPES, Outline, Shape
-from squadsense_models.nn import CARD_FILE, Floats, choose_device, damaged, linear, read_card, read_part, relu, softmax
+from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_part, relu, softmax
 
 FORMAT = 2
 SHIPPED = Path(__file__).parent / "weights"
@@ -46,8 +42,9 @@ class Backbone(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Card(msgspec.Struct, frozen=True):
-    """`temperature` divides the mean logits, which calibrates them. `history` has each stage of training, in order.
+    """The file in a model's folder that says how its networks are built and fed.
 
+    `temperature` divides the mean logits, which calibrates them. `history` has each stage of training, in order.
     `student_threshold` is None for a model that has no student.
     """
 
@@ -61,33 +58,43 @@ class Card(msgspec.Struct, frozen=True):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """The card of the model in `folder`."""
         return read_card(folder, cls, FORMAT)
 
     def shapes(self) -> dict[str, Shape]:
-        """The shape of each label but `none`."""
+        """Return the shape of each label but `none`."""
         recipes = [stage["trained"] for stage in self.history if "trained" in stage]
         outlines = msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), list[Outline])
         shapes = *SHAPES, *(outline.shape() for outline in outlines)
         return {shape.name: shape for shape in shapes if shape.name in self.labels}
 
     def write(self, folder: Path) -> None:
-        """Put the card in `folder`."""
-        (folder / CARD_FILE).write_bytes(
-            msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(self, format=FORMAT))) + b"\n"
-        )
+        text = msgspec.json.encode(msgspec.structs.replace(self, format=FORMAT))
+        (folder / CARD_FILE).write_bytes(msgspec.json.format(text) + b"\n")
+
+
+class Classifier(Protocol):
+    """What a `FormationModel` needs of an `Ensemble`."""
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
+    @property
+    def raster(self) -> Raster: ...
+
+    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
+        """Return an array of shape (poses, labels)."""
 
 
 FEATURES, WIDTH = 16, 64
-POSES_AT_ONCE = 128
+POSES_AT_ONCE = 128  # so that the layers' outputs stay in a core's cache
 
 BUSY_S, IDLE_S = 0.35, 2.0
-"""A squad that is looked at every `BUSY_S` has many answers to steady its label, and each must be cheap. From `IDLE_S`
+"""A squad that is updated every `BUSY_S` has many answers to steady its label, and each must be cheap. From `IDLE_S`
 on, one answer decides the label and the CPU has time to spare, so the ensemble gives them all."""
 
 
 class Layers(NamedTuple):
-    """Each has a row of weights for each input, and then a row of biases."""
+    """The student's layers. Each has a row of weights for each input, and then a row of biases."""
 
     unit: Floats
     context: Floats
@@ -98,14 +105,14 @@ class Layers(NamedTuple):
 
 
 def layer_sizes(labels: int) -> list[tuple[int, int]]:
-    """The inputs and outputs of each of `Layers`."""
+    """Return the inputs and outputs of each of `Layers`."""
     pooled = 2 * WIDTH
     return [(FEATURES, WIDTH), (pooled, WIDTH), (WIDTH, WIDTH), (pooled, pooled), (pooled, WIDTH), (WIDTH, labels)]
 
 
 @dataclass(frozen=True, slots=True)
 class Student:
-    """Its answer for a busy squad stands if its likeliest label has a probability above `threshold`."""
+    """The small network. Its answer for a busy squad stands if it gives one label a probability above `threshold`."""
 
     layers: Layers
     threshold: float
@@ -113,7 +120,7 @@ class Student:
 
     @classmethod
     def read(cls, folder: Path, card: Card) -> Self | None:
-        """The student of the model in `folder`, if its card says that it has one."""
+        """Read the student of the model in `folder`, if its card says that it has one."""
         if card.student_threshold is None:
             return None
         try:
@@ -129,12 +136,12 @@ class Student:
         np.savez(folder / STUDENT_FILE, **self.layers._asdict())
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        """Shape (poses, labels). A row does not depend on the others."""
+        """Return an array of shape (poses, labels). A row does not depend on the others."""
         parts = (poses.part(start, start + POSES_AT_ONCE) for start in range(0, max(len(poses), 1), POSES_AT_ONCE))
         return softmax(np.concatenate([self._logits(Dots.of(part, self.handed)) for part in parts]))
 
     def unsure(self, probabilities: NDArray[np.float64], seconds: NDArray[np.float64]) -> NDArray[np.int64]:
-        """The indices of the poses to pass on, given the `seconds` since each squad's last look."""
+        """Return the indices of the poses to pass on, given the `seconds` since each squad's last update."""
         needed = np.interp(seconds, (BUSY_S, IDLE_S), (self.threshold, 1.0))
         return np.flatnonzero(~(probabilities.max(axis=1) > needed))
 
@@ -148,15 +155,15 @@ class Student:
 
 
 def features_of(dots: Dots) -> Floats:
-    """Shape (dots, `FEATURES`)."""
+    """Return the student's input, of shape (dots, `FEATURES`)."""
     features = np.empty((len(dots.values), FEATURES), np.float32)
-    _describe_all(dots.values, dots.starts, features)
+    _describe_dots(dots.values, dots.starts, features)
     return features
 
 
 @compiled
-def _describe_all(dots: Floats, starts: NDArray[np.int64], features: Floats) -> None:
-    """Each dot's values, a few terms that a small network is slow to learn, and where its neighbours lie."""
+def _describe_dots(dots: Floats, starts: NDArray[np.int64], features: Floats) -> None:
+    """Write each dot's values, a few terms that a small network is slow to learn, and where its neighbours lie."""
     for i in range(len(starts) - 1):
         squad = dots[starts[i] : starts[i + 1]]
         for unit in range(len(squad)):
@@ -180,7 +187,7 @@ def _describe_all(dots: Floats, starts: NDArray[np.int64], features: Floats) -> 
 
 @compiled
 def _pool(units: Floats, starts: NDArray[np.int64]) -> Floats:
-    """For each squad, the mean of each column and then its maximum. None of `units` may be negative."""
+    """Return each squad's mean of each column, and then its maximum. None of `units` may be negative."""
     pooled = np.zeros((len(starts) - 1, 2 * WIDTH), np.float32)
     for i in range(len(pooled)):
         squad = units[starts[i] : starts[i + 1]]
@@ -190,126 +197,3 @@ def _pool(units: Floats, starts: NDArray[np.int64]) -> Floats:
                 pooled[i, j] += share * squad[unit, j]
                 pooled[i, WIDTH + j] = max(pooled[i, WIDTH + j], squad[unit, j])
     return pooled
-
-
-CACHE_PIXELS = 32 * 32**2
-"""How much a CPU draws and runs at once, so that it stays in a core's cache."""
-
-
-class Classifier(Protocol):
-    """What a `FormationModel` needs of an `Ensemble`."""
-
-    @property
-    def labels(self) -> tuple[str, ...]: ...
-
-    @property
-    def raster(self) -> Raster: ...
-
-    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        """Return an array of shape (poses, labels)."""
-
-
-class Runtime(Protocol):
-    """Runs the networks on one device. Both methods give the mean of their logits, of shape (batch, labels)."""
-
-    def logits(self, poses: Poses) -> NDArray[np.float32]: ...
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Ensemble:
-    """Networks whose logits are averaged, the raster that they read, and the student that answers before them.
-
-    `version` is a hash of all their files, whichever device reads them.
-    """
-
-    card: Card
-    version: str
-    device: str
-    runtime: Runtime
-    student: Student | None = None
-
-    @classmethod
-    def load(cls, path: Path | None = None, device: str = "auto", threads: int = 1) -> Self:
-        """The model in the folder `path`, or the shipped one. `device` is auto, cpu or cuda."""
-        folder = SHIPPED if path is None else Path(path)
-        device = choose_device(device)
-        card = Card.read(folder)
-        student, version = Student.read(folder, card), _version(folder, card)
-        if device == "cuda":
-            from squadsense_models.formations.networks import GpuRuntime, Networks
-
-            return cls(card, version, device, GpuRuntime(Networks.load(folder), device), student)
-        return cls(card, version, device, CpuRuntime(folder, card, threads), student)
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.card.labels
-
-    @property
-    def raster(self) -> Raster:
-        return self.card.raster
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        """From frames (batch, channels, h, w) to the mean of the networks' logits (batch, labels)."""
-        return self.runtime.forward(frames)
-
-    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        """Calibrated, of shape (poses, labels). A row does not depend on the others.
-
-        Live poses go to the student first, and the networks get only those that it is unsure of.
-        """
-        if self.student is None or poses.seconds is None:
-            return self._ask_networks(poses)
-        probabilities = self.student.probabilities(poses)
-        if len(unsure := self.student.unsure(probabilities, poses.seconds)):
-            probabilities[unsure] = self._ask_networks(poses.take(unsure))
-        return probabilities
-
-    def _ask_networks(self, poses: Poses) -> NDArray[np.float64]:
-        if not len(poses):
-            return np.empty((0, len(self.labels)))
-        return softmax(self.runtime.logits(poses), self.card.temperature)
-
-
-class CpuRuntime:
-    """The networks in ONNX Runtime."""
-
-    def __init__(self, folder: Path, card: Card, threads: int) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4
-        # Spinning threads would burn a core between batches, and a memory plan is kept for every batch size seen.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.enable_mem_pattern = False
-        graph = read_part(folder, ONNX_FILE)
-        try:
-            session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise damaged(folder / ONNX_FILE, error) from error
-        expected = [card.raster.channels, card.raster.pixels, card.raster.pixels], [len(card.labels)]
-        if (session.get_inputs()[0].shape[1:], session.get_outputs()[0].shape[1:]) != expected:
-            raise damaged(folder / ONNX_FILE, f"it does not match the labels and raster in {CARD_FILE}")
-        self._session, self._raster = session, card.raster
-
-    def logits(self, poses: Poses) -> NDArray[np.float32]:
-        size = max(1, CACHE_PIXELS // self._raster.pixels**2)
-        batches = (poses.part(start, start + size) for start in range(0, len(poses), size))
-        return np.concatenate([self.forward(self._raster.draw(batch)) for batch in batches])
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        logits: NDArray[np.float32] = self._session.run(None, {"frames": frames})[0]
-        return logits
-
-
-def _version(folder: Path, card: Card) -> str:
-    names = [CARD_FILE, ONNX_FILE]
-    names += [TORCH_FILE] if (folder / TORCH_FILE).exists() else []  # a CPU can serve a folder without it
-    names += [] if card.student_threshold is None else [STUDENT_FILE]
-    digest = hashlib.sha256()
-    for name in names:
-        digest.update(read_part(folder, name))
-    return digest.hexdigest()[:12]

@@ -1,6 +1,6 @@
-"""Everything that decides what a training run produces.
+"""What a model is trained on: a recipe, and the corpus of labelled poses that is simulated from it or recorded.
 
-Labelled poses to train on. They pass through the same window as live ticks, so training sees what serving will.
+The poses pass through the same window as live ticks, so training sees what serving will. Nothing here needs torch.
 """
 
 import cmath
@@ -16,8 +16,8 @@ from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.classifier import Backbone, Card
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses, Raster
-from squadsense_models.formations.shapes import NONE, SHAPES, Outline, Shape, has_mirror_image, told_apart
-from squadsense_models.formations.simulate import Scene, in_disorder, in_formation, with_quirks
+from squadsense_models.formations.shapes import NONE, SHAPES, Outline, Shape, check_distinct, has_mirror_image
+from squadsense_models.formations.simulate import Scene, add_recording_faults, simulate_disorder, simulate_formation
 from squadsense_models.formations.state import SquadTable
 from squadsense_models.formations.tracking import Timing
 from squadsense_models.formations.window import (
@@ -48,7 +48,7 @@ class Variety(msgspec.Struct, frozen=True):
 
 
 class Recipe(msgspec.Struct, frozen=True):
-    """`samples` poses are simulated once, and then drawn from for `steps` batches."""
+    """All that decides a training run. `samples` poses are simulated once, and drawn from for `steps` batches."""
 
     backbones: tuple[Backbone, ...]
     raster: Raster
@@ -65,22 +65,22 @@ class Recipe(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, card: Card) -> Self:
-        """The recipe that last trained a model."""
+        """Return the recipe that last trained a model."""
         try:
             return msgspec.convert([stage["trained"] for stage in card.history if "trained" in stage][-1], cls)
         except (IndexError, msgspec.ValidationError) as error:
             raise ModelError("The model's card does not say how it was trained. Train the model again.") from error
 
     def with_shapes(self, outlines: Sequence[Outline]) -> Self:
-        """This recipe with more labels. Refuses a shape that the networks could not tell from another."""
-        outlines = (*self.outlines, *told_apart(outlines, self.outlines))
+        """Return this recipe with more labels. Refuse a shape that the networks could not tell from another."""
+        outlines = (*self.outlines, *check_distinct(outlines, self.outlines))
         raster = self.raster
         if isinstance(raster, AlignedRaster):
             raster = msgspec.structs.replace(raster, handed=any(outline.handed for outline in outlines))
         return msgspec.structs.replace(self, outlines=outlines, raster=raster)
 
     def shortened(self, steps: int, rate_share: float, seed: int) -> Self:
-        """A brief, gentle run, for networks that this recipe has already trained."""
+        """Return a brief, gentle run, for networks that this recipe has already trained."""
         return msgspec.structs.replace(
             self,
             steps=steps,
@@ -122,15 +122,15 @@ RECIPES = {
 
 UNLABELLED = -1
 
-STEPS = 12
+STEPS_A_SCENE = 12
 POSES_A_SCENE = 3
 SQUAD_SIZES = (3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9, 10, 11, 12)
-SECONDS_BETWEEN_LOOKS = (0.25, 0.3, 0.3, 0.3, 0.5, 1.0, 2.0, 5.0)
+SECONDS_BETWEEN_UPDATES = (0.25, 0.3, 0.3, 0.3, 0.5, 1.0, 2.0, 5.0)
 
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
-    """`targets` has shape (poses,), and holds indices into the model's labels, or `UNLABELLED`."""
+    """Poses, each with a target: an index into the model's labels, or `UNLABELLED`."""
 
     poses: Poses
     targets: NDArray[np.int64]
@@ -146,7 +146,7 @@ class Corpus:
 
 
 def labels_of(recipe: Recipe) -> tuple[str, ...]:
-    """What a model trained by `recipe` can answer."""
+    """Return what a model trained by `recipe` can answer."""
     names = [shape.name for shape in SHAPES] + [outline.name for outline in recipe.outlines]
     for name in names:
         if name == NONE or names.count(name) > 1:
@@ -154,8 +154,8 @@ def labels_of(recipe: Recipe) -> tuple[str, ...]:
     return (*names, NONE) if recipe.variety.sloppiness else tuple(names)
 
 
-def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress = silently) -> Corpus:
-    """`samples` poses of procedural squads. `none` comes twice as often as a formation, as it takes many more forms."""
+def simulate_corpus(recipe: Recipe, samples: int, chance: Chance, progress: Progress = silently) -> Corpus:
+    """Simulate `samples` poses. `none` comes twice as often as a formation, since it takes many more forms."""
     labels = labels_of(recipe)
     shapes = {shape.name: shape for shape in (*SHAPES, *(outline.shape() for outline in recipe.outlines))}
     turns = [*labels, NONE] if NONE in labels else labels
@@ -170,18 +170,18 @@ def simulated(recipe: Recipe, samples: int, chance: Chance, progress: Progress =
         mirror = handed and not (shape and shape.handed) and chance.happens(0.5)
         if label == NONE and wrong_way_round and chance.happens(0.25):
             shape, mirror = chance.one_of(wrong_way_round), True
-        positions, dt = _record(chance, shape, recipe.variety)
+        positions, dt = _simulate_positions(chance, shape, recipe.variety)
         positions = positions.conj() if mirror else positions
         under_way = recipe.variety.sloppiness and chance.happens(0.6)
-        seen = _glimpses(chance, positions, dt, _earlier_heading(chance, positions, dt) if under_way else 0j)
+        seen = _sample_windows(chance, positions, dt, _earlier_heading(chance, positions, dt) if under_way else 0j)
         windows += seen
         targets += [labels.index(label)] * len(seen)
         progress("simulating", min(len(windows), samples), samples)
     return Corpus(Poses.of(windows[:samples]), np.array(targets[:samples]))
 
 
-def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
-    """The poses that the model would look at in a recording. A tick's label must be one of `labels`, or None."""
+def corpus_from_ticks(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
+    """Collect the poses that the model would see in a recording. A tick's label must be one of `labels`, or None."""
     table = SquadTable()
     windows, mirrored, targets = [], [], []
     for tick in ticks:
@@ -209,8 +209,8 @@ def recorded(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
     return Corpus(Poses.of(windows, mirrored), np.array(targets, np.int64))
 
 
-def shaken(poses: Poses, chance: Chance) -> Poses:
-    """The same formations, held a little differently: nudged, resized, and on a slightly different heading."""
+def jitter_poses(poses: Poses, chance: Chance) -> Poses:
+    """Nudge, resize and turn each pose a little, so that it is still the same formation."""
     sizes, units = np.diff(poses.starts), len(poses.position)
     spread = np.repeat([squad.std() for squad in np.split(poses.position, poses.starts[1:-1])], sizes)
     resize = np.repeat(np.exp(chance.normal(0, 0.1, len(poses))), sizes)
@@ -222,37 +222,37 @@ def shaken(poses: Poses, chance: Chance) -> Poses:
     )
 
 
-def _record(chance: Chance, shape: Shape | None, variety: Variety) -> tuple[Points, float]:
-    """Positions of shape (STEPS, units) in `shape` or in none, and the seconds between them."""
+def _simulate_positions(chance: Chance, shape: Shape | None, variety: Variety) -> tuple[Points, float]:
+    """Return positions of shape (STEPS_A_SCENE, units) in `shape` or in none, and the seconds between them."""
     fewest = shape.min_units if shape else MIN_UNITS
-    spacing = _spacing(chance, shape, variety) if shape else 5.0
-    scene = _scene(chance, fewest, spacing, variety)
-    positions = in_formation(chance, scene, shape, spacing) if shape else in_disorder(chance, scene)
+    spacing = _choose_spacing(chance, shape, variety) if shape else 5.0
+    scene = _choose_scene(chance, fewest, spacing, variety)
+    positions = simulate_formation(chance, scene, shape, spacing) if shape else simulate_disorder(chance, scene)
     if variety.noise:
         # Most games report positions almost exactly, so among people heavy noise is the exception.
         heavy = not variety.sloppiness or chance.happens(0.15)
         metres = min(0.15 * spacing, 1.2) * (chance.random() if heavy else chance.between(0.002, 0.2))
         positions = positions + metres * chance.blob(positions.size).reshape(positions.shape)
     if variety.sloppiness:
-        positions = with_quirks(chance, positions, spare=scene.units - fewest)
+        positions = add_recording_faults(chance, positions, spare=scene.units - fewest)
     return positions, scene.dt
 
 
-def _scene(chance: Chance, fewest: int, spacing: float, variety: Variety) -> Scene:
+def _choose_scene(chance: Chance, fewest: int, spacing: float, variety: Variety) -> Scene:
     units = max(fewest, 7)
     if variety.size:
         units = chance.one_of([size for size in SQUAD_SIZES if size >= fewest] or range(fewest, 2 * fewest))
         if variety.sloppiness and chance.happens(0.04):
             units = max(fewest, round(chance.between(12, 80)))
     if not variety.sloppiness:
-        return Scene(units, STEPS, dt=0.3, speed=3.0, sloppy=0.0)
+        return Scene(units, STEPS_A_SCENE, dt=0.3, speed=3.0, sloppy=0.0)
     strolling, running, driving = (0.2, 1.2), (1.2, 7.0), (7.0, 45.0)
     gaits = [strolling, strolling, running] if spacing < 1.5 else 4 * [strolling] + 12 * [running] + [driving]
-    dt, speed = chance.one_of(SECONDS_BETWEEN_LOOKS), chance.between(*chance.one_of(gaits))
-    return Scene(units, STEPS, dt, speed, sloppy=chance.uniform(0.02, 1), halts=chance.happens(0.3))
+    dt, speed = chance.one_of(SECONDS_BETWEEN_UPDATES), chance.between(*chance.one_of(gaits))
+    return Scene(units, STEPS_A_SCENE, dt, speed, sloppy=chance.uniform(0.02, 1), halts=chance.happens(0.3))
 
 
-def _spacing(chance: Chance, shape: Shape, variety: Variety) -> float:
+def _choose_spacing(chance: Chance, shape: Shape, variety: Variety) -> float:
     closest, widest = shape.spacing_m
     usual = min(max(2.0 if shape.squeezed else 4.0, closest), widest)
     if not variety.spacing:
@@ -265,15 +265,15 @@ def _spacing(chance: Chance, shape: Shape, variety: Variety) -> float:
 
 
 def _earlier_heading(chance: Chance, positions: Points, dt: float) -> complex:
-    """The heading from before a recording starts. It is often out of date, as after a sharp turn or re-forming."""
+    """Make up a heading from before a recording starts. It is often out of date, as after a sharp turn."""
     velocity = complex(np.nanmean(positions[2] - positions[0])) / (2 * dt)
     error = chance.normal(0, chance.one_of((0.1, 0.1, 0.3, 1.0)))
     return cmath.rect(min(ROPE_M[0] + abs(velocity), ROPE_M[1]), cmath.phase(velocity) + error)
 
 
-def _glimpses(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
-    """The window at a few steps of a recording. With no earlier heading, the very first step may be one of them."""
-    chosen = chance.permutation(np.arange(2 if heading else 0, STEPS))[:POSES_A_SCENE].tolist()
+def _sample_windows(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
+    """Return the window at a few steps of a recording. With no earlier heading, the very first may be among them."""
+    chosen = chance.permutation(np.arange(2 if heading else 0, STEPS_A_SCENE))[:POSES_A_SCENE].tolist()
     sightings, present = np.zeros(positions.shape, SIGHTING), ~np.isnan(positions)
     sightings["key"], sightings["position"] = np.arange(positions.shape[1]), positions
     window, seen = empty_window(heading), []

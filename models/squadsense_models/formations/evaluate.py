@@ -1,8 +1,6 @@
-"""Accuracy, steadiness and calibration of the labels that a game server would have held.
+"""How well a model does on labelled ticks: its scores, what more training did to them, and a sheet of its mistakes.
 
-What more training did to each label: its recall before and after, on squads that were not learnt from.
-
-A contact sheet of a model's mistakes.
+It is the labels that a game server would have held that are scored, after steadying.
 """
 
 import itertools
@@ -11,7 +9,6 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
@@ -39,15 +36,15 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-def judge(ensemble: Classifier, ticks: Sequence[Tick]) -> list[Prediction]:
+def predict_labels(ensemble: Classifier, ticks: Sequence[Tick]) -> list[Prediction]:
     """Run a recording through a fresh model. Late and repeated ticks are left out."""
     model = FormationModel(ensemble)
     readings = (r for i in range(0, len(ticks), 4096) for r in model.observe_many(ticks[i : i + 4096]))
     return [Prediction(tick, r.label, r.confidence) for tick, r in zip(ticks, readings, strict=True) if not r.stale]
 
 
-def stretches(predictions: Iterable[Prediction]) -> Iterator[list[Prediction]]:
-    """Each unbroken run of one squad's ticks that have the same true label, or none, squad by squad."""
+def split_stretches(predictions: Iterable[Prediction]) -> Iterator[list[Prediction]]:
+    """Yield each unbroken run of one squad's ticks that have the same true label, or none, squad by squad."""
     squads: dict[Squad, list[list[Prediction]]] = defaultdict(list)
     for prediction in predictions:
         runs, tick = squads[prediction.tick.squad], prediction.tick
@@ -74,7 +71,7 @@ class Scores:
     @classmethod
     def of(cls, predictions: Iterable[Prediction]) -> Self:
         """Score predictions, of which at least one must be labelled."""
-        runs = [run for run in stretches(predictions) if run[0].tick.label is not None]
+        runs = [run for run in split_stretches(predictions) if run[0].tick.label is not None]
         labelled = list(itertools.chain.from_iterable(runs))
         confusion = Counter((str(prediction.tick.label), prediction.label) for prediction in labelled)
         return cls(confusion, _changes_a_minute(runs), _delays(runs), _calibration_error(labelled))
@@ -102,7 +99,7 @@ class Scores:
         return statistics.median(self.delays_s) if self.delays_s else None
 
     def summary(self) -> dict[str, object]:
-        """Everything, as plain data. JSON has no infinity, so the counts of changes say why a delay is null."""
+        """Return all scores as plain data. JSON has no infinity, so the counts of changes say why a delay is null."""
         confusion: dict[str, dict[str, int]] = defaultdict(dict)
         for (truth, held), count in sorted(self.confusion.items()):
             confusion[truth][held] = count
@@ -118,13 +115,13 @@ class Scores:
         }
 
 
-def _once_reported(run: list[Prediction]) -> list[Prediction]:
+def _from_first_report(run: list[Prediction]) -> list[Prediction]:
     return list(itertools.dropwhile(lambda prediction: prediction.label != prediction.tick.label, run))
 
 
 def _changes_a_minute(runs: list[list[Prediction]]) -> float | None:
     # A stretch that is never reported counts whole, so that being wrong throughout cannot pass for being steady.
-    held = [_once_reported(run) or run for run in runs]
+    held = [_from_first_report(run) or run for run in runs]
     changes = sum(a.label != b.label for run in held for a, b in itertools.pairwise(run))
     seconds = sum(run[-1].tick.ts - run[0].tick.ts for run in held)
     return 60 * changes / seconds if seconds else None
@@ -135,7 +132,7 @@ def _delays(runs: list[list[Prediction]]) -> list[float]:
     for before, run in itertools.pairwise(runs):
         old, new = before[-1].tick, run[0].tick
         if old.squad == new.squad and old.ts < new.ts and old.label != new.label:
-            reported = _once_reported(run)
+            reported = _from_first_report(run)
             delays.append(reported[0].tick.ts - run[0].tick.ts if reported else math.inf)
     return delays
 
@@ -147,7 +144,9 @@ def _calibration_error(labelled: list[Prediction]) -> float:
     return float(np.abs(np.bincount(bands, weights=confidence - right)).sum() / len(labelled))
 
 
-DROPPED, POOR = 0.05, 0.8
+# Before and after more training
+
+RECALL_DROP, POOR_RECALL = 0.05, 0.8
 """A fall in recall, and a new label's recall, that are worth a warning."""
 
 HOLD_OUT_ONE_IN = 4
@@ -162,25 +161,25 @@ E = TypeVar("E", bound=_OfAMatch)
 
 
 class Comparison(NamedTuple):
-    """Recall by true label. `before` lacks the labels that the earlier model did not know."""
+    """Two models' recall by true label. `before` lacks the labels that the earlier model did not know."""
 
     before: Mapping[str, float]
     after: Mapping[str, float]
 
     @classmethod
     def on(cls, ticks: Sequence[Tick], before: Classifier, after: Classifier) -> "Comparison":
-        was, now = (Scores.of(judge(model, ticks)).recall for model in (before, after))
+        was, now = (Scores.of(predict_labels(model, ticks)).recall for model in (before, after))
         return cls({label: was[label] for label in was if label in (*before.labels, NONE)}, now)
 
     def dropped(self) -> list[str]:
-        return [label for label, recall in self.before.items() if recall - self.after[label] >= DROPPED]
+        return [label for label, recall in self.before.items() if recall - self.after[label] >= RECALL_DROP]
 
     def poorly_learnt(self) -> list[str]:
-        return [label for label, recall in self.after.items() if label not in self.before and recall < POOR]
+        return [label for label, recall in self.after.items() if label not in self.before and recall < POOR_RECALL]
 
 
 def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
-    """Patrols in each of a model's shapes, and gamepad players, who are sloppier but know only the built-in ones."""
+    """Simulate patrols in a model's shapes, and gamepad players, who are sloppier but know only the built-in ones."""
     if not sessions:
         return {}
     shapes = [*card.shapes().values()]
@@ -189,11 +188,11 @@ def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
         simulate_match(str(number), squads=1, units=size, seconds=45, hz=4, seed=number, shapes=shapes)
         for number, size in enumerate(sizes)
     )
-    return {"simulator": [*chain.from_iterable(patrols)], "gamepad": [*gamepad_sessions(sessions, seed=2)]}
+    return {"simulator": [*itertools.chain.from_iterable(patrols)], "gamepad": [*gamepad_sessions(sessions, seed=2)]}
 
 
 def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E]]:
-    """The events to learn from, and those to score: one in four of the matches whose ticks have the field `truth`.
+    """Split events into those to learn from and those to score: one in four of the matches that have the field `truth`.
 
     A match is not held out if no other would be left to teach one of its labels, so nothing may be.
     """
@@ -210,29 +209,31 @@ def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E
     return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]
 
 
-COLUMNS = 6
+# The contact sheet
+
+SHEET_COLUMNS = 6
 
 
 def draw_mistakes(predictions: Sequence[Prediction], path: Path, most: int = 36) -> int:
-    """Draw one wrong tick from each of the stretches that have the most. Returns how many were drawn."""
+    """Draw one wrong tick from each of the stretches that have the most. Return how many were drawn."""
     from matplotlib.figure import Figure  # slow to import
 
-    wrong = ([v for v in run if v.tick.label not in (None, v.label)] for run in stretches(predictions))
+    wrong = ([p for p in run if p.tick.label not in (None, p.label)] for run in split_stretches(predictions))
     worst = sorted(filter(None, wrong), key=len, reverse=True)[:most]
-    shown = sorted((run[len(run) // 2] for run in worst), key=lambda v: (v.tick.label, v.label))
+    shown = sorted((run[len(run) // 2] for run in worst), key=lambda p: (p.tick.label, p.label))
     poses = _poses_at(shown, predictions)
 
-    rows = max(1, math.ceil(len(shown) / COLUMNS))
-    figure = Figure(figsize=(2.3 * COLUMNS, 2.9 * rows + 0.4), layout="constrained")
+    rows = max(1, math.ceil(len(shown) / SHEET_COLUMNS))
+    figure = Figure(figsize=(2.3 * SHEET_COLUMNS, 2.9 * rows + 0.4), layout="constrained")
     figure.suptitle("Each main body faces up the page. Arrows are velocities." if shown else "No mistakes.")
     for number, (prediction, pose) in enumerate(zip(shown, poses, strict=True), start=1):
-        _draw(figure.add_subplot(rows, COLUMNS, number), prediction, pose)
+        _draw_mistake(figure.add_subplot(rows, SHEET_COLUMNS, number), prediction, pose)
     figure.savefig(path, dpi=90)
     return len(shown)
 
 
 def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Poses]:
-    """The main body that the model saw at each of `shown`."""
+    """Return the main body that the model saw at each of `shown`."""
     poses = dict.fromkeys((prediction.tick for prediction in shown), Poses.of([]))
     table = SquadTable()
     for tick, _, _ in predictions:
@@ -242,7 +243,7 @@ def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) ->
     return list(poses.values())
 
 
-def _draw(axes: "Axes", prediction: Prediction, pose: Poses) -> None:
+def _draw_mistake(axes: "Axes", prediction: Prediction, pose: Poses) -> None:
     tick, label, confidence = prediction
     axes.set_title(f"{tick.label}, read as {label} ({confidence:.2f})", fontsize=9, parse_math=False)
     axes.set(xticks=[], yticks=[], aspect="equal")

@@ -28,7 +28,7 @@ Vectors = NDArray[np.complex128]
 
 
 def gamepad_sessions(count: int, seed: int, yaw: bool = False, calls: Sequence[str] = CALLS) -> Iterator[Tick]:
-    """`count` sessions at 10 Hz, one after another. In each, 4 to 10 players go through every call in random order.
+    """Yield `count` sessions at 10 Hz. In each, 4 to 10 players go through every call in random order.
 
     A tick is labelled with the call from the moment that everyone has first got near their place.
     With `yaw`, each player looks the way that they believe the squad to be going.
@@ -46,7 +46,7 @@ def gamepad_sessions(count: int, seed: int, yaw: bool = False, calls: Sequence[s
 
 
 def _neighbour(call: str, player: int, count: int) -> tuple[int, complex]:
-    """Whom a player watches, and where they aim to be from them: ahead + i * left, in gaps (the paper's figure 4)."""
+    """Return whom a player watches, and their offset from them: ahead + i * left, in gaps (the paper's figure 4)."""
     side = 1j if player % 2 else -1j
     if call == "column":
         return player - 1, -1
@@ -62,7 +62,7 @@ def _neighbour(call: str, player: int, count: int) -> tuple[int, complex]:
 
 
 class _Players:
-    """Player 0 leads."""
+    """The players of one session. Player 0 leads."""
 
     def __init__(self, rng: np.random.Generator, count: int) -> None:
         self.count = count
@@ -77,14 +77,14 @@ class _Players:
         self._seen = deque([(self._position, self._velocity)] * 8, maxlen=8)
 
     def obey(self, call: str) -> Iterator[tuple[Vectors, str | None]]:
-        """Everyone's position at each tick of one call, with the label."""
+        """Yield everyone's position at each tick of one call, with the label."""
         ticks = int(self._rng.uniform(*SECONDS_A_CALL) / DT)
-        return self._roam(ticks) if call == "none" else self._keep(call, ticks)
+        return self._roam(ticks) if call == "none" else self._hold_formation(call, ticks)
 
     def yaw(self, label: str | None) -> NDArray[np.float64]:
         return 90 - np.degrees(np.angle(self._stick) if label == "none" else self._believed_course)
 
-    def _keep(self, call: str, ticks: int) -> Iterator[tuple[Vectors, str | None]]:
+    def _hold_formation(self, call: str, ticks: int) -> Iterator[tuple[Vectors, str | None]]:
         rng, everyone = self._rng, np.arange(self.count)
         gap = rng.uniform(1.3, 3.0) if call == "cluster" else rng.uniform(3, 9)
         neighbours = [(0, 0j)] + [_neighbour(call, player, self.count) for player in range(1, self.count)]
@@ -106,7 +106,7 @@ class _Players:
             wish = (their_velocity + velocities[-self._reaction_ticks, 0]) / 2 + self._eagerness * error
             wish[0] = 0 if halted_for else (walk if formed else walk / 2) * cmath.exp(1j * self._course)
             formed = formed or bool(np.abs(error[everyone > 0]).max() < 0.4 * gap + 0.3)
-            yield self._push(wish), call if formed else None
+            yield self._push_sticks(wish), call if formed else None
 
     def _roam(self, ticks: int) -> Iterator[tuple[Vectors, str | None]]:
         """Everyone explores alone, and stands for a while at each place that they reach."""
@@ -118,9 +118,9 @@ class _Players:
             errands = np.where(bored, centre + radius * self._noise(), errands)
             to_go = errands - self._position
             wish = to_go * np.minimum(1, speeds / np.abs(to_go))
-            yield self._push(wish), "none" if tick * DT >= SECONDS_TO_SCATTER else None
+            yield self._push_sticks(wish), "none" if tick * DT >= SECONDS_TO_SCATTER else None
 
-    def _push(self, wish: Vectors) -> Vectors:
+    def _push_sticks(self, wish: Vectors) -> Vectors:
         """Move one tick. A thumb is re-aimed about three times a second, shakily, and an avatar has inertia."""
         shaky = wish * np.exp(0.12 * self._noise())
         shaky = np.where(np.abs(shaky) < DEAD_ZONE, 0, shaky * SPRINT / np.maximum(SPRINT, np.abs(shaky)))

@@ -8,7 +8,7 @@ are, which is what lets them cross.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.tracking import CLOCK, Timing, advance_clock, record_interval
-from squadsense_models.formations.window import TOP_SPEED
+from squadsense_models.formations.tracking import CLOCK, UPDATE_EVERY_S, Timing, advance_clock, record_interval
+from squadsense_models.formations.window import TOP_SPEED, Record, Records
+from squadsense_models.ticks import Indices
 
-LOOK_EVERY_S = 0.24
 VELOCITY_S = 3.0
 """The time constant of a unit's velocity."""
 
@@ -36,7 +36,7 @@ REACH, REACH_S, REACH_M = 3.0, 2.5, (2.0, 75.0)
 STILL_M_S, STILL_REACH_M = 0.3, 15.0
 """To stand still at the same time says little, so strangers who do must be this near."""
 
-HOLD = 1.7
+MATES_REACH = 1.7
 """The members of a group stay near for this many times as far."""
 
 HUDDLE_M = 3.0
@@ -55,28 +55,28 @@ MISSING_S = 2.0
 """A unit that is left out of the ticks keeps its place in its group for this long."""
 
 ALONE = 0
+"""The group of a unit that is in none."""
 
 MEMBER = np.dtype(
     [
         ("position", "<c16"),
         ("velocity", "<c16"),
-        ("seen", "<f8"),  # when a look last found it
-        ("tracked_s", "<f8"),  # for how long its velocity has been measured, or -1 before its first look
+        ("seen", "<f8"),  # when an update last found it
+        ("tracked_s", "<f8"),  # for how long its velocity has been measured, or -1 before its first update
         ("group", "<i8"),
         ("since", "<f8"),  # when that group formed
     ]
 )
-TEAM = np.dtype([("clock", CLOCK), ("looked", "<f8"), ("groups_made", "<i8")])
+TEAM = np.dtype([("clock", CLOCK), ("updated", "<f8"), ("groups_made", "<i8")])
 
-Records: TypeAlias = NDArray[Any]
-Record: TypeAlias = Any
 Matrix: TypeAlias = NDArray[np.float32]
 Flags: TypeAlias = NDArray[np.bool_]
-Indices: TypeAlias = NDArray[np.int64]
 
 
 class Groups:
-    """The groups of one team. They depend on its ticks and their order, and on nothing else.
+    """Finds the groups that move together in one team, for a game that has no squads.
+
+    The groups depend on the team's ticks and their order, and on nothing else.
 
     >>> groups = Groups()
     >>> for ts in range(4):
@@ -87,27 +87,32 @@ class Groups:
 
     def __init__(self) -> None:
         self._team: Records = np.zeros(1, TEAM)
-        self._team["looked"] = -math.inf
+        self._team["updated"] = -math.inf
         self._rows: dict[str, int] = {}
         self._members: Records = np.zeros(0, MEMBER)
         self._bonds: Matrix = np.zeros((0, 0), np.float32)
 
     def observe(self, ts: float, unit_ids: Sequence[str], xz: NDArray[np.float64]) -> dict[int, list[int]] | None:
-        """The groups after a tick of the whole team: each one's number, and its members as indices into the tick.
+        """Take in a tick of the whole team, and return each group's number with its members' indices in the tick.
 
         A number is never used again once its group has ended. A group has two members or more, but for a moment they
-        may be missing from the ticks, and are then not listed. Returns None for a tick that is late or repeated.
+        may be missing from the ticks, and are then not listed. A tick that is late or repeated gives None.
+
+        Args:
+            ts: The tick's time in seconds.
+            unit_ids: The team's living units, each named once.
+            xz: Their ground positions in metres, of shape (units, 2).
         """
         positions = np.array(xz, np.float64, order="C").reshape(-1).view(np.complex128)
         if len(positions) != len(unit_ids) or len(set(unit_ids)) < len(unit_ids):
             raise ValueError("Each of `unit_ids` must be distinct, and needs one row of `xz`.")
-        due = _time(self._team, self._members, float(ts))
+        due = _check_clock(self._team, self._members, float(ts))
         if due < 0:
             return None
         if due:
-            self._call_roll(ts, unit_ids)
+            self._update_roster(ts, unit_ids)
             rows = np.array([self._rows[unit] for unit in unit_ids], np.int64)
-            _look(self._team, self._members, self._bonds, float(ts), rows, positions)
+            _update_groups(self._team, self._members, self._bonds, float(ts), rows, positions)
         group_of = self._members["group"].tolist()
         groups: dict[int, list[int]] = {group: [] for group in sorted(set(group_of) - {ALONE})}
         for n, unit in enumerate(unit_ids):
@@ -116,20 +121,21 @@ class Groups:
         return groups
 
     def forget(self, unit_id: str) -> bool:
-        """Drop a unit. Returns whether it was known."""
+        """Drop a unit. Return whether it was known."""
         known = unit_id in self._rows
         if known:
-            self._keep([unit for unit in self._rows if unit != unit_id], [])
+            self._rebuild([unit for unit in self._rows if unit != unit_id], [])
         return known
 
     def snapshot(self) -> bytes:
-        """All that `restore` needs to carry on exactly. Most pairs have no bond, so only the others are stored."""
+        """Return all that `restore` needs to carry on exactly. Only the pairs that have a bond are stored."""
         pairs = np.flatnonzero(np.triu(self._bonds)).astype("<u4")
         arrays = self._team, self._members, pairs, self._bonds.flat[pairs].astype("<f4")
         return msgspec.msgpack.encode((list(self._rows), *(array.tobytes() for array in arrays)))
 
     @classmethod
     def restore(cls, data: bytes) -> Self:
+        """Carry on from a snapshot. Raise ModelError if it is damaged."""
         groups = cls()
         try:
             ids, team, members, pairs, bonds = msgspec.msgpack.decode(
@@ -145,7 +151,7 @@ class Groups:
         groups._bonds = np.ascontiguousarray(upper + upper.T)
         return groups
 
-    def _call_roll(self, ts: float, unit_ids: Sequence[str]) -> None:
+    def _update_roster(self, ts: float, unit_ids: Sequence[str]) -> None:
         """Take in those who are new, and drop those who have been missing too long, or outnumber the rest."""
         present = set(unit_ids)
         if present != self._rows.keys():
@@ -155,9 +161,9 @@ class Groups:
             if len(recent) + len(new) > 2 * len(present) + 16:
                 recent = [unit for unit in recent if unit in present]
             if new or len(recent) < len(self._rows):
-                self._keep(recent, new)
+                self._rebuild(recent, new)
 
-    def _keep(self, known: list[str], new: list[str]) -> None:
+    def _rebuild(self, known: list[str], new: list[str]) -> None:
         rows, count = np.array([self._rows[unit] for unit in known], np.int64), len(known) + len(new)
         members, bonds = np.zeros(count, MEMBER), np.zeros((count, count), np.float32)
         members["tracked_s"] = -1
@@ -167,38 +173,42 @@ class Groups:
 
 
 @compiled
-def _time(teams: Records, members: Records, ts: float) -> int:
-    """Put a tick to the team's clock: -1 if it is stale, 1 if it is time for a look, and otherwise 0."""
+def _check_clock(teams: Records, members: Records, ts: float) -> int:
+    """Check a tick against the team's clock. Return -1 if it is stale, 1 if an update is due, and otherwise 0."""
     team = teams[0]
-    timing = advance_clock(team.clock, ts, team.looked)
+    timing = advance_clock(team.clock, ts, team.updated)
     if timing == Timing.STALE:
         return -1
     if timing != Timing.FOLLOWS:
-        for member in members:
-            member.tracked_s, member.group = -1, ALONE
-    elif ts - team.looked < LOOK_EVERY_S:
+        for i in range(len(members)):
+            members[i].tracked_s, members[i].group = -1, ALONE
+    elif ts - team.updated < UPDATE_EVERY_S:
         return 0
     else:
-        record_interval(team.clock, ts - team.looked)
+        record_interval(team.clock, ts - team.updated)
     return 1
 
 
 @compiled
-def _look(teams: Records, members: Records, bonds: Matrix, ts: float, rows: Indices, positions: Points) -> None:
+def _update_groups(
+    teams: Records, members: Records, bonds: Matrix, ts: float, rows: Indices, positions: Points
+) -> None:
     team = teams[0]
-    seconds, team.looked = ts - team.looked, ts
+    seconds, team.updated = ts - team.updated, ts
     measured = np.zeros(len(members), np.bool_)
-    for n, row in enumerate(rows):
-        measured[row] = _track(members[row], ts, positions[n])
+    for n in range(len(rows)):
+        row = rows[n]
+        measured[row] = _track_member(members[row], ts, positions[n])
         if not measured[row]:
-            bonds[row, :] = bonds[:, row] = 0
-    distances = _bind(members, bonds, measured, ts, seconds)
-    _name(team, members, _link(members, bonds, distances, ts), ts)
+            for other in range(len(members)):
+                bonds[row, other] = bonds[other, row] = 0
+    distances = _update_bonds(members, bonds, measured, ts, seconds)
+    _number_groups(team, members, _find_parts(members, bonds, distances, ts), ts)
 
 
 @inner
-def _track(member: Record, ts: float, position: complex) -> bool:
-    """Returns whether the unit has a velocity. One that is new, or has respawned, starts alone."""
+def _track_member(member: Record, ts: float, position: complex) -> bool:
+    """Move a unit, and return whether it has a velocity. One that is new, or has respawned, starts alone."""
     seconds, step = ts - member.seen, position - member.position
     member.position, member.seen = position, ts
     if member.tracked_s < 0 or length(step - member.velocity * seconds) > TOP_SPEED * seconds:
@@ -211,22 +221,25 @@ def _track(member: Record, ts: float, position: complex) -> bool:
 
 
 @inner
-def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float) -> Matrix:
-    """Let `seconds` pass for each pair that was measured. Returns the distances of the pairs that are together."""
-    distances, gaps = _companions(members, measured)
-    courses, spacings = _group_means(members, members["velocity"].copy()), _group_means(members, gaps).real
+def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float) -> Matrix:
+    """Let `seconds` pass for each pair that was measured. Return the distances of the pairs that are together."""
+    distances, gaps = _find_companions(members, measured)
+    velocities = np.empty(len(members), np.complex128)
+    for i in range(len(members)):
+        velocities[i] = members[i].velocity
+    courses, spacings = _group_means(members, velocities), _group_means(members, gaps)
     for i in range(len(members)):
         for j in range(i):
             if not (measured[i] and measured[j]) or (distances[i, j] == math.inf and bonds[i, j] == 0):
                 continue
             one, other = members[i], members[j]
             speeds = length(courses[i]), length(courses[j])
-            reach = max(REACH * math.sqrt(spacings[i] * spacings[j]), REACH_S * min(speeds))
+            reach = max(REACH * math.sqrt(spacings[i].real * spacings[j].real), REACH_S * min(*speeds))
             reach = max(REACH_M[0], min(REACH_M[1], reach))
             if _are_mates(one, other):
                 alike = _are_alike(one.velocity, other.velocity, UNITS_ALIKE) or distances[i, j] <= HUDDLE_M
-                reach, rate = HOLD * reach, 1.0 if alike else -1.0
-            elif max(speeds) < STILL_M_S:  # two groups that halt side by side are slow to join
+                reach, rate = MATES_REACH * reach, 1.0 if alike else -1.0
+            elif max(*speeds) < STILL_M_S:  # two groups that halt side by side are slow to join
                 reach, rate = min(reach, STILL_REACH_M), 1.0 if one.group == ALONE or other.group == ALONE else 0.25
             elif one.group == ALONE or other.group == ALONE or ts - max(one.since, other.since) < YOUNG_S:
                 rate = 1.0
@@ -239,15 +252,20 @@ def _bind(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: 
 
 
 @inner
-def _companions(members: Records, measured: Flags) -> tuple[Matrix, Points]:
-    """The distance of each pair that is in one group or moves alike, and of each unit from the nearest such other."""
+def _find_companions(members: Records, measured: Flags) -> tuple[Matrix, Points]:
+    """Return the distance of each pair that is in one group or moves alike, and each unit's least such distance.
+
+    Only the matrix's lower triangle is filled in.
+    """
     count = len(members)
-    distances, gaps = np.full((count, count), math.inf, np.float32), np.full(count, math.inf, np.complex128)
+    distances, gaps = np.empty((count, count), np.float32), np.empty(count, np.complex128)
     for i in range(count):
+        gaps[i] = math.inf
         for j in range(i):
+            distances[i, j] = math.inf
             one, other = members[i], members[j]
             distance = length(one.position - other.position)
-            in_range = measured[i] and measured[j] and distance <= HOLD * REACH_M[1]
+            in_range = measured[i] and measured[j] and distance <= MATES_REACH * REACH_M[1]
             if in_range and (_are_mates(one, other) or _are_alike(one.velocity, other.velocity, UNITS_ALIKE)):
                 distances[i, j] = distance
                 gaps[i], gaps[j] = min(gaps[i].real, distance), min(gaps[j].real, distance)
@@ -256,7 +274,7 @@ def _companions(members: Records, measured: Flags) -> tuple[Matrix, Points]:
 
 @inner
 def _are_mates(one: Record, other: Record) -> bool:
-    return bool(one.group == other.group != ALONE)
+    return one.group == other.group != ALONE  # type: ignore[no-any-return]
 
 
 @inner
@@ -266,8 +284,8 @@ def _are_alike(one: complex, other: complex, tolerance: tuple[float, float]) -> 
 
 @inner
 def _group_means(members: Records, values: Points) -> Points:
-    """For each unit, the mean of its group's finite values, or its own value."""
-    means = values.copy()
+    """Return for each unit the mean of its group's finite values, or its own value."""
+    means = np.empty(len(values), np.complex128)
     for i in range(len(members)):
         total, count = 0j, 0
         for j in range(len(members)):
@@ -278,11 +296,12 @@ def _group_means(members: Records, values: Points) -> Points:
 
 
 @inner
-def _link(members: Records, bonds: Matrix, distances: Matrix, ts: float) -> Indices:
-    """For each unit, the first unit of its part of the team."""
+def _find_parts(members: Records, bonds: Matrix, distances: Matrix, ts: float) -> Indices:
+    """Divide the team into parts by its bonds. Return for each unit the first unit of its part."""
     count = len(members)
-    parts, hosts, host_distances = np.arange(count), np.full(count, -1), np.full(count, math.inf)
+    parts, hosts, host_distances = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
     for i in range(count):
+        parts[i], hosts[i], host_distances[i] = i, -1, math.inf
         for j in range(i):
             one, other, distance = members[i], members[j], distances[i, j]
             if bonds[i, j] == 0 or bonds[i, j] < _bond_needed(one, other, distance, ts):
@@ -293,10 +312,10 @@ def _link(members: Records, bonds: Matrix, distances: Matrix, ts: float) -> Indi
             elif distance < host_distances[lone]:
                 hosts[lone], host_distances[lone] = host, distance
     for lone in range(count):  # it joins one group only, or it would be a bridge between two
-        if hosts[lone] >= 0 and _group_in(members, parts, _root(parts, lone)) == ALONE:
+        if hosts[lone] >= 0 and _find_group_in(members, parts, _find_root(parts, lone)) == ALONE:
             _unite(parts, lone, hosts[lone])
     for i in range(count):
-        parts[i] = _root(parts, i)
+        parts[i] = _find_root(parts, i)
     return parts
 
 
@@ -309,7 +328,7 @@ def _bond_needed(one: Record, other: Record, distance: float, ts: float) -> floa
 
 
 @inner
-def _root(parts: Indices, i: int) -> int:
+def _find_root(parts: Indices, i: int) -> int:
     while parts[i] != i:
         i = parts[i]
     return i
@@ -317,37 +336,39 @@ def _root(parts: Indices, i: int) -> int:
 
 @inner
 def _unite(parts: Indices, i: int, j: int) -> None:
-    one, other = _root(parts, i), _root(parts, j)
+    one, other = _find_root(parts, i), _find_root(parts, j)
     parts[one] = parts[other] = parts[i] = parts[j] = min(one, other)
 
 
 @inner
-def _group_in(members: Records, parts: Indices, root: int) -> int:
-    """Any group that a part has members of."""
+def _find_group_in(members: Records, parts: Indices, root: int) -> int:
+    """Return any group that a part has members of, or `ALONE`."""
     for i in range(len(members)):
-        if members[i].group != ALONE and _root(parts, i) == root:
-            return int(members[i].group)
+        if members[i].group != ALONE and _find_root(parts, i) == root:
+            return members[i].group  # type: ignore[no-any-return]
     return ALONE
 
 
 @inner
-def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
-    """Each old group's number goes to the part that has most of its members, and the older wins a tie."""
+def _number_groups(team: Record, members: Records, parts: Indices, ts: float) -> None:
+    """Give each old group's number to the part that has most of its members, and new numbers to the other parts."""
     count = len(members)
     sizes, shares = np.zeros(count, np.int64), np.zeros(count, np.int64)
     for i in range(count):
         sizes[parts[i]] += 1
         for j in range(count):
             shares[i] += parts[j] == parts[i] and _are_mates(members[i], members[j])
+    numbers, since = np.empty(count, np.int64), np.empty(count)
     for i in range(count):
         shares[i] *= sizes[parts[i]] > 1
-    numbers, since = np.full(count, ALONE), np.full(count, ts)
-    while shares.any():
-        heir = _next_heir(members, shares)
+        numbers[i], since[i] = ALONE, ts
+    heir = _find_heir(members, shares)
+    while heir >= 0:
         numbers[parts[heir]], since[parts[heir]] = members[heir].group, members[heir].since
         for i in range(count):
             if parts[i] == parts[heir] or members[i].group == members[heir].group:
                 shares[i] = 0
+        heir = _find_heir(members, shares)
     for i in range(count):
         if sizes[parts[i]] > 1 and numbers[parts[i]] == ALONE:
             numbers[parts[i]] = team.groups_made = team.groups_made + 1
@@ -355,7 +376,8 @@ def _name(team: Record, members: Records, parts: Indices, ts: float) -> None:
 
 
 @inner
-def _next_heir(members: Records, shares: Indices) -> int:
+def _find_heir(members: Records, shares: Indices) -> int:
+    """Return the unit whose part has the largest share of its old group, or -1. The older group wins a tie."""
     heir = -1
     for i in range(len(members)):
         if shares[i] and (heir < 0 or (shares[i], -members[i].group) > (shares[heir], -members[heir].group)):

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from squadsense_models import tables
 from squadsense_models.events.reader import read_ticks
-from squadsense_models.formations.classifier import Classifier, Ensemble
+from squadsense_models.formations.classifier import Classifier
+from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
 from squadsense_models.formations.slots import Layouts, Placements, Slot, place_rows, seat_ticks

@@ -1,7 +1,4 @@
-"""The ensemble in torch, for training and for serving on a GPU.
-
-Serving formations on a GPU: frames are drawn there, and the networks run in 16-bit floats.
-"""
+"""The ensemble in torch, for training and for serving on a GPU. It needs the `torch` extra."""
 
 import copy
 import logging
@@ -39,11 +36,11 @@ class Networks(torch.nn.Module):
     def __init__(self, card: Card, pretrained: bool = False) -> None:
         super().__init__()
         self.card = card
-        self.members = torch.nn.ModuleList(_build(backbone, card, pretrained) for backbone in card.backbones)
+        self.members = torch.nn.ModuleList(_build_backbone(backbone, card, pretrained) for backbone in card.backbones)
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
-        """The networks of the model in `folder`, or of the shipped one, ready to classify."""
+        """Load the networks of the model in `folder`, or of the shipped one, ready to classify."""
         folder = folder or SHIPPED
         networks = cls(Card.read(folder))
         try:
@@ -53,18 +50,18 @@ class Networks(torch.nn.Module):
         return networks.eval()
 
     def each(self, frames: torch.Tensor) -> torch.Tensor:
-        """From frames (batch, channels, h, w) to logits (members, batch, labels)."""
+        """Map frames (batch, channels, h, w) to logits (members, batch, labels)."""
         return torch.stack([member(frames) for member in self.members])
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        """From frames (batch, channels, h, w) to logits (batch, labels)."""
+        """Map frames (batch, channels, h, w) to logits (batch, labels)."""
         return self.each(frames).mean(dim=0)
 
     def save(self, folder: Path, student: Student | None = None) -> None:
         """Write a whole model to `folder`: weights for torch, a graph for ONNX Runtime, any student, and the card."""
         networks = copy.deepcopy(self).cpu().eval()
         weights = {name: tensor.contiguous() for name, tensor in networks.state_dict().items()}
-        graph = _to_onnx(networks)
+        graph = _export_onnx(networks)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / TORCH_FILE).write_bytes(safetensors.torch.save(weights))
         (folder / ONNX_FILE).write_bytes(graph)
@@ -76,7 +73,7 @@ class Networks(torch.nn.Module):
 
 
 def logits_of(networks: Networks, poses: Poses) -> NDArray[np.float32]:
-    """The ensemble's logits, of shape (poses, labels)."""
+    """Return the ensemble's logits, of shape (poses, labels)."""
     raster, device = networks.card.raster, next(networks.parameters()).device
     size = max(1, 2**17 // raster.pixels**2)
     networks.eval()
@@ -86,8 +83,8 @@ def logits_of(networks: Networks, poses: Poses) -> NDArray[np.float32]:
 
 
 @dataclass(frozen=True, slots=True)
-class InTorch:
-    """Networks as a `FormationModel` takes them, straight after training."""
+class TorchClassifier:
+    """Lets a `FormationModel` ask networks that have not been exported."""
 
     networks: Networks
 
@@ -103,7 +100,7 @@ class InTorch:
         return softmax(logits_of(self.networks, poses), self.networks.card.temperature)
 
 
-def _build(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:
+def _build_backbone(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:
     if not timm.is_model(backbone.name):
         raise ModelError(f"timm has no network {backbone.name!r}. `timm.list_models()` gives the names.")
     options = {"in_chans": card.raster.channels, "num_classes": len(card.labels), **backbone.options}
@@ -117,7 +114,7 @@ def _build(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:
         raise ModelError(f"timm cannot build {backbone.name!r}: {str(error).rstrip('.')}. {fix}.") from error
 
 
-def _to_onnx(networks: Networks) -> bytes:
+def _export_onnx(networks: Networks) -> bytes:
     raster = networks.card.raster
     example = torch.zeros(2, raster.channels, raster.pixels, raster.pixels)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -140,6 +137,8 @@ def _to_onnx(networks: Networks) -> bytes:
     return graph
 
 
+# Serving on a GPU
+
 BATCH_PIXELS = 2048 * 32**2
 """No batch is larger than this, which keeps a GPU busy."""
 
@@ -148,6 +147,8 @@ INK_STEPS = 2**24
 
 
 class GpuRuntime:
+    """Draws the frames on the GPU, and runs the networks there in 16-bit floats."""
+
     def __init__(self, networks: Networks, device: str, sizes: Sequence[int] = BATCH_SIZES) -> None:
         self._raster = raster = networks.card.raster
         self._device = device
@@ -167,7 +168,7 @@ class GpuRuntime:
 
 
 def draw(raster: Raster, poses: Poses, device: str) -> torch.Tensor:
-    """What `raster.draw` gives, drawn on `device`. Only a few numbers for each unit are sent there."""
+    """Draw on `device` what `raster.draw` would. Only a few numbers for each unit are sent there."""
     if isinstance(raster, AlignedRaster):
         return _draw_dots(raster, Dots.of(poses, raster.handed), device)
     return _draw_strokes(raster, raster.strokes(poses), len(poses), device)
@@ -178,7 +179,7 @@ def _draw_dots(raster: AlignedRaster, dots: Dots, device: str) -> torch.Tensor:
     frame = torch.from_numpy(np.repeat(np.arange(count), np.diff(dots.starts))).to(device)
     values = torch.from_numpy(dots.values).to(device)
     rows, columns = middle - values[:, 1] * (middle - MARGIN), middle + values[:, 0] * (middle - MARGIN)
-    cells, ink = _tents(frame, rows, columns, 2, pixels)
+    cells, ink = _spread_ink(frame, rows, columns, 2, pixels)
     colour = torch.nn.functional.pad(values[:, 2:], (1, 0), value=1.0)
     steps = (ink[:, :, None] * colour[:, None, :] * INK_STEPS).round().long()
     frames = torch.zeros(count * pixels**2, raster.channels, dtype=torch.long, device=device)
@@ -197,16 +198,16 @@ def _draw_strokes(raster: ArrowRaster, strokes: Strokes, count: int, device: str
     point = torch.view_as_real(start)[stroke] + along[:, None] * torch.view_as_real(run)[stroke]
     inside = (point.abs() < middle).all(dim=1, keepdim=True)
     point = torch.where(inside, point, 0.0)
-    cells, ink = _tents(plane[stroke], middle - point[:, 1], middle + point[:, 0], 1, pixels)
+    cells, ink = _spread_ink(plane[stroke], middle - point[:, 1], middle + point[:, 0], 1, pixels)
     frames = torch.zeros(count * raster.channels * pixels**2, device=device)
     frames.scatter_reduce_(0, cells.flatten(), (ink * inside).float().flatten(), "amax")
     return frames.view(count, raster.channels, pixels, pixels)
 
 
-def _tents(
+def _spread_ink(
     plane: torch.Tensor, row: torch.Tensor, column: torch.Tensor, radius: int, pixels: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The pixels within `radius` of each point, as indices into a stack of planes, and the ink that each takes."""
+    """Return the pixels within `radius` of each point, as indices into a stack of planes, and each one's ink."""
     centre = torch.stack([row, column])[:, :, None]
     near = centre.long() + torch.arange(1 - radius, 1 + radius, device=plane.device)
     (rows, columns), (down, across) = near.clamp(0, pixels - 1), 1 - (near - centre).abs() / radius

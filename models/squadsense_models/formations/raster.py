@@ -8,6 +8,7 @@ fixed patch of ground about the centroid, with an arrow for each unit's velocity
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, ClassVar, NamedTuple, Self
 
 import msgspec
@@ -17,8 +18,9 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.window import Window, centroid, spread_of, write_pose
+from squadsense_models.ticks import Indices
 
-PoseArrays = tuple[Points, Points, Points, NDArray[np.int64], NDArray[np.float64]]
+PoseArrays = tuple[Points, Points, Points, Indices, NDArray[np.float64]]
 """The fields of `Poses`, for compiled code to fill in."""
 
 
@@ -27,13 +29,13 @@ class Poses:
     """Squads of any sizes, each at one moment. A point or a vector on the ground is the complex number x + iz.
 
     Pose `i` is rows `starts[i]:starts[i + 1]` of `position` and `velocity`, which have shape (all units,).
-    `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last look.
+    `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last update.
     """
 
     position: Points
     velocity: Points
     heading: Points
-    starts: NDArray[np.int64]
+    starts: Indices
     seconds: NDArray[np.float64] | None = None
 
     @classmethod
@@ -55,7 +57,7 @@ class Poses:
         rows = slice(starts[0], starts[-1])
         return Poses(self.position[rows], self.velocity[rows], self.heading[start:stop], starts - starts[0])
 
-    def take(self, chosen: NDArray[np.int64]) -> "Poses":
+    def take(self, chosen: Indices) -> "Poses":
         """Return the poses at the indices `chosen`, in that order."""
         sizes = self.starts[chosen + 1] - self.starts[chosen]
         starts = np.concatenate([[0], np.cumsum(sizes)])
@@ -99,7 +101,7 @@ class Dots(NamedTuple):
     """
 
     values: NDArray[np.float32]
-    starts: NDArray[np.int64]
+    starts: Indices
 
     @classmethod
     def of(cls, poses: Poses, handed: bool = False) -> "Dots":
@@ -107,6 +109,15 @@ class Dots(NamedTuple):
         values, starts = np.empty((len(poses.position), 6), np.float32), np.zeros(len(poses) + 1, np.int64)
         _align_poses(poses.position, poses.velocity, poses.heading, poses.starts, handed, values, starts)
         return cls(values[: starts[-1]], starts)
+
+    def find_distinct(self) -> tuple[Indices, Indices]:
+        """Return the index of one pose of each distinct picture, and for every pose its picture's place among those."""
+        data, places = self.values.tobytes(), dict[bytes, int]()
+        spans = pairwise((self.starts * self.values.strides[0]).tolist())
+        place_of = np.array([places.setdefault(data[start:end], len(places)) for start, end in spans], np.int64)
+        distinct = np.empty(len(places), np.int64)
+        distinct[place_of] = np.arange(len(place_of))
+        return distinct, place_of
 
 
 class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind", forbid_unknown_fields=True):
@@ -132,10 +143,10 @@ def _align_poses(
     position: Points,
     velocity: Points,
     heading: Points,
-    starts: NDArray[np.int64],
+    starts: Indices,
     handed: bool,
     dots: NDArray[np.float32],
-    dot_starts: NDArray[np.int64],
+    dot_starts: Indices,
 ) -> None:
     place, motion = np.empty(len(position), np.complex128), np.empty(len(position), np.complex128)
     for i in range(len(heading)):
@@ -194,7 +205,7 @@ def _align_pose(position: Points, velocity: Points, heading: complex, handed: bo
 
 
 @compiled
-def _draw_dots(dots: NDArray[np.float32], starts: NDArray[np.int64], frames: NDArray[np.float32]) -> None:
+def _draw_dots(dots: NDArray[np.float32], starts: Indices, frames: NDArray[np.float32]) -> None:
     middle = (frames.shape[2] - 1) / 2
     for i in range(len(frames)):
         frame = frames[i]
@@ -233,7 +244,7 @@ BARB = 0.35 * np.exp(2.6j)
 class Strokes(NamedTuple):
     """Segments, in pixels from the middle of a plane. Channel `c` of frame `i` is the plane `3 * i + c`."""
 
-    plane: NDArray[np.int64]
+    plane: Indices
     start: Points
     run: Points
 
@@ -267,7 +278,7 @@ class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", f
 
 
 @compiled
-def _draw_strokes(plane: NDArray[np.int64], start: Points, run: Points, planes: NDArray[np.float32]) -> None:
+def _draw_strokes(plane: Indices, start: Points, run: Points, planes: NDArray[np.float32]) -> None:
     for i in range(len(plane)):
         _draw_stroke(planes[plane[i]], start[i], run[i])
 

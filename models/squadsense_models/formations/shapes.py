@@ -1,11 +1,7 @@
-"""The paper's five formations, for any squad size.
+"""The shapes of formations at any squad size: the paper's five, and a studio's own outlines.
 
 A slot is forward + i * right from the leader, in spacings. With `sloppy` above 0 (it runs to 1) a shape is drawn as
 people hold it: flatter or sharper, with uneven wings and gaps.
-
-A studio's own formation, drawn as a few strokes in a TOML file.
-
-Which shapes are too alike to be two labels, and which are each other's mirror images.
 """
 
 import itertools
@@ -49,43 +45,43 @@ class Shape:
     """Its mirror image is not the same formation."""
 
 
-def paces(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:
-    """The distances of `count` followers from the head of a row, with uneven gaps of about 1."""
+def _uneven_distances(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:
+    """Return the distances of `count` followers from the head of a row, with uneven gaps of about 1."""
     return np.cumsum(np.exp(chance.normal(0, 0.55 * sloppy, count)))
 
 
-def _wings(chance: Chance, count: int, sloppy: float) -> Points:
-    """`count` units in two wings swept back from a tip at 0."""
+def _draw_wings(chance: Chance, count: int, sloppy: float) -> Points:
+    """Place `count` units in two wings swept back from a tip at 0."""
     left = (count + chance.one_of((0, 1))) // 2
     if count >= 4 and chance.happens(0.3 * sloppy):
         left = max(1, left - 1)
     sweep = math.radians(45 + chance.uniform(-20, 20) * min(1, 3 * sloppy))
     wings = [
-        paces(chance, size, 0.7 * sloppy) * -np.exp(1j * side * (sweep + chance.normal(0, 0.12 * sloppy)))
+        _uneven_distances(chance, size, 0.7 * sloppy) * -np.exp(1j * side * (sweep + chance.normal(0, 0.12 * sloppy)))
         for side, size in ((1, left), (-1, count - left))
     ]
     return np.concatenate(wings)
 
 
-def _wedge(chance: Chance, units: int, sloppy: float) -> Points:
-    return np.concatenate([[0j], _wings(chance, units - 1, sloppy)])
+def _draw_wedge(chance: Chance, units: int, sloppy: float) -> Points:
+    return np.concatenate([[0j], _draw_wings(chance, units - 1, sloppy)])
 
 
-def _arrow(chance: Chance, units: int, sloppy: float) -> Points:
+def _draw_arrow(chance: Chance, units: int, sloppy: float) -> Points:
     followers = units - 1
     shaft = max(2, round(followers * (chance.uniform(0.28, 0.62) if sloppy else 1 / 3)))
     if units == 6 and sloppy and chance.happens(0.15):  # dealt out in turn: left, right, shaft, left, right
         shaft = 1
     shaft = min(shaft, followers - 2)
     stride = chance.uniform(0.7, 1.35) if sloppy else 1.0
-    wings = _wings(chance, followers - shaft, sloppy)
-    slots: Points = np.concatenate([[0j], wings, -stride * paces(chance, shaft, sloppy / 2)])
+    wings = _draw_wings(chance, followers - shaft, sloppy)
+    slots: Points = np.concatenate([[0j], wings, -stride * _uneven_distances(chance, shaft, sloppy / 2)])
     slots *= max(1, 7 / units)  # five or six who stood any closer would be a ring round their leader
     return slots
 
 
-def _line(chance: Chance, units: int, sloppy: float) -> Points:
-    across = paces(chance, units, sloppy)
+def _draw_line(chance: Chance, units: int, sloppy: float) -> Points:
+    across = _uneven_distances(chance, units, sloppy)
     across -= (across[0] + across[-1]) / 2
     # A long line wanders in proportion to its length. Ends that lag much would make it a wedge.
     bow = chance.uniform(-0.16, 0.25) * sloppy * across**2 / across[-1]
@@ -93,14 +89,14 @@ def _line(chance: Chance, units: int, sloppy: float) -> Points:
     return slots
 
 
-def _column(chance: Chance, units: int, sloppy: float) -> Points:
-    behind = paces(chance, units, 1.4 * sloppy)
+def _draw_column(chance: Chance, units: int, sloppy: float) -> Points:
+    behind = _uneven_distances(chance, units, 1.4 * sloppy)
     stagger = chance.uniform(0, 0.3) if chance.happens(0.4 * sloppy) else 0.0
     slots: Points = behind[0] - behind + 1j * stagger * (-1.0) ** np.arange(units)
     return slots
 
 
-def _cluster(chance: Chance, units: int, sloppy: float) -> Points:
+def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:
     index = np.arange(units)
     slots: NDArray[np.inexact]
     kind = chance.one_of(("block", "ring", "sunflower", "huddle", "huddle", "huddle")) if sloppy else "block"
@@ -118,13 +114,16 @@ def _cluster(chance: Chance, units: int, sloppy: float) -> Points:
     return centred
 
 
-WEDGE = Shape("wedge", _wedge, slack=0.17 + 0.17j)
-LINE = Shape("line", _line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j)
-COLUMN = Shape("column", _column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j)
-ARROW = Shape("arrow", _arrow, min_units=5, spacing_m=(2.0, 80.0), slack=0.15 + 0.14j)
-CLUSTER = Shape("cluster", _cluster, spacing_m=(0.9, 4.5), squeezed=True)
+WEDGE = Shape("wedge", _draw_wedge, slack=0.17 + 0.17j)
+LINE = Shape("line", _draw_line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j)
+COLUMN = Shape("column", _draw_column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j)
+ARROW = Shape("arrow", _draw_arrow, min_units=5, spacing_m=(2.0, 80.0), slack=0.15 + 0.14j)
+CLUSTER = Shape("cluster", _draw_cluster, spacing_m=(0.9, 4.5), squeezed=True)
 
 SHAPES = (WEDGE, LINE, COLUMN, ARROW, CLUSTER)
+
+
+# A studio's own shapes
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 Stroke = Annotated[tuple[tuple[Coordinate, Coordinate], ...], msgspec.Meta(min_length=1)]
@@ -132,7 +131,7 @@ Metres = Annotated[float, msgspec.Meta(ge=0.3, le=1000)]
 
 
 class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Each stroke is a run of [right, forward] corners, at any scale.
+    """A formation drawn as a few strokes, each a run of [right, forward] corners at any scale.
 
     Every corner gets a unit, and any more units are spread along the strokes.
     """
@@ -155,7 +154,7 @@ class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """The outline in a TOML file."""
+        """Read an outline from a TOML file."""
         try:
             raw = path.read_bytes()
             text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -171,9 +170,11 @@ class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             ) from error
 
     def shape(self) -> Shape:
-        """The outline as the simulator takes it."""
+        """Return the outline as the simulator takes it."""
         fewest = max(self.min_units, len(self._corners()))
-        return Shape(self.name, self._slots, fewest, self.spacing_m, self.bends, 0.15 + 0.15j, handed=bool(self.handed))
+        return Shape(
+            self.name, self._draw_slots, fewest, self.spacing_m, self.bends, 0.15 + 0.15j, handed=bool(self.handed)
+        )
 
     def _corners(self) -> list[complex]:
         return list(dict.fromkeys(complex(forward, right) for stroke in self.strokes for right, forward in stroke))
@@ -182,30 +183,31 @@ class Outline(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         pairs = (pair for stroke in self.strokes for pair in itertools.pairwise(stroke))
         return [(complex(a[1], a[0]), complex(b[1], b[0])) for a, b in pairs if a != b]
 
-    def _slots(self, chance: Chance, units: int, sloppy: float) -> Points:
+    def _draw_slots(self, chance: Chance, units: int, sloppy: float) -> Points:
         slots, edges = self._corners(), self._edges()
         lengths = np.array([abs(end - start) for start, end in edges])
         gaps = np.ones(len(edges), int)
         for _ in range(units - len(slots)):  # each goes where the gaps are widest, and chance breaks ties
             gaps[np.argmax(lengths / gaps * chance.uniform(1, 1.2, len(edges)))] += 1
         for (start, end), count in zip(edges, gaps, strict=True):
-            along = paces(chance, count, sloppy / 2)
+            along = _uneven_distances(chance, count, sloppy / 2)
             slots.extend(start + (end - start) * along[:-1] / along[-1])
         spaced = np.array(slots) * gaps.sum() / lengths.sum()
         stretched: Points = spaced.real * math.exp(chance.normal(0, 0.2 * sloppy)) + 1j * spaced.imag
         return stretched
 
 
-ALIKE = 0.15
+ALIKE_MISFIT = 0.15
 """Two shapes are alike if their units lie this close, as a share of their spread. People stand further out."""
 
 VARIANTS = 24
+"""How many drawings of a shape another is compared with."""
 
 
-def told_apart(new: Sequence[Outline], known: Sequence[Outline] = ()) -> tuple[Outline, ...]:
-    """`new`, with mirror images made handed unless they say otherwise. Refuses a shape that is like another."""
+def check_distinct(new: Sequence[Outline], known: Sequence[Outline] = ()) -> tuple[Outline, ...]:
+    """Refuse a shape that is like another. Return `new`, with mirror images made handed unless they say otherwise."""
     settled = tuple(
-        replace(one, handed=True) if one.handed is None and any(_are_twins(one, other) for other in new) else one
+        replace(one, handed=True) if one.handed is None and any(_are_mirror_twins(one, other) for other in new) else one
         for one in new
     )
     others = [*SHAPES, *(outline.shape() for outline in known)]
@@ -217,11 +219,11 @@ def told_apart(new: Sequence[Outline], known: Sequence[Outline] = ()) -> tuple[O
 
 
 def has_mirror_image(shape: Shape, among: Sequence[Shape]) -> bool:
-    """Whether one of the shapes, which may be the shape itself, is its mirror image."""
+    """Return whether one of the shapes, which may be the shape itself, is its mirror image."""
     return any(_are_alike(shape, other, mirrored=True) for other in among if not other.squeezed)
 
 
-def _are_twins(one: Outline, other: Outline) -> bool:
+def _are_mirror_twins(one: Outline, other: Outline) -> bool:
     return _are_alike(one.shape(), other.shape(), mirrored=True) and not _are_alike(one.shape(), other.shape())
 
 
@@ -241,7 +243,7 @@ def _refuse_if_alike(shape: Shape, other: Shape) -> None:
 
 
 def _are_alike(one: Shape, other: Shape, mirrored: bool = False) -> bool:
-    """At most of the spacings that either has, and at most sizes. The built-in shapes count as people vary them."""
+    """Compare two shapes at several sizes, if they share most spacings. Built-in shapes count as people vary them."""
     (low, high), (other_low, other_high) = np.log(one.spacing_m), np.log(other.spacing_m)
     if min(high, other_high) - max(low, other_low) < min(high - low, other_high - other_low) / 2:
         return False
@@ -250,11 +252,11 @@ def _are_alike(one: Shape, other: Shape, mirrored: bool = False) -> bool:
         ours = one.slots(Chance(0), units, 0.0)
         sloppiness = itertools.cycle((0.0, 0.0, 0.15, 0.3) if other in SHAPES else (0.0,))
         variants = (other.slots(Chance(seed), units, next(sloppiness)) for seed in range(VARIANTS))
-        alike += any(_misfit(ours.conj() if mirrored else ours, theirs) < ALIKE for theirs in variants)
+        alike += any(_measure_misfit(ours.conj() if mirrored else ours, theirs) < ALIKE_MISFIT for theirs in variants)
     return alike >= 3
 
 
-def _misfit(one: Points, other: Points) -> float:
+def _measure_misfit(one: Points, other: Points) -> float:
     from scipy.optimize import linear_sum_assignment  # slow to import, and serving has no use for it
 
     costs = np.abs(((one - one.mean()) / one.std())[:, None] - (other - other.mean()) / other.std()) ** 2

@@ -1,16 +1,7 @@
-"""A whole match to watch: two teams of squads that cross one map and change formation as they go.
+"""Simulated squads: whole matches to watch, and short scenes to train on.
 
-The paper's procedural squad: a leader makes for a goal, and each follower finds its own way to an offset.
-
-How people differ from scripted agents: they misjudge, drift, lag, change pace and halt.
-
-A few seconds of one party on the march, with a route, obstacles and habits drawn by chance.
-
-A few seconds of a squad that is in a formation.
-
-A few seconds of a squad that is in no formation.
-
-What a game does to a recording: deaths, joins, vehicles, respawns and stale positions.
+As in the paper, a leader makes for a goal, and each follower finds its own way to an offset. On top of that, people
+misjudge, drift, lag, change pace and halt. A point or a vector on the ground is the complex number x + iz.
 """
 
 import cmath
@@ -25,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.shapes import (
     ARROW,
@@ -56,9 +47,22 @@ def simulate_match(
     seed: int,
     shapes: Sequence[Shape] = SHAPES,
 ) -> Iterator[Tick]:
-    """Every squad's ticks in order of `ts`, with the true `label`, which is None while a squad re-forms.
+    """Yield the ticks of two teams whose squads cross one map, and change formation as they go.
 
-    `units` is the size of every squad, or None for sizes from 5 to 9. Squads choose among `shapes`.
+    The ticks come in order of `ts`. Each has its true `label`, which is None while its squad re-forms.
+
+    Args:
+        match_id: The id that every tick carries.
+        squads: How many squads there are, in both teams together.
+        units: The size of every squad, or None for sizes from 5 to 9.
+        seconds: How long the match lasts.
+        hz: How many ticks each squad sends a second.
+        seed: The same seed gives the same match.
+        shapes: The formations that squads choose among.
+
+    >>> ticks = list(simulate_match("m1", squads=2, units=7, seconds=3, hz=10, seed=0))
+    >>> len(ticks), ticks[0].squad, ticks[0].xz.shape
+    (60, Squad(match_id='m1', team='blue', squad_id='alpha'), (7, 2))
     """
     if squads < 0 or (units is not None and units < 1) or not 0 < hz < math.inf or not seconds >= 0 or seed < 0:
         raise ModelError("A match needs units and hz above 0, and squads, seconds and seed of 0 or more.")
@@ -79,7 +83,7 @@ def _squad_ticks(chance: Chance, squad: Squad, units: int, hz: float, shapes: Se
 
 
 def _patrol(chance: Chance, units: int, dt: float, shapes: Sequence[Shape]) -> Iterator[tuple[Points, str | None]]:
-    """Leg after leg, each towards a new goal and in a new formation."""
+    """Yield positions and the true label for leg after leg, each towards a new goal and in a new formation."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and serving has no use for it
 
     leader = chance.direction() * chance.uniform(0.4, 0.9) * MAP_RADIUS_M
@@ -101,7 +105,7 @@ def _patrol(chance: Chance, units: int, dt: float, shapes: Sequence[Shape]) -> I
         clock = np.linspace(dt, dt * steps, steps)
         route = plan_route(leader, direction, chance.disc(1) * MAP_RADIUS_M / 2, speed * clock[-1], 35.0)
         offsets = slots + drift(chance, clock, units, 0.05 * spacing, 0.1 * speed)
-        followers = Followers(offsets, lags(chance, units, spacing / speed, SLOPPY), speed + 4, shape.bends)
+        followers = Followers(offsets, _reaction_times(chance, units, spacing / speed, SLOPPY), speed + 4, shape.bends)
         open_ground = np.empty(0, complex), np.empty(0)
         positions = march(route, speed * clock, followers, *open_ground, standing, dt)
         in_place = march(route, speed * clock, followers, *open_ground, np.empty(0, complex), dt)
@@ -110,6 +114,8 @@ def _patrol(chance: Chance, units: int, dt: float, shapes: Sequence[Shape]) -> I
         yield from ((row, name if ready else None) for row, ready in zip(positions, formed, strict=True))
         standing, (leader, direction) = positions[-1], locate(route, speed * clock[-1])
 
+
+# Marching
 
 ROUTE_POINTS = 128
 
@@ -153,7 +159,7 @@ def plan_route(start: complex, direction: complex, goals: Points, length: float,
 
 @compiled
 def locate(route: Route, distance: float) -> tuple[complex, complex]:
-    """The point and direction at `distance` along a route, which runs on straight at both ends."""
+    """Return the point and direction at `distance` along a route, which runs on straight at both ends."""
     i = max(0, min(ROUTE_POINTS - 2, int(distance / route.stride)))
     beyond = distance / route.stride - i
     direction = route.directions[i] + max(0.0, min(1.0, beyond)) * (route.directions[i + 1] - route.directions[i])
@@ -170,7 +176,7 @@ def march(
     start: Points,
     dt: float,
 ) -> Points:
-    """Everyone's position at each step, of shape (steps, units).
+    """Return everyone's position at each step, of shape (steps, units).
 
     `progress` (steps,) is how far along the route the leader is. Obstacles are circles. `start` (units,) is where
     everyone stands beforehand; if it is empty, they are already on the move and in their places.
@@ -191,11 +197,11 @@ def march(
                 here = positions[step - 1, unit] if step else start[unit]
                 move = (target - here) * -math.expm1(-dt / lag)
                 here += move * min(1.0, followers.top_speed * dt / max(abs(move), 1e-9))
-            positions[step, unit] = _keep_out(here, obstacles, radii)
+            positions[step, unit] = _avoid_obstacles(here, obstacles, radii)
     return positions
 
 
-@compiled
+@inner
 def _sidestep(target: complex, direction: complex, obstacles: Points, radii: NDArray[np.float64]) -> complex:
     """Swing wide of each obstacle in good time, on whichever side is nearer."""
     for i in range(len(obstacles)):
@@ -206,8 +212,8 @@ def _sidestep(target: complex, direction: complex, obstacles: Points, radii: NDA
     return target
 
 
-@compiled
-def _keep_out(here: complex, obstacles: Points, radii: NDArray[np.float64]) -> complex:
+@inner
+def _avoid_obstacles(here: complex, obstacles: Points, radii: NDArray[np.float64]) -> complex:
     for i in range(len(obstacles)):
         away = here - obstacles[i]
         if 0 < abs(away) < radii[i]:
@@ -215,8 +221,11 @@ def _keep_out(here: complex, obstacles: Points, radii: NDArray[np.float64]) -> c
     return here
 
 
-def pace(chance: Chance, steps: int, sloppy: float, halts: bool) -> NDArray[np.float64]:
-    """The leader's speed at each step as a share of the usual, of shape (steps,). It is 0 during a halt."""
+# How people differ from scripted agents
+
+
+def _vary_pace(chance: Chance, steps: int, sloppy: float, halts: bool) -> NDArray[np.float64]:
+    """Return the leader's speed at each step as a share of the usual, of shape (steps,). It is 0 during a halt."""
     shares = 1 + 0.3 * sloppy * np.sin(chance.uniform(0.2, 1) * np.arange(steps) + chance.uniform(0, 7))
     if halts:
         halt = chance.integers(2, steps - 2)
@@ -225,7 +234,7 @@ def pace(chance: Chance, steps: int, sloppy: float, halts: bool) -> NDArray[np.f
 
 
 def drift(chance: Chance, clock: NDArray[np.float64], units: int, reach: float, speed: float) -> Points:
-    """Smooth wandering about each slot, of shape (steps, units), by about `reach` metres along each axis.
+    """Return smooth wandering about each slot, of shape (steps, units), by about `reach` metres along each axis.
 
     `clock` (steps,) is in seconds, and may stand still. `speed` is how fast the wandering typically is.
     """
@@ -238,8 +247,8 @@ def drift(chance: Chance, clock: NDArray[np.float64], units: int, reach: float, 
     return wandering
 
 
-def misjudgements(chance: Chance, slots: Points, slack: complex, sloppy: float) -> Points:
-    """How far from `slots` (units,) people believe their places to be, in spacings. `slack` is as in `Shape`."""
+def _misjudge_slots(chance: Chance, slots: Points, slack: complex, sloppy: float) -> Points:
+    """Return how far from `slots` people believe their places to be, in spacings. `slack` is as in `Shape`."""
     errors: Points = chance.blob(len(slots))
     if chance.happens(0.4):  # each takes their place from a neighbour, and inherits that neighbour's mistake
         end_to_end = np.argsort(slots.real if np.ptp(slots.imag) < 1 else slots.imag)
@@ -250,17 +259,20 @@ def misjudgements(chance: Chance, slots: Points, slack: complex, sloppy: float) 
     return np.asarray(sloppy * (errors.real * slack.real + 1j * errors.imag * slack.imag), np.complex128)
 
 
-def swing(chance: Chance, clock: NDArray[np.float64], reach: float, sloppy: float) -> Points:
-    """Turns of shape (steps, 1), as a squad that is `reach` metres in radius corrects which way it faces."""
+def _swing_facing(chance: Chance, clock: NDArray[np.float64], reach: float, sloppy: float) -> Points:
+    """Return turns of shape (steps, 1), as a squad that is `reach` metres in radius corrects which way it faces."""
     radians = chance.uniform(0, 0.45) * sloppy
     rate = min(1.0, chance.uniform(0, 4) / (radians * reach + 1e-9))  # the flank can run only so fast
     turns: Points = np.exp(1j * radians * np.sin(rate * clock + chance.uniform(0, 7)))[:, None]
     return turns
 
 
-def lags(chance: Chance, units: int, gap_s: float, sloppy: float) -> NDArray[np.float64]:
-    """Each follower's reaction time, of shape (units,). People who walk only `gap_s` apart pay closer attention."""
+def _reaction_times(chance: Chance, units: int, gap_s: float, sloppy: float) -> NDArray[np.float64]:
+    """Return each follower's reaction time. People who walk only `gap_s` apart pay closer attention."""
     return 0.1 + chance.random(units) * sloppy * min(1.5, 0.5 * gap_s)
+
+
+# Scenes to train on. Each gives positions of shape (steps, units).
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,24 +287,24 @@ class Scene:
     halts: bool = False
 
 
-def walk(chance: Chance, scene: Scene, slots: Points, spacing: float, in_file: bool = False) -> Points:
-    """Positions of shape (steps, units) for a party that keeps to `slots`, which are in metres."""
-    shares = pace(chance, scene.steps, scene.sloppy, scene.halts)
+def _march_party(chance: Chance, scene: Scene, slots: Points, spacing: float, in_file: bool = False) -> Points:
+    """March a party that keeps to `slots`, which are in metres, along a random route with obstacles."""
+    shares = _vary_pace(chance, scene.steps, scene.sloppy, scene.halts)
     if in_file:  # the last unit starts where the route does
         slots = slots - slots.real.min()
     else:  # a body turns about its middle, or swings behind its leader so that the rear moves sideways
         slots = slots - slots.mean()
         slots -= chance.one_of((0, slots.real.max()))
     progress = np.cumsum(shares) * scene.speed * scene.dt
-    route = _route(chance, scene, slots, progress[-1], in_file)
+    route = _plan_scene_route(chance, scene, slots, progress[-1], in_file)
 
     fidget = chance.one_of((0.0, 0.05, 0.3, 0.8))
     clock = np.cumsum(np.maximum(shares, fidget)) * scene.dt
     wobble = max(scene.speed, min(spacing / 3, 2.0)) * scene.sloppy * chance.uniform(0.05, 0.7)
     offsets = slots + drift(chance, clock, scene.units, 0.12 * scene.sloppy * spacing, wobble)
     if not in_file and chance.happens(0.4):
-        offsets *= swing(chance, clock, np.abs(slots).max(), scene.sloppy)
-    lag_s = lags(chance, scene.units, spacing / scene.speed, scene.sloppy)
+        offsets *= _swing_facing(chance, clock, np.abs(slots).max(), scene.sloppy)
+    lag_s = _reaction_times(chance, scene.units, spacing / scene.speed, scene.sloppy)
 
     distances = chance.uniform(0, progress[-1], chance.integers(3))
     obstacles = np.array([locate(route, distance)[0] for distance in distances], complex)
@@ -303,8 +315,8 @@ def walk(chance: Chance, scene: Scene, slots: Points, spacing: float, in_file: b
     return positions
 
 
-def _route(chance: Chance, scene: Scene, slots: Points, distance: float, in_file: bool) -> Route:
-    """A way to three goals. A file can round a hairpin, but a wide body must wheel gently for its flank to keep up."""
+def _plan_scene_route(chance: Chance, scene: Scene, slots: Points, distance: float, in_file: bool) -> Route:
+    """Plan a way to three goals. A file can round a hairpin, but a wide body must wait for its flank."""
     depth, width = np.abs(slots.real).max(), np.abs(slots.imag).max()
     length = distance + (depth if in_file else 0)
     tightest = max(0.25 * depth if in_file else max(0.8 * depth, 1.3 * width), scene.speed * max(1.0, 1.5 * scene.dt))
@@ -315,10 +327,10 @@ def _route(chance: Chance, scene: Scene, slots: Points, distance: float, in_file
     return route
 
 
-def in_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> Points:
-    """Positions of shape (steps, units). The squad sets out along x."""
+def simulate_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> Points:
+    """Simulate a squad that holds `shape`. It sets out along x."""
     slots = shape.slots(chance, scene.units, scene.sloppy)
-    slots = (slots + misjudgements(chance, slots, shape.slack, scene.sloppy)) * spacing
+    slots = (slots + _misjudge_slots(chance, slots, shape.slack, scene.sloppy)) * spacing
     if shape.squeezed:
         slots *= min(1, HUDDLE_RADIUS_M * math.sqrt(scene.units) / np.abs(slots - slots.mean()).max())
         if scene.sloppy and chance.happens(0.33):
@@ -327,11 +339,11 @@ def in_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> 
     in_file = shape.bends and scene.sloppy > 0 and (spacing < 1.2 or chance.happens(0.6))
     # Nobody faces exactly the way that the squad goes.
     askew = chance.normal(0, (0.05 if in_file else 0.17) * scene.sloppy)
-    return walk(chance, scene, slots * cmath.exp(1j * askew), spacing, in_file)
+    return _march_party(chance, scene, slots * cmath.exp(1j * askew), spacing, in_file)
 
 
 def _milling(chance: Chance, scene: Scene, places: Points) -> Points:
-    """A huddle that goes nowhere: some stand, some wander about in it, and all may have just run in."""
+    """The squad is a huddle that goes nowhere: some stand, some wander about in it, and all may have just run in."""
     clock = np.linspace(0, scene.dt * (scene.steps - 1), scene.steps)
     restless = chance.random(scene.units) < chance.random()
     wandering = drift(chance, clock, scene.units, 0.3 * places.std(), chance.between(0.1, 2.5))
@@ -345,19 +357,19 @@ def _riding(chance: Chance, scene: Scene) -> Points:
     seat = np.arange(scene.units)
     seats = (seat // 2 * min(chance.uniform(0.5, 2), 10 / scene.units) + 1j * (seat % 2)) * chance.one_of((0, 0.8, 1.5))
     drive = replace(scene, speed=chance.between(7, 45), sloppy=0.0)
-    return walk(chance, drive, seats.astype(complex), 0.1)
+    return _march_party(chance, drive, seats.astype(complex), 0.1)
 
 
-def in_disorder(chance: Chance, scene: Scene) -> Points:
-    """Positions of shape (steps, units), for one of the ways of being in no formation."""
+def simulate_disorder(chance: Chance, scene: Scene) -> Points:
+    """Simulate one of the ways of being in no formation."""
     ways = 6 * [_scattered] + 4 * [_split] + 5 * [_mob] + [_crabwise, _breaking_up]
     return chance.one_of(ways)(chance, scene)
 
 
 def _scattered(chance: Chance, scene: Scene) -> Points:
     """Everyone goes their own way, or stands."""
-    radius = _beyond_a_huddle(chance, scene.units)
-    places = _stretched(chance, chance.disc(scene.units), 3.0) * radius
+    radius = _radius_beyond_huddle(chance, scene.units)
+    places = _stretch_points(chance, chance.disc(scene.units), 3.0) * radius
     speeds = scene.speed * chance.uniform(0.4, 1.4, scene.units) * (chance.random(scene.units) > chance.random() ** 2)
     bearings = chance.uniform(0, 2 * np.pi, scene.units)
     if chance.happens(0.25):  # closing on a fight, or fleeing it
@@ -368,15 +380,15 @@ def _scattered(chance: Chance, scene: Scene) -> Points:
 
 
 def _split(chance: Chance, scene: Scene) -> Points:
-    """Two or three parties, each with its own errand."""
+    """The squad is in two or three parties, each with its own errand."""
     largest = chance.integers(max(2, scene.units // 3), max(2, int(0.76 * scene.units)) + 1)
     second = chance.integers(1, scene.units - largest + 1)
-    radius = _beyond_a_huddle(chance, scene.units) * 1.5
+    radius = _radius_beyond_huddle(chance, scene.units) * 1.5
     parties, side = [], chance.direction()
     for size in filter(None, (largest, second, scene.units - largest - second)):
         party = replace(scene, units=int(size), speed=scene.speed * chance.one_of((0.01, 0.6, 1.0, 1.0)))
         spacing = max(1.0, radius * chance.between(0.02, 0.3))
-        positions = walk(chance, party, chance.blob(party.units) * spacing / 2, spacing)
+        positions = _march_party(chance, party, chance.blob(party.units) * spacing / 2, spacing)
         parties.append((positions - positions.mean()) * chance.direction() + side * radius * chance.uniform(0.6, 1))
         side *= cmath.exp(1j * chance.uniform(1.8, 2.6))
     return np.concatenate(parties, axis=1)
@@ -386,17 +398,17 @@ def _mob(chance: Chance, scene: Scene) -> Points:
     """Everyone goes the same way, in no order. Three or four who do that are often in a formation by chance."""
     if scene.units <= 4 and not scene.halts and chance.happens(0.8):
         return _scattered(chance, scene)
-    radius = _beyond_a_huddle(chance, scene.units)
-    slots = _stretched(chance, chance.disc(scene.units), 1.5) * radius
-    return walk(chance, scene, slots, radius / math.sqrt(scene.units))
+    radius = _radius_beyond_huddle(chance, scene.units)
+    slots = _stretch_points(chance, chance.disc(scene.units), 1.5) * radius
+    return _march_party(chance, scene, slots, radius / math.sqrt(scene.units))
 
 
 def _crabwise(chance: Chance, scene: Scene) -> Points:
-    """A formation's outline that travels the wrong way, such as a slanting row or a wedge in reverse."""
+    """A formation's outline travels the wrong way, such as a slanting row or a wedge in reverse."""
     shape, degrees = chance.one_of(((LINE, (42, 52)), (WEDGE, (120, 180))))
     spacing = chance.between(2 * CLUSTER.spacing_m[1], COLUMN.spacing_m[1])
     slots = shape.slots(chance, scene.units, scene.sloppy) * cmath.exp(1j * math.radians(chance.uniform(*degrees)))
-    return walk(chance, scene, slots * spacing, spacing)
+    return _march_party(chance, scene, slots * spacing, spacing)
 
 
 def _breaking_up(chance: Chance, scene: Scene) -> Points:
@@ -409,19 +421,19 @@ def _breaking_up(chance: Chance, scene: Scene) -> Points:
     return positions
 
 
-def _beyond_a_huddle(chance: Chance, units: int) -> float:
+def _radius_beyond_huddle(chance: Chance, units: int) -> float:
     return math.sqrt(units) * HUDDLE_RADIUS_M * chance.between(1.8, chance.one_of((8, 8, 60, 60, 800)))
 
 
-def _stretched(chance: Chance, points: Points, most: float) -> Points:
+def _stretch_points(chance: Chance, points: Points, most: float) -> Points:
     stretched: Points = (points.real * chance.between(1, most) + 1j * points.imag) * chance.direction()
     return stretched
 
 
-def with_quirks(chance: Chance, positions: Points, spare: int) -> Points:
-    """`positions` (steps, units) as a server might report them, with NaN where a unit is absent.
+def add_recording_faults(chance: Chance, positions: Points, spare: int) -> Points:
+    """Add what a game does to a recording: deaths, joins, vehicles, respawns and stale positions.
 
-    The squad has `spare` more units than its formation needs. The label stays true whatever is done here.
+    A unit that is absent has NaN. The squad has `spare` more units than its formation needs. The label stays true.
     """
     steps, units = positions.shape
     positions = positions.copy()
@@ -429,7 +441,7 @@ def with_quirks(chance: Chance, positions: Points, spare: int) -> Points:
         when = chance.integers(steps)
         positions[slice(when, None) if chance.happens(0.7) else slice(when), chance.integers(units)] = np.nan
     elif units >= 4 and chance.happens(0.08):
-        positions = np.column_stack([positions, _straggler(chance, positions)])
+        positions = np.column_stack([positions, _straggler_track(chance, positions)])
     if chance.happens(0.04):  # passengers, who are reported at their driver's position
         positions = np.column_stack([positions, positions[:, chance.integers(units, size=chance.integers(1, 5))]])
     if chance.happens(0.1):  # a client whose update did not arrive in time
@@ -438,8 +450,8 @@ def with_quirks(chance: Chance, positions: Points, spare: int) -> Points:
     return positions
 
 
-def _straggler(chance: Chance, positions: Points) -> Points:
-    """One more unit well away from the rest, who follows, stands, or has just respawned there."""
+def _straggler_track(chance: Chance, positions: Points) -> Points:
+    """Return the track of one more unit well away from the rest, who follows, stands, or has just respawned there."""
     centre = positions.mean(axis=1)
     away = (np.abs(positions[0] - centre[0]).max() + 2) * chance.between(2.5, 12) * chance.direction()
     track: Points = centre.mean() + away + (centre - centre.mean()) * chance.one_of((0, 1, 1, chance.direction()))

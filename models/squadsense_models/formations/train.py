@@ -1,14 +1,6 @@
-"""From a recipe to a model that can be served.
+"""Training the ensemble on simulated squads, adapting it to a studio's own, and distilling its student.
 
-The loss on poses, which training and adapting share.
-
-Setting a model's temperature.
-
-The paper's future work: fine-tune on a studio's labelled ticks, and learn from its unlabelled ones.
-
-Teaching the student to answer as the ensemble does (Hinton et al. 2015), and finding how far to trust it.
-
-The paper's two tables, rebuilt with networks that are small enough for a CPU.
+The last section rebuilds the paper's two tables. All of this needs the `torch` extra.
 """
 
 import copy
@@ -25,7 +17,6 @@ import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
@@ -39,19 +30,22 @@ from squadsense_models.formations.corpus import (
     Corpus,
     Recipe,
     Variety,
+    corpus_from_ticks,
+    jitter_poses,
     labels_of,
-    recorded,
-    shaken,
-    simulated,
+    simulate_corpus,
 )
-from squadsense_models.formations.evaluate import Scores, judge
-from squadsense_models.formations.networks import InTorch, Networks, logits_of
+from squadsense_models.formations.evaluate import Scores, predict_labels
+from squadsense_models.formations.networks import Networks, TorchClassifier, logits_of
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Dots, Poses
 from squadsense_models.formations.shapes import NONE, Outline
 from squadsense_models.formations.simulate import simulate_match
+from squadsense_models.formations.tracking import Probabilities
 from squadsense_models.nn import Progress, silently
 from squadsense_models.nn_torch import Descent, cosine_annealing, fit_temperature
 from squadsense_models.ticks import Tick
+
+CALIBRATION_SAMPLES = 10_000
 
 
 def train(
@@ -70,12 +64,12 @@ def train(
     networks = Networks(card, pretrained=recipe.pretrained and not resume)
     _check_raster_fits(networks)
     if start_from:
-        _inherit(networks, start_from)
+        _inherit_weights(networks, start_from)
     descent = PoseDescent(networks, recipe, device)
     if checkpoint and resume:
         descent.resume(checkpoint)
 
-    corpus = simulated(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
+    corpus = simulate_corpus(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
     networks.train()
     descent.run(
         lambda chance: descent.cross_entropy(corpus.sample(recipe.batch_size, chance), chance), progress, checkpoint
@@ -92,7 +86,7 @@ def add_shapes(
     device: str = "cpu",
     progress: Progress = silently,
 ) -> Networks:
-    """A model that knows `outlines` as well as all of its parent's labels."""
+    """Train a model that knows `outlines` as well as all of its parent's labels."""
     recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.4, seed=seed).with_shapes(outlines)
     return train(recipe, device=device, start_from=parent, progress=progress)
 
@@ -107,7 +101,7 @@ def _check_raster_fits(networks: Networks) -> None:
         raise ModelError(f"The networks cannot read {raster.pixels} pixels ({error}). Raise --pixels.") from error
 
 
-def _inherit(networks: Networks, parent: Networks) -> None:
+def _inherit_weights(networks: Networks, parent: Networks) -> None:
     """Copy the parent's weights. In the last layer, each label that both know keeps its own row."""
     shared = [label for label in networks.card.labels if label in parent.card.labels]
     rows, parent_rows = ([each.card.labels.index(label) for label in shared] for each in (networks, parent))
@@ -121,15 +115,17 @@ def _inherit(networks: Networks, parent: Networks) -> None:
 
 
 class PoseDescent(Descent[Networks]):
+    """Gradient descent on poses, which training and adapting share."""
+
     _recipe: Recipe
 
     def frames(self, poses: Poses) -> torch.Tensor:
-        """Shape (poses, channels, h, w), on the networks' device."""
+        """Draw frames of shape (poses, channels, h, w), on the networks' device."""
         frames = torch.from_numpy(self.networks.card.raster.draw(poses))
         return frames.to(self._device, memory_format=torch.channels_last)
 
     def cross_entropy(self, batch: Corpus, chance: Chance) -> torch.Tensor:
-        """The loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
+        """Return the loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
         poses = batch.poses
         if self._recipe.variety.rotation:
             poses = poses.rotated(chance.uniform(0, 2 * math.pi, len(batch)))
@@ -138,16 +134,15 @@ class PoseDescent(Descent[Networks]):
         return torch.stack([torch.nn.functional.cross_entropy(logits, targets) for logits in each]).sum()
 
 
-SAMPLES = 10_000
-
-
 def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     """Set the temperature on the networks' card, from simulated squads that they have not seen."""
-    unseen = simulated(recipe, min(recipe.samples, SAMPLES), Chance(recipe.seed, 1))
+    unseen = simulate_corpus(recipe, min(recipe.samples, CALIBRATION_SAMPLES), Chance(recipe.seed, 1))
     temperature = fit_temperature(logits_of(networks, unseen.poses), unseen.targets)
-    networks.card = msgspec.structs.replace(networks.card, temperature=temperature)
+    networks.card = replace(networks.card, temperature=temperature)
     return networks
 
+
+# Adapting: the paper's future work
 
 REAL_SHARE = 0.25
 """The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""
@@ -166,8 +161,8 @@ def adapt(
     device: str = "cpu",
     progress: Progress = silently,
 ) -> Networks:
-    """A copy of `parent` that has learnt from a recording. Ticks without a label count only with `consistency`."""
-    real = recorded(ticks, parent.card.labels)
+    """Fine-tune a copy of `parent` on a recording. Ticks without a label count only with `consistency`."""
+    real = corpus_from_ticks(ticks, parent.card.labels)
     labelled = real.take(np.flatnonzero(real.targets != UNLABELLED))
     unlabelled = real.take(np.flatnonzero((real.targets == UNLABELLED) & consistency))
     if not labelled and not unlabelled:
@@ -175,7 +170,7 @@ def adapt(
         raise ModelError(f"There is nothing to learn from. Give {wanted}, from squads of three or more seen twice.")
 
     recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.1, seed=seed)
-    rehearsal = simulated(recipe, recipe.samples, Chance(seed, 3), progress)
+    rehearsal = simulate_corpus(recipe, recipe.samples, Chance(seed, 3), progress)
     # Batch statistics stay as they were: a few real squads are no sample of what the networks will meet.
     descent = PoseDescent(copy.deepcopy(parent).eval(), recipe, device)
     size = max(2, round(REAL_SHARE * recipe.batch_size))
@@ -184,25 +179,29 @@ def adapt(
         total = descent.cross_entropy(rehearsal.sample(recipe.batch_size, chance), chance)
         if labelled:
             batch = labelled.sample(size, chance)
-            total += REAL_SHARE * descent.cross_entropy(Corpus(shaken(batch.poses, chance), batch.targets), chance)
+            total += REAL_SHARE * descent.cross_entropy(
+                Corpus(jitter_poses(batch.poses, chance), batch.targets), chance
+            )
         if unlabelled:
-            total += REAL_SHARE * _inconsistency(descent, unlabelled.sample(size, chance).poses, chance)
+            total += REAL_SHARE * _consistency_loss(descent, unlabelled.sample(size, chance).poses, chance)
         return total
 
     descent.run(loss, progress)
     stage = {"adapted": {"labelled": len(labelled), "unlabelled": len(unlabelled), "steps": steps, "seed": seed}}
-    descent.networks.card = msgspec.structs.replace(parent.card, history=(*parent.card.history, stage))
+    descent.networks.card = replace(parent.card, history=(*parent.card.history, stage))
     return calibrate(descent.networks, recipe)
 
 
-def _inconsistency(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
-    """How far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
+def _consistency_loss(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
+    """Return how far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
     with torch.no_grad():
         sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)
-    each = descent.networks.each(descent.frames(shaken(poses, chance)))
+    each = descent.networks.each(descent.frames(jitter_poses(poses, chance)))
     losses = torch.stack([torch.nn.functional.cross_entropy(logits, guesses, reduction="none") for logits in each])
     return torch.where(sureness >= PSEUDO_LABEL_CONFIDENCE, losses, 0.0).mean(dim=1).sum()
 
+
+# Distilling the student (Hinton et al. 2015), and finding how far to trust it
 
 BATCH_SIZE, BATCH_UNITS = 256, 3000
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000
@@ -213,8 +212,6 @@ THRESHOLDS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 REGRET_ALLOWED = 0.01
 """How much likelier the ensemble may find its own label than the student's, on average over the poses of one label."""
 
-Probabilities = NDArray[np.float64]
-
 
 class Distilled(NamedTuple):
     student: Student
@@ -223,14 +220,14 @@ class Distilled(NamedTuple):
 
 
 class TorchStudent(torch.nn.Module):
-    """Equations (1) to (3) of `student.py`, for training."""
+    """Equations (1) to (3) of `classifier.py`, for training."""
 
     def __init__(self, labels: int) -> None:
         super().__init__()
         self.layers = torch.nn.ModuleList(torch.nn.Linear(*size) for size in layer_sizes(labels))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        """From (squads, units, features) to logits (squads, labels)."""
+        """Map features (squads, units, features) to logits (squads, labels)."""
         unit, context, again, wide, narrow, output = self.layers
         first = unit(features).relu()
         second = (again(first) + context(_pool(first))[:, None]).relu()
@@ -255,7 +252,7 @@ class TorchStudent(torch.nn.Module):
 
 
 def warm_start(folder: Path | None) -> tuple[Student, Sequence[str]] | None:
-    """The student of the model in `folder` and its labels, or the shipped model's if that has none."""
+    """Return the student of the model in `folder` and its labels, or the shipped model's if that has none."""
     for source in (folder or SHIPPED, SHIPPED):
         card = Card.read(source)
         if student := Student.read(source, card):
@@ -272,36 +269,36 @@ def distil(
     seed: int = 0,
     progress: Progress = silently,
 ) -> Distilled | None:
-    """A student of `networks`, from simulated squads and any recorded `ticks`. `start_from` lends its weights.
+    """Train a student of `networks` on simulated squads and any recorded `ticks`. `start_from` lends its weights.
 
     Networks that read the paper's raster get none, since the student does not see what they see.
     """
     card, chance = networks.card, Chance(seed, 4)
     if not isinstance(card.raster, AlignedRaster):
         return None
-    lessons, exams = [], []
+    training_sets, test_sets = [], []
     samples = min(max(FEWEST_POSES, POSES_A_STEP * steps), MOST_POSES)
-    sources = list(_sources(card, samples, ticks, chance, progress))
-    for poses, answers in zip(sources, _answers(networks, sources, progress), strict=True):
+    sources = list(_gather_poses(card, samples, ticks, chance, progress))
+    for poses, answers in zip(sources, _ask_ensemble(networks, sources, progress), strict=True):
         cut = len(poses) * 9 // 10
-        lessons.append((poses.part(0, cut), answers[:cut]))
-        exams.append((poses.part(cut, len(poses)), answers[cut:]))
+        training_sets.append((poses.part(0, cut), answers[:cut]))
+        test_sets.append((poses.part(cut, len(poses)), answers[cut:]))
 
     torch.manual_seed(seed)
     network = TorchStudent(len(card.labels))
     if start_from:
         network.inherit(start_from[0].layers, start_from[1], card.labels)
-    groups = _by_size(lessons, card.raster.handed)
+    groups = _group_by_size(training_sets, card.raster.handed)
     _fit_student(network, groups, steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
     untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
-    attempts = [(untested.probabilities(poses), answers) for poses, answers in exams]
+    attempts = [(untested.probabilities(poses), answers) for poses, answers in test_sets]
     threshold = max(lowest_threshold(*attempt) for attempt in attempts)
     confidence = np.concatenate([probabilities.max(axis=1) for probabilities, _ in attempts])
     return Distilled(dataclasses.replace(untested, threshold=threshold), float((confidence > threshold).mean()))
 
 
 def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float:
-    """The lowest at which no label loses more than `REGRET_ALLOWED`. A poor student thus passes more on."""
+    """Find the lowest threshold at which no label loses more than `REGRET_ALLOWED`. A poor student gets a high one."""
     labels = ensembles.argmax(axis=1)
     regret = ensembles.max(axis=1) - ensembles[np.arange(len(labels)), students.argmax(axis=1)]
     # A rare label is allowed as much as a common one, so that a stray pose or two does not decide.
@@ -310,9 +307,13 @@ def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float
     return next(t for t in THRESHOLDS if (np.bincount(labels, weights=regret * (confidence > t)) <= allowed).all())
 
 
-def _sources(card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress) -> Iterator[Poses]:
-    """Squads of every kind, whatever the ensemble was trained on; squads that re-form; and the studio's own."""
-    yield simulated(replace(Recipe.of(card), variety=Variety()), samples, chance, partial(_renamed, progress)).poses
+def _gather_poses(
+    card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress
+) -> Iterator[Poses]:
+    """Yield poses of every kind, whatever the ensemble was trained on; of squads that re-form; and of `ticks`."""
+    yield simulate_corpus(
+        replace(Recipe.of(card), variety=Variety()), samples, chance, partial(_report_for_student, progress)
+    ).poses
     patrols = (
         tick
         for number in range(math.ceil(samples / 600))
@@ -329,31 +330,33 @@ def _sources(card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, pr
     yield _poses_in(patrols)
     if len(real := _poses_in(ticks)):
         real = real.take(np.sort(chance.integers(len(real), size=samples // 4)))
-        yield from (real, shaken(real, chance))
+        yield from (real, jitter_poses(real, chance))
 
 
-def _renamed(progress: Progress, stage: str, done: int, total: int) -> None:
+def _report_for_student(progress: Progress, stage: str, done: int, total: int) -> None:
     progress(f"{stage} for the student", done, total)
 
 
 def _poses_in(ticks: Iterable[Tick]) -> Poses:
-    return recorded((dataclasses.replace(tick, label=None) for tick in ticks), labels=()).poses
+    return corpus_from_ticks((dataclasses.replace(tick, label=None) for tick in ticks), labels=()).poses
 
 
-def _answers(networks: Networks, sources: Sequence[Poses], progress: Progress) -> Iterator[Probabilities]:
+def _ask_ensemble(networks: Networks, sources: Sequence[Poses], progress: Progress) -> Iterator[Probabilities]:
     done, total = 0, sum(map(len, sources))
     for poses in sources:
         answers = []
         for start in range(0, len(poses), ASKED_AT_ONCE):
-            answers.append(InTorch(networks).probabilities(poses.part(start, start + ASKED_AT_ONCE)))
+            answers.append(TorchClassifier(networks).probabilities(poses.part(start, start + ASKED_AT_ONCE)))
             progress("asking the ensemble", done := done + len(answers[-1]), total)
         yield np.concatenate(answers)
 
 
-def _by_size(lessons: Sequence[tuple[Poses, Probabilities]], handed: bool) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Features (squads, units, features) and answers for each size of squad, so that a batch needs no padding."""
+def _group_by_size(
+    training_sets: Sequence[tuple[Poses, Probabilities]], handed: bool
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Return features (squads, units, features) and answers for each squad size, so that a batch needs no padding."""
     groups = defaultdict(list)
-    for poses, answers in lessons:
+    for poses, answers in training_sets:
         dots = Dots.of(poses, handed)
         features, sizes = features_of(dots), np.diff(dots.starts)
         for size in np.unique(sizes):
@@ -389,6 +392,8 @@ def _pool(units: torch.Tensor) -> torch.Tensor:
     return torch.cat([units.mean(dim=1), units.max(dim=1).values], dim=1)
 
 
+# The paper's two tables, with networks that are small enough for a CPU
+
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 
 BACKBONES = (
@@ -399,7 +404,7 @@ BACKBONES = (
 )
 """Stand-ins for the paper's EfficientNet-B5 and B6, and ResNet-50 and 101."""
 
-VARIETIES = (
+AUGMENTATION_STEPS = (
     ("None", Variety(False, False, False, False, False), 6_500, 0.3161),
     ("Rotate", Variety(True, False, False, False, False), 6_500, 0.5210),
     ("+ Space", Variety(True, True, False, False, False), 19_500, 0.6734),
@@ -409,7 +414,7 @@ VARIETIES = (
 )
 """Table I: the row, its augmentations, its samples, and the paper's accuracy."""
 
-LINE_UPS = (
+ENSEMBLES = (
     ("EfficientNet", (0,), 0.8011),
     ("Deeper EfficientNet", (1,), 0.8189),
     ("ResNet", (2,), 0.7381),
@@ -421,8 +426,8 @@ LINE_UPS = (
 """Table II: the row, its members among `BACKBONES`, and the paper's accuracy."""
 
 
-class Row(NamedTuple):
-    """`recall` is the mean over the paper's five labels, for each test set. `paper` is on the paper's own test set."""
+class AblationRow(NamedTuple):
+    """A row of a table. `recall` is each test set's mean over the five formations, and `paper` is the paper's own."""
 
     table: str
     name: str
@@ -437,8 +442,8 @@ def ablate(
     seed: int = 0,
     device: str = "cpu",
     progress: Progress = silently,
-) -> Iterator[Row]:
-    """Train and score each row."""
+) -> Iterator[AblationRow]:
+    """Train and score each row of the two tables, on each of `tests`."""
     for name, ticks in tests.items():
         if all(tick.label in (None, NONE) for tick in ticks):
             raise ModelError(f"No tick in {name} is labelled with a formation, so it cannot be a test set.")
@@ -449,19 +454,25 @@ def ablate(
         return train(recipe, device=device, progress=lambda stage, *counts: progress(f"{name}: {stage}", *counts))
 
     def score(networks: Networks) -> dict[str, float]:
-        recalls = {name: Scores.of(judge(InTorch(networks), ticks)).recall for name, ticks in tests.items()}
+        recalls = {
+            name: Scores.of(predict_labels(TorchClassifier(networks), ticks)).recall for name, ticks in tests.items()
+        }
         return {name: fmean(r for label, r in each.items() if label != NONE) for name, each in recalls.items()}
 
     single = replace(base, backbones=BACKBONES[:1])
-    for name, variety, samples, paper in VARIETIES:
-        yield Row(AUGMENTATIONS, name, paper, score(fit(name, replace(single, variety=variety, samples=samples))))
+    for name, variety, samples, paper in AUGMENTATION_STEPS:
+        yield AblationRow(
+            AUGMENTATIONS, name, paper, score(fit(name, replace(single, variety=variety, samples=samples)))
+        )
     name = "+ Aligned raster"
-    yield Row(AUGMENTATIONS, name, None, score(fit(name, replace(single, raster=AlignedRaster(), samples=39_000))))
+    yield AblationRow(
+        AUGMENTATIONS, name, None, score(fit(name, replace(single, raster=AlignedRaster(), samples=39_000)))
+    )
 
     everyone = fit(
         "Architectures", replace(base, backbones=BACKBONES, variety=Variety(sloppiness=False), samples=39_000)
     )
-    for name, members, paper in LINE_UPS:
+    for name, members, paper in ENSEMBLES:
         networks = copy.deepcopy(everyone)
         networks.members = torch.nn.ModuleList(networks.members[member] for member in members)
-        yield Row(ARCHITECTURES, name, paper, score(networks))
+        yield AblationRow(ARCHITECTURES, name, paper, score(networks))

@@ -40,7 +40,14 @@ from squadsense.settings import Settings
 from squadsense_models.formations import Ensemble, Tick
 from squadsense_models.formations.classifier import Backbone
 from squadsense_models.formations.corpus import RECIPES
-from squadsense_models.formations.evaluate import Comparison, Scores, draw_mistakes, hold_out, judge, simulated_tests
+from squadsense_models.formations.evaluate import (
+    Comparison,
+    Scores,
+    draw_mistakes,
+    hold_out,
+    predict_labels,
+    simulated_tests,
+)
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
 from squadsense_models.formations.shapes import Outline
@@ -217,7 +224,7 @@ def evaluate(
     ensemble = Ensemble.load(settings.model, settings.device)
     with stderr.status("Labelling"):
         ticks = read_ticks(list_sources(files, archive), settings)
-        predictions = judge(ensemble, ticks)
+        predictions = predict_labels(ensemble, ticks)
     if late := len(ticks) - len(predictions):
         stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
     if all(prediction.tick.label is None for prediction in predictions):

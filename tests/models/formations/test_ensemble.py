@@ -5,13 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from squadsense_models.formations import Ensemble, ModelError
 from squadsense_models.formations.classifier import SHIPPED, Student
-from squadsense_models.formations.corpus import recorded
+from squadsense_models.formations.corpus import corpus_from_ticks
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.nn import choose_device
 
@@ -25,7 +26,7 @@ def folder(tmp_path):
 
 @pytest.fixture(scope="module")
 def poses(ensemble):
-    return recorded(gamepad_sessions(2, seed=1), ensemble.labels).poses
+    return corpus_from_ticks(gamepad_sessions(2, seed=1), ensemble.labels).poses
 
 
 def edit_card(folder, **changes):
@@ -45,7 +46,7 @@ def test_serving_on_a_cpu_imports_nothing_heavy_that_it_does_not_need():
     script = """
 import sys
 from squadsense_models.formations import Ensemble
-assert not {"torch", "onnxruntime", "sklearn", "matplotlib"} & set(sys.modules)
+assert not {"torch", "onnxruntime", "sklearn", "matplotlib", "scipy.optimize"} & set(sys.modules)
 Ensemble.load(device="cpu")
 assert "torch" not in sys.modules
 """
@@ -108,6 +109,20 @@ def test_the_networks_get_what_the_student_is_unsure_of_and_more_as_ticks_slow(e
         shares.append(passed_on.mean())
     assert 0 < shares[0] < 0.1
     assert shares[0] < shares[1] < shares[2] == 1
+
+
+def test_ticks_that_are_quick_and_slow_get_the_same_answers_together_as_apart(ensemble, poses):
+    some, quick = poses.part(0, 40), np.arange(40) % 3 == 0
+    together = ensemble.probabilities(dataclasses.replace(some, seconds=np.where(quick, 0.3, 5.0)))
+    np.testing.assert_array_equal(together[quick], ensemble.probabilities(live(some, 0.3))[quick])
+    np.testing.assert_array_equal(together[~quick], ensemble.probabilities(live(some, 5.0))[~quick])
+
+
+def test_a_picture_that_is_repeated_in_a_batch_goes_through_the_networks_once(ensemble, poses):
+    chosen, once = np.array([7, 3, 7, 7, 9, 3]), ensemble.probabilities(poses.part(0, 10))
+    with mock.patch.object(ensemble.runtime, "forward", wraps=ensemble.runtime.forward) as forward:
+        np.testing.assert_array_equal(ensemble.probabilities(poses.take(chosen)), once[chosen])
+    assert [len(call.args[0]) for call in forward.call_args_list] == [3]
 
 
 def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):

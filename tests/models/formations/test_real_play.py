@@ -10,7 +10,7 @@ from benchmarks.formations.coincidences import by_chance
 from benchmarks.formations.perturbations import strafing, with_strays
 from squadsense.events import read_events
 from squadsense_models.formations import FormationModel, Tick, simulate_match
-from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.evaluate import Scores, predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
 
 WEDGE = [0, -1 + 1j, -1 - 1j, -2 + 2j, -2 - 2j]
@@ -40,7 +40,7 @@ def test_the_label_does_not_flap_between_two_parts_that_take_turns_to_be_the_lar
 
 def test_recall_with_members_far_away(ensemble):
     patrols = sorted(simulate_match("m", squads=10, units=None, seconds=90, hz=5, seed=4), key=lambda tick: tick.squad)
-    assert Scores.of(judge(ensemble, list(with_strays(patrols, seed=4)))).mean_recall > 0.95
+    assert Scores.of(predict_labels(ensemble, list(with_strays(patrols, seed=4)))).mean_recall > 0.95
 
 
 @pytest.mark.parametrize("yaw", [None, ALONG_X])
@@ -76,7 +76,8 @@ def test_a_halted_line_that_turns_to_a_flank_is_a_column(model, walk):
 
 
 def test_recall_when_strafing_with_yaw_that_is_off(ensemble):
-    assert Scores.of(judge(ensemble, list(strafing(gamepad_sessions(12, 5, yaw=True), 5, 20)))).mean_recall > 0.92
+    ticks = list(strafing(gamepad_sessions(12, 5, yaw=True), 5, 20))
+    assert Scores.of(predict_labels(ensemble, ticks)).mean_recall > 0.92
 
 
 @pytest.mark.parametrize(("speed", "vehicle", "mounted"), [(15, None, True), (2, "truck", True), (5, None, False)])

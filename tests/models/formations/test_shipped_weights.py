@@ -8,7 +8,7 @@ import pytest
 from squadsense.events import read_events
 from squadsense_models.formations.classifier import SHIPPED
 from squadsense_models.formations.corpus import RECIPES, Recipe
-from squadsense_models.formations.evaluate import Scores, judge
+from squadsense_models.formations.evaluate import Scores, predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
 
 
@@ -78,7 +78,7 @@ def test_positions_that_update_more_slowly_than_ticks_are_sent(model, walk):
 
 
 def test_simulated_gamepad_players(ensemble):
-    scores = Scores.of(judge(ensemble, list(gamepad_sessions(15, seed=7))))
+    scores = Scores.of(predict_labels(ensemble, list(gamepad_sessions(15, seed=7))))
     assert len(scores.recall) == 6
     assert scores.mean_recall >= 0.95
     assert scores.changes_a_minute < 1
@@ -88,6 +88,6 @@ def test_simulated_gamepad_players(ensemble):
 
 @pytest.mark.parametrize(("name", "target"), [("single-file", 0.95), ("arma-labelled", 0.85)])
 def test_real_people(ensemble, real_data, name, target):
-    scores = Scores.of(judge(ensemble, list(read_events([real_data / f"{name}.jsonl.gz"]))))
+    scores = Scores.of(predict_labels(ensemble, list(read_events([real_data / f"{name}.jsonl.gz"]))))
     assert scores.mean_recall >= target
     assert scores.changes_a_minute < 1

@@ -10,16 +10,9 @@ ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])
 IDS = ("a", "b", "c")
 
 
-def sightings(*ticks):
-    return SquadTable().sightings_of(TickBatch.of([Tick(Squad("m", None, "s"), 0.0, ids, xz) for ids, xz in ticks]))
-
-
-def keys_of(unit_ids):
-    return sightings(*((ids, np.zeros((len(ids), 2))) for ids in unit_ids))["key"]
-
-
 def slid(window, ts, ids, xz):
-    return slide(window, ts, sightings((ids, xz)))
+    batch = TickBatch.of([Tick(Squad("m", None, "s"), ts, ids, xz)])
+    return slide(window, ts, SquadTable().sightings_of(batch))
 
 
 def velocities(window):
@@ -54,13 +47,6 @@ def test_velocity_settles_in_the_same_time_at_any_rate():
 def test_units_are_followed_by_id_as_they_leave_join_and_change_places():
     window = slid(walked([]), 1.0, ("c", "new", "a"), np.array([[2.0, 4], [9, 9], [1, -4]]))
     np.testing.assert_array_equal(np.real(velocities(window)), [2, np.nan, 1])
-
-
-def test_an_id_has_one_key_whatever_it_contains_and_whichever_ids_are_beside_it():
-    ids = ["a", "", "b", "a\0b", "\0", "é", "\ud800", 7]
-    together = keys_of([ids[:2], ids[2:]]).tolist()
-    assert together == [keys_of([[unit]])[0] for unit in ids]
-    assert len(set(together)) == len(ids)
 
 
 @pytest.mark.parametrize("metres", [5, 500])

@@ -7,7 +7,7 @@ from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.shapes import Outline
 
-EXAMPLES = Path(__file__).parents[4] / "examples" / "formations"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "formations"
 ECHELON = 'name = "echelon"\nstrokes = [[[0, 0], [1, -1]]]\n'
 
 

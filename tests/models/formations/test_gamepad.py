@@ -8,7 +8,7 @@ def test_it_takes_nothing_from_the_training_simulator():
     imports = {
         node.module for node in ast.walk(ast.parse(inspect.getsource(gamepad))) if isinstance(node, ast.ImportFrom)
     }
-    assert {name for name in imports if name.startswith("squadsense")} == {"squadsense_models.formations.tick"}
+    assert {name for name in imports if name.startswith("squadsense")} == {"squadsense_models.ticks"}
 
 
 def test_most_of_a_session_is_labelled_and_it_has_every_call():

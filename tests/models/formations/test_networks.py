@@ -10,7 +10,7 @@ pytest.importorskip("torch")
 import torch
 
 from squadsense_models.chance import Chance
-from squadsense_models.formations.corpus import RECIPES, simulated
+from squadsense_models.formations.corpus import RECIPES, simulate_corpus
 from squadsense_models.formations.networks import GpuRuntime, Networks, draw
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses
 
@@ -19,7 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 
 @pytest.fixture(scope="module")
 def poses():
-    return simulated(RECIPES["shipped"], 150, Chance(0)).poses
+    return simulate_corpus(RECIPES["shipped"], 150, Chance(0)).poses
 
 
 class Brightness(torch.nn.Module):

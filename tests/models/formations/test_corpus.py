@@ -6,7 +6,14 @@ from msgspec.structs import replace
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.corpus import RECIPES, UNLABELLED, Variety, labels_of, recorded, simulated
+from squadsense_models.formations.corpus import (
+    RECIPES,
+    UNLABELLED,
+    Variety,
+    corpus_from_ticks,
+    labels_of,
+    simulate_corpus,
+)
 from squadsense_models.formations.shapes import Outline
 
 SHIPPED = RECIPES["shipped"]
@@ -15,7 +22,7 @@ SHIPPED = RECIPES["shipped"]
 def lines(**switches):
     """The units of simulated lines, with only the named augmentations."""
     variety = replace(Variety(False, False, False, False, False), **switches)
-    corpus = simulated(replace(SHIPPED, variety=variety), 600, Chance(0))
+    corpus = simulate_corpus(replace(SHIPPED, variety=variety), 600, Chance(0))
     poses = corpus.take(np.flatnonzero(corpus.targets == labels_of(SHIPPED).index("line"))).poses
     return np.split(poses.position, poses.starts[1:-1])
 
@@ -42,7 +49,7 @@ def test_the_noise_switch():
 
 
 def test_sloppy_squads_cover_every_label_and_the_range_of_real_games():
-    corpus = simulated(SHIPPED, 4000, Chance(0))
+    corpus = simulate_corpus(SHIPPED, 4000, Chance(0))
     poses = corpus.poses
     assert set(corpus.targets) == set(range(6))
     assert np.isfinite([*poses.position, *poses.velocity, *poses.heading]).all()
@@ -64,9 +71,10 @@ def test_a_shape_cannot_take_a_label_that_is_in_use(name):
 def test_a_recording_gives_every_labelled_tick_and_each_look_at_the_rest(walk):
     ticks = walk("line", seconds=1)
     ticks[4].label = "line"
-    assert recorded(ticks + ticks, ["wedge", "line"]).targets.tolist() == [UNLABELLED, 1, UNLABELLED, UNLABELLED]
+    corpus = corpus_from_ticks(ticks + ticks, ["wedge", "line"])
+    assert corpus.targets.tolist() == [UNLABELLED, 1, UNLABELLED, UNLABELLED]
 
 
 def test_a_label_that_the_model_lacks_is_refused(walk):
     with pytest.raises(ModelError, match=r"'box'.*knows only line"):
-        recorded([dataclasses.replace(walk("line")[0], label="box")], ["line"])
+        corpus_from_ticks([dataclasses.replace(walk("line")[0], label="box")], ["line"])

@@ -12,7 +12,7 @@ from squadsense_models import nn_torch as descent
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.classifier import Backbone, features_of
-from squadsense_models.formations.corpus import RECIPES, Variety, recorded, simulated
+from squadsense_models.formations.corpus import RECIPES, Variety, corpus_from_ticks, simulate_corpus
 from squadsense_models.formations.networks import Networks, logits_of
 from squadsense_models.formations.raster import Dots
 from squadsense_models.formations.shapes import Outline
@@ -44,19 +44,19 @@ def same_weights(one, other):
 
 
 def answers(networks, ticks):
-    logits = logits_of(networks, recorded(ticks, networks.card.labels).poses)
+    logits = logits_of(networks, corpus_from_ticks(ticks, networks.card.labels).poses)
     return {networks.card.labels[index] for index in logits.argmax(axis=1)}
 
 
 def answers_of_student(networks, ticks, taught=()):
     student, _ = distil(networks, steps=150, start_from=warm_start(None), ticks=taught)
-    probabilities = student.probabilities(recorded(ticks, networks.card.labels).poses)
+    probabilities = student.probabilities(corpus_from_ticks(ticks, networks.card.labels).poses)
     return {networks.card.labels[index] for index in probabilities.argmax(axis=1)}
 
 
 def test_training_learns_the_formations():
     recipe = replace(BRIEF, samples=1500, steps=70, batch_size=32, variety=Variety(sloppiness=False))
-    unseen = simulated(recipe, 300, Chance(99))
+    unseen = simulate_corpus(recipe, 300, Chance(99))
     assert (logits_of(train(recipe), unseen.poses).argmax(axis=1) == unseen.targets).mean() > 0.7
 
 
@@ -102,7 +102,7 @@ def test_the_temperature_undoes_overconfidence():
 
 
 def test_the_student_is_served_as_it_was_trained(ensemble):
-    poses = simulated(BRIEF, 60, Chance(0)).poses
+    poses = simulate_corpus(BRIEF, 60, Chance(0)).poses
     network = TorchStudent(6).inherit(ensemble.student.layers, ensemble.labels, ensemble.labels[::-1])
     dots = Dots.of(poses)
     squads = torch.from_numpy(features_of(dots)).split(np.diff(dots.starts).tolist())

@@ -1,0 +1,148 @@
+"""The ensemble of image networks, loaded from a model's folder and served in ONNX Runtime or on a GPU."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.formations.classifier import IDLE_S, ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
+from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
+from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
+
+BATCH_PIXELS = 128 * 24**2
+"""How much a CPU draws and runs at once. Smaller batches cost more for each frame, and larger ones only more memory."""
+
+
+class Runtime(Protocol):
+    """Runs the networks on one device. Both methods give the mean of their logits, of shape (batch, labels)."""
+
+    def logits(self, poses: Poses) -> NDArray[np.float32]: ...
+
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Ensemble:
+    """Networks whose logits are averaged, the raster that they read, and the student that answers before them.
+
+    Make one with `load`, and give it to any number of `FormationModel`s.
+
+    Attributes:
+        card: The labels, the raster and the networks, and how they were trained.
+        version: A hash of all the model's files, whichever device reads them.
+        device: `cpu` or `cuda`.
+
+    >>> Ensemble.load(device="cpu").labels
+    ('wedge', 'line', 'column', 'arrow', 'cluster', 'none')
+    """
+
+    card: Card
+    version: str
+    device: str
+    runtime: Runtime
+    student: Student | None = None
+
+    @classmethod
+    def load(cls, path: Path | None = None, device: str = "auto", threads: int = 1) -> Self:
+        """Load a model, or raise ModelError with the cause and the fix.
+
+        Args:
+            path: A folder that a `squadsense formations` command wrote. By default it is the shipped model.
+            device: `cpu`, `cuda`, or `auto` for a GPU if there is one.
+            threads: How many threads ONNX Runtime may use on a CPU.
+        """
+        folder = SHIPPED if path is None else Path(path)
+        device = choose_device(device)
+        card = Card.read(folder)
+        student, version = Student.read(folder, card), _hash_files(folder, card)
+        if device == "cuda":
+            from squadsense_models.formations.networks import GpuRuntime, Networks
+
+            return cls(card, version, device, GpuRuntime(Networks.load(folder), device), student)
+        return cls(card, version, device, CpuRuntime(folder, card, threads), student)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.card.labels
+
+    @property
+    def raster(self) -> Raster:
+        return self.card.raster
+
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Map frames (batch, channels, h, w) to the mean of the networks' logits (batch, labels)."""
+        return self.runtime.forward(frames)
+
+    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
+        """Return calibrated probabilities of shape (poses, labels). A row does not depend on the others.
+
+        Live poses go to the student first, and the networks get only those that it is unsure of.
+        """
+        if self.student is None or poses.seconds is None:
+            return self._ask_networks(poses)
+        if len(busy := (poses.seconds < IDLE_S).nonzero()[0]) == len(poses):
+            probabilities = self.student.probabilities(poses)
+        else:  # the student's answers to the others would never stand
+            probabilities = np.zeros((len(poses), len(self.labels)))
+            probabilities[busy] = self.student.probabilities(poses.take(busy))
+        if len(unsure := self.student.unsure(probabilities, poses.seconds)):
+            probabilities[unsure] = self._ask_networks(poses.take(unsure))
+        return probabilities
+
+    def _ask_networks(self, poses: Poses) -> NDArray[np.float64]:
+        if not len(poses):
+            return np.empty((0, len(self.labels)))
+        return softmax(self.runtime.logits(poses), self.card.temperature)
+
+
+class CpuRuntime:
+    """Runs the networks in ONNX Runtime."""
+
+    def __init__(self, folder: Path, card: Card, threads: int) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # Spinning threads would burn a core between batches, and a memory plan is kept for every batch size seen.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.enable_mem_pattern = False
+        graph = read_part(folder, ONNX_FILE)
+        try:
+            session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise damaged(folder / ONNX_FILE, error) from error
+        expected = [card.raster.channels, card.raster.pixels, card.raster.pixels], [len(card.labels)]
+        if (session.get_inputs()[0].shape[1:], session.get_outputs()[0].shape[1:]) != expected:
+            raise damaged(folder / ONNX_FILE, f"it does not match the labels and raster in {CARD_FILE}")
+        self._session, self._raster = session, card.raster
+
+    def logits(self, poses: Poses) -> NDArray[np.float32]:
+        if isinstance(self._raster, AlignedRaster) and len(poses) > 1:
+            # A squad that stands still makes the same picture again and again: one in eight, in real battles.
+            distinct, place_of = Dots.of(poses, self._raster.handed).find_distinct()
+            if len(distinct) < len(poses):
+                return self._draw_and_run(poses.take(distinct))[place_of]
+        return self._draw_and_run(poses)
+
+    def _draw_and_run(self, poses: Poses) -> NDArray[np.float32]:
+        size = max(1, BATCH_PIXELS // self._raster.pixels**2)
+        batches = (poses.part(start, start + size) for start in range(0, len(poses), size))
+        return np.concatenate([self.forward(self._raster.draw(batch)) for batch in batches])
+
+    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
+        logits: NDArray[np.float32] = self._session.run(None, {"frames": frames})[0]
+        return logits
+
+
+def _hash_files(folder: Path, card: Card) -> str:
+    names = [CARD_FILE, ONNX_FILE]
+    names += [TORCH_FILE] if (folder / TORCH_FILE).exists() else []  # a CPU can serve a folder without it
+    names += [] if card.student_threshold is None else [STUDENT_FILE]
+    digest = hashlib.sha256()
+    for name in names:
+        digest.update(read_part(folder, name))
+    return digest.hexdigest()[:12]
