@@ -143,6 +143,12 @@ class TickBatch:
         headers = list(map(self.headers.__getitem__, indices.tolist()))
         return type(self)(headers, self.ts[indices], starts, self.xz.take(units, axis=0), y, yaw)
 
+    def where(self, wanted: NDArray[np.bool_]) -> Self:
+        return self if wanted.all() else self.take(wanted.nonzero()[0])
+
+    def between(self, start: int, stop: int) -> Self:
+        return self if stop - start == len(self) else self.take(np.arange(start, stop))
+
     def tick(self, index: int) -> Tick:
         header, units = self.headers[index], slice(*self.starts[index : index + 2])
         return Tick(
@@ -160,6 +166,10 @@ class TickBatch:
     @cached_property
     def squads(self) -> list[Squad]:
         return [header.squad for header in self.headers]
+
+    @cached_property
+    def header_hashes(self) -> Indices:
+        return np.fromiter(map(hash, self.headers), np.int64, len(self))
 
     @cached_property
     def unit_ids(self) -> list[tuple[str, ...]]:
@@ -193,3 +203,6 @@ def _join_optional(columns: Sequence[Floats | None], sizes: Sequence[int]) -> Fl
         return None
     pairs = zip(columns, sizes, strict=True)
     return np.concatenate([np.full(size, np.nan) if column is None else column for column, size in pairs])
+
+
+NO_TICKS = TickBatch.of([])

@@ -13,7 +13,7 @@ import msgspec
 import orjson
 import pytest
 
-from squadsense.store.matches import read_squads
+from squadsense.store.matches import read_view
 from squadsense.store.players import load_styles
 from squadsense_models.styles import StyleModel
 from tests.bench import Bench
@@ -68,8 +68,8 @@ def test_workers_carry_on_from_the_state_in_redis(folder, redis):
     assert (style["match_id"], cleared["subject"]["match_id"], cleared["state"]) == ("next", "last", "cleared")
 
     assert [event["type"] for event in formations.process()][-2:] == ["formation", "alert"]
-    (live,) = read_squads(formations.store, ["m1"])
-    assert (live.ts, len(live.unit_ids), live.watch.label) == (31.9, 5, "wedge")
+    (live,) = read_view(formations.store, "m1").squads
+    assert (live.ts, len(live.unit_ids), live.alerts.label) == (31.9, 5, "wedge")
     change, cleared = formations.process(march("column", 32, 38), worker=formations.another_worker())[-2:]
     assert (change["previous"], change["label"], cleared["state"]) == ("wedge", "column", "cleared")
 

@@ -141,15 +141,16 @@ class Placements(NamedTuple):
         ]
         return Placement(members, detached, heading, round(fit, 3), slots)
 
-    def packed(self, first: int, end: int) -> tuple[bytes, bytes, bytes]:
-        """Return a run of the squads as bytes, for `unpacked`."""
-        starts = self.starts[first : end + 1]
-        return self.squads[first:end].tobytes(), self.units[starts[0] : starts[-1]].tobytes(), starts.tobytes()
+    def packed(self) -> list[tuple[bytes, bytes]]:
+        """Return each squad as bytes, for `unpacked`."""
+        squads, units, size = self.squads.tobytes(), self.units.tobytes(), PLACED_SQUAD.itemsize
+        spans = enumerate(pairwise((self.starts * PLACED_UNIT.itemsize).tolist()))
+        return [(squads[n * size : (n + 1) * size], units[start:end]) for n, (start, end) in spans]
 
     @classmethod
-    def unpacked(cls, squads: bytes, units: bytes, starts: bytes) -> Self:
-        firsts = np.frombuffer(starts, np.int64)
-        return cls(np.frombuffer(squads, PLACED_SQUAD), np.frombuffer(units, PLACED_UNIT), firsts - firsts[0])
+    def unpacked(cls, squad: bytes, units: bytes) -> Self:
+        placed = np.frombuffer(units, PLACED_UNIT)
+        return cls(np.frombuffer(squad, PLACED_SQUAD), placed, np.array([0, len(placed)]))
 
 
 # Layouts

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from squadsense.archive.schema import POSITIONS
-from squadsense.events.packing import PackedTick, TickHeader, unit_column
+from squadsense_models.ticks import TickBatch, TickHeader, starts_of
 
 STRETCH_S = 120
 """A match's rows are in stretches of this length, so that a reader can skip to a time."""
@@ -22,42 +22,42 @@ STEPS_A_METRE, STEPS_A_DEGREE = 4096, 16
 _IDS = ("round", "team", "squad_id", "unit_id")
 
 
-def positions_of(ticks: Sequence[PackedTick], alone: bool) -> pa.Table:
-    """`alone` says that each is one player's position, and not a squad's tick."""
+def positions_of(ticks: TickBatch, alone: bool) -> pa.Table:
+    """Return a row for each unit of each tick. `alone` says that each tick came as one player's position."""
     numbers: dict[TickHeader, int] = {}
-    which = np.array([numbers.setdefault(tick.outline, len(numbers)) for tick in ticks], np.int32)
-    outlines, sizes = list(numbers), np.array([len(outline.unit_ids) for outline in numbers])
-    counts, outline = sizes[which], which.repeat(sizes[which])
-    seat = np.arange(len(outline)) + ((sizes.cumsum() - sizes)[which] - (counts.cumsum() - counts)).repeat(counts)
-    of_outlines: dict[str, list[str | None]] = {
-        "match_id": [each.squad.match_id for each in outlines],
-        "round": [each.round for each in outlines],
-        "team": [each.squad.team for each in outlines],
-        "squad_id": [each.squad.squad_id or None for each in outlines],
-        "order": [each.order for each in outlines],
+    number_of_tick = np.array([numbers.setdefault(header, len(numbers)) for header in ticks.headers], np.int32)
+    headers, sizes = list(numbers), np.diff(ticks.starts)
+    # Text is encoded once for each distinct header and each of its members. These say which one a row takes.
+    header_of_row = number_of_tick.repeat(sizes)
+    member_of_row = np.arange(len(ticks.xz)) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
+    by_header: dict[str, list[str | None]] = {
+        "match_id": [each.squad.match_id for each in headers],
+        "round": [each.round for each in headers],
+        "team": [each.squad.team for each in headers],
+        "squad_id": [each.squad.squad_id or None for each in headers],
+        "order": [each.order for each in headers],
     }
-    vehicles = (vehicle for each in outlines for vehicle in each.vehicles or [None] * len(each.unit_ids))
-    of_seats: dict[str, list[str | None]] = {
-        "unit_id": [id_ for each in outlines for id_ in each.unit_ids],
+    vehicles = (vehicle for each in headers for vehicle in each.vehicles or [None] * len(each.unit_ids))
+    by_member: dict[str, list[str | None]] = {
+        "unit_id": [id_ for each in headers for id_ in each.unit_ids],
         "vehicle": ["true" if vehicle is True else vehicle or None for vehicle in vehicles],
     }
-    xz = _rounded(np.frombuffer(b"".join([tick.xz for tick in ticks])), STEPS_A_METRE)
     columns = {
-        **{name: _coded(texts).take(outline) for name, texts in of_outlines.items()},
-        **{name: _coded(texts).take(seat) for name, texts in of_seats.items()},
-        "ts": np.array([tick.ts for tick in ticks]).repeat(counts),
-        "x": xz[0::2],
-        "z": xz[1::2],
-        "y": _optional([tick.y for tick in ticks], ticks, len(seat), STEPS_A_METRE // 16),
-        "yaw": _optional([tick.yaw for tick in ticks], ticks, len(seat), STEPS_A_DEGREE),
-        "mirrored": np.array([each.mirrored for each in outlines])[outline],
-        "alone": np.full(len(seat), alone),
+        **{name: _coded(texts).take(header_of_row) for name, texts in by_header.items()},
+        **{name: _coded(texts).take(member_of_row) for name, texts in by_member.items()},
+        "ts": ticks.ts.repeat(sizes),
+        "x": _rounded(ticks.xz[:, 0], STEPS_A_METRE),
+        "z": _rounded(ticks.xz[:, 1], STEPS_A_METRE),
+        "y": _optional(ticks.y, len(ticks.xz), STEPS_A_METRE // 16),
+        "yaw": _optional(ticks.yaw, len(ticks.xz), STEPS_A_DEGREE),
+        "mirrored": np.array([each.mirrored for each in headers])[header_of_row],
+        "alone": np.full(len(ticks.xz), alone),
     }
     return pa.table({name: columns[name] for name in POSITIONS.schema.names})
 
 
 def in_order(rows: pa.Table, every_s: float) -> pa.Table:
-    """Sorted, without exact repeats, and with no more than one row of a unit in each `every_s`."""
+    """Sort rows, drop exact repeats, and keep no more than one row of a unit in each `every_s`."""
     rows = rows.unify_dictionaries().combine_chunks()
     match, ts = rows["match_id"].chunk(0), rows["ts"].to_numpy()
     rank = pc.rank(match.dictionary).to_numpy().astype(np.int64)[match.indices.to_numpy()]
@@ -80,8 +80,7 @@ def _rounded(values: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
     return (values * steps).round() / steps
 
 
-def _optional(packed: list[bytes], ticks: Sequence[PackedTick], count: int, steps: int) -> pa.Array:
-    values = unit_column(packed, [tick.outline.unit_ids for tick in ticks]) if any(packed) else None
+def _optional(values: NDArray[np.float64] | None, count: int, steps: int) -> pa.Array:
     if values is None:
         return pa.nulls(count, pa.float32())
     return pa.array(_rounded(values, steps).astype(np.float32), from_pandas=True)

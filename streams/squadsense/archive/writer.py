@@ -7,7 +7,7 @@ So rows can be read within seconds, files end up large, and no reader ever finds
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -29,8 +29,8 @@ from squadsense.archive.schema import (
 from squadsense.archive.storage import Archive, Move, day_of
 from squadsense.events.history import MatchRow, Row, TacticSpell
 from squadsense.events.outgoing import to_json
-from squadsense.events.packing import PackedTick
 from squadsense_models.events.schema import CombatEvent
+from squadsense_models.ticks import TickBatch
 
 MIN_WAIT_S, MAX_WAIT_S, ROWS_PER_SECOND_WAITED = 2, 60, 10_000
 """Rows wait longer when more must be rewritten with them, which keeps rewriting to a small share of a core."""
@@ -61,8 +61,8 @@ class PartitionWriter:
 
     def __init__(self, archive: Archive, tables: Collection[str], name: str, every_s: float = 0) -> None:
         self.state = WriterState()
-        self.owns: Callable[[int], bool] = lambda _: True
-        """Says whether this writer's erasures apply to a partition's files."""
+        self.partition = 0, 1
+        """Its partition, and how many there are. Its erasures apply to the files of that share of the partitions."""
         self.buffered = 0
         """The buffer's size in rows of positions. A row that takes more memory counts as several."""
         self.skipped_matches: set[str] = set()
@@ -71,15 +71,16 @@ class PartitionWriter:
         """How many rows have been written to each table."""
         self._archive, self._name, self._every_s = archive, name, every_s
         self._tables = [TABLES[table] for table in tables]
-        self._ticks: dict[bool, list[PackedTick]] = {False: [], True: []}  # by `alone`
+        self._ticks: dict[bool, list[TickBatch]] = {False: [], True: []}  # by `alone`
         self._rows: dict[str, list[Row | CombatEvent]] = defaultdict(list)
         self._erased: set[str] = set()
         self._known_matches: dict[str, pa.Array] = {}
 
-    def add_tick(self, tick: PackedTick, *, alone: bool = False) -> None:
-        """Buffer a tick's positions. `alone` says that it came as one player's `position` event."""
-        self._ticks[alone].append(tick)
-        self.buffered += 2 if alone else len(tick.outline.unit_ids)
+    def add_ticks(self, ticks: TickBatch, *, alone: bool = False) -> None:
+        """Buffer ticks' positions. `alone` says that each came as one player's `position` event."""
+        if len(ticks.xz):
+            self._ticks[alone].append(ticks)
+            self.buffered += len(ticks.xz) * (2 if alone else 1)
 
     def add_row(self, row: Row | CombatEvent) -> None:
         """Buffer a row of any table but `positions`."""
@@ -115,7 +116,9 @@ class PartitionWriter:
 
     def _new_rows(self) -> Iterator[tuple[TableSpec, pa.Table]]:
         """Yield the buffer table by table, without the matches that are to be skipped."""
-        parts = [positions.positions_of(ticks, alone) for alone, ticks in self._ticks.items() if ticks]
+        parts = [
+            positions.positions_of(TickBatch.concatenate(ticks), alone) for alone, ticks in self._ticks.items() if ticks
+        ]
         buffer = [(POSITIONS, pa.concat_tables(parts))] if parts else []
         for name, rows in self._rows.items():
             buffer.append((TABLES[name], pa.Table.from_pylist(list(map(_to_dict, rows)), TABLES[name].schema)))
@@ -165,12 +168,12 @@ class PartitionWriter:
         if not self._erased:
             yield from grown.items()
             return
-        archive, erased = self._archive, self._erased
+        archive, erased, (partition, partitions) = self._archive, self._erased, self.partition
         for path, rows in grown.items():
             yield path, _remove_players(TABLES[path.partition("/")[0]], rows, erased)
         for table in (table for table in self._tables if table.player_columns):
             for path in archive.paths(table):
-                is_owned = path not in grown and self.owns(_partition_of(path))
+                is_owned = path not in grown and _partition_of(path) % partitions == partition
                 if is_owned and _names_any(table, archive.read(path, table.player_columns, coded=True), erased):
                     yield path, _remove_players(table, archive.read(path), erased)
 

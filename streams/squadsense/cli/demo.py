@@ -214,10 +214,10 @@ def _describe_state(system: System) -> Iterator[tuple[object, str]]:
     for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
         yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
     for match_id in live_matches(store, len(ARENAS) + 1):
-        placed, battle = read_view(store, match_id)
+        squads, battle = read_view(store, match_id)
         alerts = list(battle.alerts) if battle else []
-        for live, _ in placed:
-            squad, watch = live.squad, live.watch
+        for live in squads:
+            squad, watch = live.squad, live.alerts
             name, held = " ".join(filter(None, squad[1:])), battle and battle.held.get(squad[1:])
             labels = [(watch.label, watch.since, live.confidence)]
             labels += [(str(TACTICS[held.tactic]), held.since, held.confidence)] if held and held.tactic else []

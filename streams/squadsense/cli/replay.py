@@ -55,7 +55,7 @@ def replay(
     stderr.print(summary.describe(pipeline.counts, styles, reader))
     if pipeline.counts["skipped", "unplaced_combat"] > pipeline.counts["in", "combat"] / 2:
         stderr.print(UNPLACED_COMBAT)
-    if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.passed_over}):
+    if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.skipped_matches}):
         stderr.print(
             f"warning: --archive has {len(known):,} of these matches already, such as {known[0]}, and keeps its own."
         )

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
-from squadsense.events.packing import PackedTick
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
 from squadsense_models.records import MatchResult
 
@@ -52,7 +51,5 @@ KIND_OF: dict[type, Kind] = {kind.schema: kind for kind in KINDS} | {MatchResult
 """By an event's class. A result, once checked, is the styles model's own `MatchResult`."""
 
 
-def key_of(event: Event | PackedTick | Erasure | UnitErasure) -> str:
-    if isinstance(event, PackedTick):
-        return event.outline.squad.match_id
+def key_of(event: Event | Erasure | UnitErasure) -> str:
     return event.player_id if isinstance(event, Erasure | UnitErasure) else KIND_OF[type(event)].key(event)

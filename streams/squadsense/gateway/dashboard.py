@@ -23,7 +23,7 @@ from squadsense.runtime.system import System
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
-from squadsense.store.matches import read_squads, read_window
+from squadsense.store.matches import read_model_snapshot, read_view
 from squadsense.store.players import find_players, read_catalogue, read_players, sample_players
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
@@ -87,8 +87,8 @@ class Rasters:
 
     def of(self, squad: Squad) -> RasterView | None:
         """None for a squad that is not live, or too small to be shown to the networks."""
-        window = read_window(self._store, squad)
-        latest = [live.latest_tick() for live in read_squads(self._store, [squad.match_id]) if live.squad == squad]
+        window = read_model_snapshot(self._store, squad)
+        latest = [live.latest_tick() for live in read_view(self._store, squad.match_id).squads if live.squad == squad]
         if window is None:
             return None
         try:

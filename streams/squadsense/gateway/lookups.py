@@ -16,9 +16,9 @@ from squadsense.gateway.auth import Access
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, refusals
 from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
-from squadsense.store.matches import LiveSquad, live_matches, read_view
+from squadsense.store.matches import StoredSquad, live_matches, read_view
 from squadsense.store.players import read_catalogue, read_players
-from squadsense_models.formations.slots import Heading, Placement, Slot
+from squadsense_models.formations.slots import Heading, Slot
 from squadsense_models.styles import (
     ArchetypeSummary,
     Box,
@@ -246,10 +246,10 @@ def squad_routes(system: System, access: Access) -> APIRouter:
 
     @router.get("/dashboard/live", include_in_schema=False)
     def live(match_id: str) -> LiveView:
-        placed, battle = read_view(system.store, match_id)
-        placed.sort(key=lambda pair: (pair[0].squad.team or "", pair[0].squad.squad_id))
-        silences = [time.time() - live.heard for live, _ in placed]
-        return LiveView([_view(*pair, battle) for pair in placed], silences, battle.fire if battle else [])
+        squads, battle = read_view(system.store, match_id)
+        squads.sort(key=lambda stored: (stored.squad.team or "", stored.squad.squad_id))
+        silences = [time.time() - stored.arrived for stored in squads]
+        return LiveView([_view(stored, battle) for stored in squads], silences, battle.fire if battle else [])
 
     return router
 
@@ -261,10 +261,10 @@ def _tactic(held: HeldTactic | None) -> TacticView | None:
     return TacticView(*TACTICS[held.tactic], held.confidence, held.since, against, held.evidence)
 
 
-def _view(live: LiveSquad, placement: Placement, battle: BattleView | None) -> SquadView:
-    squad, watch = live.squad, live.watch
+def _view(live: StoredSquad, battle: BattleView | None) -> SquadView:
+    squad, alerts = live.squad, live.alerts
     units = list(map(UnitView, live.unit_ids, *live.latest_tick().xz.T.tolist()))
-    firing = [*watch.firing.values(), *(live.strays.firing.values() if live.strays else ())]
+    firing = [*alerts.firing.values(), *(live.unit_alerts.firing.values() if live.unit_alerts else ())]
     on_tactics = battle.alerts if battle else []
     firing += [alert for alert in on_tactics if (alert.subject.get("team"), alert.subject["squad_id"]) == squad[1:]]
     return SquadView(
@@ -272,13 +272,13 @@ def _view(live: LiveSquad, placement: Placement, battle: BattleView | None) -> S
         squad_id=squad.squad_id,
         round=live.round,
         ts=live.ts,
-        label=watch.label,
+        label=alerts.label,
         confidence=live.confidence,
-        since=watch.since,
+        since=alerts.since,
         units=units,
         alerts=firing,
         order=live.order,
         mirrored=live.mirrored,
         tactic=_tactic(battle.held.get(squad[1:]) if battle else None),
-        **placement._asdict(),
+        **live.placement()._asdict(),
     )

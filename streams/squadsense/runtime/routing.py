@@ -1,68 +1,134 @@
-"""What a record holds: events for this partition, events that belong elsewhere, faults, or ticks too old to label."""
+"""Decode records, and sort what they hold: inputs for this partition, events that belong elsewhere, and faults.
+
+A match or a player has one writer, so an event that was wrongly keyed is passed on to that worker. A worker that is
+behind also sheds the ticks that are too old to be worth a label.
+"""
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeGuard
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 
-from squadsense.events import Fault, FaultCode, LimitExceeded
+from squadsense.events.fast_json import TickParser
 from squadsense.events.history import decode_history
-from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure
-from squadsense.events.packing import PackedTick
-from squadsense.events.skimming import Skimmer
+from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure, key_of
 from squadsense.records import CLEAN, ERASURE, MATCH_END, RECORDING, UNIT_ERASURE, UNREADABLE, Message, Record
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
-from squadsense.stages.base import Input
+from squadsense.stages.base import Counts, Input
+from squadsense.store.checkpoints import Lease
+from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded
 from squadsense_models.events.schema import EndEvent, Event
+from squadsense_models.ticks import NO_TICKS, Squad, TickBatch
 
 log = logging.getLogger(__name__)
 
 FRESH_S = 0.5
+"""Once shedding has begun, every tick older than this is skipped."""
 WARNING_S = 600
+"""A warning about the input is reported for this long, so that it goes away once the input is mended."""
+
+
+class _Origin(NamedTuple):
+    """The inputs from the index `first` on came from these places in a record."""
+
+    first: int
+    record: Record
+    places: Sequence[int]
+
+
+@dataclass
+class Routed:
+    """What some records hold. `inputs`, `ticks` and `first_arrived` are as in a `Batch`."""
+
+    inputs: list[Input | None] = field(default_factory=list)
+    ticks: TickBatch = NO_TICKS
+    first_arrived: dict[int, float] = field(default_factory=dict)
+    faults: list[tuple[Record, int, Fault]] = field(default_factory=list)
+    onward: list[tuple[Record, Message]] = field(default_factory=list)
+    counts: Counts = field(default_factory=Counter)
+    _origins: list[_Origin] = field(default_factory=list)
+
+    def add(self, record: Record, places: Sequence[int], inputs: Sequence[Input | None]) -> None:
+        first = len(self.inputs)
+        self._origins.append(_Origin(first, record, places))
+        self.inputs += inputs
+        if record.first_arrived:
+            self.first_arrived |= dict.fromkeys(range(first, len(self.inputs)), record.first_arrived)
+
+    def origin_of(self, index: int) -> tuple[Record, int]:
+        """Return the record that an input came from, and its place there."""
+        first, record, places = self._origins[bisect_right(self._origins, index, key=lambda origin: origin.first) - 1]
+        return record, places[index - first]
 
 
 @dataclass(slots=True)
-class Routed:
-    events: dict[int, Input]
-    """By their places in the record."""
-    faults: list[tuple[int, Fault]]
-    onward: list[Message]
-    strays: int = 0
+class _Contents:
+    """What one record holds. Events and faults are by their places in it."""
+
+    events: dict[int, Any] = field(default_factory=dict)
+    faults: dict[int, Fault] = field(default_factory=dict)
+    onward: list[Message] = field(default_factory=list)
+    forwarded: int = 0
     shed: int = 0
 
 
 class Router:
-    """A match or player has one writer, so an event that was wrongly keyed is passed on to that worker."""
-
-    def __init__(self, settings: Settings, topic: str, *, skims: bool = False) -> None:
+    def __init__(self, settings: Settings, topic: str) -> None:
         self._topic = topic
         self._topics = Topics.under(settings.prefix)
         self._raw = settings.reader()
         self._clean = settings.reader(**ReadingQuery.parse(AS_CLEAN).options())
-        self._skimmer = Skimmer(settings.limits) if skims else None
-        self._skimmed_for = {None: self._raw, CLEAN: self._clean, RECORDING: self._clean}
-        self._doubted: dict[str, tuple[str, float]] = {}
-        self._patience_s = settings.shed_after_s
+        self._readers = {None: self._raw, CLEAN: self._clean, RECORDING: self._clean}
+        self._parser = TickParser(settings.limits)
+        self._warnings: dict[str, tuple[str, float]] = {}
+        self._shed_after_s = settings.shed_after_s
         self._last_shed_at = -math.inf
 
-    def take_skips(self) -> dict[str, int]:
-        return self._raw.take_skips()
+    def route(
+        self, records: Sequence[Record], partitions: int, leases: Mapping[int, Lease], shed_at: float | None = None
+    ) -> Routed:
+        """Sort out a fetch. `shed_at` is the time, and is given only by a worker that is behind.
 
-    def warnings(self, now: float) -> list[str]:
-        """The readers' recent doubts, so that one about input that has been mended goes away."""
-        for reader in (self._raw, self._clean):
-            self._doubted |= {kind: (text, now) for kind, text in reader.warnings.items()}
-            reader.warnings.clear()
-        return [text for text, at in self._doubted.values() if now - at < WARNING_S]
+        A record that a lease says has had its outputs is being read again after a crash. It gives only the inputs of
+        keys whose stored state is from before it.
+        """
+        routed, announced = Routed(), {n: lease.checkpoint.announced for n, lease in leases.items()}
+        too_old: set[Record] = set()
+        if shed_at is not None:
+            records, too_old = self._shed(records, announced, shed_at, routed)
+        ticks, counts = self._parse(records, too_old)
+        squads, first, taken = ticks.squads, 0, []
+        for record, count in zip(records, counts, strict=True):
+            is_reread = record.offset < announced.get(record.partition, 0)
+            stored = leases[record.partition].ahead if is_reread else None
+            match_id = count and self._sole_match(record, squads[first : first + count], partitions)
+            is_stored = bool(match_id and stored and stored.get(match_id, 0) > record.offset)
+            if is_stored:
+                routed.counts["skipped", "redelivered"] += count
+            elif match_id:
+                routed.add(record, range(count), [None] * count)
+            else:
+                contents = self._sort_contents(record, partitions, too_old=bool(too_old) and record in too_old)
+                _take_contents(contents, record, stored, routed)
+            taken.append(bool(match_id) and not is_stored)
+            first += count
+        routed.ticks = ticks if all(taken) else ticks.where(np.repeat(taken, counts))
+        if shed_at is not None and routed.counts["skipped", "shed"]:
+            self._last_shed_at = shed_at
+        routed.counts.update({("skipped", reason): n for reason, n in self._raw.take_skips().items()})
+        return routed
 
     def decode(self, record: Record) -> Sequence[Event | Erasure | Fault]:
-        """Never raises: what cannot be read is a `Fault` among its neighbours."""
+        """Return a record's events. This never raises: what cannot be read is a `Fault` among its neighbours."""
         if record.kind in (MATCH_END, ERASURE, UNIT_ERASURE):
-            return [_marker(record)]
+            return [_decode_marker(record)]
         if record.kind == UNREADABLE:
             reason = "The name of one of the record's headers is not UTF-8, as Kafka requires. Mend its producer."
             return [Fault(reason, None, FaultCode.MALFORMED, record.value)]
@@ -71,118 +137,113 @@ class Router:
         except LimitExceeded as error:
             return [error.fault]
 
-    def shed_whole(self, record: Record, now: float) -> int:
-        """How many ticks a record holds, if it is too old and holds nothing else. Otherwise it is for `route`."""
-        ticks = _count_if_all_ticks(record.value) if self._is_too_old(record, now) else 0
-        if ticks:
-            self._last_shed_at = now
-        return ticks
+    def warnings(self, now: float) -> list[str]:
+        """Return the readers' recent warnings about the input."""
+        for reader in (self._raw, self._clean):
+            self._warnings |= {kind: (text, now) for kind, text in reader.warnings.items()}
+            reader.warnings.clear()
+        return [text for text, at in self._warnings.values() if now - at < WARNING_S]
 
-    def skim(self, records: Sequence[Record]) -> Sequence[Sequence[PackedTick]]:
-        """For `route`: the ticks of each record that holds nothing but clean ones."""
-        if self._skimmer is None or not records:
-            return [()] * len(records)
-        return self._skimmer.skim([record.value if self._may_skim(record) else b"" for record in records])
+    def _shed(
+        self, records: Sequence[Record], announced: Mapping[int, int], now: float, routed: Routed
+    ) -> tuple[list[Record], set[Record]]:
+        """Drop the old records that hold only ticks. Return the rest, and which of those are old.
 
-    def route(self, record: Record, skimmed: Sequence[PackedTick], partitions: int, shed_at: float | None) -> Routed:
-        """`shed_at` is the time, given by a worker that is behind."""
-        too_old = shed_at is not None and self._is_too_old(record, shed_at)
-        if skimmed and not too_old and self._will_do(skimmed, record, partitions):
-            return Routed(dict(enumerate(skimmed)), [], [])
-        routed, items = Routed({}, [], []), self.decode(record)
-        if not too_old and self._all_belong(items, record.partition, partitions):
-            routed.events = dict(enumerate(items))
-        else:
-            self._route_each(items, record, partitions, too_old, routed)
-        if routed.shed and shed_at is not None:
-            self._last_shed_at = shed_at
-        return routed
+        A short backlog is worked through. Once shedding has begun, only fresh ticks count until the rush is over.
+        """
+        kept, too_old = [], set()
+        for record in records:
+            in_a_rush = now - self._last_shed_at < self._shed_after_s
+            allowed_s = min(FRESH_S, self._shed_after_s) if in_a_rush else self._shed_after_s
+            is_new = record.offset >= announced[record.partition]
+            if is_new and now - record.arrived > allowed_s and record.kind != RECORDING:
+                if count := _count_if_all_ticks(record.value):
+                    routed.counts["skipped", "shed"] += count
+                    self._last_shed_at = now
+                    continue
+                too_old.add(record)
+            kept.append(record)
+        return kept, too_old
 
-    def _route_each(
-        self, items: Sequence[Event | Erasure | Fault], record: Record, partitions: int, too_old: bool, routed: Routed
-    ) -> None:
-        strays: list[Event] = []
-        for place, item in enumerate(items):
+    def _parse(self, records: Sequence[Record], too_old: set[Record]) -> tuple[TickBatch, list[int]]:
+        texts = [b""] * len(records)
+        for n, record in enumerate(records if self._topic == "ticks" else ()):
+            reader = self._readers.get(record.kind)
+            if reader and reader.may_skim(record.value) and not (too_old and record in too_old):
+                texts[n] = record.value
+        return self._parser.parse(texts)
+
+    def _sole_match(self, record: Record, squads: Sequence[Squad], partitions: int) -> str | None:
+        """Return the match of a record's parsed ticks, or None if the record must go through the reader after all."""
+        match_id, *others = {squad[0] for squad in squads}
+        belongs = not others and partition_of(match_id, partitions) == record.partition
+        return match_id if belongs and self._readers[record.kind].skip_sanity_check(match_id, len(squads)) else None
+
+    def _sort_contents(self, record: Record, partitions: int, *, too_old: bool) -> _Contents:
+        if self._topic == "history":
+            return _Contents(dict(enumerate(_decode_history(record))))
+        contents, strays = _Contents(), []
+        for place, item in enumerate(self.decode(record)):
             if isinstance(item, Fault):
-                routed.faults.append((place, item))
+                contents.faults[place] = item
             elif isinstance(item, Erasure):
-                self._route_erasure(item, record, partitions, routed)
+                self._route_erasure(item, record, partitions, contents)
             elif (kind := KIND_OF[type(item)]).sheddable and too_old:
-                routed.shed += 1
+                contents.shed += 1
             elif isinstance(item, EndEvent):
-                self._route_end(place, item, record, partitions, routed)
+                self._route_end(place, item, record, partitions, contents)
             elif kind.topic == self._topic and partition_of(kind.key(item), partitions) == record.partition:
-                routed.events[place] = item
+                contents.events[place] = item
             else:
                 strays.append(item)
-        if strays or routed.onward:
-            routed.strays += len(strays)
-            onward = routed.onward + self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
-            routed.onward = [m._replace(first_arrived=record.first_arrived or record.arrived) for m in onward]
+        if strays:
+            contents.forwarded += len(strays)
+            contents.onward += self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
+        return contents
 
-    def overhear(self, record: Record, skimmed: Sequence[PackedTick], partitions: int) -> list[Input]:
-        """For a sink: what belongs here. The stage that the rest is meant for rejects it, or passes it on."""
-        if self._topic != "history":
-            return list(self.route(record, skimmed, partitions, None).events.values())
-        try:
-            return decode_history(record.value)
-        except ValueError as error:
-            log.error("a record is not history", extra={"offset": record.offset, "cause": str(error)})
-            return []
-
-    def _may_skim(self, record: Record) -> bool:
-        reader = self._skimmed_for.get(record.kind)
-        return bool(reader and reader.may_skim(record.value))
-
-    def _will_do(self, skimmed: Sequence[PackedTick], record: Record, partitions: int) -> bool:
-        match_id, *others = {tick.outline.squad.match_id for tick in skimmed}
-        belongs = not others and partition_of(match_id, partitions) == record.partition
-        return belongs and self._skimmed_for[record.kind].skip_sanity_check(match_id, len(skimmed))
-
-    def _all_belong(self, items: Sequence[Input | Fault], partition: int, partitions: int) -> TypeGuard[list[Input]]:
-        """Nearly every record holds events of one type and one key, which is quicker to ask of all than of each."""
-        types = set(map(type, items))
-        kind = KIND_OF.get(types.pop()) if len(types) == 1 else None
-        if kind is None or kind.topic != self._topic or kind.broadcast:
-            return False
-        keys = set(map(kind.key, items))
-        return len(keys) == 1 and partition_of(keys.pop(), partitions) == partition
-
-    def _is_too_old(self, record: Record, now: float) -> bool:
-        """A backlog is worked through if it is short. Once it is not, only fresh ticks count until the rush is over."""
-        in_a_rush = now - self._last_shed_at < self._patience_s
-        allowed_s = min(FRESH_S, self._patience_s) if in_a_rush else self._patience_s
-        return now - record.arrived > allowed_s and record.kind != RECORDING
-
-    def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, routed: Routed) -> None:
+    def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, contents: _Contents) -> None:
         if record.kind == UNIT_ERASURE and self._topic == "ticks":
             if record.first_arrived:
                 n = record.partition
-                routed.events[0] = UnitErasure(
+                contents.events[0] = UnitErasure(
                     erasure.player_id, lambda key: partition_of(key, partitions) == n, n, partitions
                 )
             else:  # their matches may be on any partition
-                routed.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
+                contents.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
         elif self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
-            routed.events[0] = erasure
+            contents.events[0] = erasure
         else:
-            routed.strays += 1
-            routed.onward.append(self._topics.erasure(erasure.player_id))
+            contents.forwarded += 1
+            contents.onward.append(self._topics.erasure(erasure.player_id))
 
-    def _route_end(self, place: int, end: EndEvent, record: Record, partitions: int, routed: Routed) -> None:
+    def _route_end(self, place: int, end: EndEvent, record: Record, partitions: int, contents: _Contents) -> None:
         """Both topics hear of an end. A match's players may be on any partition, so each of those gets a marker."""
         if self._topic == "matches" and record.kind != MATCH_END:
-            routed.onward += [self._topics.end_marker(end, "matches", n) for n in range(partitions)]
+            contents.onward += [self._topics.end_marker(end, "matches", n) for n in range(partitions)]
         elif self._topic == "matches" or partition_of(end.match_id, partitions) == record.partition:
-            routed.events[place] = end
+            contents.events[place] = end
         else:
-            routed.strays += 1
-            routed.onward.append(self._topics.end_marker(end, "ticks"))
+            contents.forwarded += 1
+            contents.onward.append(self._topics.end_marker(end, "ticks"))
         if not record.kind:  # a game's own producer has written to this topic alone
-            routed.onward += [m for m in self._topics.pack([end]) if m.topic != self._topics.named(self._topic)]
+            contents.onward += [m for m in self._topics.pack([end]) if m.topic != self._topics.named(self._topic)]
 
 
-def _marker(record: Record) -> EndEvent | Erasure | Fault:
+def _take_contents(contents: _Contents, record: Record, stored: Mapping[str, int] | None, routed: Routed) -> None:
+    """`stored` is given for a record that is read again: the offset that each key's stored state has reached."""
+    events = contents.events
+    if stored is not None:
+        events = {n: event for n, event in events.items() if stored.get(key_of(event), 0) <= record.offset}
+        routed.counts["skipped", "redelivered"] += len(contents.events) - len(events)
+    elif contents.faults or contents.onward or contents.shed:
+        first_arrived = record.first_arrived or record.arrived
+        routed.faults += [(record, place, fault) for place, fault in contents.faults.items()]
+        routed.onward += [(record, message._replace(first_arrived=first_arrived)) for message in contents.onward]
+        routed.counts.update({("skipped", "shed"): contents.shed, ("skipped", "forwarded"): contents.forwarded})
+    routed.add(record, list(events), list(events.values()))
+
+
+def _decode_marker(record: Record) -> EndEvent | Erasure | Fault:
     try:
         ids = msgspec.json.decode(record.value, type=dict[str, str])
         if record.kind == MATCH_END:
@@ -193,22 +254,27 @@ def _marker(record: Record) -> EndEvent | Erasure | Fault:
         return Fault(reason, None, FaultCode.MALFORMED, record.value)
 
 
-class _TickOutline(msgspec.Struct, gc=False):
+def _decode_history(record: Record) -> list[Any]:
+    try:
+        return decode_history(record.value)
+    except ValueError as error:
+        log.error("a record is not history", extra={"offset": record.offset, "cause": str(error)})
+        return []
+
+
+class _UnreadTick(msgspec.Struct, gc=False):
     units: msgspec.Raw
     type: Literal["tick"] = "tick"
 
 
-_outline = msgspec.json.Decoder(list[_TickOutline] | _TickOutline).decode
+_decode_unread = msgspec.json.Decoder(list[_UnreadTick] | _UnreadTick).decode
 
 
 def _count_if_all_ticks(value: bytes) -> int:
     """Shedding must be much quicker than labelling, so the units are left unread."""
     try:
-        outlines = _outline(value)
+        found = _decode_unread(value)
     except (ValueError, RecursionError):
         return 0
-    outlines = outlines if isinstance(outlines, list) else [outlines]
-    for outline in outlines:
-        if bytes(outline.units)[:2] != b"[{":
-            return 0
-    return len(outlines)
+    ticks = found if isinstance(found, list) else [found]
+    return len(ticks) if all(bytes(tick.units)[:2] == b"[{" for tick in ticks) else 0

@@ -5,26 +5,23 @@ every few seconds. After a crash the next owner reads again from the checkpoint,
 """
 
 import logging
-from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 from squadsense import metrics
 from squadsense.events import Fault, Profile
 from squadsense.events.history import History
-from squadsense.events.kinds import key_of
 from squadsense.events.outgoing import Outgoing, Source, rejection
-from squadsense.events.packing import PackedTick
 from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
-from squadsense.runtime.routing import Router
+from squadsense.runtime.routing import Routed, Router
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
-from squadsense.stages.base import Batch, Counts, Effects, Input, Repeat, Stage
+from squadsense.stages.base import Batch, Counts, Effects, Repeat, Stage
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
@@ -33,17 +30,9 @@ from squadsense.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-TIMER_S = 0.4  # also how often the live view is written
+TIMER_S = 0.4  # also how often live views are written
 CHECKPOINT_S = 3.0
 BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
-
-
-class _Origin(NamedTuple):
-    """The inputs from the index `first` on came from these places in a record."""
-
-    first: int
-    record: Record
-    places: Sequence[int]
 
 
 @dataclass
@@ -52,8 +41,6 @@ class _Commit:
 
     write: Transaction
     now: float
-    inputs: list[Input] = field(default_factory=list)
-    origins: list[_Origin] = field(default_factory=list)
     urgent: set[str] = field(default_factory=set)
     counts: Counts = field(default_factory=Counter)
 
@@ -69,7 +56,7 @@ class Worker:
         self._store = store
         self._topics = Topics.under(settings.prefix)
         self.topic = self._topics.named(stage.topic)
-        self._router = Router(settings, stage.topic, skims=stage.takes_packed_ticks)
+        self._router = Router(settings, stage.topic)
         self._has_run, self._tells_history = has_run, tells_history
         self._leases: dict[int, Lease] = {}
         self._partitions = 1
@@ -167,105 +154,68 @@ class Worker:
             raise
 
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
+        """Run records through the stage, and move the positions past them."""
         commit = _Commit(Transaction(self._store), now)
-        # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
-        shed_at = now if waiting > BEHIND_RECORDS and not self.stage.is_sink else None
-        arrived = {n: lease.position.arrived for n, lease in self._leases.items()}
-        kept = records if shed_at is None else self._shed(records, commit)
-        skimmed = list(zip(kept, self._router.skim(kept), strict=True))
-        if self.stage.is_sink:
-            self._overhear(skimmed, commit)
-        else:
-            for record, ticks in skimmed:
-                self._read(record, ticks, shed_at, commit)
-            self._run(commit)
-        for record in records:
-            arrived[record.partition] = max(arrived[record.partition], record.arrived)
-        for n, record in {record.partition: record for record in records}.items():
-            self._leases[n].position = self._leases[n].position._replace(offset=record.offset + 1, arrived=arrived[n])
-        if not self.stage.is_sink:
-            commit.counts.update({("skipped", reason): n for reason, n in self._router.take_skips().items()})
+        by_partition = [(n, list(run)) for n, run in groupby(records, attrgetter("partition"))]
+        if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
+            for n, run in by_partition:
+                routed = self._router.route(run, self._partitions, {})
+                self._take(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), commit)
+        elif records:
+            # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
+            shed_at = now if waiting > BEHIND_RECORDS else None
+            self._run(self._router.route(records, self._partitions, self._leases, shed_at), commit)
+        for n, run in by_partition:
+            topic_id, _, arrived = self._leases[n].position
+            self._leases[n].position = Position(topic_id, run[-1].offset + 1, max(arrived, *(r.arrived for r in run)))
         return commit
 
-    def _shed(self, records: Sequence[Record], commit: _Commit) -> list[Record]:
-        """Returns those that are left. One that is read again has had its outputs, so its state is needed."""
-        announced = {n: lease.checkpoint.announced for n, lease in self._leases.items()}
-        shed = [r.offset >= announced[r.partition] and self._router.shed_whole(r, commit.now) for r in records]
-        commit.counts["skipped", "shed"] += sum(shed)
-        return [record for record, ticks in zip(records, shed, strict=True) if not ticks]
-
-    def _overhear(self, skimmed: Sequence[tuple[Record, Sequence[PackedTick]]], commit: _Commit) -> None:
-        for partition, run in groupby(skimmed, lambda pair: pair[0].partition):
-            inputs = [event for pair in run for event in self._router.overhear(*pair, self._partitions)]
-            self._take(self.stage.process(Batch(inputs, commit.now, partition=partition)), commit)
-
-    def _read(self, record: Record, skimmed: Sequence[PackedTick], shed_at: float | None, commit: _Commit) -> None:
-        lease = self._leases[record.partition]
-        if record.offset < lease.checkpoint.announced:  # read again, for the state of the keys that were not stored
-            routed = self._router.route(record, skimmed, self._partitions, None)
-            unstored = [
-                n for n, e in routed.events.items() if lease.ahead.get(key_of(cast(Any, e)), 0) <= record.offset
-            ]
-            events = {n: routed.events[n] for n in unstored}
-            commit.counts["skipped", "redelivered"] += len(routed.events) - len(events)
-        else:
-            routed = self._router.route(record, skimmed, self._partitions, shed_at)
-            events = routed.events
-            for place, fault in routed.faults:
-                self._reject(fault, record, place, commit, clean=record.kind not in (None, UNREADABLE))
-            for message in routed.onward:
-                lease.post(message)
-            if routed.shed or routed.strays:
-                commit.counts.update({("skipped", "shed"): routed.shed, ("skipped", "forwarded"): routed.strays})
-        commit.origins.append(_Origin(len(commit.inputs), record, list(events)))
-        commit.inputs += events.values()
-
-    def _run(self, commit: _Commit) -> None:
-        if commit.inputs:
-            passed_on = {
-                first + n: record.first_arrived
-                for first, record, places in commit.origins
-                if record.first_arrived
-                for n in range(len(places))
-            }
-            batch = Batch(commit.inputs, commit.now, passed_on)
-            self.stage.prefetch(batch, self._store)
-            self._take(self.stage.process(batch), commit)
+    def _run(self, routed: Routed, commit: _Commit) -> None:
+        commit.counts += routed.counts
+        for record, message in routed.onward:
+            self._leases[record.partition].post(message)
+        for record, place, fault in routed.faults:
+            self._reject(fault, record, place, commit, clean=record.kind not in (None, UNREADABLE))
+        if not routed.inputs:
+            return
+        batch = Batch(routed.inputs, commit.now, routed.ticks, routed.first_arrived)
+        self.stage.prefetch(batch, self._store)
+        effects = self.stage.process(batch)
+        for cause, _, event in effects.outputs:
+            if isinstance(event, Fault):
+                record, place = routed.origin_of(cause)
+                if record.offset >= self._leases[record.partition].checkpoint.announced:
+                    self._reject(event, record, place, commit)
+        self._take(effects, commit)
 
     def _take(self, effects: Effects, commit: _Commit) -> None:
         """Put a stage's outputs in the outboxes and feeds, and note what it changed."""
         repeats = []
-        for cause, key, event in effects.outputs:
-            if isinstance(event, Fault):
-                origin = commit.origins[bisect_right(commit.origins, cause, key=attrgetter("first")) - 1]
-                record, place = origin.record, origin.places[cause - origin.first]
-                if record.offset >= self._leases[record.partition].checkpoint.announced:
-                    self._reject(event, record, place, commit)
-            elif isinstance(event, Repeat):
+        for _, key, event in effects.outputs:
+            if isinstance(event, Repeat):
                 repeats.append((key, event))
-            else:
+            elif not isinstance(event, Fault):
                 self._send(self._lease_of(key), event, commit)
-        for (key, repeat), value in zip(
-            repeats, feeds.read_outputs(self._store, [repeat.event_id for _, repeat in repeats]), strict=True
-        ):
+        stored = feeds.read_outputs(self._store, [repeat.event_id for _, repeat in repeats])
+        for (key, repeat), value in zip(repeats, stored, strict=True):
             if value:
                 self._lease_of(key).post(Message(self._topics.labels, repeat.match_id.encode(), value))
         if effects.history and self._tells_history:
-            self._tell(effects.history)
-        for match_id, unit_id in effects.named:
+            self._send_history(effects.history)
+        for match_id, unit_id in effects.units_named:
             feeds.index_unit_match(commit.write, match_id, unit_id, commit.now)
-        for key in effects.changed:
+        for key in effects.changed.difference(*(lease.unsaved for lease in self._leases.values())):
             self._lease_of(key).unsaved.add(key)
         commit.urgent |= effects.urgent
         commit.counts += effects.counts
         metrics.time(effects.timings)
 
-    def _tell(self, history: Sequence[tuple[str | int, History]]) -> None:
+    def _send_history(self, history: Sequence[tuple[str | int, History]]) -> None:
         rows = defaultdict(list)
         for key, row in history:
             rows[self._partition_of(key)].append(row)
-        for partition, its in rows.items():
-            for message in self._topics.chronicle(its):
+        for partition, its_rows in rows.items():
+            for message in self._topics.chronicle(its_rows):
                 self._leases[partition].post(message)
 
     def _commit(self, commit: _Commit, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
@@ -280,7 +230,7 @@ class Worker:
                 keys[self._partition_of(key)].add(key)
             self.stage.snapshot(set().union(*keys.values()), write)
             if show:
-                self.stage.show(write)
+                self.stage.show(write, commit.now)
             for n, lease in self._leases.items():
                 guard(write, lease.stage, n, lease.checkpoint)
                 if show or keys[n] or lease.outbox:

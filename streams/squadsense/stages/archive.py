@@ -4,6 +4,7 @@ Each row lands once, by a commit in two phases as in Flink's file sink. Drafts a
 together with the partition's position; and only then are they moved into place, by this worker or by the next.
 """
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
@@ -14,12 +15,11 @@ import msgspec
 from squadsense.errors import UserError
 from squadsense.events.history import Erased, Row
 from squadsense.events.kinds import UnitErasure
-from squadsense.events.packing import PackedTick, pack
 from squadsense.settings import Settings
-from squadsense.stages.base import Batch, Counts, Effects, Input, KeyFilter, Options, Stage
+from squadsense.stages.base import Batch, Counts, Effects, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
-from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit
+from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_batch
 
 if TYPE_CHECKING:
     from squadsense.archive.writer import PartitionWriter
@@ -38,113 +38,120 @@ class Sink(Stage):
 
         if settings.archive is None:
             raise UserError("Say where the archive is, with --archive DIR_OR_URL.")
-        self._settings, self._folder = settings, Archive(settings.archive, create=True)
-        self._shelves: dict[str, PartitionWriter] = {}
+        self._settings, self._archive = settings, Archive(settings.archive, create=True)
+        self._writers: dict[str, PartitionWriter] = {}
         self._waiting_since: dict[str, float] = {}
         self._published: Counts = Counter()
         self._now = self._expired_at = 0.0
 
-    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+        """Give the writer what a batch has for this sink's tables."""
 
     def process(self, batch: Batch) -> Effects:
         key, self._now = str(batch.partition), batch.now
-        shelf, effects = self._shelf(key), Effects(changed={key})
+        writer, effects = self._writer(key), Effects(changed={key})
         self._waiting_since.setdefault(key, batch.now)
-        for event in batch.inputs:
-            self.shelve(event, shelf)
-        if shelf.is_full or sum(each.buffered for each in self._shelves.values()) > MOST_WAITING:
-            effects.urgent.add(max(self._shelves, key=lambda key: self._shelves[key].buffered))
+        self.buffer(batch, writer)
+        if writer.is_full or sum(each.buffered for each in self._writers.values()) > MOST_WAITING:
+            effects.urgent.add(max(self._writers, key=lambda key: self._writers[key].buffered))
         return effects
 
     def timer(self, watermark: float) -> Effects:
         now = self._now = max(self._now, watermark)
-        if "0" in self._shelves and self.topic == "history" and now - self._expired_at > EXPIRE_EVERY_S:
-            self._folder.expire(self._settings.archive_days)
+        if "0" in self._writers and self.topic == "history" and now - self._expired_at > EXPIRE_EVERY_S:
+            self._archive.expire(self._settings.archive_days)
             self._expired_at = now
-        due = {key for key, since in self._waiting_since.items() if self._shelves[key].is_due(now - since)}
+        due = {key for key, since in self._waiting_since.items() if self._writers[key].is_due(now - since)}
         counts, self._published = self._published, Counter()
         return Effects(urgent=due, counts=counts)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for key in keys:
-            shelf = self._shelves[key]
-            moves = shelf.flush()
+            writer = self._writers[key]
+            moves = writer.flush()
             self._waiting_since.pop(key, None)
-            write.add("HSET", write.keys.shelves(self.name), key, msgspec.msgpack.encode(shelf.state))
-            write.then(partial(self._publish, shelf), on_conflict=partial(self._folder.discard, moves))
+            write.add("HSET", write.keys.shelves(self.name), key, msgspec.msgpack.encode(writer.state))
+            write.then(partial(self._publish, writer), on_conflict=partial(self._archive.discard, moves))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         from squadsense.archive.writer import WriterState
 
         for key, state in store.redis.hgetall(store.keys.shelves(self.name)).items():
             if gained(key.decode()):
-                shelf = self._shelf(key.decode())
-                shelf.state = msgspec.msgpack.decode(state, type=WriterState)
-                self._publish(shelf)
+                writer = self._writer(key.decode())
+                writer.state = msgspec.msgpack.decode(state, type=WriterState)
+                self._publish(writer)
 
     def release(self, lost: KeyFilter) -> None:
-        for key in list(filter(lost, self._shelves)):
-            del self._shelves[key]
+        for key in list(filter(lost, self._writers)):
+            del self._writers[key]
             self._waiting_since.pop(key, None)
 
     def health(self) -> dict[str, Any]:
-        return {"archive": self._folder.name, "rows_waiting": sum(shelf.buffered for shelf in self._shelves.values())}
+        return {
+            "archive": self._archive.name,
+            "rows_waiting": sum(writer.buffered for writer in self._writers.values()),
+        }
 
     def keep(self, batch: Batch, *, last: bool = False) -> None:
-        """In place of all the above, for `replay`, which has no Redis. It passes over matches that are kept already."""
-        if not self._shelves:
-            self._shelves["0"] = shelf = self._new_shelf("replay")
-            shelf.skip_known_matches()
+        """Write a batch without Redis, for `replay`. Matches that the archive has already are skipped."""
+        if not self._writers:
+            self._writers["0"] = writer = self._new_writer("replay")
+            writer.skip_known_matches()
         if self.process(batch).urgent or last:
-            self._shelves["0"].flush()
-            self._publish(self._shelves["0"])
+            self._writers["0"].flush()
+            self._publish(self._writers["0"])
         if last:
-            self._folder.expire(self._settings.archive_days)
+            self._archive.expire(self._settings.archive_days)
 
     @property
-    def passed_over(self) -> set[str]:
-        return {match_id for shelf in self._shelves.values() for match_id in shelf.skipped_matches}
+    def skipped_matches(self) -> set[str]:
+        return {match_id for writer in self._writers.values() for match_id in writer.skipped_matches}
 
-    def _shelf(self, key: str) -> "PartitionWriter":
-        return self._shelves.get(key) or self._shelves.setdefault(key, self._new_shelf(f"p{key}"))
+    def _writer(self, key: str) -> "PartitionWriter":
+        return self._writers.get(key) or self._writers.setdefault(key, self._new_writer(f"p{key}"))
 
-    def _new_shelf(self, writer: str) -> "PartitionWriter":
+    def _new_writer(self, name: str) -> "PartitionWriter":
         from squadsense.archive.writer import PartitionWriter
 
-        return PartitionWriter(self._folder, self.tables, writer, self._settings.archive_every_s)
+        return PartitionWriter(self._archive, self.tables, name, self._settings.archive_every_s)
 
-    def _publish(self, shelf: "PartitionWriter") -> None:
-        self._folder.publish(shelf.state.moves)
-        self._published.update({("archived", table): count for table, count in shelf.written.items()})
-        shelf.written.clear()
+    def _publish(self, writer: "PartitionWriter") -> None:
+        self._archive.publish(writer.state.moves)
+        self._published.update({("archived", table): count for table, count in writer.written.items()})
+        writer.written.clear()
 
 
 class TickSink(Sink):
-    name, topic, takes_packed_ticks = "archive", "ticks", True
+    name, topic = "archive", "ticks"
     tables = "positions", "combat"
 
-    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
-        if type(event) is TickEvent:
-            event = pack(event)
-        if type(event) is PackedTick:
-            shelf.add_tick(event)
-        elif type(event) is PositionEvent and event.alive:
-            unit = Unit(event.player_id, event.x, event.z, event.y, event.yaw, event.vehicle)
-            shelf.add_tick(pack(event.tick_of([unit])), alone=True)
-        elif type(event) is CombatEvent:
-            shelf.add_row(event)
-        elif type(event) is UnitErasure:
-            shelf.owns = lambda partition: partition % event.partitions == event.partition
-            shelf.erase(event.player_id)
+    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+        ticks, positions = [], []
+        for _, event in batch.events():
+            if type(event) is TickEvent:
+                ticks.append(event)
+            elif type(event) is PositionEvent and event.alive:
+                unit = Unit(event.player_id, event.x, event.z, event.y, event.yaw, event.vehicle)
+                positions.append(event.tick_of([unit]))
+            elif type(event) is CombatEvent:
+                writer.add_row(event)
+            elif type(event) is UnitErasure:
+                writer.erase(event.player_id)
+                writer.partition = event.partition, event.partitions
+        writer.add_ticks(batch.ticks)
+        writer.add_ticks(as_batch(ticks))
+        writer.add_ticks(as_batch(positions), alone=True)
 
 
 class HistorySink(Sink):
     name = topic = "history"
     tables = "matches", "formations", "tactics", "results", "alerts"
 
-    def shelve(self, event: Input, shelf: "PartitionWriter") -> None:
-        if isinstance(event, Row):
-            shelf.add_row(event)
-        elif isinstance(event, Erased):
-            shelf.erase(event.player_id)
+    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+        for event in batch.inputs:
+            if isinstance(event, Row):
+                writer.add_row(event)
+            elif isinstance(event, Erased):
+                writer.erase(event.player_id)

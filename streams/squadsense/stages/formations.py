@@ -1,318 +1,270 @@
-"""Ticks, positions and combat in; formations, tactics and squads' alerts out. The key is the match.
+"""The formations stage: ticks, positions and combat in; formations, tactics and their alerts out. Its key is the match.
 
-Positions are assembled into ticks, a team without squads is cut into groups, runs of ticks go through the model, what
-is new is announced, and a tick a second goes on to the tactics.
+Positions are assembled into ticks, and a team without squads is cut into groups. Those ticks join the batch that was
+parsed, which `squads` labels. Each squad's first tick of each second then goes on to `tactics`.
 """
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, count, islice, repeat
+from collections.abc import Collection, Iterable
 from operator import itemgetter
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from squadsense.errors import UserError
-from squadsense.events import Fault
 from squadsense.events.history import Erased
 from squadsense.events.kinds import UnitErasure
-from squadsense.events.outgoing import Outgoing
-from squadsense.events.packing import PackedTick, TickHeader, pack, tick_columns, unpack
 from squadsense.settings import Settings
-from squadsense.stages.announcing import Announcer
 from squadsense.stages.base import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
-from squadsense.stages.lifetimes import Lifetimes
-from squadsense.stages.tactics import TacticStep
+from squadsense.stages.squads import LiveSquads
+from squadsense.stages.tactics import TacticInput, TacticStep
 from squadsense.store import feeds
 from squadsense.store import matches as stored
 from squadsense.store.connection import Store
-from squadsense.store.matches import LiveSquad
 from squadsense.store.transaction import Transaction
+from squadsense_models.errors import ModelError
 from squadsense_models.events.assembler import Assembler
-from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
-from squadsense_models.formations import Ensemble, FormationModel, ModelError
+from squadsense_models.events.faults import Fault
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, as_batch
+from squadsense_models.formations.ensemble import Ensemble
+from squadsense_models.ticks import Indices, TickBatch
 
 log = logging.getLogger(__name__)
 
-HEALTH_SAMPLE = 1000  # squads; going through many more each second would hold up the ticks
 
+class _Run:
+    """One batch on its way through the stage. Its ticks wait here, so that the model gets many at a time."""
 
-class _Run(NamedTuple):
-    """Ticks that go to the model together, each with its index in the batch and its squad."""
+    def __init__(self, batch: Batch) -> None:
+        self.now, self.effects = batch.now, Effects()
+        self.made: list[tuple[int, TickEvent]] = []
+        """Waiting ticks that the parser did not give, each with its cause."""
+        self.samples: list[tuple[TickBatch, Indices]] = []
+        self.for_tactics: list[tuple[int, TacticInput]] = []
+        self._parsed, self._parsed_causes, self._taken = batch.ticks, batch.tick_causes(), 0
 
-    causes: list[int]
-    ticks: list[PackedTick]
-    squads: list[LiveSquad]
+    def take_ticks(self, before: int | None) -> tuple[TickBatch, Indices]:
+        """Return the waiting ticks and their causes, in order: all of them, or those `before` an input."""
+        start, causes = self._taken, self._parsed_causes
+        self._taken = stop = len(causes) if before is None else int(causes.searchsorted(before))
+        ticks, causes = self._parsed.between(start, stop), causes[start:stop]
+        if not self.made:
+            return ticks, causes
+        (made_causes, made), self.made = zip(*self.made, strict=True), []
+        ticks, causes = TickBatch.concatenate([ticks, as_batch(made)]), np.append(causes, made_causes)
+        order = causes.argsort(kind="stable")
+        return (ticks, causes) if start == stop else (ticks.take(order), causes[order])
 
 
 class FormationStage(Stage):
     name = worker = "formations"
-    topic, takes_packed_ticks = "ticks", True
+    topic = "ticks"
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self._settings = settings
-        self._every_tick, self._most_squads = options.every_tick, settings.limits.live_squads
         self._ensemble = options.ensemble or load_ensemble(settings)
-        self._model = FormationModel(self._ensemble)
-        self._announcer = Announcer(self._model, self._ensemble, settings, options.every_tick)
-        self._tactics = TacticStep(settings)
-        self._sampled: list[tuple[int, PackedTick]] = []
-        self._for_tactics: list[tuple[int, CombatEvent | EndEvent | UnitErasure]] = []
-        self._live = Lifetimes(self._model, self._ensemble.version)
-        self._matches, self._squads = self._live.matches, self._live.squads
         self._assembler = Assembler(settings.limits, settings.limits.live_squads)
         self._grouper = Grouper(settings.limits)
+        self._squads = LiveSquads(self._ensemble, settings, every_tick=options.every_tick)
+        self._tactics = TacticStep(settings)
+        self._matches = self._squads.matches
+        self._watched_until: dict[str, float] = {}
+        self._stale_views: set[str] = set()
         self._to_erase: list[tuple[UnitErasure, list[str]]] = []
 
     def warm_up(self) -> None:
-        self._model.warm_up()
+        self._squads.warm_up()
         self._grouper.warm_up()
         self._tactics.warm_up()
 
     def process(self, batch: Batch) -> Effects:
-        effects = Effects()
-        self._take(self._grouped(self._assembled(batch, effects), effects, batch.now), effects, batch.now)
-        return self._concluded(effects)
+        run = _Run(batch)
+        for cause, event in batch.events():
+            self._take(cause, event, run)
+        return self._conclude(run)
 
     def finish(self) -> Effects:
-        effects = Effects()
-        last = self._grouped([(TIMER, tick) for tick in self._assembler.finish()], effects, 0.0)
-        self._take(chain(last, zip(repeat(TIMER), self._grouper.finish())), effects, 0.0)
-        for match_id, match in list(self._matches.items()):
-            for live in match.squads.values():
-                self._live.close_spell(live, live.ts, effects)
-            self._close(match_id, 0.0, effects)
-        return self._concluded(effects)
-
-    def _assembled(self, batch: Batch, effects: Effects) -> Iterator[tuple[int, Input]]:
-        """The inputs, each with its index, and with ticks in place of positions."""
-        add, now, heard = self._assembler.add, batch.now, []
-        for cause, event in enumerate(batch.inputs):
-            if type(event) is PositionEvent:
-                heard.append(event.match_id)
-                if type(tick := add(event, now)) is TickEvent:
-                    yield cause, tick
-                elif isinstance(tick, Fault):
-                    effects.outputs.append(Output(cause, event.match_id, tick))
-                continue
-            if type(event) is EndEvent:
-                yield from ((cause, tick) for tick in self._assembler.end(event))
-            yield cause, event
-        effects.counts["in", "position"] += len(heard)
-        for match_id in self._assembler.matches.keys() & heard:
-            self._live.hear(match_id, now, effects)
-
-    def _grouped(
-        self, inputs: Iterable[tuple[int, Input]], effects: Effects, now: float
-    ) -> Iterator[tuple[int, Input | Found]]:
-        """With a tick for each group in place of a team's."""
-        for item in inputs:
-            cause, event = item
-            if type(event) is TickEvent and event.squad_id is None:
-                yield from zip(repeat(cause), self._grouper.add(event, now, effects.counts))
-                if event.match_id in self._grouper.matches:
-                    self._live.hear(event.match_id, now, effects)
-                continue
-            if type(event) is EndEvent:
-                yield from zip(repeat(cause), self._grouper.end(event))
-            yield item
-
-    def _take(self, inputs: Iterable[tuple[int, Input | Found]], effects: Effects, now: float) -> None:
-        run = _Run([], [], [])
-        for cause, event in inputs:
-            if type(event) is TickEvent:
-                event = pack(event)
-            if type(event) is PackedTick:
-                live = self._squads.get(event.outline.squad)
-                if live is None or live.round != event.outline.round:
-                    live = self._admit(cause, event, run, effects, now)
-                    if live is None:
-                        continue
-                live.heard = now
-                run.causes.append(cause)
-                run.ticks.append(event)
-                run.squads.append(live)
-            elif type(event) is CombatEvent:
-                effects.counts["in", "combat"] += 1
-                if self._tactics.is_on and (event.match_id in self._matches or len(self._matches) < self._most_squads):
-                    self._live.hear(event.match_id, now, effects)
-                    self._for_tactics.append((cause, event))
-            elif isinstance(event, Fault):
-                effects.outputs.append(Output(cause, "", event))
-            else:
-                self._label(run, effects)
-                self._let_go(cause, event, effects, now)
-        self._label(run, effects)
-
-    def _concluded(self, effects: Effects) -> Effects:
-        sampled, events, self._sampled, self._for_tactics = self._sampled, self._for_tactics, [], []
-        sampled.sort(key=itemgetter(0))
-        causes = np.array([cause for cause, _ in sampled], np.int64)
-        self._tactics.process(tick_columns([tick for _, tick in sampled]), causes, events, effects)
-        effects.outputs.sort(key=itemgetter(0))
-        for match_id in effects.changed & self._matches.keys():
-            self._matches[match_id].unshown = True
-        return effects
+        run = _Run(Batch([]))
+        for tick in self._assembler.finish():
+            self._take(TIMER, tick, run)
+        self._take_groups(TIMER, self._grouper.finish(), run)
+        self._label(None, run)
+        for match_id in list(self._matches):
+            self._close_match(match_id, 0.0, run)
+        return self._conclude(run)
 
     def timer(self, watermark: float) -> Effects:
-        effects, since = Effects(), watermark - self._settings.idle_s
+        run, since = _Run(Batch([])), watermark - self._settings.idle_s
+        self._squads.forget_idle(since, run.effects)
+        for step in (self._assembler, self._grouper):
+            run.effects.urgent.update([match_id for match_id in list(step.matches) if step.forget(match_id, since)])
         for match_id, match in list(self._matches.items()):
-            for live in [live for live in match.squads.values() if live.heard < since]:
-                self._live.forget(TIMER, live, effects)
-            if self._assembler.forget(match_id, since) | self._grouper.forget(match_id, since):
-                effects.urgent.add(match_id)
-            if not match.squads and match.heard < since:
-                self._close(match_id, match.heard, effects)
-            elif match.in_format_1:
-                effects.urgent.add(match_id)
-        return self._concluded(effects)
+            if not match.squads and match.header.last_active < since:
+                self._close_match(match_id, match.header.last_active, run)
+        return self._conclude(run)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
+        if not (keys or self._to_erase):
+            return
+        unsaved = self._squads.take_unsaved([match_id for match_id in keys if match_id in self._matches])
         for match_id in keys:
             if match := self._matches.get(match_id):
-                match.positions, match.groups = self._assembler.snapshot(match_id), self._grouper.snapshot(match_id)
-                stored.save_match(write, match_id, match, self._model.snapshot)
+                header = match.header
+                header.assembler, header.grouper = self._assembler.snapshot(match_id), self._grouper.snapshot(match_id)
+                stored.save_match(write, match_id, header, unsaved[match_id], replace=match.must_replace)
+                match.must_replace = False
             else:
                 stored.drop_match(write, match_id)
-        saved = {match_id: self._matches[match_id] for match_id in keys if match_id in self._matches}
+                self._watched_until.pop(match_id, None)
         self._tactics.snapshot(keys, write)
-        stored.save_views(write, saved, self._place, self._tactics.view)  # so that a view never lags an event
+        self._save_views(self._stale_views.intersection(keys), write)  # so that a view never lags an event
         while self._to_erase:
-            erasure, live = self._to_erase.pop()
-            feeds.erase_unit(write, erasure.player_id, erasure.covers, live)
+            erasure, match_ids = self._to_erase.pop()
+            feeds.erase_unit(write, erasure.player_id, erasure.covers, match_ids)
 
-    def show(self, write: Transaction) -> None:
-        stored.save_views(write, self._matches, self._place, self._tactics.view)
-
-    def _place(self, squads: list[Any]) -> Any:
-        return self._model.place(self._model.table.rows_of(squads))
+    def show(self, write: Transaction, now: float) -> None:
+        requested = stored.take_view_requests(write, self._matches) if self._matches else []
+        self._watched_until = {match_id: until for match_id, until in self._watched_until.items() if until > now}
+        self._watched_until |= dict.fromkeys(requested, now + stored.WATCH_S + 1)  # it must outlast the view
+        self._save_views(requested, write, renew=True)
+        self._save_views(list(self._stale_views), write)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         match_ids = list(filter(gained, stored.live_matches(store)))
+        stored.drop_views(store, match_ids)
         self._tactics.restore(match_ids, store)
-        for match_id, match, windows in stored.read_matches(store, match_ids, now):
-            for live, window in windows:
+        for match_id, header, squads in stored.read_matches(store, match_ids, now):
+            self._squads.restore(match_id, header, squads)
+            steps = ("positions", self._assembler, header.assembler), ("groups", self._grouper, header.grouper)
+            for what, step, snapshot in steps:
                 try:
-                    self._model.restore(live.squad, window)
-                    if match.in_format_1:  # its windows are from before their latest ticks
-                        self._model.observe_one(live.latest_tick())
-                except ModelError as error:
-                    log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
-            for what, step in (("positions", self._assembler), ("groups", self._grouper)):
-                try:
-                    step.restore(match_id, getattr(match, what))
+                    step.restore(match_id, snapshot)
                 except (ValueError, ModelError) as error:
                     log.error(f"a match's {what} start afresh", extra={"match_id": match_id, "cause": str(error)})
-            self._live.adopt(match_id, match)
 
     def release(self, lost: KeyFilter) -> None:
         self._to_erase.clear()  # any that is left belongs to a write that failed
-        self._sampled, self._for_tactics = [], []
         self._tactics.release(lost)
         for match_id in list(filter(lost, self._matches)):
             self._assembler.forget(match_id)
             self._grouper.forget(match_id)
-            self._live.release(match_id)
+            self._squads.release(match_id)
+            self._watched_until.pop(match_id, None)
 
     def health(self) -> dict[str, Any]:
-        matches = islice(self._matches.values(), 0, None, len(self._squads) // HEALTH_SAMPLE + 1)
-        sample = [live for match in matches for live in match.squads.values()]
-        held, squads = [live.watch.label for live in sample], max(len(sample), 1)
+        table, labels = self._squads.model.table, self._squads.model.labels
+        rows = np.fromiter(table.rows.values(), np.int64)
+        held, squads = table.label[rows], max(len(rows), 1)
+        shares = {label: np.count_nonzero(held == n) / squads for n, label in enumerate(labels)}
         return {
             "device": self._ensemble.device,
             "model_version": self._ensemble.version,
             "tactics_version": self._tactics.version if self._tactics.is_on else "off",
-            "live_squads": len(self._squads),
-            "none_share": held.count("none") / squads,
-            "mean_confidence": sum(live.confidence for live in sample) / squads,
-            "label_shares": {label: held.count(label) / squads for label in self._ensemble.labels},
+            "live_squads": len(rows),
+            "none_share": float(shares["none"]),
+            "mean_confidence": float(table.confidence[rows].sum() / squads),
+            "label_shares": {label: float(shares[label]) for label in self._ensemble.labels},
         }
 
-    def _admit(self, cause: int, tick: PackedTick, run: _Run, effects: Effects, now: float) -> LiveSquad | None:
-        """The squad of a tick that begins one, or a round. None if the tick is late or there is no room."""
-        squad = tick.outline.squad
-        if tick.outline.round is None and squad in self._squads:
-            return self._squads[squad]
-        if (ended := self._live.ended_by(tick)) is None:
-            effects.counts["skipped", "late"] += 1
-            return None
-        if ended:
-            self._label(run, effects)
-            self._live.end_round(cause, ended, effects)
-        if len(self._squads) >= self._most_squads:
-            effects.outputs.append(Output(cause, squad.match_id, self._settings.limits.too_many_squads(unpack(tick))))
-            return None
-        return self._live.begin(tick, now)
-
-    def _label(self, run: _Run, effects: Effects) -> None:
-        """Put a run of ticks through the model, and empty it."""
-        if not run.ticks:
-            return
-        started, columns = perf_counter(), tick_columns(run.ticks)
-        rows = self._model.table.rows_of(columns.squads)
-        readings, placements = self._model.advance(columns, rows, self._announcer.watches_all)
-        effects.timings.append(("inference", perf_counter() - started))
-        effects.counts["in", "tick"] += len(run.ticks)
-        effects.counts["skipped", "late"] += int(readings.stale.sum())
-        if unknown := set(columns.orders or ()) - {None, "none", *self._model.formations}:
-            effects.counts["skipped", "unknown_order"] += sum(order in unknown for order in columns.orders or ())
-        effects.changed.update(map(itemgetter(0), columns.squads))
-
-        eventful = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
-        told = readings.confidence, readings.stale, readings.mounted, eventful, np.ceil(columns.ts)
-        each = zip(count(), run.ticks, run.squads, *(column.tolist() for column in told))
-        for n, tick, live, confidence, stale, mounted, news, second in each:
-            live.unsaved = True
-            if news or tick.ts >= live.watch.due or mounted != live.watch.mounted:
-                if readings.changed[n] or readings.restarted[n]:
-                    self._live.close_spell(live, live.ts if readings.restarted[n] else tick.ts, effects)
-                events = self._announcer.news(tick, live, readings, placements, n, effects.counts)
-                self._emit(run.causes[n], tick.outline, events, effects)
-            if not stale:
-                live.ts, live.unit_ids, live.xz, live.confidence = tick.ts, tick.outline.unit_ids, tick.xz, confidence
-                live.confidences, live.ticks = live.confidences + confidence, live.ticks + 1
-                if second != live.second:
-                    live.second = second
-                    self._sampled.append((run.causes[n], tick))
-        for column in run:
-            column.clear()
-
-    def _emit(self, cause: int, outline: TickHeader, events: list[Outgoing], effects: Effects) -> None:
-        if events:
-            effects.emit(cause, match_id := outline.squad.match_id, events)
-            named = self._matches[match_id].named
-            if new := [id_ for id_ in outline.unit_ids if id_ not in named]:
-                named.update(new)
-                effects.named += zip(repeat(match_id), new)
-
-    def _let_go(self, cause: int, event: Input | Found, effects: Effects, now: float) -> None:
-        if type(event) is EndEvent:
-            effects.counts["in", "end"] += 1
-            self._live.end(cause, event, now, effects)
-            self._for_tactics.append((cause, event))
+    def _take(self, cause: int, event: Input | Fault, run: _Run) -> None:
+        """Handle one input. Whatever ends or erases something must wait for the ticks before it to be labelled."""
+        if type(event) is PositionEvent:
+            self._take_position(cause, event, run)
+        elif type(event) is TickEvent and event.squad_id is not None:
+            run.made.append((cause, event))
+        elif type(event) is TickEvent:
+            self._take_team(cause, event, run)
+        elif type(event) is CombatEvent:
+            self._take_combat(cause, event, run)
+        elif type(event) is EndEvent:
+            self._end(cause, event, run)
         elif type(event) is UnitErasure:
-            self._for_tactics.append((cause, event))
-            effects.history.append((event.partition, Erased(event.player_id)))
-            found = [id_ for id_ in filter(event.covers, self._matches) if self._erase(id_, event.player_id)]
-            self._to_erase.append((event, found))
-            effects.urgent.update(found)
-        elif type(event) is Disbanded and (match := self._matches.get(event.squad.match_id)):
-            match.rounds.over.pop(event.squad[1:], None)  # its id will not come again
-            if live := match.squads.get(event.squad[1:]):
-                self._live.forget(cause, live, effects)
+            self._erase(cause, event, run)
+        elif isinstance(event, Fault):
+            run.effects.outputs.append(Output(cause, "", event))
 
-    def _close(self, match_id: str, now: float, effects: Effects) -> None:
-        """A match that has had no `end`."""
-        self._live.close_match(match_id, now, effects)
-        self._for_tactics.append((TIMER, EndEvent(match_id)))
+    def _take_position(self, cause: int, position: PositionEvent, run: _Run) -> None:
+        run.effects.counts["in", "position"] += 1
+        if tick := self._assembler.add(position, run.now):
+            self._take(cause, tick, run)
+        if position.match_id in self._assembler.matches:
+            self._keep_alive(cause, position.match_id, run)
 
-    def _erase(self, match_id: str, unit_id: str) -> bool:
-        """Take a unit out of a match. Returns whether it was there."""
-        found = any([step.erase(match_id, unit_id) for step in (self._assembler, self._grouper, self._live)])  # noqa: C419
-        self._matches[match_id].rewrite |= found
-        return found
+    def _take_team(self, cause: int, tick: TickEvent, run: _Run) -> None:
+        self._take_groups(cause, self._grouper.add(tick, run.now, run.effects.counts), run)
+        if tick.match_id in self._grouper.matches:
+            self._keep_alive(cause, tick.match_id, run)
+
+    def _take_groups(self, cause: int, found: Iterable[Found], run: _Run) -> None:
+        for item in found:
+            if isinstance(item, Disbanded):
+                self._label(cause, run)
+                self._squads.disband(cause, item.squad, run.effects)
+            else:
+                self._take(cause, item, run)
+
+    def _take_combat(self, cause: int, combat: CombatEvent, run: _Run) -> None:
+        run.effects.counts["in", "combat"] += 1
+        has_room = combat.match_id in self._matches or len(self._matches) < self._settings.limits.live_squads
+        if self._tactics.is_on and has_room:
+            self._keep_alive(cause, combat.match_id, run)
+            run.for_tactics.append((cause, combat))
+
+    def _keep_alive(self, cause: int, match_id: str, run: _Run) -> None:
+        if match_id not in self._matches:  # matches must begin in the input's order, as `finish` ends them in it
+            self._label(cause, run)
+        self._squads.keep_alive(match_id, run.now, run.effects)
+
+    def _end(self, cause: int, end: EndEvent, run: _Run) -> None:
+        run.effects.counts["in", "end"] += 1
+        for tick in self._assembler.end(end):
+            self._take(cause, tick, run)
+        self._take_groups(cause, self._grouper.end(end), run)
+        self._label(cause, run)
+        self._squads.end(cause, end, run.now, run.effects)
+        run.for_tactics.append((cause, end))
+
+    def _close_match(self, match_id: str, now: float, run: _Run) -> None:
+        """End a match that has had no `end`."""
+        self._squads.close_match(match_id, now, run.effects)
+        run.for_tactics.append((TIMER, EndEvent(match_id)))
+
+    def _erase(self, cause: int, erasure: UnitErasure, run: _Run) -> None:
+        self._label(cause, run)
+        found = []
+        for match_id in filter(erasure.covers, self._matches):
+            had_unit = [
+                step.erase(match_id, erasure.player_id) for step in (self._assembler, self._grouper, self._squads)
+            ]
+            if any(had_unit):
+                self._matches[match_id].must_replace = True
+                found.append(match_id)
+        self._to_erase.append((erasure, found))
+        run.for_tactics.append((cause, erasure))
+        run.effects.history.append((erasure.partition, Erased(erasure.player_id)))
+        run.effects.urgent.update(found)
+
+    def _label(self, before: int | None, run: _Run) -> None:
+        ticks, causes = run.take_ticks(before)
+        sampled = self._squads.label(ticks, causes, run.now, run.effects)
+        if self._tactics.is_on and sampled.any():
+            run.samples.append((ticks.where(sampled), causes[sampled]))
+
+    def _conclude(self, run: _Run) -> Effects:
+        self._label(None, run)
+        effects, samples = run.effects, TickBatch.concatenate([ticks for ticks, _ in run.samples])
+        causes = np.concatenate([np.empty(0, np.int64), *(causes for _, causes in run.samples)])
+        self._tactics.process(samples, causes, run.for_tactics, effects)
+        effects.outputs.sort(key=itemgetter(0))
+        self._stale_views |= self._watched_until.keys() & (effects.changed | effects.urgent)
+        return effects
+
+    def _save_views(self, match_ids: Collection[str], write: Transaction, *, renew: bool = False) -> None:
+        for match_id in self._watched_until.keys() & match_ids:
+            squads = self._squads.as_stored(list(self._matches[match_id].squads.values()))
+            stored.save_view(write, match_id, stored.MatchView(squads, self._tactics.view(match_id)), renew=renew)
+        self._stale_views.difference_update(match_ids)
 
 
 def load_ensemble(settings: Settings) -> Ensemble:

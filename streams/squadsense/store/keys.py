@@ -28,6 +28,7 @@ class Keys:
         self.firing = v1 + "firing"  # hash: player > the alerts that their latest result raised
 
         self.matches = v1 + "matches"  # sorted set: live matches, by when they began
+        self.view_requests = v2 + "view-requests"  # set: live matches that someone has begun to watch
         self.alerts = v1 + "alerts"  # stream
         self.rejected = v1 + "rejected"  # stream
 
@@ -88,13 +89,9 @@ class Keys:
         return f"{self._v2}shelves:{stage}"
 
     def view(self, match_id: str) -> str:
-        """A live match's squads as they stand now, without their windows."""
+        """A watched match's squads as they stand now, without their windows. Expires."""
         return f"{self._v2}view:{match_id}"
 
     def feed(self, match_id: str) -> str:
         """Stream: a match's events. Expires."""
         return f"{self._v1}feed:{match_id}"
-
-    def squads_in_format_1(self, match_id: str) -> str:
-        """What `match` replaces when the match is next stored."""
-        return f"{self._v1}squads:{match_id}"

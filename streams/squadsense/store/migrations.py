@@ -4,25 +4,35 @@ A worker calls `migrate` before it reads its checkpoints, and `adopt_format` whe
 may do so at once, and any may die half-way, so each step can be done again.
 """
 
+import time
+from contextlib import suppress
+
 import msgspec
 
+from squadsense.alerts import SquadAlerts
 from squadsense.records import Position
 from squadsense.store.checkpoints import Checkpoint, read_checkpoints
 from squadsense.store.connection import Store
 from squadsense.store.keys import FORMAT
+from squadsense.store.matches import MatchHeader, StoredSquad, live_matches, save_match
 from squadsense.store.transaction import Transaction
+from squadsense_models.ticks import Squad
 
 
 def migrate(store: Store, stage: str) -> None:
     """Convert what a stage's workers stored in format 1, if anything."""
-    if not store.redis.exists(_key(store, "positions", stage)):
+    positions = _key(store, "positions", stage)
+    if not store.redis.exists(positions):
         return
     adopt_format(store, stage)
-    # The positions go last, since they are the sign that there is still something to convert.
     transaction = Transaction(store)
+    for partition, stored in store.redis.hgetall(positions).items():  # or another worker has done it meanwhile
+        transaction.only_if(positions, stored, partition)
     for partition, checkpoint in _read_positions(store, stage).items():
         transaction.add("HSETNX", store.keys.checkpoints(stage), partition, msgspec.json.encode(checkpoint))
-    transaction.add("DEL", _key(store, "positions", stage))
+    for match_id in live_matches(store) if stage == "formations" else ():
+        _convert_match(transaction, match_id)
+    transaction.add("DEL", positions)
     transaction.commit()
 
 
@@ -52,6 +62,29 @@ def _read_positions(store: Store, stage: str) -> dict[int, Checkpoint]:
         last, arrived = msgspec.json.decode(stored, type=tuple[int, float])
         checkpoints[int(partition)] = Checkpoint(0, Position(None, last + 1, arrived), last + 1)
     return checkpoints
+
+
+class _Squad(msgspec.Struct, array_like=True):
+    squad: Squad
+    ts: float
+    unit_ids: tuple[str, ...]
+    xz: bytes
+    confidence: float
+    alerts: SquadAlerts
+    snapshot: bytes
+
+
+def _convert_match(transaction: Transaction, match_id: str) -> None:
+    """Format 1 stored a match as a hash of its squads alone. One that is damaged starts afresh."""
+    key, now, squads = _key(transaction.store, "squads", match_id), time.time(), []
+    for stored in transaction.store.redis.hvals(key):
+        with suppress(msgspec.DecodeError):
+            old = msgspec.msgpack.decode(stored, type=_Squad)
+            new = StoredSquad(old.squad, None, old.ts, old.unit_ids, old.xz, old.confidence, old.alerts, now)
+            squads.append((new, old.snapshot))
+    if squads:
+        save_match(transaction, match_id, MatchHeader(now, now), squads, replace=False)
+    transaction.add("DEL", key)
 
 
 def _key(store: Store, kind: str, name: str) -> str:

@@ -8,7 +8,6 @@ from squadsense.records import ERASURE
 from squadsense.runtime.topics import partition_of
 from squadsense.runtime.worker import CHECKPOINT_S
 from squadsense.store.feeds import FIELD
-from squadsense.store.matches import read_squads
 from squadsense.store.players import load_styles
 from squadsense.store.reports import lost_at, records_lost
 from squadsense.store.transaction import Conflict, Transaction
@@ -77,14 +76,13 @@ def test_crashes_between_checkpoints_change_no_event_and_double_none_in_a_feed(b
         assert len(ids) == len(set(ids)) > 0
 
 
-def test_a_quiet_squad_waits_for_the_checkpoint_but_its_view_does_not(bench):
+def test_a_quiet_squad_waits_for_the_checkpoint(bench):
     b = bench("formations")
     b.process(march("wedge", 0, 5))
     stored = b.store.redis.hgetall(b.store.keys.match("m1"))
 
     b.append(march("wedge", 5, 6))
     assert b.wait(0.5) == []
-    assert [live.ts for live in read_squads(b.store, ["m1"])] == [5.9]
     assert b.store.redis.hgetall(b.store.keys.match("m1")) == stored
 
     b.wait(CHECKPOINT_S)

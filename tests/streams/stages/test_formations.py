@@ -1,7 +1,7 @@
 import pytest
 
 from squadsense.records import Fetch
-from squadsense.store.matches import live_matches, read_squads
+from squadsense.store.matches import live_matches, read_view
 from tests.game import end, march, of_type, replay
 
 QUICK = {"formation_held": {"seconds": 1}}
@@ -46,7 +46,7 @@ def test_a_match_that_ends_and_begins_again_in_one_batch_keeps_none_of_its_old_s
     b.worker = b.another_worker()
     b.process(march("line", 3, 4, squad_id="bravo"))
     b.wait()
-    assert [live.squad.squad_id for live in read_squads(b.store, ["m1"])] == ["bravo"]
+    assert [live.squad.squad_id for live in read_view(b.store, "m1").squads] == ["bravo"]
 
 
 def test_replay_ends_a_match_too():

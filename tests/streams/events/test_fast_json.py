@@ -1,18 +1,19 @@
-"""The skimmer is a shortcut. It may decline any text, but must never read one otherwise than the reader does."""
+"""The parser is a shortcut. It may decline any text, but must never read one otherwise than the reader does."""
 
 import json
 
+import numpy as np
 import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from squadsense.events import Limits, Reader
-from squadsense.events.packing import pack
-from squadsense.events.skimming import Skimmer
+from squadsense.events.fast_json import TickParser
+from squadsense_models.events.schema import as_batch
 from tests.game import march
 
-# Text that looks like the JSON round it, or like the skimmer's own marks.
+# Text that looks like the JSON round it, or like the parser's own marks.
 ids = st.sampled_from(["a", "b7", '"x":1', 'x":2,', "},{", "%d", "é", "\\", "[", " c ", "7", "\x01"])
 numbers = st.floats(-1e4, 1e4) | st.integers(-500, 500) | st.sampled_from([1e-7, -0.0, 1e10, 1e300])
 units = st.fixed_dictionaries(
@@ -30,28 +31,37 @@ ticks = st.fixed_dictionaries(
 )
 
 
-def agrees(skimmer, texts):
-    skimmed = skimmer.skim(texts)
-    for text, found in zip(texts, skimmed, strict=True):
-        assert not found or found == list(map(pack, Reader().events(text))), text
-    return sum(map(bool, skimmed))
+def columns(ticks):
+    gaps = np.full(len(ticks.xz), np.nan)
+    numbers = ticks.ts, ticks.starts, ticks.xz, *(gaps if each is None else each for each in (ticks.y, ticks.yaw))
+    return list(ticks.headers), [np.nan_to_num(each, nan=-1e99).tolist() for each in numbers]
+
+
+def agrees(parser, texts):
+    ticks, counts = parser.parse(texts)
+    read = [Reader().events(text) if count else [] for text, count in zip(texts, counts, strict=True)]
+    assert counts == list(map(len, read))
+    assert columns(ticks) == columns(as_batch([tick for some in read for tick in some]))
+    return sum(map(bool, counts))
 
 
 @given(st.lists(ticks | st.lists(ticks, min_size=1, max_size=3), min_size=1, max_size=4), st.booleans())
-def test_what_is_skimmed_is_what_the_reader_reads(records, spaced):
-    agrees(Skimmer(Limits()), [json.dumps(record).encode() if spaced else orjson.dumps(record) for record in records])
+def test_what_is_parsed_is_what_the_reader_reads(records, spaced):
+    agrees(
+        TickParser(Limits()), [json.dumps(record).encode() if spaced else orjson.dumps(record) for record in records]
+    )
 
 
 @given(st.integers(0, 10**6), st.binary(max_size=2) | st.sampled_from([b",", b"}", b'"', b"e", b"-", b"0", b"]"]))
 def test_damage_anywhere_is_declined_or_read_alike_and_spoils_no_neighbour(at, damage):
     good = orjson.dumps(march("wedge", 0, 0.2))
     at %= len(good)
-    agrees(Skimmer(Limits()), [good, good[:at] + damage + good[at + 1 :], good])
+    agrees(TickParser(Limits()), [good, good[:at] + damage + good[at + 1 :], good])
 
 
 @pytest.mark.parametrize("dumps", [orjson.dumps, lambda value: json.dumps(value).encode()], ids=["tight", "spaced"])
 def test_ordinary_ticks_take_the_shortcut_with_one_template(dumps):
-    skimmer, walk = Skimmer(Limits()), march("wedge")
-    assert agrees(skimmer, [dumps(tick) for tick in walk]) == len(walk)
-    assert len(skimmer) == 1
-    assert agrees(skimmer, [dumps(walk)]) == 1
+    parser, walk = TickParser(Limits()), march("wedge")
+    assert agrees(parser, [dumps(tick) for tick in walk]) == len(walk)
+    assert len(parser) == 1
+    assert agrees(parser, [dumps(walk)]) == 1

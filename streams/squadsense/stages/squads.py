@@ -1,0 +1,440 @@
+"""A worker's live squads: from a batch of ticks to formation events, alerts, and spells for the archive.
+
+Each squad has one row in the model's table. A compiled loop carries the row through the squad's ticks, and stops only
+at a tick that has news, or at which an alert is due. Python sees no other.
+"""
+
+import logging
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import compress, repeat
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from squadsense.alerts import SquadAlerts, UnitAlerts, subject_of
+from squadsense.errors import UserError
+from squadsense.events.history import FormationSpell, MatchRow, Round
+from squadsense.events.outgoing import AlertEvent, FormationEvent, Outgoing, event_id
+from squadsense.rules import FormationRule, OutOfPosition, SquadRule
+from squadsense.settings import Settings
+from squadsense.stages.base import TIMER, Effects, Output
+from squadsense.store.matches import MatchHeader, SquadCheckpoint, StoredSquad
+from squadsense_models.compiled import compiled
+from squadsense_models.errors import ModelError
+from squadsense_models.events.schema import EndEvent
+from squadsense_models.formations.ensemble import Ensemble
+from squadsense_models.formations.model import FormationModel, ReadingColumns
+from squadsense_models.formations.slots import Placements
+from squadsense_models.ticks import Indices, Squad, TickBatch, TickHeader
+
+log = logging.getLogger(__name__)
+
+PROGRESS = np.dtype(
+    [
+        ("ts", "f8"),  # of the latest tick that has been followed; within a batch the model is ahead of it
+        ("arrived", "f8"),  # the wall clock at that tick, by which only idleness goes
+        ("sampled_second", "f8"),  # tactics have had a tick of the second that ends then
+        ("confidence_sum", "f8"),  # over the ticks of the present spell
+        ("spell_ticks", "i8"),
+        ("unsaved", "?"),
+        # A tick is news if it reaches `due`, or differs in either of the other two.
+        ("due", "f8"),
+        ("header_hash", "i8"),
+        ("mounted", "?"),
+    ],
+    align=True,
+)
+"""The stage's own column in the model's table."""
+
+STEP = np.dtype(
+    [
+        ("row", "i8"),
+        ("ts", "f8"),
+        ("confidence", "f8"),
+        ("header_hash", "i8"),
+        ("mounted", "?"),
+        ("stale", "?"),
+        ("news", "?"),
+        ("sampled", "?"),  # it is its squad's first tick of a second
+    ],
+    align=True,
+)
+"""One tick, and what the model made of it."""
+
+REFUSED = -1
+
+
+@dataclass(slots=True)
+class LiveSquad:
+    """The part of a squad's state that changes only with news."""
+
+    row: int
+    header: TickHeader
+    round: str | None
+    alerts: SquadAlerts
+    unit_alerts: UnitAlerts | None = None
+
+    def clear_alerts(self, ts: float) -> list[AlertEvent]:
+        return self.alerts.clear(ts) + (self.unit_alerts.clear(ts) if self.unit_alerts else [])
+
+
+@dataclass(slots=True)
+class LiveMatch:
+    header: MatchHeader
+    squads: dict[Squad, LiveSquad] = field(default_factory=dict)
+    must_replace: bool = True
+    """Whether Redis may hold something of the match that it no longer has."""
+    indexed_units: set[str] = field(default_factory=set)
+    """The units that are known to be named in the match's feed."""
+
+
+class _Labelled(NamedTuple):
+    ticks: TickBatch
+    causes: Indices
+    readings: ReadingColumns
+    placements: Placements
+
+
+class LiveSquads:
+    """Labels squads, and follows each squad, round and match from its first tick to its end."""
+
+    def __init__(self, ensemble: Ensemble, settings: Settings, *, every_tick: bool) -> None:
+        for name, rule in settings.rules_of(FormationRule).items():
+            if unknown := ", ".join(sorted(set(rule.labels or ()) - set(ensemble.labels))):
+                raise UserError(f"The rule {name} names {unknown}, which the model has no label for.")
+        self.matches: dict[str, LiveMatch] = {}
+        self.model = FormationModel(ensemble)
+        self._table = self.model.table
+        self._table.add_column("progress", np.zeros((), PROGRESS))
+        self._version, self._limits, self._every_tick = ensemble.version, settings.limits, every_tick
+        self._squad_rules, self._unit_rules = settings.rules_of(SquadRule), settings.rules_of(OutOfPosition)
+        self._needs_all_slots = every_tick or not all(rule.ordered_only for rule in self._unit_rules.values())
+
+    @property
+    def _progress(self) -> NDArray[Any]:
+        return self._table["progress"]
+
+    def warm_up(self) -> None:
+        self.model.warm_up()
+        _follow_until_news(self._progress, np.zeros(0, STEP), 0)
+
+    def label(self, ticks: TickBatch, causes: Indices, now: float, effects: Effects) -> NDArray[np.bool_]:
+        """Put ticks through the model, and emit what is new. Return which are their squad's first of a second."""
+        sampled, start = np.zeros(len(ticks), np.bool_), 0
+        while start < len(ticks):
+            rows, ended = self._admit(ticks.between(start, len(ticks)), causes[start:], now, effects)
+            admitted = start + (rows != REFUSED).nonzero()[0]
+            if len(admitted):
+                run = ticks if len(admitted) == len(ticks) else ticks.take(admitted)
+                sampled[admitted] = self._advance(run, causes[admitted], rows[rows != REFUSED], now, effects)
+            start += len(rows)
+            if ended:
+                self._end_round(causes.item(start), ended, effects)
+        return sampled
+
+    def keep_alive(self, match_id: str, now: float, effects: Effects) -> None:
+        """Note that a match has had something other than a squad's tick."""
+        self._match(match_id, now).header.last_active = now
+        effects.changed.add(match_id)
+
+    def end(self, cause: int, end: EndEvent, now: float, effects: Effects) -> None:
+        if match := self.matches.get(end.match_id):
+            squads = [match.squads[squad] for squad in sorted(match.squads, key=str)]
+            self._end_round(cause, [s for s in squads if end.round is None or s.round in (None, end.round)], effects)
+            effects.urgent.add(end.match_id)
+            if end.round in match.header.summary.rounds:
+                match.header.summary.rounds[end.round].winner = end.winner
+        if end.round is None:
+            self.close_match(end.match_id, now, effects, end)
+
+    def disband(self, cause: int, squad: Squad, effects: Effects) -> None:
+        """Forget a group whose id will not come again."""
+        if match := self.matches.get(squad.match_id):
+            match.header.rounds.over.pop(squad[1:], None)
+            if squad in match.squads:
+                self._forget(cause, match.squads[squad], effects)
+
+    def forget_idle(self, since: float, effects: Effects) -> None:
+        arrived = self._progress["arrived"][list(self._table.rows.values())]
+        for squad in list(compress(self._table.rows, (arrived < since).tolist())):
+            self._forget(TIMER, self.matches[squad.match_id].squads[squad], effects)
+
+    def close_match(self, match_id: str, now: float, effects: Effects, end: EndEvent | None = None) -> None:
+        """Drop a match, and tell the archive. A winner is worth keeping even if the match had no ticks."""
+        if match := self.matches.get(match_id):
+            for live in match.squads.values():
+                self._close_spell(live, effects)
+            self.release(match_id)
+            effects.urgent.add(match_id)
+        header, winner = match.header if match else MatchHeader(now, now), end.winner if end else None
+        if winner or header.summary.rounds:
+            summary = header.summary
+            teams, rounds = sorted(summary.teams), list(summary.rounds.values())
+            row = MatchRow(match_id, match_id, header.began, now, bool(end), winner, teams, rounds, summary.mirrored)
+            effects.record(match_id, row)
+
+    def release(self, match_id: str) -> None:
+        """Drop a match, with no output."""
+        for squad in self.matches.pop(match_id).squads:
+            self.model.forget(squad)
+
+    def erase(self, match_id: str, unit_id: str) -> bool:
+        """Take a unit out of a match's squads, and return whether it was there."""
+        match = self.matches[match_id]
+        found = unit_id in match.indexed_units
+        match.indexed_units.discard(unit_id)
+        for squad, live in match.squads.items():
+            found |= live.unit_alerts is not None and live.unit_alerts.erase(unit_id)
+            if unit_id in (unit_ids := live.header.unit_ids):
+                self.model.remove_member(squad, unit_ids.index(unit_id))
+                others = tuple(id_ for id_ in unit_ids if id_ != unit_id)
+                live.header, found = replace(live.header, unit_ids=others, vehicles=None), True
+                self._schedule(live)
+        return found
+
+    def take_unsaved(self, match_ids: Collection[str]) -> dict[str, list[SquadCheckpoint]]:
+        """Return the squads of each match that Redis needs, and count them as saved."""
+        unsaved = self._progress["unsaved"]
+        matches = map(self.matches.__getitem__, match_ids)
+        squads = [
+            live for match in matches for live in match.squads.values() if match.must_replace or unsaved[live.row]
+        ]
+        rows = np.array([live.row for live in squads], np.int64)
+        unsaved[rows] = False
+        by_match: dict[str, list[SquadCheckpoint]] = {match_id: [] for match_id in match_ids}
+        for stored, snapshot in zip(self.as_stored(squads), self.model.snapshots(rows), strict=True):
+            by_match[stored.squad.match_id].append((stored, snapshot))
+        return by_match
+
+    def as_stored(self, squads: Sequence[LiveSquad]) -> list[StoredSquad]:
+        table, rows = self._table, np.array([live.row for live in squads], np.int64)
+        columns = self._progress[rows].tolist(), table.confidence[rows].tolist(), self.model.place(rows).packed()
+        return [
+            StoredSquad(
+                live.header.squad,
+                live.round,
+                ts,
+                live.header.unit_ids,
+                table.positions(live.row).tobytes(),
+                confidence,
+                live.alerts,
+                arrived,
+                order=self._order_of(live),
+                mirrored=live.header.mirrored,
+                unit_alerts=live.unit_alerts,
+                sampled_second=second,
+                confidence_sum=total,
+                spell_ticks=ticks,
+                slots=slots,
+            )
+            for live, (ts, arrived, second, total, ticks, *_), confidence, slots in zip(squads, *columns, strict=True)
+        ]
+
+    def restore(self, match_id: str, header: MatchHeader, squads: Sequence[SquadCheckpoint]) -> None:
+        match = self.matches[match_id] = LiveMatch(header, must_replace=not squads)
+        for stored, snapshot in squads:
+            try:
+                self.model.restore(stored.squad, snapshot)
+            except ModelError as error:
+                log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
+            row = self._table.row_of(stored.squad)
+            tick = TickHeader(stored.squad, stored.round, stored.order, stored.mirrored, stored.unit_ids, None)
+            match.squads[stored.squad] = LiveSquad(row, tick, stored.round, stored.alerts, stored.unit_alerts)
+            spell = stored.confidence_sum, stored.spell_ticks
+            at_once = -math.inf, 0, False  # since the rules may have changed
+            self._progress[row] = stored.ts, stored.arrived, stored.sampled_second, *spell, False, *at_once
+
+    def _match(self, match_id: str, now: float) -> LiveMatch:
+        return self.matches.get(match_id) or self.matches.setdefault(match_id, LiveMatch(MatchHeader(now, now)))
+
+    def _admit(
+        self, ticks: TickBatch, causes: Indices, now: float, effects: Effects
+    ) -> tuple[Indices, list[LiveSquad]]:
+        """Return the ticks' rows, up to the first tick that ends a round, and the squads whose round that is."""
+        rows = np.fromiter(map(self._table.rows.get, ticks.squads, repeat(REFUSED)), np.int64, len(ticks))
+        is_usual = rows != REFUSED
+        is_usual[is_usual] = self._progress["header_hash"][rows[is_usual]] == ticks.header_hashes[is_usual]
+        for n in (~is_usual).nonzero()[0].tolist():
+            squad, round_ = ticks.squads[n], ticks.headers[n].round
+            match = self.matches.get(squad.match_id)
+            live = match.squads.get(squad) if match else None
+            rows[n] = REFUSED
+            if live and round_ in (None, live.round):
+                rows[n] = live.row
+            elif match and round_ is not None and match.header.rounds.is_over(round_, squad):
+                effects.counts["skipped", "late"] += 1
+            elif match and round_ is not None and match.squads and match.header.rounds.is_new(round_):
+                return rows[:n], list(match.squads.values())
+            elif live:
+                return rows[:n], [live]
+            elif len(self._table.rows) >= self._limits.live_squads:
+                fault = self._limits.too_many_squads(ticks.tick(n))
+                effects.outputs.append(Output(causes.item(n), squad.match_id, fault))
+            else:
+                rows[n] = self._begin(ticks.headers[n], ticks.ts.item(n), now)
+        return rows, []
+
+    def _begin(self, header: TickHeader, ts: float, now: float) -> int:
+        squad = header.squad
+        match, row = self._match(squad.match_id, now), self._table.row_of(squad)
+        match.squads[squad] = LiveSquad(row, header, header.round, SquadAlerts("", ts))
+        self._progress[["ts", "sampled_second"]][row] = ts, -math.inf
+        if header.round is not None:
+            match.header.rounds.enter(header.round, squad)
+        return row
+
+    def _advance(
+        self, ticks: TickBatch, causes: Indices, rows: Indices, now: float, effects: Effects
+    ) -> NDArray[np.bool_]:
+        started = perf_counter()
+        readings, placements = self.model.advance(ticks, rows, self._needs_all_slots)
+        effects.timings.append(("inference", perf_counter() - started))
+        effects.counts["in", "tick"] += len(ticks)
+        effects.counts["skipped", "late"] += int(readings.stale.sum())
+        if unknown := set(ticks.orders or ()) - {None, "none", *self.model.formations}:
+            effects.counts["skipped", "unknown_order"] += sum(order in unknown for order in ticks.orders or ())
+        effects.changed.update([squad[0] for squad in ticks.squads])
+
+        progress, steps = self._progress, np.zeros(len(ticks), STEP)
+        progress["arrived"][rows], progress["unsaved"][rows] = now, True
+        steps["row"], steps["ts"], steps["header_hash"] = rows, ticks.ts, ticks.header_hashes
+        steps["confidence"], steps["mounted"], steps["stale"] = readings.confidence, readings.mounted, readings.stale
+        steps["news"] = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
+        labelled, n = _Labelled(ticks, causes, readings, placements), -1
+        while (n := _follow_until_news(progress, steps, n)) < len(steps):
+            self._announce(labelled, n, effects)
+        return steps["sampled"]
+
+    def _announce(self, labelled: _Labelled, n: int, effects: Effects) -> None:
+        """Emit the events of the `n`th tick. The squad's progress is still as of its tick before."""
+        header, ts, readings = labelled.ticks.headers[n], labelled.ticks.ts.item(n), labelled.readings
+        match_id, label = header.squad.match_id, self.model.labels[readings.label[n]]
+        match, events = self.matches[match_id], list[Outgoing]()
+        live = match.squads[header.squad]
+        if readings.changed[n] or readings.restarted[n]:
+            self._close_spell(live, effects, None if readings.restarted[n] else ts)
+        if readings.changed[n] or self._every_tick:
+            events.append(self._formation_event(live, labelled, n))
+        if readings.restarted[n]:
+            effects.counts["squads", "restarted" if live.alerts.label else "begun"] += 1
+            events += live.clear_alerts(self._progress["ts"].item(live.row))
+            live.alerts, live.unit_alerts = SquadAlerts(label, ts), None
+        if not readings.stale[n]:
+            live.header, mounted = header, readings.mounted.item(n)
+            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, mounted)
+            events += self._check_units(live, labelled.placements, n, ts)
+            self._schedule(live)
+        if events:
+            effects.emit(labelled.causes.item(n), match_id, events)
+            effects.units_named += [(match_id, id_) for id_ in header.unit_ids if id_ not in match.indexed_units]
+            match.indexed_units.update(header.unit_ids)
+
+    def _formation_event(self, live: LiveSquad, labelled: _Labelled, n: int) -> FormationEvent:
+        header, ts, readings = labelled.ticks.headers[n], labelled.ticks.ts.item(n), labelled.readings
+        (match_id, team, squad_id), labels = header.squad, self.model.labels
+        return FormationEvent(
+            id=_formation_id(live, ts, labels[readings.label[n]]),
+            match_id=match_id,
+            round=live.round,
+            team=team,
+            squad_id=squad_id,
+            ts=ts,
+            label=labels[readings.label[n]],
+            confidence=round(readings.confidence.item(n), 4),
+            previous=None if readings.previous[n] < 0 else labels[readings.previous[n]],
+            model_version=self._version,
+            **labelled.placements.one(n, list(header.unit_ids))._asdict(),
+        )
+
+    def _check_units(self, live: LiveSquad, placements: Placements, n: int, ts: float) -> list[AlertEvent]:
+        order, mounted = self._order_of(live), live.alerts.mounted
+        formation, ordered = order or live.alerts.label, order is not None
+        rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, mounted)}
+        if not (rules or live.unit_alerts):
+            return []
+        out = [slot for slot in placements.one(n, list(live.header.unit_ids)).slots if slot.out]
+        live.unit_alerts = live.unit_alerts or UnitAlerts()
+        return live.unit_alerts.observe(rules, subject_of(live.header.squad, live.round), formation, out, ts)
+
+    def _schedule(self, live: LiveSquad) -> None:
+        """Tell the compiled loop which of the squad's ticks to stop at next."""
+        progress = self._progress[live.row]
+        progress["due"] = min(live.alerts.due, live.unit_alerts.due if live.unit_alerts else math.inf)
+        progress["header_hash"], progress["mounted"] = hash(live.header), live.alerts.mounted
+
+    def _order_of(self, live: LiveSquad) -> str | None:
+        return live.header.order if live.header.order in self.model.formations else None
+
+    def _close_spell(self, live: LiveSquad, effects: Effects, end_ts: float | None = None) -> None:
+        """Give the archive the label that the squad has held until `end_ts`, or else until its latest tick."""
+        label, start_ts, progress = live.alerts.label, live.alerts.since, self._progress[live.row]
+        if not label:
+            return
+        (match_id, team, squad_id), end_ts = live.header.squad, progress["ts"].item() if end_ts is None else end_ts
+        summary = self.matches[match_id].header.summary
+        span = summary.rounds.setdefault(live.round or "", Round(live.round, start_ts, end_ts))
+        span.start_ts, span.end_ts = min(span.start_ts, start_ts), max(span.end_ts, end_ts)
+        summary.teams |= {team} if team else set()
+        summary.mirrored |= live.header.mirrored
+        ticks = progress["spell_ticks"]
+        confidence = progress["confidence_sum"] / ticks if ticks else self._table.confidence[live.row]
+        progress["confidence_sum"] = progress["spell_ticks"] = 0
+        spell = FormationSpell(
+            id=_formation_id(live, start_ts, label),
+            match_id=match_id,
+            round=live.round,
+            team=team,
+            squad_id=squad_id,
+            label=label,
+            start_ts=start_ts,
+            end_ts=end_ts,
+            confidence=round(float(confidence), 4),
+            model_version=self._version,
+            members=live.header.unit_ids,
+        )
+        effects.record(match_id, spell)
+
+    def _end_round(self, cause: int, squads: Iterable[LiveSquad], effects: Effects) -> None:
+        for live in squads:
+            if live.round is not None:
+                self.matches[live.header.squad.match_id].header.rounds.leave(live.round, live.header.squad)
+            self._forget(cause, live, effects)
+
+    def _forget(self, cause: int, live: LiveSquad, effects: Effects) -> None:
+        """Drop a squad, and clear its alerts."""
+        squad, (ts, arrived, *_) = live.header.squad, self._progress.item(live.row)
+        match = self.matches[squad.match_id]
+        self._close_spell(live, effects)
+        effects.emit(cause, squad.match_id, live.clear_alerts(ts))
+        effects.urgent.add(squad.match_id)
+        match.header.last_active, match.must_replace = max(match.header.last_active, arrived), True
+        del match.squads[squad]
+        self.model.forget(squad)
+
+
+def _formation_id(live: LiveSquad, ts: float, label: str) -> str:
+    """A spell has the id of the event that began it."""
+    return event_id("formation", *live.header.squad, ts, label, *filter(None, [live.round]))
+
+
+@compiled
+def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], announced: int) -> int:
+    """Follow the ticks from the one just `announced`, or -1. Return the next that has news, or how many there are."""
+    for n in range(max(announced, 0), len(steps)):
+        step = steps[n]
+        squad = progress[step.row]
+        differs = step.header_hash != squad.header_hash or step.mounted != squad.mounted
+        if n > announced and (step.news or (not step.stale and (differs or step.ts >= squad.due))):
+            return n
+        if not step.stale:
+            second = np.ceil(step.ts)
+            step.sampled = second != squad.sampled_second
+            squad.ts, squad.sampled_second = step.ts, second
+            squad.confidence_sum += step.confidence
+            squad.spell_ticks += 1
+    return len(steps)
