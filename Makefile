@@ -6,8 +6,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 JARS := .local/kafka-jars/.fetched
 OLDEST := .local/oldest
 OLDEST_TESTS := tests/streams tests/models/events tests/system/test_security.py \
-	--ignore tests/streams/dashboard/test_page.py \
-	--ignore tests/streams/dashboard/test_matches.py --ignore tests/streams/cli/test_tactics.py \
+	--ignore tests/streams/gateway/browser --ignore tests/streams/cli/test_tactics.py \
 	--ignore tests/streams/gateway/test_openapi.py --ignore tests/streams/cli/test_formations.py
 
 .PHONY: demo up down test oldest chaos lint compiled services

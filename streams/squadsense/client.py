@@ -27,7 +27,20 @@ _BACK_OFF = wait_random_exponential(multiplier=0.2, min=0.1, max=5)
 
 
 class GatewayError(Exception):
-    """The gateway refused a request, or could not be reached, in which case `status` is None."""
+    """The gateway refused a request, or could not be reached.
+
+    Args:
+        reason: The gateway's explanation, which becomes the message.
+        status: The HTTP status, or None if there was no answer.
+        retry_after_s: How long the gateway asked the caller to wait, or 0.
+
+    >>> with Client(gateway_url) as client:
+    ...     try:
+    ...         client.poll("m1", wait_s=3600)
+    ...     except GatewayError as error:
+    ...         print(error.status, error)
+    422 query.wait: Input should be less than or equal to 30
+    """
 
     def __init__(self, reason: str, status: int | None = None, retry_after_s: float = 0) -> None:
         super().__init__(reason)
@@ -37,19 +50,50 @@ class GatewayError(Exception):
 
 @dataclass(frozen=True)
 class Rejection:
+    """An event that the gateway could not use. The others in its batch are not affected.
+
+    Args:
+        event: The event as it was sent.
+        field: The field that is at fault, or None if no one field is.
+        reason: What is wrong, and how to put it right.
+
+    >>> with Client(gateway_url) as client:
+    ...     rejections = client.send({"match_id": "m1", "player_id": "p9", "score": 3730}) + client.flush()
+    >>> [(rejection.event["player_id"], rejection.field) for rejection in rejections]
+    [('p9', 'ts')]
+    """
+
     event: Event
     field: str | None
     reason: str
 
 
 class Client:
-    """Batches events, retries what may be retried, and keeps a cursor for each match. Not for several threads at once.
+    """Sends events to a gateway in batches, and follows what comes of them.
 
-    A batch leaves when it has `batch_size` events, when an event is added to one that is `linger_s` old, or on
-    `flush`. A request is retried for up to `retry_s`; if that fails, the batch is kept for the next flush.
+    Calls block, and retry what may be retried. A client is for one thread. Leaving its `with` block flushes it, and
+    drops that flush's rejections.
 
-    `reading` holds the other query parameters that say how to read the events, such as `{"axes": "x,y"}`. The
-    gateway's doubts about them gather in `warnings`, and each is logged once.
+    Args:
+        url: Where the gateway listens.
+        key: An API key. Sending needs the `ingest` scope, and following and lookups need `read`.
+        profile: The engine whose axes and units the events use, such as "unreal". The gateway has a default.
+        reading: Other query parameters that say how to read the events, such as `{"axes": "x,y"}`.
+        recording: Whether the ticks come from a recording, so that they are labelled however long they wait.
+        batch_size: A batch is sent when it has this many events.
+        linger_s: A batch is also sent when an event is added after this long. There is no timer, so call `flush`
+            when events stop.
+        retry_s: How long a request is retried before `GatewayError` is raised. Unsent events stay for the next flush.
+
+    Attributes:
+        warnings: The gateway's warnings about the input so far. Each is also logged, once.
+
+    >>> with Client(gateway_url) as client:
+    ...     rejections = client.send({"match_id": "m1", "player_id": "p7", "ts": 0, "score": 3730})
+    ...     rejections += client.flush()
+    ...     events = client.poll("m1", wait_s=30)
+    >>> rejections, [(event["type"], event["player_id"]) for event in events]
+    ([], [('style', 'p7')])
     """
 
     def __init__(
@@ -71,7 +115,7 @@ class Client:
         self._batch_size = batch_size
         self._linger_s = linger_s
         self._retrying = Retrying(
-            retry=retry_if_exception(_may_retry), wait=_wait, stop=stop_before_delay(retry_s), reraise=True
+            retry=retry_if_exception(_may_retry), wait=_choose_pause, stop=stop_before_delay(retry_s), reraise=True
         )
         self._batch: list[bytes] = []
         self._batch_bytes = 0
@@ -88,7 +132,7 @@ class Client:
                 self.flush()
 
     def send(self, event: dict[str, Any]) -> list[Rejection]:
-        """Add an event of any type. If that sends the batch, return its rejections."""
+        """Add an event of any type to the batch. If that sends the batch, return its rejections."""
         if not self._batch:
             self._batch_began = time.monotonic()
         self._batch.append(orjson.dumps(event, option=orjson.OPT_SERIALIZE_NUMPY))
@@ -115,13 +159,13 @@ class Client:
         return rejections
 
     def poll(self, match_id: str, *, wait_s: float = 0) -> list[Event]:
-        """The match's events since the last poll, waiting up to `wait_s` for one.
+        """Return the match's events since the last poll, waiting up to `wait_s` for one.
 
         If some were trimmed away unread, this raises with status 410, and the next poll starts from the oldest kept.
         """
         query = {"cursor": self._cursors.get(match_id, ""), "wait": wait_s}
         try:
-            page = self._request("GET", f"/v1/matches/{_segment(match_id)}/events", params=query)
+            page = self._request("GET", f"/v1/matches/{_quote_id(match_id)}/events", params=query)
         except GatewayError as error:
             if error.status == 410:
                 del self._cursors[match_id]
@@ -133,26 +177,26 @@ class Client:
         return list(page["events"])
 
     def follow(self, match_id: str) -> Iterator[Event]:
-        """The match's events as they happen, without end."""
+        """Yield the match's events as they happen, without end."""
         while True:
             yield from self.poll(match_id, wait_s=25)
 
     def squads(self, match_id: str) -> list[Event]:
-        """The match's live squads as they stand, with their slots and tactics."""
-        return list(self._request("GET", f"/v1/matches/{_segment(match_id)}/squads")["squads"])
+        """Return the match's live squads as they stand, with their slots and tactics."""
+        return list(self._request("GET", f"/v1/matches/{_quote_id(match_id)}/squads")["squads"])
 
     def lookup(self, player_ids: Sequence[str]) -> dict[str, Event | None]:
-        """A lobby's styles by player id, with None for a player who has no counted result."""
+        """Return a lobby's styles by player id, with None for a player who has no counted result."""
         return dict(self._request("POST", "/v1/players/lookup", json={"player_ids": list(player_ids)})["players"])
 
     def end(self, match_id: str) -> list[Rejection]:
         """Flush, then end the match: its squads are forgotten and its alerts clear."""
         self._rejections = self.flush()  # if the request fails, the next flush returns them
-        self._request("POST", f"/v1/matches/{_segment(match_id)}/end")
+        self._request("POST", f"/v1/matches/{_quote_id(match_id)}/end")
         return self.flush()
 
     def _warn(self, warnings: Sequence[str]) -> None:
-        """One doubt comes with other figures each time."""
+        """Keep and log each warning once, though its figures differ from one request to the next."""
         for text in warnings:
             if _FIGURES.sub("", text) not in [_FIGURES.sub("", known) for known in self.warnings]:
                 self.warnings.append(text)
@@ -180,10 +224,10 @@ def _may_retry(error: BaseException) -> bool:
     return isinstance(error, GatewayError) and error.status in (None, 408, 429, 502, 503, 504)
 
 
-def _wait(state: RetryCallState) -> float:
+def _choose_pause(state: RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     return max(_BACK_OFF(state), error.retry_after_s if isinstance(error, GatewayError) else 0)
 
 
-def _segment(id_: str) -> str:
+def _quote_id(id_: str) -> str:
     return quote(str(id_), safe="").replace(".", "%2E")  # or an id of ".." would be read as a step up the path

@@ -41,7 +41,7 @@ OVERLOADED_PAUSE_S = 1
 LONGEST_PAUSE_S = 3600
 
 
-class Endpoint:
+class WebhookEndpoint:
     """Posts to one URL, at the pace that its answers ask for."""
 
     def __init__(self, name: str, webhook: Webhook, http: httpx.AsyncClient) -> None:
@@ -49,7 +49,7 @@ class Endpoint:
         self._url = str(webhook.url)
         self._signer = standardwebhooks.Webhook(webhook.secret.get_secret_value())
         self._http = http
-        self._trouble: str | None = None
+        self._failure: str | None = None
         self._paused_until = 0.0
         self._throttled = False
         self._one_at_a_time = asyncio.Lock()
@@ -57,14 +57,16 @@ class Endpoint:
             metrics.WEBHOOKS.labels(name, outcome)
 
     async def post_until(self, deadline: float, alert_id: str, body: bytes) -> None:
+        """Post an alert again and again, until it is delivered or the deadline passes."""
+
         async def attempt() -> str:
-            outcome = await self._post_in_turn(deadline, alert_id, body)
+            outcome = await self._post_when_allowed(deadline, alert_id, body)
             metrics.WEBHOOKS.labels(self._name, outcome).inc()
             return outcome
 
         await AsyncRetrying(retry=retry_if_result(lambda outcome: outcome == "failed"), wait=BACK_OFF)(attempt)
 
-    async def _post_in_turn(self, deadline: float, alert_id: str, body: bytes) -> str:
+    async def _post_when_allowed(self, deadline: float, alert_id: str, body: bytes) -> str:
         while (now := time.time()) < deadline:
             if now < self._paused_until:
                 await asyncio.sleep(min(self._paused_until, deadline) - now)
@@ -88,16 +90,16 @@ class Endpoint:
             # Streamed, so that the answer's body is never read. httpx's own timeouts start again at every byte.
             request = self._http.stream("POST", self._url, content=body, headers=headers, timeout=None)
             async with asyncio.timeout(TIMEOUT_S), request as response:
-                trouble = None if response.is_success else f"status {response.status_code}"
-                self._heed(response)
+                failure = None if response.is_success else f"status {response.status_code}"
+                self._adjust_pace(response)
         except (httpx.HTTPError, TimeoutError) as error:
-            trouble = type(error).__name__
-        if trouble and trouble != self._trouble:
-            log.warning("a webhook is failing", extra={"webhook": self._name, "cause": trouble})
-        self._trouble = trouble
-        return "failed" if trouble else "delivered"
+            failure = type(error).__name__
+        if failure and failure != self._failure:
+            log.warning("a webhook is failing", extra={"webhook": self._name, "cause": failure})
+        self._failure = failure
+        return "failed" if failure else "delivered"
 
-    def _heed(self, response: httpx.Response) -> None:
+    def _adjust_pace(self, response: httpx.Response) -> None:
         if response.is_success:
             self._throttled = False
         elif response.status_code == 410:
@@ -110,7 +112,7 @@ class Endpoint:
 
 
 def _retry_after(response: httpx.Response) -> float | None:
-    """In seconds, from a number of them or a date."""
+    """Return the seconds that Retry-After asks for, whether it is a number or a date."""
     value = response.headers.get("retry-after", "")
     with suppress(ValueError, OverflowError):
         return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
@@ -128,17 +130,18 @@ class WebhookSender:
         self._group = f"webhook:{name}"
         self._consumer = secrets.token_hex(8)
         self._in_flight: set[bytes] = set()
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._subject_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self) -> None:
         async with httpx.AsyncClient() as http, asyncio.TaskGroup() as deliveries:
-            endpoint = Endpoint(self._name, self._webhook, http)
+            endpoint = WebhookEndpoint(self._name, self._webhook, http)
             while True:
-                for entry_id, fields in await self._patiently(self._take):
+                for entry_id, fields in await self._retry_redis(self._claim_alerts):
                     self._in_flight.add(entry_id)
                     deliveries.create_task(self._deliver(endpoint, entry_id, fields[FIELD]))
 
-    async def _take(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
+    async def _claim_alerts(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
+        """Return alerts that a dead gateway left undelivered, or else wait up to a second for new ones."""
         redis, place = self._redis, (self._feed, self._group, self._consumer)
         room = IN_FLIGHT - len(self._in_flight)
         try:
@@ -156,23 +159,24 @@ class WebhookSender:
             return []
         return list(streams[0][1]) if streams else []
 
-    async def _deliver(self, endpoint: Endpoint, entry_id: bytes, body: bytes) -> None:
+    async def _deliver(self, endpoint: WebhookEndpoint, entry_id: bytes, body: bytes) -> None:
         alert = msgspec.json.decode(body, type=AlertEvent)
         if self._webhook.rules is None or alert.rule in self._webhook.rules:
             # The alert's times are the game's. Its entry id says when it was raised, by the clock on the wall.
             deadline = int(entry_id.split(b"-")[0]) / 1000 + alert.expires_at - alert.ts
             # One subject's alerts go in order, so that a retried firing cannot follow its own clearing.
-            async with self._turns.setdefault(str(alert.subject), asyncio.Lock()):
+            async with self._subject_locks.setdefault(str(alert.subject), asyncio.Lock()):
                 await endpoint.post_until(deadline, alert.id, body)
         # It stays in flight until Redis knows, or it would be taken for abandoned and sent again.
-        await self._patiently(lambda: self._redis.xack(self._feed, self._group, entry_id))
+        await self._retry_redis(lambda: self._redis.xack(self._feed, self._group, entry_id))
         self._in_flight.discard(entry_id)
 
-    async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
+    async def _retry_redis(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a request until Redis answers it."""
         while True:
             try:
                 async with asyncio.timeout(REDIS_TIMEOUT_S):
-                    return await ask()
+                    return await request()
             except (RedisError, TimeoutError):
                 # After a failover the pool's connections still lead to the old primary, which refuses writes.
                 with suppress(RedisError):

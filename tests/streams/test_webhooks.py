@@ -68,7 +68,7 @@ async def receiver(statuses=(), headers=None):
 
 
 @asynccontextmanager
-async def courier(store, name, url, **options):
+async def sender(store, name, url, **options):
     webhook = Webhook(url=url, secret=SECRET, **options)
     task = asyncio.create_task(webhooks.WebhookSender(name, webhook, store.new_async_client(), store.keys.alerts).run())
     try:
@@ -79,7 +79,7 @@ async def courier(store, name, url, **options):
 
 def test_an_alert_is_signed_retried_and_never_overtaken_by_its_clearing(store):
     async def scenario():
-        async with receiver([500, 429]) as (url, heard, _), courier(store, "ops", url):
+        async with receiver([500, 429]) as (url, heard, _), sender(store, "ops", url):
             raise_alerts(store, alert(), clear(alert(), 13))
             return [(await heard())["state"], (await heard())["state"]]
 
@@ -89,7 +89,7 @@ def test_an_alert_is_signed_retried_and_never_overtaken_by_its_clearing(store):
 def test_expired_alerts_and_other_rules_are_not_sent(store):
     async def scenario():
         raise_alerts(store, alert(expires_s=0), alert("other"), clear(alert(), 99))
-        async with receiver() as (url, heard, _), courier(store, "ops", url, rules=["held"]):
+        async with receiver() as (url, heard, _), sender(store, "ops", url, rules=["held"]):
             return await heard()
 
     assert asyncio.run(scenario())["ts"] == 99
@@ -99,7 +99,7 @@ def test_a_webhook_that_never_answers_holds_up_no_other(store, monkeypatch):
     monkeypatch.setattr(webhooks, "TIMEOUT_S", 3600)
 
     async def scenario(dead_url):
-        async with receiver() as (url, heard, _), courier(store, "dead", dead_url), courier(store, "ops", url):
+        async with receiver() as (url, heard, _), sender(store, "dead", dead_url), sender(store, "ops", url):
             raise_alerts(store, *(alert(squad=f"s{n}") for n in range(100)))
             return {(await heard())["id"] for _ in range(100)}
 
@@ -114,7 +114,7 @@ def test_an_alert_that_a_dead_gateway_had_taken_is_delivered_by_another(store, m
     store.redis.xreadgroup("webhook:ops", "dead-gateway", {store.keys.alerts: ">"})
 
     async def scenario():
-        async with receiver() as (url, heard, _), courier(store, "ops", url):
+        async with receiver() as (url, heard, _), sender(store, "ops", url):
             return await heard()
 
     assert asyncio.run(scenario())["id"] == alert().id
@@ -123,7 +123,7 @@ def test_an_alert_that_a_dead_gateway_had_taken_is_delivered_by_another(store, m
 @asynccontextmanager
 async def endpoint(url):
     async with httpx.AsyncClient() as http:
-        target = webhooks.Endpoint("ops", Webhook(url=url, secret=SECRET), http)
+        target = webhooks.WebhookEndpoint("ops", Webhook(url=url, secret=SECRET), http)
         yield lambda seconds: target.post_until(time.time() + seconds, alert().id, orjson.dumps(alert()))
 
 
@@ -179,7 +179,7 @@ def test_an_alert_is_sent_once_though_redis_fails_over_before_it_is_acknowledged
             store = await asyncio.to_thread(open_store, settings)
             client = store.new_async_client()
             await asyncio.gather(*(client.ping() for _ in range(8)))  # idle connections, as a gateway's readers leave
-            async with courier(replace(store, new_async_client=lambda: client), "ops", url):
+            async with sender(replace(store, new_async_client=lambda: client), "ops", url):
                 primary.execute_command("FAILOVER")
                 await asyncio.to_thread(until, lambda: primary.info()["master_failover_state"] == "no-failover")
                 relay.target = new.port

@@ -1,1 +1,1 @@
-"""HTTP for game servers: events in, labels and alerts out, and lookups."""
+"""The HTTP server: events in, labels and alerts out, lookups, and the dashboard."""

@@ -1,17 +1,17 @@
-"""The gateway's routes, put together."""
+"""Put the gateway's routes together into one FastAPI application."""
 
 from typing import Any, Literal
 
 from fastapi import FastAPI
 
 from squadsense import __version__
-from squadsense.gateway.auth import Access
-from squadsense.gateway.dashboard import dashboard_routes, past_routes
-from squadsense.gateway.errors import answer_errors, refusals
-from squadsense.gateway.feeds import following_routes
-from squadsense.gateway.history import Past, history_routes
+from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.dashboard import dashboard_routes
+from squadsense.gateway.errors import add_error_handlers, error_responses
+from squadsense.gateway.feeds import feed_routes
+from squadsense.gateway.history import ArchiveViews, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
-from squadsense.gateway.limits import Bodies
+from squadsense.gateway.limits import BodyMiddleware
 from squadsense.gateway.lookups import player_routes, squad_routes
 from squadsense.gateway.probes import probe_routes
 from squadsense.runtime.system import System
@@ -28,20 +28,19 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(Bodies, limit=system.settings.limits.body_bytes)
-    answer_errors(app)
+    app.add_middleware(BodyMiddleware, limit=system.settings.limits.body_bytes)
+    add_error_handlers(app)
 
-    access = Access(system.settings.keys)
-    app.include_router(ingest_routes(system, access))
-    app.include_router(following_routes(system, access, async_redis))
-    app.include_router(player_routes(system, access))
-    app.include_router(squad_routes(system, access))
-    app.include_router(history_routes(past := Past(system.settings), access))
-    app.include_router(dashboard_routes(system, access.needs("read")))
-    app.include_router(past_routes(past, access.needs("read")))
+    auth, archive = Authorizer(system.settings.keys), ArchiveViews(system.settings)
+    app.include_router(ingest_routes(system, auth))
+    app.include_router(feed_routes(system, auth, async_redis))
+    app.include_router(player_routes(system, auth))
+    app.include_router(squad_routes(system, auth))
+    app.include_router(history_routes(archive, auth))
+    app.include_router(dashboard_routes(system, auth, archive))
     app.include_router(probe_routes(system))
 
-    @app.get("/v1/schemas/{event}", responses=refusals(404, 422), tags=["lookups"])
+    @app.get("/v1/schemas/{event}", responses=error_responses(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:
         """The JSON Schema of one type of event."""
         return json_schema(event)

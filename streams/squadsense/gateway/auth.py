@@ -1,4 +1,4 @@
-"""Who may call what."""
+"""Check API keys and their scopes, and keep other sites' pages away from a gateway that has no keys."""
 
 import re
 from base64 import b64decode
@@ -17,7 +17,7 @@ from squadsense.settings import Keys, Settings
 Scope = Literal["ingest", "read", "admin"]
 
 _BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
-SECURITY: list[dict[str, list[str]]] = [{_BEARER.scheme_name: []}]
+OPENAPI_SECURITY: list[dict[str, list[str]]] = [{_BEARER.scheme_name: []}]
 """How OpenAPI says that a route needs a key."""
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
@@ -37,15 +37,17 @@ def require_keys_beyond_loopback(settings: Settings) -> None:
         )
 
 
-class Access:
+class Authorizer:
+    """Decides who may call a route. The admin scope includes the others."""
+
     def __init__(self, keys: Keys) -> None:
         # Digests are all one length, so comparing them gives away nothing, not even a key's length.
         self._digests = [
             (scope, sha256(key.get_secret_value().encode()).digest()) for scope, secrets in keys for key in secrets
         ]
 
-    def needs(self, scope: Scope) -> Any:
-        """A dependency for the routes of one scope."""
+    def require(self, scope: Scope) -> Any:
+        """Return a dependency that refuses any request without this scope."""
 
         async def check(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
             self.check(request, scope)
@@ -81,7 +83,7 @@ def _is_from_another_site(request: Request) -> bool:
 
 
 def _names_loopback(host: str) -> bool:
-    """Not `request.url`, which takes the listening address in place of a Host that it cannot read."""
+    """Parse the Host header itself, since `request.url` takes the listening address for one that it cannot read."""
     parts = _HOST.fullmatch(host.lower())
     return parts is not None and is_loopback(parts["v6"] or parts["name"])
 

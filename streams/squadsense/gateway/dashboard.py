@@ -1,9 +1,4 @@
-"""The page's own files, and the policy that keeps a browser to them.
-
-A live squad as the networks see it. The gateway draws it from its checkpoint and its latest tick.
-
-The page, its files, and the data that only the page needs. None of this is in the public API.
-"""
+"""The dashboard: its page, its files, and the data that only the page needs. None of this is in the public API."""
 
 import time
 from base64 import b64encode
@@ -13,12 +8,13 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Query, Response, params
+from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import FiniteFloat
 
 from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, to_json
-from squadsense.gateway.history import Past
+from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.history import ArchiveViews
 from squadsense.runtime.system import System
 from squadsense.settings import Settings
 from squadsense.store.connection import Store
@@ -29,6 +25,9 @@ from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.styles import StyleModel
 from squadsense_models.ticks import Squad
+
+REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
+MEMBERS_SOUGHT_AMONG = 2000
 
 STATIC = Path(__file__).with_name("static")
 
@@ -59,7 +58,7 @@ def _files() -> dict[str, Path]:
 
 
 def static_file(name: str) -> Response:
-    """A name is looked up, never joined to a path, so none can lead out of the folder."""
+    """Serve one of the page's files. The name is looked up, not joined to a path, so it cannot leave the folder."""
     path = _files().get(name)
     if path is None:
         raise HTTPException(404, "The dashboard has no such file.")
@@ -75,7 +74,9 @@ class RasterView:
     channels: list[str]
 
 
-class Rasters:
+class RasterRenderer:
+    """Draws a live squad as the networks see it."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -105,10 +106,6 @@ class Rasters:
         return RasterView(kind, planes.shape[-1], [b64encode(plane.tobytes()).decode() for plane in planes])
 
 
-REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
-MEMBERS_SOUGHT_AMONG = 2000
-
-
 @dataclass(frozen=True)
 class HealthView:
     workers: list[WorkerReport]
@@ -123,10 +120,10 @@ class SearchView:
     complete: bool
 
 
-def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
-    router = APIRouter(dependencies=[may_read], include_in_schema=False)
+def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) -> APIRouter:
+    router = APIRouter(dependencies=[auth.require("read")], include_in_schema=False)
     store = system.store
-    rasters = Rasters(store, system.settings)
+    rasters = RasterRenderer(store, system.settings)
 
     @router.get("/")
     def page() -> Response:
@@ -163,22 +160,23 @@ def dashboard_routes(system: System, may_read: params.Depends) -> APIRouter:
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
         return rasters.of(Squad(match_id, team, squad_id))
 
+    router.include_router(_archive_routes(archive))
     return router
 
 
-def past_routes(past: Past, may_read: params.Depends) -> APIRouter:
-    router = APIRouter(dependencies=[may_read], include_in_schema=False)
+def _archive_routes(archive: ArchiveViews) -> APIRouter:
+    router = APIRouter()
 
     @router.get("/dashboard/window")
     def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:
-        return Response(to_json(past.window(match_id, round, start, end)), media_type="application/json")
+        return Response(to_json(archive.tracks(match_id, round, start, end)), media_type="application/json")
 
     @router.get("/dashboard/doubts")
     def doubts() -> Response:
-        return Response(to_json({"spells": past.doubts()}), media_type="application/json")
+        return Response(to_json({"spells": archive.least_confident()}), media_type="application/json")
 
     @router.get("/dashboard/labels")
     def labels() -> dict[str, list[str]]:
-        return past.labels
+        return archive.labels
 
     return router

@@ -1,10 +1,7 @@
-"""How the gateway says no: to a program, always as JSON with a `reason`.
-
-Ids and names in a request. They are read as those in events are, so that a game finds what it sent.
-"""
+"""Check the ids in a request, and turn every error into an answer: JSON with a `reason`, and a fitting status."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from typing import Annotated, Any
@@ -18,14 +15,14 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 
 from squadsense import metrics
 from squadsense.errors import Unavailable
-from squadsense.events import Fault, FaultCode, LimitExceeded
-from squadsense.runtime.producer import TooLarge, why_refused
+from squadsense.events import LimitExceeded
+from squadsense.runtime.producer import TooLarge
 from squadsense.store.feeds import Trimmed
 from squadsense_models.events.faults import EventError
 from squadsense_models.events.values import folded_name, identifier
 from squadsense_models.styles import StateError
 
-MEANINGS = {
+STATUS_MEANINGS = {
     400: "The request cannot be read.",
     401: "No key, or an unknown one.",
     403: "The key lacks the scope.",
@@ -45,35 +42,27 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="widt
 
 
 @dataclass(frozen=True)
-class ErrorBody:
+class Refusal:
     reason: str
 
 
-def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """These statuses as a route declares them."""
-    return {status: {"model": ErrorBody, "description": MEANINGS[status]} for status in statuses}
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe these statuses for a route's entry in the OpenAPI document."""
+    return {status: {"model": Refusal, "description": STATUS_MEANINGS[status]} for status in statuses}
 
 
 def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
     return HTTPException(429, reason, {"Retry-After": str(retry_after_s)})
 
 
-def faults_of_size(refusal: TooLarge, encoded: Mapping[int, bytes]) -> dict[int, Fault]:
-    """Which of a request's events, by index, Kafka refused."""
-    reasons = {message.value: why_refused(message) for message in refusal.messages}
-    return {
-        n: Fault(reasons[text], None, FaultCode.LIMIT.value, text) for n, text in encoded.items() if text in reasons
-    }
-
-
-def answer_errors(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     of_the_request = (AnyHTTPException, RequestValidationError, LimitExceeded, TooLarge, Trimmed)
     for kind in (*of_the_request, Unavailable, RedisError, StateError):
-        app.add_exception_handler(kind, _answer)
+        app.add_exception_handler(kind, _answer_error)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
-    refusal = _as_http(error)
+async def _answer_error(request: Request, error: Exception) -> Response:
+    refusal = _as_http_error(error)
     if refusal.status_code != 404:
         metrics.REFUSED.labels(refusal.status_code).inc()
     if refusal.status_code in (401, 403) and request.scope["path"] == "/":  # a person has cancelled the sign-in
@@ -81,7 +70,7 @@ async def _answer(request: Request, error: Exception) -> Response:
     return JSONResponse({"reason": refusal.detail}, refusal.status_code, refusal.headers)
 
 
-def _as_http(error: Exception) -> AnyHTTPException:
+def _as_http_error(error: Exception) -> AnyHTTPException:
     match error:
         case AnyHTTPException():
             return error
@@ -90,7 +79,7 @@ def _as_http(error: Exception) -> AnyHTTPException:
         case TooLarge():
             return HTTPException(413, str(error))
         case Trimmed():
-            return HTTPException(410, MEANINGS[410])
+            return HTTPException(410, STATUS_MEANINGS[410])
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
             return HTTPException(422, "; ".join(faults).replace(": Value error, ", ": "))
@@ -104,14 +93,14 @@ def _validator(read: Callable[[object, str, int], str | None]) -> Callable[[obje
     def validate(value: object, info: ValidationInfo) -> str | None:
         try:
             return read(value, info.field_name or "The id", sys.maxsize)  # one that is too long is just not found
-        except EventError as refusal:
-            raise ValueError(refusal.reason) from None
+        except EventError as error:
+            raise ValueError(error.reason) from None
 
     return validate
 
 
 AS_IN_EVENTS = AfterValidator(_validator(identifier))
-"""For an id in a path."""
+"""Reads an id in a path as one in an event is read, so that a game finds what it sent."""
 
 Id = Annotated[str, BeforeValidator(_validator(identifier), json_schema_input_type=str | int)]
 Name = Annotated[str | None, BeforeValidator(_validator(folded_name), json_schema_input_type=str | int | None)]

@@ -15,8 +15,8 @@ from redis import RedisError
 
 from squadsense.errors import Unavailable
 from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent, TacticEvent
-from squadsense.gateway.auth import Access
-from squadsense.gateway.errors import AS_IN_EVENTS, refusals
+from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
 from squadsense.gateway.limits import Capacity
 from squadsense.runtime.system import System
 from squadsense.store import feeds
@@ -37,9 +37,11 @@ class Page:
     cursor: str
 
 
-def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
+def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
     router = APIRouter(
-        dependencies=[access.needs("read")], responses=refusals(401, 403, 404, 410, 422, 429, 503), tags=["following"]
+        dependencies=[auth.require("read")],
+        responses=error_responses(401, 403, 404, 410, 422, 429, 503),
+        tags=["following"],
     )
     keys = system.store.keys
     alerts = Feed(redis, keys.alerts, feeds.ALERTS)
@@ -51,23 +53,23 @@ def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
         "responses": {200: {"content": {"text/event-stream": {}}}},
     }
 
-    def feed_of(match_id: str) -> Feed:
+    def match_feed(match_id: str) -> Feed:
         return Feed(redis, keys.feed(match_id), feeds.MATCH_EVENTS)
 
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
         """A match's formation, tactic, style and alert events. A match that has not been seen has none."""
-        return await _poll(feed_of(match_id), readers, cursor, wait)
+        return await _poll(match_feed(match_id), readers, cursor, wait)
 
     @router.get("/dashboard/events", include_in_schema=False)
     async def events_by_query(match_id: str, cursor: Cursor = "") -> Response:
         """A browser would tidy a match called `..` out of a path."""
-        return await _poll(feed_of(match_id), readers, cursor, 0)
+        return await _poll(match_feed(match_id), readers, cursor, 0)
 
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
     async def match_stream(match_id: MatchId, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same events, as server-sent events whose ids are cursors."""
-        return await _stream(feed_of(match_id), readers, cursor, last_event_id)
+        return await _stream(match_feed(match_id), readers, cursor, last_event_id)
 
     @router.get("/v1/alerts", response_model=Page)
     async def alert_events(cursor: Cursor = "", wait: Wait = 0) -> Response:
@@ -83,11 +85,11 @@ def following_routes(system: System, access: Access, redis: Any) -> APIRouter:
 
 
 async def _poll(feed: Feed, readers: Capacity, cursor: str, wait_s: float) -> Response:
-    """Only a reader that has to wait takes up room."""
+    """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
     entries = await feed.read(cursor or None)
     if wait_s and not entries:
         readers.check()
-        with readers.taking():
+        with readers.hold():
             entries = await feed.wait(cursor or None, wait_s)
     # The events are JSON already, so they are passed on as they are.
     events, last = b",".join(event for _, event in entries), entries[-1][0] if entries else cursor or START
@@ -95,20 +97,20 @@ async def _poll(feed: Feed, readers: Capacity, cursor: str, wait_s: float) -> Re
 
 
 async def _stream(feed: Feed, readers: Capacity, cursor: str, last_event_id: str) -> Response:
-    """Any status but 200 ends a browser's EventSource for good, so passing trouble is told within the stream."""
+    """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     if last_event_id and readers.is_full:
         later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
         return Response(later, media_type="text/event-stream", headers=headers)
     readers.check()
-    chunks = _chunks(feed, readers, last_event_id or cursor or None)
+    chunks = _sse_chunks(feed, readers, last_event_id or cursor or None)
     first = await anext(chunks)  # a cursor that is gone can still be given its status
-    return StreamingResponse(_after(first, chunks), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
 
 
-async def _chunks(feed: Feed, readers: Capacity, cursor: str | None) -> AsyncGenerator[bytes]:
+async def _sse_chunks(feed: Feed, readers: Capacity, cursor: str | None) -> AsyncGenerator[bytes]:
     wait_s = 0
-    with readers.taking():
+    with readers.hold():
         while True:
             try:
                 entries = await feed.read(cursor, wait_s)
@@ -120,7 +122,7 @@ async def _chunks(feed: Feed, readers: Capacity, cursor: str | None) -> AsyncGen
                 cursor, wait_s = entries[-1][0] if entries else cursor or START, KEEP_ALIVE_S
 
 
-async def _after(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:
+async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:
     async with aclosing(rest):
         yield first
         with suppress(Trimmed):  # the client reconnects with its last id, and is given the status then

@@ -1,7 +1,4 @@
-"""Past matches as the gateway serves them. Arrow is loaded when someone first asks.
-
-The routes on past matches, which read the archive.
-"""
+"""The routes on past matches, which read the archive. Arrow is loaded only when someone first asks."""
 
 import json
 import math
@@ -17,8 +14,8 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outgoing import event_id
-from squadsense.gateway.auth import Access
-from squadsense.gateway.errors import AS_IN_EVENTS, Id, refusals
+from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.errors import AS_IN_EVENTS, Id, error_responses
 from squadsense.settings import Settings
 from squadsense_models.formations.classifier import SHIPPED, Card
 from squadsense_models.tactics.labels import LABELS
@@ -29,102 +26,9 @@ if TYPE_CHECKING:
 
 Cells = dict[str, Any]
 
-REMEMBERED_S = 10
-LONGEST_WINDOW_S, FINEST_S, MOST_FIRE = 120, 0.25, 3000
-DOUBTS = 20
-
-
-class Past:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._recent: Callable[[str, float], ArchivedMatch] = lru_cache(64)(lambda match_id, _: self._match(match_id))
-
-    @cached_property
-    def labels(self) -> dict[str, list[str]]:
-        """Those that a mark may have."""
-        formations = Card.read(self._settings.model or SHIPPED).labels
-        return {"formation": list(dict.fromkeys([*formations, "none"])), "tactic": list(LABELS)}
-
-    def matches(self, limit: int, search: str, before: datetime | None, after_id: str | None) -> list[Cells]:
-        from squadsense.archive.reader import list_matches
-
-        return list_matches(self._folder, limit, search, before, after_id)
-
-    def whole(self, match_id: str) -> Cells:
-        from squadsense.archive.schema import COMBAT, FORMATIONS, TACTICS
-
-        match = self._match(match_id)
-        combat = match.rows(COMBAT).sort_by("ts")
-        kills = combat.filter(combat["kind"].to_numpy() == "kill").to_pylist()
-        tactics = [spell | {"evidence": json.loads(spell["evidence"])} for spell in match.spells(TACTICS)]
-        spells = {"formations": match.spells(FORMATIONS), "tactics": tactics}
-        return match.summary | spells | {"kills": kills, "marks": match.marks()}
-
-    def window(self, match_id: str, round_: int, start: float, end: float) -> Cells:
-        """Each unit's track through a short stretch of the match's `round_`th round, and the fire in it."""
-        from squadsense.archive.reader import combat_in_round, positions_in_round
-        from squadsense.archive.schema import COMBAT, POSITIONS
-
-        match, end = self._recent(match_id, time.time() // REMEMBERED_S), min(end, start + LONGEST_WINDOW_S)
-        if round_ >= len(rounds := match.summary["rounds"]):
-            raise HTTPException(404, "The match has no such round.")
-        rows = positions_in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"]).sort_by("ts")
-        tracks: dict[tuple[Any, ...], list[tuple[float, ...]]] = defaultdict(list)
-        columns = (rows[name].to_pylist() for name in ("unit_id", "team", "squad_id", "ts", "x", "z"))
-        for *unit, ts, x, z in zip(*columns, strict=True):
-            track = tracks[tuple(unit)]
-            if not track or math.floor(ts / FINEST_S) > math.floor(track[-1][0] / FINEST_S):
-                track.append((ts, round(x, 2), round(z, 2)))
-        fire = combat_in_round(match.rows(COMBAT, start, end), rounds, round_).to_pylist()
-        step = len(fire) // MOST_FIRE + 1
-        return {
-            "units": [
-                {"id": id_, "team": team, "squad_id": squad, "track": t} for (id_, team, squad), t in tracks.items()
-            ],
-            "fire": [shot for n, shot in enumerate(fire) if n % step == 0 or shot["kind"] == "kill"],
-        }
-
-    def doubts(self) -> list[Cells]:
-        from squadsense.archive.reader import least_confident_spells
-
-        return least_confident_spells(self._folder, DOUBTS)
-
-    def mark(self, mark: Cells) -> Cells:
-        from squadsense.archive.reader import write_mark
-        from squadsense.archive.schema import FORMATIONS
-
-        if mark["label"] not in (labels := self.labels[mark["kind"]]):
-            raise HTTPException(422, f"label: a {mark['kind']} is one of {', '.join(labels)}")
-        if not any(
-            all(spell[name] == mark[name] for name in ("round", "team", "squad_id"))
-            and spell["start_ts"] <= mark["end_ts"]
-            and mark["start_ts"] <= spell["end_ts"]
-            for spell in self._match(mark["match_id"]).spells(FORMATIONS)
-        ):
-            raise HTTPException(422, "The match has no such squad at that time. Check round, team and squad_id.")
-        return write_mark(self._folder, mark)
-
-    @cached_property
-    def _folder(self) -> "Archive":
-        from squadsense.archive.storage import Archive, NotArchived
-
-        if self._settings.archive is None:
-            raise HTTPException(404, "This gateway has no archive. Start it with --archive DIR_OR_URL.")
-        try:
-            return Archive(self._settings.archive)
-        except NotArchived as error:
-            raise HTTPException(404, str(error)) from error
-        except UserError as error:
-            raise Unavailable(str(error)) from error
-
-    def _match(self, match_id: str) -> "ArchivedMatch":
-        from squadsense.archive.reader import ArchivedMatch
-        from squadsense.archive.storage import NotArchived
-
-        try:
-            return ArchivedMatch(self._folder, match_id)
-        except NotArchived as error:
-            raise HTTPException(404, str(error)) from error
+CACHE_S = 10
+LONGEST_WINDOW_S, TRACK_STEP_S, MOST_SHOTS = 120, 0.25, 3000
+LEAST_CONFIDENT = 20
 
 
 class RoundView(BaseModel):
@@ -218,8 +122,109 @@ class Mark(BaseModel):
         return self
 
 
-def history_routes(past: Past, access: Access) -> APIRouter:
-    router, may_read = APIRouter(responses=refusals(401, 403, 404, 422, 503), tags=["history"]), access.needs("read")
+class ArchiveViews:
+    """Reads past matches from the archive, in the shapes that the routes answer with."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._open_cached: Callable[[str, float], ArchivedMatch] = lru_cache(64)(
+            lambda match_id, _: self._open_match(match_id)
+        )
+
+    @cached_property
+    def labels(self) -> dict[str, list[str]]:
+        """The labels that a mark may have, by kind."""
+        formations = Card.read(self._settings.model or SHIPPED).labels
+        return {"formation": list(dict.fromkeys([*formations, "none"])), "tactic": list(LABELS)}
+
+    def matches(self, limit: int, search: str, before: datetime | None, after_id: str | None) -> list[Cells]:
+        from squadsense.archive.reader import list_matches
+
+        return list_matches(self._archive, limit, search, before, after_id)
+
+    def match(self, match_id: str) -> Cells:
+        """Return a match's summary, spells, kills and marks."""
+        from squadsense.archive.schema import COMBAT, FORMATIONS, TACTICS
+
+        match = self._open_match(match_id)
+        combat = match.rows(COMBAT).sort_by("ts")
+        kills = combat.filter(combat["kind"].to_numpy() == "kill").to_pylist()
+        tactics = [spell | {"evidence": json.loads(spell["evidence"])} for spell in match.spells(TACTICS)]
+        spells = {"formations": match.spells(FORMATIONS), "tactics": tactics}
+        return match.summary | spells | {"kills": kills, "marks": match.marks()}
+
+    def tracks(self, match_id: str, round_: int, start: float, end: float) -> Cells:
+        """Return each unit's track through a short stretch of the round with this index, and the combat in it."""
+        from squadsense.archive.reader import combat_in_round, positions_in_round
+        from squadsense.archive.schema import COMBAT, POSITIONS
+
+        match, end = self._open_cached(match_id, time.time() // CACHE_S), min(end, start + LONGEST_WINDOW_S)
+        if round_ >= len(rounds := match.summary["rounds"]):
+            raise HTTPException(404, "The match has no such round.")
+        rows = positions_in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"]).sort_by("ts")
+        tracks: dict[tuple[Any, ...], list[tuple[float, ...]]] = defaultdict(list)
+        columns = (rows[name].to_pylist() for name in ("unit_id", "team", "squad_id", "ts", "x", "z"))
+        for *unit, ts, x, z in zip(*columns, strict=True):
+            track = tracks[tuple(unit)]
+            if not track or math.floor(ts / TRACK_STEP_S) > math.floor(track[-1][0] / TRACK_STEP_S):
+                track.append((ts, round(x, 2), round(z, 2)))
+        fire = combat_in_round(match.rows(COMBAT, start, end), rounds, round_).to_pylist()
+        step = len(fire) // MOST_SHOTS + 1
+        return {
+            "units": [
+                {"id": id_, "team": team, "squad_id": squad, "track": t} for (id_, team, squad), t in tracks.items()
+            ],
+            "fire": [shot for n, shot in enumerate(fire) if n % step == 0 or shot["kind"] == "kill"],
+        }
+
+    def least_confident(self) -> list[Cells]:
+        from squadsense.archive.reader import least_confident_spells
+
+        return least_confident_spells(self._archive, LEAST_CONFIDENT)
+
+    def add_mark(self, mark: Cells) -> Cells:
+        from squadsense.archive.reader import write_mark
+        from squadsense.archive.schema import FORMATIONS
+
+        if mark["label"] not in (labels := self.labels[mark["kind"]]):
+            raise HTTPException(422, f"label: a {mark['kind']} is one of {', '.join(labels)}")
+        if not any(
+            all(spell[name] == mark[name] for name in ("round", "team", "squad_id"))
+            and spell["start_ts"] <= mark["end_ts"]
+            and mark["start_ts"] <= spell["end_ts"]
+            for spell in self._open_match(mark["match_id"]).spells(FORMATIONS)
+        ):
+            raise HTTPException(422, "The match has no such squad at that time. Check round, team and squad_id.")
+        return write_mark(self._archive, mark)
+
+    @cached_property
+    def _archive(self) -> "Archive":
+        from squadsense.archive.storage import Archive, NotArchived
+
+        if self._settings.archive is None:
+            raise HTTPException(404, "This gateway has no archive. Start it with --archive DIR_OR_URL.")
+        try:
+            return Archive(self._settings.archive)
+        except NotArchived as error:
+            raise HTTPException(404, str(error)) from error
+        except UserError as error:
+            raise Unavailable(str(error)) from error
+
+    def _open_match(self, match_id: str) -> "ArchivedMatch":
+        from squadsense.archive.reader import ArchivedMatch
+        from squadsense.archive.storage import NotArchived
+
+        try:
+            return ArchivedMatch(self._archive, match_id)
+        except NotArchived as error:
+            raise HTTPException(404, str(error)) from error
+
+
+def history_routes(archive: ArchiveViews, auth: Authorizer) -> APIRouter:
+    router, may_read = (
+        APIRouter(responses=error_responses(401, 403, 404, 422, 503), tags=["history"]),
+        auth.require("read"),
+    )
 
     @router.get("/v1/history/matches", dependencies=[may_read])
     def past_matches(
@@ -232,7 +237,7 @@ def history_routes(past: Past, access: Access) -> APIRouter:
     ) -> PastMatchesView:
         """The matches in the archive."""
         before = before and before.replace(tzinfo=before.tzinfo or UTC)
-        return PastMatchesView.model_validate({"matches": past.matches(limit, search, before, after_id)})
+        return PastMatchesView.model_validate({"matches": archive.matches(limit, search, before, after_id)})
 
     @router.get("/dashboard/past", dependencies=[may_read], include_in_schema=False)
     def past_match_by_query(match_id: str) -> PastMatchView:
@@ -241,12 +246,12 @@ def history_routes(past: Past, access: Access) -> APIRouter:
     @router.get("/v1/history/matches/{match_id:path}", dependencies=[may_read])
     def past_match(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PastMatchView:
         """One match's summary, its spells of formations and tactics, its kills, and any marks."""
-        return PastMatchView.model_validate(past.whole(match_id))
+        return PastMatchView.model_validate(archive.match(match_id))
 
-    @router.post("/v1/history/marks", dependencies=[access.needs("admin")], responses=refusals(400, 408, 413))
+    @router.post("/v1/history/marks", dependencies=[auth.require("admin")], responses=error_responses(400, 408, 413))
     def mark(mark: Mark) -> MarkView:
         """Correct a label, for `adapt` and `evaluate`. The spells themselves stay as they were announced."""
         cells = mark.model_dump()
-        return MarkView.model_validate(past.mark(cells | {"id": event_id("mark", cells)}))
+        return MarkView.model_validate(archive.add_mark(cells | {"id": event_id("mark", cells)}))
 
     return router

@@ -1,15 +1,10 @@
-"""The limits on a whole gateway process, as opposed to one request.
-
-Which squads have been sending, so that the gateway can refuse one too many before it reaches Kafka.
-
-Reading a request's body: whatever type it claims, plain or gzip, and within bounds on size, memory and time.
-"""
+"""The limits on a whole gateway process: events a second, live squads, work in hand, and memory for bodies."""
 
 import asyncio
 import math
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from fastapi import HTTPException
@@ -19,8 +14,22 @@ from squadsense.gateway.errors import too_busy
 from squadsense.settings import Settings
 from squadsense_models.events.faults import past_limit
 
+PAUSE_S = 10
+UPLOAD_S = 60
 
-class Rate:
+BUDGET_BYTES = 64 * 2**20
+SMALL_BYTES = 256 * 1024
+KEPT_FOR_SMALL_BYTES = 16 * 2**20
+
+GZIP = b"\x1f\x8b"  # no JSON begins so, and not every engine can set Content-Encoding
+GZIP_MEMBERS = 20_000  # twice a member for each event of a full request
+INLINE_GZIP_BYTES = 64 * 1024
+
+SquadIds = tuple[str, str | None, str | None]
+"""A match, a team and a squad."""
+
+
+class RateLimiter:
     """A token bucket that holds `saved_s` seconds' events. A request may overdraw it, so that any size can pass."""
 
     def __init__(self, per_second: int, saved_s: float = 1) -> None:
@@ -55,7 +64,7 @@ class Capacity:
             raise too_busy(self._reason)
 
     @contextmanager
-    def taking(self, amount: int = 1) -> Iterator[None]:
+    def hold(self, amount: int = 1) -> Iterator[None]:
         self._room -= amount
         try:
             yield
@@ -63,70 +72,66 @@ class Capacity:
             self._room += amount
 
 
-Squad = tuple[str, str | None, str | None]
+class SquadLimiter:
+    """Counts the squads that have been sending, so that one too many is refused before it reaches Kafka.
 
-
-class Roster:
-    """Squads are known by their hashes, which are quicker to look up. A collision would only let one more in."""
+    Squads are known by their hashes, which are quicker to look up. A collision would only let one more in.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self._heard: OrderedDict[int, tuple[float, str]] = OrderedDict()  # when, and in what match; the quietest first
-        self._matches: dict[str, set[int]] = {}
+        self._last_seen: OrderedDict[int, tuple[float, str]] = OrderedDict()  # when, and in what match; oldest first
+        self._by_match: dict[str, set[int]] = {}
+        self._recent: set[int] = set()  # those admitted since `_recent_since`
+        self._recent_since = -math.inf
         self._idle_s = settings.idle_s
         self._limit = settings.limits.live_squads
 
     def __len__(self) -> int:
-        return len(self._heard)
+        return len(self._last_seen)
 
-    def admit(self, squad: Squad, now: float) -> bool:
-        """False if the squad is new and there is no room for it."""
-        if known := self._heard.get(key := hash(squad)):
-            if now - known[0] > 1:  # near enough, for squads that send ten times as often
-                self._heard[key] = now, known[1]
-                self._heard.move_to_end(key)
-        elif len(self._heard) < self._limit:
-            self._heard[key] = now, squad[0]
-            self._matches.setdefault(squad[0], set()).add(key)
+    def admit(self, squad: SquadIds, now: float) -> bool:
+        """Record that a squad has sent something. Return False if it is new and there is no room for it."""
+        if (key := hash(squad)) in self._last_seen:
+            self._last_seen.move_to_end(key)
+        elif len(self._last_seen) < self._limit:
+            self._by_match.setdefault(squad[0], set()).add(key)
         else:
             return False
+        self._last_seen[key] = now, squad[0]
+        self._recent.add(key)
         return True
 
+    def admitted_lately(self, squads: Iterable[SquadIds]) -> bool:
+        """Return whether all were admitted within the last second, in which case `admit` can be skipped."""
+        return self._recent.issuperset(map(hash, squads))
+
     def end(self, match_id: str) -> None:
-        for key in self._matches.pop(match_id, ()):
-            del self._heard[key]
+        for key in self._by_match.pop(match_id, ()):
+            del self._last_seen[key]
+            self._recent.discard(key)
 
     def expire(self, now: float) -> int:
-        """Returns how many are left."""
-        while self._heard and now - next(iter(self._heard.values()))[0] > self._idle_s:
-            key, (_, match_id) = self._heard.popitem(last=False)
-            self._matches[match_id].remove(key)
-            if not self._matches[match_id]:
-                del self._matches[match_id]
+        """Forget the squads that are idle, and return how many are left."""
+        if now - self._recent_since > min(1, self._idle_s):
+            self._recent, self._recent_since = set(), now
+        while self._last_seen and now - next(iter(self._last_seen.values()))[0] > self._idle_s:
+            key, (_, match_id) = self._last_seen.popitem(last=False)
+            self._by_match[match_id].remove(key)
+            if not self._by_match[match_id]:
+                del self._by_match[match_id]
         return len(self)
 
 
-PAUSE_S = 10
-UPLOAD_S = 60
-
-ROOM_BYTES = 64 * 2**20
-SMALL_BYTES = 256 * 1024
-KEPT_FOR_SMALL_BYTES = 16 * 2**20
-
-GZIP = b"\x1f\x8b"  # no JSON begins so, and not every engine can set Content-Encoding
-GZIP_MEMBERS = 20_000  # twice a member for each event of a full request
-INLINE_GZIP_BYTES = 64 * 1024
-
-
-class _Room:
+class _MemoryBudget:
     """Memory for the bodies of the requests in hand. Large ones cannot take it all, so live games still get in."""
 
     def __init__(self, body_bytes: int) -> None:
-        self._size = max(ROOM_BYTES, body_bytes)
+        self._size = max(BUDGET_BYTES, body_bytes)
         self._held = 0
 
     @contextmanager
-    def share(self) -> Iterator[Callable[[int], None]]:
-        """Yields a function for one request to say how many bytes it now holds."""
+    def reserve(self) -> Iterator[Callable[[int], None]]:
+        """Yield a function with which one request says how many bytes it now holds."""
         mine = 0
 
         def hold(size: int) -> None:
@@ -141,7 +146,7 @@ class _Room:
             self._held -= mine
 
 
-class Bodies:
+class BodyMiddleware:
     """Middleware that hands a route its body whole and decompressed, when the route first asks for it.
 
     Every body is called JSON, because curl and several engines call theirs a form unless told not to.
@@ -150,8 +155,8 @@ class Bodies:
     def __init__(self, app: ASGIApp, limit: int) -> None:
         self._app = app
         self._limit = limit
-        # FastAPI reads a lookup's body before its key is checked, so strangers must not share the events' room.
-        self._for_events, self._for_lookups = _Room(limit), _Room(limit)
+        # FastAPI reads a lookup's body before its key is checked, so strangers must not share the events' budget.
+        self._for_events, self._for_lookups = _MemoryBudget(limit), _MemoryBudget(limit)
         self._inflating = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -160,10 +165,10 @@ class Bodies:
             return
         headers = [header for header in scope["headers"] if header[0] != b"content-type"]
         declared = int(dict(headers).get(b"content-length", 0))
-        room = self._for_events if scope["path"] == "/v1/events" else self._for_lookups
+        budget = self._for_events if scope["path"] == "/v1/events" else self._for_lookups
         begun = False
 
-        async def whole() -> Message:
+        async def receive_whole() -> Message:
             nonlocal begun
             if begun:
                 return await receive()
@@ -175,8 +180,10 @@ class Bodies:
                 hold(len(body))
             return {"type": "http.request", "body": body}
 
-        with room.share() as hold:
-            await self._app({**scope, "headers": [*headers, (b"content-type", b"application/json")]}, whole, send)
+        with budget.reserve() as hold:
+            await self._app(
+                {**scope, "headers": [*headers, (b"content-type", b"application/json")]}, receive_whole, send
+            )
 
     async def _gather(self, receive: Receive, hold: Callable[[int], None]) -> bytes:
         body, more = bytearray(), True
@@ -211,7 +218,7 @@ class Bodies:
 
 
 def gunzip(body: bytes, limit: int) -> bytes:
-    """Not the gzip module, which has no bound on members and reads names and padding a byte at a time."""
+    """Decompress within bounds. The gzip module has none on members, and reads names and padding a byte at a time."""
     plain, members, member = bytearray(), 0, None
     for start in range(0, len(body), 16 * 1024):  # each member's end copies what is left of its piece
         piece = body[start : start + 16 * 1024]

@@ -1,7 +1,4 @@
-"""The routes that look up players and styles.
-
-The routes that look up live matches and their squads. They read Redis, so watching costs the workers nothing.
-"""
+"""The routes that look up players, styles and live squads. They read only Redis."""
 
 import time
 from collections.abc import Collection
@@ -12,8 +9,8 @@ from fastapi import APIRouter, HTTPException, Path, Query
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from squadsense.events.outgoing import AlertEvent, Target
-from squadsense.gateway.auth import Access
-from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, refusals
+from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, error_responses
 from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
 from squadsense.store.matches import StoredSquad, live_matches, read_view
@@ -96,7 +93,7 @@ class PopulationView:
     comparison: Comparison | None
 
 
-class Lookups:
+class StyleLookups:
     """Makes a model of just the players asked about. The catalogue is read again only when it has changed."""
 
     def __init__(self, system: System) -> None:
@@ -114,18 +111,20 @@ class Lookups:
         return model
 
 
-def player_routes(system: System, access: Access) -> APIRouter:
-    router = APIRouter(dependencies=[access.needs("read")], responses=refusals(401, 403, 422, 503), tags=["lookups"])
-    model_of = Lookups(system).model_of
+def player_routes(system: System, auth: Authorizer) -> APIRouter:
+    router = APIRouter(
+        dependencies=[auth.require("read")], responses=error_responses(401, 403, 422, 503), tags=["lookups"]
+    )
+    model_of = StyleLookups(system).model_of
 
-    @router.post("/v1/players/lookup", responses=refusals(400, 413))
+    @router.post("/v1/players/lookup", responses=error_responses(400, 413))
     def lobby(lobby: Lobby) -> LobbyView:
         """The styles and archetypes of a whole lobby at once."""
         model = model_of(lobby.player_ids)
         known = {id_: model.profile(id_) for id_ in model.players}
         return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids}, lobby.warnings())
 
-    @router.get("/v1/players/{player_id:path}", responses=refusals(404))
+    @router.get("/v1/players/{player_id:path}", responses=error_responses(404))
     def player(player_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PlayerView:
         """A player's style, memberships, progression, coaching and recent scores."""
         model = model_of([player_id])
@@ -134,7 +133,7 @@ def player_routes(system: System, access: Access) -> APIRouter:
         coaching, box_plots = model.coach(player_id), model.box_plots(player_id)
         return PlayerView(**vars(model.profile(player_id)), player_id=player_id, coaching=coaching, box_plots=box_plots)
 
-    @router.post("/v1/teams", responses=refusals(400, 413))
+    @router.post("/v1/teams", responses=error_responses(400, 413))
     def teams(fixture: Fixture) -> Lineup:
         """Split players into teams of even expected score, with parties together, and roles and archetypes spread."""
         model = model_of(fixture.player_ids)
@@ -231,15 +230,17 @@ class MatchesView:
     match_ids: list[str]
 
 
-def squad_routes(system: System, access: Access) -> APIRouter:
-    router = APIRouter(dependencies=[access.needs("read")], responses=refusals(401, 403, 422, 503), tags=["lookups"])
+def squad_routes(system: System, auth: Authorizer) -> APIRouter:
+    router = APIRouter(
+        dependencies=[auth.require("read")], responses=error_responses(401, 403, 422, 503), tags=["lookups"]
+    )
 
     @router.get("/v1/matches")
     def matches(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> MatchesView:
         """The matches that have live squads."""
         return MatchesView(live_matches(system.store, limit))
 
-    @router.get("/v1/matches/{match_id:path}/squads", responses=refusals(404))
+    @router.get("/v1/matches/{match_id:path}/squads", responses=error_responses(404))
     def squads(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> SquadsView:
         """A match's live squads: where they are, the label and tactic that each holds, and their slots."""
         return SquadsView(live(match_id).squads)

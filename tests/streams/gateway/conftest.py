@@ -33,3 +33,31 @@ def keys():
 def http(url):
     with httpx.Client(base_url=url, headers={"Authorization": f"Bearer {KEYS['admin']}"}, timeout=60) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def march():
+    """Ticks of a squad that walks up the map: by default, five in single file."""
+
+    def ticks(match_id, squad_id, *, team="blue", seconds=(0, 3), slots=tuple((0, -4 * n) for n in range(5))):
+        return [
+            {
+                "match_id": match_id,
+                "team": team,
+                "squad_id": squad_id,
+                "ts": step / 2,
+                "units": [{"id": f"u{n}", "x": x, "z": z + step} for n, (x, z) in enumerate(slots)],
+            }
+            for step in range(2 * seconds[0], 2 * seconds[1] + 1)
+        ]
+
+    return ticks
+
+
+@pytest.fixture(scope="session")
+def send():
+    def post(server, events, **options):
+        response = httpx.post(f"{server.url}/v1/events?recording=true", json=events, timeout=60, **options)
+        return response.raise_for_status().json()
+
+    return post

@@ -10,9 +10,9 @@ from fastapi import FastAPI, HTTPException, Request
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squadsense.gateway import limits as bodies
-from squadsense.gateway.errors import answer_errors
-from squadsense.gateway.limits import Bodies, gunzip
+from squadsense.gateway import limits
+from squadsense.gateway.errors import add_error_handlers
+from squadsense.gateway.limits import BodyMiddleware, gunzip
 
 MIB = 2**20
 
@@ -44,8 +44,8 @@ def test_gzip_that_is_not_sound_is_refused(body, status):
 
 def gateway():
     app = FastAPI()
-    app.add_middleware(Bodies, limit=8 * MIB)
-    answer_errors(app)
+    app.add_middleware(BodyMiddleware, limit=8 * MIB)
+    add_error_handlers(app)
 
     @app.post("/v1/{_}")
     async def measure(request: Request):
@@ -55,7 +55,7 @@ def gateway():
 
 
 def test_unfinished_uploads_are_bounded_leave_room_for_small_ones_and_are_dropped(monkeypatch):
-    monkeypatch.setattr(bodies, "PAUSE_S", 0.5)
+    monkeypatch.setattr(limits, "PAUSE_S", 0.5)
 
     async def unfinished():
         yield bytes(8 * MIB)
@@ -77,7 +77,7 @@ def test_unfinished_uploads_are_bounded_leave_room_for_small_ones_and_are_droppe
 
 
 def test_a_body_that_trickles_without_a_pause_is_dropped_too(monkeypatch):
-    monkeypatch.setattr(bodies, "UPLOAD_S", 0.2)
+    monkeypatch.setattr(limits, "UPLOAD_S", 0.2)
 
     async def trickle():
         for _ in range(1000):

@@ -5,7 +5,7 @@ import orjson
 import pytest
 
 from squadsense.client import Client
-from squadsense.gateway.limits import Roster
+from squadsense.gateway.limits import SquadLimiter
 from squadsense.settings import load_settings
 from tests.game import as_lines, march, of_type, replay, result, squadsense
 from tests.streams.gateway.test_routes import events_of
@@ -74,12 +74,22 @@ def test_a_file_is_not_converted_twice_by_a_gateway_with_settings_of_its_own(emb
         assert client.poll("m1", wait_s=30)[0] == replay(march("wedge"))[0]
 
 
-def test_the_roster_makes_room_when_a_match_ends_or_a_squad_falls_silent():
-    roster = Roster(load_settings(limits={"live_squads": 2}))
+def test_the_limit_on_squads_makes_room_when_a_match_ends_or_a_squad_falls_silent():
+    limiter = SquadLimiter(load_settings(limits={"live_squads": 2}))
     one, two, three = (("m1", None, "a"), ("m2", None, "a"), ("m2", None, "b"))
-    assert [roster.admit(squad, 0) for squad in (one, two, three)] == [True, True, False]
-    roster.end("m1")
-    assert [roster.admit(three, 0), roster.admit(two, 100)] == [True, True]
-    assert roster.expire(121) == 1
-    roster.end("m2")
-    assert len(roster) == 0
+    assert [limiter.admit(squad, 0) for squad in (one, two, three)] == [True, True, False]
+    limiter.end("m1")
+    assert [limiter.admit(three, 0), limiter.admit(two, 100)] == [True, True]
+    assert limiter.expire(121) == 1
+    limiter.end("m2")
+    assert len(limiter) == 0
+
+
+def test_only_a_squad_that_is_still_counted_skips_the_limit():
+    limiter, squad = SquadLimiter(load_settings()), ("m1", None, "a")
+    for forget in (lambda: limiter.end("m1"), lambda: limiter.expire(1.5)):
+        limiter.expire(0)
+        limiter.admit(squad, 0)
+        assert (limiter.admitted_lately([squad]), limiter.admitted_lately([squad, ("m1", None, "b")])) == (True, False)
+        forget()
+        assert not limiter.admitted_lately([squad])

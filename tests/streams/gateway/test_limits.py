@@ -9,7 +9,7 @@ from fastapi import HTTPException
 from deploy.local.deployment import until, variables
 from deploy.local.services import Redis, free_port, serving
 from squadsense.gateway.feeds import _stream
-from squadsense.gateway.limits import Capacity, Rate
+from squadsense.gateway.limits import Capacity, RateLimiter
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
 from squadsense.store.feeds import FIELD, Feed
@@ -88,7 +88,7 @@ def test_a_squad_past_the_limit_is_refused_until_a_match_ends_and_a_flood_is_tol
 
 
 def test_the_rate_recovers_with_time_and_saves_up_only_a_second():
-    rate = Rate(10)
+    rate = RateLimiter(10)
     rate.spend(30, now=100)
     with pytest.raises(HTTPException):
         rate.check(now=101.9)
@@ -97,7 +97,7 @@ def test_the_rate_recovers_with_time_and_saves_up_only_a_second():
 
 def test_a_full_queue_refuses_until_there_is_room():
     queue = Capacity(10, "full")
-    with queue.taking(10), pytest.raises(HTTPException) as refusal:
+    with queue.hold(10), pytest.raises(HTTPException) as refusal:
         queue.check()
     assert (refusal.value.status_code, refusal.value.headers) == (429, {"Retry-After": "1"})
     queue.check()

@@ -79,3 +79,15 @@ def test_a_key_of_the_wrong_type_is_named_when_it_is_read(store):
         write.commit()
     with pytest.raises(ResponseError, match="owners holds the wrong type"):
         store.redis.hgetall("owners")
+
+
+def test_the_script_is_sent_whole_only_when_redis_lacks_it_and_an_expiry_is_set_once(store):
+    for _ in range(3):
+        transaction = Transaction(store)
+        for event in "abcd":
+            transaction.add("XADD", "feed", "*", "event", event)
+            transaction.expire("feed", 60)
+        transaction.commit()
+    calls = {name.removeprefix("cmdstat_"): stat["calls"] for name, stat in store.redis.info("commandstats").items()}
+    assert (calls["eval"], calls["xadd"], calls["expire"], store.redis.ttl("feed") > 0) == (1, 12, 3, True)
+    assert not store.redis.exists(store.keys.absent)

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.game import ambush, end, of_type, replay, squadsense
-from tests.streams.dashboard.conftest import INKED
+from tests.streams.gateway.browser.conftest import INKED
 
 KEYS = {"SQUADSENSE_KEYS__READ": "read-key-0123456789", "SQUADSENSE_KEYS__ADMIN": "admin-key-0123456789"}
 READ, ADMIN = KEYS.values()

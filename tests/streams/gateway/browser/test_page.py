@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from squadsense.events import encode
 from squadsense_models.styles import simulate_results
-from tests.streams.dashboard.conftest import INKED
+from tests.streams.gateway.browser.conftest import INKED
 
 MARKUP = '<img src=x onerror="alert(1)">/&?#%'
 HUDDLE = [(0, 0), (1.2, 0.3), (-1, 0.6), (0.3, -1.1), (-0.6, -0.8), (0.4, 1.2)]
@@ -254,3 +254,11 @@ def test_an_empty_gateway_says_what_to_send_and_the_page_outlives_its_restart(em
     expect(page.locator(".squad")).to_contain_text("blue alpha")
     expect(page.locator("#connection")).to_have_text("Connected")
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_browser_gives_the_key_as_its_password(embedded, new_page):
+    key = "r" * 24
+    page = new_page(
+        embedded("serve", SQUADSENSE_KEYS__READ=key).url, http_credentials={"username": "", "password": key}
+    )
+    expect(page.locator("#connection")).to_have_text("Connected")

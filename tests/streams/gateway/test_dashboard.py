@@ -3,11 +3,8 @@ from base64 import b64decode
 import httpx
 import numpy as np
 import pytest
-from playwright.sync_api import expect
 
 from squadsense.gateway.dashboard import STATIC
-from squadsense.store import connection, players
-from squadsense.store.connection import memory_store
 
 READ, INGEST = "r" * 24, "i" * 24
 ROUTES = [
@@ -34,11 +31,6 @@ def reader(server):
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_route_needs_the_read_key(reader, route):
     assert [reader.get(route, auth=("", key)).status_code for key in ("", INGEST, READ)] == [401, 403, 200]
-
-
-def test_a_browser_gives_the_key_as_its_password(server, new_page):
-    page = new_page(server.url, http_credentials={"username": "", "password": READ})
-    expect(page.locator("#connection")).to_have_text("Connected")
 
 
 def test_the_page_may_load_nothing_from_elsewhere_and_run_nothing_inline(reader):
@@ -68,26 +60,3 @@ def test_the_raster_is_the_squad_turned_to_its_heading(server, reader, send, mar
     assert np.ptp(rows) > 3 * np.ptp(columns)
     assert raster("pair") is None
     assert raster("unknown") is None
-
-
-def store_of(player_ids):
-    store = memory_store("game")
-    store.redis.mset({store.keys.player(id_): "" for id_ in player_ids} | {store.keys.watch("p1"): ""})
-    return store
-
-
-@pytest.mark.parametrize(
-    ("text", "found"),
-    [("p1", ["p1", "p10", "xp1x"]), ("*", ["a*b"]), ("[x]", ["[x]p"]), ("?", []), ("\\", ["a\\b"]), ("game", [])],
-)
-def test_a_search_takes_its_text_literally(text, found):
-    store = store_of(["xp1x", "p10", "p1", "a*b", "[x]p", "a\\b"])
-    assert players.find_players(store, text, 5) == (found, True)
-
-
-def test_a_search_that_gives_up_says_so_and_still_finds_a_whole_id(monkeypatch):
-    monkeypatch.setattr(connection, "SCAN_KEYS", 2)
-    monkeypatch.setattr(players, "SEARCHED_PAGES", 2)
-    store = store_of(f"p{n:03}" for n in range(200))
-    assert players.find_players(store, "p150", 5) == (["p150"], False)
-    assert len(players.find_players(store, "p", 100)[0]) <= 4
