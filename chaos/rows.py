@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import archive, cuts, inputs, losses, outages, overload, stalls, upgrades, workers
+from chaos import archive, cuts, inputs, losses, outages, overload, redis_cluster, stalls, upgrades, workers
 from chaos.trial import SETTINGS, Trial
 from deploy.local.cluster import Cluster
 from deploy.local.deployment import Deployment
@@ -59,6 +59,8 @@ ROWS = {
         Row(outages.redis_restart),
         Row(workers.rebalances),
         Row(outages.redis_failover),
+        Row(redis_cluster.cluster_failover),
+        Row(redis_cluster.slot_moved),
         Row(upgrades.upgrade),
         Row(upgrades.upgrade_beside),
         Row(cuts.kafka_closed),
