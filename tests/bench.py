@@ -31,7 +31,7 @@ class Bench:
         self.topic_id, self.log, self.log_start = secrets.token_hex(4), [[] for _ in range(partitions)], 0
 
     def another_worker(self, **options):
-        worker = Worker(STAGES[self.stage](self.settings), self.store, self.settings, **options)
+        worker = Worker(STAGES[self.stage].load()(self.settings), self.store, self.settings, **options)
         worker.reached = {}
         return worker
 

@@ -9,7 +9,10 @@ def main() -> None:
     # Imports and batches make many small objects and few cycles. At Python's default threshold, collecting them takes
     # a tenth of the time.
     gc.set_threshold(100_000)
-    cli.main()
+    try:
+        cli.main()
+    finally:
+        gc.freeze()  # or the interpreter collects several times as it exits, walking every module's objects
 
 
 if __name__ == "__main__":

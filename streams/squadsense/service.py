@@ -158,7 +158,7 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
 
 
 def _load_stages(names: Sequence[str], settings: Settings) -> dict[str, Stage]:
-    stages = {name: STAGES[name](settings) for name in names}
+    stages = {name: STAGES[name].load()(settings) for name in names}
     for stage in stages.values():
         stage.warm_up()
     return stages
@@ -166,7 +166,7 @@ def _load_stages(names: Sequence[str], settings: Settings) -> dict[str, Stage]:
 
 def _input_of(stage: str, settings: Settings) -> tuple[str, int]:
     """Return the topic that a stage reads, and the most records that it takes in a batch."""
-    return Topics.under(settings.prefix).named(STAGES[stage].topic), STAGES[stage].batch_records
+    return Topics.under(settings.prefix).named(STAGES[stage].topic), STAGES[stage].load().batch_records
 
 
 def _prepare_topics(stages: Sequence[str], settings: Settings) -> tuple[set[str], bool]:

@@ -18,7 +18,7 @@ from squadsense import __version__
 from squadsense.errors import Unavailable, UserError
 from squadsense.logs import log_plainly
 from squadsense_models.errors import ModelError
-from squadsense_models.styles import StateError
+from squadsense_models.styles.storage import StateError
 
 MARKUP: Final = "markdown"
 

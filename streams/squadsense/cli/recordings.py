@@ -7,7 +7,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import count, repeat
+from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
@@ -16,10 +17,10 @@ from rich.console import Console
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
-from squadsense_models.ticks import Tick
+from squadsense_models.events.sources import ParseTicks
+from squadsense_models.ticks import Tick, TickBatch
 
-BATCH_SIZE = 1000
-POSITIONS_BATCH_SIZE = 4000  # it takes several positions to make a tick
+BATCH_SIZE = 4000
 PACED_BATCH_SIZE = 500
 LONGEST_PAUSE_S = 60
 LOG_PROGRESS_EVERY_S = 5
@@ -33,23 +34,45 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def read_batches(files: Sequence[Path], reader: Reader) -> Iterator[list[Line]]:
+@dataclass
+class LineBatch:
+    """What was read from some lines of one file. Each None among the `events` stands for the next of `ticks`."""
+
+    file: str
+    numbers: list[int] = field(default_factory=list)
+    events: list[Event | Fault | None] = field(default_factory=list)
+    parsed: list[TickBatch] = field(default_factory=list)
+
+    @property
+    def ticks(self) -> TickBatch:
+        return TickBatch.concatenate(self.parsed)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __iter__(self) -> Iterator[Line]:
+        """Yield each line, of a batch that was read without `parse_ticks`."""
+        return cast(Iterator[Line], zip(repeat(self.file), self.numbers, self.events))
+
+
+def read_batches(files: Sequence[Path], reader: Reader, parse_ticks: ParseTicks | None = None) -> Iterator[LineBatch]:
     """Return the files' lines in batches. A missing file is refused before any is read."""
     for file in files:
         if str(file) != "-" and not file.exists():
             raise UserError(f"There is no file {file}. Check the path; `squadsense simulate` writes a sample.")
-    return (batch for file in files for batch in _read_file(file, reader))
+    return (batch for file in files for batch in _read_file(file, reader, parse_ticks))
 
 
-def _read_file(file: Path, reader: Reader) -> Iterator[list[Line]]:
+def _read_file(file: Path, reader: Reader, parse_ticks: ParseTicks | None) -> Iterator[LineBatch]:
     name = os.fsencode(file).decode(errors="replace")
-    batch: list[Line] = []
-    for first, items in reader.runs_in_file(file):
-        batch += zip(repeat(name), count(first), items)
-        size = POSITIONS_BATCH_SIZE if type(items[-1]) is PositionEvent else BATCH_SIZE
-        if len(batch) >= size or (name == "-" and _stdin_is_idle()):  # a live pipe gets its answers at once
+    batch = LineBatch(name)
+    for first, events, ticks in reader.batches_in_file(file, parse_ticks):
+        batch.numbers += range(first, first + len(events))
+        batch.events += events
+        batch.parsed += [ticks] if ticks else []
+        if len(batch) >= BATCH_SIZE or (name == "-" and _stdin_is_idle()):  # a live pipe gets its answers at once
             yield batch
-            batch = []
+            batch = LineBatch(name)
     if batch:
         yield batch
 

@@ -3,20 +3,26 @@
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
-from squadsense.cli.recordings import REJECTIONS_SHOWN, Line, read_batches, show_progress, stderr
+from squadsense.cli.recordings import REJECTIONS_SHOWN, LineBatch, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
+from squadsense.events.fast_json import TickParser
 from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, rejection, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options
-from squadsense_models.styles import MatchResult, StyleModel
+from squadsense_models import styles
+from squadsense_models.records import MatchResult
+
+if TYPE_CHECKING:
+    from squadsense.stages.styles import StyleStage
 
 UNPLACED_COMBAT = (
     "warning: Most combat events name no unit that is in play at their time, so tactics miss them. Their attacker and "
@@ -39,20 +45,22 @@ def replay(
 ) -> None:
     """Run files through the models and print the events as JSON Lines. Needs no Kafka or Redis."""
     reader = settings.reader()
-    batches = read_batches(files, reader)
-    styles = StyleModel.load(warm_start, settings.styles) if warm_start else StyleModel(settings.styles)
-    pipeline, summary = Pipeline(settings, Options(every_tick, styles)), Summary()
+    batches = read_batches(files, reader, TickParser(settings.limits).parse)
+    warm_styles = styles.StyleModel.load(warm_start, settings.styles) if warm_start else None
+    pipeline, summary = Pipeline(settings, Options(every_tick, warm_styles)), Summary()
 
-    with show_progress("Replaying") as advance, threadpool_limits(1):
-        for batch in batches:
-            outputs = pipeline.run([item for _, _, item in batch])
-            sys.stdout.buffer.write(to_json_lines([summary.record(batch[n], output) for n, output in outputs]))
-            sys.stdout.buffer.flush()
-            advance(len(batch))
-        sys.stdout.buffer.write(to_json_lines([summary.record(batch[-1], output) for output in pipeline.finish()]))
+    def write(batch: LineBatch, outputs: Iterable[tuple[int, Outgoing | Fault]]) -> None:
+        sys.stdout.buffer.write(to_json_lines([summary.record(batch, n, output) for n, output in outputs]))
         sys.stdout.buffer.flush()
 
-    stderr.print(summary.describe(pipeline.counts, styles, reader))
+    batch = LineBatch("")
+    with show_progress("Replaying") as advance, threadpool_limits(1):
+        for batch in batches:
+            write(batch, pipeline.run(batch.events, batch.ticks))
+            advance(len(batch))
+        write(batch, [(-1, output) for output in pipeline.finish()])
+
+    stderr.print(summary.describe(pipeline, reader))
     if pipeline.counts["skipped", "unplaced_combat"] > pipeline.counts["in", "combat"] / 2:
         stderr.print(UNPLACED_COMBAT)
     if known := sorted({match_id for sink in pipeline.sinks for match_id in sink.skipped_matches}):
@@ -74,18 +82,17 @@ class Summary:
         self._tactics: Counter[str] = Counter()
         self._rejections: list[RejectedEvent] = []
 
-    def record(self, line: Line, output: Outgoing | Fault) -> Outgoing:
-        """Count one output of a line, and return what to print for it."""
+    def record(self, batch: LineBatch, index: int, output: Outgoing | Fault) -> Outgoing:
+        """Count an output of one of a batch's lines, and return what to print for it."""
         if isinstance(output, FormationEvent):
             self._labels[output.label] += 1
         if isinstance(output, TacticEvent) and output.label != "none":
             self._tactics[" ".join(filter(None, (output.label, output.phase)))] += 1
         if not isinstance(output, Fault):
             return output
-        file, number, item = line
         self.rejected += 1
-        self._rejected_results += isinstance(item, MatchResult)
-        event = rejection(output, {"file": file, "line": number})
+        self._rejected_results += isinstance(batch.events[index], MatchResult)
+        event = rejection(output, {"file": batch.file, "line": batch.numbers[index]})
         if self.rejected <= REJECTIONS_SHOWN:
             self._rejections.append(event)
         return event
@@ -94,16 +101,18 @@ class Summary:
         """Return how many results and ticks could be used."""
         return counts["in", "result"] - self._rejected_results, counts["in", "tick"]
 
-    def describe(self, counts: Counts, styles: StyleModel, reader: Reader) -> str:
+    def describe(self, pipeline: Pipeline, reader: Reader) -> str:
+        counts = pipeline.counts
         (results, ticks), seconds = self.count_usable(counts), time.monotonic() - self._started
         lines = [f"Read {results:,} results and {ticks:,} ticks in {seconds:.1f} s."]
         if results:
+            model = cast("StyleStage", pipeline.stages["styles"]).model
             uncounted, repeated = counts["skipped", "uncounted"], counts["skipped", "repeat"]
             lines.append(
                 f"Results: {results - uncounted - repeated:,} counted, {uncounted:,} too short or too low "
-                f"to count, {repeated:,} repeated. Styles of {len(styles.players):,} players:"
+                f"to count, {repeated:,} repeated. Styles of {len(model.players):,} players:"
             )
-            lines += [f"{style.size:>9,}  {style.name}" for style in styles.styles()] or ["  too few results to tell"]
+            lines += [f"{style.size:>9,}  {style.name}" for style in model.styles()] or ["  too few results to tell"]
         if positions := counts["in", "position"]:
             lines.append(f"Positions assembled into those ticks: {positions:,}.")
         if combat := counts["in", "combat"]:

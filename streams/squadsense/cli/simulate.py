@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from squadsense.cli.options import OutFile
-from squadsense.cli.recordings import BATCH_SIZE, open_output, show_progress, stderr
+from squadsense.cli.recordings import open_output, show_progress, stderr
 from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.events.schema import EndEvent, Event, as_game_event
@@ -16,6 +16,7 @@ from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, simulate_results
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
+BATCH_SIZE = 1000
 _RESULTS, _TICKS = "Results", "Ticks"
 PAPER_SIZE = {"players": 1221, "results": 515_605}
 

@@ -1,58 +1,84 @@
-"""Every stage over one mixed stream, with all state in memory and no clock."""
+"""Run every stage over one mixed stream, with all state in memory and no clock. This is what `replay` uses."""
 
 from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
 from types import NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from squadsense.events import Fault
 from squadsense.events.kinds import KIND_OF
 from squadsense.events.outgoing import Outgoing
 from squadsense.settings import Settings
-from squadsense.stages import stages_for
-from squadsense.stages.archive import Sink
-from squadsense.stages.base import Batch, Counts, Effects, Options, Repeat
+from squadsense.stages import STAGES, stages_for
+from squadsense.stages.base import Batch, Counts, Effects, Options, Repeat, Stage
+from squadsense_models.events.faults import Fault
 from squadsense_models.events.schema import Event
 from squadsense_models.ticks import NO_TICKS, TickBatch
 
+if TYPE_CHECKING:
+    from squadsense.stages.archive import Sink
+
+_TOPIC_OF = {type_: kind.topic for type_, kind in KIND_OF.items()} | {NoneType: "ticks"}
+_BROADCAST = {type_ for type_, kind in KIND_OF.items() if kind.broadcast}
+
 
 class Pipeline:
+    """Starts each stage at its first event, so that a file loads only the models that it needs."""
+
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self.counts: Counts = Counter()
-        stages = [stage(settings, options) for stage in stages_for(settings).values()]
-        self._stages = [stage for stage in stages if not stage.is_sink]
-        self.sinks = [stage for stage in stages if isinstance(stage, Sink)]
+        self.stages: dict[str, Stage] = {}
+        """Those that have started, by name. The sinks are not among them."""
+        self._settings, self._options = settings, options
+        self._topics = {name: spec.topic for name, spec in stages_for(settings).items() if not spec.is_sink}
+        self.sinks = [cast("Sink", spec.load()(settings)) for spec in stages_for(settings).values() if spec.is_sink]
+        if any(map(settings.given, ("model", "tactics_model", "device", "rules"))):
+            self._start("formations")  # only the models can tell if these are wrong, and that should show at once
 
     def run(
         self, items: Sequence[Event | Fault | None], ticks: TickBatch = NO_TICKS
     ) -> list[tuple[int, Outgoing | Fault]]:
-        """Each output with the index of its input, in that order, so that they do not show where batches begin."""
-        outputs: list[tuple[int, Outgoing | Fault]] = [(n, item) for n, item in enumerate(items) if type(item) is Fault]
-        every_effects = []
-        for stage in self._stages:
-            types = {type_ for type_, kind in KIND_OF.items() if kind.topic == stage.topic or kind.broadcast}
-            types |= {NoneType} if stage.topic == "ticks" else set()
-            inputs: dict[int, Any] = {n: item for n, item in enumerate(items) if type(item) in types}
-            every_effects.append(
-                effects := stage.process(
-                    Batch(list(inputs.values()), ticks=ticks if stage.topic == "ticks" else NO_TICKS)
-                )
-            )
-            places = list(inputs)
+        """Process a batch, in which each None stands for the next of `ticks`.
+
+        Return each output with the index of its input. They are in that order, so they do not show where batches begin.
+        """
+        present = set(map(type, items))
+        outputs: list[tuple[int, Outgoing | Fault]] = []
+        if Fault in present:
+            outputs += [(n, item) for n, item in enumerate(items) if type(item) is Fault]
+        all_effects = []
+        for name, topic in self._topics.items():
+            own = {type_ for type_ in present if _TOPIC_OF.get(type_) == topic}
+            if not own and name not in self.stages:
+                continue
+            wanted = own | _BROADCAST
+            places: Sequence[int] = range(len(items))
+            inputs: Sequence[Any] = items
+            if not present <= wanted:
+                places = [n for n, item in enumerate(items) if type(item) in wanted]
+                inputs = [items[n] for n in places]
+            effects = self._start(name).process(Batch(inputs, ticks=ticks if topic == "ticks" else NO_TICKS))
             outputs += [(places[cause], event) for cause, _, event in effects.outputs if not isinstance(event, Repeat)]
-        self._conclude(items, ticks, every_effects, last=False)
+            all_effects.append(effects)
+        self._count_and_archive(items, ticks, all_effects, last=False)
         return sorted(outputs, key=itemgetter(0))
 
     def finish(self) -> list[Outgoing | Fault]:
-        """The last outputs, once the input is over."""
-        every_effects = [stage.finish() for stage in self._stages]
-        self._conclude((), NO_TICKS, every_effects, last=True)
-        return [event for effects in every_effects for _, _, event in effects.outputs if not isinstance(event, Repeat)]
+        """Return the last outputs, once the input is over."""
+        all_effects = [self.stages[name].finish() for name in self._topics if name in self.stages]
+        self._count_and_archive((), NO_TICKS, all_effects, last=True)
+        return [event for effects in all_effects for _, _, event in effects.outputs if not isinstance(event, Repeat)]
 
-    def _conclude(self, items: Sequence[Any], ticks: TickBatch, every_effects: list[Effects], *, last: bool) -> None:
-        for effects in every_effects:
+    def _start(self, name: str) -> Stage:
+        if name not in self.stages:
+            self.stages[name] = STAGES[name].load()(self._settings, self._options)
+        return self.stages[name]
+
+    def _count_and_archive(
+        self, items: Sequence[Any], ticks: TickBatch, all_effects: list[Effects], *, last: bool
+    ) -> None:
+        for effects in all_effects:
             self.counts += effects.counts
         for sink in self.sinks:
-            history = [row for effects in every_effects for _, row in effects.history]
+            history = [row for effects in all_effects for _, row in effects.history]
             sink.keep(Batch(history) if sink.topic == "history" else Batch(items, ticks=ticks), last=last)

@@ -8,10 +8,12 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
+from squadsense.archive.storage import Archive
+from squadsense.archive.writer import PartitionWriter, WriterState
 from squadsense.errors import UserError
 from squadsense.events.history import Erased, Row
 from squadsense.events.kinds import UnitErasure
@@ -21,21 +23,15 @@ from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_batch
 
-if TYPE_CHECKING:
-    from squadsense.archive.writer import PartitionWriter
-
 MOST_WAITING = 4_000_000
 """Rows in memory, of all partitions together."""
 EXPIRE_EVERY_S = 3600
 
 
 class Sink(Stage):
-    worker, is_sink = "archive", True
     tables: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
-        from squadsense.archive.storage import Archive
-
         if settings.archive is None:
             raise UserError("Say where the archive is, with --archive DIR_OR_URL.")
         self._settings, self._archive = settings, Archive(settings.archive, create=True)
@@ -45,7 +41,7 @@ class Sink(Stage):
         self._now = self._expired_at = 0.0
 
     @abstractmethod
-    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
         """Give the writer what a batch has for this sink's tables."""
 
     def process(self, batch: Batch) -> Effects:
@@ -75,8 +71,6 @@ class Sink(Stage):
             write.then(partial(self._publish, writer), on_conflict=partial(self._archive.discard, moves))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        from squadsense.archive.writer import WriterState
-
         for key, state in store.redis.hgetall(store.keys.shelves(self.name)).items():
             if gained(key.decode()):
                 writer = self._writer(key.decode())
@@ -109,25 +103,23 @@ class Sink(Stage):
     def skipped_matches(self) -> set[str]:
         return {match_id for writer in self._writers.values() for match_id in writer.skipped_matches}
 
-    def _writer(self, key: str) -> "PartitionWriter":
+    def _writer(self, key: str) -> PartitionWriter:
         return self._writers.get(key) or self._writers.setdefault(key, self._new_writer(f"p{key}"))
 
-    def _new_writer(self, name: str) -> "PartitionWriter":
-        from squadsense.archive.writer import PartitionWriter
-
+    def _new_writer(self, name: str) -> PartitionWriter:
         return PartitionWriter(self._archive, self.tables, name, self._settings.archive_every_s)
 
-    def _publish(self, writer: "PartitionWriter") -> None:
+    def _publish(self, writer: PartitionWriter) -> None:
         self._archive.publish(writer.state.moves)
         self._published.update({("archived", table): count for table, count in writer.written.items()})
         writer.written.clear()
 
 
 class TickSink(Sink):
-    name, topic = "archive", "ticks"
+    name = "archive"
     tables = "positions", "combat"
 
-    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
         ticks, positions = [], []
         for _, event in batch.events():
             if type(event) is TickEvent:
@@ -146,10 +138,10 @@ class TickSink(Sink):
 
 
 class HistorySink(Sink):
-    name = topic = "history"
+    name = "history"
     tables = "matches", "formations", "tactics", "results", "alerts"
 
-    def buffer(self, batch: Batch, writer: "PartitionWriter") -> None:
+    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
         for event in batch.inputs:
             if isinstance(event, Row):
                 writer.add_row(event)

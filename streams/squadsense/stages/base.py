@@ -16,6 +16,7 @@ from squadsense.events.history import History, alert_row
 from squadsense.events.kinds import Erasure, UnitErasure
 from squadsense.events.outgoing import AlertEvent, Outgoing
 from squadsense.settings import Settings
+from squadsense.stages import STAGES
 from squadsense_models.events.faults import Fault
 from squadsense_models.events.schema import Event
 from squadsense_models.ticks import NO_TICKS, Indices, TickBatch
@@ -115,17 +116,19 @@ class Options:
 
 class Stage(ABC):
     name: ClassVar[str]
-    worker: ClassVar[str]
-    """The `squadsense worker` that runs it."""
-    topic: ClassVar[str]
-    """`ticks` or `matches`, as in the table of event types, or `history`."""
-    is_sink: ClassVar[bool] = False
-    """It only keeps what others also read, so it sheds, rejects and passes on nothing. Its keys are the numbers of
-    partitions, as text, and they are stored only when it says that they are urgent, or before they move."""
+    """Its key in `STAGES`."""
     batch_records: ClassVar[int] = 2000
 
     @abstractmethod
     def __init__(self, settings: Settings, options: Options = Options()) -> None: ...
+
+    @property
+    def topic(self) -> str:
+        return STAGES[self.name].topic
+
+    @property
+    def is_sink(self) -> bool:
+        return STAGES[self.name].is_sink
 
     @abstractmethod
     def process(self, batch: Batch) -> Effects:

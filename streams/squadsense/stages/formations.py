@@ -58,8 +58,7 @@ class _Run:
 
 
 class FormationStage(Stage):
-    name = worker = "formations"
-    topic = "ticks"
+    name = "formations"
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self._settings = settings

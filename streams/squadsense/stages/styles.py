@@ -32,8 +32,7 @@ _WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | di
 
 
 class StyleStage(Stage):
-    name = worker = "styles"
-    topic = "matches"
+    name = "styles"
     batch_records = 500  # the longer a batch, the likelier that another worker reassigns during it
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
@@ -51,6 +50,10 @@ class StyleStage(Stage):
         self._stored_tag, self._stored_revision = b"", self._model.catalogue.revision
         self._to_erase: dict[str, float] = {}
         self._firing_changed: set[str] = set()
+
+    @property
+    def model(self) -> StyleModel:
+        return self._model
 
     def process(self, batch: Batch) -> Effects:
         effects = Effects()

@@ -7,7 +7,7 @@ import pytest
 from typer.core import TyperGroup
 
 from squadsense.cli import PANELS
-from tests.game import squadsense
+from tests.game import as_lines, march, result, squadsense
 
 COMMANDS = [command for panel in PANELS.values() for command in panel]
 GROUPS = [command for command in COMMANDS if isinstance(command, TyperGroup)]
@@ -33,6 +33,18 @@ def test_listing_the_commands_imports_nothing_heavy(line):
     assert not modules & {"numpy", "numba", "pydantic", "msgspec", "squadsense.events", "squadsense.cli.options"}
 
 
+@pytest.mark.parametrize(
+    ("events", "needed", "unneeded"),
+    [(march("wedge"), "formations", "styles"), ([result()], "styles", "formations")],
+    ids=["ticks", "results"],
+)
+def test_replay_imports_only_what_its_input_needs(events, needed, unneeded):
+    modules = imported_by("replay", "-", input=as_lines(events))
+    assert f"squadsense_models.{needed}.model" in modules
+    assert f"squadsense_models.{unneeded}.model" not in modules
+    assert not modules & {"aiokafka", "confluent_kafka", "faust", "fastapi", "pyarrow"}
+
+
 @pytest.mark.parametrize("command", LEAVES, ids=lambda command: command.name)
 def test_each_listed_command_loads_and_has_the_help_that_is_listed(command):
     assert command.help
@@ -45,6 +57,7 @@ def test_each_listed_command_loads_and_has_the_help_that_is_listed(command):
         ("replay nowhere.jsonl", "There is no file nowhere.jsonl"),
         ("replay - --column score", "FIELD=COLUMN"),
         ("replay - --model nowhere", "nowhere"),
+        ("replay - --tactics-model nowhere", "nowhere"),
         ("replay - --warm-start nowhere", "nowhere"),
         ("replay - --config nowhere.toml", "Cannot read the settings file"),
         ("send - --kafka {closed}", "make up"),
