@@ -7,15 +7,15 @@ So rows can be read within seconds, files end up large, and no reader ever finds
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from squadsense.archive import positions
 from squadsense.archive.schema import (
     COMBAT,
     FORMATIONS,
@@ -30,10 +30,18 @@ from squadsense.archive.storage import Archive, Move, day_of
 from squadsense.events.history import MatchRow, Row, TacticSpell
 from squadsense.events.outgoing import to_json
 from squadsense_models.events.schema import CombatEvent
-from squadsense_models.ticks import TickBatch
+from squadsense_models.ticks import TickBatch, TickHeader, starts_of
 
 MIN_WAIT_S, MAX_WAIT_S, ROWS_PER_SECOND_WAITED = 2, 60, 10_000
 """Rows wait longer when more must be rewritten with them, which keeps rewriting to a small share of a core."""
+
+SORT_BLOCK_S = 120
+"""A match's positions are sorted in blocks of this length, so that a reader can skip to a time."""
+
+STEPS_PER_METRE, STEPS_PER_DEGREE = 4096, 16
+"""Positions are rounded to these steps. A power of two leaves the low bytes zero, which compresses well."""
+
+_UNIT_COLUMNS = ("round", "team", "squad_id", "unit_id")
 
 
 class GrowingFile(msgspec.Struct, array_like=True):
@@ -116,9 +124,7 @@ class PartitionWriter:
 
     def _new_rows(self) -> Iterator[tuple[TableSpec, pa.Table]]:
         """Yield the buffer table by table, without the matches that are to be skipped."""
-        parts = [
-            positions.positions_of(TickBatch.concatenate(ticks), alone) for alone, ticks in self._ticks.items() if ticks
-        ]
+        parts = [_to_positions(TickBatch.concatenate(ticks), alone) for alone, ticks in self._ticks.items() if ticks]
         buffer = [(POSITIONS, pa.concat_tables(parts))] if parts else []
         for name, rows in self._rows.items():
             buffer.append((TABLES[name], pa.Table.from_pylist(list(map(_to_dict, rows)), TABLES[name].schema)))
@@ -141,7 +147,7 @@ class PartitionWriter:
 
         rows = pa.concat_tables([*old, new])
         if table is POSITIONS:
-            rows = positions.in_order(rows, self._every_s)
+            rows = _sort_positions(rows, self._every_s)
         else:
             rows = _merge_repeated_matches(rows) if table is MATCHES else self._drop_repeats(table, rows, file.previous)
             rows = rows.sort_by([("match_id", "ascending"), (table.time_column, "ascending")])
@@ -230,3 +236,73 @@ def _remove_players(table: TableSpec, rows: pa.Table, player_ids: Collection[str
 
 def _is_among(column: pa.ChunkedArray, ids: Collection[str]) -> pa.ChunkedArray:
     return pc.is_in(column, pa.array(list(ids), pa.string()))
+
+
+# Positions are converted with no Python object for any row, and their text stays dictionary-encoded.
+
+
+def _to_positions(ticks: TickBatch, alone: bool) -> pa.Table:
+    """Return a row for each unit of each tick. `alone` says that each tick came as one player's position."""
+    numbers: dict[TickHeader, int] = {}
+    number_of_tick = np.array([numbers.setdefault(header, len(numbers)) for header in ticks.headers], np.int32)
+    headers, sizes = list(numbers), np.diff(ticks.starts)
+    # Text is encoded once for each distinct header and each of its members. These say which one a row takes.
+    header_of_row = number_of_tick.repeat(sizes)
+    member_of_row = np.arange(len(ticks.xz)) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
+    by_header: dict[str, list[str | None]] = {
+        "match_id": [each.squad.match_id for each in headers],
+        "round": [each.round for each in headers],
+        "team": [each.squad.team for each in headers],
+        "squad_id": [each.squad.squad_id or None for each in headers],
+        "order": [each.order for each in headers],
+    }
+    vehicles = (vehicle for each in headers for vehicle in each.vehicles or [None] * len(each.unit_ids))
+    by_member: dict[str, list[str | None]] = {
+        "unit_id": [id_ for each in headers for id_ in each.unit_ids],
+        "vehicle": ["true" if vehicle is True else vehicle or None for vehicle in vehicles],
+    }
+    columns = {
+        **{name: _encode_text(texts).take(header_of_row) for name, texts in by_header.items()},
+        **{name: _encode_text(texts).take(member_of_row) for name, texts in by_member.items()},
+        "ts": ticks.ts.repeat(sizes),
+        "x": _round(ticks.xz[:, 0], STEPS_PER_METRE),
+        "z": _round(ticks.xz[:, 1], STEPS_PER_METRE),
+        "y": _round_optional(ticks.y, len(ticks.xz), STEPS_PER_METRE // 16),
+        "yaw": _round_optional(ticks.yaw, len(ticks.xz), STEPS_PER_DEGREE),
+        "mirrored": np.array([each.mirrored for each in headers])[header_of_row],
+        "alone": np.full(len(ticks.xz), alone),
+    }
+    return pa.table({name: columns[name] for name in POSITIONS.schema.names})
+
+
+def _sort_positions(rows: pa.Table, every_s: float) -> pa.Table:
+    """Sort rows, drop exact repeats, and keep no more than one row of a unit in each `every_s`.
+
+    Within a block, each unit's rows follow one another, which is what makes the files small.
+    """
+    rows = rows.unify_dictionaries().combine_chunks()
+    match, ts = rows["match_id"].chunk(0), rows["ts"].to_numpy()
+    rank = pc.rank(match.dictionary).to_numpy().astype(np.int64)[match.indices.to_numpy()]
+    unit = np.zeros(len(rows), np.int64)
+    for column in (rows[name].chunk(0) for name in _UNIT_COLUMNS):
+        unit = unit * (len(column.dictionary) + 1) + column.indices.fill_null(-1).to_numpy() + 1
+    order = np.lexsort((ts, unit, (rank << 32) + (ts // SORT_BLOCK_S).astype(np.int64)))
+    identity = [ts // every_s] if every_s else [ts, rows["x"].to_numpy(), rows["z"].to_numpy()]
+    is_new = np.any(
+        [np.diff(column[order], prepend=-1 - abs(column[order[0]])) != 0 for column in (rank, unit, *identity)], 0
+    )
+    return rows.take(order[is_new])
+
+
+def _encode_text(texts: Sequence[str | None]) -> pa.DictionaryArray:
+    return pa.array(texts, pa.string()).dictionary_encode()
+
+
+def _round(values: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
+    return (values * steps).round() / steps
+
+
+def _round_optional(values: NDArray[np.float64] | None, count: int, steps: int) -> pa.Array:
+    if values is None:
+        return pa.nulls(count, pa.float32())
+    return pa.array(_round(values, steps).astype(np.float32), from_pandas=True)
