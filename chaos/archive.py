@@ -16,15 +16,15 @@ from chaos.verifier import require
 from deploy.local.deployment import until
 
 TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
-OF_A_SPELL = ["match_id", "team", "squad_id", "label", "start_ts", "end_ts", "confidence"]
+SPELL_COLUMNS = ["match_id", "team", "squad_id", "label", "start_ts", "end_ts", "confidence"]
 COMPARED = {
     "matches": ["match_id", "start_ts", "end_ts", "winner"],
     "positions": ["match_id", "team", "squad_id", "unit_id", "ts", "x", "z"],
-    "formations": OF_A_SPELL,
-    "tactics": OF_A_SPELL,
+    "formations": SPELL_COLUMNS,
+    "tactics": SPELL_COLUMNS,
     "combat": ["match_id", "ts", "kind", "attacker", "victim"],
 }
-"""With what `replay --archive` keeps of the same ticks."""
+"""The columns that must equal what `replay --archive` keeps of the same ticks."""
 
 
 def archive_faults(trial: Trial) -> str:
@@ -33,15 +33,15 @@ def archive_faults(trial: Trial) -> str:
     with trial.under_load(), reading(trial):
         for _ in range(1 if trial.short else 4):
             for worker in (archiver, trial.chance.choice(labellers), archiver):
-                trial.let_work(worker)
+                trial.wait_for_work(worker)
                 worker.stop(grace_s=0)
                 worker.start()
             (other,) = trial.start("archive")
-            trial.let_work(archiver, other)
+            trial.wait_for_work(archiver, other)
             archiver.child.suspend()
             time.sleep(trial.deployment.settings.session_timeout_s + 3)
             archiver.child.resume()
-            trial.let_work(archiver)
+            trial.wait_for_work(archiver)
             archiver.stop()
             archiver = other
     return f"{trial.verify()}; {check_archive(trial)}"
@@ -49,7 +49,7 @@ def archive_faults(trial: Trial) -> str:
 
 @contextmanager
 def reading(trial: Trial) -> Iterator[None]:
-    """An analyst who reads every file again and again, and must never meet half of one or a row twice."""
+    """Read every file again and again, as an analyst might, and require that none is partial or has a row twice."""
     done = threading.Event()
 
     def read() -> None:
@@ -68,7 +68,7 @@ def reading(trial: Trial) -> Iterator[None]:
 
 
 def check_archive(trial: Trial) -> str:
-    """After `verify`. Raises `Broken` unless the archive comes to hold each row just once."""
+    """Require that the archive comes to hold each row just once. Call `Trial.verify` first."""
     undisturbed, outputs = trial.deployment.folder / "undisturbed", trial.outputs()
     trial.run("replay", trial.recording(), "--archive", undisturbed)
     due = {table: _rows(undisturbed, table, columns) for table, columns in COMPARED.items()}
@@ -90,7 +90,7 @@ def check_archive(trial: Trial) -> str:
 
 
 def _rows(archive: Path, table: str, columns: list[str], *, latest: bool = False) -> Counter[tuple[Any, ...]]:
-    """`latest` takes only the last few thousand of each file."""
+    """Count a table's rows by these columns. `latest` takes only the last few thousand of each file."""
     rows: Counter[tuple[Any, ...]] = Counter()
     for path in (archive / table).rglob("*.parquet"):
         with path.open("rb") as file:

@@ -1,12 +1,11 @@
-"""Kafka or Redis loses what it had, or a topic changes shape. Nothing may go missing without a word."""
+"""Kafka or Redis loses what it had, or a topic changes shape. Every loss must be reported."""
 
 import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from chaos.game import PLAYERS
-from chaos.trial import JOBS, Trial
+from chaos.trial import JOBS, PLAYERS, Trial
 from chaos.verifier import require
 from deploy.local.deployment import until
 from deploy.local.release import ROOT, release
@@ -54,7 +53,7 @@ def rebuild_after_remake(trial: Trial) -> str:
 
 
 def rebuild_old_snapshot(trial: Trial) -> str:
-    """The same, with an export by the last release."""
+    """As `rebuild_after_remake`, with an export by the last release."""
     return _rebuild_after_remake(trial, release())
 
 
@@ -90,12 +89,12 @@ def redis_restored(trial: Trial) -> str:
         server.wait()
 
     with trial.under_load():
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
         time.sleep(2)
         shutil.copytree(server.data, copy)
         time.sleep(6)
         restore()
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
     trial.verify(relearned=True)
     counts = trial.counts()
     restore()
@@ -110,12 +109,12 @@ def redis_emptied(trial: Trial) -> str:
     snapshot = _export(trial)
     trial.game.write(map(trial.game.erasure, PLAYERS[:5]))
     with trial.under_load(ticks=False, repeats=0):  # an empty Redis cannot know a repeat, and would announce it anew
-        trial.let_work(worker)
+        trial.wait_for_work(worker)
         trial.redis.flushall()
         until(lambda: "lost its state" in worker.log.read_text(), 60, "the worker to say so")
         require(_complaints(trial, "state rebuild"), "status does not name the fix")
         trial.run("state", "rebuild", snapshot)
-        trial.let_work(worker)
+        trial.wait_for_work(worker)
     require(not _complaints(trial, "state rebuild"), "the loss is still reported")
     return f"5 erasures honoured; {trial.verify()}"
 

@@ -1,24 +1,27 @@
-"""Kafka or Redis goes away, and comes back with all that it had."""
+"""Kafka or Redis goes away and comes back with all that it had, or the network to one of them is cut."""
 
 import secrets
 import threading
 import time
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from operator import attrgetter
 from typing import Any
 
 import redis
 
-from chaos.game import HTTP
-from chaos.trial import ALL, JOBS, Trial
+from chaos.trial import ALL, HTTP, JOBS, TROUBLE, Linked, Trial
 from chaos.verifier import require
 from deploy.local.cluster import Cluster
 from deploy.local.deployment import until, variables
-from deploy.local.links import Link
+from deploy.local.links import Cut, Link
 from deploy.local.services import LOOPBACK, Kafka, Redis, Server, free_port, serving
+
+RECOVERY_LIMIT_S = 30
+CUT_S = 12
 
 
 def kafka_restart(trial: Trial) -> str:
@@ -38,14 +41,14 @@ def leaders_killed(trial: Trial) -> str:
     assert isinstance(cluster, Cluster)
     with trial.under_load(processes[-1]):
         for topic in (trial.topics.matches, trial.topics.ticks, trial.topics.labels):
-            trial.let_work(*processes)
+            trial.wait_for_work(*processes)
             victim = trial.chance.choice(trial.tools.leaders(topic))
             cluster.brokers[victim].stop(grace_s=0)
             until(lambda: victim not in trial.tools.leaders(topic), 60, "new leaders")  # noqa: B023
-            trial.let_work(*processes)
+            trial.wait_for_work(*processes)
             cluster.brokers[victim].start()
             cluster.wait()
-        trial.let_work(*processes)
+        trial.wait_for_work(*processes)
     return f"longest pause {trial.longest_pause(began):.0f} s; {trial.verify()}"
 
 
@@ -54,12 +57,12 @@ def broker_down(trial: Trial) -> str:
     cluster, processes = trial.deployment.kafka, trial.start(*ALL)
     assert isinstance(cluster, Cluster)
     with trial.under_load(processes[-1]):
-        trial.let_work(*processes)
+        trial.wait_for_work(*processes)
         cluster.brokers[2].stop()
         time.sleep(70)
         cluster.brokers[2].start()
         cluster.wait()
-        trial.let_work(*processes)
+        trial.wait_for_work(*processes)
     trial.game.post(processes[-1], 100)  # to every partition
     return trial.verify()
 
@@ -68,13 +71,13 @@ def redis_full(trial: Trial) -> str:
     """Redis runs out of memory."""
     workers = trial.start(*JOBS)
     with trial.under_load():
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
         memory: Any = trial.redis.info("memory")
         trial.redis.config_set("maxmemory", memory["used_memory"] + 100_000)
         until(lambda: workers[0].metric("waiting"), 120, "the styles worker to run out of room")
         time.sleep(1 if trial.short else 15)
         trial.redis.config_set("maxmemory", 0)
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
     return trial.verify()
 
 
@@ -96,7 +99,7 @@ def redis_failover(trial: Trial) -> str:
             until(lambda: follower.execute_command("ROLE")[0] == b"master", 30, "the replica to take over")
             name.redirect(replica.port)
             before = set(deliveries)
-            trial.let_work(*processes[:2])
+            trial.wait_for_work(*processes[:2])
             time.sleep(40)
     verified = trial.verify()
 
@@ -107,11 +110,53 @@ def redis_failover(trial: Trial) -> str:
     return f"{len(alerts)} alerts, each delivered once; {verified}"
 
 
+def kafka_closed(trial: Trial) -> str:
+    """Every process's connections to Kafka are closed."""
+    return _cut_all(trial, attrgetter("kafka"), "closed")
+
+
+def kafka_silent(trial: Trial) -> str:
+    """Every process's connections to Kafka go silent without closing."""
+    return _cut_all(trial, attrgetter("kafka"), "silent", must_say=ALL)
+
+
+def redis_closed(trial: Trial) -> str:
+    """Every process's connections to Redis are closed."""
+    return _cut_all(trial, attrgetter("redis"), "closed")
+
+
+def redis_silent(trial: Trial) -> str:
+    """Every process's connections to Redis go silent without closing."""
+    return _cut_all(trial, attrgetter("redis"), "silent")
+
+
+def stale_owner(trial: Trial) -> str:
+    """A worker is cut off from both servers, and its last write reaches Redis after another has taken over."""
+    stale, others = trial.start_linked(*JOBS), trial.start(*JOBS)
+    with trial.under_load():
+        trial.wait_for_work(*others, *(linked.process for linked in stale))
+        for linked in stale:
+            linked.redis.cut("delayed")
+        time.sleep(1)
+        for linked in stale:
+            linked.kafka.cut("closed")
+        time.sleep(trial.deployment.settings.session_timeout_s + 4)
+        trial.wait_for_work(*others)
+        for linked in stale:
+            linked.redis.mend()
+        time.sleep(3)
+        for linked in stale:
+            linked.kafka.mend()
+        trial.wait_for_work(*(linked.process for linked in stale), *others)
+    return trial.verify()
+
+
 def _outage(trial: Trial, server: Server, method: str, path: str) -> str:
+    """Kill a server and start it again. Meanwhile the gateway must answer this request with 503."""
     *workers, gateway = trial.start(*ALL)
     (result,) = trial.game.results(1)
     with trial.under_load():
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
         server.stop(grace_s=0)
         try:
             until(lambda: not any(p.is_ready() for p in (gateway, *workers)), 60, "/readyz to fail")
@@ -121,14 +166,14 @@ def _outage(trial: Trial, server: Server, method: str, path: str) -> str:
         finally:
             server.start()
             server.wait()
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
         until(lambda: HTTP.request(method, gateway.url + path, json=result).is_success, 60, "the gateway")
     return trial.verify()
 
 
 @contextmanager
 def _webhook() -> Iterator[tuple[str, Counter[str]]]:
-    """Its URL, and how often it has had each alert."""
+    """Serve a webhook, and yield its URL and how often it has had each alert."""
     deliveries: Counter[str] = Counter()
 
     class Receiver(BaseHTTPRequestHandler):
@@ -144,3 +189,32 @@ def _webhook() -> Iterator[tuple[str, Counter[str]]]:
             yield f"http://{LOOPBACK}:{server.server_port}", deliveries
         finally:
             server.shutdown()
+
+
+def _cut_all(trial: Trial, link_of: Callable[[Linked], Link], how: Cut, must_say: tuple[str, ...] = ()) -> str:
+    """Cut first only the connections that are open, and then, for a while, new ones too.
+
+    Workers must log the second. Only those that `must_say` need log the first, which may not hold them up at all.
+    """
+    linked, recoveries = dict(zip(ALL, trial.start_linked(*ALL), strict=True)), []
+    processes = [each.process for each in linked.values()]
+    with trial.under_load(linked["gateway"].process):
+        trial.wait_for_work(*processes)
+        for seconds in (0,) if trial.short else (0, CUT_S):
+            cut_at = time.time()
+            for each in linked.values():
+                link_of(each).cut(how)
+            time.sleep(seconds)
+            for each in linked.values():
+                link_of(each).mend()
+            mended_at = time.time()
+            for _ in range(3):  # a worker may get through a batch or two before it next needs the dead connection
+                trial.wait_for_work(*processes)
+                time.sleep(1)
+            recoveries.append(trial.longest_pause(mended_at))
+            for name in {*must_say, *(JOBS if seconds else ())}:
+                require(linked[name].process.logged(*TROUBLE, since=cut_at), f"the {name} process did not say so")
+    seen = f"recovered in {' and '.join(f'{seconds:.0f}' for seconds in recoveries)} s"
+    verified = trial.verify()
+    require(max(recoveries) < RECOVERY_LIMIT_S, seen)
+    return f"{seen}; {verified}"

@@ -2,7 +2,7 @@
 
 import time
 
-from chaos.trial import ALL, Trial, says
+from chaos.trial import ALL, Trial, wait_for_log
 from chaos.verifier import require
 from deploy.local.deployment import variables
 from deploy.local.redis_cluster import RedisCluster
@@ -17,9 +17,9 @@ def cluster_failover(trial: Trial) -> str:
     began = time.time()
     with trial.under_load(gateway):
         for _ in range(1 if trial.short else 2):
-            trial.let_work(*workers)
+            trial.wait_for_work(*workers)
             dead = cluster.kill_primary(prefix)
-            trial.let_work(*workers)
+            trial.wait_for_work(*workers)
             cluster.restart(dead)
     pause = trial.longest_pause(began)
     # A replica may lack the last writes, so those results are learned again.
@@ -37,19 +37,19 @@ def slot_moved(trial: Trial) -> str:
     cluster, prefix = _use_cluster(trial)
     *workers, gateway = trial.start(*ALL)
     with trial.under_load(gateway):
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
         with cluster.moving_slot(prefix):
             for worker in workers:
-                says(worker, "being moved")
+                wait_for_log(worker, "being moved")
             findings = trial.findings()
             require(any("being moved" in text for text in findings), f"status did not name the move: {findings}")
             time.sleep(0 if trial.short else 10)
         for _ in range(1 if trial.short else 2):
-            trial.let_work(*workers)
+            trial.wait_for_work(*workers)
             cluster.wait()
             with cluster.moving_slot(prefix):
                 pass
-        trial.let_work(*workers)
+        trial.wait_for_work(*workers)
     verified = trial.verify()
     _require_state_kept(trial)
     return verified

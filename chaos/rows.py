@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import archive, cuts, inputs, losses, outages, overload, redis_cluster, stalls, upgrades, workers
+from chaos import archive, inputs, losses, outages, redis_cluster, workers
 from chaos.trial import SETTINGS, Trial
 from deploy.local.cluster import Cluster
 from deploy.local.deployment import Deployment
@@ -33,7 +33,7 @@ three_brokers = partial(Cluster, brokers=3, replication=3)
 
 
 class Row(NamedTuple):
-    """`fault` does its harm, raises `Broken` if a promise fails, and otherwise says what it saw.
+    """One row of the table. `fault` raises `Broken` if a promise fails, and otherwise returns what it saw.
 
     Rows share one broker unless they name their own `brokers`. One that measures speed runs `alone`.
     """
@@ -54,19 +54,19 @@ ROWS = {
         Row(archive.archive_faults),
         Row(outages.leaders_killed, three_brokers),
         Row(outages.broker_down, two_brokers),
-        Row(cuts.kafka_silent),
+        Row(outages.kafka_silent),
         Row(outages.kafka_restart, one_broker),
         Row(outages.redis_restart),
         Row(workers.rebalances),
         Row(outages.redis_failover),
         Row(redis_cluster.cluster_failover),
         Row(redis_cluster.slot_moved),
-        Row(upgrades.upgrade),
-        Row(upgrades.upgrade_beside),
-        Row(cuts.kafka_closed),
-        Row(cuts.redis_silent),
-        Row(cuts.redis_closed),
-        Row(cuts.stale_owner),
+        Row(workers.upgrade),
+        Row(workers.upgrade_beside),
+        Row(outages.kafka_closed),
+        Row(outages.redis_silent),
+        Row(outages.redis_closed),
+        Row(outages.stale_owner),
         Row(losses.redis_restored),
         Row(losses.kafka_wiped, one_broker),
         Row(losses.topic_remade),
@@ -78,18 +78,18 @@ ROWS = {
         Row(outages.redis_full),
         Row(workers.death_in_reassignment),
         Row(workers.sigterm),
-        Row(stalls.group_forbidden),
-        Row(stalls.partitions_added, settings=THREE_PARTITIONS),
-        Row(stalls.wrong_type),
-        Row(stalls.damaged_player),
-        Row(stalls.batch_refused),
-        Row(stalls.session_refused),
+        Row(inputs.group_forbidden),
+        Row(inputs.partitions_added, settings=THREE_PARTITIONS),
+        Row(inputs.wrong_type),
+        Row(inputs.damaged_player),
+        Row(inputs.batch_refused),
+        Row(inputs.session_refused),
         Row(inputs.odd_records),
         Row(inputs.erasure_misplaced),
         Row(inputs.header_not_utf8),
         Row(workers.planted_loss),
         Row(workers.takeover, settings={"partitions": 6, "session_timeout_s": 10}, alone=True),
-        Row(overload.overload, settings={"partitions": 6}, alone=True),
+        Row(workers.overload, settings={"partitions": 6}, alone=True),
     )
 }
 
@@ -102,7 +102,7 @@ class Run(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`error` is None if everything held. The logs are in `folder`."""
+    """How a run went. `error` is None if everything held, and the logs are in `folder`."""
 
     seen: str
     error: Exception | None
@@ -112,7 +112,7 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def running(runs: Sequence[Run], folder: Path, lanes: int) -> Iterator[list[Future[Outcome]]]:
-    """Do so many runs at a time, since most of a run is waiting. Yields each one's outcome to come."""
+    """Do `lanes` runs at a time, since most of a run is waiting, and yield a future for each one's outcome."""
     with ExitStack() as stack:
         needs_shared = not all(run.row.brokers for run in runs)
         shared = stack.enter_context(one_broker(folder)) if needs_shared else None

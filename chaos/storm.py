@@ -33,7 +33,7 @@ class Fault(NamedTuple):
 
 
 def draw(chance: Random, harms: dict[str, list[str]], count: int) -> list[list[Fault]]:
-    """Waves of faults. `harms` are those that each target can suffer, and it suffers one at most in a wave."""
+    """Draw waves of faults. `harms` are those that each target can suffer, and it suffers one at most in a wave."""
     return [
         [
             Fault(chance.uniform(0, SPREAD_S), chance.uniform(*LASTING_S), target, chance.choice(harms[target]))
@@ -51,7 +51,7 @@ def storm(trial: Trial, count: int) -> str:
     journal = trial.enter_context((trial.deployment.folder / "faults.log").open("w", buffering=1))
     writing, slowest = threading.Lock(), 0.0
 
-    def suffer(fault: Fault) -> None:
+    def inflict(fault: Fault) -> None:
         time.sleep(fault.begins_s)
         with writing:
             journal.write(f"{time.strftime('%T', time.gmtime())} {fault.target}: {fault.harm} {fault.lasts_s:.1f} s\n")
@@ -59,12 +59,12 @@ def storm(trial: Trial, count: int) -> str:
             time.sleep(fault.lasts_s)
 
     with trial.under_load(processes[-1]), ThreadPoolExecutor(WAVE) as threads:
-        trial.let_work(*processes)
+        trial.wait_for_work(*processes)
         for wave in waves:
-            list(threads.map(suffer, wave))
+            list(threads.map(inflict, wave))
             ended = time.monotonic()
             until(lambda: all([*map(_is_up, processes)]), 120, "every process to be ready")
-            trial.let_work(*processes)
+            trial.wait_for_work(*processes)
             slowest = max(slowest, time.monotonic() - ended)
             trial.watchdog.check()
     verified = f"{trial.verify()}; {check_archive(trial)}"
@@ -76,7 +76,7 @@ def storm(trial: Trial, count: int) -> str:
 
 
 def _targets(trial: Trial, linked: Sequence[Linked]) -> dict[str, dict[str, Harm]]:
-    """The brokers are one target, since the cluster is promised to outlive the loss of one."""
+    """Return what can be done to each target. The brokers are one target, since only one at a time may be lost."""
     cluster = trial.deployment.kafka
     assert isinstance(cluster, Cluster)
     brokers, redis = list(cluster.brokers.values()), trial.deployment.redis

@@ -24,15 +24,15 @@ def require(holds: object, otherwise: str) -> None:
 
 
 def check_repeats(outputs: Iterable[Event]) -> None:
-    """An event that is sent again is the same event."""
+    """Require that an event which is sent again is the same event."""
     first: dict[str, Event] = {}
     for event in outputs:
         require(first.setdefault(event["id"], event) == event, f"one id has two events: {first[event['id']]}, {event}")
 
 
 def check_announced(inputs: Iterable[Record], outputs: Iterable[Event]) -> int:
-    """Each result has its style event. Returns how many there were."""
-    owed = {(e["match_id"], e["player_id"]) for record in inputs for e in _objects(record.value) if _counts(e)}
+    """Require that each result has its style event, and return how many there were."""
+    owed = {(e["match_id"], e["player_id"]) for record in inputs for e in _objects(record.value) if _is_counted(e)}
     styled = {(event["match_id"], event["player_id"]) for event in outputs if event["type"] == "style"}
     require(owed <= styled, f"{len(owed - styled)} of {len(owed)} results have no style event")
     require(styled <= owed, f"{len(styled - owed)} style events have no result")
@@ -40,13 +40,13 @@ def check_announced(inputs: Iterable[Record], outputs: Iterable[Event]) -> int:
 
 
 def check_counts(inputs: Iterable[Record], counts: Mapping[str, int]) -> None:
-    """Each result since a player's last erasure counts once among their matches."""
+    """Require that each result since a player's last erasure counts once among their matches."""
     played: dict[str, set[str]] = defaultdict(set)
     for record in sorted(inputs, key=attrgetter("arrived")):
         for event in _objects(record.value):
             if record.kind == ERASURE:
                 played.pop(event["player_id"], None)
-            elif _counts(event):
+            elif _is_counted(event):
                 played[event["player_id"]].add(event["match_id"])
 
     stored, due = Counter(counts), Counter({id_: len(matches) for id_, matches in played.items()})
@@ -55,7 +55,7 @@ def check_counts(inputs: Iterable[Record], counts: Mapping[str, int]) -> None:
 
 
 def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None:
-    """The formations, tactics and squad alerts are just those that one undisturbed pass over the ticks gives."""
+    """Require just the formations, tactics and squad alerts that one undisturbed pass over the ticks gives."""
     got, due = ({e["id"]: e for e in events if "squad_id" in e.get("subject", e)} for events in (outputs, undisturbed))
     missing = [event for id_, event in due.items() if id_ not in got]
     require(not missing, f"{len(missing)} of {len(due)} squad events are missing, such as {missing[:1]}")
@@ -64,9 +64,9 @@ def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None
 
 
 def check_continuity(outputs: Iterable[Event]) -> int:
-    """No squad was forgotten: each label follows on from the last, and an alert that clears is one that fired.
+    """Require that each label follows on from its squad's last, and that an alert which clears is one that fired.
 
-    `outputs` are in the order of their topics. Returns the number of labels.
+    `outputs` are in the order of their topics. Return the number of labels.
     """
     events = {event["id"]: event for event in outputs}.values()
     changes = sorted((event for event in events if event["type"] == "formation"), key=itemgetter("ts"))
@@ -85,7 +85,7 @@ def check_continuity(outputs: Iterable[Event]) -> int:
 
 
 def as_recording(ticks: Iterable[Record]) -> Iterator[bytes]:
-    """The ticks, combat and ends of matches on the ticks topic, as the lines of a file."""
+    """Yield the ticks, combat and ends of matches on the ticks topic, as the lines of a file."""
     for record in sorted(ticks, key=attrgetter("arrived")):
         for event in (event for event in _objects(record.value) if "match_id" in event):
             if record.kind == MATCH_END:
@@ -95,13 +95,13 @@ def as_recording(ticks: Iterable[Record]) -> Iterator[bytes]:
 
 
 def open_matches(ticks: Iterable[Record]) -> set[str]:
-    """Those whose last word on the ticks topic is not their end."""
+    """Return the matches whose last event on the ticks topic is not their end."""
     last = {event["match_id"]: event.get("type") for event in map(orjson.loads, as_recording(ticks))}
     return {match_id for match_id, type_ in last.items() if type_ != "end"}
 
 
-def _counts(event: Event) -> bool:
-    """Whether it is a result that is long and high enough to count, at the default settings."""
+def _is_counted(event: Event) -> bool:
+    """Return whether an event is a result that is long and high enough to count, at the default settings."""
     return bool(event.get("score", 0) > 100 and event.get("duration_s", 301) > 300)
 
 

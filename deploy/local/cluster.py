@@ -50,11 +50,11 @@ class Cluster:
             broker.stop(grace_s=0)
 
     def wait(self) -> None:
-        """Until every broker has joined, and every partition has all its replicas in sync."""
+        """Wait until every broker has joined, and every partition has all its replicas in sync."""
         for broker in self.brokers.values():
             broker.wait()
         deadline = time.monotonic() + 120
-        while not KafkaTools(self.address).is_whole(len(self.brokers)):
+        while not KafkaTools(self.address).is_in_sync(len(self.brokers)):
             if time.monotonic() > deadline:
                 raise TimeoutError("waited 120 s for the brokers to be in sync")
             time.sleep(0.5)

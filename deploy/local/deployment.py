@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,7 @@ import orjson
 
 from deploy.local.cluster import Cluster
 from deploy.local.kafka_tools import KafkaTools, Record
-from deploy.local.services import Kafka, Redis, Squadsense, free_port, serving
+from deploy.local.services import Kafka, Redis, Squadsense, free_port
 from squadsense.events import Incoming
 from squadsense.records import RECORDING
 from squadsense.runtime.admin import administer
@@ -54,7 +53,7 @@ class Deployment:
         return open_store(self.settings)
 
     def create_topics(self) -> None:
-        """Those that are missing."""
+        """Create the topics that are missing."""
         with administer(self.settings) as admin:
             admin.create_topics()
 
@@ -81,7 +80,7 @@ class Deployment:
         return f"{self.settings.prefix}.{job}"
 
     def lag(self, job: str) -> int:
-        """As KEDA and other tools see it: the ends of the partitions, less the group's committed offsets."""
+        """Return the lag as KEDA sees it: the ends of the partitions, less the group's committed offsets."""
         return self.tools.lag(self.group(job), f"{self.settings.prefix}.{INPUTS[job]}")
 
     def drain(self, *jobs: str, seconds: float = 120) -> None:
@@ -89,18 +88,11 @@ class Deployment:
         until(lambda: not any(map(self.lag, jobs * 2)), seconds, f"{' and '.join(jobs)} to catch up")
 
     def read(self, topic: str) -> list[dict[str, Any]]:
-        """Every event on a topic, in order within each partition."""
+        """Return every event on a topic, in order within each partition."""
         return [orjson.loads(record.value) for record in self.records(topic)]
 
     def records(self, topic: str) -> Iterator[Record]:
         return self.tools.records(topic)
-
-
-@contextmanager
-def services(folder: Path) -> Iterator[tuple[Kafka, Redis]]:
-    """A Kafka and a Redis on free ports."""
-    with serving(Redis(folder, free_port())) as redis, serving(Kafka(folder, free_port())) as kafka:
-        yield kafka, redis
 
 
 def until(condition: Callable[[], Any], seconds: float = 60, what: str = "a condition") -> Any:
@@ -114,7 +106,7 @@ def until(condition: Callable[[], Any], seconds: float = 60, what: str = "a cond
 
 
 def variables(settings: Mapping[str, object]) -> dict[str, str]:
-    """Settings as the environment gives them."""
+    """Return the environment variables that give these settings."""
     return {
         f"SQUADSENSE_{name.upper()}": orjson.dumps(value).decode() if isinstance(value, dict) else str(value)
         for name, value in settings.items()

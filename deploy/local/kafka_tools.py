@@ -23,13 +23,13 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 KIND = "squadsense-kind"
 
 # A new or restarted broker takes a moment to load its groups, and to lead its partitions.
-_patiently = retry(
+_retrying = retry(
     retry=retry_if_exception_type(KafkaError), wait=wait_fixed(0.25), stop=stop_after_delay(60), reraise=True
 )
 
 
 class Record(NamedTuple):
-    """`arrived` is the broker's timestamp, in Unix seconds, and `kind` is squadsense's header."""
+    """A record on a topic. `arrived` is the broker's timestamp, in Unix seconds, and `kind` is squadsense's header."""
 
     partition: int
     offset: int
@@ -44,15 +44,15 @@ class KafkaTools:
     def __init__(self, address: str) -> None:
         self._servers = address.split(",")
 
-    @_patiently
+    @_retrying
     def offsets(self, topic: str) -> dict[int, range]:
-        """The offsets that a topic holds, by partition."""
+        """Return the offsets that a topic holds, by partition."""
         with self._admin() as admin:
             return _offsets(admin, topic)
 
-    @_patiently
+    @_retrying
     def lag(self, group: str, topic: str) -> int:
-        """An offset that was committed past a partition's end is as wrong as one short of it, and counts alike."""
+        """Return how far a group's committed offsets are from the ends. One that is past its end counts too."""
         with self._admin() as admin:
             committed = {tp: at.offset for tp, at in admin.list_group_offsets(group)[group].items()}
             return sum(
@@ -60,21 +60,22 @@ class KafkaTools:
                 for n, held in _offsets(admin, topic).items()
             )
 
-    @_patiently
+    @_retrying
     def leaders(self, topic: str) -> list[int]:
-        """The id of the broker that leads each partition."""
+        """Return the id of the broker that leads each partition."""
         with self._admin() as admin:
             return [partition["leader_id"] for partition in admin.describe_topics([topic])[0]["partitions"]]
 
-    @_patiently
-    def is_whole(self, brokers: int) -> bool:
+    @_retrying
+    def is_in_sync(self, brokers: int) -> bool:
+        """Return whether so many brokers are up, and every replica is in sync."""
         with self._admin() as admin:
             partitions = [partition for topic in admin.describe_topics() for partition in topic["partitions"]]
             in_sync = all(len(p["isr_nodes"]) == len(p["replica_nodes"]) and p["leader_id"] > 0 for p in partitions)
             return in_sync and len(admin.describe_cluster()["brokers"]) == brokers
 
     def records(self, topic: str) -> Iterator[Record]:
-        """The committed records that the topic holds now, in order within each partition."""
+        """Yield the committed records that the topic holds now, in order within each partition."""
         ends = {TopicPartition(topic, n): held.stop for n, held in self.offsets(topic).items() if held}
         options = {"isolation_level": "read_committed", "auto_offset_reset": "earliest", "max_poll_records": 5000}
         deadline = time.monotonic() + 120
@@ -109,7 +110,7 @@ class KafkaTools:
         with self._admin() as admin:
             admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, topic, dict(configs))])
 
-    @_patiently
+    @_retrying
     def skip_to_end(self, group: str, topic: str) -> None:
         """Commit every partition's end, for a group that has no members."""
         with self._admin() as admin:

@@ -27,7 +27,7 @@ class Link:
         self._routes = {free_port(): int(server.rpartition(":")[2]) for server in address.split(",")}
         self.address = ",".join(f"{LOOPBACK}:{port}" for port in self._routes)
         self._cut: Cut | None = None
-        self._trap: bytes | None = None
+        self._cut_before: bytes | None = None
         self._flowing = asyncio.Event()
         self._open: set[asyncio.StreamWriter] = set()
         self._silenced: set[asyncio.StreamWriter] = set()
@@ -50,20 +50,20 @@ class Link:
         return self._cut is not None
 
     def cut(self, how: Cut) -> None:
-        self._tell(how)
+        self._change_on_loop(how)
 
     def mend(self) -> None:
-        self._tell(None)
+        self._change_on_loop(None)
 
-    def cut_before(self, sought: bytes) -> None:
+    def cut_before(self, marker: bytes) -> None:
         """Go silent at the first request that holds these bytes, so that the server never has it."""
-        self._trap = sought
+        self._cut_before = marker
 
     def redirect(self, port: int) -> None:
         """Send new connections to another server, as a name does that has moved. Open ones stay where they are."""
         self._routes = dict.fromkeys(self._routes, port)
 
-    def _tell(self, cut: Cut | None) -> None:
+    def _change_on_loop(self, cut: Cut | None) -> None:
         async def change() -> None:
             self._change(cut)
 
@@ -123,8 +123,8 @@ class Link:
 
     async def _read_request(self, source: asyncio.StreamReader) -> bytes:
         data = await source.read(2**20)
-        if self._trap and self._trap in data:
-            self._trap = None
+        if self._cut_before and self._cut_before in data:
+            self._cut_before = None
             self._change("silent")
         return data
 
@@ -133,7 +133,7 @@ class Link:
 
 
 class KafkaLink(Link):
-    """Brokers tell a client where to find them. This puts its own ports into those replies, so none goes round it."""
+    """A link that puts its own ports in the brokers' replies, so that a client which follows them stays on it."""
 
     async def _read_reply(self, source: asyncio.StreamReader) -> bytes:
         size = await source.readexactly(4)

@@ -13,11 +13,10 @@ from deploy.local.services import CannotStart
 COMMIT = "79ceb2f"
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".local" / f"release-{COMMIT}"
-WEIGHTS = FOLDER / "models" / "squadsense_models" / "formations" / "weights"
 
 
 def release() -> dict[str, str]:
-    """The environment in which `python -m squadsense` is that release."""
+    """Return the environment in which `python -m squadsense` is that release."""
     if not FOLDER.exists():
         archive = subprocess.run(["git", "archive", COMMIT, "models", "streams"], cwd=ROOT, capture_output=True)
         if archive.returncode:

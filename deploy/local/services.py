@@ -31,7 +31,7 @@ _PORTS = itertools.count(secrets.randbelow(12_000))
 
 
 class CannotStart(Exception):
-    """The message names the cause and the fix."""
+    """A process could not be started. The message names the cause and the fix."""
 
 
 class Daemon:
@@ -87,7 +87,7 @@ class Daemon:
             time.sleep(0.1)
 
     def stop(self, grace_s: float = 15) -> None:
-        """SIGTERM, then SIGKILL after the grace, or at once with none."""
+        """Send SIGTERM, and SIGKILL after `grace_s`. With no grace, send only SIGKILL."""
         with suppress(psutil.NoSuchProcess):
             if (process := self.process) and grace_s:
                 process.terminate()
@@ -199,7 +199,7 @@ class Squadsense(Server):
         self.url = f"http://{LOOPBACK}:{port}"
 
     def metric(self, *names: str, **labels: str) -> float:
-        """The sum of these metrics' samples that have these labels."""
+        """Return the sum of these metrics' samples that have these labels."""
         wanted = {f"squadsense_{name}" for name in names}
         lines = _HTTP.get(f"{self.url}/metrics").text.splitlines(keepends=True)
         families = text_string_to_metric_families("".join(line for line in lines if line.startswith((*wanted,))))
@@ -207,7 +207,7 @@ class Squadsense(Server):
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def logged(self, *levels: str, since: float = 0) -> list[dict[str, Any]]:
-        """Its log's lines from that Unix time on, at these levels or at any."""
+        """Return its log's lines from that Unix time on, at these levels or at any."""
         lines = (orjson.loads(line) for line in self.log.read_text().splitlines() if line[:1] + line[-1:] == "{}")
         recent = (line for line in lines if datetime.fromisoformat(line["time"]).timestamp() >= since)
         return [line for line in recent if not levels or line["level"] in levels]
@@ -229,7 +229,7 @@ S = TypeVar("S", bound=Server)
 
 @contextmanager
 def serving(server: S) -> Iterator[S]:
-    """Ready for as long as the block runs, and killed after it."""
+    """Start a server, wait until it is ready, and kill it after the block."""
     try:
         server.start()
         server.wait()
@@ -244,7 +244,7 @@ def is_listening(port: int) -> bool:
 
 
 def free_port() -> int:
-    """One below the range that outgoing connections take theirs from, so that it is still free for a restart."""
+    """Return a port below the range that outgoing connections use, so that it is still free for a restart."""
     while True:
         port = 20_000 + next(_PORTS) % 12_000
         with suppress(OSError), socket.create_server((LOOPBACK, port)):

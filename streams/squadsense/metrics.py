@@ -85,13 +85,13 @@ _GAUGES: dict[str, Callable[[str], Gauge]] = {
 }
 
 
-def count(counts: Mapping[tuple[str, str], int]) -> None:
+def add_counts(counts: Mapping[tuple[str, str], int]) -> None:
     """Add counts that are keyed by a family in `EVENTS`, or "squads", and a label."""
     for (family, label), n in counts.items():
         (SQUADS[label] if family == "squads" else EVENTS[family].labels(label)).inc(n)
 
 
-def time(timings: Iterable[tuple[str, float]]) -> None:
+def observe_timings(timings: Iterable[tuple[str, float]]) -> None:
     for name, seconds in timings:
         _TIMINGS[name].observe(seconds)
 

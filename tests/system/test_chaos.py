@@ -11,8 +11,8 @@ import pytest
 
 from chaos import storm, verifier
 from chaos.rows import ROWS, Run, running
+from chaos.trial import Watchdog
 from chaos.verifier import Broken
-from chaos.watchdog import Watchdog
 from deploy.local.deployment import until
 from deploy.local.kafka_tools import Record
 from deploy.local.links import Link
@@ -91,7 +91,7 @@ def test_the_watchdog_names_only_a_process_that_is_green_and_stuck_with_work_to_
     def process(name, failing=None, progress=lambda: 7):
         return SimpleNamespace(name=name, passes=lambda probe: probe != failing, metric=lambda *_: progress())
 
-    watchdog = Watchdog(patience_s=0.2)
+    watchdog = Watchdog(limit_s=0.2)
     watchdog.watch(process("idle"), lambda: False)
     for each in (process("unready", "readyz"), process("unwell", "healthz"), process("busy", None, time.monotonic)):
         watchdog.watch(each, lambda: True)

@@ -229,7 +229,7 @@ class Ingester:
         counts = Counter({("accepted", KIND_OF[type_].tag): accepted.count(type_) for type_ in set(accepted)})
         counts.update([("rejected", fault.code) for fault in submission.faults.values()])
         counts.update({("skipped", reason): n for reason, n in reader.take_skips().items() if n})
-        metrics.count(counts)
+        metrics.add_counts(counts)
         if submission.rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
                 await asyncio.to_thread(append_rejections, self._system.store, submission.rejections)

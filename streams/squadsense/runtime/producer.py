@@ -374,7 +374,8 @@ async def kafka_publisher(
     """
     publisher = KafkaPublisher(settings, timeout_s, with_history)
     try:
-        producer = await AsyncRetrying(  # a topic that has just been made takes a moment to be known to every broker
+        # A topic that has just been made takes a moment to be known to every broker.
+        producer: Producer = await AsyncRetrying(
             retry=retry_if_exception_type(Unavailable), wait=wait_fixed(0.2), stop=stop_after_delay(10), reraise=True
         )(publisher.connect)
     except Unavailable as error:

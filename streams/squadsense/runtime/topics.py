@@ -82,7 +82,7 @@ class Topics:
             return Message(self.alerts, key.encode(), value)
         return Message(self.labels, event.match_id.encode(), value)
 
-    def chronicle(self, rows: Sequence[History]) -> list[Message]:
+    def encode_history(self, rows: Sequence[History]) -> list[Message]:
         """Pack archive rows into messages for the history topic."""
         runs = cut_by_size(list(map(to_json, rows)), len, PACK_BYTES // 4)
         return [Message(self.history, None, b"\n".join(run), HISTORY, 0) for run in runs]

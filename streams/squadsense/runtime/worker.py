@@ -208,14 +208,14 @@ class Worker:
             self._lease_of(key).unsaved.add(key)
         commit.urgent |= effects.urgent
         commit.counts += effects.counts
-        metrics.time(effects.timings)
+        metrics.observe_timings(effects.timings)
 
     def _send_history(self, history: Sequence[tuple[str | int, History]]) -> None:
         rows = defaultdict(list)
         for key, row in history:
             rows[self._partition_of(key)].append(row)
         for partition, its_rows in rows.items():
-            for message in self._topics.chronicle(its_rows):
+            for message in self._topics.encode_history(its_rows):
                 self._leases[partition].post(message)
 
     def _commit(self, commit: _Commit, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
@@ -236,7 +236,7 @@ class Worker:
                 if show or keys[n] or lease.outbox:
                     lease.save(write, keys[n])
             write.commit()
-        metrics.count(commit.counts)
+        metrics.add_counts(commit.counts)
 
     def _lease_of(self, key: str) -> Lease:
         return self._leases[self._partition_of(key)]
