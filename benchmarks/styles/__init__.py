@@ -1,1 +1,1 @@
-"""What docs/styles.md quotes. Run `accuracy`, `speed` and `memory` as `python -m benchmarks.styles.NAME`."""
+"""What docs/styles.md quotes. Run each as `python -m benchmarks.styles.NAME`."""

@@ -1,4 +1,7 @@
-"""CPU time at the paper's size: the commands whole, and the model alone beside its peers."""
+"""CPU time at the paper's size: the commands whole, and the model alone beside its peers.
+
+`benchmarks.styles.replay` compares `replay` with the last release.
+"""
 
 import resource
 import subprocess

@@ -17,3 +17,13 @@ class UserError(Exception):
     ...     print(error)
     Cannot read no-such-file.csv (No such file or directory); check the path.
     """
+
+
+class StateError(ValueError):
+    """Stored styles cannot be used: they are damaged, too new, or were learned with other settings.
+
+    >>> from squadsense_models.styles import Player
+    >>> Player.from_bytes(b"{}")
+    Traceback (most recent call last):
+    squadsense_models.errors.StateError: this is not a styles player
+    """

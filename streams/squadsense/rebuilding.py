@@ -18,7 +18,6 @@ from squadsense.store.connection import Store
 from squadsense.store.migrations import read_checkpoints_of_any_format
 from squadsense_models.styles import MatchResult, Skip, StyleModel
 from squadsense_models.styles.config import log_outcome
-from squadsense_models.styles.player import digest
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +108,7 @@ def _is_in_this_topic(
     before = {n: range(max(held[n].start, end - RECORDS_TO_RECOGNISE), end) for n, end in since.offsets.items()}
     router = Router(settings, "matches")
     known = [
-        item.player_id in model.players and model.players[item.player_id].has_played(digest(item.match_id))
+        item.player_id in model.players and model.players[item.player_id].has_played(item.match_id)
         for record in scan(settings, Topics.under(settings.prefix).matches, before)
         for item in router.decode(record)
         if isinstance(item, MatchResult) and not isinstance(log_outcome(item, model.config), Skip)

@@ -1,43 +1,65 @@
-"""Play styles: players clustered by how their choices bear on their scores."""
+"""Play styles: players clustered by how their choices bear on their scores.
 
-from squadsense_models.records import MatchResult
-from squadsense_models.styles.analysis import (
-    ArchetypeSummary,
-    Box,
-    Coaching,
-    Comparison,
-    Effect,
-    Health,
-    PlayerStyle,
-    StyleSummary,
-)
-from squadsense_models.styles.catalogue import Catalogue, StyleChange
-from squadsense_models.styles.config import Skip, StyleConfig
-from squadsense_models.styles.matchmaking import Lineup
-from squadsense_models.styles.model import StyleModel
-from squadsense_models.styles.player import Assessment, Player
-from squadsense_models.styles.simulate import Simulation, simulate_results
-from squadsense_models.styles.storage import StateError
+Start at `model.py`. docs/styles.md has the equations, which the code cites by number, and a map of the files.
 
-__all__ = [
-    "ArchetypeSummary",
-    "Assessment",
-    "Box",
-    "Catalogue",
-    "Coaching",
-    "Comparison",
-    "Effect",
-    "Health",
-    "Lineup",
-    "MatchResult",
-    "Player",
-    "PlayerStyle",
-    "Simulation",
-    "Skip",
-    "StateError",
-    "StyleChange",
-    "StyleConfig",
-    "StyleModel",
-    "StyleSummary",
-    "simulate_results",
-]
+Shapes in docstrings use F for features, Q for a player's random effects, K for styles or archetypes, H for habits,
+J for players and M for results. The indices f, k, j and i run over features, styles, players and results.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from squadsense_models.errors import StateError as StateError
+    from squadsense_models.records import MatchResult as MatchResult
+    from squadsense_models.styles.analysis import ArchetypeSummary as ArchetypeSummary
+    from squadsense_models.styles.analysis import Box as Box
+    from squadsense_models.styles.analysis import Coaching as Coaching
+    from squadsense_models.styles.analysis import Comparison as Comparison
+    from squadsense_models.styles.analysis import Effect as Effect
+    from squadsense_models.styles.analysis import Health as Health
+    from squadsense_models.styles.analysis import PlayerStyle as PlayerStyle
+    from squadsense_models.styles.analysis import StyleSummary as StyleSummary
+    from squadsense_models.styles.catalogue import Catalogue as Catalogue
+    from squadsense_models.styles.catalogue import StyleChange as StyleChange
+    from squadsense_models.styles.config import Skip as Skip
+    from squadsense_models.styles.config import StyleConfig as StyleConfig
+    from squadsense_models.styles.forecast import Assessment as Assessment
+    from squadsense_models.styles.matchmaking import Lineup as Lineup
+    from squadsense_models.styles.model import StyleModel as StyleModel
+    from squadsense_models.styles.player import Player as Player
+    from squadsense_models.styles.simulate import Simulation as Simulation
+    from squadsense_models.styles.simulate import simulate_results as simulate_results
+else:
+    # Each name is imported on first use, so that reading the settings does not load the whole model.
+    _EXPORTS = {
+        "..errors": ["StateError"],
+        "..records": ["MatchResult"],
+        ".analysis": [
+            "ArchetypeSummary",
+            "Box",
+            "Coaching",
+            "Comparison",
+            "Effect",
+            "Health",
+            "PlayerStyle",
+            "StyleSummary",
+        ],
+        ".catalogue": ["Catalogue", "StyleChange"],
+        ".config": ["Skip", "StyleConfig"],
+        ".forecast": ["Assessment"],
+        ".matchmaking": ["Lineup"],
+        ".model": ["StyleModel"],
+        ".player": ["Player"],
+        ".simulate": ["Simulation", "simulate_results"],
+    }
+    _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_MODULE_OF[name], __name__), name)
+
+    def __dir__():
+        return __all__

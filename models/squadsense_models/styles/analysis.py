@@ -1,14 +1,6 @@
-"""What can be read from a model, as plain dataclasses that serialise to JSON as they are.
+"""What can be read from a model: its styles, the whole population, and one player.
 
-The catalogue as an analyst or an operator reads it.
-
-The whole population: what each choice is worth to the average player, and how that has moved.
-
-Who a player is now, and who they have been.
-
-The numbers behind the paper's figure 4.
-
-Where a player does best and worst by their own matches, and apart from that, what players like them do.
+Each answer is a plain dataclass that serialises to JSON as it is, so its field names are part of the HTTP API.
 """
 
 import math
@@ -16,12 +8,18 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
-from squadsense_models.styles.catalogue import Catalogue, style_id
+from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
-from squadsense_models.styles.features import OTHER, Floats, Ints, Rows, Vocabulary, design, read_rows
-from squadsense_models.styles.naming import Likeness
-from squadsense_models.styles.player import Assessment, Player
-from squadsense_models.styles.regression import Effects
+from squadsense_models.styles.features import OTHER, Floats, Ints, Rows, Vocabulary, decode_rows
+from squadsense_models.styles.forecast import Assessment
+from squadsense_models.styles.naming import ArchetypeNamer
+from squadsense_models.styles.player import Player
+from squadsense_models.styles.regression import Contrasts
+
+_Z_95 = 1.96
+_CLEAR_MOVE_Z = 3.0  # more than for an interval, since dozens of choices are compared at once
+_MIN_MOVE, _MIN_PEER_EDGE = 0.03, 0.05  # in log score
+_EDGES_OF_EACH_KIND = 3
 
 
 @dataclass(frozen=True)
@@ -36,58 +34,91 @@ class Weight:
 
 @dataclass(frozen=True)
 class StyleSummary:
+    """A living style, as `StyleModel.styles` lists them.
+
+    Attributes:
+        style_id: Stays the same for the style's life.
+        name: May be corrected, if it stops being true.
+        size: The players whose style this was at their last reassignment.
+        weights: What each feature adds to a member's log score, against the average player's.
+        description: What the name rests on, in plain sentences.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> [(style.name, style.size) for style in model.styles()]
+    [('Below average', 27), ('All-Star', 13)]
+    """
+
     style_id: str
     name: str
     size: int
-    """Players whose style this was at their last reassignment."""
     weights: list[Weight]
-    """Against the average player."""
     description: str = ""
-    """What the name rests on, in plain sentences."""
 
 
 @dataclass(frozen=True)
 class ArchetypeSummary:
+    """A living archetype, as `StyleModel.archetypes` lists them.
+
+    Attributes:
+        archetype_id: Stays the same for the archetype's life.
+        name: May be corrected, if it stops being true.
+        size: The players whose archetype this was at their last reassignment.
+        description: What the name rests on, in plain sentences.
+        picks: For up to eight of its commonest roles, the share of a member's recent matches in which they picked it.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=60, results=2000, styles=2, mains=0.9).results)
+    >>> sorted(archetype.name for archetype in model.archetypes())
+    ['Plays assault', 'Plays support']
+    """
+
     archetype_id: str
     name: str
     size: int
-    """Players whose archetype this was at their last reassignment."""
     description: str
     picks: dict[str, float]
-    """For up to eight of its commonest roles, the share of a member's recent matches in which they picked it."""
 
 
 @dataclass(frozen=True)
 class Health:
-    """Errors are over roughly the last 10,000 results, and None before the first reassignment."""
+    """How well the model has been forecasting, over roughly the last 10,000 results.
+
+    Attributes:
+        rmse: Of the log score, or None before the first reassignment.
+        baseline_rmse: The same for the global regression alone.
+        moved_share: Of the players in the last reassignment, those whose style it changed.
+        styles: How many are living.
+        results: How many the catalogue has taken in.
+        reassignments: How many there have been.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> model.health().rmse < model.health().baseline_rmse
+    True
+    """
 
     rmse: float | None
     baseline_rmse: float | None
-    """Of the global regression alone."""
     moved_share: float
-    """Of the players in the last reassignment, those whose style it changed."""
     styles: int
     results: int
     reassignments: int
 
 
-def weights_of(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
-    """Labelled, and in order of kind and name."""
-    order = sorted(range(len(vocabulary)), key=lambda f: (vocabulary.kind_of[f], vocabulary.features[f].name))
-    return [Weight(*vocabulary.features[f], round(float(weights[f]), 4)) for f in order]
+def label_weights(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
+    return [Weight(*vocabulary.features[f], round(float(weights[f]), 4)) for f in vocabulary.sorted_columns()]
 
 
-def summarise(catalogue: Catalogue) -> list[StyleSummary]:
-    summaries = [
-        StyleSummary(
-            catalogue.ids[k],
-            style.name,
-            style.size,
-            weights_of(style.centre - catalogue.average, catalogue.vocabulary),
-            catalogue.portrait(k).description(style.traits),
-        )
-        for k, style in enumerate(catalogue.styles)
-    ]
+def summarise_styles(catalogue: Catalogue) -> list[StyleSummary]:
+    summaries = []
+    for k, style in enumerate(catalogue.styles):
+        weights = label_weights(style.centre - catalogue.average, catalogue.vocabulary)
+        description = catalogue.namer(k).describe(style.traits)
+        summaries.append(StyleSummary(catalogue.keys.ids[k], style.name, style.size, weights, description))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 
@@ -97,51 +128,58 @@ def summarise_archetypes(catalogue: Catalogue) -> list[ArchetypeSummary]:
         shares = archetype.sums.picked / archetype.sums.mass
         commonest = [f for f in np.argsort(-shares, kind="stable")[:8].tolist() if shares[f] >= 0.01]
         picks = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
-        words = Likeness(archetypes, k, vocabulary).description()
-        summaries.append(ArchetypeSummary(archetypes.ids[k], archetype.name, archetype.size, words, picks))
+        description = ArchetypeNamer(archetypes, k, vocabulary).describe()
+        summaries.append(ArchetypeSummary(archetypes.keys.ids[k], archetype.name, archetype.size, description, picks))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 
-def warnings(catalogue: Catalogue, config: StyleConfig) -> list[str]:
-    usage, found = catalogue.variances.usage, []
-    for f, (kind, name) in enumerate(catalogue.vocabulary.features):
-        if name == OTHER:
-            found.append(
-                f"The vocabulary is full, so the least used values of `{kind}` share one weight, in {usage[f]:.1%} of "
-                f"recent results. Raise `styles.vocabulary_limit` from {config.vocabulary_limit} ({MAX_VOCABULARY} at "
-                "most), or send fewer values."
-            )
-    if catalogue.results and catalogue.archetypes.habits == config.habits:
-        found += [
-            f"No recent result has a number above zero in `{habit}`, which `styles.habits` names."
-            for habit, amount in zip(config.habits, catalogue.archetypes.amounts[1:], strict=True)
-            if not amount
-        ]
-    return found
-
-
-def health(catalogue: Catalogue) -> Health:
+def measure_health(catalogue: Catalogue) -> Health:
     record = catalogue.record
     rmse, baseline = (
         round(math.sqrt(squares / record.results), 4) if record.results else None
         for squares in (record.model_squares, record.baseline_squares)
     )
-    return Health(
-        rmse, baseline, round(record.moved, 4), len(catalogue.styles), catalogue.results, catalogue.reassignments
-    )
+    moved_share = round(record.moved, 4)
+    return Health(rmse, baseline, moved_share, len(catalogue.styles), catalogue.results, catalogue.reassignments)
 
 
-_Z_95 = 1.96
-_CLEAR = 3.0  # standard errors, since dozens of choices are compared at once
-_SMALLEST_MOVE = 0.03
+def list_warnings(catalogue: Catalogue, config: StyleConfig) -> list[str]:
+    usage = catalogue.variances.usage
+    warnings = [
+        f"The vocabulary is full, so the least used values of `{kind}` share one weight, in {usage[f]:.1%} of "
+        f"recent results. Raise `styles.vocabulary_limit` from {config.vocabulary_limit} ({MAX_VOCABULARY} at "
+        "most), or send fewer values."
+        for f, (kind, name) in enumerate(catalogue.vocabulary.features)
+        if name == OTHER
+    ]
+    if catalogue.results and catalogue.archetypes.habits == config.habits:
+        warnings += [
+            f"No recent result has a number above zero in `{habit}`, which `styles.habits` names."
+            for habit, amount in zip(config.habits, catalogue.archetypes.amounts[1:], strict=True)
+            if not amount
+        ]
+    return warnings
 
 
 @dataclass(frozen=True)
 class Effect:
-    """In log score, with a 95% interval from `low` to `high`.
+    """What one feature is worth to the average player, in log score, as `StyleModel.population` lists them.
 
-    A choice's is against the usual choice of its kind, and a number's is for one standard deviation of it. Kind
-    `intercept` is the log score of a usual match, and kind `length` is what a match twice as long adds.
+    Attributes:
+        kind: `role`, `mode`, `map`, `rank` or an extra field. Kind `intercept` is the log score of a usual match, and
+            kind `length` is what a match twice as long adds.
+        name: The role, mode, map or other value.
+        effect: For a choice, against the usual choice of its kind. For a number, for one standard deviation of it.
+        low: The lower end of a 95% interval.
+        high: Its upper end.
+        usage: The share of recent results that have the feature.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> rank = next(effect for effect in model.population() if effect.kind == "rank")
+    >>> 0 < rank.low < rank.effect < rank.high
+    True
     """
 
     kind: str
@@ -150,7 +188,6 @@ class Effect:
     low: float
     high: float
     usage: float
-    """The share of recent results that have it."""
 
 
 @dataclass(frozen=True)
@@ -168,60 +205,73 @@ class Move:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How the whole population's effects moved between two times, or between two values of a field.
+
+    Attributes:
+        before: The earlier time, or the first value.
+        after: The later time, or the second value.
+        moves: Each has a `kind`, a `name`, a `change` in log score from `low` to `high`, and whether it is `clear`.
+            The clear ones come first, and the largest of those first.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> [move.name for move in model.compare().moves if move.clear]
+    []
+    """
+
     before: float | str
     after: float | str
-    """Two times, or two values of a field."""
     moves: list[Move]
-    """The clear ones first, and the largest of those first."""
 
 
-def effects(catalogue: Catalogue) -> list[Effect]:
-    """In order of kind, and the most generous of each kind first."""
+def list_effects(catalogue: Catalogue) -> list[Effect]:
     if not catalogue.results:
         return []
-    now, vocabulary, lengths, found = catalogue.effects, catalogue.vocabulary, catalogue.lengths, []
+    now, vocabulary, lengths = catalogue.contrasts(), catalogue.vocabulary, catalogue.lengths
     usage = catalogue.variances.usage.round(4).tolist()
-    for f in np.lexsort((-now.effect, vocabulary.kind_of)):
-        if now.variance[f]:
-            kind, name = vocabulary.features[f]
-            found.append(Effect(kind, name, *_interval(now.effect[f], now.variance[f]), usage[f]))
+    effects = [
+        Effect(*vocabulary.features[f], *_with_interval(now.effect[f], now.variance[f]), usage[f])
+        for f in np.lexsort((-now.effect, vocabulary.kind_of)).tolist()
+        if now.variance[f]
+    ]
     if lengths.information > 1:
-        doubling = _interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
-        found.insert(1, Effect("length", "twice as long", *doubling, 1.0))
-    return found
+        doubling = _with_interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
+        effects.insert(1, Effect("length", "twice as long", *doubling, 1.0))
+    return effects
 
 
-def between(catalogue: Catalogue, since: float | None, until: float | None) -> Comparison | None:
-    """From the last reading at or before each time. By default, from a tenth of the way in until now."""
+def compare_times(catalogue: Catalogue, since: float | None, until: float | None) -> Comparison | None:
+    """Compare the last points of the trend at or before each time."""
     trend = catalogue.trend
     if len(trend) < 2:
         return None
 
-    def reading(ts: float) -> Effects:
-        return next((effects for effects in reversed(trend) if effects.ts <= ts), trend[0])
+    def point_at(ts: float) -> Contrasts:
+        return next((point for point in reversed(trend) if point.ts <= ts), trend[0])
 
-    settled = next((effects for effects in trend[:-1] if effects.results >= catalogue.results / 10), trend[-2])
-    before, after = settled if since is None else reading(since), trend[-1] if until is None else reading(until)
-    return Comparison(before.ts, after.ts, moves(before, after, catalogue.vocabulary))
+    settled = next((point for point in trend[:-1] if point.results >= catalogue.results / 10), trend[-2])
+    before, after = settled if since is None else point_at(since), trend[-1] if until is None else point_at(until)
+    return Comparison(before.ts, after.ts, list_moves(before, after, catalogue.vocabulary))
 
 
-def moves(before: Effects, after: Effects, vocabulary: Vocabulary) -> list[Move]:
-    """A cut to one role also lowers the usual role that all are measured by, so the median change is taken out."""
-    known, found = (before.variance > 0) & (after.variance > 0), []
+def list_moves(before: Contrasts, after: Contrasts, vocabulary: Vocabulary) -> list[Move]:
+    known, moves = (before.variance > 0) & (after.variance > 0), []
     change, variance = after.effect - before.effect, after.variance + before.variance
+    # A cut to one role also lowers the usual role that all are measured by, so each kind's median change is taken out.
     for kind in range(vocabulary.first_indicator, len(vocabulary.kinds)):
         if (columns := known & (vocabulary.kind_of == kind)).any():
             weights = 1 / np.sqrt(variance[columns] + 1e-4)
             change[columns] -= np.quantile(change[columns], 0.5, weights=weights, method="inverted_cdf")
     for f in np.flatnonzero(known).tolist():
-        clear = abs(change[f]) > max(_CLEAR * math.sqrt(variance[f]), _SMALLEST_MOVE)
-        found.append(Move(*vocabulary.features[f], *_interval(change[f], variance[f]), bool(clear)))
-    return sorted(found, key=lambda move: (not move.clear, -abs(move.change)))
+        clear = abs(change[f]) > max(_CLEAR_MOVE_Z * math.sqrt(variance[f]), _MIN_MOVE)
+        moves.append(Move(*vocabulary.features[f], *_with_interval(change[f], variance[f]), bool(clear)))
+    return sorted(moves, key=lambda move: (not move.clear, -abs(move.change)))
 
 
-def _interval(mean: float, variance: float) -> tuple[float, float, float]:
+def _with_interval(mean: float, variance: float, digits: int = 4) -> tuple[float, float, float]:
     margin = _Z_95 * math.sqrt(variance)
-    return round(float(mean), 4), round(float(mean - margin), 4), round(float(mean + margin), 4)
+    return round(float(mean), digits), round(float(mean - margin), digits), round(float(mean + margin), digits)
 
 
 @dataclass(frozen=True)
@@ -236,6 +286,20 @@ class Stage:
 
 @dataclass(frozen=True)
 class PlayerStyle:
+    """Who a player is now, and who they have been. The fields not listed here are as in `Assessment`.
+
+    Attributes:
+        matches: Their counted results, ever.
+        progression: Their last 32 changes of style, oldest first. Each has a `ts`, a `style_id` and a `style_name`.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> profile = model.profile("p0")
+    >>> profile.matches, profile.style_name
+    (58, 'All-Star')
+    """
+
     matches: int
     style_id: str | None
     style_name: str | None
@@ -244,18 +308,17 @@ class PlayerStyle:
     sticky: bool
     hybrid: bool
     progression: list[Stage]
-    """Their last 32 changes, oldest first."""
     _: KW_ONLY
     archetype_id: str | None = None
     archetype_name: str | None = None
     archetype_probability: float = 0.0
 
 
-def profile(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyle:
-    stages = [Stage(ts, style_id(key), catalogue.names.get(style_id(key))) for ts, key in player.progression]
+def profile_player(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyle:
+    settled = [(ts, catalogue.keys.id_of(key)) for ts, key in player.progression]
     return PlayerStyle(
         *(player.matches, now.style_id, now.style_name, now.probability, now.memberships, now.sticky, now.hybrid),
-        stages,
+        [Stage(ts, style_id, catalogue.names.get(style_id)) for ts, style_id in settled],
         archetype_id=now.archetype_id,
         archetype_name=now.archetype_name,
         archetype_probability=now.archetype_probability,
@@ -264,7 +327,28 @@ def profile(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyl
 
 @dataclass(frozen=True)
 class Box:
-    """A player's log scores in their recent matches with one feature, or in all of them (kind `overall`)."""
+    """One box of the paper's figure 4: a player's log scores in their recent matches with one feature.
+
+    Attributes:
+        kind: `role`, `mode`, `map` or an extra field, or `overall` for all their recent matches.
+        name: The role, mode, map or other value.
+        matches: How many the box rests on.
+        low: The lowest score within 1.5 interquartile ranges of the box.
+        q1: The first quartile.
+        median: The second.
+        q3: The third.
+        high: The highest score within 1.5 interquartile ranges of the box.
+        average: What the average player would have scored in the same matches.
+        p_value: Of a t-test against that average, or None with fewer than three matches.
+        stars: 1, 2 or 3 for a p-value under 0.05, 0.01 or 0.001, and otherwise 0.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> box = model.box_plots("p0")[0]
+    >>> box.kind, box.median > box.average, box.stars
+    ('overall', True, 3)
+    """
 
     kind: str
     name: str
@@ -274,30 +358,22 @@ class Box:
     median: float
     q3: float
     high: float
-    """`low` and `high` are the extremes within 1.5 interquartile ranges of the box."""
     average: float
-    """What the average player would have scored in the same matches."""
     p_value: float | None
-    """Of a t-test against that average; None with fewer than three matches."""
     stars: int
-    """1, 2 or 3 for a p-value under 0.05, 0.01 or 0.001."""
 
 
-def box_plots(catalogue: Catalogue, player: Player) -> list[Box]:
-    vocabulary = catalogue.vocabulary
-    rows = read_rows(player.window, catalogue.scales)
-    present = design(rows, len(vocabulary)) != 0
-    indicators = range(vocabulary.first_indicator, len(vocabulary))
-    columns = [0, *sorted(indicators, key=lambda f: (vocabulary.kind_of[f], vocabulary.features[f].name))]
-    labels = [("overall", "overall"), *vocabulary.features[1:]]
+def make_boxes(catalogue: Catalogue, player: Player) -> list[Box]:
+    vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
+    present, labels = rows.dense(len(vocabulary)) != 0, [("overall", "overall"), *vocabulary.features[1:]]
     return [
-        _box(*labels[f], rows.log_outcome[present[:, f]], rows.residual[present[:, f]])
-        for f in columns
+        _make_box(*labels[f], rows.log_outcome[present[:, f]], rows.residual[present[:, f]])
+        for f in [0, *vocabulary.sorted_columns()[vocabulary.first_indicator :]]
         if present[:, f].any()
     ]
 
 
-def _box(kind: str, name: str, scores: Floats, residuals: Floats) -> Box:
+def _make_box(kind: str, name: str, scores: Floats, residuals: Floats) -> Box:
     q1, median, q3 = np.percentile(scores, [25, 50, 75])
     inside = scores[(scores >= q1 - 1.5 * (q3 - q1)) & (scores <= q3 + 1.5 * (q3 - q1))]
     marks = (min(inside.min(), q1), q1, median, q3, max(inside.max(), q3), np.mean(scores - residuals))
@@ -314,11 +390,6 @@ def _t_test(residuals: Floats) -> float | None:
         return None
     t = residuals.mean() / max(residuals.std(ddof=1), 1e-3) * np.sqrt(len(residuals))
     return float(f"{2 * stdtr(len(residuals) - 1, -abs(t)):.3g}")
-
-
-_EACH_KIND = 3
-_Z_95 = 1.96
-_WORTH_SAYING = 0.05
 
 
 @dataclass(frozen=True)
@@ -357,65 +428,78 @@ class PeerEdge:
 
 @dataclass(frozen=True)
 class Coaching:
-    """Up to three of each kind in each list, the largest first."""
+    """Where a player does best and worst. Each list has up to three choices of each kind, the largest first.
+
+    Attributes:
+        best: Of what they have lately played, where they beat their usual score. Each has a `kind`, a `name` and an
+            `effect` in log score, with a 95% interval from `low` to `high`, which is `clear` if it leaves out zero.
+        worst: The same, where they fall short of it.
+        players_like_them: The strengths and weaknesses of their style, whatever they have played themselves.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> coaching = model.coach("p0")
+    >>> coaching.worst[0].effect < 0 < coaching.best[0].effect
+    True
+    """
 
     best: list[Edge]
     worst: list[Edge]
-    """Among what the player has lately played. Their median score there is always on the side that the list says."""
     players_like_them: list[PeerEdge] = field(default_factory=list)
-    """The strengths and weaknesses of their style."""
 
 
-def coach(catalogue: Catalogue, player: Player, style: int | None) -> Coaching:
-    """`style` is the place of the player's style in the catalogue."""
-    vocabulary, rows = catalogue.vocabulary, read_rows(player.window, catalogue.scales)
-    x = design(rows, len(vocabulary))
+def coach_player(catalogue: Catalogue, player: Player, style_id: str | None) -> Coaching:
+    """Fit a ridge regression to the player's own residuals, and contrast the choices of each kind."""
+    vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
+    x = rows.dense(len(vocabulary))
     # The prior is wider than the one for forecasts, since advice must be able to find a strength that nobody else has.
-    prior = catalogue.variances.own(vocabulary)[: len(vocabulary)] + catalogue.variances.centre(vocabulary)
+    prior = catalogue.variances.random_effects(vocabulary)[: len(vocabulary)] + catalogue.centre_prior
     prior[0] *= 100
     covariance = np.asarray(np.linalg.inv((x.T / rows.noise) @ x + np.diag(1 / prior)), float)
     weights, played = covariance @ x.T @ (rows.residual / rows.noise), (x != 0).sum(axis=0)
 
     best, worst, peers = [], [], []
     for kind in vocabulary.kinds[vocabulary.first_indicator :]:
-        own = np.flatnonzero(vocabulary.named(kind) & (played > 0))
-        edges = sorted(_edges(catalogue, rows, x, own, weights, covariance), key=lambda edge: edge.effect)
-        best += [edge for edge in edges if edge.effect > 0][-_EACH_KIND:]
-        worst += [edge for edge in edges if edge.effect < 0][:_EACH_KIND]
-        peers += _peer_edges(catalogue, style, kind, played) if style is not None else []
-    return Coaching(sorted(best, key=_by_size), sorted(worst, key=_by_size), sorted(peers, key=_by_size))
+        own = np.flatnonzero(vocabulary.is_kind(kind) & (played > 0))
+        edges = sorted(_own_edges(vocabulary, rows, x, own, weights, covariance), key=lambda edge: edge.effect)
+        best += [edge for edge in edges if edge.effect > 0][-_EDGES_OF_EACH_KIND:]
+        worst += [edge for edge in edges if edge.effect < 0][:_EDGES_OF_EACH_KIND]
+        peers += _peer_edges(catalogue, catalogue.keys.ids.index(style_id), kind, played) if style_id else []
+
+    def by_size(edge: Edge | PeerEdge) -> float:
+        return -abs(edge.effect)
+
+    return Coaching(sorted(best, key=by_size), sorted(worst, key=by_size), sorted(peers, key=by_size))
 
 
-def _by_size(edge: Edge | PeerEdge) -> float:
-    return -abs(edge.effect)
-
-
-def _edges(catalogue: Catalogue, rows: Rows, x: Floats, own: Ints, weights: Floats, covariance: Floats) -> list[Edge]:
-    """Those of the columns `own` on which the regression, the plain residuals and the plain scores all agree."""
+def _own_edges(
+    vocabulary: Vocabulary, rows: Rows, x: Floats, own: Ints, weights: Floats, covariance: Floats
+) -> list[Edge]:
+    """Return those of the columns `own` on which the regression, the plain residuals and the plain scores agree."""
     if len(own) < 2:
         return []
     played = x[:, own].sum(axis=0)
     contrast = np.eye(len(own)) - played / played.sum()
-    effects = (contrast @ weights[own]).tolist()
-    margins = (_Z_95 * np.sqrt((contrast @ covariance[np.ix_(own, own)] @ contrast.T).diagonal())).tolist()
+    effects, variances = contrast @ weights[own], (contrast @ covariance[np.ix_(own, own)] @ contrast.T).diagonal()
     usual, edges = np.median(rows.log_outcome), []
-    for f, effect, margin in zip(own.tolist(), effects, margins, strict=True):
+    for f, effect, variance in zip(own.tolist(), effects.tolist(), variances.tolist(), strict=True):
         there = x[:, f] != 0
         median, lead = np.median(rows.log_outcome[there]), rows.residual[there].mean() - rows.residual.mean()
         if effect * (median - usual) > 0 and effect * lead > 0:
-            bounds = round(effect, 3), round(effect - margin, 3), round(effect + margin, 3)
+            bounds, clear = _with_interval(effect, variance, 3), abs(effect) > _Z_95 * math.sqrt(variance)
             scores = round(float(np.exp(median)), 1), round(float(np.exp(usual)), 1)
-            kind, name = catalogue.vocabulary.features[f]
-            edges.append(Edge(kind, name, int(there.sum()), *bounds, abs(effect) > margin, *scores))
+            kind, name = vocabulary.features[f]
+            edges.append(Edge(kind, name, int(there.sum()), *bounds, clear, *scores))
     return edges
 
 
-def _peer_edges(catalogue: Catalogue, style: int, kind: str, played: Ints) -> list[PeerEdge]:
-    """The choices of one kind, among those that most of the style's members have played, where it clearly differs."""
-    pool, edge = catalogue.styles[style].pool, catalogue.portrait(style).edge
-    clear = abs(edge) > np.maximum(_WORTH_SAYING, _Z_95 / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
-    columns = np.flatnonzero(catalogue.vocabulary.named(kind) & clear & (pool.played > pool.played[0] / 2))
+def _peer_edges(catalogue: Catalogue, k: int, kind: str, played: Ints) -> list[PeerEdge]:
+    """Return the choices of one kind where style k clearly differs, among those that most of its members play."""
+    pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge
+    clear = abs(edge) > np.maximum(_MIN_PEER_EDGE, _Z_95 / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
+    columns = np.flatnonzero(catalogue.vocabulary.is_kind(kind) & clear & (pool.played > pool.played[0] / 2))
     return [
         PeerEdge(kind, catalogue.vocabulary.features[f].name, round(float(edge[f]), 3), int(played[f]))
-        for f in columns[np.argsort(-abs(edge[columns]))[:_EACH_KIND]].tolist()
+        for f in columns[np.argsort(-abs(edge[columns]))[:_EDGES_OF_EACH_KIND]].tolist()
     ]

@@ -1,8 +1,6 @@
-"""The pending players' windows, weighed against a catalogue's styles.
+"""How a style is born: some members of an old one are better explained, all costs paid, by a centre of their own.
 
-How a style is born: some members of an old one are better explained, all costs paid, by a centre of their own.
-
-Which styles to try splitting, and when. A trial costs as much as all the rest of a reassignment.
+A trial costs as much as all the rest of a reassignment, so only the most promising splits are proposed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,24 +10,29 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from squadsense_models.compiled import compiled
-from squadsense_models.styles.archetypes import RECENT
-from squadsense_models.styles.catalogue import Catalogue, Style, new_style_key
-from squadsense_models.styles.features import Floats, Ints, Rows, read_rows
-from squadsense_models.styles.membership import Members, Misfit, Mixture, Pool, believe, tallies
+from squadsense_models.styles.catalogue import Catalogue, Style
+from squadsense_models.styles.features import Floats, Ints, Rows, count_features, decode_rows
+from squadsense_models.styles.membership import CentreFit, PlayerStatistics, Pool, infer_styles
 from squadsense_models.styles.player import Player
 
+MAX_STYLES = 48
+MIN_MEMBERS = 4
+"""A style is something that players share. No one player can found one, however odd their scores."""
+MAX_INFLUENCE = 40.0
+"""The most nats that any one player adds to the case for a style."""
 
-class Beliefs(NamedTuple):
-    first: Ints
-    """(J,) the row at which each player's present style begins."""
-    probability: Floats
-    """(J, K, K) upper triangular."""
+_LOG_CONCENTRATION = -5.0  # of the Dirichlet process: a new style needs a Bayes factor of 150
+_MAX_TRIAL_PLAYERS = 200
+_MIN_ROWS = 5
+_MAX_BIRTHS_AT_ONCE = 4
+_ROLE_VARIANCE_FACTORS = (0.3, 0.05)  # what players' random effects on roles may shrink to, once a style is split
+_EM_ROUNDS = 8
+_SPARSE_SHARE = 0.15  # of the weights, in which two styles may differ if not in all
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """J players, each with rows `first[j]` up to `last[j]`."""
+    """The J players of a reassignment, weighed against a catalogue. Player j has rows `first[j]` up to `last[j]`."""
 
     catalogue: Catalogue
     rows: Rows
@@ -37,175 +40,51 @@ class Cohort:
     last: Ints
     home: Ints
     """(J,) the style whose pool each player is in, or -1."""
+    played: Floats
+    """(J, F) the matches in each window that have each feature."""
 
     @classmethod
     def of(cls, catalogue: Catalogue, players: Sequence[Player]) -> Self:
-        rows = read_rows(b"".join([player.window for player in players]), catalogue.scales)
+        rows = decode_rows(b"".join([player.window for player in players]), catalogue.scales)
         bounds = np.cumsum([0, *(player.rows for player in players)]).clip(max=len(rows.noise))
-        home = np.array([catalogue.places.get(player.pooled_in, -1) for player in players])
-        return cls(catalogue, rows, bounds[:-1], bounds[1:], home)
+        first, last, home = bounds[:-1], bounds[1:], catalogue.keys.indices([player.pooled_in for player in players])
+        return cls(catalogue, rows, first, last, home, count_features(rows, first, last, len(catalogue.vocabulary)))
 
     @cached_property
-    def played(self) -> Floats:
-        """(J, F) the matches in each window that have each feature."""
-        return tallies(self.rows, self.first, self.last, len(self.catalogue.vocabulary))
-
-    @cached_property
-    def lately(self) -> Floats:
-        """(J, F) the same, of the matches that archetypes go by."""
-        return tallies(self.rows, np.maximum(self.first, self.last - RECENT), self.last, len(self.catalogue.vocabulary))
-
-    @cached_property
-    def beliefs(self) -> Beliefs:
-        return _beliefs(self.rows, self.first, self.last, self.home, self.catalogue.mixture)
-
-    @cached_property
-    def members(self) -> Members:
-        """By each player's rows since they last changed style."""
-        return Members.of(self.rows, self.beliefs.first, self.last, self.catalogue.mixture.spread)
-
-    @cached_property
-    def purely(self) -> Floats:
-        """(J, K) the probability of being of each style and no other."""
-        return self.beliefs.probability.diagonal(axis1=1, axis2=2)
-
-    def misfit(self, k: int, chosen: Ints) -> Misfit:
-        style = self.catalogue.styles[k]
-        return self.members[chosen].misfit(style.centre, style.level_variance)
-
-
-@compiled
-def _beliefs(rows: Rows, first: Ints, last: Ints, home: Ints, mixture: Mixture) -> Beliefs:
-    styles = len(mixture.level_variance)
-    out = Beliefs(first.copy(), np.zeros((len(first), styles, styles)))
-    for j in range(len(first)):
-        belief = believe(rows, first[j], last[j], last[j], mixture, home[j])
-        out.first[j] = belief.first
-        for a in range(styles):
-            for b in range(a, styles):
-                out.probability[j, a, b] = belief.probability[a, b]
-    return out
-
-
-FEWEST_MEMBERS = 4
-"""A style is something that players share. No one player can found one, however odd their scores."""
-MOST_SWAY = 40.0
-"""The most nats that any one player adds to the case for a style."""
-
-_ROUNDS = 8
-_FEW = 0.15  # of the weights
-
-
-class Part(NamedTuple):
-    centre: Floats
-    level_variance: float
-    pool: Pool
-
-
-class Fit(NamedTuple):
-    parts: list[Part]
-    share: Floats
-    """(J, parts) each player's probability of being in each part. What is left over is for other styles."""
-    evidence: Floats
-    """(J,)"""
-    cost: float
+    def _posteriors(self) -> tuple[Ints, Floats]:
+        return infer_styles(self.rows, self.first, self.last, self.home, self.catalogue.mixture)
 
     @property
-    def score(self) -> float:
-        return float(self.evidence.sum()) - self.cost
+    def style_start(self) -> Ints:
+        """(J,) the row at which each player's present style begins."""
+        return self._posteriors[0]
+
+    @property
+    def probability(self) -> Floats:
+        """(J, K, K) of each pair of styles, upper triangular."""
+        return self._posteriors[1]
+
+    @property
+    def pure_probability(self) -> Floats:
+        """(J, K) of being of each style and no other."""
+        return self.probability.diagonal(axis1=1, axis2=2)
+
+    @cached_property
+    def statistics(self) -> PlayerStatistics:
+        """Of each player's rows since they last changed style."""
+        return PlayerStatistics.of(self.rows, self.style_start, self.last, self.catalogue.mixture.effects)
+
+    def score(self, k: int, chosen: Ints) -> CentreFit:
+        """Return how well style k fits the chosen players."""
+        style = self.catalogue.styles[k]
+        return self.statistics[chosen].score(style.centre, style.level_variance)
+
+    def information(self, k: int, chosen: Ints) -> Floats:
+        """Return (J, Q) the information that each of the chosen players has about style k's centre."""
+        return self.statistics[chosen].information(self.catalogue.styles[k].level_variance)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A style and those of a cohort's players who might belong to it."""
-
-    members: Members
-    style: Part
-    belonging: Floats
-    """(J,) the probability of being purely of this style."""
-    elsewhere: Floats
-    """(J,) the evidence for all other styles and blends, on the scale of this style's likelihood."""
-    anchor: Floats
-    prior: Floats
-    """The parts' centres are N(anchor, diag(prior)) beforehand."""
-    noise: float
-
-    def fit(self, share: Floats) -> Fit:
-        """Expectation-maximisation, from each player's share (J, parts) in each part.
-
-        Players may also leave for other styles and blends, so that a new style gets no credit for those who are
-        explained already.
-        """
-        precision = self.members.level_precision[:, None]
-        level = self.members.misfit(self.style.centre, self.style.level_variance).level[:, None]
-        weight = share * precision / (1 + self.style.level_variance * precision)
-        level = level - (weight * level).sum(axis=0) / (weight.sum(axis=0) + 1e-9)
-        parts, total = [self.style] * share.shape[1], -np.inf
-        for _ in range(_ROUNDS):
-            parts = [self._part(part, share[:, k], level[:, k]) for k, part in enumerate(parts)]
-            misfits = [self.members.misfit(part.centre, part.level_variance) for part in parts]
-            level, mass = np.column_stack([misfit.level for misfit in misfits]), share.sum(axis=0) + 0.5
-            joint = np.column_stack([misfit.log_likelihood for misfit in misfits])
-            joint += np.log(mass / (self.belonging.sum() + 0.5 * len(parts)))
-            evidence = np.logaddexp(np.logaddexp.reduce(joint, axis=1), self.elsewhere)
-            share = np.exp(joint - evidence[:, None])
-            share[share < 0.01] = 0
-            # The parts' mass is taken from the other styles, at a cost of one nat for each player's worth.
-            evidence -= (mass.sum() - 0.5 * len(parts)) / len(evidence)
-            if evidence.sum() < total + 1:
-                break
-            total = evidence.sum()
-        return Fit(parts, share, evidence, sum(part.pool.cost(part.centre - self.anchor, self.prior) for part in parts))
-
-    def _part(self, part: Part, share: Floats, level: Floats) -> Part:
-        pool = self.members.pool(share, part.level_variance, level)
-        return Part(pool.centre(self.prior, self.anchor), pool.level_variance(self.noise), pool)
-
-
-def advantage(many: Fit, one: Fit, prior: Floats) -> float:
-    """Equation 10: the log Bayes factor for several styles over one. Two may differ in all weights or only in a few."""
-    in_all = float(np.minimum(many.evidence - one.evidence, MOST_SWAY).sum()) - many.cost + one.cost
-    if len(many.parts) > 2:
-        return in_all
-
-    # Savage and Dickey's ratio, for each weight by itself: the log odds that it differs.
-    a, b = many.parts
-    information = 1 / (1 / (a.pool.gram.diagonal() + 1e-9) + 1 / (b.pool.gram.diagonal() + 1e-9))
-    differs = ((a.centre - b.centre) ** 2 * (information + 1 / (2 * prior)) - np.log1p(2 * prior * information)) / 2
-    in_few = in_all + float(np.logaddexp(np.log(_FEW), np.log(1 - _FEW) - differs[1:]).sum())
-    return max(in_all, in_few)
-
-
-def leading_direction(pulls: Floats) -> tuple[Floats, float]:
-    """Where standardised pulls (J, F) vary most: each player's place along it (J,), and how far that variance
-    exceeds the most that chance would give (the Marchenko-Pastur edge), as a ratio."""
-    centred = pulls - pulls.mean(axis=0)
-    place = centred @ centred[np.argmax((centred**2).sum(axis=1))]
-    for _ in range(10):
-        place = centred @ (place @ centred)
-        place /= np.linalg.norm(place) + 1e-300
-    used = np.count_nonzero(pulls) / len(pulls)
-    return place, float(np.sum((place @ centred) ** 2) / (np.sqrt(len(pulls)) + np.sqrt(used)) ** 2)
-
-
-def best_cut(place: Floats) -> Ints:
-    """(J,) 1 above the cut that leaves the least variance on its two sides, and 0 below."""
-    ordered = np.sort(place - place.mean())
-    below = np.arange(1, len(place))
-    between = ordered.cumsum()[:-1] ** 2 / (below * below[::-1])
-    between[np.minimum(below, below[::-1]) < FEWEST_MEMBERS] = -1
-    return np.asarray(place - place.mean() > ordered[np.argmax(between)], np.int64)
-
-
-MOST_STYLES = 48
-_LOG_CONCENTRATION = -5.0  # the Dirichlet process's log concentration: a new style needs a Bayes factor of 150
-_LARGEST_TRIAL = 200
-_FEWEST_ROWS = 5
-_MOST_AT_ONCE = 4
-_TIGHTER = (0.3, 0.05)  # what the variance of players' own weights on roles may shrink to, once kinds are told apart
-
-
-class Proposal(NamedTuple):
+class _Proposal(NamedTuple):
     style: int
     players: Ints
     part: Ints
@@ -213,126 +92,213 @@ class Proposal(NamedTuple):
     by: Literal["weights", "level", "archetype"]
 
 
-class Birth(NamedTuple):
-    fit: Fit
-    role_variance: float = 1.0
-    """The factor by which it shrinks the variance of players' own weights on roles."""
+class _Part(NamedTuple):
+    centre: Floats
+    level_variance: float
+    pool: Pool
 
 
-def with_births(cohort: Cohort, archetype: Ints, rng: np.random.Generator, ts: float) -> tuple[Cohort, dict[int, int]]:
-    """The cohort, weighed against any styles born from it, and the key of each one's parent."""
+class _Fit(NamedTuple):
+    parts: list[_Part]
+    share: Floats
+    """(J, parts) each player's probability of being in each part. What is left over is for other styles."""
+    evidence: Floats
+    """(J,)"""
+    cost: float
+    role_variance: float
+    """The factor by which the variance of players' random effects on roles was scaled."""
+
+    def score(self) -> float:
+        return float(self.evidence.sum()) - self.cost
+
+
+def try_births(cohort: Cohort, archetype: Ints, rng: np.random.Generator, ts: float) -> tuple[Cohort, dict[int, int]]:
+    """Return the cohort, weighed against any styles born from it, and by key each one's parent.
+
+    `archetype` (J,) is each player's, or -1. The longer it is since the last birth, the less often one is tried.
+    """
     parents: dict[int, int] = {}
-    calm = cohort.catalogue.reassignments - cohort.catalogue.last_birth
-    if cohort.catalogue.reassignments % min(1 + calm // 12, 4):
+    since_birth = cohort.catalogue.reassignments - cohort.catalogue.last_birth
+    if cohort.catalogue.reassignments % min(1 + since_birth // 12, 4):
         return cohort, parents
-    while len(parents) < _MOST_AT_ONCE:
-        for proposal in _proposals(cohort, archetype, rng):
-            before = cohort.catalogue
-            if len(before.styles) + proposal.part.max() <= MOST_STYLES and (birth := _tried(cohort, proposal)):
-                cohort = replace(cohort, catalogue=_split(before, proposal.style, birth, ts))
-                parents |= dict.fromkeys(cohort.catalogue.keys[len(before.keys) :], before.keys[proposal.style])
+    while len(parents) < _MAX_BIRTHS_AT_ONCE:
+        before = cohort.catalogue
+        for proposal in _propose_splits(cohort, archetype, rng):
+            if len(before.styles) + proposal.part.max() <= MAX_STYLES and (fit := _test_split(cohort, proposal)):
+                cohort = replace(cohort, catalogue=_split_style(before, proposal.style, fit, ts))
+                born = cohort.catalogue.keys.living[len(before.styles) :]
+                parents |= dict.fromkeys(born, before.styles[proposal.style].key)
                 break
         else:
             break
     return cohort, parents
 
 
-def _proposals(cohort: Cohort, archetype: Ints, rng: np.random.Generator) -> Iterator[Proposal]:
-    """Styles worth a trial, each with the players to try it on and a first division of them."""
-    length, likeliest, styles = (
-        cohort.last - cohort.beliefs.first,
-        cohort.purely.argmax(axis=1),
-        cohort.catalogue.styles,
-    )
-    members, scatter = {}, {}
+def _propose_splits(cohort: Cohort, archetype: Ints, rng: np.random.Generator) -> Iterator[_Proposal]:
+    """Yield styles that are worth a trial, each with the players to try it on and a first division of them."""
+    styles, likeliest = cohort.catalogue.styles, cohort.pure_probability.argmax(axis=1)
+    length, members, components = cohort.last - cohort.style_start, {}, {}
     for k in range(len(styles)):
-        chosen = np.flatnonzero((likeliest == k) & (length >= _FEWEST_ROWS))
-        if len(chosen) >= 2 * FEWEST_MEMBERS:
-            members[k] = chosen[np.argsort(-length[chosen], kind="stable")[:_LARGEST_TRIAL]]
-            misfit = cohort.misfit(k, members[k])
-            standardised = (misfit.pull / np.sqrt(misfit.pull_variance + 1e-9)).clip(-5, 5)
-            scatter[k] = leading_direction(standardised[:, 1 : len(styles[k].centre)])
+        chosen = np.flatnonzero((likeliest == k) & (length >= _MIN_ROWS))
+        if len(chosen) >= 2 * MIN_MEMBERS:
+            members[k] = chosen[np.argsort(-length[chosen], kind="stable")[:_MAX_TRIAL_PLAYERS]]
+            gradient, information = cohort.score(k, members[k]).gradient, cohort.information(k, members[k])
+            z_scores = (gradient / np.sqrt(information + 1e-9)).clip(-5, 5)
+            components[k] = _principal_component(z_scores[:, 1 : len(styles[k].centre)])
     if not members:
         return
 
     # People tend to pick what they are good at, so archetypes suggest a division into several parts at once.
     k = list(members)[rng.integers(len(members))]
     chosen = members[k][archetype[members[k]] >= 0]
-    chosen = chosen[np.bincount(archetype[chosen])[archetype[chosen]] >= FEWEST_MEMBERS]
+    chosen = chosen[np.bincount(archetype[chosen])[archetype[chosen]] >= MIN_MEMBERS]
     if (part := np.unique(archetype[chosen], return_inverse=True)[1]).any():
-        yield Proposal(k, chosen, part, "archetype")
+        yield _Proposal(k, chosen, part, "archetype")
 
     # Try the styles whose members' weights scatter most. The jitter keeps one that will not split from taking
     # every turn.
-    for k in sorted(scatter, key=lambda k: -scatter[k][1] * rng.lognormal(0, 0.1))[:2]:
-        yield Proposal(k, members[k], best_cut(scatter[k][0]), "weights")
+    for k in sorted(components, key=lambda k: -components[k][1] * rng.lognormal(0, 0.1))[:2]:
+        yield _Proposal(k, members[k], _cut_in_two(components[k][0]), "weights")
 
     # Tiers of skill lie along a single direction, and its variance is estimated, so they never look like scatter.
     widths = np.array([styles[k].level_variance * len(chosen) for k, chosen in members.items()])
     k = list(members)[rng.choice(len(members), p=widths / widths.sum())]
-    if styles[k].level_variance * np.median(cohort.members.level_precision[members[k]]) > 1:
-        level = cohort.misfit(k, members[k]).level
-        yield Proposal(k, members[k], (level > np.quantile(level, rng.uniform(0.15, 0.85))).astype(int), "level")
+    if styles[k].level_variance * np.median(cohort.statistics.level_precision[members[k]]) > 1:
+        level = cohort.score(k, members[k]).level
+        yield _Proposal(k, members[k], (level > np.quantile(level, rng.uniform(0.15, 0.85))).astype(int), "level")
 
 
-def _tried(cohort: Cohort, proposal: Proposal) -> Birth | None:
-    """The fit with several styles, if it is the better."""
-    trials = {1.0: _trial(cohort, proposal)}
-    if proposal.by == "archetype":
-        # While kinds of player share one style, what sets them apart is taken for each player's own quirks. Under a
-        # variance so inflated no split can pay, so both sides of the comparison may also try smaller ones.
-        chosen, roles = proposal.players, np.flatnonzero(cohort.catalogue.roles)
-        for factor in _TIGHTER:
-            spread = cohort.catalogue.mixture.spread.copy()
-            spread[roles] *= np.sqrt(factor)
-            members = Members.of(cohort.rows, cohort.beliefs.first[chosen], cohort.last[chosen], spread)
-            trials[factor] = replace(trials[1.0], members=members)
+def _principal_component(z_scores: Floats) -> tuple[Floats, float]:
+    """Return each player's place (J,) along the first principal component of (J, F), and how large that is.
 
+    The size is the ratio of its variance to the most that chance would give, which is the Marchenko-Pastur edge.
+    """
+    centred = z_scores - z_scores.mean(axis=0)
+    place = centred @ centred[np.argmax((centred**2).sum(axis=1))]
+    for _ in range(10):
+        place = centred @ (place @ centred)
+        place /= np.linalg.norm(place) + 1e-300
+    used = np.count_nonzero(z_scores) / len(z_scores)
+    return place, float(np.sum((place @ centred) ** 2) / (np.sqrt(len(z_scores)) + np.sqrt(used)) ** 2)
+
+
+def _cut_in_two(place: Floats) -> Ints:
+    """Return (J,) 1 above the cut that leaves the least variance on its two sides, and 0 below."""
+    ordered = np.sort(place - place.mean())
+    below = np.arange(1, len(place))
+    between = ordered.cumsum()[:-1] ** 2 / (below * below[::-1])
+    between[np.minimum(below, below[::-1]) < MIN_MEMBERS] = -1
+    return np.asarray(place - place.mean() > ordered[np.argmax(between)], np.int64)
+
+
+class _Trial:
+    """Fits one centre, or several, to the players of a proposal."""
+
+    def __init__(self, cohort: Cohort, proposal: _Proposal, role_variance: float) -> None:
+        (k, chosen, _, by), catalogue = proposal, cohort.catalogue
+        self._style, self._noise, self._role_variance = catalogue.styles[k], catalogue.variances.noise, role_variance
+        present = cohort.score(k, chosen)
+        if role_variance == 1:
+            self._players, self._level = cohort.statistics[chosen], present.level
+        else:
+            variance = catalogue.mixture.effects.variance.copy()
+            variance[np.flatnonzero(catalogue.roles)] *= role_variance
+            effects = catalogue.mixture.effects._replace(variance=variance)
+            self._players = PlayerStatistics.of(cohort.rows, cohort.style_start[chosen], cohort.last[chosen], effects)
+            self._level = self._players.score(self._style.centre, self._style.level_variance).level
+
+        self.belonging, others = cohort.pure_probability[chosen, k] + 1e-300, cohort.probability[chosen]
+        others[:, k, k] = 0  # summed apart from `belonging`, because their total can be far below its rounding
+        log_others = np.log(others.sum(axis=(1, 2)) + 1e-300)
+        self._elsewhere = present.log_likelihood + log_others - np.log(self.belonging)
+        """(J,) the evidence for all other styles and blends, on the scale of this style's likelihood."""
+
+        # Parts that may differ only in level, or only in level and roles, take far less evidence.
+        free = np.full(len(self._style.centre), by == "weights") | (catalogue.roles & (by == "archetype"))
+        free[0] = True
+        self.prior = catalogue.centre_prior * np.where(free, 1, 1e-6)
+        self._prior_mean = self._style.centre * (by != "weights")
+
+    def fit(self, share: Floats) -> _Fit:
+        """Run expectation-maximisation, from each player's share (J, parts) in each part.
+
+        Players may also leave for other styles and blends, so that a new style gets no credit for those who are
+        explained already.
+        """
+        players, style = self._players, self._style
+        precision, level = players.level_precision[:, None], self._level[:, None]
+        weight = share * precision / (1 + style.level_variance * precision)
+        level = level - (weight * level).sum(axis=0) / (weight.sum(axis=0) + 1e-9)
+        parts, total = [_Part(style.centre, style.level_variance, style.pool)] * share.shape[1], -np.inf
+        for _ in range(_EM_ROUNDS):
+            parts = [self._refit_part(part, share[:, k], level[:, k]) for k, part in enumerate(parts)]
+            fits = [players.score(part.centre, part.level_variance) for part in parts]
+            level, mass = np.column_stack([fit.level for fit in fits]), share.sum(axis=0) + 0.5
+            joint = np.column_stack([fit.log_likelihood for fit in fits])
+            joint += np.log(mass / (self.belonging.sum() + 0.5 * len(parts)))
+            evidence = np.logaddexp(np.logaddexp.reduce(joint, axis=1), self._elsewhere)
+            share = np.exp(joint - evidence[:, None])
+            share[share < 0.01] = 0
+            # The parts' mass is taken from the other styles, at a cost of one nat for each player's worth.
+            evidence -= (mass.sum() - 0.5 * len(parts)) / len(evidence)
+            if evidence.sum() < total + 1:
+                break
+            total = evidence.sum()
+        cost = sum(part.pool.occam_cost(part.centre - self._prior_mean, self.prior) for part in parts)
+        return _Fit(parts, share, evidence, cost, self._role_variance)
+
+    def _refit_part(self, part: _Part, share: Floats, level: Floats) -> _Part:
+        pool = self._players.pool(share, part.level_variance, level)
+        return _Part(pool.fit_centre(self.prior, self._prior_mean), pool.fit_level_variance(self._noise), pool)
+
+
+def _test_split(cohort: Cohort, proposal: _Proposal) -> _Fit | None:
+    """Return the fit with several styles, if it is better than the fit with one."""
+    # While kinds of player share one style, what sets them apart is taken for each player's random effects. Under a
+    # variance so inflated no split can pay, so both sides of the comparison may also try smaller ones.
+    factors = (1.0, *_ROLE_VARIANCE_FACTORS) if proposal.by == "archetype" else (1.0,)
+    trials = [_Trial(cohort, proposal, factor) for factor in factors]
     start = np.eye(max(proposal.part.max() + 1, 2))[proposal.part]
-    one = max((trial.fit(trial.belonging[:, None]) for trial in trials.values()), key=lambda fit: fit.score)
-    birth = max((Birth(trial.fit(start), factor) for factor, trial in trials.items()), key=lambda b: b.fit.score)
-    odds = advantage(birth.fit, one, trials[1.0].prior) + _LOG_CONCENTRATION * (start.shape[1] - 1)
-    if odds <= 0 or birth.fit.share.sum(axis=0).min() < FEWEST_MEMBERS:
+    several = max((trial.fit(start) for trial in trials), key=_Fit.score)
+    if several.share.sum(axis=0).min() < MIN_MEMBERS:
         return None
-    if proposal.by != "level":
-        return birth
-    # Two overlapping tiers describe a skewed spread of skill, not two kinds of player.
-    a, b = birth.fit.parts
-    return birth if (a.centre[0] - b.centre[0]) ** 2 > 3 * (a.level_variance + b.level_variance) else None
+    if proposal.by == "level":  # two overlapping tiers describe a skewed spread of skill, not two kinds of player
+        a, b = several.parts
+        if (a.centre[0] - b.centre[0]) ** 2 <= 3 * (a.level_variance + b.level_variance):
+            return None
+    one = max((trial.fit(trial.belonging[:, None]) for trial in trials), key=_Fit.score)
+    log_odds = _log_bayes_factor(several, one, trials[0].prior) + _LOG_CONCENTRATION * (start.shape[1] - 1)
+    return several if log_odds > 0 else None
 
 
-def _trial(cohort: Cohort, proposal: Proposal) -> Trial:
-    k, chosen, _, by = proposal
-    catalogue, style = cohort.catalogue, cohort.catalogue.styles[k]
-    belonging, others = cohort.purely[chosen, k] + 1e-300, cohort.beliefs.probability[chosen]
-    others[:, k, k] = 0  # summed apart from `belonging`, because their total can be far below its rounding
-    elsewhere = cohort.misfit(k, chosen).log_likelihood + np.log(others.sum(axis=(1, 2)) + 1e-300) - np.log(belonging)
+def _log_bayes_factor(several: _Fit, one: _Fit, prior: Floats) -> float:
+    """Equation 10, for several styles against one. Two styles may differ in all weights or only in a few."""
+    in_all = float(np.minimum(several.evidence - one.evidence, MAX_INFLUENCE).sum()) - several.cost + one.cost
+    if len(several.parts) > 2:
+        return in_all
 
-    # Parts that may differ only in level, or only in level and roles, take far less evidence.
-    free = np.full(len(style.centre), by == "weights") | (catalogue.roles & (by == "archetype"))
-    free[0] = True
-    prior = catalogue.variances.centre(catalogue.vocabulary) * np.where(free, 1, 1e-6)
-    anchor = style.centre * (by != "weights")
-    part = Part(style.centre, style.level_variance, style.pool)
-    return Trial(cohort.members[chosen], part, belonging, elsewhere, anchor, prior, catalogue.variances.noise)
+    # Savage and Dickey's ratio, for each weight by itself: the log odds that it differs.
+    a, b = several.parts
+    information = 1 / (1 / (a.pool.gram.diagonal() + 1e-9) + 1 / (b.pool.gram.diagonal() + 1e-9))
+    differs = ((a.centre - b.centre) ** 2 * (information + 1 / (2 * prior)) - np.log1p(2 * prior * information)) / 2
+    in_few = in_all + float(np.logaddexp(np.log(_SPARSE_SHARE), np.log(1 - _SPARSE_SHARE) - differs[1:]).sum())
+    return max(in_all, in_few)
 
 
-def _split(catalogue: Catalogue, k: int, birth: Birth, ts: float) -> Catalogue:
-    """The largest part carries on as style k. The others start empty, and players move to them as they are drawn."""
-    old, *new = sorted(birth.fit.parts, key=lambda part: -part.pool.mass)
-    parent = catalogue.styles[k]
-    share = parent.share / sum(part.pool.mass for part in birth.fit.parts)
-    pool = parent.pool.moved_to(old.centre, old.level_variance)
-    parent = replace(
-        parent, centre=old.centre, level_variance=old.level_variance, pool=pool, share=share * old.pool.mass
-    )
+def _split_style(catalogue: Catalogue, k: int, fit: _Fit, ts: float) -> Catalogue:
+    """Carry the largest part on as style k. The others start empty, and players move to them as they are drawn."""
+    (centre, level_variance, pool), *others = sorted(fit.parts, key=lambda part: -part.pool.mass)
+    parent, role_kind = catalogue.styles[k], catalogue.vocabulary.kinds.index("role")
+    share = parent.share / sum(part.pool.mass for part in fit.parts)
+    moved = parent.pool.moved_to(centre, level_variance)
+    parent = replace(parent, centre=centre, level_variance=level_variance, pool=moved, share=share * pool.mass)
     catalogue = replace(
         catalogue,
         styles=(*catalogue.styles[:k], parent, *catalogue.styles[k + 1 :]),
-        variances=catalogue.variances.with_own_scaled(catalogue.vocabulary.kinds.index("role"), birth.role_variance),
+        variances=catalogue.variances.with_random_effects_scaled(role_kind, fit.role_variance),
         last_birth=catalogue.reassignments,
     )
-    for centre, level_variance, pool in new:
-        child = Style(new_style_key(catalogue, ts), centre, level_variance, pool * 0, share * pool.mass)
+    for centre, level_variance, pool in others:
+        child = Style(catalogue.new_style_key(ts), centre, level_variance, pool * 0, share * pool.mass)
         catalogue = replace(catalogue, styles=(*catalogue.styles, child))
     return catalogue

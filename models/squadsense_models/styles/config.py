@@ -1,7 +1,4 @@
-"""The styles model's settings.
-
-Which results count, and the number that the model explains.
-"""
+"""The styles model's settings, and which results count under them."""
 
 import math
 from dataclasses import dataclass
@@ -9,34 +6,45 @@ from enum import Enum
 
 from squadsense_models.records import MatchResult
 
-# A stored result names each feature in one byte, which bounds these three together.
+# A stored result names each feature in one byte, which limits the vocabulary and the extra fields together.
 MAX_VOCABULARY = 230
 MAX_EXTRAS = 8
 
 _BUILT_IN = {"match_id", "player_id", "ts", "score", "rank", "roles", "role", "mode", "map", "intercept"}
+_CONTINUITY_CORRECTION = 0.5
 
 
 @dataclass(frozen=True)
 class StyleConfig:
-    """What the model predicts, from what, and how often it regroups. The number of styles is not a setting."""
+    """What the model forecasts, from what, and how often it reassigns players. The number of styles is not a setting.
+
+    Args:
+        outcome: The field whose logarithm is modelled: `score`, or any numeric field of the event, such as `kills`.
+        min_duration_s: A match counts if it lasted longer than this, or gives no duration.
+        min_score: A match counts if `score` is above this, whichever field is the outcome.
+        categorical: Further fields to treat as roles, modes and maps are.
+        numeric: Further fields to treat as rank is.
+        reassign_every: Counted results between reassignments. They come sooner at a cold start.
+        vocabulary_limit: How many roles, modes, maps and categories have a weight of their own. The rest share one.
+        seed: The same results in the same order, with the same seed, give the same answers.
+        habits: Statistics, such as kills and revives, whose mix tells archetypes apart as picks do.
+
+    Raises:
+        ValueError: A setting is out of range, or names a field that cannot be used that way.
+
+    >>> StyleConfig(outcome="kills", categorical=["platform"]).categorical
+    ('platform',)
+    """
 
     outcome: str = "score"
-    """The field whose logarithm is modelled: `score`, or any numeric field of the event, such as `kills`."""
     min_duration_s: float = 300.0
-    """A match counts if it lasted longer than this, or gives no duration."""
     min_score: float = 100.0
-    """A match counts if `score` is above this, whichever field is the outcome."""
     categorical: tuple[str, ...] = ()
-    """Further fields to treat as roles, modes and maps are."""
     numeric: tuple[str, ...] = ()
-    """Further fields to treat as rank is."""
     reassign_every: int = 5000
-    """Counted results between reassignments. They come sooner at a cold start."""
     vocabulary_limit: int = 200
-    """Distinct roles, modes, maps and categories with a weight of their own. The less used share a bucket."""
     seed: int = 0
     habits: tuple[str, ...] = ()
-    """Statistics, such as kills and revives, whose mix tells archetypes apart as picks do."""
 
     def __post_init__(self) -> None:
         for name in ("categorical", "numeric", "habits"):
@@ -72,11 +80,13 @@ class StyleConfig:
                 raise ValueError(f"{field!r} is named twice among the categorical and numeric features")
 
 
-_NOTHING = 0.5  # the customary stand-in for a count of zero
-
-
 class Skip(Enum):
-    """Why a result left the model as it was."""
+    """Why a result left the model as it was.
+
+    >>> from squadsense_models.styles import StyleModel
+    >>> StyleModel().learn_one(MatchResult("m1", "ann", ts=0, score=5))
+    <Skip.UNCOUNTED: 'uncounted'>
+    """
 
     UNCOUNTED = "uncounted"
     """The match was too short, or the score too low."""
@@ -86,30 +96,30 @@ class Skip(Enum):
     """The field that is set as the outcome is missing, or is not a number."""
 
 
-def number(result: MatchResult, field: str) -> float | None:
-    """A result's field as a finite number, if it is one."""
+def log_outcome(result: MatchResult, config: StyleConfig) -> float | Skip:
+    """Return the number that the regression explains, or the reason why this result does not count."""
+    if not result.score > config.min_score:
+        return Skip.UNCOUNTED
+    if result.duration_s is not None and result.duration_s <= config.min_duration_s:
+        return Skip.UNCOUNTED
+    outcome = read_number(result, config.outcome)
+    if outcome is None:
+        return Skip.NO_OUTCOME
+    # A match with no kills has no logarithm, but leaving it out would flatter the weakest players.
+    return math.log(outcome if outcome > 0 else _CONTINUITY_CORRECTION)
+
+
+def log_length(result: MatchResult, config: StyleConfig) -> float:
+    """Return the logarithm of the match's seconds, or NaN if they are not given or are themselves the outcome."""
+    seconds = result.duration_s
+    return math.log(seconds) if seconds and 0 < seconds < math.inf and config.outcome != "duration_s" else math.nan
+
+
+def read_number(result: MatchResult, field: str) -> float | None:
+    """Return a result's field as a finite number, or None if it is not one."""
     value = getattr(result, field) if field in ("score", "duration_s") else result.extras.get(field)
     try:
         value = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return None
     return value if math.isfinite(value) else None
-
-
-def log_length(result: MatchResult, config: StyleConfig) -> float:
-    """The logarithm of the match's seconds, or NaN if they are not given or are themselves the outcome."""
-    seconds = result.duration_s
-    return math.log(seconds) if seconds and 0 < seconds < math.inf and config.outcome != "duration_s" else math.nan
-
-
-def log_outcome(result: MatchResult, config: StyleConfig) -> float | Skip:
-    """What the regression is to explain, or why this result has nothing to teach it."""
-    if not result.score > config.min_score:
-        return Skip.UNCOUNTED
-    if result.duration_s is not None and result.duration_s <= config.min_duration_s:
-        return Skip.UNCOUNTED
-    outcome = number(result, config.outcome)
-    if outcome is None:
-        return Skip.NO_OUTCOME
-    # A match with no kills has no logarithm, but leaving it out would flatter the weakest players.
-    return math.log(outcome if outcome > 0 else _NOTHING)

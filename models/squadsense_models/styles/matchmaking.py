@@ -1,7 +1,7 @@
 """Teams of even expected score, with parties kept together and with roles and archetypes spread over them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue
-from squadsense_models.styles.features import Floats, Ints, read_rows, split_rows
-from squadsense_models.styles.player import FEWEST_MATCHES, Player
+from squadsense_models.styles.features import Floats, Ints, decode_rows, split_rows
+from squadsense_models.styles.forecast import assess, forecast_matches
+from squadsense_models.styles.player import MIN_MATCHES, Player
+from squadsense_models.styles.regression import DiagonalFilter
 
-_RECENT = 12  # matches that show what a player will pick
-_FAIR = 0.03  # teams this far from the mean score are as bad as one player's worth of doubled role or archetype
+_RECENT_MATCHES = 12  # that show what a player will pick
+_SCORE_TOLERANCE = 0.03  # teams this far from the mean score are as bad as one doubled role or archetype
 _ENOUGH_RESULTS = 500
-_STARTS, _TRIES = 16, 200
+_STARTS, _PACKING_TRIES = 16, 200
 
 
 @dataclass(frozen=True)
@@ -38,50 +40,66 @@ class Team:
 
 @dataclass(frozen=True)
 class Lineup:
+    """Teams that `StyleModel.balance` has made.
+
+    Attributes:
+        teams: Each has an `expected_score` and its `players`, each with a `player_id`, an `expected_score`, their
+            usual `role` and their archetype.
+        gap: The strongest team's expected score less the weakest's, as a share of the mean.
+        warnings: Reasons not to trust the teams, such as too few results.
+
+    >>> from squadsense_models.styles import StyleModel, simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
+    >>> lineup = model.balance([f"p{n}" for n in range(8)], mode="rush", parties=[["p0", "p1"]])
+    >>> [len(team.players) for team in lineup.teams], lineup.gap < 0.2
+    ([4, 4], True)
+    """
+
     teams: list[Team]
     gap: float
-    """The strongest team's expected score less the weakest's, as a share of the mean."""
     warnings: list[str] = field(default_factory=list)
 
 
-class Prospect(NamedTuple):
+class Candidate(NamedTuple):
+    """What is expected of a player in the match to come."""
+
     score: float
     """NaN if it cannot be judged."""
     roles: Floats
     """(F,) how often they take each."""
     archetype: int | None
+    """An index among the living."""
     matches: int
 
 
-def prospect(
-    catalogue: Catalogue,
-    player: Player,
-    archetype: int | None,
-    venue: dict[str, str],
-    expect: Callable[[Player, Sequence[bytes]], Floats],
-) -> Prospect:
-    """A player at a venue (a mode and a map). They are taken to pick as they lately have, or else as everyone does."""
-    vocabulary = catalogue.vocabulary
+def rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, venue: dict[str, str]) -> Candidate:
+    """Forecast a player at a venue (a mode and a map), if they pick as they lately have, or else as everyone does."""
+    vocabulary, player = catalogue.vocabulary, catalogue.refresh_player(player)
     kinds = np.array([feature.kind for feature in vocabulary.features])
     free = ~np.isin(kinds, list(venue)) & (np.arange(len(kinds)) >= vocabulary.first_indicator)
     fixed = vocabulary.indicators(list(venue.items()))
     picks, choices = np.zeros(len(kinds)), []
-    for numbers, indicators in split_rows(player.window, vocabulary.first_indicator)[-_RECENT:]:
+    for numbers, indicators in split_rows(player.window, vocabulary.first_indicator)[-_RECENT_MATCHES:]:
         picked = [f for f in indicators if f < len(free) and free[f]]
         picks[picked] += 1
         choices.append(numbers + bytes(sorted(picked + fixed)))
 
+    count = max(len(choices), 1)
+    forecasts = forecast_matches(
+        catalogue, kalman, [player] * count, choices or [bytes(fixed)], [(math.nan, 0)] * count
+    )
+    log_score = np.mean([forecast.expected for forecast in forecasts])
     if not catalogue.results:  # there is no global fit yet, so only their own scores can say anything
-        log_score = read_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan
-    elif choices:
-        log_score = expect(player, choices).mean()
-    else:
-        usual = (catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average)
-        log_score = expect(player, [bytes(fixed)])[0] + usual
-    return Prospect(math.exp(log_score), picks * catalogue.roles / max(len(choices), 1), archetype, player.matches)
+        log_score = decode_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan
+    elif not choices:
+        log_score += (catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average)
+    _, _, label = assess(catalogue, player, forecasts[0])
+    archetype = catalogue.archetypes.keys.index.get(label.key)
+    return Candidate(math.exp(log_score), picks * catalogue.roles / count, archetype, player.matches)
 
 
-def check(
+def check_request(
     player_ids: Sequence[str], teams: int, parties: Sequence[Sequence[str]], ratings: Mapping[str, float]
 ) -> None:
     if len(set(player_ids)) < len(player_ids):
@@ -97,101 +115,101 @@ def check(
         raise ValueError(f"the rating of {unusable[0]!r} must be an expected score, above zero and under 1e15")
 
 
-def lineup(
+def make_lineup(
     catalogue: Catalogue,
-    prospects: dict[str, Prospect],
+    candidates: dict[str, Candidate],
     teams: int,
     parties: Sequence[Sequence[str]],
     ratings: Mapping[str, float],
 ) -> Lineup:
-    rated = {id_: ratings[id_] for id_, each in prospects.items() if id_ in ratings and each.matches < FEWEST_MATCHES}
-    score = np.array([rated.get(id_, each.score) for id_, each in prospects.items()], float)
+    rated = {id_: ratings[id_] for id_, each in candidates.items() if id_ in ratings and each.matches < MIN_MATCHES}
+    score = np.array([rated.get(id_, each.score) for id_, each in candidates.items()], float)
     judged = bool(np.isfinite(score).any())
     score[np.isnan(score)] = np.nanmean(score) if judged else 1.0
 
     archetypes = catalogue.archetypes
-    roles = np.array([each.roles for each in prospects.values()])
-    kinds = np.array([each.archetype for each in prospects.values()])[:, None] == np.arange(len(archetypes.living))
-    traits = np.column_stack([score / (score.sum() / teams) / _FAIR, roles[:, roles.any(axis=0)], kinds])
+    roles = np.array([each.roles for each in candidates.values()])
+    kinds = np.array([each.archetype for each in candidates.values()])[:, None] == np.arange(len(archetypes.living))
+    traits = np.column_stack([score / (score.sum() / teams) / _SCORE_TOLERANCE, roles[:, roles.any(axis=0)], kinds])
     leader = {player_id: party[0] for party in parties for player_id in party}
-    party = np.unique([leader.get(player_id, player_id) for player_id in prospects], return_inverse=True)[1]
-    side = _divide(np.eye(party.max() + 1)[party].T @ traits, np.bincount(party), teams)[party]
+    party = np.unique([leader.get(player_id, player_id) for player_id in candidates], return_inverse=True)[1]
+    team_of = _assign_teams(np.eye(party.max() + 1)[party].T @ traits, np.bincount(party), teams)[party]
 
-    def shown(points: float) -> float | None:
+    def rounded(points: float) -> float | None:
         return round(float(points), 2) if judged else None
 
     picks = [
         Pick(
             player_id,
-            shown(points),
+            rounded(points),
             catalogue.vocabulary.features[each.roles.argmax()].name if each.roles.any() else None,
-            None if each.archetype is None else archetypes.ids[each.archetype],
+            None if each.archetype is None else archetypes.keys.ids[each.archetype],
             None if each.archetype is None else archetypes.living[each.archetype].name,
         )
-        for (player_id, each), points in zip(prospects.items(), score, strict=True)
+        for (player_id, each), points in zip(candidates.items(), score, strict=True)
     ]
-    totals = np.bincount(side, score)
-    sides = [Team([picks[j] for j in np.flatnonzero(side == t)], shown(totals[t])) for t in range(teams)]
-    return Lineup(sides, round(float(np.ptp(totals) / totals.mean()), 4), _warnings(catalogue, prospects, ratings))
+    totals = np.bincount(team_of, score)
+    made = [Team([picks[j] for j in np.flatnonzero(team_of == t)], rounded(totals[t])) for t in range(teams)]
+    return Lineup(made, round(float(np.ptp(totals) / totals.mean()), 4), _list_warnings(catalogue, candidates, ratings))
 
 
-def _warnings(catalogue: Catalogue, prospects: dict[str, Prospect], ratings: Mapping[str, float]) -> list[str]:
+def _list_warnings(catalogue: Catalogue, candidates: dict[str, Candidate], ratings: Mapping[str, float]) -> list[str]:
     warnings = []
     if catalogue.results < _ENOUGH_RESULTS:
         warnings.append(
             f"Too few results to judge by: the model has taken in {catalogue.results}, and needs about "
             f"{_ENOUGH_RESULTS}. Give `ratings` meanwhile."
         )
-    if new := [id_ for id_, each in prospects.items() if each.matches < FEWEST_MATCHES and id_ not in ratings]:
+    if new := [id_ for id_, each in candidates.items() if each.matches < MIN_MATCHES and id_ not in ratings]:
         warnings.append(
-            f"Too few results to judge {len(new)} of the {len(prospects)} players by, such as {new[0]!r}: with under "
-            f"{FEWEST_MATCHES} matches they count as nearly average. Give them `ratings`."
+            f"Too few results to judge {len(new)} of the {len(candidates)} players by, such as {new[0]!r}: with under "
+            f"{MIN_MATCHES} matches they count as nearly average. Give them `ratings`."
         )
-    if absent := [player_id for player_id in ratings if player_id not in prospects]:
+    if absent := [player_id for player_id in ratings if player_id not in candidates]:
         warnings.append(f"`ratings` names {absent[0]!r}, who is not among the players.")
     return warnings
 
 
-def _divide(traits: Floats, sizes: Ints, teams: int) -> Ints:
-    """Each party's team, where a lone player is a party of one.
+def _assign_teams(traits: Floats, sizes: Ints, teams: int) -> Ints:
+    """Return each party's team, where a lone player is a party of one.
 
-    All the aims are one: to minimise the summed squares of the teams' totals of `traits`.
+    Even scores, roles and archetypes come to one aim: to minimise the summed squares of the teams' totals of `traits`.
     """
     rng = np.random.default_rng(0)
-    packings = (side for _ in range(_TRIES) if (side := _packed(sizes, teams, rng)) is not None)
+    packings = (team_of for _ in range(_PACKING_TRIES) if (team_of := _pack_parties(sizes, teams, rng)) is not None)
     starts = list(islice(packings, _STARTS if len(sizes) <= 64 else 1))
     if not starts:
         listed = ", ".join(map(str, sorted(sizes[sizes > 1], reverse=True)))
         raise ValueError(
             f"cannot make {teams} even teams of {sizes.sum()} players and keep parties of {listed} together"
         )
-    return min((_improved(side, traits, sizes, teams) for side in starts), key=lambda found: found[0])[1]
+    return min((_improve_by_swaps(team_of, traits, sizes, teams) for team_of in starts), key=lambda found: found[0])[1]
 
 
-def _packed(sizes: Ints, teams: int, rng: np.random.Generator) -> Ints | None:
-    """Teams whose sizes differ by one at most, filled at random from the largest party down, if that works out."""
-    room, side = np.bincount(np.arange(sizes.sum()) % teams), np.zeros(len(sizes), np.int64)
+def _pack_parties(sizes: Ints, teams: int, rng: np.random.Generator) -> Ints | None:
+    """Fill even teams at random, from the largest party down. Returns None if the parties did not fit."""
+    room, team_of = np.bincount(np.arange(sizes.sum()) % teams), np.zeros(len(sizes), np.int64)
     for party in np.lexsort((rng.random(len(sizes)), -sizes)):
         fitting = np.flatnonzero(room >= sizes[party])
         # A remainder that only lone players can fill is avoided where it can be, since there may be none.
         tidy = fitting[room[fitting] - sizes[party] != 1]
         if not len(fitting):
             return None
-        side[party] = rng.choice(tidy if len(tidy) and sizes.min() > 1 else fitting)
-        room[side[party]] -= sizes[party]
-    return side
+        team_of[party] = rng.choice(tidy if len(tidy) and sizes.min() > 1 else fitting)
+        room[team_of[party]] -= sizes[party]
+    return team_of
 
 
-def _improved(side: Ints, traits: Floats, sizes: Ints, teams: int) -> tuple[float, Ints]:
-    """Make the best swap of two parties of one size until none helps."""
-    likeness = traits @ traits.T
-    distance = likeness.diagonal()[:, None] + likeness.diagonal() - 2 * likeness
+def _improve_by_swaps(team_of: Ints, traits: Floats, sizes: Ints, teams: int) -> tuple[float, Ints]:
+    """Make the best swap of two parties of one size until none helps. Returns the cost and the teams."""
+    products = traits @ traits.T
+    distance = products.diagonal()[:, None] + products.diagonal() - 2 * products
     while True:
-        totals = np.eye(teams)[side].T @ traits
-        overlap = (totals @ traits.T)[side]  # [i, j]: the totals of i's team, dotted with j's traits
+        totals = np.eye(teams)[team_of].T @ traits
+        overlap = (totals @ traits.T)[team_of]  # [i, j]: the totals of i's team, dotted with j's traits
         drawn = overlap - overlap.diagonal()[:, None]
-        change = np.where((side[:, None] == side) | (sizes[:, None] != sizes), 0, drawn + drawn.T + distance)
+        change = np.where((team_of[:, None] == team_of) | (sizes[:, None] != sizes), 0, drawn + drawn.T + distance)
         i, j = np.unravel_index(change.argmin(), change.shape)
         if change[i, j] > -1e-6:
-            return float((totals**2).sum()), side
-        side[i], side[j] = side[j], side[i]
+            return float((totals**2).sum()), team_of
+        team_of[i], team_of[j] = team_of[j], team_of[i]

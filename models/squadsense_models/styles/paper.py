@@ -1,60 +1,58 @@
 """The batch method of Normoyle and Jensen, "Bayesian Clustering of Player Styles for Multiplayer Games" (2015).
 
-A finished set of results as the paper's X and Y.
-
-Equations 1 and 2 solved together: Y = X [β_global | β_player 1 | ... | β_player N].
-
-The paper's algorithm 1: k-means, then sampling passes under a Dirichlet process prior.
-
-The whole of the paper's analysis: the clustering, its members, and the hold-out table.
-
-From a batch fit to an online model that carries on where the season ends.
-
-The global weights under two values of a field, such as two patches.
+`fit_paper` fits a regression for each player and clusters their coefficients. `warm_start` turns that fit into an
+online model. `compare` fits the global weights under two values of a field, such as two patches.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import KMeans
 
 from squadsense_models.records import MatchResult
-from squadsense_models.styles.analysis import Comparison, Weight, moves, weights_of
-from squadsense_models.styles.archetypes import with_result
-from squadsense_models.styles.births import FEWEST_MEMBERS, MOST_STYLES
-from squadsense_models.styles.catalogue import Catalogue, Style, named, new_style_key
-from squadsense_models.styles.config import Skip, StyleConfig, log_length, log_outcome, number
+from squadsense_models.styles.analysis import Comparison, Weight, label_weights, list_moves
+from squadsense_models.styles.archetypes import update_habits
+from squadsense_models.styles.births import MAX_STYLES, MIN_MEMBERS
+from squadsense_models.styles.catalogue import Catalogue, Style
+from squadsense_models.styles.config import Skip, StyleConfig, log_length, log_outcome, read_number
 from squadsense_models.styles.features import (
-    FARTHEST,
+    MAX_Z_SCORE,
     SHORTEST_ROW,
     Floats,
     Ints,
     Vocabulary,
-    encode_choices,
+    category_name,
     encode_row,
-    steps,
-    unit_of,
+    robust_scale,
+    to_steps,
 )
 from squadsense_models.styles.membership import Pool
 from squadsense_models.styles.model import StyleModel
-from squadsense_models.styles.naming import Portrait
-from squadsense_models.styles.player import DRAWS_KEPT, MAX_BYTES, Player, digest, sticky_and_hybrid
-from squadsense_models.styles.reassign import regroup, with_trend
-from squadsense_models.styles.regression import OUTLIER, Effects, Lengths, Regression, Variances
+from squadsense_models.styles.naming import StyleNamer
+from squadsense_models.styles.player import DRAWS_KEPT, MAX_BYTES, Player, sticky_and_hybrid
+from squadsense_models.styles.reassign import recluster
+from squadsense_models.styles.regression import OUTLIER, Contrasts, LengthEffect, Regression, Variances
 
 __all__ = ["Cluster", "HeldOut", "Member", "PaperFit", "compare", "fit_paper", "warm_start"]
 
-
-_ABSURD = 8.0  # spreads from the median; least squares would follow a score beyond this anywhere
+_PASSES = 10
+_MAX_SCORE_Z = 8.0  # least squares would follow a score beyond this anywhere
+_MAX_GRAM_BYTES = 4e9
+_INVERTED_AT_ONCE = 256  # players' matrices
+_NEARLY_ALL = 0.9  # of a cluster's members, who must have played a choice that it is named for
+_WARM_RESULTS = 20_000  # that a warm start's global fit is credited with, so that it can still move
+_RECLUSTERED_AT_ONCE = 2000  # players
+_LEVEL_RIDGE, _WEIGHT_RIDGE = 3.0, 0.1  # in a comparison: each holds towards zero with the weight of so many matches
 
 
 @dataclass(frozen=True)
 class Season:
+    """A finished set of results, as the paper's X and Y."""
+
     results: list[MatchResult]
     """Those that count, each once, in the order given."""
     player_ids: list[str]
@@ -70,18 +68,18 @@ class Season:
 
     @classmethod
     def of(cls, results: Iterable[MatchResult], config: StyleConfig) -> Self:
-        counted, y = _counted(results, config)
+        counted, y = _select_counted(results, config)
         places: dict[str, int] = {}
         player = np.array([places.setdefault(result.player_id, len(places)) for result in counted])
-        vocabulary, indicators = _indicators(counted, config)
-        origin, gain, numbers = _numbers(counted, vocabulary)
+        vocabulary, indicators = _indicator_columns(counted, config)
+        origin, gain, numbers = _numeric_columns(counted, vocabulary)
         x = sparse.hstack([sparse.csr_array(numbers), indicators[:, vocabulary.first_indicator :]], format="csr")
-        middle, spread = unit_of(y)
-        y = y.clip(middle - _ABSURD * spread, middle + _ABSURD * spread) if spread else y
+        middle, spread = robust_scale(y)
+        y = y.clip(middle - _MAX_SCORE_Z * spread, middle + _MAX_SCORE_Z * spread) if spread else y
         return cls(counted, list(places), player, x, y, vocabulary, origin, gain)
 
 
-def _counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[MatchResult], Floats]:
+def _select_counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[MatchResult], Floats]:
     counted, outcomes, seen, lacking = [], [], set[tuple[str, str]](), 0
     for result in results:
         outcome = log_outcome(result, config)
@@ -100,10 +98,10 @@ def _counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[
     return counted, np.array(outcomes)
 
 
-def _indicators(results: list[MatchResult], config: StyleConfig) -> tuple[Vocabulary, sparse.csr_array]:
+def _indicator_columns(results: list[MatchResult], config: StyleConfig) -> tuple[Vocabulary, sparse.csr_array]:
     vocabulary, columns, ends = Vocabulary.start(config), list[int](), [0]
     uses = Counter(choice for result in results for choice in vocabulary.choices(result))
-    vocabulary = vocabulary.grown((choice for choice, _ in uses.most_common()), config.vocabulary_limit)
+    vocabulary = vocabulary.with_choices((choice for choice, _ in uses.most_common()), config.vocabulary_limit)
     for result in results:
         _, found, _ = vocabulary.admit(result, config.vocabulary_limit)
         columns += found
@@ -111,28 +109,26 @@ def _indicators(results: list[MatchResult], config: StyleConfig) -> tuple[Vocabu
     return vocabulary, sparse.csr_array((np.ones(len(columns)), columns, ends), (len(results), len(vocabulary)))
 
 
-def _numbers(results: list[MatchResult], vocabulary: Vocabulary) -> tuple[Floats, Floats, Floats]:
-    """Each number's origin and gain, and the intercept's and their standardised columns. A missing number is 0."""
+def _numeric_columns(results: list[MatchResult], vocabulary: Vocabulary) -> tuple[Floats, Floats, Floats]:
+    """Return each number's origin and gain, and the columns of the intercept and the numbers. A missing one is 0."""
     count = vocabulary.first_indicator
     origin, gain, x = np.zeros(count), np.zeros(count), np.full((len(results), count), np.nan)
     x[:, 1] = np.array([result.rank for result in results], float)  # None becomes NaN
     for f, name in enumerate(vocabulary.numeric[1:], 2):
-        x[:, f] = np.array([number(result, name) for result in results], float)
+        x[:, f] = np.array([read_number(result, name) for result in results], float)
     x = np.where(np.isinf(x), np.nan, x).clip(-1e38, 1e38)
     for f in range(1, count):
-        origin[f], spread = unit_of(x[~np.isnan(x[:, f]), f])
+        origin[f], spread = robust_scale(x[~np.isnan(x[:, f]), f])
         gain[f] = 1 / spread if spread > 1e-38 else 0
-    x = np.nan_to_num((x - origin) * gain).clip(-FARTHEST, FARTHEST)
+    x = np.nan_to_num((x - origin) * gain).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
     x[:, 0] = 1
     return origin, gain, x
 
 
-_MOST_BYTES = 4e9
-_INVERTED_AT_ONCE = 256  # players whose matrices are inverted together
-
-
 @dataclass(frozen=True)
 class Coefficients:
+    """The paper's equations 1 and 2, solved together: Y = X [β_global | β_player 1 | ... | β_player N]."""
+
     shared: Floats
     """(F,) β_global"""
     own: Floats
@@ -147,13 +143,13 @@ class Coefficients:
 
     @classmethod
     def fit(cls, season: Season, rows: Ints, ridge: float) -> Self:
-        """Least squares on these rows, with a ridge on the players' coefficients.
+        """Solve least squares on these rows, with a ridge on the players' coefficients.
 
         Eliminating each player's block leaves an F by F system for β_global, with S_j = λ (G_j + λ I)⁻¹:
 
             Σ S_j G_j β_global = Σ S_j X_jᵀY_j
         """
-        gram, moment = _by_player(season, rows)
+        gram, moment = _sum_by_player(season, rows)
         identity = np.eye(gram.shape[1])
         chunks = [slice(j, j + _INVERTED_AT_ONCE) for j in range(0, len(gram), _INVERTED_AT_ONCE)]
         # Every result has one mode, so the modes add up to the intercept; a trace of a ridge picks one solution.
@@ -171,11 +167,11 @@ class Coefficients:
         return cls(shared, np.asarray(own, float), gram, moment, squares, len(rows))
 
     def squared_errors(self, j: int, centres: Floats) -> Floats:
-        """(K,) Σ (Y_j - X_j β_k)² for player j and each of `centres` (K, F)."""
+        """Return (K,) Σ (Y_j - X_j β_k)² for player j and each of `centres` (K, F)."""
         return np.asarray(self.squares[j] + ((centres @ self.gram[j] - 2 * self.moment[j]) * centres).sum(axis=1))
 
     def rmse(self, weights: Floats) -> float:
-        """In sample, with `weights` (J, F) in place of the players' own."""
+        """Return the error in sample, with `weights` (J, F) in place of the players' own."""
         explained = np.sum((2 * self.moment - np.einsum("jfg,jg->jf", self.gram, weights)) * weights)
         return float(np.sqrt(max(self.squares.sum() - explained, 0) / self.matches))
 
@@ -186,9 +182,9 @@ class Coefficients:
         return int(used.sum() + used.any(axis=0).sum())
 
 
-def _by_player(season: Season, rows: Ints) -> tuple[Floats, Floats]:
+def _sum_by_player(season: Season, rows: Ints) -> tuple[Floats, Floats]:
     players, features = len(season.player_ids), len(season.vocabulary)
-    if (size := 8 * players * features**2) > _MOST_BYTES:
+    if (size := 8 * players * features**2) > _MAX_GRAM_BYTES:
         raise ValueError(
             f"the batch method would need {size / 1e9:.0f} GB for {players:,} players and {features} features; "
             "fit a sample of the players, or use the online model, which has no such limit"
@@ -201,9 +197,6 @@ def _by_player(season: Season, rows: Ints) -> tuple[Floats, Floats]:
         own = x[bounds[j] : bounds[j + 1]].toarray()
         gram[j], moment[j] = own.T @ own, y[bounds[j] : bounds[j + 1]] @ own
     return gram, moment
-
-
-PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -219,15 +212,16 @@ class Clustering:
     initial_clusters: int
 
 
-def refine(coefficients: Coefficients, rng: np.random.Generator) -> Clustering:
+def _cluster_players(coefficients: Coefficients, rng: np.random.Generator) -> Clustering:
+    """Run the paper's algorithm 1: k-means, and then sampling passes under a Dirichlet process prior."""
     own = coefficients.own
     players = len(own)
-    serials, cluster, centres = _regrouped(own, _k_means(own, rng))
+    serials, cluster, centres = _mean_by_cluster(own, _k_means(own, rng))
     initial, next_serial = len(centres), serials[-1] + 1
     mean, covariance = own.mean(axis=0), np.atleast_2d(np.cov(own.T, bias=True))
     rmse, draws = [coefficients.rmse(centres[cluster])], []
 
-    for _ in range(PASSES):
+    for _ in range(_PASSES):
         variance = max(rmse[-1] ** 2, 1e-9)
         sizes = np.bincount(cluster).astype(float)
         for j, candidate in enumerate(rng.multivariate_normal(mean, covariance, players, method="eigh")):
@@ -241,32 +235,42 @@ def refine(coefficients: Coefficients, rng: np.random.Generator) -> Clustering:
             sizes[k] += 1
             cluster[j] = k
         draws.append(serials[cluster])
-        serials, cluster, centres = _regrouped(own, draws[-1])
+        serials, cluster, centres = _mean_by_cluster(own, draws[-1])
         rmse.append(coefficients.rmse(centres[cluster]))
     return Clustering(centres, cluster, np.column_stack(draws), rmse, initial)
 
 
 def _k_means(own: Floats, rng: np.random.Generator) -> Ints:
-    """The tightest of three runs."""
+    from sklearn.cluster import KMeans  # takes a second, which `compare` has no need to spend
+
     clusters = min(max(round(np.sqrt(len(own) / 2)), 1), len(np.unique(own.round(9), axis=0)))
     k_means = KMeans(clusters, n_init=3, random_state=int(rng.integers(2**31)))
     return np.asarray(k_means.fit_predict(own), np.int64)
 
 
-def _regrouped(own: Floats, drawn: Ints) -> tuple[Ints, Ints, Floats]:
-    """The numbers of the clusters that have members, each player's place among them, and the members' means."""
+def _mean_by_cluster(own: Floats, drawn: Ints) -> tuple[Ints, Ints, Floats]:
+    """Return the numbers of the clusters that have members, each player's index among them, and the members' means."""
     serials, cluster, sizes = np.unique(drawn, return_inverse=True, return_counts=True)
     totals = np.zeros((len(serials), own.shape[1]))
     np.add.at(totals, cluster, own)
     return serials, cluster, totals / sizes[:, None]
 
 
-RIDGE = 10.0
-_NEARLY_ALL = 0.9  # of a cluster's members, who must have played a choice that it is named for
-
-
 @dataclass(frozen=True)
 class HeldOut:
+    """A row of the paper's hold-out table.
+
+    Attributes:
+        model: `mean`, `full` (each player's own coefficients) or `clustered` (their cluster's).
+        rmse: Of the log score, on a tenth of each player's matches that the fit did not see.
+        parameters: How many the model has.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> [row.model for row in fit.held_out]
+    ['mean', 'full', 'clustered']
+    """
+
     model: str
     rmse: float
     parameters: int
@@ -274,6 +278,19 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Cluster:
+    """A cluster that the batch method found.
+
+    Attributes:
+        name: Made as a style's is, and different from every other cluster's.
+        size: How many players it has.
+        weights: The mean of their coefficients, each with its `kind` and `name`.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> sum(cluster.size for cluster in fit.clusters)
+    20
+    """
+
     name: str
     size: int
     weights: list[Weight]
@@ -281,60 +298,101 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Member:
+    """Where the batch method put one player.
+
+    Attributes:
+        cluster: The name of their cluster after the last pass.
+        sticky: Whether they were in one cluster in five of the ten passes, and are no hybrid.
+        hybrid: Whether they were in two clusters in four passes each.
+        visited: How many different clusters they were in.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> fit.members["p0"].cluster in {cluster.name for cluster in fit.clusters}
+    True
+    """
+
     cluster: str
     sticky: bool
     hybrid: bool
     visited: int
-    """Distinct clusters in the ten passes."""
 
 
 @dataclass(frozen=True)
 class PaperFit:
+    """All that `fit_paper` found.
+
+    Attributes:
+        clusters: Largest first.
+        members: By player id.
+        global_weights: The coefficients that all players share.
+        held_out: From a second fit, to nine tenths of each player's matches. Empty if nobody has five.
+        config: The settings that it was fitted with.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> len(fit.members), fit.global_weights[0].kind
+    (20, 'intercept')
+    """
+
     clusters: list[Cluster]
-    """Largest first."""
     members: dict[str, Member]
     global_weights: list[Weight]
     held_out: list[HeldOut]
-    """From a second fit, to nine tenths of each player's matches. Empty if nobody has five."""
     config: StyleConfig
     season: Season = field(repr=False)
     shared: Floats = field(repr=False)
     clustering: Clustering = field(repr=False)
 
 
-def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None, *, ridge: float = RIDGE) -> PaperFit:
-    """Run the batch method. `ridge` holds players' coefficients towards zero with the weight of so many matches."""
+def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None, *, ridge: float = 10.0) -> PaperFit:
+    """Cluster the players of a finished set of results, by the paper's method.
+
+    Args:
+        results: Those that do not count, and repeats, are passed over.
+        config: Which results count, the outcome, the features and the seed.
+        ridge: Holds each player's coefficients towards zero, with the weight of so many matches.
+
+    Raises:
+        ValueError: No result counts, the ridge is too small, or the fit would need over 4 GB.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> mean, full, clustered = fit.held_out
+    >>> clustered.rmse < mean.rmse and clustered.parameters < full.parameters
+    True
+    """
     if not (math.isfinite(ridge) and ridge >= 1e-6):
         raise ValueError(f"the ridge must be 1e-6 or more, not {ridge}: most players have too few matches without one")
     config = config or StyleConfig()
     season, rng = Season.of(results, config), np.random.default_rng(config.seed)
-    held_out = _hold_out(season, ridge, rng)
+    held_out = _score_held_out(season, ridge, rng)
     coefficients = Coefficients.fit(season, np.arange(len(season.y)), ridge)
-    clustering = refine(coefficients, rng)
+    clustering = _cluster_players(coefficients, rng)
 
     sizes, usage = np.bincount(clustering.cluster), np.asarray((season.x != 0).mean(axis=0))
     noise, clusters = max(clustering.rmse[-1] ** 2, 1e-4), dict[int, Cluster]()
     for k in np.argsort(-sizes, kind="stable").tolist():
         played = (coefficients.gram.diagonal(axis1=1, axis2=2)[clustering.cluster == k] > 0).mean(axis=0)
         played *= played >= _NEARLY_ALL
-        portrait = Portrait(clustering.centres, k, season.vocabulary, usage, noise, played, sizes[k] / sizes.sum())
-        name, _ = portrait.name({cluster.name for cluster in clusters.values()})
-        clusters[k] = Cluster(name, int(sizes[k]), weights_of(clustering.centres[k], season.vocabulary))
+        namer = StyleNamer(clustering.centres, k, season.vocabulary, usage, noise, played, sizes[k] / sizes.sum())
+        name, _ = namer.choose_name({cluster.name for cluster in clusters.values()})
+        clusters[k] = Cluster(name, int(sizes[k]), label_weights(clustering.centres[k], season.vocabulary))
     sticky, hybrid = sticky_and_hybrid(clustering.draws)
     members = {
         player_id: Member(clusters[clustering.cluster[j]].name, bool(sticky[j]), bool(hybrid[j]), len(set(draws)))
         for j, (player_id, draws) in enumerate(zip(season.player_ids, clustering.draws, strict=True))
     }
-    shared = weights_of(coefficients.shared, season.vocabulary)
+    shared = label_weights(coefficients.shared, season.vocabulary)
     return PaperFit(list(clusters.values()), members, shared, held_out, config, season, coefficients.shared, clustering)
 
 
-def _hold_out(season: Season, ridge: float, rng: np.random.Generator) -> list[HeldOut]:
-    train, test = _hold_out_rows(season.player, rng)
+def _score_held_out(season: Season, ridge: float, rng: np.random.Generator) -> list[HeldOut]:
+    train, test = _split_held_out(season.player, rng)
     if not len(test):
         return []
     coefficients = Coefficients.fit(season, train, ridge)
-    clustering = refine(coefficients, rng)
+    clustering = _cluster_players(coefficients, rng)
     x, y, player = season.x[test], season.y[test], season.player[test]
     features = int(np.count_nonzero(abs(season.x[train]).sum(axis=0)))
 
@@ -351,8 +409,8 @@ def _hold_out(season: Season, ridge: float, rng: np.random.Generator) -> list[He
     ]
 
 
-def _hold_out_rows(player: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Rows to train on, and a random tenth of each player's to test on."""
+def _split_held_out(player: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return rows to train on, and a random tenth of each player's to test on."""
     order = np.lexsort((rng.random(len(player)), player))
     matches = np.bincount(player)
     place = np.arange(len(player)) - (matches.cumsum() - matches)[player[order]]
@@ -360,50 +418,58 @@ def _hold_out_rows(player: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
     return order[~held], order[held]
 
 
-_RECENT = 20_000  # results that the global fit is credited with, so that it can still move
-_AT_ONCE = 2000  # players
-
-
 def warm_start(fit: PaperFit) -> StyleModel:
-    """The fit's larger clusters become styles, and are regrouped until none is left to merge.
+    """Return an online model that carries on where the fit's results end.
 
-    The paper's method has no merges, so it finds many more clusters than the online model would keep.
+    The fit's larger clusters become styles, and are reassigned until none is left to merge. The paper's method has no
+    merges, so it finds many more clusters than the online model would keep.
+
+    Args:
+        fit: What `fit_paper` returned.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
+    >>> model = warm_start(fit)
+    >>> len(model.players), len(model.styles())
+    (20, 2)
     """
     ts = float(max(result.ts for result in fit.season.results))
     residual = fit.season.y - fit.season.x @ fit.shared
-    lengths, extra = _lengths(fit, residual)
-    catalogue, players = (
-        replace(_catalogue(fit, residual - extra, ts), lengths=lengths),
-        _players(fit, residual - extra),
-    )
-    everyone, calm = list(players.values()), 0
-    for _ in range(2 * MOST_STYLES):
-        before = catalogue.ids + catalogue.archetypes.ids
-        for first in range(0, len(everyone), _AT_ONCE):
-            catalogue = regroup(catalogue, everyone[first : first + _AT_ONCE], fit.config, ts)
-        calm = calm + 1 if catalogue.ids + catalogue.archetypes.ids == before else 0
-        if calm == DRAWS_KEPT:
+    lengths, length_effects = _fit_length_effect(fit, residual)
+    residual -= length_effects
+    catalogue, players = replace(_start_catalogue(fit, residual, ts), lengths=lengths), _make_players(fit, residual)
+    everyone, unchanged = list(players.values()), 0
+    for _ in range(2 * MAX_STYLES):
+        before = catalogue.keys.ids + catalogue.archetypes.keys.ids
+        for first in range(0, len(everyone), _RECLUSTERED_AT_ONCE):
+            catalogue = recluster(catalogue, everyone[first : first + _RECLUSTERED_AT_ONCE], fit.config, ts)
+        unchanged = unchanged + 1 if catalogue.keys.ids + catalogue.archetypes.keys.ids == before else 0
+        if unchanged == DRAWS_KEPT:
             break
     # Clusters that merged on the way were never anyone's style, so they have no place in the history.
     newborn = replace(catalogue, history=(), styles=tuple(replace(style, name="") for style in catalogue.styles))
-    return StyleModel(fit.config, replace(with_trend(named(newborn, ts, {})), revision=1), players)
+    return StyleModel(fit.config, replace(newborn.with_style_names(ts, {}).with_trend_point(), revision=1), players)
 
 
-def _lengths(fit: PaperFit, residual: Floats) -> tuple[Lengths, Floats]:
-    """What the paper's model leaves out: the effect of a match's length, and how much of each residual (M,) it is."""
+def _fit_length_effect(fit: PaperFit, residual: Floats) -> tuple[LengthEffect, Floats]:
+    """Return the effect of length, which the paper leaves out, and how much of each residual (M,) it explains."""
     season, noise = fit.season, np.full(len(residual), max(fit.clustering.rmse[-1] ** 2, 1e-4))
     length = np.array([log_length(result, fit.config) for result in season.results])
-    modes = np.array([season.vocabulary.mode_of(result) for result in season.results])
-    lengths = Lengths().widened(len(season.vocabulary))
-    lengths = lengths.updated(length[-_RECENT:], modes[-_RECENT:], residual[-_RECENT:], noise[-_RECENT:])
-    return lengths, np.array(list(map(lengths.effect, length.tolist(), modes.tolist())))
+    modes = np.array([season.vocabulary.mode_column(result) for result in season.results])
+    lengths = LengthEffect().widened(len(season.vocabulary))
+    lengths = lengths.updated(
+        length[-_WARM_RESULTS:], modes[-_WARM_RESULTS:], residual[-_WARM_RESULTS:], noise[-_WARM_RESULTS:]
+    )
+    return lengths, np.array(list(map(lengths.predict, length.tolist(), modes.tolist())))
 
 
-def _catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
+def _start_catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
     season, clustering = fit.season, fit.clustering
-    features, x = len(season.vocabulary), season.x[-_RECENT:].toarray()
-    miss = residual[-_RECENT:] - (x * clustering.centres[clustering.cluster[season.player[-_RECENT:]]]).sum(axis=1)
-    variances = Variances.start(season.vocabulary).with_noise((x != 0).astype(float), miss**2)
+    features, x = len(season.vocabulary), season.x[-_WARM_RESULTS:].toarray()
+    error = residual[-_WARM_RESULTS:] - (
+        x * clustering.centres[clustering.cluster[season.player[-_WARM_RESULTS:]]]
+    ).sum(axis=1)
+    variances = Variances.start(season.vocabulary).with_noise(x, error**2)
     blank = Regression.start(features)
     catalogue = replace(
         Catalogue.start(fit.config),
@@ -415,15 +481,15 @@ def _catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
         results=len(season.y),
     )
     sizes, pool = np.bincount(clustering.cluster), Pool.empty(features)
-    for k in np.argsort(-sizes, kind="stable")[:MOST_STYLES]:
-        if sizes[k] >= FEWEST_MEMBERS:
-            key, level_variance = new_style_key(catalogue, ts), pool.level_variance(variances.noise)
+    for k in np.argsort(-sizes, kind="stable")[:MAX_STYLES]:
+        if sizes[k] >= MIN_MEMBERS:
+            key, level_variance = catalogue.new_style_key(ts), pool.fit_level_variance(variances.noise)
             style = Style(key, clustering.centres[k], level_variance, pool, float(sizes[k] / sizes.sum()))
             catalogue = replace(catalogue, styles=(*catalogue.styles, style))
     return catalogue
 
 
-def _players(fit: PaperFit, residual: Floats) -> dict[str, Player]:
+def _make_players(fit: PaperFit, residual: Floats) -> dict[str, Player]:
     season, vocabulary = fit.season, fit.season.vocabulary
     limit = 2 * OUTLIER * fit.clustering.rmse[-1]
     residual, matches = residual.clip(-limit, limit), np.bincount(season.player)
@@ -434,14 +500,10 @@ def _players(fit: PaperFit, residual: Floats) -> dict[str, Player]:
         player = players[player_id] = Player(matches=len(career) - len(recent))
         for i in recent.tolist():
             result = season.results[i]
-            choices = encode_choices(vocabulary.numbers(result), vocabulary.indicators(vocabulary.choices(result)))
-            player.remember(digest(result.match_id), encode_row(choices, steps(season.y[i]), steps(residual[i])))
-            player.habits = with_result(player.habits, result, fit.config.habits)
+            row = encode_row(vocabulary.encode(result), to_steps(season.y[i]), to_steps(residual[i]))
+            player.add_row(result.match_id, row)
+            player.habits = update_habits(player.habits, result, fit.config.habits)
     return players
-
-
-_LEVEL_RIDGE = 3.0  # holds a player's level towards zero, with the weight of so many matches
-_WEIGHT_RIDGE = 0.1
 
 
 def compare(
@@ -450,61 +512,79 @@ def compare(
     values: tuple[str, str] | None = None,
     config: StyleConfig | None = None,
 ) -> Comparison:
-    """How the weights differ between two values of a field: by default, the last two to appear.
+    """Return how the global weights differ between two values of a field, such as two patches.
 
     Both sets are fitted at once, with one level for each player, so a change in who plays is not taken for a change
     in the game.
+
+    Args:
+        results: Those with neither value are passed over.
+        field: `mode`, `map`, or an extra field of the results.
+        values: The value before and the value after. By default, the last two to appear.
+        config: Which results count, the outcome and the features.
+
+    Raises:
+        ValueError: The results do not have two such values, or none counts under one of them.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> results = simulate_results(players=20, results=3000, noise=0.3).results
+    >>> for n, result in enumerate(results):
+    ...     result.extras = {"patch": "1.4" if n < 1500 else "1.5"}
+    ...     result.score *= 0.5 if n >= 1500 and "tank" in result.roles else 1
+    >>> compare(results, "patch").moves[0].name
+    'tank'
     """
     results, config = list(results), config or StyleConfig()
-    seen = Counter(filter(None, (_value(result, field) for result in results)))
+    seen = Counter(filter(None, (_field_value(result, field) for result in results)))
     listed = ", ".join(list(seen)[:12])
     if len(seen) < 2:
         raise ValueError(f"a comparison needs two values of {field!r}, and the results have {listed or 'none'}")
-    wanted = [_matching(value, seen) for value in values] if values else list(seen)[-2:]
+    wanted = [_match_value(value, seen) for value in values] if values else list(seen)[-2:]
     if wanted[0] == wanted[1] or not seen.keys() >= set(wanted):
         raise ValueError(f"name two different values of {field!r}, among {listed}")
 
-    season = Season.of((result for result in results if _value(result, field) in wanted), config)
-    later = np.array([_value(result, field) == wanted[1] for result in season.results])
+    season = Season.of((result for result in results if _field_value(result, field) in wanted), config)
+    later = np.array([_field_value(result, field) == wanted[1] for result in season.results])
     if later.all() or not later.any():
         raise ValueError(f"no result counts where {field} is {wanted[not later.any()]}")
     sides = [sparse.csr_array(season.x.multiply(side[:, None])) for side in (~later, later)]
-    weights, covariance = _fit(season, sparse.hstack([*sides, _length_column(season, config)], format="csr"))
+    weights, covariance = _fit_with_levels(
+        season, sparse.hstack([*sides, _length_column(season, config)], format="csr")
+    )
     features, usage = len(season.vocabulary), np.asarray((season.x != 0).mean(axis=0))
 
-    def effects(side: int) -> Effects:
+    def contrasts(side: int) -> Contrasts:
         own, used = slice(side * features, (side + 1) * features), np.asarray((sides[side] != 0).sum(axis=0)) > 0
-        return Effects.of(0, 0, weights[own], covariance[own, own], usage * used, season.vocabulary)
+        return Contrasts.of(0, 0, weights[own], covariance[own, own], usage * used, season.vocabulary)
 
-    return Comparison(wanted[0], wanted[1], moves(effects(0), effects(1), season.vocabulary))
+    return Comparison(wanted[0], wanted[1], list_moves(contrasts(0), contrasts(1), season.vocabulary))
 
 
-def _fit(season: Season, x: sparse.csr_array) -> tuple[Floats, Floats]:
-    """Ridge regression with the players' levels eliminated: the weights and their covariance."""
+def _fit_with_levels(season: Season, x: sparse.csr_array) -> tuple[Floats, Floats]:
+    """Return the weights and the covariance of a ridge regression, with the players' levels eliminated."""
     y, shrink = season.y - season.y.mean(), 1 / (np.bincount(season.player) + _LEVEL_RIDGE)
     players = sparse.csr_array((np.ones(len(y)), (season.player, np.arange(len(y)))))
     totals = players @ x
     absorbed = totals.T.multiply(shrink)
     inverse = np.linalg.inv((x.T @ x - absorbed @ totals).toarray() + _WEIGHT_RIDGE * np.eye(x.shape[1]))
     weights = inverse @ (x.T @ y - absorbed @ (players @ y))
-    miss = y - x @ weights
-    noise = miss @ (miss - (shrink * (players @ miss))[season.player]) / max(len(y) - x.shape[1], 1)
+    error = y - x @ weights
+    noise = error @ (error - (shrink * (players @ error))[season.player]) / max(len(y) - x.shape[1], 1)
     return weights, inverse * noise
 
 
 def _length_column(season: Season, config: StyleConfig) -> sparse.csr_array:
-    """(M, 1) log lengths round their mean, and 0 where none is given."""
+    """Return (M, 1) log lengths round their mean, and 0 where none is given."""
     lengths = np.ma.masked_invalid([log_length(result, config) for result in season.results])
     return sparse.csr_array(np.ma.filled(lengths - lengths.mean(), 0)[:, None])
 
 
-def _value(result: MatchResult, field: str) -> str:
-    value = cast(str | float | None, getattr(result, field) if field in ("mode", "map") else result.extras.get(field))
-    return "" if value is None else value.strip().casefold() if isinstance(value, str) else f"{value:.15g}"
+def _field_value(result: MatchResult, field: str) -> str:
+    return category_name(getattr(result, field) if field in ("mode", "map") else result.extras.get(field))
 
 
-def _matching(value: str, seen: Counter[str]) -> str:
-    """The value as the results give it: a patch that was sent as the number 1.0 is known as 1."""
+def _match_value(value: str, seen: Counter[str]) -> str:
+    """Return the value as the results give it: a patch that was sent as the number 1.0 is known as 1."""
     value = value.strip().casefold()
     try:
         return value if value in seen else f"{float(value):.15g}"

@@ -1,15 +1,10 @@
-"""From probabilities and draws to what is said of a player: their style or archetype, and whether they are sticky.
+"""All that is kept about one player, in 3,500 bytes however long they play, and the rules that label them.
 
-Keys that last: how a style or an archetype gets one, and where it leads once its owner has gone.
-
-All that is kept about one player, in 3,500 bytes however long they play.
-
-What the styles model says of a result.
+A style or an archetype is known by a key, a 32-bit number that it keeps for life. Its id is that key as text.
 """
 
 import struct
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple, Self
@@ -17,111 +12,51 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints, encode_row
-from squadsense_models.styles.storage import ENVELOPE_SIZE, StateError, format_of, pack, unpack, unseal
+from squadsense_models.styles import storage
+from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints
 
+MAX_BYTES = 3500
+DRAWS_KEPT = 10
+MIN_MATCHES = 5
+"""A player with fewer has no style or archetype."""
 NO_KEY = 0
-"""In place of the key of a style or an archetype."""
-FEWEST_MATCHES = 5
 
-_CLEAR_LEAD = 1.5  # times as likely as what the player holds
-_PATIENCE = [min(round(1.7 ** (changes - 4)), 1000) for changes in range(19)]
+NOTE = np.dtype(
+    [("turn", "<u4"), ("target", "<i2"), ("error", "<i2"), ("surprise", "<i2"), ("length", "<f4"), ("overflow", "<u2")]
+)
+"""What a reassignment needs to know of a pending result, besides its row."""
+
+_NOTE = struct.Struct("<IhhhfH")
+_CHANGE = struct.Struct("<dI")
+_CHANGES_KEPT, _HASHES_KEPT, _HASH_SIZE = 32, 200, 5
+_LONGEST_HEAD = 180  # the fields of fixed size, the habits, and MessagePack's own marks
+_ROOM = MAX_BYTES - storage.HEADER.size - _LONGEST_HEAD
+_ROOM_FOR_PENDING = _ROOM - _HASHES_KEPT * _HASH_SIZE - _CHANGES_KEPT * _CHANGE.size - LONGEST_ROW - _NOTE.size
+
+_CLEAR_LEAD = 1.5  # times as likely as the label that the player has
+_PATIENCE = [min(round(1.7 ** (changes - 4)), 1000) for changes in range(19)]  # matches that such a lead must last
 
 
 class Label(NamedTuple):
     """The style, or the archetype, that a player is said to have."""
 
     key: int = NO_KEY
-    doubts: int = 0
+    outvoted: int = 0
     """Matches in a row after which another has been clearly likelier."""
     changes: int = 0
 
 
-def relabel(
-    label: Label, matches: int, shares: list[float], fits: list[bool], keys: Sequence[int], places: Mapping[int, int]
-) -> Label:
-    """The label after one more look at the probabilities. `fits` says whose names are true of this player.
-
-    A label changes only for a clear lead, and the more often it has changed, the longer that lead must last. So a
-    newcomer moves at once, and a veteran whose form swings is not renamed with every swing.
-    """
-    if not keys:
-        return label
-    best, held = shares.index(max(shares)), places.get(label.key)
-    ready = fits[best] and (matches >= 20 or (matches >= FEWEST_MATCHES and shares[best] >= 0.5))
-    changes = min(label.changes + 1, len(_PATIENCE) - 1)
-    if held is None or not fits[held]:
-        return Label(keys[best] if ready else NO_KEY, 0, label.changes if label.key == NO_KEY else changes)
-    if not ready or shares[best] <= _CLEAR_LEAD * shares[held]:
-        return Label(keys[held], 0, label.changes)
-    if label.doubts + 1 < _PATIENCE[label.changes]:
-        return Label(keys[held], label.doubts + 1, label.changes)
-    return Label(keys[best], 0, changes)
-
-
-def has_settled(tenure: int, probability: float) -> bool:
-    """Whether a style enters a player's progression. Just after a change, a mix of old and new can pass for a third."""
-    return tenure >= 16 and probability >= 0.95
-
-
-def sticky_and_hybrid(draws: Ints) -> tuple[Flags, Flags]:
-    """The paper's tests on draws (J, 10), where -1 is none: one style five times, and two styles four times each.
-
-    A player who passes both is a hybrid only.
-    """
-    repeats = (draws[:, :, None] == draws[:, None, :]).sum(axis=2) * (draws >= 0)
-    most = repeats.max(axis=1)
-    hybrid = (repeats >= 4).sum(axis=1) > most
-    return np.asarray((most >= 5) & ~hybrid), np.asarray(hybrid)
-
-
-def new_key(used: Container[int], results: int, ts: float) -> int:
-    """A key that is not among those used, and that a model with another past is most unlikely to have."""
-    key = NO_KEY
-    while key == NO_KEY or key in used:
-        key = int.from_bytes(blake2b(repr((key, results, float(ts))).encode(), digest_size=4).digest())
-    return key
-
-
-def places_of(keys: Sequence[int], successors: Mapping[int, int]) -> dict[int, int]:
-    """Where among the living each key leads, for them and for those merged into them."""
-    living = {key: k for k, key in enumerate(keys)}
-    return living | {key: living[heir] for key, heir in successors.items() if heir != NO_KEY}
-
-
-def succeeded(successors: Mapping[int, int], gone: int, heir: int) -> dict[int, int]:
-    return {key: heir if old == gone else old for key, old in successors.items()} | {gone: heir}
-
-
-MAX_BYTES = 3500
-REPEATS_KEPT = 200
-CHANGES_KEPT = 32
-DRAWS_KEPT = 10
-
-NOTE = np.dtype(
-    [("turn", "<u4"), ("target", "<i2"), ("error", "<i2"), ("surprise", "<i2"), ("length", "<f4"), ("waiting", "<u2")]
-)
-"""What a reassignment needs to know of a fresh result, besides its row."""
-
-_NOTE = struct.Struct("<IhhhfH")
-_CHANGE = struct.Struct("<dI")
-_DIGEST_SIZE = 5
-_LONGEST_HEAD = 180  # the fields of fixed size, the habits, and MessagePack's own marks
-_ROOM = MAX_BYTES - ENVELOPE_SIZE - _LONGEST_HEAD
-_ROOM_FOR_FRESH = _ROOM - REPEATS_KEPT * _DIGEST_SIZE - CHANGES_KEPT * _CHANGE.size - LONGEST_ROW - _NOTE.size
-
-
-@lru_cache(maxsize=256)  # a match's results come together
-def digest(match_id: str) -> bytes:
-    return blake2b(match_id.encode(errors="surrogatepass"), digest_size=_DIGEST_SIZE).digest()
-
-
 class Player(msgspec.Struct, array_like=True):
-    """A player's recent results and standing. Only `matches` and the byte forms are public.
+    """One player's recent results and labels. Only `matches`, `to_bytes` and `from_bytes` are public.
 
-    The sequences stay packed, because a worker loads and stores a player for every result.
+    >>> from squadsense_models.styles import MatchResult, StyleModel
+    >>> model = StyleModel()
+    >>> _ = model.learn_one(MatchResult("m1", "ann", ts=0, score=900))
+    >>> Player.from_bytes(model.players["ann"].to_bytes()).matches
+    1
     """
 
+    # The sequences stay packed, because a worker loads and stores a player for every result.
     matches: int = 0
     """Counted results, ever."""
     pooled_at: int = 0
@@ -135,14 +70,14 @@ class Player(msgspec.Struct, array_like=True):
     sticky: bool = False
     hybrid: bool = False
     rows: int = 0
-    fresh_size: int = 0
+    pending_size: int = 0
     """Bytes at the end of `window` that no reassignment has seen."""
     draws: bytes = bytes(4 * DRAWS_KEPT)
-    """The styles drawn for them at their last ten reassignments."""
-    digests: bytes = b""
+    """The keys of the styles drawn for them at their last ten reassignments."""
+    match_hashes: bytes = b""
     changes: bytes = b""
     notes: bytes = b""
-    """A `NOTE` for each fresh row."""
+    """A `NOTE` for each pending row."""
     window: bytes = b""
     """Their latest rows, oldest first: as many as fit."""
     edition: int = 0
@@ -154,33 +89,44 @@ class Player(msgspec.Struct, array_like=True):
     habits: bytes = b""
     """Running means of the statistics that the settings name."""
 
-    def has_played(self, match: bytes) -> bool:
-        at = self.digests.find(match)
-        while at > 0 and at % _DIGEST_SIZE:
-            at = self.digests.find(match, at + 1)
+    def to_bytes(self) -> bytes:
+        """Encode the player in 3,500 bytes at most."""
+        return storage.pack("player", self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Decode what `to_bytes` gave, in this release or an earlier one. Raises `StateError` if it is unusable."""
+        return storage.unpack("player", data, cls)
+
+    def has_played(self, match_id: str) -> bool:
+        """Return whether this match is among their last 200."""
+        wanted = _hash_match_id(match_id)
+        at = self.match_hashes.find(wanted)
+        while at > 0 and at % _HASH_SIZE:
+            at = self.match_hashes.find(wanted, at + 1)
         return at >= 0
 
-    def record(self, match: bytes, choices: bytes, outcome: int, residual: int, note: tuple[float, ...]) -> None:
-        """Remember a result that the catalogue does not know of yet. `note` has the fields of `NOTE`."""
-        row = encode_row(choices, outcome, residual)
-        self.fresh_size += len(row)
-        self.notes += _NOTE.pack(*note)
-        self.remember(match, row)
-
-    def remember(self, match: bytes, row: bytes) -> None:
+    def add_row(self, match_id: str, row: bytes) -> None:
         self.matches += 1
         self.rows += 1
-        self.digests = self.digests[-(REPEATS_KEPT - 1) * _DIGEST_SIZE :] + match
+        self.match_hashes = self.match_hashes[-(_HASHES_KEPT - 1) * _HASH_SIZE :] + _hash_match_id(match_id)
         self.window += row
-        self._trim()
+        self._trim_window()
 
-    def settle(self, style: int, ts: float) -> None:
+    def add_pending_row(self, match_id: str, row: bytes, note: tuple[float, ...]) -> None:
+        """Add a result that the catalogue does not know of yet. `note` has the fields of `NOTE`."""
+        self.pending_size += len(row)
+        self.notes += _NOTE.pack(*note)
+        self.add_row(match_id, row)
+
+    def add_to_progression(self, style: int, ts: float) -> None:
         self.settled_in = style
-        self.changes = self.changes[-(CHANGES_KEPT - 1) * _CHANGE.size :] + _CHANGE.pack(ts, style)
-        self._trim()
+        self.changes = self.changes[-(_CHANGES_KEPT - 1) * _CHANGE.size :] + _CHANGE.pack(ts, style)
+        self._trim_window()
 
     @property
     def progression(self) -> list[tuple[float, int]]:
+        """The time and the key of each style that they have settled in, oldest first."""
         return list(_CHANGE.iter_unpack(self.changes))
 
     @property
@@ -188,67 +134,90 @@ class Player(msgspec.Struct, array_like=True):
         return int.from_bytes(self.draws[-4:], "little")
 
     @property
-    def fresh(self) -> int:
-        """How many of their results no reassignment has seen."""
+    def pending_count(self) -> int:
         return len(self.notes) // _NOTE.size
 
     @property
-    def fresh_rows(self) -> bytes:
-        return self.window[len(self.window) - self.fresh_size :]
+    def pending_rows(self) -> bytes:
+        return self.window[len(self.window) - self.pending_size :]
 
     @property
-    def full(self) -> bool:
+    def is_full(self) -> bool:
         """Whether one more result could push out a row that no reassignment has seen."""
-        return self.fresh_size + len(self.notes) > _ROOM_FOR_FRESH
+        return self.pending_size + len(self.notes) > _ROOM_FOR_PENDING
 
-    def _trim(self) -> None:
-        room = _ROOM - len(self.digests) - len(self.changes) - len(self.notes)
-        window = self.window
-        while len(window) > room:
-            window = window[window[0] :]
+    def _trim_window(self) -> None:
+        room = _ROOM - len(self.match_hashes) - len(self.changes) - len(self.notes)
+        while len(self.window) > room:
+            self.window = self.window[self.window[0] :]
             self.rows -= 1
-        self.window = window
-
-    def to_bytes(self) -> bytes:
-        return pack("player", self)
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        return cls._from_format_1(unseal("player", data)) if format_of(data) == 1 else unpack("player", data, cls)
-
-    @classmethod
-    def _from_format_1(cls, body: bytes) -> Self:
-        """A head with the first ten fields and three sizes, then four sequences. A note had no length or waiting."""
-        head = struct.Struct(f"<QQIII??HH{4 * DRAWS_KEPT}s3H")
-        if len(body) < head.size:
-            raise StateError("this styles player is cut short")
-        fields = head.unpack_from(body)
-        player = cls(*fields[:-3])
-        digests, changes, notes, window = np.cumsum([head.size, *fields[-3:]])
-        player.digests, player.changes, player.window = body[digests:changes], body[changes:notes], body[window:]
-        player.notes = b"".join(_NOTE.pack(*old, np.nan, 0) for old in struct.iter_unpack("<Ihhh", body[notes:window]))
-        player.style, player.sticky = Label(player.counted_in), player.sticky and not player.hybrid
-        return player
 
 
-@dataclass(slots=True)
-class Assessment:
-    """The forecast that was made before the result was seen, and the player's style now that it has been."""
+@lru_cache(maxsize=256)  # a match's results come together
+def _hash_match_id(match_id: str) -> bytes:
+    return blake2b(match_id.encode(errors="surrogatepass"), digest_size=_HASH_SIZE).digest()
 
-    style_id: str | None
-    """None until there is evidence."""
-    style_name: str | None
-    probability: float
-    """Of `style_id`, or 0 if there is none."""
-    memberships: dict[str, float]
-    """Probabilities by style id, leaving out those under a thousandth."""
-    sticky: bool
-    hybrid: bool
-    expected_log_score: float
-    surprise: float
-    """The miss, in standard deviations."""
-    model_version: str
-    archetype_id: str | None = None
-    """None until there is evidence."""
-    archetype_name: str | None = None
-    archetype_probability: float = 0.0
+
+class Keys:
+    """The keys of the living styles, or of the living archetypes, and where the keys of former ones lead.
+
+    `successors` gives the living key that took each former one's members, or `NO_KEY` if it died.
+    """
+
+    def __init__(self, prefix: str, living: Sequence[int], successors: Mapping[int, int]) -> None:
+        self.living, self._prefix = living, prefix
+        self.ids = [self.id_of(key) for key in living]
+        index = {key: k for k, key in enumerate(living)}
+        self.index = index | {key: index[heir] for key, heir in successors.items() if heir != NO_KEY}
+        """By key, an index among the living, for them and for those merged into them."""
+
+    def id_of(self, key: int) -> str:
+        return f"{self._prefix}{key:08x}"
+
+    def indices(self, keys: Sequence[int]) -> Ints:
+        """Return the index of each key, or -1 where it leads nowhere."""
+        return np.array([self.index.get(key, -1) for key in keys], np.int64)
+
+    def update_label(self, label: Label, matches: int, probabilities: list[float], eligible: list[bool]) -> Label:
+        """Return a player's label after one more look at their probabilities. `eligible` is whose names fit them.
+
+        A label changes only for a clear lead, and the more often it has changed, the longer that lead must last. So a
+        newcomer moves at once, and a veteran whose form swings is not renamed with every swing.
+        """
+        if not self.living:
+            return label
+        best, held = probabilities.index(max(probabilities)), self.index.get(label.key)
+        if best == held and eligible[best] and label.key == self.living[best] and not label.outvoted:
+            return label
+        ready = eligible[best] and (matches >= 20 or (matches >= MIN_MATCHES and probabilities[best] >= 0.5))
+        changes = min(label.changes + 1, len(_PATIENCE) - 1)
+        if held is None or not eligible[held]:
+            return Label(self.living[best] if ready else NO_KEY, 0, label.changes if label.key == NO_KEY else changes)
+        if not ready or probabilities[best] <= _CLEAR_LEAD * probabilities[held]:
+            return Label(self.living[held], 0, label.changes)
+        if label.outvoted + 1 < _PATIENCE[label.changes]:
+            return Label(self.living[held], label.outvoted + 1, label.changes)
+        return Label(self.living[best], 0, changes)
+
+
+def new_key(used: Container[int], results: int, ts: float) -> int:
+    """Return a key that is not among those used, and that a model with another past is most unlikely to have."""
+    key = NO_KEY
+    while key == NO_KEY or key in used:
+        key = int.from_bytes(blake2b(repr((key, results, float(ts))).encode(), digest_size=4).digest())
+    return key
+
+
+def add_successor(successors: Mapping[int, int], gone: int, heir: int) -> dict[int, int]:
+    return {key: heir if old == gone else old for key, old in successors.items()} | {gone: heir}
+
+
+def sticky_and_hybrid(draws: Ints) -> tuple[Flags, Flags]:
+    """Apply the paper's tests to draws (J, 10), where -1 is none: one style five times, and two styles four times each.
+
+    A player who passes both is a hybrid only.
+    """
+    repeats = (draws[:, :, None] == draws[:, None, :]).sum(axis=2) * (draws >= 0)
+    most = repeats.max(axis=1)
+    hybrid = (repeats >= 4).sum(axis=1) > most
+    return np.asarray((most >= 5) & ~hybrid), np.asarray(hybrid)

@@ -1,201 +1,182 @@
-"""What happens every so many results. Start at `reassignment`.
+"""What happens every so many results: the paper's cluster refinement, for the players who have played since.
 
-`backlog` folds the new results into the global fit. `cohort` weighs their players against every style. `births`
-tries a few splits (`splitting`), the players are drawn into styles, `merges` retires a style that is not worth its
-cost, and `lineage` keeps the ids, names and history straight.
-
-The results that no reassignment has seen yet, gathered from the records of the players who played them.
-
-The paper's cluster refinement, for the players who have played since it last ran and nobody else.
-
-How a style ends: it merges when it explains less than it costs, and dies when its members have gone.
+Their pending results go into the global fit. Then they are moved between archetypes, a few births are tried, they are
+drawn into styles, the centres are fitted again, a style that is not worth its cost is retired, and names are checked.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from squadsense_models.styles.archetypes import founded, repooled, split_archetypes, with_habits, with_merge
-from squadsense_models.styles.births import MOST_SWAY, Cohort, with_births
-from squadsense_models.styles.catalogue import MEMORY, Catalogue, Errors, Style, named, new_style_key, retire
+from squadsense_models.styles.archetypes import refit_archetypes
+from squadsense_models.styles.births import MAX_INFLUENCE, Cohort, try_births
+from squadsense_models.styles.catalogue import MEMORY, Catalogue, Style, TrackRecord
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.features import STEP, Floats, Ints, Scales, design, read_rows, unit_of, widened
-from squadsense_models.styles.membership import Pool, memberships
+from squadsense_models.styles.features import STEP, Floats, Ints, Scales, decode_rows, robust_scale, widen
+from squadsense_models.styles.forecast import meet_requirements, observe_behaviour, score_archetypes
+from squadsense_models.styles.membership import Pool
 from squadsense_models.styles.naming import name_archetypes
-from squadsense_models.styles.player import DRAWS_KEPT, FEWEST_MATCHES, NO_KEY, NOTE, Label, Player, sticky_and_hybrid
-from squadsense_models.styles.regression import FORM_SPANS, OUTLIER, Tracker, extended, retrace
+from squadsense_models.styles.player import (
+    DRAWS_KEPT,
+    MIN_MATCHES,
+    NO_KEY,
+    NOTE,
+    Keys,
+    Player,
+    new_key,
+    sticky_and_hybrid,
+)
+from squadsense_models.styles.regression import FORM_SPANS, OUTLIER, DiagonalFilter, replay_filter
 
-_RECORD_MEMORY = 10_000  # results
+_RECORD_MEMORY = 10_000  # the time constant, in results, of the errors that `health` reports
+_MIN_MASS = 1.5  # members, under which a style dies
+_MAX_MERGE_LOSS = 4.0  # nats a member; a style this far from every other has no successor
+_COST_SHARE = 0.4  # of Occam's factor; worth is measured as if out of sample, which has charged the rest already
 
 
-@dataclass(frozen=True)
+def reassign(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
+    """Return the next catalogue. The players, who must all be pending, are updated in place."""
+    backlog = Backlog(players)
+    catalogue = recluster(backlog.fold_into(catalogue).decayed(len(backlog)), players, config, ts)
+    return replace(catalogue.with_trend_point(), revision=catalogue.revision + 1)
+
+
+def recluster(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
+    """Make one pass over these players, for the archetypes and then the styles, with its births and merges."""
+    rng = np.random.default_rng([config.seed, catalogue.reassignments])
+    weight = catalogue.pooled_weight(np.array([player.pooled_at for player in players], float))
+    cohort = Cohort.of(catalogue if catalogue.styles else _found_first_style(catalogue, ts), players)
+    catalogue, archetype = _reassign_archetypes(cohort, players, weight, config, ts)
+
+    cohort, parents = try_births(replace(cohort, catalogue=catalogue), archetype, rng, ts)
+    latest = cohort.catalogue.keys.indices([player.latest_draw for player in players])
+    drawn, partner = _draw_styles(cohort.probability, latest, rng)
+    pooled = np.where(drawn == partner, drawn, -1)
+    seen = np.array([min((player.matches - player.pending_count) / player.rows, 1) for player in players])
+    catalogue = _record_draws(_refit_styles(cohort, weight, seen, pooled), cohort, players, drawn, pooled)
+    catalogue = _retire_spare_style(catalogue, ts).with_style_names(ts, parents)
+    return replace(catalogue, reassignments=catalogue.reassignments + 1, ts=ts)
+
+
 class Backlog:
-    rows: bytes
-    turn: Ints
-    """(M,) the order in which the results came."""
-    target: Floats
-    error: Floats
-    surprise: Floats
-    length: Floats
-    tickets: list[int]
-    """Of choices that are waiting for a column."""
-    players: int
+    """The results that no reassignment has seen yet, gathered from the records of the players who played them."""
 
-    @classmethod
-    def of(cls, players: Sequence[Player]) -> Self:
-        notes = np.frombuffer(b"".join([player.notes for player in players]), NOTE)
-        rows = b"".join([player.fresh_rows for player in players])
-        target, error, surprise = (notes[name] * STEP for name in ("target", "error", "surprise"))
-        turn, length = notes["turn"].astype(np.int64), notes["length"].astype(float)
-        return cls(rows, turn, target, error, surprise, length, notes["waiting"][turn.argsort()].tolist(), len(players))
+    def __init__(self, players: Sequence[Player]) -> None:
+        self._notes = np.frombuffer(b"".join([player.notes for player in players]), NOTE)
+        self._rows = b"".join([player.pending_rows for player in players])
+        self._players = len(players)
+        self.turns = self._notes["turn"].astype(np.int64)
+        """(M,) the order in which the results came."""
 
     def __len__(self) -> int:
-        return len(self.turn)
+        return len(self._notes)
 
-    def tracker(self, catalogue: Catalogue) -> Tracker:
-        """The global fit as it stands after these results."""
-        tracker = catalogue.regression.tracker()
+    def replay(self, catalogue: Catalogue) -> DiagonalFilter:
+        """Return the global fit as it stands after these results."""
+        kalman = catalogue.regression.start_filter()
         if len(self):
-            retrace(tracker, read_rows(self.rows, catalogue.scales), self.target, np.argsort(self.turn, kind="stable"))
-        return tracker
+            rows, order = decode_rows(self._rows, catalogue.scales), np.argsort(self.turns, kind="stable")
+            replay_filter(kalman, rows, self._notes["target"] * STEP, order)
+        return kalman
 
-    def folded_into(self, catalogue: Catalogue) -> Catalogue:
-        """The catalogue with these results in its global fit, its noise, its counts and its record."""
-        catalogue = self._rescaled(catalogue)
-        rows = read_rows(self.rows, catalogue.scales)
-        x = design(rows, len(catalogue.vocabulary))
-        noise = np.minimum(self.surprise**2, OUTLIER**2) * rows.noise
-        variances = catalogue.variances.with_noise((x != 0).astype(float), noise)
+    def fold_into(self, catalogue: Catalogue) -> Catalogue:
+        """Return the catalogue with these results in its global fit, its noise, its counts and its track record."""
+        catalogue = self._rescale_numbers(catalogue)
+        target, error, surprise = (self._notes[name] * STEP for name in ("target", "error", "surprise"))
+        rows, vocabulary = decode_rows(self._rows, catalogue.scales), catalogue.vocabulary
+        x = rows.dense(len(vocabulary))
+        variances = catalogue.variances.with_noise(x, np.minimum(surprise**2, OUTLIER**2) * rows.noise)
 
         # The stored residual is clipped, so the model's error is too, or an outlier would count against it alone.
-        error = self.error * OUTLIER / np.maximum(abs(self.surprise), OUTLIER)
-        old, kept = catalogue.record, float(np.exp(-len(self) / min(_RECORD_MEMORY, catalogue.results / 2 + 1)))
-        record = Errors(
-            kept * old.results + len(self),
-            kept * old.model_squares + float(error @ error),
-            kept * old.baseline_squares + float(rows.residual @ rows.residual),
+        error = error * OUTLIER / np.maximum(abs(surprise), OUTLIER)
+        old, decay = catalogue.record, float(np.exp(-len(self) / min(_RECORD_MEMORY, catalogue.results / 2 + 1)))
+        record = TrackRecord(
+            decay * old.results + len(self),
+            decay * old.model_squares + float(error @ error),
+            decay * old.baseline_squares + float(rows.residual @ rows.residual),
         )
         noise = rows.noise * variances.noise / catalogue.variances.noise
-        regression = catalogue.regression.updated(x, self.target, noise)
-        modes = (x * catalogue.vocabulary.named("mode")).argmax(axis=1)
-        misses = (self.target - x @ regression.weights).clip(-OUTLIER * noise**0.5, OUTLIER * noise**0.5)
+        regression = catalogue.regression.updated(x, target, noise)
+        modes = (x * vocabulary.is_kind("mode")).argmax(axis=1)
+        remainder = (target - x @ regression.weights).clip(-OUTLIER * noise**0.5, OUTLIER * noise**0.5)
+        overflow_hashes = self._notes["overflow"][self.turns.argsort()].tolist()
         return replace(
             catalogue,
-            vocabulary=catalogue.vocabulary.counted((x != 0).sum(axis=0), self.tickets, np.exp(-len(self) / MEMORY)),
+            vocabulary=vocabulary.with_uses((x != 0).sum(axis=0), overflow_hashes, np.exp(-len(self) / MEMORY)),
             regression=regression,
-            lengths=catalogue.lengths.updated(self.length, modes, misses, noise),
+            lengths=catalogue.lengths.updated(self._notes["length"].astype(float), modes, remainder, noise),
             variances=variances,
             record=record,
         )
 
-    def _rescaled(self, catalogue: Catalogue) -> Catalogue:
-        """Measure a number afresh if it has left its range, as ranks do after a launch, and relearn its weights."""
+    def _rescale_numbers(self, catalogue: Catalogue) -> Catalogue:
+        """Standardise a number afresh if it has left its range, as ranks do after a launch, and relearn its weights."""
         count = len(catalogue.origin)
-        raw = read_rows(self.rows, Scales(np.zeros(count), np.ones(count), catalogue.scales.noise, np.inf))
-        representative = self.players >= min(30, sum(style.pool.mass for style in catalogue.styles) / 2)
+        raw = decode_rows(self._rows, Scales(np.zeros(count), np.ones(count), catalogue.scales.noise, np.inf))
+        is_representative = self._players >= min(30, sum(style.pool.mass for style in catalogue.styles) / 2)
         for f in range(1, count):
-            origin, spread = unit_of(raw.value[raw.column == f].astype(float))
-            gain = catalogue.gain[f]
-            in_range = 1 / 3 < spread * gain < 2.5 and abs(origin - catalogue.origin[f]) * gain < 1.5
-            if spread > 1e-38 and not in_range and (representative or not gain):
-                catalogue = _with_unit(catalogue, f, origin, spread)
+            median, spread = robust_scale(raw.value[raw.column == f].astype(float))
+            origin, gain = catalogue.origin.copy(), catalogue.gain.copy()
+            in_range = 1 / 3 < spread * gain[f] < 2.5 and abs(median - origin[f]) * gain[f] < 1.5
+            if spread > 1e-38 and not in_range and (is_representative or not gain[f]):
+                origin[f], gain[f] = median, 1 / spread
+                catalogue = catalogue.without_column(f)
+                regression = catalogue.regression.with_uncertain_intercept()  # it was measured from the old origin
+                catalogue = replace(catalogue, origin=origin, gain=gain, regression=regression)
         return catalogue
 
 
-def _with_unit(catalogue: Catalogue, f: int, origin: float, spread: float) -> Catalogue:
-    origins, gains = catalogue.origin.copy(), catalogue.gain.copy()
-    origins[f], gains[f] = origin, 1 / spread
-    catalogue = catalogue.without_column(f)
-    # The intercept was measured from the old origin.
-    return replace(catalogue, origin=origins, gain=gains, regression=catalogue.regression.doubting_intercept())
-
-
-def reassign(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
-    """The next catalogue. The players, who must all be pending, are updated in place."""
-    backlog = Backlog.of(players)
-    catalogue = regroup(_decayed(backlog.folded_into(catalogue), len(backlog)), players, config, ts)
-    return replace(with_trend(catalogue), revision=catalogue.revision + 1)
-
-
-def regroup(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
-    """One pass over these players, for the archetypes and then the styles, with its births and merges."""
-    rng = np.random.default_rng([config.seed, catalogue.reassignments])
-    weight = catalogue.decayed_weight(np.array([player.pooled_at for player in players], float))
-    cohort = Cohort.of(catalogue if catalogue.styles else _founded(catalogue, ts), players)
-    catalogue, archetype = _with_archetypes(cohort, players, weight, config, ts)
-
-    cohort, parents = with_births(replace(cohort, catalogue=catalogue), archetype, rng, ts)
-    latest = np.array([cohort.catalogue.places.get(player.latest_draw, -1) for player in players])
-    drawn, partner = _draw(cohort.beliefs.probability, latest, rng)
-    pooled = np.where(drawn == partner, drawn, -1)
-    seen = np.array([min((player.matches - player.fresh) / player.rows, 1) for player in players])
-    catalogue = _recorded(_repooled(cohort, weight, seen, pooled), cohort, players, drawn, pooled)
-    catalogue = named(with_merges(catalogue, ts), ts, parents)
-    return replace(catalogue, reassignments=catalogue.reassignments + 1, ts=ts)
-
-
-def with_trend(catalogue: Catalogue) -> Catalogue:
-    return replace(catalogue, trend=extended(catalogue.trend, catalogue.effects))
-
-
-def _decayed(catalogue: Catalogue, results: int) -> Catalogue:
-    kept = float(np.exp(-results / MEMORY))
-    styles = tuple(
-        replace(style, pool=style.pool * kept, worth={key: kept * nats for key, nats in style.worth.items()})
-        for style in catalogue.styles
-    )
-    archetypes = catalogue.archetypes.with_sums([archetype.sums * kept for archetype in catalogue.archetypes.living])
-    archetypes = replace(archetypes, amounts=kept * archetypes.amounts)
-    return replace(catalogue, styles=styles, archetypes=archetypes, results=catalogue.results + results)
-
-
-def _with_archetypes(
-    cohort: Cohort, players: Sequence[Player], weight: Floats, config: StyleConfig, ts: float
-) -> tuple[Catalogue, Ints]:
-    """The catalogue with the players moved between its archetypes, and a number (J,) for each one's, or -1."""
-    catalogue, stored = cohort.catalogue, [player.habits for player in players]
-    archetypes = with_habits(catalogue.archetypes, config.habits, stored)
-    everyone, pooled = archetypes.conduct(cohort.lately, catalogue.roles, stored), np.full(len(players), -1)
-    seasoned = np.flatnonzero(everyone.known & (cohort.last - cohort.first >= FEWEST_MATCHES))
-    if not len(seasoned):
-        return replace(catalogue, archetypes=archetypes), pooled
-
-    conduct, rng = everyone.of(seasoned), np.random.default_rng([config.seed, catalogue.reassignments, 1])
-    archetypes = archetypes if archetypes.living else founded(archetypes, conduct, catalogue.results, ts)
-    home = np.array([archetypes.places.get(player.archetype_pooled_in, -1) for player in players])
-    pooled[seasoned] = archetypes.mixture.log_joint(conduct).argmax(axis=1)
-    leaving = np.bincount(home[home >= 0], weight[home >= 0], len(archetypes.living)).astype(float)
-    archetypes = repooled(archetypes, conduct, leaving, pooled[seasoned])
-    archetypes = split_archetypes(with_merge(archetypes, conduct), conduct, rng, catalogue.results, ts)
-    pooled[seasoned] = archetypes.mixture.log_joint(conduct).argmax(axis=1)
-    catalogue = replace(catalogue, archetypes=name_archetypes(archetypes, catalogue.vocabulary))
-
-    labels, _ = catalogue.archetype_labels(players, cohort.lately, cohort.played)
-    keys = [*archetypes.keys, NO_KEY]
-    moves = _moves(archetypes.places, [player.archetype_counted_in for player in players], labels)
-    for player, label, k in zip(players, labels, pooled.tolist(), strict=True):
-        player.archetype_counted_in, player.archetype_pooled_in = label.key, keys[k]
-    living = tuple(replace(a, size=max(a.size + moves[k], 0)) for k, a in enumerate(catalogue.archetypes.living))
-    return replace(catalogue, archetypes=replace(catalogue.archetypes, living=living)), pooled
-
-
-def _moves(places: dict[int, int], counted_in: list[int], labels: list[Label]) -> Counter[int | None]:
-    """By place, the players gained less those lost."""
-    moves = Counter(places.get(label.key) for label in labels)
-    moves.subtract(map(places.get, counted_in))
-    return moves
-
-
-def _founded(catalogue: Catalogue, ts: float) -> Catalogue:
+def _found_first_style(catalogue: Catalogue, ts: float) -> Catalogue:
     features, level_variance = len(catalogue.vocabulary), float(catalogue.mixture.level_variance[0])
-    first = Style(new_style_key(catalogue, ts), np.zeros(features), level_variance, Pool.empty(features), 1.0)
+    first = Style(catalogue.new_style_key(ts), np.zeros(features), level_variance, Pool.empty(features), 1.0)
     return replace(catalogue, styles=(first,))
 
 
-def _draw(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
+def _reassign_archetypes(
+    cohort: Cohort, players: Sequence[Player], weight: Floats, config: StyleConfig, ts: float
+) -> tuple[Catalogue, Ints]:
+    """Return the catalogue with the players moved between its archetypes, and the index (J,) of each one's, or -1."""
+    catalogue, habits = cohort.catalogue, [player.habits for player in players]
+    archetypes, pooled = catalogue.archetypes.with_habits(config.habits, habits), np.full(len(players), -1)
+    everyone = observe_behaviour(
+        cohort.rows, cohort.first, cohort.last, catalogue.roles, *archetypes.read_mixes(habits)
+    )
+    has_evidence = everyone.picks.any(axis=1) | (everyone.mix_weight > 0)
+    seasoned = np.flatnonzero(has_evidence & (cohort.last - cohort.first >= MIN_MATCHES))
+    if not len(seasoned):
+        return replace(catalogue, archetypes=archetypes), pooled
+
+    home = archetypes.keys.indices([player.archetype_pooled_in for player in players])
+    leaving = dict(enumerate(np.bincount(home[home >= 0], weight[home >= 0]).tolist()))
+    behaviour, rng = everyone.take(seasoned), np.random.default_rng([config.seed, catalogue.reassignments, 1])
+    archetypes = refit_archetypes(
+        archetypes, behaviour, leaving, rng, partial(new_key, results=catalogue.results, ts=ts)
+    )
+    archetypes = name_archetypes(archetypes, catalogue.vocabulary)
+    pooled[seasoned] = archetypes.mixture.likeliest(behaviour)
+
+    requirements = archetypes.requirements(len(catalogue.vocabulary))
+    scores = score_archetypes(archetypes.mixture, requirements, everyone, cohort.played)
+    keys, before = archetypes.keys, [player.archetype_counted_in for player in players]
+    for player, k, probabilities, eligible in zip(players, *(a.tolist() for a in (pooled, *scores)), strict=True):
+        player.archetype_counted_in = keys.update_label(player.archetype, player.matches, probabilities, eligible).key
+        player.archetype_pooled_in = keys.living[k] if k >= 0 else NO_KEY
+    moves = _count_moves(keys, before, [player.archetype_counted_in for player in players])
+    living = tuple(replace(each, size=max(each.size + moves[k], 0)) for k, each in enumerate(archetypes.living))
+    return replace(catalogue, archetypes=replace(archetypes, living=living)), pooled
+
+
+def _count_moves(keys: Keys, before: list[int], after: list[int]) -> Counter[int | None]:
+    """Return by index the players gained less those lost, from each player's old key and new."""
+    moves = Counter(map(keys.index.get, after))
+    moves.subtract(Counter(map(keys.index.get, before)))
+    return moves
+
+
+def _draw_styles(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
     """Sample a pair of styles for each player. They are the same unless the player is a blend.
 
     A blend's two styles take turns at coming first, so that ten draws are enough to show both.
@@ -207,87 +188,66 @@ def _draw(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[
     return np.where(a == latest, b, a), np.where(a == latest, a, b)
 
 
-def _absent(cohort: Cohort, k: int, weight: Floats, seen: Floats) -> Pool:
-    """Style k's pool without the cohort, of whose windows it had seen the share `seen` (J,).
+def _refit_styles(cohort: Cohort, weight: Floats, seen: Floats, pooled: Ints) -> Catalogue:
+    """Take the players out of the pools that they were in, put them in those drawn, and fit the centres again.
 
-    Those who come back most have the longest windows. Were they taken out as typical members, a few keen players
-    would soon be in the pool many times over, and their quirks would pass for the style's.
+    Args:
+        weight: (J,) what is left of each player in their old pool.
+        seen: (J,) the share of their window that it had seen.
+        pooled: (J,) their new pool, or -1 for a blend.
     """
-    style, back = cohort.catalogue.styles[k], np.flatnonzero(cohort.home == k)
-    theirs = (weight * seen)[back] @ cohort.misfit(k, back).pull_variance[:, : len(style.centre)]
-    return style.pool.less(float(weight[back].sum())).capped(style.pool.gram.diagonal() - theirs, style.centre)
-
-
-def _repooled(cohort: Cohort, weight: Floats, seen: Floats, pooled: Ints) -> Catalogue:
-    """Take the players out of the pools that they were in, put them in those drawn, and fit the centres again."""
-    catalogue, vocabulary = cohort.catalogue, cohort.catalogue.vocabulary
-    prior = catalogue.variances.centre(vocabulary)
-    staying = [_absent(cohort, k, weight, seen) for k in range(len(catalogue.styles))]
+    catalogue, vocabulary, prior = cohort.catalogue, cohort.catalogue.vocabulary, cohort.catalogue.centre_prior
+    staying = [_pool_without_cohort(cohort, k, weight, seen) for k in range(len(catalogue.styles))]
     absent = 1 - len(pooled) / (sum(pool.mass for pool in staying) + len(pooled))
     kept = [pool.mass / (style.pool.mass + 1e-9) for pool, style in zip(staying, catalogue.styles, strict=True)]
-    present = cohort.purely.sum(axis=0) + 0.1
+    present = cohort.pure_probability.sum(axis=0) + 0.1
     shares = absent * catalogue.shares + (1 - absent) * present / present.sum()
+    min_rows = 2 * np.append(np.zeros(len(vocabulary)), FORM_SPANS)  # in a shorter window, form looks like level
 
-    styles, pulls, expected = [], [], []
+    styles, gradients, informations = [], [], []
     for k, style in enumerate(catalogue.styles):
-        own = np.flatnonzero(pooled == k)
-        misfit = cohort.misfit(k, own)
-        pool = staying[k] + cohort.members[own].pool(np.ones(len(own)), style.level_variance, misfit.level)
-        centre, level_variance = pool.centre(prior), pool.level_variance(catalogue.variances.noise)
+        members = cohort.statistics[np.flatnonzero(pooled == k)]
+        fit, information = members.score(style.centre, style.level_variance), members.information(style.level_variance)
+        pool = staying[k] + members.pool(np.ones(len(fit.level)), style.level_variance, fit.level)
+        centre, level_variance = pool.fit_centre(prior), pool.fit_level_variance(catalogue.variances.noise)
         styles.append(replace(style, pool=pool, centre=centre, level_variance=level_variance, share=float(shares[k])))
-        # A centre was fitted to its members, so they pull on it less than strangers would.
-        doubt = widened(1 / (pool.gram.diagonal() + 1 / prior), misfit.pull.shape[1])
-        # In a short window form cannot be told from level, so only longer ones measure it.
-        telling = cohort.members.played[own, :1] > 2 * np.append(np.zeros(len(vocabulary)), FORM_SPANS)
-        pulls.append(telling * misfit.pull)
-        expected.append(telling * misfit.pull_variance * (1 - (misfit.pull_variance * doubt).clip(max=1)))
+        # A centre was fitted to its members, so their gradients are smaller than strangers' would be.
+        leverage = information * widen(1 / (pool.gram.diagonal() + 1 / prior), len(min_rows))
+        is_measured = members.played[:, :1] > min_rows
+        gradients.append(is_measured * fit.gradient)
+        informations.append(is_measured * information * (1 - leverage.clip(max=1)))
 
-    variances = catalogue.variances.with_own(vocabulary, np.vstack(pulls), np.vstack(expected), absent)
-    information = np.array([style.pool.gram.diagonal() for style in styles])
-    variances = variances.with_centres(vocabulary, np.array([style.centre for style in styles]), information)
-    return replace(catalogue, styles=with_worth(styles, cohort, kept), variances=variances)
-
-
-def _recorded(catalogue: Catalogue, cohort: Cohort, players: Sequence[Player], drawn: Ints, pooled: Ints) -> Catalogue:
-    """Write the outcome into the players' records, and the moves between styles into the sizes."""
-    keys = np.array([*catalogue.keys, NO_KEY], "<u4")  # so that -1 is no style
-    earlier = np.frombuffer(b"".join([player.draws for player in players]), "<u4").reshape(-1, DRAWS_KEPT)
-    draws = np.column_stack([earlier[:, 1:], keys[drawn]]).astype("<u4")
-    distinct, where = np.unique(draws, return_inverse=True)
-    places = np.array([catalogue.places.get(key, -1) for key in distinct.tolist()])
-    sticky, hybrid = sticky_and_hybrid(places[where].reshape(draws.shape))
-
-    labels = catalogue.style_labels(players, memberships(cohort.beliefs.probability).tolist(), cohort.played)
-    before = [player.counted_in for player in players]
-    outcomes = zip(labels, keys[pooled].tolist(), sticky.tolist(), hybrid.tolist(), strict=True)
-    for player, (label, *outcome), history in zip(players, outcomes, draws, strict=True):
-        player.counted_in, (player.pooled_in, player.sticky, player.hybrid) = label.key, outcome
-        player.draws, player.pooled_at = history.tobytes(), catalogue.results
-        player.notes, player.fresh_size = b"", 0
-
-    moves, place = _moves(catalogue.places, before, labels), catalogue.places.get
-    styles = tuple(replace(style, size=max(style.size + moves[k], 0)) for k, style in enumerate(catalogue.styles))
-    moved = np.mean([place(old) not in (None, place(new.key)) for old, new in zip(before, labels, strict=True)])
-    return replace(catalogue, styles=styles, record=replace(catalogue.record, moved=float(moved)))
+    variances = catalogue.variances.with_random_effects(
+        vocabulary, np.vstack(gradients), np.vstack(informations), absent
+    )
+    precisions = np.array([style.pool.gram.diagonal() for style in styles])
+    variances = variances.with_centres(vocabulary, np.array([style.centre for style in styles]), precisions)
+    return replace(catalogue, styles=_update_worth(styles, cohort, kept), variances=variances)
 
 
-_LEAST_MASS = 1.5
-_UNLIKE = 4.0  # nats a member; a style this far from every other has no successor
-_RENT = 0.4  # of Occam's factor; worth is measured as if out of sample, which has charged the rest already
+def _pool_without_cohort(cohort: Cohort, k: int, weight: Floats, seen: Floats) -> Pool:
+    """Return style k's pool without those of its members who are in the cohort.
+
+    Those who come back most have the longest windows. Were they taken out as typical members, a few keen players
+    would soon be in the pool many times over, and their random effects would pass for the style's.
+    """
+    style, back = cohort.catalogue.styles[k], np.flatnonzero(cohort.home == k)
+    theirs = (weight * seen)[back] @ cohort.information(k, back)[:, : len(style.centre)]
+    pool = style.pool.without_members(float(weight[back].sum()))
+    return pool.capped(style.pool.gram.diagonal() - theirs, style.centre)
 
 
-def with_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tuple[Style, ...]:
-    """The styles with the cohort's players counted into their worth.
+def _update_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tuple[Style, ...]:
+    """Count the cohort's players into the styles' worth.
 
     Style k keeps `kept[k]` of its old worth, for those of its members who are not in the cohort. Without style k, a
     player keeps the pairs that leave k out, and the heir takes over its share of the prior.
     """
-    present, apart = cohort.purely.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
-    without = ((cohort.beliefs.probability @ apart) * apart).sum(axis=1)  # (J, K)
-    remains = cohort.purely.astype(np.float32)[:, None, :] * (present[:, None] / present).astype(
-        np.float32
-    )  # (J, K, K)
-    remains += (without + np.exp(-MOST_SWAY)).astype(np.float32)[:, :, None]
+    present, apart = cohort.pure_probability.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
+    without = ((cohort.probability @ apart) * apart).sum(axis=1)  # (J, K)
+    inherited = (present[:, None] / present).astype(np.float32)
+    remains = cohort.pure_probability.astype(np.float32)[:, None, :] * inherited  # (J, K, K)
+    remains += (without + np.exp(-MAX_INFLUENCE)).astype(np.float32)[:, :, None]
     loss = -np.log(remains).sum(axis=0, dtype=float)
 
     def worth(k: int, heir: int) -> float:
@@ -300,23 +260,49 @@ def with_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tuple[
     )
 
 
-def with_merges(catalogue: Catalogue, ts: float) -> Catalogue:
-    """Without the style that is least worth keeping, if any is not. One at a time, since twins each look spare."""
+def _record_draws(
+    catalogue: Catalogue, cohort: Cohort, players: Sequence[Player], drawn: Ints, pooled: Ints
+) -> Catalogue:
+    """Write the draws into the players' records, and the moves between styles into the sizes."""
+    keys, key_of = catalogue.keys, np.array([*catalogue.keys.living, NO_KEY], "<u4")  # so that -1 is no style
+    earlier = np.frombuffer(b"".join([player.draws for player in players]), "<u4").reshape(-1, DRAWS_KEPT)
+    draws = np.column_stack([earlier[:, 1:], key_of[drawn]]).astype("<u4")
+    distinct, where = np.unique(draws, return_inverse=True)
+    sticky, hybrid = sticky_and_hybrid(keys.indices(distinct.tolist())[where].reshape(draws.shape))
+    memberships = ((cohort.probability.sum(axis=2) + cohort.probability.sum(axis=1)) / 2).tolist()
+    eligible = meet_requirements(cohort.played, catalogue.style_requirements).tolist()
+
+    before = [player.counted_in for player in players]
+    for j, player in enumerate(players):
+        player.counted_in = keys.update_label(player.style, player.matches, memberships[j], eligible[j]).key
+        player.pooled_in, player.pooled_at = key_of.item(pooled[j]), catalogue.results
+        player.draws, player.sticky, player.hybrid = draws[j].tobytes(), sticky.item(j), hybrid.item(j)
+        player.notes, player.pending_size = b"", 0
+    after = [player.counted_in for player in players]
+
+    moves, old, new = _count_moves(keys, before, after), keys.indices(before), keys.indices(after)
+    styles = tuple(replace(style, size=max(style.size + moves[k], 0)) for k, style in enumerate(catalogue.styles))
+    moved = float(np.mean((old >= 0) & (old != new)))
+    return replace(catalogue, styles=styles, record=replace(catalogue.record, moved=moved))
+
+
+def _retire_spare_style(catalogue: Catalogue, ts: float) -> Catalogue:
+    """Retire a style whose members have gone, or that explains less than it costs. Just one: twins each look spare."""
     if len(catalogue.styles) == 1:
         return catalogue
-    prior = catalogue.variances.centre(catalogue.vocabulary)
     margins = []
     for k, style in enumerate(catalogue.styles):
-        if style.pool.mass < _LEAST_MASS:
-            return retire(catalogue, k, None, ts)
+        if style.pool.mass < _MIN_MASS:
+            return catalogue.without_style(k, None, ts)
         heir = min(style.worth, key=style.worth.__getitem__)
-        margins.append((style.worth[heir] - _RENT * style.pool.cost(style.centre, prior), k, catalogue.places[heir]))
+        cost = _COST_SHARE * style.pool.occam_cost(style.centre, catalogue.centre_prior)
+        margins.append((style.worth[heir] - cost, k, catalogue.keys.index[heir]))
     margin, k, heir = min(margins)
     if margin >= 0:
         return catalogue
     spare = catalogue.styles[k]
-    if min(spare.worth.values()) > _UNLIKE * spare.pool.mass:
-        return retire(catalogue, k, None, ts)
-    if spare.name and not catalogue.styles[heir].name:
+    if min(spare.worth.values()) > _MAX_MERGE_LOSS * spare.pool.mass:
+        return catalogue.without_style(k, None, ts)
+    if spare.name and not catalogue.styles[heir].name:  # a newborn joins the style that people already know
         k, heir = heir, k
-    return retire(catalogue, k, heir, ts)
+    return catalogue.without_style(k, heir, ts)

@@ -1,13 +1,7 @@
-"""The global weights β of equation 1, kept current: what the average player scores with each role, mode and map.
+"""What all players share: the global weights β and the length effect of equation 1, and the variance components.
 
-A Kalman filter with a full covariance takes each batch (equation 11). Between batches one with a diagonal covariance
-takes each result, so that a new map is learned within its first matches.
-
-How long matches last, and what a longer one adds to the outcome: the middle term of equation 1.
-
-The global weights as an analyst reads them, kept from time to time so that two dates can be compared.
-
-The variances that the model estimates for itself.
+A Kalman filter with a full covariance updates β with each batch (equation 11). Between batches, one with a diagonal
+covariance takes each result, so that a new map is learned within its first matches.
 """
 
 import math
@@ -17,22 +11,36 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from squadsense_models.compiled import compiled
-from squadsense_models.styles.features import Floats, Ints, Rows, Vocabulary, as_stored, clip, widened, without
+from squadsense_models.compiled import compiled, inner
+from squadsense_models.styles.features import STEP, Floats, Ints, Rows, Vocabulary, clear_column, clip, to_steps, widen
 
 OUTLIER = 4.0
-"""A miss of more standard deviations than this teaches no more than one of this size."""
+"""Errors are clipped at so many standard deviations."""
+FORM_SPANS = (3, 12, 48)
+"""A player's form is an offset that their latest so many matches share with their next."""
 
-_INTERCEPT_PRIOR = 1e4
-_WEIGHT_PRIOR = 0.25
-_DRIFTS = np.array([2e-9, 2e-8, 2e-7])  # variances that a weight may gain with each result
-_DRIFT_MEMORY = 0.9  # of the evidence for each, from batch to batch
-_PATCH = 5.0  # standard errors of bias in one batch that mean that the game has changed
+_INTERCEPT_PRIOR, _WEIGHT_PRIOR = 1e4, 0.25  # variances
+_DRIFT_RATES = np.array([2e-9, 2e-8, 2e-7])  # variances that a weight may gain with each result
+_DRIFT_DECAY = 0.9  # of the evidence for each rate, from batch to batch
+_PATCH_Z_SCORE = 5.0  # a weight this far off in one batch means that the game has changed
 _MAD_TO_SD = 1.4826
+_MEMORY = 20_000  # the time constant, in results, of the noise and the length effect
+_MAX_EXCESS_LENGTH = 2.0  # a match over seven times the typical length, or under a seventh, counts as that
+_TREND_LENGTH = 48
+
+# Prior guesses at the variance components, which the data soon outweighs. All but the first are shares of the noise.
+_NOISE_GUESS = 0.5
+_EFFECT_GUESS, _FORM_GUESS = 0.01, 0.001
+_CENTRE_GUESS, _CENTRE_LEVEL_GUESS = 0.06, 0.5
+
+_MIN_NOISE = 1e-4
+_MIN_EFFECT = 0.001  # of the noise; an estimate of zero only means that the random effects are too small to measure
+_MAX_CENTRE = 0.08  # with heavy tails, a few experts would otherwise free every weight of every style
+_FORM_DECAY = 0.95  # from batch to batch, since a player who comes back brings new evidence of form
 
 
-class Tracker(NamedTuple):
-    """The global weights since the last batch. Updated in place."""
+class DiagonalFilter(NamedTuple):
+    """The global weights between two batches. `update_filter` changes them in place."""
 
     weights: Floats
     variance: Floats
@@ -40,6 +48,8 @@ class Tracker(NamedTuple):
 
 @dataclass(frozen=True)
 class Regression:
+    """The posterior of the global weights: what the average player scores with each role, mode and map."""
+
     weights: Floats
     """(F,)"""
     precision: Floats
@@ -49,56 +59,56 @@ class Regression:
 
     @classmethod
     def start(cls, features: int) -> Self:
-        return cls(np.zeros(1), np.array([[1 / _INTERCEPT_PRIOR]]), np.zeros(len(_DRIFTS))).widened(features)
+        return cls(np.zeros(1), np.array([[1 / _INTERCEPT_PRIOR]]), np.zeros(len(_DRIFT_RATES))).widened(features)
 
     def widened(self, features: int) -> Self:
         known = len(self.weights)
         precision = np.eye(features) / _WEIGHT_PRIOR
         precision[:known, :known] = self.precision
-        return replace(self, weights=np.pad(self.weights, (0, features - known)), precision=precision)
+        return replace(self, weights=widen(self.weights, features), precision=precision)
 
-    def without(self, f: int) -> Self:
-        """Forget a feature whose meaning has changed."""
+    def without_column(self, f: int) -> Self:
         weights, precision = self.weights.copy(), self.precision.copy()
         weights[f] = precision[f] = precision[:, f] = 0
         precision[f, f] = 1 / _WEIGHT_PRIOR
         return replace(self, weights=weights, precision=precision)
 
-    def doubting_intercept(self) -> Self:
-        return replace(self, precision=_loosened(self.precision, _WEIGHT_PRIOR * (np.arange(len(self.weights)) == 0)))
+    def with_uncertain_intercept(self) -> Self:
+        variance = _WEIGHT_PRIOR * (np.arange(len(self.weights)) == 0)
+        return replace(self, precision=_add_process_noise(self.precision, variance))
 
-    def tracker(self) -> Tracker:
-        return Tracker(self.weights.copy(), 1 / self.precision.diagonal())
+    def start_filter(self) -> DiagonalFilter:
+        return DiagonalFilter(self.weights.copy(), 1 / self.precision.diagonal())
 
     def updated(self, x: Floats, y: Floats, noise: Floats) -> Self:
-        """After a batch with design `x` (M, F), targets `y` (M,) and noise variances (M,)."""
-        miss = y - x @ self.weights
-        typical = np.median(miss)
-        spread = np.maximum((_MAD_TO_SD * np.median(abs(miss - typical))) ** 2, noise)
-        reach = OUTLIER * np.sqrt(spread + x[:, 1:] ** 2 @ (1 / self.precision.diagonal()[1:]))
-        miss = miss.clip(typical - reach, typical + reach)
+        """Apply equation 11 to a batch with design `x` (M, F), targets `y` (M,) and noise variances (M,)."""
+        error = y - x @ self.weights
+        median = np.median(error)
+        variance = np.maximum((_MAD_TO_SD * np.median(abs(error - median))) ** 2, noise)
+        limit = OUTLIER * np.sqrt(variance + x[:, 1:] ** 2 @ (1 / self.precision.diagonal()[1:]))
+        error = error.clip(median - limit, median + limit)
 
-        gram, gradient = (x.T / noise) @ x, x.T @ (miss / noise)
-        jumps = _jumps(gram, gradient, (miss / noise) ** 2 @ x**2)
-        before = np.array([_loosened(self.precision, jumps + drift * len(y)) for drift in _DRIFTS])
-        after = before + gram
-        step = np.linalg.solve(after, gradient)
-        evidence = (step @ gradient + np.linalg.slogdet(before)[1] - np.linalg.slogdet(after)[1]) / 2
-        evidence += _DRIFT_MEMORY * self.drift_evidence
+        gram, gradient = (x.T / noise) @ x, x.T @ (error / noise)
+        jumps = _detect_jumps(gram, gradient, (error / noise) ** 2 @ x**2)
+        priors = np.array([_add_process_noise(self.precision, jumps + drift * len(y)) for drift in _DRIFT_RATES])
+        posteriors = priors + gram
+        step = np.linalg.solve(posteriors, gradient)
+        evidence = (step @ gradient + np.linalg.slogdet(priors)[1] - np.linalg.slogdet(posteriors)[1]) / 2
+        evidence += _DRIFT_DECAY * self.drift_evidence
         best = evidence.argmax()
-        return type(self)(self.weights + step[best], after[best], evidence - evidence[best])
+        return type(self)(self.weights + step[best], posteriors[best], evidence - evidence[best])
 
 
-def _jumps(gram: Floats, gradient: Floats, scatter: Floats) -> Floats:
-    """(F,) the squared size of each weight's sudden change, found greedily so that one patch explains its echoes.
+def _detect_jumps(gram: Floats, gradient: Floats, empirical_variance: Floats) -> Floats:
+    """Return (F,) the square of each weight's sudden change. The search is greedy, so one patch explains its echoes.
 
-    `scatter` (F,) is the gradient's variance by the misses themselves, so that a few wild scores are no patch.
+    The gradient is judged against its empirical variance too, so that a few wild scores are not taken for a patch.
     """
     jumps, information = np.zeros(len(gram)), gram.diagonal() + 1e-9
-    variance = np.maximum(information, scatter)
+    variance = np.maximum(information, empirical_variance)
     for _ in range(len(gram)):
         f = np.argmax(gradient**2 / variance)
-        if gradient[f] ** 2 < _PATCH**2 * variance[f]:
+        if gradient[f] ** 2 < _PATCH_Z_SCORE**2 * variance[f]:
             break
         jump = gradient[f] / information[f]
         jumps[f] += jump**2
@@ -106,105 +116,100 @@ def _jumps(gram: Floats, gradient: Floats, scatter: Floats) -> Floats:
     return jumps
 
 
-def _loosened(precision: Floats, variance: Floats) -> Floats:
-    """(P⁻¹ + diag(variance))⁻¹"""
-    loosened = np.linalg.solve(np.eye(len(precision)) + precision * variance, precision)
-    return (loosened + loosened.T) / 2
+def _add_process_noise(precision: Floats, variance: Floats) -> Floats:
+    """Return (precision⁻¹ + diag(variance))⁻¹."""
+    result = np.linalg.solve(np.eye(len(precision)) + precision * variance, precision)
+    return (result + result.T) / 2
 
 
-@compiled
-def expect(tracker: Tracker, rows: Rows, i: int) -> tuple[float, float]:
-    """The mean and variance of x·β for row i."""
+@inner
+def predict_row(kalman: DiagonalFilter, rows: Rows, i: int) -> tuple[float, float]:
+    """Return the mean and variance of x·β for row i."""
     mean = variance = 0.0
     for at in range(rows.start[i], rows.start[i + 1]):
         f, x = rows.column[at], rows.value[at]
-        mean += x * tracker.weights[f]
-        variance += x * x * tracker.variance[f]
+        mean += x * kalman.weights[f]
+        variance += x * x * kalman.variance[f]
     return mean, variance
 
 
-@compiled
-def track(tracker: Tracker, rows: Rows, i: int, target: float) -> float:
-    """Learn that row i scored `target`. Returns how far that moved x·β.
+@inner
+def update_filter(kalman: DiagonalFilter, rows: Rows, i: int, target: float) -> float:
+    """Learn that row i scored `target`, and return how far that moved x·β.
 
-    It learns the target as it will be stored, so that a worker which retraces the stored ones ends in the same place.
+    The target is rounded as it will be stored, so that a worker which replays the stored ones gets the same weights.
     """
-    mean, variance = expect(tracker, rows, i)
+    mean, variance = predict_row(kalman, rows, i)
     total = variance + rows.noise[i]
-    pull: float = clip(as_stored(target) - mean, OUTLIER * np.sqrt(total)) / total
+    innovation: float = clip(to_steps(target) * STEP - mean, OUTLIER * np.sqrt(total)) / total
     for at in range(rows.start[i], rows.start[i + 1]):
         f = rows.column[at]
-        gain = rows.value[at] * tracker.variance[f]
-        tracker.weights[f] += gain * pull
-        tracker.variance[f] -= gain * gain / total
-    return variance * pull
+        covariance = rows.value[at] * kalman.variance[f]
+        kalman.weights[f] += covariance * innovation
+        kalman.variance[f] -= covariance * covariance / total
+    return variance * innovation
 
 
 @compiled
-def retrace(tracker: Tracker, rows: Rows, targets: Floats, order: Ints) -> None:
+def replay_filter(kalman: DiagonalFilter, rows: Rows, targets: Floats, order: Ints) -> None:
     for i in order:
-        track(tracker, rows, i, targets[i])
-
-
-_LENGTH_MEMORY = 20_000  # results
-_FARTHEST = 2.0  # a match over seven times the typical length, or under a seventh, counts as that
-_SLOPE_PRIOR = 0.25
+        update_filter(kalman, rows, i, targets[i])
 
 
 @dataclass(frozen=True)
-class Lengths:
-    """Lengths are log seconds, and NaN where none was given. Results without a mode go under column 0."""
+class LengthEffect:
+    """The middle term of equation 1: what a match adds to the log outcome by being longer than its mode's usually are.
+
+    Lengths are log seconds, and NaN where none was given. Results without a mode go under column 0.
+    """
 
     sums: Floats = field(default_factory=lambda: np.zeros((2, 0)))
     """(2, F) decayed sums of each mode's lengths, and their counts."""
     moment: float = 0.0
     information: float = 0.0
 
-    @property
+    @cached_property
     def slope(self) -> float:
         """At 1 the outcome is in proportion to the length, and at 0 it has nothing to do with it."""
-        return self.moment / (self.information + 1 / _SLOPE_PRIOR)
+        return self.moment / (self.information + 1 / _WEIGHT_PRIOR)
 
     @cached_property
     def typical(self) -> Floats:
-        """(F,) NaN for a mode whose lengths are not known yet."""
+        """(F,) each mode's mean length, or NaN if that is not known yet."""
         return np.asarray(self.sums[0] / np.where(self.sums[1] > 0, self.sums[1], np.nan))
 
-    def effect(self, length: float, mode: int) -> float:
-        """What a match adds to the log outcome by not being of its mode's typical length."""
+    def predict(self, length: float, mode: int) -> float:
         excess = length - self.typical.item(mode)
-        return 0.0 if math.isnan(excess) else self.slope * min(max(excess, -_FARTHEST), _FARTHEST)
+        return 0.0 if math.isnan(excess) else self.slope * clip(excess, _MAX_EXCESS_LENGTH)
 
-    def updated(self, lengths: Floats, modes: Ints, misses: Floats, noise: Floats) -> Self:
-        """After M results, given the global fit's misses once the present effect of length was allowed for."""
-        kept, given, features = math.exp(-len(lengths) / _LENGTH_MEMORY), ~np.isnan(lengths), self.sums.shape[1]
-        fresh = [np.bincount(modes[given], lengths[given], features), np.bincount(modes[given], minlength=features)]
-        new = replace(self, sums=kept * self.sums + fresh)
-        excess, misses = new._excess(lengths, modes), misses + self.slope * self._excess(lengths, modes)
+    def updated(self, lengths: Floats, modes: Ints, errors: Floats, noise: Floats) -> Self:
+        """Learn from M results, given the global fit's errors after the present length effect was allowed for."""
+        decay, given, features = math.exp(-len(lengths) / _MEMORY), ~np.isnan(lengths), self.sums.shape[1]
+        batch = [np.bincount(modes[given], lengths[given], features), np.bincount(modes[given], minlength=features)]
+        new = replace(self, sums=decay * self.sums + batch)
+        excess, errors = new._excess(lengths, modes), errors + self.slope * self._excess(lengths, modes)
         return replace(
             new,
-            moment=kept * self.moment + float(excess @ (misses / noise)),
-            information=kept * self.information + float(excess @ (excess / noise)),
+            moment=decay * self.moment + float(excess @ (errors / noise)),
+            information=decay * self.information + float(excess @ (excess / noise)),
         )
 
     def widened(self, features: int) -> Self:
-        return replace(self, sums=widened(self.sums, features))
+        return replace(self, sums=widen(self.sums, features))
 
-    def without(self, f: int) -> Self:
-        return replace(self, sums=without(self.sums, f))
+    def without_column(self, f: int) -> Self:
+        return replace(self, sums=clear_column(self.sums, f))
 
     def _excess(self, lengths: Floats, modes: Ints) -> Floats:
-        return np.asarray(np.nan_to_num(lengths - self.typical[modes]).clip(-_FARTHEST, _FARTHEST))
-
-
-READINGS_KEPT = 48
+        return np.asarray(np.nan_to_num(lengths - self.typical[modes]).clip(-_MAX_EXCESS_LENGTH, _MAX_EXCESS_LENGTH))
 
 
 @dataclass(frozen=True)
-class Effects:
-    """Every result has a mode, so only differences between modes can be known, and so for any kind of choice.
+class Contrasts:
+    """The global weights at one time, as an analyst reads them.
 
-    A choice's effect is therefore against the usual choice of its kind, and the intercept's is the usual log outcome.
+    Every result has a mode, so only differences between modes can be known, and so for any kind of choice. A choice's
+    effect is therefore against the usual choice of its kind, and the intercept's is the usual log outcome.
     """
 
     ts: float
@@ -226,48 +231,35 @@ class Effects:
         return cls(ts, results, contrast @ weights, variance * (usage > 0))
 
     def widened(self, features: int) -> Self:
-        return replace(self, effect=widened(self.effect, features), variance=widened(self.variance, features))
+        return replace(self, effect=widen(self.effect, features), variance=widen(self.variance, features))
 
-    def without(self, f: int) -> Self:
-        return replace(self, effect=without(self.effect, f), variance=without(self.variance, f))
+    def without_column(self, f: int) -> Self:
+        return replace(self, effect=clear_column(self.effect, f), variance=clear_column(self.variance, f))
 
 
-def extended(trend: tuple[Effects, ...], latest: Effects) -> tuple[Effects, ...]:
-    """When there are too many, one goes from where they lie thickest, allowing the recent past to lie thicker."""
+def extend_trend(trend: tuple[Contrasts, ...], latest: Contrasts) -> tuple[Contrasts, ...]:
+    """Append to a trend. If it is full, drop a point from where they are densest, favouring the recent past."""
     trend = (*trend, latest)
-    if len(trend) <= READINGS_KEPT:
+    if len(trend) <= _TREND_LENGTH:
         return trend
-    results = np.array([effects.results for effects in trend])
+    results = np.array([point.results for point in trend])
     spare = 1 + int(np.argmin((results[2:] - results[:-2]) / np.sqrt(1 + results[-1] - results[1:-1])))
     return (*trend[:spare], *trend[spare + 1 :])
 
 
-FORM_SPANS = (3, 12, 48)
-
-# First guesses, which the data soon outweighs. All but the noise are shares of the noise.
-_NOISE = 0.5
-_OWN = 0.01
-_FORM = 0.001
-_CENTRE = 0.06
-_CENTRE_LEVEL = 0.5
-
-_LEAST_OWN = 0.001  # an estimate of zero only means that the quirks are too small to measure
-_LEAST_NOISE = 1e-4
-_MOST_CENTRE = 0.08  # with heavy tails, a few experts' quirks would otherwise free every weight of every style
-_NOISE_MEMORY = 20_000  # results
-_FORM_MEMORY = 0.95  # from batch to batch: a player who comes back brings new evidence of form
-
-
 @dataclass(frozen=True)
 class Variances:
-    """Each array holds weighted sums of estimates in its first row, and the sums of their weights in its second."""
+    """The variance components of equation 2, and the prior variance of the styles' centres.
+
+    Each array holds weighted sums of estimates in its first row, and the sums of their weights in its second.
+    """
 
     noise_sums: Floats
-    """(2, F) for the results that have each feature."""
+    """(2, F) for the noise of the results that have each feature."""
     own_sums: Floats
-    """(2, kinds) for a player's own weights round their style's."""
+    """(2, kinds) for a player's random effects on the features."""
     centre_sums: Floats
-    """(2, kinds) for the styles' weights round zero."""
+    """(2, kinds) for the styles' weights."""
     form_sums: Floats = field(default_factory=lambda: np.zeros((2, len(FORM_SPANS))))
     """(2, spans) for a player's form."""
 
@@ -277,15 +269,15 @@ class Variances:
         return cls(np.zeros((2, len(vocabulary))), np.zeros((2, kinds)), np.zeros((2, kinds)))
 
     def widened(self, features: int) -> Self:
-        return replace(self, noise_sums=widened(self.noise_sums, features))
+        return replace(self, noise_sums=widen(self.noise_sums, features))
 
-    def without(self, f: int) -> Self:
-        return replace(self, noise_sums=without(self.noise_sums, f))
+    def without_column(self, f: int) -> Self:
+        return replace(self, noise_sums=clear_column(self.noise_sums, f))
 
-    @property
+    @cached_property
     def noise(self) -> float:
         total, weight = self.noise_sums[:, 0]
-        return max(float(total / weight), _LEAST_NOISE) if weight else _NOISE
+        return max(float(total / weight), _MIN_NOISE) if weight else _NOISE_GUESS
 
     @property
     def usage(self) -> Floats:
@@ -293,57 +285,59 @@ class Variances:
         return np.asarray(self.noise_sums[1] / max(self.noise_sums[1, 0], 1e-9))
 
     def noise_factors(self, vocabulary: Vocabulary) -> Floats:
-        """(F,) the noise, then the factor by which each mode is noisier: a short round scatters more than a long."""
-        by_feature = _shrunk(self.noise_sums, self.noise, 50) / self.noise
+        """Return (F,) the noise, then the factor by which each mode is noisier: a short round scatters more."""
+        by_feature = _shrink(self.noise_sums, self.noise, 50) / self.noise
         factors = np.where(vocabulary.kind_of == vocabulary.kinds.index("mode"), by_feature.clip(0.05, 20), 1.0)
         factors[0] = self.noise
         return factors
 
-    def own(self, vocabulary: Vocabulary) -> Floats:
-        """(Q,) of a player's quirks, with none for the intercept, since each style has its own variance of levels."""
+    def random_effects(self, vocabulary: Vocabulary) -> Floats:
+        """Return (Q,) D². The intercept's is 0, since each style has its own variance of levels."""
         noise = self.noise
-        own = _shrunk(self.own_sums, _OWN * noise, 1 / (0.05 * noise) ** 2).clip(_LEAST_OWN * noise, 4 * noise)
-        form = _shrunk(self.form_sums, _FORM * noise, 1 / (0.02 * noise) ** 2).clip(_FORM * noise, noise)
-        own[0] = 0
-        return np.append(own[vocabulary.kind_of], form)
+        by_kind = _shrink(self.own_sums, _EFFECT_GUESS * noise, 1 / (0.05 * noise) ** 2)
+        by_kind = by_kind.clip(_MIN_EFFECT * noise, 4 * noise)
+        by_kind[0] = 0
+        form = _shrink(self.form_sums, _FORM_GUESS * noise, 1 / (0.02 * noise) ** 2).clip(_FORM_GUESS * noise, noise)
+        return np.append(by_kind[vocabulary.kind_of], form)
 
-    def centre(self, vocabulary: Vocabulary) -> Floats:
-        """(F,) the Dirichlet process's base distribution is N(0, diag of this)."""
-        guess = np.full(len(vocabulary.kinds), _CENTRE * self.noise)
-        guess[0] = _CENTRE_LEVEL * self.noise
-        by_kind = _shrunk(self.centre_sums, guess, 8)
-        by_kind[1:] = by_kind[1:].clip(max=_MOST_CENTRE)
+    def centre_prior(self, vocabulary: Vocabulary) -> Floats:
+        """Return (F,) the diagonal of Λ. The Dirichlet process's base distribution is N(0, Λ)."""
+        guess = np.full(len(vocabulary.kinds), _CENTRE_GUESS * self.noise)
+        guess[0] = _CENTRE_LEVEL_GUESS * self.noise
+        by_kind = _shrink(self.centre_sums, guess, 8)
+        by_kind[1:] = by_kind[1:].clip(max=_MAX_CENTRE)
         return by_kind[vocabulary.kind_of]
 
-    def with_noise(self, present: Floats, estimates: Floats) -> Self:
-        """After results that have the features `present` (M, F), each of which gives an estimate (M,)."""
-        # While there is little data the old estimates, made with a worse model, go faster.
-        kept = np.exp(-len(estimates) / min(2 * self.noise_sums[1, 0] + 1, _NOISE_MEMORY)) ** 2
-        return replace(self, noise_sums=kept * self.noise_sums + np.array([estimates @ present, present.sum(axis=0)]))
+    def with_noise(self, x: Floats, estimates: Floats) -> Self:
+        """Learn from results with the design `x` (M, F), each of which gives an estimate (M,) of the noise."""
+        present = (x != 0).astype(float)
+        # While there is little data the old estimates, made with a worse model, decay faster.
+        decay = np.exp(-len(estimates) / min(2 * self.noise_sums[1, 0] + 1, _MEMORY)) ** 2
+        return replace(self, noise_sums=decay * self.noise_sums + np.array([estimates @ present, present.sum(axis=0)]))
 
-    def with_own(self, vocabulary: Vocabulary, pull: Floats, expected: Floats, kept: float) -> Self:
-        """One step of Fisher scoring, from players' gradients (J, Q) and the variances expected of them."""
-        weight = (expected**2).sum(axis=0)
-        total = self.own(vocabulary) * weight + (np.minimum(pull**2, 25 * expected) - expected).sum(axis=0)
-        features, form = np.split(np.array([total, weight]), [len(vocabulary)], axis=1)
-        by_kind = np.array([vocabulary.sum_by_kind(sums) for sums in features])
-        return replace(self, own_sums=kept * self.own_sums + by_kind, form_sums=_FORM_MEMORY * self.form_sums + form)
+    def with_random_effects(self, vocabulary: Vocabulary, gradient: Floats, information: Floats, decay: float) -> Self:
+        """Take one step of Fisher scoring, from players' gradients (J, Q) and the variances expected of those."""
+        weight = (information**2).sum(axis=0)
+        score = (np.minimum(gradient**2, 25 * information) - information).sum(axis=0)
+        sums = np.array([self.random_effects(vocabulary) * weight + score, weight])
+        features, form = np.split(sums, [len(vocabulary)], axis=1)
+        by_kind = np.array([vocabulary.sum_by_kind(row) for row in features])
+        return replace(self, own_sums=decay * self.own_sums + by_kind, form_sums=_FORM_DECAY * self.form_sums + form)
 
-    def with_own_scaled(self, kind: int, factor: float) -> Self:
+    def with_random_effects_scaled(self, kind: int, factor: float) -> Self:
         sums = self.own_sums.copy()
         sums[0, kind] *= factor
         return replace(self, own_sums=sums)
 
     def with_centres(self, vocabulary: Vocabulary, centres: Floats, information: Floats) -> Self:
-        """MacKay's update, from centres (K, F) and the precision (K, F) that their members give each weight."""
-        prior = self.centre(vocabulary)
+        """Apply MacKay's update, from centres (K, F) and the precision (K, F) that their members give each weight."""
+        prior = self.centre_prior(vocabulary)
         # The global fit takes up the mean of the centres, and with it one style's worth of freedom.
         determined = (1 - 1 / (1 + prior * information)).sum(axis=0) * (1 - 1 / len(centres))
         squares = (centres**2).sum(axis=0) * (len(centres) > 1)
-        return replace(
-            self, centre_sums=np.array([vocabulary.sum_by_kind(squares), vocabulary.sum_by_kind(determined)])
-        )
+        return replace(self, centre_sums=np.array([vocabulary.sum_by_kind(sums) for sums in (squares, determined)]))
 
 
-def _shrunk(sums: Floats, guess: Floats | float, weight: float) -> Floats:
+def _shrink(sums: Floats, guess: Floats | float, weight: float) -> Floats:
+    """Return the weighted means in `sums`, shrunk towards a guess that has this weight."""
     return np.asarray((sums[0] + weight * guess) / (sums[1] + weight))

@@ -1,11 +1,4 @@
-"""A model as an analyst takes it away: one HTML page, or CSV files.
-
-One self-contained HTML page about a model's styles.
-
-A model as CSV files.
-
-The report's charts, as SVG that can be set straight into a page.
-"""
+"""A model as an analyst takes it away: one self-contained HTML page with SVG charts, or CSV files."""
 
 import csv
 import io
@@ -13,7 +6,6 @@ import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
@@ -30,7 +22,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from squadsense_models.styles.analysis import Box, Coaching, Comparison, Effect, PlayerStyle, StyleSummary, Weight
 from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.model import StyleModel
-from squadsense_models.styles.naming import gain
+from squadsense_models.styles.naming import format_gain
 
 __all__ = ["render_page", "write_population", "write_tables"]
 
@@ -39,199 +31,7 @@ _MOVES_SHOWN = 8
 _CHANGES_DRAWN = 80
 _LINES_DRAWN = 6
 _MEMBERS_LISTED = 30
-
-
-@dataclass(frozen=True)
-class _Portrait:
-    player_id: str
-    profile: PlayerStyle
-    boxes: Markup
-    coaching: Coaching
-
-
-@dataclass(frozen=True)
-class _Section:
-    style: StyleSummary
-    bars: Markup
-    example: _Portrait | None
-
-
-def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comparison | None = None) -> str:
-    """The page, with a section of their own for each of `players`. `comparison` is `model.compare()` by default."""
-    if not model.styles():
-        raise ValueError("there are no styles yet: the first is born after 32 counted results")
-    outcome, comparison = model.config.outcome, comparison or model.compare()
-    profiles = {player_id: model.profile(player_id) for player_id in sorted(model.players)}
-    members = _members(profiles)
-    styles = sorted(model.styles(), key=lambda style: -len(members[style.style_id]))
-    archetypes = sorted(model.archetypes(), key=lambda archetype: -len(members[archetype.archetype_id]))
-
-    def portrait(player_id: str) -> _Portrait:
-        boxes = box_plots(model.box_plots(player_id), outcome)
-        return _Portrait(player_id, profiles[player_id], boxes, model.coach(player_id))
-
-    def sizes(names: dict[str, str]) -> Markup:
-        counts = [(name, len(members[id_])) for id_, name in names.items()]
-        return size_bars([*counts, ("None yet", len(profiles) - sum(count for _, count in counts))])
-
-    examples = _examples(profiles)
-    limit = 1.08 * max(0.1, *(abs(weight.weight) for style in styles for weight in style.weights))
-    sections = [
-        _Section(
-            style,
-            weight_bars(style.weights, limit, outcome),
-            portrait(examples[style.style_id]) if style.style_id in examples else None,
-        )
-        for style in styles
-    ]
-    history, effects, lines = model.history()[-_CHANGES_DRAWN:], model.population(), _lines(model, comparison)
-    listed = {player_id for ids in members.values() for player_id in ids[:_MEMBERS_LISTED]}
-    return _template().render(
-        outcome=outcome,
-        health=model.health(),
-        warnings=model.warnings(),
-        profiles=profiles,
-        members=members,
-        members_listed=_MEMBERS_LISTED,
-        anchors={player_id: f"player-{n}" for n, player_id in enumerate(sorted(listed))},
-        names=model.catalogue.names,
-        style_sizes=sizes({style.style_id: style.name for style in styles}),
-        archetype_sizes=sizes({archetype.archetype_id: archetype.name for archetype in archetypes}),
-        archetypes=archetypes,
-        effects={effect.kind: effect for effect in effects},
-        effect_bars=effect_bars([effect for effect in effects if effect.kind != "intercept"], outcome),
-        comparison=comparison,
-        trend_lines=lines and trend_lines(lines, outcome),
-        lifelines=lifelines(history, max(model.catalogue.ts, history[-1].ts)),
-        moves=_style_changes(model, profiles).most_common(_MOVES_SHOWN),
-        sections=sections,
-        chosen=[portrait(player_id) for player_id in players],
-    )
-
-
-def _members(profiles: dict[str, PlayerStyle]) -> defaultdict[str, list[str]]:
-    """By the id of each style and archetype, with those who have played most first."""
-    members = defaultdict(list)
-    for player_id, profile in sorted(profiles.items(), key=lambda item: -item[1].matches):
-        for group in filter(None, (profile.style_id, profile.archetype_id)):
-            members[group].append(player_id)
-    return members
-
-
-def _lines(model: StyleModel, comparison: Comparison | None) -> dict[str, tuple[list[float], list[float]]]:
-    """The course of the choices that clearly moved, once the fit had something to go on."""
-    catalogue, lines = model.catalogue, {}
-    moved = [move for move in (comparison.moves if comparison else ()) if move.clear and move.kind != "intercept"]
-    for move in moved[:_LINES_DRAWN]:
-        if f := catalogue.vocabulary.columns.get((move.kind, move.name)):
-            known = [each for each in catalogue.trend if each.variance[f] and each.results >= catalogue.results / 20]
-            lines[f"{move.name} ({move.kind})"] = [each.ts for each in known], [each.effect[f] for each in known]
-    return lines
-
-
-def _examples(profiles: dict[str, PlayerStyle]) -> dict[str | None, str]:
-    """For each style, a member like those the paper shows: sticky, certain, and with many matches."""
-
-    def fitness(player_id: str) -> tuple[bool, float, int]:
-        profile = profiles[player_id]
-        return profile.sticky, round(profile.probability, 2), profile.matches
-
-    return {profiles[player_id].style_id: player_id for player_id in sorted(profiles, key=fitness)}
-
-
-def _style_changes(model: StyleModel, profiles: dict[str, PlayerStyle]) -> Counter[tuple[str, str]]:
-    """Players' changes between two living styles. A move into a style just split from their own is not theirs."""
-    born_of = {(change.parent_id, change.style_id) for change in model.history() if change.kind == "birth"}
-    born_at = {change.style_id: change.ts for change in model.history() if change.kind == "birth"}
-    living = {style.style_id for style in model.styles()}
-    return Counter(
-        (old.style_id, new.style_id)
-        for profile in profiles.values()
-        for old, new in pairwise(profile.progression)
-        if {old.style_id, new.style_id} <= living
-        and (old.style_id, new.style_id) not in born_of
-        and old.ts >= born_at.get(new.style_id, -math.inf)
-    )
-
-
-def _template() -> jinja2.Template:
-    loader = jinja2.PackageLoader("squadsense_models.styles", ".")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {
-        "count": "{:,}".format,
-        "share": "{:.0%}".format,
-        "gain": gain,
-        "amount": lambda amount: f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}",
-        "exp": math.exp,
-        "moment": lambda ts: ts if isinstance(ts, str) else moment(ts),
-    }
-    return environment.get_template("report.html")
-
-
-def write_tables(model: StyleModel, folder: str | Path) -> list[Path]:
-    """Write `players.csv`, and the styles' weights as `centres.csv`."""
-    return _write_all(Path(folder), players=_players(model), centres=_centres(model))
-
-
-def write_population(model: StyleModel, folder: str | Path, comparison: Comparison | None = None) -> list[Path]:
-    """Write `archetypes.csv`, the global weights as `population.csv`, and how those moved as `moves.csv`."""
-    moves = _moves(comparison or model.compare())
-    return _write_all(Path(folder), archetypes=_archetypes(model), population=_population(model), moves=moves)
-
-
-def _write_all(folder: Path, **tables: Iterable[Sequence[object]]) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    return [_write(folder / f"{name}.csv", rows) for name, rows in tables.items()]
-
-
-def _players(model: StyleModel) -> Iterator[Sequence[object]]:
-    ids = [style.style_id for style in model.styles()]
-    first = ["matches", "style_id", "style_name", "probability", "sticky", "hybrid"]
-    last = ["archetype_id", "archetype_name", "archetype_probability"]
-    yield ["player_id", *first, *ids, *last]
-    for player_id in sorted(model.players):
-        profile = vars(model.profile(player_id))
-        memberships = (profile["memberships"].get(style_id, 0.0) for style_id in ids)
-        yield [player_id, *map(profile.get, first), *memberships, *map(profile.get, last)]
-
-
-def _archetypes(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["archetype_id", "archetype_name", "size", "description"]
-    for archetype in model.archetypes():
-        yield [archetype.archetype_id, archetype.name, archetype.size, archetype.description]
-
-
-def _population(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["kind", "feature", "weight", "low", "high", "usage", "factor"]
-    for effect in model.population():
-        yield [*astuple(effect), round(math.exp(effect.effect), 4)]
-
-
-def _moves(comparison: Comparison | None) -> Iterator[Sequence[object]]:
-    yield ["before", "after", "kind", "feature", "change", "low", "high", "clear", "factor"]
-    if comparison:
-        for move in comparison.moves:
-            yield [comparison.before, comparison.after, *astuple(move), round(math.exp(move.change), 4)]
-
-
-def _centres(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["style_id", "style_name", "size", "kind", "feature", "weight"]
-    for style in model.styles():
-        for weight in style.weights:
-            yield [style.style_id, style.name, style.size, weight.kind, weight.name, weight.weight]
-
-
-def _write(path: Path, rows: Iterable[Sequence[object]]) -> Path:
-    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file).writerows([_inert(cell) for cell in row] for row in rows)
-    return path
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
-    risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
-    return f"'{cell}" if risky else cell
-
+_COLUMNS_DRAWN = 70
 
 # The paper's colours for the kinds of feature, toned down. Each group is also labelled.
 _COLOURS = {
@@ -240,7 +40,6 @@ _COLOURS = {
 }  # fmt: skip
 _EXTRA, _INK, _FAINT, _LIVING = "#c98a1b", "#1d2433", "#aab2c0", "#3566c4"
 _WIDTH = 11.0
-_MOST_COLUMNS = 70
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "styles",
@@ -257,24 +56,252 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def size_bars(groups: Sequence[tuple[str, int]]) -> Markup:
-    """The paper's figure 2, from names and counts of players. The last is of those who have no group yet."""
+@dataclass(frozen=True)
+class _PlayerSection:
+    player_id: str
+    profile: PlayerStyle
+    boxes: Markup
+    coaching: Coaching
+
+
+@dataclass(frozen=True)
+class _StyleSection:
+    style: StyleSummary
+    bars: Markup
+    example: _PlayerSection | None
+
+
+def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comparison | None = None) -> str:
+    """Return an HTML page on a model's styles, archetypes and population. It needs no other file.
+
+    Args:
+        model: The model to report on.
+        players: Ids of players who are each to have a section of their own.
+        comparison: How the global weights moved. By default, `model.compare()`.
+
+    Raises:
+        ValueError: The model has no style yet.
+
+    >>> from squadsense_models.styles import simulate_results
+    >>> model = StyleModel()
+    >>> _ = model.learn_many(simulate_results(players=10, results=100).results)
+    >>> "<svg" in render_page(model, players=["p0"])
+    True
+    """
+    if not model.styles():
+        raise ValueError("there are no styles yet: the first is born after 32 counted results")
+    outcome, comparison = model.config.outcome, comparison or model.compare()
+    profiles = {player_id: model.profile(player_id) for player_id in sorted(model.players)}
+    members = _group_members(profiles)
+    styles = sorted(model.styles(), key=lambda style: -len(members[style.style_id]))
+    archetypes = sorted(model.archetypes(), key=lambda archetype: -len(members[archetype.archetype_id]))
+
+    def player_section(player_id: str) -> _PlayerSection:
+        boxes = _draw_boxes(model.box_plots(player_id), outcome)
+        return _PlayerSection(player_id, profiles[player_id], boxes, model.coach(player_id))
+
+    def sizes(names: dict[str, str]) -> Markup:
+        counts = [(name, len(members[id_])) for id_, name in names.items()]
+        return _draw_sizes([*counts, ("None yet", len(profiles) - sum(count for _, count in counts))])
+
+    examples = _choose_examples(profiles)
+    limit = 1.08 * max(0.1, *(abs(weight.weight) for style in styles for weight in style.weights))
+    sections = [
+        _StyleSection(
+            style,
+            _draw_weights(style.weights, limit, outcome),
+            player_section(examples[style.style_id]) if style.style_id in examples else None,
+        )
+        for style in styles
+    ]
+    history, effects, lines = model.history()[-_CHANGES_DRAWN:], model.population(), _trends_of_moves(model, comparison)
+    listed = {player_id for ids in members.values() for player_id in ids[:_MEMBERS_LISTED]}
+    return _load_template().render(
+        outcome=outcome,
+        health=model.health(),
+        warnings=model.warnings(),
+        profiles=profiles,
+        members=members,
+        members_listed=_MEMBERS_LISTED,
+        anchors={player_id: f"player-{n}" for n, player_id in enumerate(sorted(listed))},
+        names=model.catalogue.names,
+        style_sizes=sizes({style.style_id: style.name for style in styles}),
+        archetype_sizes=sizes({archetype.archetype_id: archetype.name for archetype in archetypes}),
+        archetypes=archetypes,
+        effects={effect.kind: effect for effect in effects},
+        effect_bars=_draw_effects([effect for effect in effects if effect.kind != "intercept"], outcome),
+        comparison=comparison,
+        trend_lines=lines and _draw_trends(lines, outcome),
+        lifelines=_draw_lifelines(history, max(model.catalogue.ts, history[-1].ts)),
+        moves=_count_style_changes(model, profiles).most_common(_MOVES_SHOWN),
+        sections=sections,
+        chosen=[player_section(player_id) for player_id in players],
+    )
+
+
+def _group_members(profiles: dict[str, PlayerStyle]) -> defaultdict[str, list[str]]:
+    """Return the players of each style and archetype by its id, with those who have played most first."""
+    members = defaultdict(list)
+    for player_id, profile in sorted(profiles.items(), key=lambda item: -item[1].matches):
+        for group in filter(None, (profile.style_id, profile.archetype_id)):
+            members[group].append(player_id)
+    return members
+
+
+def _trends_of_moves(model: StyleModel, comparison: Comparison | None) -> dict[str, tuple[list[float], list[float]]]:
+    """Return the times and effects of each choice that clearly moved, once the fit had something to go on."""
+    catalogue, lines = model.catalogue, {}
+    moved = [move for move in (comparison.moves if comparison else ()) if move.clear and move.kind != "intercept"]
+    for move in moved[:_LINES_DRAWN]:
+        if f := catalogue.vocabulary.columns.get((move.kind, move.name)):
+            known = [each for each in catalogue.trend if each.variance[f] and each.results >= catalogue.results / 20]
+            lines[f"{move.name} ({move.kind})"] = [each.ts for each in known], [each.effect[f] for each in known]
+    return lines
+
+
+def _choose_examples(profiles: dict[str, PlayerStyle]) -> dict[str | None, str]:
+    """Return for each style a member like those the paper shows: sticky, certain, and with many matches."""
+
+    def fitness(player_id: str) -> tuple[bool, float, int]:
+        profile = profiles[player_id]
+        return profile.sticky, round(profile.probability, 2), profile.matches
+
+    return {profiles[player_id].style_id: player_id for player_id in sorted(profiles, key=fitness)}
+
+
+def _count_style_changes(model: StyleModel, profiles: dict[str, PlayerStyle]) -> Counter[tuple[str, str]]:
+    """Count players' changes between two living styles. A move into a style just split from their own is not theirs."""
+    born_of = {(change.parent_id, change.style_id) for change in model.history() if change.kind == "birth"}
+    born_at = {change.style_id: change.ts for change in model.history() if change.kind == "birth"}
+    living = {style.style_id for style in model.styles()}
+    return Counter(
+        (old.style_id, new.style_id)
+        for profile in profiles.values()
+        for old, new in pairwise(profile.progression)
+        if {old.style_id, new.style_id} <= living
+        and (old.style_id, new.style_id) not in born_of
+        and old.ts >= born_at.get(new.style_id, -math.inf)
+    )
+
+
+def _load_template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("squadsense_models.styles", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {
+        "count": "{:,}".format,
+        "share": "{:.0%}".format,
+        "gain": format_gain,
+        "amount": lambda amount: f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}",
+        "exp": math.exp,
+        "moment": lambda ts: ts if isinstance(ts, str) else _format_time(ts),
+    }
+    return environment.get_template("report.html")
+
+
+def write_tables(model: StyleModel, folder: str | Path) -> list[Path]:
+    """Write every player's profile as `players.csv`, and the styles' weights as `centres.csv`. Returns their paths.
+
+    Args:
+        model: The model to report on.
+        folder: Where to write. It is made if need be.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     [path.name for path in write_tables(StyleModel(), folder)]
+    ['players.csv', 'centres.csv']
+    """
+    return _write_csvs(Path(folder), players=_player_rows(model), centres=_centre_rows(model))
+
+
+def write_population(model: StyleModel, folder: str | Path, comparison: Comparison | None = None) -> list[Path]:
+    """Write the archetypes, the global weights and how those moved as three CSV files. Returns their paths.
+
+    Args:
+        model: The model to report on.
+        folder: Where to write. It is made if need be.
+        comparison: How the global weights moved. By default, `model.compare()`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     [path.name for path in write_population(StyleModel(), folder)]
+    ['archetypes.csv', 'population.csv', 'moves.csv']
+    """
+    moves = _move_rows(comparison or model.compare())
+    return _write_csvs(Path(folder), archetypes=_archetype_rows(model), population=_population_rows(model), moves=moves)
+
+
+def _write_csvs(folder: Path, **tables: Iterable[Sequence[object]]) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    return [_write_csv(folder / f"{name}.csv", rows) for name, rows in tables.items()]
+
+
+def _player_rows(model: StyleModel) -> Iterator[Sequence[object]]:
+    ids = [style.style_id for style in model.styles()]
+    first = ["matches", "style_id", "style_name", "probability", "sticky", "hybrid"]
+    last = ["archetype_id", "archetype_name", "archetype_probability"]
+    yield ["player_id", *first, *ids, *last]
+    for player_id in sorted(model.players):
+        profile = vars(model.profile(player_id))
+        memberships = (profile["memberships"].get(style_id, 0.0) for style_id in ids)
+        yield [player_id, *map(profile.get, first), *memberships, *map(profile.get, last)]
+
+
+def _archetype_rows(model: StyleModel) -> Iterator[Sequence[object]]:
+    yield ["archetype_id", "archetype_name", "size", "description"]
+    for archetype in model.archetypes():
+        yield [archetype.archetype_id, archetype.name, archetype.size, archetype.description]
+
+
+def _population_rows(model: StyleModel) -> Iterator[Sequence[object]]:
+    yield ["kind", "feature", "weight", "low", "high", "usage", "factor"]
+    for effect in model.population():
+        yield [*astuple(effect), round(math.exp(effect.effect), 4)]
+
+
+def _move_rows(comparison: Comparison | None) -> Iterator[Sequence[object]]:
+    yield ["before", "after", "kind", "feature", "change", "low", "high", "clear", "factor"]
+    if comparison:
+        for move in comparison.moves:
+            yield [comparison.before, comparison.after, *astuple(move), round(math.exp(move.change), 4)]
+
+
+def _centre_rows(model: StyleModel) -> Iterator[Sequence[object]]:
+    yield ["style_id", "style_name", "size", "kind", "feature", "weight"]
+    for style in model.styles():
+        for weight in style.weights:
+            yield [style.style_id, style.name, style.size, weight.kind, weight.name, weight.weight]
+
+
+def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> Path:
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        csv.writer(file).writerows([_escape_formula(cell) for cell in row] for row in rows)
+    return path
+
+
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
+    return f"'{cell}" if risky else cell
+
+
+def _draw_sizes(groups: Sequence[tuple[str, int]]) -> Markup:
+    """Draw the paper's figure 2, from names and counts of players. The last is of those who have no group yet."""
 
     def draw(axes: Axes) -> None:
         counts = [count for _, count in groups]
         bars = axes.barh(range(len(groups)), counts, 0.7, color=[_LIVING] * (len(groups) - 1) + [_FAINT])
         axes.bar_label(bars, [f"{count:,}  ({count / max(sum(counts), 1):.0%})" for count in counts], padding=4)
-        axes.set_yticks(range(len(groups)), [_short(name, 52) for name, _ in groups])
+        axes.set_yticks(range(len(groups)), [_shorten(name, 52) for name, _ in groups])
         axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="players")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.margins(x=0.12)
 
-    return _svg(draw, 0.6 + 0.26 * len(groups))
+    return _render_svg(draw, 0.6 + 0.26 * len(groups))
 
 
-def effect_bars(effects: Sequence[Effect], outcome: str) -> Markup:
-    """The global weights of the most used choices, with their intervals."""
-    commonest = set(sorted(effects, key=lambda effect: -effect.usage)[:_MOST_COLUMNS])
+def _draw_effects(effects: Sequence[Effect], outcome: str) -> Markup:
+    """Draw the global weights of the most used choices, with their intervals."""
+    commonest = set(sorted(effects, key=lambda effect: -effect.usage)[:_COLUMNS_DRAWN])
     shown = [effect for effect in effects if effect in commonest]
 
     def draw(axes: Axes) -> None:
@@ -283,26 +310,26 @@ def effect_bars(effects: Sequence[Effect], outcome: str) -> Markup:
         _label_gains(axes, f"{outcome}, against the usual choice")
         _label_columns(axes, shown)
 
-    return _svg(draw, 3.0)
+    return _render_svg(draw, 3.0)
 
 
-def trend_lines(lines: dict[str, tuple[list[float], list[float]]], outcome: str) -> Markup:
-    """For each label, times and a global weight at each."""
+def _draw_trends(lines: dict[str, tuple[list[float], list[float]]], outcome: str) -> Markup:
+    """Draw a line for each label, through its times and its global weight at each."""
 
     def draw(axes: Axes) -> None:
         drawn = [axes.plot(times, effects, marker=".", linewidth=1.4)[0] for times, effects in lines.values()]
         axes.legend(
-            drawn, [_short(label, 32) for label in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            drawn, [_shorten(label, 32) for label in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
         _label_gains(axes, f"{outcome}, against the usual choice")
         axes.xaxis.set_major_locator(MaxNLocator(6))
-        axes.xaxis.set_major_formatter(lambda ts, _: moment(ts))
+        axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
 
-    return _svg(draw, 2.8)
+    return _render_svg(draw, 2.8)
 
 
-def lifelines(history: Sequence[StyleChange], now: float) -> Markup:
-    """A line for each style from birth to merge, death or the present, joined to its parent and its successor."""
+def _draw_lifelines(history: Sequence[StyleChange], now: float) -> Markup:
+    """Draw a line for each style from birth to merge, death or the present, joined to its parent and its successor."""
     births = [change for change in history if change.kind == "birth"]
     ends = {change.style_id: change for change in history if change.kind != "birth"}
     row = {birth.style_id: i for i, birth in enumerate(births)}
@@ -318,17 +345,17 @@ def lifelines(history: Sequence[StyleChange], now: float) -> Markup:
                 axes.plot(end.ts, i, marker="x" if end.kind == "death" else "D", color=_INK, markersize=4.5)
             if end and end.successor_id in row:
                 axes.plot([end.ts] * 2, [i, row[end.successor_id]], color=_INK, linewidth=0.8, linestyle=":", zorder=1)
-        axes.set_yticks(range(len(births)), [_short(birth.name, 52) for birth in births])
+        axes.set_yticks(range(len(births)), [_shorten(birth.name, 52) for birth in births])
         axes.set_ylim(len(births) - 0.4, -0.6)
         axes.xaxis.set_major_locator(MaxNLocator(6))
-        axes.xaxis.set_major_formatter(lambda ts, _: moment(ts))
+        axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
 
-    return _svg(draw, 0.6 + 0.24 * len(births))
+    return _render_svg(draw, 0.6 + 0.24 * len(births))
 
 
-def weight_bars(weights: Sequence[Weight], limit: float, outcome: str) -> Markup:
-    """The paper's figure 3, on an axis from `-limit` to `limit`."""
-    largest = set(sorted(weights, key=lambda weight: -abs(weight.weight))[:_MOST_COLUMNS])
+def _draw_weights(weights: Sequence[Weight], limit: float, outcome: str) -> Markup:
+    """Draw the paper's figure 3, on an axis from `-limit` to `limit`."""
+    largest = set(sorted(weights, key=lambda weight: -abs(weight.weight))[:_COLUMNS_DRAWN])
     shown = [weight for weight in weights if weight in largest]
 
     def draw(axes: Axes) -> None:
@@ -337,12 +364,12 @@ def weight_bars(weights: Sequence[Weight], limit: float, outcome: str) -> Markup
         _label_gains(axes, f"{outcome}, against the average player")
         _label_columns(axes, shown)
 
-    return _svg(draw, 2.7)
+    return _render_svg(draw, 2.7)
 
 
-def box_plots(boxes: Sequence[Box], outcome: str) -> Markup:
-    """The paper's figure 4."""
-    busiest = set(sorted(boxes, key=lambda box: -box.matches)[:_MOST_COLUMNS])
+def _draw_boxes(boxes: Sequence[Box], outcome: str) -> Markup:
+    """Draw the paper's figure 4."""
+    busiest = set(sorted(boxes, key=lambda box: -box.matches)[:_COLUMNS_DRAWN])
     shown = [box for box in boxes if box in busiest]
 
     def draw(axes: Axes) -> None:
@@ -353,16 +380,9 @@ def box_plots(boxes: Sequence[Box], outcome: str) -> Markup:
         axes.scatter(places, [box.average for box in shown], 14, "white", edgecolors=_INK, linewidths=0.7, zorder=3)
         for i, box in enumerate(shown):
             if box.stars:
-                top = (i, max(box.high, box.average))
+                top, stars = (i, max(box.high, box.average)), "★" * box.stars
                 axes.annotate(
-                    "★" * box.stars,
-                    top,
-                    (0, 4),
-                    textcoords="offset points",
-                    ha="center",
-                    va="bottom",
-                    rotation=90,
-                    size=6.5,
+                    stars, top, (0, 4), textcoords="offset points", ha="center", va="bottom", rotation=90, size=6.5
                 )
         axes.use_sticky_edges = False
         axes.margins(y=0.16)
@@ -373,56 +393,41 @@ def box_plots(boxes: Sequence[Box], outcome: str) -> Markup:
         axes.set_ylabel(outcome)
         _label_columns(axes, shown)
 
-    return _svg(draw, 3.0)
+    return _render_svg(draw, 3.0)
 
 
-def moment(ts: float) -> str:
-    """A date if `ts` looks like Unix time, and otherwise seconds."""
+def _format_time(ts: float) -> str:
+    """Return a date if `ts` looks like Unix time, and otherwise seconds."""
     return datetime.fromtimestamp(ts, UTC).strftime("%Y-%m-%d %H:%M") if 1e8 < ts < 1e11 else f"{ts:,.6g} s"
 
 
 def _label_gains(axes: Axes, label: str) -> None:
     """Mark an axis of logarithms with the changes in the outcome that they stand for."""
     low, high = axes.get_ylim()
-    ratios = (
-        (0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100)
-        if high - low > 2.2
-        else (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3)
-    )
-    ratios_shown = (
-        ratios if high - low > 0.8 else [1 + step / (10 if high - low > 0.3 else 50) for step in range(-8, 12)]
-    )
-    ticks = [math.log(ratio) for ratio in ratios_shown if low <= math.log(ratio) <= high]
-    axes.set_yticks(ticks, [gain(tick + 1e-9) for tick in ticks])
+    if high - low > 2.2:
+        ratios = [0.01, 0.03, 0.1, 0.25, 0.5, 1, 2, 4, 10, 30, 100]
+    elif high - low > 0.8:
+        ratios = [0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3]
+    else:
+        ratios = [1 + step / (10 if high - low > 0.3 else 50) for step in range(-8, 12)]
+    ticks = [math.log(ratio) for ratio in ratios if low <= math.log(ratio) <= high]
+    axes.set_yticks(ticks, [format_gain(tick + 1e-9) for tick in ticks])
     axes.axhline(0, color=_FAINT, linewidth=0.8)
     axes.set_ylabel(label)
 
 
 def _label_columns(axes: Axes, columns: Sequence[Weight] | Sequence[Box] | Sequence[Effect]) -> None:
     special = {"intercept": "all matches", "overall": "all matches", "rank": "higher rank"}
-    names = [special.get(column.kind, column.name) for column in columns]
-    axes.set_xticks(
-        range(len(columns)),
-        [_short(name, 16) for name in names],
-        rotation=60,
-        ha="right",
-        rotation_mode="anchor",
-        size=7.5,
-    )
+    names = [_shorten(special.get(column.kind, column.name), 16) for column in columns]
+    axes.set_xticks(range(len(columns)), names, rotation=60, ha="right", rotation_mode="anchor", size=7.5)
     axes.set_xlim(-0.8, len(columns) - 0.2)
     first = 0
     for kind, group in groupby(column.kind for column in columns):
         count = len(list(group))
         if count > 1:
             axes.axvline(first - 0.5, color=_FAINT, linewidth=0.6, linestyle=":")
-            axes.text(
-                first - 0.2,
-                1.02,
-                _short(kind, 16),
-                transform=axes.get_xaxis_transform(),
-                color=_colour(kind),
-                weight="bold",
-            )
+            above = axes.get_xaxis_transform()
+            axes.text(first - 0.2, 1.02, _shorten(kind, 16), transform=above, color=_colour(kind), weight="bold")
         first += count
 
 
@@ -430,22 +435,16 @@ def _colour(kind: str) -> str:
     return _COLOURS.get(kind, _EXTRA)
 
 
-def _short(text: str, length: int) -> str:
+def _shorten(text: str, length: int) -> str:
     printable = "".join(character if character.isprintable() else " " for character in text)
     return printable if len(printable) <= length else printable[: length - 1] + "…"
 
 
-def _svg(draw: Callable[[Axes], None], height: float) -> Markup:
+def _render_svg(draw: Callable[[Axes], None], height: float) -> Markup:
     text = io.StringIO()
-    with _house_style():
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with fonts of its own
         figure = Figure((_WIDTH, height), layout="constrained")
         draw(figure.subplots())
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])  # matplotlib has escaped the labels
-
-
-@contextmanager
-def _house_style() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with fonts of its own
-        yield

@@ -24,27 +24,35 @@ _MODES = slice(_ROLES.stop, _ROLES.stop + len(MODES))
 _MAPS = slice(_MODES.stop, _MODES.stop + len(MAPS))
 _FEATURES = _MAPS.stop
 _MAIN_EDGE = 0.4
-_LOBBY = 8
+_LOBBY_SIZE = 8
 _FIRST_TS = 1_700_000_000.0
 _SECONDS_A_MATCH = 30.0
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """Results in `ts` order, and the truth behind them. Planted styles are numbered from 0."""
+    """Simulated results and the truth behind them. Planted styles are numbered from 0.
+
+    Attributes:
+        results: In order of `ts`.
+        true_styles: The style behind each result. For a hybrid it is the first of their two.
+        true_log_scores: Each result's log score before noise, which no model can beat as a forecast.
+        hybrids: By id, the two styles of each player who plays halfway between them.
+        switchers: By id, the old style and the new of each player who changes in mid-career.
+
+    >>> simulation = simulate_results(players=20, results=200, styles=2, hybrids=0, switchers=0)
+    >>> sorted(set(simulation.true_styles.tolist())), simulation.hybrids
+    ([0, 1], {})
+    """
 
     results: list[MatchResult]
     true_styles: Ints
-    """(M,) the style behind each result; for a hybrid, the first of their two."""
     true_log_scores: Floats
-    """(M,) each result's log score before noise, which no model can beat as a forecast."""
     hybrids: dict[str, tuple[int, int]]
-    """Players who play halfway between two styles."""
     switchers: dict[str, tuple[int, int]]
-    """Players who change in mid-career, with their old style and their new."""
 
     def label(self, index: int) -> int:
-        """The true style of `results[index]`."""
+        """Return the true style of `results[index]`."""
         return int(self.true_styles[index])
 
 
@@ -65,11 +73,29 @@ def simulate_results(
 ) -> Simulation:
     """Simulate a season, in which players join, rank up and leave, and some play far more than others.
 
-    With `styles` of 0 or 1 nothing is planted. `hybrids` and `switchers` are shares of the players, `strength`
-    scales the styles' weights, and `individuality` is the standard deviation of each player's own weights round
-    their style's. `skill` is the standard deviation of their levels. With `mains`, each style is instead a role of its
-    own, which its players pick in that share of their matches and score 0.4 more in (times `strength`).
-    `length_effect` is the power of a match's length in its scores. Every result counts under the default settings.
+    Every result counts under the default settings. The default size is that of the paper's data.
+
+    Args:
+        players: How many play. Their ids are `p0`, `p1` and so on.
+        results: How many results they make between them.
+        styles: How many to plant. With 0 or 1, players differ only by degrees.
+        seed: The same arguments give the same season.
+        noise: The standard deviation of a log score round its true value.
+        hybrids: The share of players who play halfway between two styles.
+        switchers: The share who change style in mid-career.
+        strength: Scales the styles' weights.
+        individuality: The standard deviation of each player's own weights round their style's.
+        skill: The standard deviation of players' levels.
+        mains: If above 0, each style is instead a role of its own. Its players pick that role in this share of their
+            matches, and their log score there is higher by 0.4 times `strength`.
+        length_effect: The power of a match's length in its scores.
+
+    Raises:
+        ValueError: An argument is out of range.
+
+    >>> result = simulate_results(players=10, results=100).results[0]
+    >>> result.match_id, result.ts
+    ('m0', 1700000000.0)
     """
     if players < 1 or results < 1 or styles < 0:
         raise ValueError("a simulation needs at least one player, at least one result, and zero or more styles")
@@ -78,11 +104,11 @@ def simulate_results(
     if mains and not (mains <= 1 and 2 <= styles <= len(ROLES)):
         raise ValueError(f"a simulation with mains needs a share of 1 at most, and from 2 to {len(ROLES)} styles")
     rng = np.random.default_rng(seed)
-    who, progress = _careers(rng, players, results)
-    match = _lobbies(who)
-    rank, x = _choices(rng, players, who, progress, match)
+    who, progress = _draw_careers(rng, players, results)
+    match = _number_matches(who)
+    rank, x = _draw_choices(rng, players, who, progress, match)
 
-    centres = strength * _centres(rng, styles)
+    centres = strength * _draw_centres(rng, styles)
     count = len(centres)
     first = rng.choice(count, players, p=rng.dirichlet(np.full(count, 6.0)))
     second = (first + rng.integers(1, max(count, 2), players)) % count
@@ -92,16 +118,16 @@ def simulate_results(
     style = np.where(switched, second[who], first[who])
     partner = np.where(is_hybrid[who], second[who], style)
 
-    extra = np.random.default_rng([seed, 1])  # apart, so that these settings leave the rest of a season as it is
+    extra_rng = np.random.default_rng([seed, 1])  # apart, so that these settings leave the rest of a season as it is
     if mains:
         centres = np.eye(count, _FEATURES, _ROLES.start) * strength * _MAIN_EDGE
-        main = np.where(extra.random(results) < 0.5, style, partner)
-        role = np.where(extra.random(results) < mains, main, (main + extra.integers(1, count, results)) % count)
+        main = np.where(extra_rng.random(results) < 0.5, style, partner)
+        role = np.where(extra_rng.random(results) < mains, main, (main + extra_rng.integers(1, count, results)) % count)
         x[_ROLES] = np.arange(len(ROLES))[:, None] == role
 
     shared = np.concatenate([[7.9, 0.15], rng.normal(0, 0.15, _FEATURES - 2)])
     own = rng.normal(0, individuality, (players, _FEATURES))
-    own[:, 0] += extra.normal(0, skill, players)
+    own[:, 0] += extra_rng.normal(0, skill, players)
     luck, duration = rng.normal(0, noise, results), rng.integers(420, 1500, match[-1] + 1)[match]
     truth = length_effect * np.log(duration / 900)
     for f in range(_FEATURES):
@@ -112,12 +138,12 @@ def simulate_results(
         return {f"p{j}": (int(first[j]), int(second[j])) for j in np.flatnonzero(chosen)}
 
     return Simulation(
-        _records(who, match, score, rank, duration, x), style, truth, pairs(is_hybrid), pairs(is_switcher)
+        _make_results(who, match, score, rank, duration, x), style, truth, pairs(is_hybrid), pairs(is_switcher)
     )
 
 
-def _careers(rng: np.random.Generator, players: int, results: int) -> tuple[Ints, Floats]:
-    """Who plays each result, in order of time, and how far through their career they are (0 to 1)."""
+def _draw_careers(rng: np.random.Generator, players: int, results: int) -> tuple[Ints, Floats]:
+    """Return who plays each result, in order of time, and how far through their career they are (0 to 1)."""
     activity = rng.lognormal(0, 0.9, players)
     who = rng.choice(players, results, p=activity / activity.sum())
     who[:players] = np.arange(players)[:results]
@@ -128,21 +154,21 @@ def _careers(rng: np.random.Generator, players: int, results: int) -> tuple[Ints
     return who[order], progress[order]
 
 
-def _lobbies(who: Ints) -> Ints:
+def _number_matches(who: Ints) -> Ints:
     """Number the matches: a lobby closes when it is full or one of its players comes round again."""
     match, lobby, numbers = 0, set[int](), []
     for player in who.tolist():
-        if player in lobby or len(lobby) == _LOBBY:
+        if player in lobby or len(lobby) == _LOBBY_SIZE:
             match, lobby = match + 1, set()
         lobby.add(player)
         numbers.append(match)
     return np.array(numbers)
 
 
-def _choices(
+def _draw_choices(
     rng: np.random.Generator, players: int, who: Ints, progress: Floats, match: Ints
 ) -> tuple[Floats, Float32s]:
-    """Ranks (M,) and the transposed design (F, M). Players have favourite roles; a mode has its own maps."""
+    """Return ranks (M,) and the transposed design (F, M). Players have favourite roles; a mode has its own maps."""
     results, matches = len(who), match[-1] + 1
     column = np.arange(results)
     x = np.zeros((_FEATURES, results), np.float32)
@@ -162,8 +188,8 @@ def _choices(
     return rank, x
 
 
-def _centres(rng: np.random.Generator, styles: int) -> Floats:
-    """(K, F) weights: the paper's archetypes in turn, each with lesser quirks on every feature."""
+def _draw_centres(rng: np.random.Generator, styles: int) -> Floats:
+    """Return (K, F) weights: the paper's kinds of player in turn, with smaller random weights on every feature."""
     if styles < 2:
         return np.zeros((1, _FEATURES))
     centres = rng.normal(0, 0.12, (styles, _FEATURES))
@@ -175,7 +201,9 @@ def _centres(rng: np.random.Generator, styles: int) -> Floats:
     return centres
 
 
-def _records(who: Ints, match: Ints, score: Floats, rank: Floats, duration: Ints, x: Float32s) -> list[MatchResult]:
+def _make_results(
+    who: Ints, match: Ints, score: Floats, rank: Floats, duration: Ints, x: Float32s
+) -> list[MatchResult]:
     role_sets = [tuple(role for bit, role in enumerate(ROLES) if mask >> bit & 1) for mask in range(1 << len(ROLES))]
     masks = (2 ** np.arange(len(ROLES)) @ x[_ROLES]).astype(int)
     columns = (who, match, score, rank, masks, x[_MODES].argmax(axis=0), x[_MAPS].argmax(axis=0), duration * 1.0)

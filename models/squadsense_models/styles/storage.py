@@ -1,58 +1,49 @@
-"""The envelope round everything that is stored: what it is, its format version, and a checksum."""
+"""How a player, a catalogue or a snapshot is stored: MessagePack, behind a tag, a format number and a checksum.
+
+A dataclass is stored with the names of its fields, and a `Player` with their order, so both are part of the format.
+"""
 
 import struct
 import zlib
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
+from squadsense_models.errors import StateError
+from squadsense_models.styles.migrations import upgrade_format_1
+
 FORMAT = 2
-_ENVELOPE = struct.Struct("<2sHI")
-ENVELOPE_SIZE = _ENVELOPE.size
+HEADER = struct.Struct("<2sHI")
 _TAGS = {"player": b"SP", "catalogue": b"SC", "snapshot": b"SS"}
 
+Kind = Literal["player", "catalogue", "snapshot"]
 T = TypeVar("T")
 
 
-class StateError(ValueError):
-    """Stored state that cannot be used: it is damaged, too new, or was learned with other settings."""
+def pack(kind: Kind, record: object) -> bytes:
+    """Encode a tree of dataclasses and float arrays."""
+    body = msgspec.msgpack.encode(record, enc_hook=_pack_array)
+    return HEADER.pack(_TAGS[kind], FORMAT, zlib.crc32(body)) + body
 
 
-def seal(what: str, body: bytes) -> bytes:
-    return _ENVELOPE.pack(_TAGS[what], FORMAT, zlib.crc32(body)) + body
-
-
-def format_of(data: bytes) -> int:
-    """The version that the envelope gives, unchecked."""
-    return int.from_bytes(data[2:4], "little")
-
-
-def unseal(what: str, data: bytes) -> bytes:
-    if len(data) < ENVELOPE_SIZE or data[:2] != _TAGS[what]:
-        raise StateError(f"this is not a styles {what}")
-    _, version, checksum = _ENVELOPE.unpack_from(data)
+def unpack(kind: Kind, data: bytes, record_type: type[T]) -> T:
+    """Decode what this release or an earlier one packed, or raise `StateError`."""
+    if len(data) < HEADER.size or data[:2] != _TAGS[kind]:
+        raise StateError(f"this is not a styles {kind}")
+    (_, version, checksum), body = HEADER.unpack_from(data), data[HEADER.size :]
     if version > FORMAT:
         raise StateError(
-            f"this styles {what} is in format {version}, newer than format {FORMAT} which this release reads; "
+            f"this styles {kind} is in format {version}, newer than format {FORMAT} which this release reads; "
             "upgrade squadsense"
         )
-    body = data[ENVELOPE_SIZE:]
     if zlib.crc32(body) != checksum:
-        raise StateError(f"this styles {what} is damaged or cut short; restore it from a backup")
-    return body
-
-
-def pack(what: str, record: object) -> bytes:
-    """Seal a tree of dataclasses and float arrays, as MessagePack."""
-    return seal(what, msgspec.msgpack.encode(record, enc_hook=_pack_array))
-
-
-def unpack(what: str, data: bytes, record_type: type[T]) -> T:
+        raise StateError(f"this styles {kind} is damaged or cut short; restore it from a backup")
     try:
-        return msgspec.msgpack.decode(unseal(what, data), type=record_type, dec_hook=_unpack_array)
+        body = upgrade_format_1(kind, body) if version == 1 else body
+        return msgspec.msgpack.decode(body, type=record_type, dec_hook=_unpack_array)
     except msgspec.DecodeError as error:
-        raise StateError(f"this styles {what} is damaged: {error}") from error
+        raise StateError(f"this styles {kind} is damaged: {error}") from error
 
 
 def _pack_array(array: Any) -> object:

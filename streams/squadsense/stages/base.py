@@ -110,6 +110,8 @@ class Options:
     """What `replay` and the benchmarks may choose beyond the settings."""
 
     every_tick: bool = False
+    keeps_history: bool = True
+    """False if nothing will read `Effects.history`, so that a stage may leave it out."""
     styles: "StyleModel | None" = None
     ensemble: "Ensemble | None" = None
 

@@ -1,4 +1,4 @@
-"""Match results in, style events and alerts on players and styles out. The key is the player.
+"""The stage that turns results into style events, and into alerts on players and styles. Its key is the player.
 
 A worker holds only the catalogue and the players who await the next reassignment, so its memory does not grow with
 the game. Each batch's players are read before it and stored with it. Any worker may reassign: if two do at once, one
@@ -36,17 +36,18 @@ class StyleStage(Stage):
     batch_records = 500  # the longer a batch, the likelier that another worker reassigns during it
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
-        self._settings = settings
+        self._settings, self._keeps_history = settings, options.keeps_history
         self._model = options.styles or StyleModel(settings.styles)
         self._player_rules: dict[str, StyleChanged | HotStreak] = {
             **settings.rules_of(StyleChanged),
             **settings.rules_of(HotStreak),
         }
         self._birth_rules = settings.rules_of(NewStyle)
-        self._watches: dict[str, PlayerAlerts] = {}
+        self._alert_states: dict[str, PlayerAlerts] = {}
         self._firing: dict[str, Firing] = {}
         self._erased_at: dict[str, float] = {}
 
+        # What Redis has, and what the next snapshot must write besides the players.
         self._stored_tag, self._stored_revision = b"", self._model.catalogue.revision
         self._to_erase: dict[str, float] = {}
         self._firing_changed: set[str] = set()
@@ -71,14 +72,14 @@ class StyleStage(Stage):
             elif isinstance(event, EndEvent) and event.round is None:
                 self._learn(run, batch.now, effects)
                 for firing in [firing for firing in self._firing.values() if firing.match_id == event.match_id]:
-                    effects.emit(cause, firing.player_id, self._settle(firing.player_id))
+                    effects.emit(cause, firing.player_id, self._clear_alerts(firing.player_id))
         self._learn(run, batch.now, effects)
         return effects
 
     def timer(self, watermark: float) -> Effects:
         effects, since = Effects(), watermark - self._settings.idle_s
         for firing in [firing for firing in self._firing.values() if firing.raised_at < since]:
-            effects.emit(TIMER, firing.player_id, self._settle(firing.player_id))
+            effects.emit(TIMER, firing.player_id, self._clear_alerts(firing.player_id))
         return effects
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
@@ -90,14 +91,14 @@ class StyleStage(Stage):
             self._stored_revision = model.catalogue.revision
             keys = list(model.players)  # a reassignment changes all who awaited it
         save_players(write, {id_: model.players[id_] for id_ in keys if id_ in model.players}, model.pending)
-        for player_id, watch in self._watches.items():
-            stored.save_watch(write, player_id, watch)
+        for player_id, alert_state in self._alert_states.items():
+            stored.save_watch(write, player_id, alert_state)
         for player_id in self._firing_changed:
             stored.save_firing(write, player_id, self._firing.get(player_id))
 
         for player_id in model.players.keys() - model.pending:
             del model.players[player_id]
-        self._watches, self._to_erase, self._firing_changed = {}, {}, set()
+        self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         pending, _ = read_players(store, list(filter(gained, pending_players(store))), set_damaged_aside=True)
@@ -108,7 +109,7 @@ class StyleStage(Stage):
         kept = {id_: player for id_, player in self._model.players.items() if not lost(id_)}
         self._model = StyleModel(self._settings.styles, self._model.catalogue, kept)
         self._firing = {id_: firing for id_, firing in self._firing.items() if not lost(id_)}
-        self._watches, self._to_erase, self._firing_changed = {}, {}, set()
+        self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
     def prefetch(self, batch: Batch, store: Store) -> None:
         """Bring the batch's players into memory, and the catalogue too if another worker has changed it."""
@@ -118,13 +119,14 @@ class StyleStage(Stage):
         if tag != self._stored_tag:
             self._adopt_catalogue(store, self._model.players)
         self._model.players.update(players)
-        self._watches = stored.read_watches(store, player_ids)
+        self._alert_states = stored.read_watches(store, player_ids)
         self._erased_at = stored.erased_at(store, {named[n] for n in batch.first_arrived if n in named})
 
     def health(self) -> dict[str, Any]:
         return asdict(self._model.health())
 
     def _adopt_catalogue(self, store: Store, pending: dict[str, Player]) -> None:
+        """Carry on with these players from the catalogue that is in Redis now."""
         catalogue, self._stored_tag = read_catalogue(store)
         self._model = StyleModel(self._settings.styles, catalogue, pending)
         self._stored_revision = self._model.catalogue.revision
@@ -134,23 +136,23 @@ class StyleStage(Stage):
         model, results = self._model, list(run.values())
         effects.counts["in", "result"] += len(results)
         before, started = model.catalogue, perf_counter()
-        for cause, result, assessment in zip(run, results, model.learning(results), strict=True):
+        for cause, result, assessment in zip(run, results, model.learn_each(results), strict=True):
             births = []
             if model.catalogue is not before:
                 if model.catalogue.reassignments != before.reassignments:
                     effects.timings.append(("reassignment", perf_counter() - started))
-                    births = self._births(before, result.ts)
+                    births = self._birth_alerts(before, result.ts)
                 before = model.catalogue
             if isinstance(assessment, Skip):
-                self._skip(cause, result, assessment, effects)
+                self._handle_skip(cause, result, assessment, effects)
             else:
-                event = _event(result, assessment)
-                effects.record(result.player_id, result_row(result, event))
-                self._announce(cause, event, births, now, effects)
+                event = _style_event(result, assessment)
+                self._record(result, event, effects)
+                self._emit_event(cause, event, births, now, effects)
             started = perf_counter()
         run.clear()
 
-    def _skip(self, cause: int, result: MatchResult, skip: Skip, effects: Effects) -> None:
+    def _handle_skip(self, cause: int, result: MatchResult, skip: Skip, effects: Effects) -> None:
         effects.urgent.add(result.player_id)  # so that they leave memory again
         if skip is Skip.NO_OUTCOME:
             outcome = self._settings.styles.outcome
@@ -164,46 +166,54 @@ class StyleStage(Stage):
             repeat = Repeat(result.match_id, style_event_id(result.match_id, result.player_id))
             effects.outputs.append(Output(cause, result.player_id, repeat))
         else:
-            effects.record(result.player_id, result_row(result, None))
+            self._record(result, None, effects)
 
-    def _announce(self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects) -> None:
+    def _record(self, result: MatchResult, event: StyleEvent | None, effects: Effects) -> None:
+        if self._keeps_history:
+            effects.record(result.player_id, _result_row(result, event))
+
+    def _emit_event(
+        self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects
+    ) -> None:
+        """Emit a style event, clear the alerts on the player's last match, and fire those on this one."""
         player_id = event.player_id
-        watch = self._watches.get(player_id) or self._watches.setdefault(player_id, PlayerAlerts())
-        cleared = self._settle(player_id) if player_id in self._firing else ()
-        fired = [*watch.observe(self._player_rules, event, self._model), *births]
+        alert_state = self._alert_states.get(player_id) or self._alert_states.setdefault(player_id, PlayerAlerts())
+        cleared = self._clear_alerts(player_id) if player_id in self._firing else ()
+        fired = [*alert_state.observe(self._player_rules, event, self._model), *births]
         if fired:
             self._firing[player_id] = Firing(player_id, event.match_id, now, fired)
             self._firing_changed.add(player_id)
         effects.emit(cause, player_id, [event, *cleared, *fired])
 
-    def _settle(self, player_id: str) -> list[AlertEvent]:
+    def _clear_alerts(self, player_id: str) -> list[AlertEvent]:
         """Clear the alerts that a player's latest result raised, now that its match is over."""
         self._firing_changed.add(player_id)
         return [clear(alert, alert.ts) for alert in self._firing.pop(player_id).alerts]
 
-    def _births(self, before: Catalogue, ts: float) -> list[AlertEvent]:
-        if self._model.catalogue.ids == before.ids:
+    def _birth_alerts(self, before: Catalogue, ts: float) -> list[AlertEvent]:
+        """Return an alert for each style that the last reassignment gave birth to."""
+        if self._model.catalogue.keys.ids == before.keys.ids:
             return []
         return [
             fire(name, rule, {"style_id": style.style_id}, ts, f"A new style appeared: {style.name}.")
             for style in self._model.styles()
-            if style.style_id not in before.ids
+            if style.style_id not in before.keys.ids
             for name, rule in self._birth_rules.items()
         ]
 
     def _erase(self, cause: int, erasure: Erasure, effects: Effects) -> None:
         player_id = erasure.player_id
         self._model.forget(player_id)
-        self._watches.pop(player_id, None)
+        self._alert_states.pop(player_id, None)
         self._to_erase[player_id] = self._erased_at[player_id] = erasure.arrived
-        if player_id in self._firing:  # but an event that names the player would undo the erasure
-            effects.emit(cause, player_id, [a for a in self._settle(player_id) if "player_id" not in a.subject])
+        if player_id in self._firing:  # an alert that names the player is dropped, since clearing it would name them
+            effects.emit(cause, player_id, [a for a in self._clear_alerts(player_id) if "player_id" not in a.subject])
         effects.urgent.add(player_id)
         effects.record(player_id, Erased(player_id))
         effects.counts["in", "erasure"] += 1
 
 
-def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
+def _style_event(result: MatchResult, assessment: Assessment) -> StyleEvent:
     return StyleEvent(
         style_event_id(result.match_id, result.player_id),
         result.match_id,
@@ -224,7 +234,7 @@ def _event(result: MatchResult, assessment: Assessment) -> StyleEvent:
     )
 
 
-def result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
+def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
     team, won = result.extras.get("team"), result.extras.get("won")
     row = ResultRow(
         id=event.id if event else style_event_id(result.match_id, result.player_id),

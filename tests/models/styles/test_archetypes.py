@@ -1,10 +1,14 @@
 import random
 from dataclasses import replace
 
+import numpy as np
+import pytest
+from scipy.stats import dirichlet_multinomial, multinomial
 from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.styles.real import Run
 from squadsense_models.styles import StyleConfig, StyleModel, simulate_results
+from squadsense_models.styles.archetypes import pick_log_likelihood
 from tests.models.styles.lobby import ROLES, Game, restarted, roster
 
 PLAYERS = {f"{role}-{n}": role for role in ROLES for n in range(64)}
@@ -81,3 +85,17 @@ def test_what_is_said_of_real_amateurs_is_true_and_steady(real_data):
     assert run.rmse <= 1.848
     assert (run.true_to_name() >= 0.9, run.all_stars() < 0.4, run.most_style_changes() <= 20) == (True, True, True)
     assert len(run.model.archetypes()) <= 12
+
+
+def test_picks_are_dirichlet_multinomial():
+    picks, rates = np.array([7.0, 0, 2, 31]), np.array([0.5, 0.2, 0.05, 0.25])
+    orders = multinomial.logpmf(picks, 40, [0.25] * 4) - 40 * np.log(0.25)
+    found = pick_log_likelihood(picks[None], rates[None], np.array([10.0]))
+    assert found[0, 0] + orders == pytest.approx(dirichlet_multinomial.logpmf(picks, 10 * rates, 40))
+
+
+def test_a_great_many_picks_do_not_underflow():
+    picks, rates = np.full(32, 40.0), np.full(32, 1 / 32)
+    orders = multinomial.logpmf(picks, 1280, rates) - 1280 * np.log(1 / 32)
+    found = pick_log_likelihood(picks[None], rates[None], np.array([5.0]))
+    assert found[0, 0] + orders == pytest.approx(dirichlet_multinomial.logpmf(picks, 5 * rates, 1280))

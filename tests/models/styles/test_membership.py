@@ -1,18 +1,29 @@
 """The compiled mathematics, against the equations of docs/styles.md written out with whole covariance matrices."""
 
+import numba
 import numpy as np
 import pytest
 from scipy.special import logsumexp
-from scipy.stats import dirichlet_multinomial, multinomial, multivariate_normal
+from scipy.stats import multivariate_normal
 
-from squadsense_models.styles import membership
-from squadsense_models.styles.archetypes import pick_likelihood
-from squadsense_models.styles.features import Scales, design, encode_choices, encode_row, read_rows, steps
-from squadsense_models.styles.membership import Members
-from squadsense_models.styles.player import Label, relabel, sticky_and_hybrid
+from squadsense_models.styles.features import Scales, decode_rows, encode_number, encode_row, to_steps
+from squadsense_models.styles.membership import (
+    PlayerStatistics,
+    Pool,
+    RandomEffects,
+    StyleMixture,
+    infer_constant_style,
+    infer_styles,
+)
 from squadsense_models.styles.regression import FORM_SPANS
 
 ROLES, MODES, MAPS, FEATURES = range(2, 7), range(7, 10), range(10, 18), 18
+KIND_OF = np.repeat(np.arange(5), [1, 1, len(ROLES), len(MODES), len(MAPS)])
+
+
+@numba.njit
+def compiled_posterior(rows, count, mixture):
+    return infer_constant_style(rows, 0, count, count + 1, mixture, -1)
 
 
 class Reference:
@@ -23,16 +34,18 @@ class Reference:
         self.centres, self.levels = rng.normal(0, 0.2, (styles, FEATURES)), rng.uniform(0.01, 0.3, styles)
         self.own = np.append(0, rng.uniform(0.02, 0.2, FEATURES - 1 + len(FORM_SPANS)))
         shares = rng.dirichlet(np.full(styles, 5))
-        self.mixture = membership.mixture(self.centres, shares, self.levels, self.own, np.ones(styles))
+        self.mixture = StyleMixture.of(
+            self.centres, shares, self.levels, np.ones(styles), RandomEffects.of(self.own, KIND_OF)
+        )
 
         def row(i):
             indicators = sorted({*rng.choice(ROLES, 2).tolist(), int(rng.choice(MODES)), int(rng.choice(MAPS))})
             residual = rng.normal(step * (i >= count - 23), 0.6)
-            return encode_row(encode_choices([(1, rng.normal())], indicators), 0, steps(residual))
+            return encode_row(encode_number(1, rng.normal()) + bytes(indicators), 0, to_steps(residual))
 
         noise = np.array([0.4 if f == 0 else 1 + (f == MODES[0]) for f in range(FEATURES)])
-        self.rows = read_rows(b"".join(map(row, range(count + 1))), Scales(np.zeros(2), np.ones(2), noise))
-        self.count, self.x, self.r = count, design(self.rows, FEATURES), self.rows.residual[:count]
+        self.rows = decode_rows(b"".join(map(row, range(count + 1))), Scales(np.zeros(2), np.ones(2), noise))
+        self.count, self.x, self.r = count, self.rows.dense(FEATURES), self.rows.residual[:count]
 
     def covariance(self, level_variance):
         """Of equation 2, for the window and the next row."""
@@ -55,69 +68,41 @@ class Reference:
 @pytest.mark.parametrize(("styles", "count"), [(1, 1), (3, 7), (3, 60), (12, 60)])
 def test_the_posterior_and_the_forecast_are_exact(styles, count):
     reference, pairs = Reference(styles, count), np.triu_indices(styles)
-    belief = membership.posterior(reference.rows, 0, count, count + 1, reference.mixture, -1)
+    posterior = compiled_posterior(reference.rows, count, reference.mixture)
 
     density, mean, variance = np.array([reference.pair(a, b) for a, b in zip(*pairs, strict=True)]).T
     joint = reference.mixture.log_prior[pairs] + density
     assert np.exp(reference.mixture.log_prior[pairs]).sum() == pytest.approx(1)
-    assert belief.evidence + reference.constant == pytest.approx(logsumexp(joint))
-    assert belief.probability[pairs] == pytest.approx(np.exp(joint - logsumexp(joint)))
-    assert belief.mean[pairs] == pytest.approx(mean)
-    assert belief.variance[pairs] + reference.rows.noise[-1] == pytest.approx(variance)
+    assert posterior.evidence + reference.constant == pytest.approx(logsumexp(joint))
+    assert posterior.probability[pairs] == pytest.approx(np.exp(joint - logsumexp(joint)))
+    assert posterior.mean[pairs] == pytest.approx(mean)
+    assert posterior.variance[pairs] + reference.rows.noise[-1] == pytest.approx(variance)
 
 
 def test_a_players_share_of_a_pool_is_exact():
     reference = Reference(1, 60)
-    members = Members.of(reference.rows, np.array([0]), np.array([60]), reference.mixture.spread)
+    members = PlayerStatistics.of(reference.rows, np.array([0]), np.array([60]), reference.mixture.effects)
     (centre,), (level_variance,), x = reference.centres, reference.levels, reference.x[:-1]
-    misfit, precision = (
-        members.misfit(centre, level_variance),
+    fit, precision = (
+        members.score(centre, level_variance),
         np.linalg.inv(reference.covariance(level_variance)[:-1, :-1]),
     )
-    pool = members.pool(np.ones(1), level_variance, misfit.level)
+    pool = members.pool(np.ones(1), level_variance, fit.level)
 
     assert pool.gram == pytest.approx(x.T @ precision @ x, abs=1e-4)
     assert pool.moment == pytest.approx(x.T @ precision @ reference.r, abs=1e-4)
-    assert misfit.pull[0, :FEATURES] == pytest.approx(pool.moment - pool.gram @ centre, abs=1e-4)
-    assert misfit.log_likelihood[0] + reference.constant == pytest.approx(reference.pair(0, 0)[0])
+    assert fit.gradient[0, :FEATURES] == pytest.approx(pool.moment - pool.gram @ centre, abs=1e-4)
+    assert fit.log_likelihood[0] + reference.constant == pytest.approx(reference.pair(0, 0)[0])
 
 
 @pytest.mark.parametrize(("step", "first"), [(0.0, 0), (4.0, 60 - 23)])
 def test_a_window_is_cut_where_the_player_changed(step, first):
     reference = Reference(3, 60, step)
-    assert membership.believe(reference.rows, 0, 60, 61, reference.mixture, -1).first == first
+    starts, _ = infer_styles(reference.rows, np.array([0]), np.array([60]), np.array([-1]), reference.mixture)
+    assert starts.tolist() == [first]
 
 
-def test_picks_are_dirichlet_multinomial():
-    picks, rates = np.array([7.0, 0, 2, 31]), np.array([0.5, 0.2, 0.05, 0.25])
-    orders = multinomial.logpmf(picks, 40, [0.25] * 4) - 40 * np.log(0.25)
-    found = pick_likelihood(picks[None], rates[None], np.array([10.0]))
-    assert found[0, 0] + orders == pytest.approx(dirichlet_multinomial.logpmf(picks, 10 * rates, 40))
-
-
-def test_a_label_that_is_pulled_to_and_fro_for_thousands_of_matches_changes_under_twenty_times():
-    label, changes = Label(1), 0
-    for _ in range(3000):
-        shares = [0.0, 1.0] if label.key == 1 else [1.0, 0.0]
-        label, before = relabel(label, 100, shares, [True, True], [1, 2], {1: 0, 2: 1}), label
-        changes += label.key != before.key
-    assert 10 < changes <= 20
-
-
-def test_nobody_gets_a_label_whose_name_is_untrue_of_them():
-    assert relabel(Label(), 100, [0.1, 0.9], [True, False], [1, 2], {1: 0, 2: 1}).key == 0
-    assert relabel(Label(1), 100, [0.1, 0.9], [True, False], [1, 2], {1: 0, 2: 1}).key == 1
-
-
-@pytest.mark.parametrize(
-    ("draws", "sticky", "hybrid"),
-    [
-        ([1, 1, 1, 1, 1, 2, 3, 4, 5, 6], True, False),
-        ([1, 1, 1, 1, 2, 2, 2, 3, 3, 3], False, False),
-        ([1, 2, 1, 2, 1, 2, 1, 2, 3, 4], False, True),
-        ([1, 1, 1, 1, 1, 1, 2, 2, 2, 2], False, True),
-        ([-1, -1, -1, -1, -1, -1, 0, 0, 0, 0], False, False),
-    ],
-)
-def test_sticky_and_hybrid_are_the_papers_but_never_both(draws, sticky, hybrid):
-    assert [flags[0] for flags in sticky_and_hybrid(np.array([draws]))] == [sticky, hybrid]
+def test_a_centre_is_fitted_even_if_rounding_has_left_the_gram_indefinite():
+    pool = Pool(1.0, 1.0, np.diag([-2.0, 1.0]), np.ones(2), np.zeros(2), np.ones(2))
+    assert pool.fit_centre(np.ones(2)) == pytest.approx([-1, 0.5])
+    assert pool.occam_cost(np.zeros(2), np.ones(2)) == pytest.approx(np.log(2) / 2)

@@ -3,9 +3,11 @@
 import itertools
 import json
 import math
+import re
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -200,8 +202,12 @@ def test_no_input_raises_or_poisons_the_state(results):
     assert stored(restarted(model)) == stored(model)
 
 
-def test_the_package_is_light_to_import():
-    code = "import sys, squadsense_models.styles; print({'sklearn', 'scipy.stats', 'matplotlib'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("names", "unloaded"),
+    [("*", {"sklearn", "scipy.stats", "scipy.linalg", "matplotlib"}), ("StyleConfig, StateError", {"numba"})],
+)
+def test_the_package_is_light_to_import(names, unloaded):
+    code = f"import sys; from squadsense_models.styles import {names}; print({unloaded} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
@@ -220,3 +226,9 @@ def test_a_much_used_role_takes_the_place_of_ones_that_came_first_and_the_limit_
     model.learn_many(replace(r, roles=(f"rare-{n}" if n < 40 else "late",)) for n, r in enumerate(results))
     assert "late" in {effect.name for effect in model.population()}
     assert "vocabulary_limit" in " ".join(model.warnings())
+
+
+def test_the_manuals_example_runs(capsys):
+    manual = (Path(__file__).parents[3] / "docs" / "styles.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    assert "All-Star" in capsys.readouterr().out

@@ -105,8 +105,7 @@ def test_a_style_outlasts_a_night_when_none_of_its_players_are_on(model, game):
 
 
 def test_a_style_dies_when_its_players_have_gone(model, game, monkeypatch):
-    for module in ("catalogue", "reassign"):
-        monkeypatch.setattr(f"squadsense_models.styles.{module}.MEMORY", MEMORY / 40)
+    monkeypatch.setattr("squadsense_models.styles.catalogue.MEMORY", MEMORY / 40)
     gone = model.profile("metro-0").style_id
     model.learn_many(game.play({p: weights for p, weights in roster().items() if not p.startswith("metro")}, 120))
     assert gone not in names(restarted(model))
