@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from squadsense.archive.schema import TABLES
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import PartitionWriter
-from squadsense.events.history import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
+from squadsense.events.outputs import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
 from squadsense_models.events.schema import CombatEvent
 
 TEAMS, SECONDS = ("blue", "red"), 900

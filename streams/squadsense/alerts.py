@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from squadsense.events.outgoing import AlertEvent, StyleEvent, event_id
+from squadsense.events.outputs import AlertEvent, StyleEvent, event_id
 from squadsense.rules import HotStreak, OutOfPosition, Rule, SquadRule, StyleChanged, TacticRule
 from squadsense_models.formations import Slot
 from squadsense_models.tactics.model import TacticChange

@@ -9,7 +9,7 @@ from typing import Any
 from redis import RedisError, ResponseError
 
 from squadsense.errors import Unavailable, UserError
-from squadsense.events.outgoing import RejectedEvent
+from squadsense.events.outputs import RejectedEvent
 from squadsense.runtime.admin import ACL_HINT, Admin, administer
 from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings

@@ -9,8 +9,7 @@ from typing import Any
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from squadsense.events import FaultCode
-from squadsense.events.kinds import KIND_TAGGED
-from squadsense.records import Record
+from squadsense.records import KIND_TAGGED, Record
 from squadsense.store.reports import WorkerReport
 
 disable_created_metrics()  # type: ignore[no-untyped-call]

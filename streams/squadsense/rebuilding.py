@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from squadsense.errors import UserError
-from squadsense.events.kinds import Erasure
-from squadsense.records import Position
+from squadsense.records import Erasure, Position
 from squadsense.runtime.admin import administer
 from squadsense.runtime.consumer import scan
 from squadsense.runtime.routing import Router

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from squadsense.events.outgoing import Severity
+from squadsense.events.outputs import Severity
 from squadsense_models.tactics.labels import LABELS
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -151,7 +151,7 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
         if service.stages:  # a gateway starts sooner without Faust
             from squadsense.runtime.faust_app import Agent
         for name, stage in (await loading).items():
-            worker = Worker(stage, store, settings, has_run=name in have_run, tells_history=with_history)
+            worker = Worker(stage, store, settings, has_run=name in have_run, keeps_history=with_history)
             agent = Agent(worker, sources[name], health[name], system)
             failures.append(await stack.enter_async_context(agent.running()))
         yield system, failures

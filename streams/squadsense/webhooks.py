@@ -23,7 +23,7 @@ from redis import RedisError, ResponseError
 from tenacity import AsyncRetrying, retry_if_result, wait_random_exponential
 
 from squadsense import metrics
-from squadsense.events.outgoing import AlertEvent
+from squadsense.events.outputs import AlertEvent
 from squadsense.settings import Webhook
 from squadsense.store.feeds import FIELD
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from squadsense.alerts import SquadAlerts
-from squadsense.events.outgoing import AlertEvent
+from squadsense.events.outputs import AlertEvent
 from squadsense.rules import SquadRule
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch, Options

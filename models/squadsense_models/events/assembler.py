@@ -1,6 +1,6 @@
-"""Assembles ticks from positions that each player sends at their own moments, some of which are lost.
+"""Assemble ticks from positions that each player sends at their own moments, some of which are lost.
 
-A squad's positions gather until one of its players is heard from a second time. That closes a tick, stamped with the
+A squad's positions gather until one of its players reports a second time. That closes a tick, stamped with the
 earliest time among them. Everyone else then has a position on either side of that time, and is placed between the two.
 """
 
@@ -15,16 +15,16 @@ from squadsense_models.events.schema import EndEvent, PositionEvent, TickEvent, 
 SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
 """A player leaves the squad once they have been silent for this long, and for this many of their own intervals."""
 _LONGEST_INTERVAL_S = 20.0
-_RECKONED_INTERVALS = 2.0
-"""A lost position is reckoned from the player's own velocity for this long. After that they move with the squad."""
+_EXTRAPOLATED_INTERVALS = 2.0
+"""A lost position is extrapolated from the player's own velocity for this long, and then from the squad's."""
 _RESTART_S = 60.0
 
 
 class _Player(msgspec.Struct, array_like=True, gc=False):
     latest: PositionEvent
     before: PositionEvent | None = None
-    heard: bool = True
-    """Since the last tick."""
+    reported: bool = True
+    """Whether they have sent a position since the last tick."""
     far_behind: bool = False
     """Their last position was from long ago: a repeat, unless the next agrees that the clock has started again."""
 
@@ -34,7 +34,7 @@ class _Squad(msgspec.Struct, array_like=True):
     players: dict[str, _Player]
     ts: float = -math.inf
     units: list[Unit] = []
-    """Both of the last tick."""
+    """The last tick's units. `ts` is its time."""
     round_before: str | None = None
     arrived: float = 0.0
     """The wall clock at its latest position, by which only idleness goes."""
@@ -45,7 +45,7 @@ _Match = dict[tuple[str | None, str | None], _Squad]
 
 
 class Assembler:
-    """Its ticks depend on each squad's own positions and their order, and on nothing else."""
+    """Gathers positions into ticks, which depend only on each squad's own positions and their order."""
 
     def __init__(self, limits: Limits, most_squads: int = 2**63) -> None:
         self._limits, self._most_squads = limits, most_squads
@@ -53,7 +53,7 @@ class Assembler:
         self._squads = 0
 
     def add(self, position: PositionEvent, now: float = 0.0) -> TickEvent | Fault | None:
-        """The tick that this position closes, if any, or a fault if its player or squad is one too many."""
+        """Return the tick that this position closes, if any, or a fault if its player or squad is one too many."""
         match = self.matches.get(position.match_id)
         squad = match.get((position.team, position.squad_id)) if match else None
         if squad is None:
@@ -69,10 +69,10 @@ class Assembler:
             return None
         latest, tick = player.latest, None
         if position.ts > latest.ts:
-            if player.heard:
-                tick = _close(squad, position.ts)
+            if player.reported:
+                tick = _close_tick(squad, position.ts)
                 squad.players[position.player_id] = player  # even if the tick found them silent
-            player.before, player.heard = latest if latest.alive else None, True
+            player.before, player.reported = latest if latest.alive else None, True
         elif position.ts <= (player.before or latest).ts:
             was_far_behind, player.far_behind = player.far_behind, latest.ts - position.ts > _RESTART_S
             return self._begin(position, now) if was_far_behind and player.far_behind else None
@@ -84,25 +84,25 @@ class Assembler:
     def end(self, end: EndEvent) -> list[TickEvent]:
         """Forget the squads of a match or a round, and give the ticks that they were gathering."""
         ended = self._drop(end.match_id, lambda squad: end.round is None or squad.round in (None, end.round))
-        return [tick for squad in ended if (tick := _close(squad, math.inf))]
+        return [tick for squad in ended if (tick := _close_tick(squad, math.inf))]
 
     def finish(self) -> list[TickEvent]:
-        """The input is over."""
+        """Return the ticks that were still gathering, now that the input is over."""
         return [tick for match_id in list(self.matches) for tick in self.end(EndEvent(match_id))]
 
     def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
-        """Whether the match had any such squads."""
+        """Drop a match's squads, or only the idle ones. Return whether there were any."""
         return match_id in self.matches and bool(self._drop(match_id, lambda squad: squad.arrived < idle_since))
 
     def erase(self, match_id: str, player_id: str) -> bool:
-        """Whether the match had the player."""
+        """Take a player out of a match, and return whether they were there."""
         return any([squad.players.pop(player_id, None) for squad in self.matches.get(match_id, {}).values()])  # noqa: C419
 
     def snapshot(self, match_id: str) -> bytes:
         return _encode(self.matches[match_id]) if match_id in self.matches else b""
 
     def restore(self, match_id: str, snapshot: bytes) -> None:
-        """Raises ValueError if the snapshot is damaged."""
+        """Carry on from a snapshot. Raise ValueError if it is damaged."""
         if snapshot:
             self.matches[match_id] = _decode(snapshot)
             self._squads += len(self.matches[match_id])
@@ -116,7 +116,7 @@ class Assembler:
         players = {position.player_id: _Player(position)}
         squad = _Squad(position.round, players, round_before=old.round if old else None, arrived=now)
         self.matches.setdefault(position.match_id, {})[key] = squad
-        return _close(old, math.inf) if old else None
+        return _close_tick(old, math.inf) if old else None
 
     def _drop(self, match_id: str, is_over: Callable[[_Squad], bool]) -> list[_Squad]:
         match = self.matches.get(match_id, {})
@@ -131,12 +131,12 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Match).decode
 
 
-def _close(squad: _Squad, now: float) -> TickEvent | None:
-    """`now` is the time of the position that closes the tick."""
+def _close_tick(squad: _Squad, now: float) -> TickEvent | None:
+    """Make a tick of the positions that have gathered. `now` is the time of the one that closes it."""
     first, order, ts, last_ts = None, None, math.inf, squad.ts
     for player in squad.players.values():
-        if player.heard:
-            player.heard, latest = False, player.latest
+        if player.reported:
+            player.reported, latest = False, player.latest
             if last_ts < latest.ts:
                 order = order or latest.order
                 if latest.ts < ts:
@@ -150,7 +150,7 @@ def _close(squad: _Squad, now: float) -> TickEvent | None:
 
 
 def _units_at(ts: float, now: float, squad: _Squad) -> list[Unit]:
-    units, carried = [], []
+    units, missing = [], []
     for player in list(squad.players.values()):
         latest, before = player.latest, player.before
         x, z, silence = latest.x, latest.z, ts - latest.ts
@@ -158,25 +158,25 @@ def _units_at(ts: float, now: float, squad: _Squad) -> list[Unit]:
         if silence > SILENCE_S and silence > SILENCE_INTERVALS * min(interval, _LONGEST_INTERVAL_S):
             del squad.players[latest.player_id]
             continue
-        if before is not None and (share := silence / interval) <= _RECKONED_INTERVALS:
+        if before is not None and (share := silence / interval) <= _EXTRAPOLATED_INTERVALS:
             share = share if share > -1.0 else -1.0
             x, z = x + (x - before.x) * share, z + (z - before.z) * share
         elif silence > 0.0:
-            carried.append(latest.player_id)
+            missing.append(latest.player_id)
         elif latest.ts >= now:  # not here yet
             continue
         if latest.alive:
             units.append(Unit(latest.player_id, x, z, latest.y, latest.yaw, latest.vehicle))
-    if carried:
-        _carry(set(carried), units, {unit.id: unit for unit in squad.units})
+    if missing:
+        _move_with_squad(set(missing), units, {unit.id: unit for unit in squad.units})
     return units
 
 
-def _carry(carried: set[str], units: list[Unit], were: dict[str, Unit]) -> None:
-    """Move those who have not been heard from as far as the others have gone since the last tick."""
+def _move_with_squad(missing: set[str], units: list[Unit], were: dict[str, Unit]) -> None:
+    """Move those who have not reported as far as the others have gone since the last tick."""
     pairs = [(unit, were[unit.id]) for unit in units if unit.id in were]
-    steps = [(unit.x - was.x, unit.z - was.z) for unit, was in pairs if unit.id not in carried] or [(0.0, 0.0)]
+    steps = [(unit.x - was.x, unit.z - was.z) for unit, was in pairs if unit.id not in missing] or [(0.0, 0.0)]
     step_x, step_z = (sum(axis) / len(steps) for axis in zip(*steps, strict=True))
     for unit, was in pairs:
-        if unit.id in carried:
+        if unit.id in missing:
             unit.x, unit.z = was.x + step_x, was.z + step_z

@@ -27,8 +27,7 @@ from squadsense.archive.schema import (
     merge_match_rows,
 )
 from squadsense.archive.storage import Archive, Move, day_of
-from squadsense.events.history import MatchRow, Row, TacticSpell
-from squadsense.events.outgoing import to_json
+from squadsense.events.outputs import MatchRow, Row, TacticSpell, to_json
 from squadsense_models.events.schema import CombatEvent
 from squadsense_models.ticks import TickBatch, TickHeader, starts_of
 

@@ -18,7 +18,7 @@ from squadsense.cli import options
 from squadsense.cli.recordings import pace_events, read_batches
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault
-from squadsense.events.outgoing import rejection
+from squadsense.events.outputs import rejection
 from squadsense.records import RECORDING, Message
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics

@@ -18,7 +18,7 @@ from squadsense.cli.recordings import show_progress, stderr, stdout
 from squadsense.diagnosis import Diagnosis, diagnose
 from squadsense.errors import UserError
 from squadsense.events import Fault, LimitExceeded, Reader
-from squadsense.events.outgoing import RejectedEvent
+from squadsense.events.outputs import RejectedEvent
 from squadsense.rebuilding import Bookmark, plan_replay, read_stored_bookmark, replay_topic
 from squadsense.records import RECORDING
 from squadsense.runtime.admin import administer

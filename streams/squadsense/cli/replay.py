@@ -14,7 +14,7 @@ from squadsense.cli import options
 from squadsense.cli.recordings import REJECTIONS_SHOWN, LineBatch, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
-from squadsense.events.outgoing import FormationEvent, Outgoing, RejectedEvent, TacticEvent, rejection, to_json_lines
+from squadsense.events.outputs import FormationEvent, Outgoing, RejectedEvent, TacticEvent, rejection, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options

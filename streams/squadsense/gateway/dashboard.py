@@ -12,7 +12,7 @@ from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import FiniteFloat
 
 from squadsense.errors import Unavailable
-from squadsense.events.outgoing import AlertEvent, to_json
+from squadsense.events.outputs import AlertEvent, to_json
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.history import ArchiveViews
 from squadsense.runtime.system import System

@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from redis import RedisError
 
 from squadsense.errors import Unavailable
-from squadsense.events.outgoing import AlertEvent, FormationEvent, StyleEvent, TacticEvent
+from squadsense.events.outputs import AlertEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
 from squadsense.gateway.limits import Capacity

@@ -13,7 +13,7 @@ from fastapi import APIRouter, HTTPException, Path, Query
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from squadsense.errors import Unavailable, UserError
-from squadsense.events.outgoing import event_id
+from squadsense.events.outputs import event_id
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, error_responses
 from squadsense.settings import Settings

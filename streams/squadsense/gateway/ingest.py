@@ -21,8 +21,7 @@ from redis import RedisError
 from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, FaultCode, Reader, encode
-from squadsense.events.kinds import KIND_OF, KIND_TAGGED, KINDS
-from squadsense.events.outgoing import (
+from squadsense.events.outputs import (
     AlertEvent,
     FormationEvent,
     RejectedEvent,
@@ -35,7 +34,7 @@ from squadsense.events.outgoing import (
 from squadsense.gateway.auth import OPENAPI_SECURITY, Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
 from squadsense.gateway.limits import Capacity, RateLimiter, SquadLimiter
-from squadsense.records import CLEAN, RECORDING, Message
+from squadsense.records import CLEAN, KIND_OF, KIND_TAGGED, KINDS, RECORDING, Message
 from squadsense.runtime.producer import TooLarge, why_refused
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics

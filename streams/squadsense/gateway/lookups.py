@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Path, Query
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from squadsense.events.outgoing import AlertEvent, Target
+from squadsense.events.outputs import AlertEvent, Target
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, error_responses
 from squadsense.runtime.system import System

@@ -6,8 +6,8 @@ from operator import itemgetter
 from types import NoneType
 from typing import TYPE_CHECKING, Any, cast
 
-from squadsense.events.kinds import KIND_OF
-from squadsense.events.outgoing import Outgoing
+from squadsense.events.outputs import Outgoing
+from squadsense.records import KIND_OF
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, stages_for
 from squadsense.stages.base import Batch, Counts, Effects, Options, Repeat, Stage

@@ -16,9 +16,21 @@ import msgspec
 import numpy as np
 
 from squadsense.events.fast_json import TickParser
-from squadsense.events.history import decode_history
-from squadsense.events.kinds import KIND_OF, Erasure, UnitErasure, key_of
-from squadsense.records import CLEAN, ERASURE, MATCH_END, RECORDING, UNIT_ERASURE, UNREADABLE, Message, Record
+from squadsense.events.outputs import decode_history
+from squadsense.records import (
+    CLEAN,
+    ERASURE,
+    KIND_OF,
+    MATCH_END,
+    RECORDING,
+    UNIT_ERASURE,
+    UNREADABLE,
+    Erasure,
+    Message,
+    Record,
+    UnitErasure,
+    key_of,
+)
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.base import Counts, Input

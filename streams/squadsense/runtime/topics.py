@@ -10,10 +10,8 @@ import orjson
 from aiokafka.partitioner import murmur2
 
 from squadsense.events import encode
-from squadsense.events.history import History
-from squadsense.events.kinds import KIND_OF, KIND_TAGGED
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, to_json
-from squadsense.records import CLEAN, ERASURE, HISTORY, MATCH_END, UNIT_ERASURE, Message
+from squadsense.events.outputs import AlertEvent, History, Outgoing, RejectedEvent, to_json
+from squadsense.records import CLEAN, ERASURE, HISTORY, KIND_OF, KIND_TAGGED, MATCH_END, UNIT_ERASURE, Message
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense_models.ticks import Tick
 

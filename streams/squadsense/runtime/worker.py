@@ -1,7 +1,7 @@
-"""One stage on some partitions: from records to one atomic write, and the messages that must then reach Kafka.
+"""Run one stage on some partitions: from records to one atomic write, and the messages that must then reach Kafka.
 
 Outputs are stored in the same write as the keys that they are about. Other keys wait for their partition's checkpoint,
-every few seconds. After a crash the next owner reads again from the checkpoint, and passes over what it finds stored.
+every few seconds. After a crash the next owner reads again from the checkpoint, and skips what it finds stored.
 """
 
 import logging
@@ -15,8 +15,7 @@ from typing import Any
 
 from squadsense import metrics
 from squadsense.events import Fault, Profile
-from squadsense.events.history import History
-from squadsense.events.outgoing import Outgoing, Source, rejection
+from squadsense.events.outputs import History, Outgoing, Source, rejection
 from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
 from squadsense.runtime.routing import Routed, Router
 from squadsense.runtime.topics import Topics, partition_of
@@ -36,7 +35,7 @@ BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
 
 
 @dataclass
-class _Commit:
+class _PendingWrite:
     """One write as it is gathered. None of it happens unless all of it does."""
 
     write: Transaction
@@ -49,15 +48,15 @@ class Worker:
     """It knows nothing of Faust, and of Kafka only through its arguments. After any error it holds no partitions."""
 
     def __init__(
-        self, stage: Stage, store: Store, settings: Settings, *, has_run: bool = False, tells_history: bool = False
+        self, stage: Stage, store: Store, settings: Settings, *, has_run: bool = False, keeps_history: bool = False
     ) -> None:
-        """`has_run` says that an empty Redis is a loss and not a beginning. `tells_history` is for an archive."""
+        """`has_run` says that an empty Redis is a loss and not a beginning. `keeps_history` is for an archive."""
         self.stage = stage
         self._store = store
         self._topics = Topics.under(settings.prefix)
         self.topic = self._topics.named(stage.topic)
         self._router = Router(settings, stage.topic)
-        self._has_run, self._tells_history = has_run, tells_history
+        self._has_run, self._keeps_history = has_run, keeps_history
         self._leases: dict[int, Lease] = {}
         self._partitions = 1
         self._sent: set[Message] = set()
@@ -66,7 +65,7 @@ class Worker:
 
     @property
     def checkpoints(self) -> dict[int, Checkpoint]:
-        """Of the partitions that this worker holds."""
+        """The checkpoints of the partitions that this worker holds."""
         return {n: lease.checkpoint for n, lease in self._leases.items()}
 
     def stored_checkpoints(self) -> dict[int, Checkpoint]:
@@ -114,8 +113,8 @@ class Worker:
             *earlier, last = _cut_at_erasures(fetch.records)
             for records in earlier:
                 # Read again after a crash, a unit's erasure would reach what came after it in matches that are ahead.
-                whole = records[0].kind == UNIT_ERASURE
-                self._commit(self._apply(records, fetch.waiting, now), self._leases if whole else (), show=whole)
+                save_all = records[0].kind == UNIT_ERASURE
+                self._commit(self._apply(records, fetch.waiting, now), self._leases if save_all else (), show=save_all)
             commit = self._apply(last, fetch.waiting, now)
             for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
                 self._leases[n].position = self._leases[n].position._replace(offset=offset)
@@ -123,7 +122,7 @@ class Worker:
                 self._commit(commit)
             else:
                 self._timer_at = now
-                self._take(self.stage.timer(watermark), commit)
+                self._record_effects(self.stage.timer(watermark), commit)
                 due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
                 self._checkpointed_at |= dict.fromkeys(due, now)
                 self._commit(commit, checkpoint=() if self.stage.is_sink else due, show=True)
@@ -139,7 +138,7 @@ class Worker:
         """Store everything, so that whoever comes next has nothing to read again."""
         if not all(lease.is_saved for lease in self._leases.values()):
             with self._all_or_nothing():
-                self._commit(_Commit(Transaction(self._store), now), checkpoint=self._leases, show=True)
+                self._commit(_PendingWrite(Transaction(self._store), now), checkpoint=self._leases, show=True)
 
     def health(self) -> dict[str, Any]:
         return self.stage.health() | {"warnings": [] if self.stage.is_sink else self._router.warnings(self._timer_at)}
@@ -153,24 +152,24 @@ class Worker:
             self.stage.release(lambda _: True)
             raise
 
-    def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _Commit:
+    def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _PendingWrite:
         """Run records through the stage, and move the positions past them."""
-        commit = _Commit(Transaction(self._store), now)
+        commit = _PendingWrite(Transaction(self._store), now)
         by_partition = [(n, list(run)) for n, run in groupby(records, attrgetter("partition"))]
         if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
             for n, run in by_partition:
                 routed = self._router.route(run, self._partitions, {})
-                self._take(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), commit)
+                self._record_effects(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), commit)
         elif records:
             # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
             shed_at = now if waiting > BEHIND_RECORDS else None
-            self._run(self._router.route(records, self._partitions, self._leases, shed_at), commit)
+            self._run_stage(self._router.route(records, self._partitions, self._leases, shed_at), commit)
         for n, run in by_partition:
             topic_id, _, arrived = self._leases[n].position
             self._leases[n].position = Position(topic_id, run[-1].offset + 1, max(arrived, *(r.arrived for r in run)))
         return commit
 
-    def _run(self, routed: Routed, commit: _Commit) -> None:
+    def _run_stage(self, routed: Routed, commit: _PendingWrite) -> None:
         commit.counts += routed.counts
         for record, message in routed.onward:
             self._leases[record.partition].post(message)
@@ -186,9 +185,9 @@ class Worker:
                 record, place = routed.origin_of(cause)
                 if record.offset >= self._leases[record.partition].checkpoint.announced:
                     self._reject(event, record, place, commit)
-        self._take(effects, commit)
+        self._record_effects(effects, commit)
 
-    def _take(self, effects: Effects, commit: _Commit) -> None:
+    def _record_effects(self, effects: Effects, commit: _PendingWrite) -> None:
         """Put a stage's outputs in the outboxes and feeds, and note what it changed."""
         repeats = []
         for _, key, event in effects.outputs:
@@ -200,7 +199,7 @@ class Worker:
         for (key, repeat), value in zip(repeats, stored, strict=True):
             if value:
                 self._lease_of(key).post(Message(self._topics.labels, repeat.match_id.encode(), value))
-        if effects.history and self._tells_history:
+        if effects.history and self._keeps_history:
             self._send_history(effects.history)
         for match_id, unit_id in effects.units_named:
             feeds.index_unit_match(commit.write, match_id, unit_id, commit.now)
@@ -218,7 +217,7 @@ class Worker:
             for message in self._topics.encode_history(its_rows):
                 self._leases[partition].post(message)
 
-    def _commit(self, commit: _Commit, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
+    def _commit(self, commit: _PendingWrite, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
         """Write the outputs with their keys, and every key of the partitions to `checkpoint`.
 
         With nothing to write, only the timer's commit goes to Redis, to learn whether the leases still hold.
@@ -244,13 +243,13 @@ class Worker:
     def _partition_of(self, key: str | int) -> int:
         return int(key) if self.stage.is_sink or isinstance(key, int) else partition_of(key, self._partitions)
 
-    def _send(self, lease: Lease, event: Outgoing, commit: _Commit) -> None:
+    def _send(self, lease: Lease, event: Outgoing, commit: _PendingWrite) -> None:
         message = self._topics.outgoing(event)
         lease.post(message)
         feeds.append(commit.write, event, message.value, commit.now)
         commit.counts["out", event.type] += 1
 
-    def _reject(self, fault: Fault, record: Record, place: int, commit: _Commit, *, clean: bool = True) -> None:
+    def _reject(self, fault: Fault, record: Record, place: int, commit: _PendingWrite, *, clean: bool = True) -> None:
         """`clean` says that the fault's original is in the plain axes and units, whatever the workers' profile."""
         source: Source = {"topic": self.topic, "partition": record.partition, "offset": record.offset, "index": place}
         if clean:
@@ -271,6 +270,6 @@ class Worker:
 
 
 def _cut_at_erasures(records: Sequence[Record]) -> list[Sequence[Record]]:
-    """An erasure finds what to erase by reading Redis, so it must not share a write with what it might find."""
+    """Cut records into writes. An erasure reads Redis, so it must not share a write with what it might find there."""
     runs = [list(run) for _, run in groupby(records, lambda r: r.kind in (ERASURE, UNIT_ERASURE) and r.kind)]
     return [*runs] if runs and runs[-1][0].kind != UNIT_ERASURE else [*runs, []]

@@ -15,8 +15,8 @@ import msgspec
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import PartitionWriter, WriterState
 from squadsense.errors import UserError
-from squadsense.events.history import Erased, Row
-from squadsense.events.kinds import UnitErasure
+from squadsense.events.outputs import Erased, Row
+from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import Batch, Counts, Effects, KeyFilter, Options, Stage
 from squadsense.store.connection import Store

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from squadsense.events.history import History, alert_row
-from squadsense.events.kinds import Erasure, UnitErasure
-from squadsense.events.outgoing import AlertEvent, Outgoing
+from squadsense.events.outputs import AlertEvent, History, Outgoing, alert_row
+from squadsense.records import Erasure, UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages import STAGES
 from squadsense_models.events.faults import Fault

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from squadsense.errors import UserError
-from squadsense.events.history import Erased
-from squadsense.events.kinds import UnitErasure
+from squadsense.events.outputs import Erased
+from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper

@@ -1,4 +1,4 @@
-"""Turns the ticks of a team that has no squads into a tick for each group that is found in it."""
+"""Turn the ticks of a team that has no squads into a tick for each group that is found in it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,6 +13,10 @@ from squadsense.settings import Limits
 from squadsense.stages.base import Counts
 from squadsense_models.events.schema import EndEvent, TickEvent, too_many_units
 from squadsense_models.formations import Groups, Squad
+
+ROUNDS_REMEMBERED = 16
+LATE_S = 60.0
+"""A part that is further behind than this may be on a clock that has started again, which `Groups` judges."""
 
 
 class Disbanded(NamedTuple):
@@ -31,19 +35,17 @@ class _Team(msgspec.Struct, array_like=True):
     arrived: float
     """The wall clock at its latest tick, by which only idleness goes."""
     numbers: list[int] = []
-    """Of its present groups."""
+    """The numbers of its present groups."""
     ts: float = -math.inf
     roster: list[str] = []
-    """As of the last tick that was grouped."""
+    """Its units in the last tick that was grouped."""
     in_parts: bool = False
-    """Its ticks each have some of its units, as when squads' ticks have lost their ids."""
+    """Whether each of its ticks has only some of its units, as when squads' ticks have lost their ids."""
     parts: list[TickEvent] = []
 
 
 class Grouper:
-    """Its output depends on each team's own ticks and their order, and on nothing else."""
-
-    ROUNDS_REMEMBERED = 16
+    """Follows each team's groups. Its output depends only on that team's own ticks and their order."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -55,7 +57,7 @@ class Grouper:
         Groups().observe(0, "a", np.zeros((1, 2)))
 
     def add(self, tick: TickEvent, now: float, counts: Counts) -> list[Found]:
-        """The team's tick is counted as one that came in, and its groups' ticks are not."""
+        """Return the groups' ticks. They are counted as they are labelled, so correct the count to the team's one."""
         found = list(self._add(tick, now))
         counts["in", "tick"] += 1 - sum(type(item) is not Disbanded for item in found)
         counts["skipped", "late"] += self._late
@@ -82,7 +84,7 @@ class Grouper:
         yield from self._gather(team, tick, ids) if team.in_parts else self._group(team, tick)
 
     def end(self, end: EndEvent) -> Iterator[Found]:
-        """Group what has gathered, and start afresh."""
+        """Group the parts that have gathered, and disband the groups of a round or a match."""
         for name, team in self.matches.get(end.match_id, {}).items():
             if end.round is None or team.round in (None, end.round):
                 yield from self._end_round(end.match_id, name, team)
@@ -90,13 +92,13 @@ class Grouper:
             self.forget(end.match_id)
 
     def finish(self) -> Iterator[Found]:
-        """The input is over."""
+        """Group the parts that have gathered, now that the input is over."""
         for match in self.matches.values():
             for team in match.values():
-                yield from self._close(team)
+                yield from self._group_parts(team)
 
     def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
-        """Whether the match had any such teams."""
+        """Drop a match's teams, or only the idle ones. Return whether there were any."""
         if (match := self.matches.get(match_id)) is None:
             return False
         idle = [match.pop(name) for name, team in list(match.items()) if team.arrived < idle_since]
@@ -106,7 +108,7 @@ class Grouper:
         return bool(idle)
 
     def erase(self, match_id: str, unit_id: str) -> bool:
-        """Whether the match had the unit."""
+        """Take a unit out of a match, and return whether it was there."""
         known = False
         for team in self.matches.get(match_id, {}).values():
             known |= team.groups.forget(unit_id) | (unit_id in team.roster)
@@ -120,27 +122,27 @@ class Grouper:
         return _encode(self.matches[match_id]) if match_id in self.matches else b""
 
     def restore(self, match_id: str, snapshot: bytes) -> None:
-        """Raises ValueError or ModelError if the snapshot is damaged."""
+        """Carry on from a snapshot. Raise ValueError or ModelError if it is damaged."""
         if snapshot:
             self.matches[match_id] = _decode(snapshot)
             self._teams += len(self.matches[match_id])
 
     def _gather(self, team: _Team, part: TickEvent, ids: set[str]) -> Iterator[Found]:
-        """Parts gather until one repeats a unit, or the clock moves on from a time that they share."""
+        """Gather parts until one repeats a unit, or the clock moves on from a time that they share."""
         gathered = {unit.id for earlier in team.parts for unit in earlier.units}
         times, repeats = [earlier.ts for earlier in team.parts], not ids.isdisjoint(gathered)
-        if 0 <= team.ts - part.ts < _LATE_S or (repeats and 0 <= max(times) - part.ts < _LATE_S):
+        if 0 <= team.ts - part.ts < LATE_S or (repeats and 0 <= max(times) - part.ts < LATE_S):
             self._late += 1
             return
         if repeats or (len(times) > 1 and min(times) == max(times) != part.ts):
-            yield from self._close(team)
+            yield from self._group_parts(team)
         elif len(gathered) + len(ids) > self._limits.units_per_squad:
             yield too_many_units(len(gathered) + len(ids), self._limits).fault(encode(part))
             return
         if ids:
             team.parts.append(part)
 
-    def _close(self, team: _Team) -> Iterator[Found]:
+    def _group_parts(self, team: _Team) -> Iterator[Found]:
         if parts := team.parts:
             team.parts = []
             order = parts[0].order if all(part.order == parts[0].order for part in parts) else None
@@ -157,19 +159,16 @@ class Grouper:
         team.numbers, team.ts, team.roster = list(groups), tick.ts, ids or team.roster
         for number, members in groups.items():
             if len(members) > 1:
-                squad_id = _id_of(tick.team, number)
+                squad_id = _group_id(tick.team, number)
                 yield replace(tick, squad_id=squad_id, round=team.round, units=[units[n] for n in members])
 
     def _end_round(self, match_id: str, name: str | None, team: _Team) -> Iterator[Found]:
-        yield from self._close(team)
+        yield from self._group_parts(team)
         yield from (_disbanded(match_id, name, number) for number in team.numbers)
         if team.round is not None:
-            team.rounds_over = [*team.rounds_over, team.round][-self.ROUNDS_REMEMBERED :]
+            team.rounds_over = [*team.rounds_over, team.round][-ROUNDS_REMEMBERED:]
         team.round, team.groups, team.numbers, team.ts, team.roster = None, Groups(), [], -math.inf, []
 
-
-_LATE_S = 60.0
-"""A part that is further behind may be of a clock that has started again, which `Groups` judges."""
 
 _encode = msgspec.msgpack.Encoder(enc_hook=Groups.snapshot).encode
 _decode: Callable[[bytes], dict[str | None, _Team]] = msgspec.msgpack.Decoder(
@@ -177,9 +176,9 @@ _decode: Callable[[bytes], dict[str | None, _Team]] = msgspec.msgpack.Decoder(
 ).decode
 
 
-def _id_of(team: str | None, number: int) -> str:
+def _group_id(team: str | None, number: int) -> str:
     return f"group-{number}" if team is None else f"{team}-group-{number}"
 
 
 def _disbanded(match_id: str, team: str | None, number: int) -> Disbanded:
-    return Disbanded(Squad(match_id, team, _id_of(team, number)))
+    return Disbanded(Squad(match_id, team, _group_id(team, number)))

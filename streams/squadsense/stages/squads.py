@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 
 from squadsense.alerts import SquadAlerts, UnitAlerts, subject_of
 from squadsense.errors import UserError
-from squadsense.events.history import FormationSpell, MatchRow, Round
-from squadsense.events.outgoing import AlertEvent, FormationEvent, Outgoing, event_id
+from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, MatchRow, Outgoing, Round, event_id
 from squadsense.rules import FormationRule, OutOfPosition, SquadRule
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output

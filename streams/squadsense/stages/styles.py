@@ -13,9 +13,8 @@ from typing import Any
 
 from squadsense.alerts import PlayerAlerts, clear, fire
 from squadsense.events import Fault, FaultCode, encode
-from squadsense.events.history import Erased, ResultRow
-from squadsense.events.kinds import Erasure
-from squadsense.events.outgoing import AlertEvent, StyleEvent, style_event_id, to_json
+from squadsense.events.outputs import AlertEvent, Erased, ResultRow, StyleEvent, style_event_id, to_json
+from squadsense.records import Erasure
 from squadsense.rules import HotStreak, NewStyle, StyleChanged
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage

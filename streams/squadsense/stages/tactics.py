@@ -5,9 +5,8 @@ from operator import itemgetter
 
 from squadsense.alerts import TacticAlerts
 from squadsense.errors import UserError
-from squadsense.events.history import TacticSpell
-from squadsense.events.kinds import UnitErasure
-from squadsense.events.outgoing import TacticEvent, Target, event_id
+from squadsense.events.outputs import TacticEvent, TacticSpell, Target, event_id
+from squadsense.records import UnitErasure
 from squadsense.rules import TacticRule
 from squadsense.settings import Settings
 from squadsense.stages.base import Effects, KeyFilter

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from squadsense.alerts import TacticAlerts
-from squadsense.events.outgoing import AlertEvent
+from squadsense.events.outputs import AlertEvent
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Argument, Transaction
 from squadsense_models.tactics.model import Battle, HeldTactic, MatchState

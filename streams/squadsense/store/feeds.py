@@ -14,7 +14,7 @@ import msgspec
 from redis import ResponseError
 
 from squadsense.errors import Unavailable
-from squadsense.events.outgoing import AlertEvent, Outgoing, RejectedEvent, Source, StyleEvent, style_event_id, to_json
+from squadsense.events.outputs import AlertEvent, Outgoing, RejectedEvent, Source, StyleEvent, style_event_id, to_json
 from squadsense.store.connection import TIMEOUT_S, Store
 from squadsense.store.transaction import Transaction
 

@@ -15,8 +15,7 @@ import numpy as np
 from redis import OutOfMemoryError, ReadOnlyError
 
 from squadsense.alerts import SquadAlerts, UnitAlerts
-from squadsense.events.history import Round
-from squadsense.events.outgoing import to_json
+from squadsense.events.outputs import Round, to_json
 from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction

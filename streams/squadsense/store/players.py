@@ -18,7 +18,7 @@ from redis import RedisError
 
 from squadsense.alerts import PlayerAlerts
 from squadsense.errors import UserError
-from squadsense.events.outgoing import AlertEvent
+from squadsense.events.outputs import AlertEvent
 from squadsense.records import Position
 from squadsense.settings import Settings
 from squadsense.store import feeds

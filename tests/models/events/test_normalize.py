@@ -6,7 +6,7 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Profile, Reader, encode
-from squadsense.events.kinds import KIND_OF
+from squadsense.records import KIND_OF
 from squadsense_models.events.schema import CombatEvent, EndEvent
 
 POSITION = {"match_id": "m1", "squad_id": "alpha", "player_id": "p7", "ts": 1.5, "x": 1.5, "z": 3}

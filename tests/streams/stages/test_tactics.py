@@ -4,7 +4,7 @@ from itertools import pairwise
 import orjson
 import pytest
 
-from squadsense.events.outgoing import to_json
+from squadsense.events.outputs import to_json
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage

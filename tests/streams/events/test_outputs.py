@@ -2,7 +2,7 @@ import orjson
 import pytest
 
 from squadsense.events import Fault
-from squadsense.events.outgoing import event_id, rejection
+from squadsense.events.outputs import event_id, rejection
 
 
 def test_ids_that_would_run_together_give_different_events():
