@@ -17,8 +17,7 @@ from typer.core import TyperCommand, TyperGroup
 from squadsense import __version__
 from squadsense.errors import Unavailable, UserError
 from squadsense.logs import log_plainly
-from squadsense_models.errors import ModelError
-from squadsense_models.styles.storage import StateError
+from squadsense_models.errors import ModelError, StateError
 
 MARKUP: Final = "markdown"
 
