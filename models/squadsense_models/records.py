@@ -1,4 +1,4 @@
-"""The records that the models read, apart from ticks: match results and combat."""
+"""The plain records that the models read and write, apart from ticks. They import nothing that is slow to load."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -38,3 +38,35 @@ class Combat(NamedTuple):
     victim: str | None = None
     impact: tuple[float, float] | None = None
     round: str | None = None
+
+
+@dataclass(slots=True)
+class Slot:
+    """Where one member of a squad should stand.
+
+    Attributes:
+        id: The member.
+        x, z: Its slot, in the tick's coordinates.
+        off_m: How many metres it is from there.
+        out: Whether it is out of position, which is over 1.5 spacings away.
+
+    >>> from squadsense_models.formations import FormationModel, simulate_match
+    >>> ticks = simulate_match("m1", squads=1, units=7, seconds=5, hz=10, seed=0)
+    >>> slot = FormationModel().observe_many(ticks)[-1].slots[0]
+    >>> slot.id, slot.off_m < 2, slot.out
+    ('blue-alpha-1', True, False)
+    """
+
+    id: str
+    x: float
+    z: float
+    off_m: float
+    out: bool
+
+
+@dataclass(slots=True)
+class Heading:
+    """A unit vector on the ground."""
+
+    x: float
+    z: float

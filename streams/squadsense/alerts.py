@@ -9,7 +9,7 @@ import msgspec
 
 from squadsense.events.outputs import AlertEvent, StyleEvent, event_id
 from squadsense.rules import HotStreak, OutOfPosition, Rule, SquadRule, StyleChanged, TacticRule
-from squadsense_models.formations import Slot
+from squadsense_models.records import Slot
 from squadsense_models.tactics.model import TacticChange
 from squadsense_models.ticks import Squad
 

@@ -13,7 +13,7 @@ from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulate import simulate_match
-from squadsense_models.formations.slots import Slot
+from squadsense_models.records import Slot
 from squadsense_models.ticks import Squad, Tick
 
 __all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Slot", "Squad", "Tick", "simulate_match"]

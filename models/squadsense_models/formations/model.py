@@ -14,10 +14,11 @@ from squadsense_models.formations.classifier import Classifier
 from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
-from squadsense_models.formations.slots import Layouts, Placements, Slot, place_rows, seat_ticks
+from squadsense_models.formations.slots import Layouts, Placements, place_rows, seat_ticks
 from squadsense_models.formations.state import SquadTable
 from squadsense_models.formations.tracking import NO_LABEL, steady_labels
 from squadsense_models.formations.window import MIN_UNITS
+from squadsense_models.records import Slot
 from squadsense_models.ticks import Indices, Squad, Tick, TickBatch
 
 

@@ -10,7 +10,6 @@ A point of a layout is forward + i * right, in spacings.
 import cmath
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress, pairwise
 from typing import NamedTuple, Self
 
@@ -31,6 +30,7 @@ from squadsense_models.formations.fitting import (
 from squadsense_models.formations.shapes import ARROW, HUDDLE_RADIUS_M, SHAPES, WEDGE, Shape
 from squadsense_models.formations.tracking import NO_LABEL
 from squadsense_models.formations.window import MIN_UNITS, Record, Records
+from squadsense_models.records import Heading, Slot
 from squadsense_models.ticks import Indices
 
 PLAN = np.dtype(
@@ -60,38 +60,6 @@ PLACED_UNIT = np.dtype([("slot", "<c16"), ("off_m", "<f8"), ("out", "?"), ("deta
 
 `news` says that the order has changed, or who is out of position in a squad that is watched.
 """
-
-
-@dataclass(slots=True)
-class Slot:
-    """Where one member of a squad should stand.
-
-    Attributes:
-        id: The member.
-        x, z: Its slot, in the tick's coordinates.
-        off_m: How many metres it is from there.
-        out: Whether it is out of position, which is over 1.5 spacings away.
-
-    >>> from squadsense_models.formations import FormationModel, simulate_match
-    >>> ticks = simulate_match("m1", squads=1, units=7, seconds=5, hz=10, seed=0)
-    >>> slot = FormationModel().observe_many(ticks)[-1].slots[0]
-    >>> slot.id, slot.off_m < 2, slot.out
-    ('blue-alpha-1', True, False)
-    """
-
-    id: str
-    x: float
-    z: float
-    off_m: float
-    out: bool
-
-
-@dataclass(slots=True)
-class Heading:
-    """A unit vector on the ground."""
-
-    x: float
-    z: float
 
 
 class Placement(NamedTuple):

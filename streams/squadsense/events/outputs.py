@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from squadsense_models.events.faults import Fault
-from squadsense_models.formations.slots import Heading, Slot
+from squadsense_models.records import Heading, Slot
 
 Severity = Literal["info", "warning", "critical"]
 Source = dict[str, str | int]

@@ -15,7 +15,7 @@ from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
 from squadsense.store.matches import StoredSquad, live_matches, read_view
 from squadsense.store.players import read_catalogue, read_players
-from squadsense_models.formations.slots import Heading, Slot
+from squadsense_models.records import Heading, Slot
 from squadsense_models.styles import (
     ArchetypeSummary,
     Box,
