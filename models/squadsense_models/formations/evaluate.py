@@ -144,8 +144,6 @@ def _calibration_error(labelled: list[Prediction]) -> float:
     return float(np.abs(np.bincount(bands, weights=confidence - right)).sum() / len(labelled))
 
 
-# Before and after more training
-
 RECALL_DROP, POOR_RECALL = 0.05, 0.8
 """A fall in recall, and a new label's recall, that are worth a warning."""
 
@@ -208,8 +206,6 @@ def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E
             teachers.subtract(labels[match])
     return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]
 
-
-# The contact sheet
 
 SHEET_COLUMNS = 6
 

@@ -16,8 +16,8 @@ from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
 from squadsense_models.formations.slots import Layouts, Placements, place_rows, seat_ticks
 from squadsense_models.formations.state import SquadTable
-from squadsense_models.formations.tracking import NO_LABEL, steady_labels
-from squadsense_models.formations.window import MIN_UNITS
+from squadsense_models.formations.tracking import NO_LABEL, STEP, steady_labels
+from squadsense_models.formations.window import MIN_UNITS, SIGHTING, Records
 from squadsense_models.records import Slot
 from squadsense_models.ticks import Indices, Squad, Tick, TickBatch
 
@@ -146,13 +146,17 @@ class FormationModel:
             answers[:] = self._ensemble.probabilities(poses)
         steady_labels(table["track"], table["answer"], steps, answers, self._cluster, self._none)
 
-        formations = self._layouts.formations
+        placements = self._seat(batch, steps, sightings, watch_all)
+        columns = [steps[field] for field in ReadingColumns._fields[:-1]]
+        return ReadingColumns._make([*columns, sightings["detached"]]), placements
+
+    def _seat(self, batch: TickBatch, steps: Records, sightings: Records, watch_all: bool) -> Placements:
+        table, formations = self.table, self._layouts.formations
         steps["order"] = [formations.get(order, NO_LABEL) for order in batch.orders] if batch.orders else NO_LABEL
         placements, layouts = Placements.blank(batch.starts), self._layouts.table_for(steps["count"])
         seating = table["plan"], table.blocks, table.seats
         seat_ticks(*seating, layouts, steps, sightings, bool(watch_all), placements.squads, placements.units)
-        columns = [steps[field] for field in ReadingColumns._fields[:-1]]
-        return ReadingColumns._make([*columns, sightings["detached"]]), placements
+        return placements
 
     def place(self, rows: Indices) -> Placements:
         """Return the slots of these rows of `table`, as of their latest ticks."""
@@ -197,3 +201,7 @@ class FormationModel:
         model = FormationModel(self._ensemble)
         model.observe_many([Tick(squad, ts, ("a", "b", "c"), xz) for ts in (0.0, 5.0)])
         model.place(model.table.rows_of([squad]))
+
+    def warm_up_slots(self) -> None:
+        """Load or compile only the code for slots, so that another process can do the rest meanwhile."""
+        self._seat(TickBatch.of([]), np.zeros(0, STEP), np.zeros(0, SIGHTING), watch_all=False)

@@ -137,8 +137,6 @@ def _export_onnx(networks: Networks) -> bytes:
     return graph
 
 
-# Serving on a GPU
-
 BATCH_PIXELS = 2048 * 32**2
 """No batch is larger than this, which keeps a GPU busy."""
 

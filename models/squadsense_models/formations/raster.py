@@ -76,8 +76,6 @@ def _write_pose(window: Window, mirrored: bool, position: Points, velocity: Poin
     return write_pose(window, mirrored, position, velocity)
 
 
-# The aligned raster
-
 SMALLEST_REACH_M = 1.0
 """A tighter squad is not magnified further, so that a vehicle's passengers stay one dot."""
 
@@ -231,8 +229,6 @@ def _level_crowds(frame: NDArray[np.float32]) -> None:
                 for channel in range(frame.shape[0]):
                     frame[channel, r, c] /= presence
 
-
-# The paper's raster
 
 ARROW_S = 1.0
 """An arrow ends where its unit will be after this long. The paper's offset of one tick would vary with the rate."""

@@ -19,12 +19,10 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
+from squadsense_models.formations.window import HUDDLE_RADIUS_M
 
 NONE = "none"
 """The label of a squad that is in no formation."""
-
-HUDDLE_RADIUS_M = 1.9
-"""A cluster's members stand within this, times the root of their number, of its centre: 5 m for seven."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,8 +120,6 @@ CLUSTER = Shape("cluster", _draw_cluster, spacing_m=(0.9, 4.5), squeezed=True)
 
 SHAPES = (WEDGE, LINE, COLUMN, ARROW, CLUSTER)
 
-
-# A studio's own shapes
 
 Coordinate = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
 Stroke = Annotated[tuple[tuple[Coordinate, Coordinate], ...], msgspec.Meta(min_length=1)]

@@ -18,17 +18,8 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.shapes import (
-    ARROW,
-    CLUSTER,
-    COLUMN,
-    HUDDLE_RADIUS_M,
-    LINE,
-    NONE,
-    SHAPES,
-    WEDGE,
-    Shape,
-)
+from squadsense_models.formations.shapes import ARROW, CLUSTER, COLUMN, LINE, NONE, SHAPES, WEDGE, Shape
+from squadsense_models.formations.window import HUDDLE_RADIUS_M
 from squadsense_models.ticks import Squad, Tick
 
 TEAMS = ("blue", "red")
@@ -114,8 +105,6 @@ def _patrol(chance: Chance, units: int, dt: float, shapes: Sequence[Shape]) -> I
         yield from ((row, name if ready else None) for row, ready in zip(positions, formed, strict=True))
         standing, (leader, direction) = positions[-1], locate(route, speed * clock[-1])
 
-
-# Marching
 
 ROUTE_POINTS = 128
 
@@ -219,9 +208,6 @@ def _avoid_obstacles(here: complex, obstacles: Points, radii: NDArray[np.float64
         if 0 < abs(away) < radii[i]:
             here = obstacles[i] + away / abs(away) * radii[i]
     return here
-
-
-# How people differ from scripted agents
 
 
 def _vary_pace(chance: Chance, steps: int, sloppy: float, halts: bool) -> NDArray[np.float64]:

@@ -27,9 +27,9 @@ from squadsense_models.formations.fitting import (
     slot_at,
     total_loss,
 )
-from squadsense_models.formations.shapes import ARROW, HUDDLE_RADIUS_M, SHAPES, WEDGE, Shape
+from squadsense_models.formations.shapes import ARROW, SHAPES, WEDGE, Shape
 from squadsense_models.formations.tracking import NO_LABEL
-from squadsense_models.formations.window import MIN_UNITS, Record, Records
+from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, Record, Records
 from squadsense_models.records import Heading, Slot
 from squadsense_models.ticks import Indices
 
@@ -121,8 +121,6 @@ class Placements(NamedTuple):
         return cls(np.frombuffer(squad, PLACED_SQUAD), placed, np.array([0, len(placed)]))
 
 
-# Layouts
-
 MOST_LAYOUTS = 8
 """The most layouts that one shape has at one size."""
 
@@ -212,8 +210,6 @@ def _distinct_layouts(layouts: Iterable[Points]) -> list[Points]:
         distinct.setdefault(frozenset(layout.round(3).tolist()), layout)
     return list(distinct.values())[:MOST_LAYOUTS]
 
-
-# Seating
 
 OUT_SPACINGS = 1.5
 """A unit is out of position when it is further than this from its slot."""

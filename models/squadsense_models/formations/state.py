@@ -56,14 +56,12 @@ class SquadTable:
     >>> table.add_column("heard", 0.0)
     >>> row = table.row_of(Squad("m1", "blue", "alpha"))
     >>> table["heard"][row] = 12.5
-    >>> table.squads[row].team, table["heard"].item(row)
-    ('blue', 12.5)
+    >>> table["heard"].item(row)
+    12.5
     """
 
     def __init__(self, labels: Sequence[str] = ()) -> None:
         self.rows: dict[Squad, int] = {}
-        self.squads: list[Squad | None] = []
-        """The squad in each row, or None for a free row."""
         self.blocks: Records = np.zeros(0, BLOCK)
         self.units: Records = np.zeros(0, UNIT)
         self.seats: Records = np.zeros(0, SEAT)
@@ -83,15 +81,10 @@ class SquadTable:
         if name in self._columns:
             raise ValueError(f"The table already has a column {name!r}.")
         self._blanks[name] = blank = np.array(blank)
-        self._columns[name] = np.full((len(self.squads), *blank.shape), blank)
+        self._columns[name] = np.full((len(self.blocks), *blank.shape), blank)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self._columns[column]
-
-    @property
-    def ts(self) -> NDArray[np.float64]:
-        """The `ts` of each row's latest tick that was believed."""
-        return self["track"]["clock"]["ts"]
 
     @property
     def label(self) -> NDArray[np.int32]:
@@ -105,10 +98,6 @@ class SquadTable:
     @property
     def mounted(self) -> NDArray[np.bool_]:
         return self["track"]["mounted"]
-
-    @property
-    def mirrored(self) -> NDArray[np.bool_]:
-        return self["plan"]["mirrored"]
 
     def positions(self, row: int) -> NDArray[np.float64]:
         """Return the `xz` of a row's latest tick that was believed."""
@@ -130,7 +119,6 @@ class SquadTable:
             if not self._free_rows:
                 self._add_rows()
             row = self.rows[squad] = self._free_rows.pop()
-            self.squads[row] = squad
             for name, column in self._columns.items():
                 column[row, ...] = self._blanks[name]
         return row
@@ -145,7 +133,6 @@ class SquadTable:
     def remove(self, squad: Squad) -> None:
         """Free the squad's row, if it has one. The next squad to take the row gets its block too."""
         if (row := self.rows.pop(squad, None)) is not None:
-            self.squads[row] = None
             self._free_rows.append(row)
 
     def remove_seat(self, row: int, index: int) -> None:
@@ -250,11 +237,10 @@ class SquadTable:
         return self.seats[start : start + self["plan"]["count"][row]]
 
     def _add_rows(self) -> None:
-        old = len(self.squads)
-        self.squads += [None] * (old + 2)
-        self._free_rows += reversed(range(old, len(self.squads)))
-        self.blocks = _enlarge(self.blocks, len(self.squads))
-        self._columns = {name: _enlarge(column, len(self.squads)) for name, column in self._columns.items()}
+        size = 2 * len(self.blocks) + 2
+        self._free_rows += reversed(range(len(self.blocks), size))
+        self.blocks = _enlarge(self.blocks, size)
+        self._columns = {name: _enlarge(column, size) for name, column in self._columns.items()}
 
     def _make_room(self, row: int, members: int) -> None:
         """Move a row to a larger block, unless its own holds so many members. Blocks come in powers of two."""

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.raster import PoseArrays
-from squadsense_models.formations.shapes import HUDDLE_RADIUS_M
 from squadsense_models.formations.window import (
     DETACHED,
     FORMING_MARCH_M,
     HEAD_START_M,
+    HUDDLE_RADIUS_M,
     IN_BODY,
     MIN_UNITS,
     Record,
@@ -119,8 +119,6 @@ STEP = np.dtype(
 )
 """One tick, and what it did to its squad."""
 
-
-# Updating the window
 
 UPDATE_EVERY_S = 0.24
 """A squad's window is updated four times a second at most. The hundredth allows for rounding in `ts`."""
@@ -350,8 +348,6 @@ def _set_clock(clock: Record, ts: float, interval: float) -> None:
 def _leeway(interval: float) -> float:
     return max(LEEWAY_S, LEEWAY_INTERVALS * interval)
 
-
-# Steadying the label, by hysteresis
 
 PATIENCE_S = 0.7
 """How long a rival label must be certain before it takes over. A smaller lead takes longer in proportion."""

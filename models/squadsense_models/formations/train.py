@@ -1,6 +1,7 @@
 """Training the ensemble on simulated squads, adapting it to a studio's own, and distilling its student.
 
-The last section rebuilds the paper's two tables. All of this needs the `torch` extra.
+Adapting is the paper's future work, and distilling follows Hinton et al. 2015. `ablate` rebuilds the paper's two tables
+with networks that are small enough for a CPU. All of this needs the `torch` extra.
 """
 
 import copy
@@ -142,8 +143,6 @@ def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     return networks
 
 
-# Adapting: the paper's future work
-
 REAL_SHARE = 0.25
 """The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""
 
@@ -200,8 +199,6 @@ def _consistency_loss(descent: PoseDescent, poses: Poses, chance: Chance) -> tor
     losses = torch.stack([torch.nn.functional.cross_entropy(logits, guesses, reduction="none") for logits in each])
     return torch.where(sureness >= PSEUDO_LABEL_CONFIDENCE, losses, 0.0).mean(dim=1).sum()
 
-
-# Distilling the student (Hinton et al. 2015), and finding how far to trust it
 
 BATCH_SIZE, BATCH_UNITS = 256, 3000
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000
@@ -391,8 +388,6 @@ def _fit_student(
 def _pool(units: torch.Tensor) -> torch.Tensor:
     return torch.cat([units.mean(dim=1), units.max(dim=1).values], dim=1)
 
-
-# The paper's two tables, with networks that are small enough for a CPU
 
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 

@@ -1,7 +1,7 @@
 """A squad's sliding window: how its units move, which of them are its main body, and which way that body faces.
 
-A point or a vector on the ground is the complex number x + iz. `next_window` makes one update in four steps, and the
-file has a section for each: follow the units, find the main body, measure its march, and turn its heading.
+A point or a vector on the ground is the complex number x + iz. `next_window` makes one update in four steps, which come
+in this order below: follow the units, find the main body, measure its march, and turn its heading.
 """
 
 import cmath
@@ -20,6 +20,9 @@ Record: TypeAlias = Any
 
 MIN_UNITS = 3
 """Fewer units than this are in no formation."""
+
+HUDDLE_RADIUS_M = 1.9
+"""A cluster's members stand within this, times the root of their number, of its centre: 5 m for seven."""
 
 ON_FOOT, UNNAMED_VEHICLE = 0, 1
 SIGHTING = np.dtype(
@@ -182,8 +185,6 @@ def _ramp(value: float, low: float, high: float) -> float:
     """Rise from 0 at `low` to 1 at `high`."""
     return max(0.0, min(1.0, (value - low) / (high - low)))
 
-
-# Following the units
 
 VELOCITY_S, DRIFT_S = 0.5, 2.0
 """A step's weight in a unit's velocity, and in its drift, falls by a factor of e in this time at any tick rate."""

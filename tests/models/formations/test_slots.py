@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.formations.strays import blame, ordered_runs, out_by
 from squadsense_models.formations import FormationModel, simulate_match
+from squadsense_models.formations.slots import seat_ticks
 
 
 def told(order, ticks):
@@ -68,3 +69,9 @@ def test_a_unit_three_spacings_out_is_blamed_alone_and_good_ticks_seldom_are(ens
     found = blame(runs, partial(out_by, ensemble), 200)
     assert found.stray_alone > 0.92
     assert found.good_ticks_blamed < 0.05
+
+
+def test_warming_up_the_slots_compiles_the_very_code_that_ticks_use(model, walk):
+    model.warm_up_slots()
+    model.observe_many(told("line", walk("line")))
+    assert len(seat_ticks.signatures) == 1

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -30,9 +28,9 @@ def test_an_added_column_grows_with_the_table_and_is_blank_for_each_new_squad(bl
     assert (table["own"][early], set(table["own"][rows].tolist())) == (value, {np.array(blank).item()})
 
     table.remove(squad("early"))
-    assert table.squads[early] is None
+    assert squad("early") not in table.rows
     assert table.row_of(squad("late")) == early
-    assert (table.squads[early], table["own"][early]) == (squad("late"), blank)
+    assert table["own"][early] == blank
 
 
 def test_a_column_cannot_take_the_name_of_another():
@@ -41,14 +39,13 @@ def test_a_column_cannot_take_the_name_of_another():
 
 
 def test_the_table_shows_each_squad_as_of_its_latest_tick_that_was_believed(model):
-    ticks = [replace(tick, mirrored=tick.squad.team == "red") for tick in MATCH]
-    latest = list(zip(ticks, model.observe_many(ticks), strict=True))[-5:]
+    latest = list(zip(MATCH, model.observe_many(MATCH), strict=True))[-5:]
     model.observe_many(MATCH[:5])
     table = model.table
     for tick, reading in latest:
         row = table.rows[tick.squad]
         assert (model.labels[table.label[row]], table.confidence[row]) == (reading.label, reading.confidence)
-        assert (table.ts[row], table.mounted[row], table.mirrored[row]) == (tick.ts, reading.mounted, tick.mirrored)
+        assert table.mounted[row] == reading.mounted
         np.testing.assert_array_equal(table.positions(row), tick.xz)
 
 
