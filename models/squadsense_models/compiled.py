@@ -1,49 +1,204 @@
-"""How the models' hot loops are compiled."""
+"""Compile the models' hot loops with numba, and keep the machine code for the next process.
+
+A kernel is marked `@compiled`, and the functions that only kernels call are marked `@inner`. This differs from
+`numba.njit(cache=True)` in two ways:
+
+- Only the kernel becomes machine code, with its helpers linked in. numba would also make machine code of each
+  helper, and again in every caller up the chain.
+- Its code is found by the content of the sources, in folders that may be read-only, and may have been made for a whole
+  class of CPUs. So a container image can hold it.
+"""
 
 import functools
+import gc
+import hashlib
 import math
-import zlib
-from collections.abc import Callable
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, which lets them use vector instructions; infinities and NaN keep their meaning.
-_OPTIONS: dict[str, Any] = {
-    "fastmath": {"reassoc", "contract", "nsz"},
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
+TESTED_NUMBA = (0, 68)
+"""The shortcuts through numba's internals are taken only in this release. Others work, but start more slowly."""
+
+PORTABLE_CPUS = {
+    "x86-64-v3": {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave", "sse4.2", "popcnt", "cx16"},
+    "generic": set(),
 }
+"""Classes of CPU, the fastest first, with the features that each needs."""
+
+compile_watchers: list[Callable[[str], AbstractContextManager[object]]] = []
+"""Each is given the full name of a kernel that has no stored code, and is entered while that is compiled."""
+
+# Sums may be reordered, which lets them use vector instructions. Infinities and NaN keep their meaning, but give
+# `math.isfinite` only a stored value: numba computes x - x, which is folded away when x is a product.
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IS_TESTED = numba.version_info.short == TESTED_NUMBA
 
 
 def compiled(function: Function) -> Function:
-    """Compile with numba on first use, and keep the machine code for the next process."""
-    # numba files the code under the function's name and watches only its own file, so after an upgrade it would go
-    # on running the old form of whatever the function calls in other files.
-    function.__qualname__ += f"_{_edition(function.__module__.split('.')[1]):08x}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    """Make a kernel, which is loaded or compiled when it is first called."""
+    return function if numba.config.DISABLE_JIT else cast(Function, _Kernel(function))
 
 
 def inner(function: Function) -> Function:
-    """For a function that `compiled` ones call. It gets no entry from Python, which takes time to compile."""
+    """Let kernels call a function. From Python it stays an ordinary one, which saves compiling an entry."""
     return register_jitable(**_OPTIONS)(function)
-
-
-@functools.cache
-def _edition(model: str) -> int:
-    """A checksum of the files that hold one model's compiled code."""
-    sources = (path.read_bytes() for path in sorted((Path(__file__).parent / model).rglob("*.py")))
-    return zlib.crc32(b"".join(source for source in sources if b"numba" in source or b"compiled" in source))
 
 
 @inner
 def length(vector: complex) -> float:
-    """Several times quicker than `abs`, but infinite for coordinates past 1e154."""
+    """Return `abs(vector)`. This is several times quicker, but infinite for coordinates past 1e154."""
     return math.sqrt(vector.real * vector.real + vector.imag * vector.imag)
+
+
+def usable_portable_cpus() -> list[str]:
+    """Return the classes of CPU whose code this machine can run, the fastest first."""
+    _, _, features = _target()
+    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    return [cpu for cpu, needed in PORTABLE_CPUS.items() if needed <= present]
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions={"nopython": True, **_OPTIONS})
+        self._cache = _CodeCache(function)
+
+    def compile(self, sig: Any) -> Any:
+        with global_compiler_lock, ExitStack() as stack:
+            if sig not in self.overloads and not self._cache.find(sig):
+                for watcher in compile_watchers:
+                    stack.enter_context(watcher(self._cache.name))
+                stack.enter_context(_compiling_quickly(self.targetctx))
+            return super().compile(sig)
+
+
+class _CodeCache(NullCache):  # type: ignore[misc]
+    """One kernel's machine code, in a file for each signature and CPU."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.name = f"{function.__module__}.{function.__name__}"
+        self._function, self._source = function, Path(function.__code__.co_filename)
+
+    def find(self, sig: Any) -> Path | None:
+        """Return the file with the best code that this machine can run, if there is one."""
+        triple, cpu, _ = target = _target()
+        # A process that is aimed at a class of CPU is there to make its code, so it accepts no other.
+        targets = [target, *((triple, each, "") for each in usable_portable_cpus() if cpu not in PORTABLE_CPUS)]
+        folders = [*filter(None, [self._writable_folder]), self._source.parent / "__pycache__"]
+        paths = (folder / self._file_name(sig, each) for each in targets for folder in folders)
+        return next((path for path in paths if os.access(path, os.R_OK)), None)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if not (path := self.find(sig)):
+            return None
+        try:
+            payload = pickle.loads(path.read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+        # A refresh imports all of numba's compiler, which takes half a second. Finished code needs only the runtime.
+        rtsys.initialize(target_context) if _IS_TESTED else target_context.refresh()
+        return CompileResult._rebuild(target_context, *payload)
+
+    def save_overload(self, sig: Any, result: Any) -> None:
+        if self._writable_folder and not result.library.has_dynamic_globals:
+            path = self._writable_folder / self._file_name(sig, _target())
+            draft = path.with_suffix(f".{os.urandom(4).hex()}")
+            with suppress(OSError):  # on a full disk, the next process compiles again
+                draft.write_bytes(numba.core.serialize.dumps(result._reduce()))
+                draft.replace(path)
+
+    @functools.cached_property
+    def _writable_folder(self) -> Path | None:
+        """Where numba would keep code: under NUMBA_CACHE_DIR, beside the source, or in the user's cache."""
+        try:
+            return Path(FunctionCache(self._function).cache_path)
+        except RuntimeError:
+            return None
+
+    def _file_name(self, sig: Any, target: tuple[str, str, str]) -> str:
+        sources = _hash_kernel_sources(self._source.parent), _hash_kernel_sources(Path(__file__).parent)
+        key = sources, str(sig), target, numba.__version__, sys.implementation.cache_tag
+        return f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.nbc"
+
+
+@functools.cache
+def _hash_kernel_sources(folder: Path) -> str:
+    """Hash all of a folder's files that hold kernels or helpers, since a kernel may call into any of them."""
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(text for text in sources if b"squadsense_models.compiled" in text)).hexdigest()
+
+
+def _target() -> tuple[str, str, str]:
+    """Return the platform, the CPU and the CPU's features that numba compiles for."""
+    return cast(tuple[str, str, str], CPUDispatcher.targetdescr.target_context.codegen().magic_tuple())
+
+
+@contextmanager
+def _compiling_quickly(target_context: Any) -> Iterator[None]:
+    """Use `_LazyLibrary`, and pause the garbage collector, which would take a tenth of the time and find little."""
+    codegen, was_collecting = target_context.codegen(), gc.isenabled()
+    library_class = codegen._library_class
+    gc.disable()
+    try:
+        target_context.refresh()  # first, since numba's own runtime must become machine code at once
+        codegen._library_class = _LazyLibrary if _IS_TESTED else library_class
+        yield
+    finally:
+        codegen._library_class = library_class
+        if was_collecting:
+            gc.enable()
+
+
+class _LazyLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """A function's LLVM module, which becomes machine code only if Python asks to call it.
+
+    It is still optimised by itself. Leaving that to the kernel is quicker, but rounds differently, and so changes which
+    of two units that tie gets a slot.
+    """
+
+    _has_machine_code = False
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        if not self._has_machine_code:
+            if not any(function.name == name for function in self._final_module.functions):
+                self._define_environments()
+                return 0
+            self._has_machine_code = True
+            super()._finalize_final_module()
+        return cast(int, super().get_pointer_to_function(name))
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Do as numba does, but without building its passes for each function that is only declared."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def _define_environments(self) -> None:
+        """Define just the global variables that numba sets after compiling any function."""
+        module, is_defined = self._final_module, self._codegen._engine.is_symbol_defined
+        variables = [each for each in module.global_variables if "NumbaEnv" in each.name and not is_defined(each.name)]
+        stub = llvm.parse_assembly("\n".join(map(str, variables)))
+        stub.triple, stub.data_layout = module.triple, module.data_layout
+        self._codegen._add_module(stub)
