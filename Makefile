@@ -46,7 +46,7 @@ lint: .venv/.dev
 
 compiled: .venv/.base  # once, and not in each process that the tests start
 	$(BIN)/python -m compileall -q models streams chaos deploy
-	$(BIN)/squadsense simulate --results 3000 --players 50 --seconds 5 --fights 1 | $(BIN)/squadsense replay - > /dev/null
+	$(BIN)/squadsense compile
 
 services: $(JARS)
 	@deploy/local/install.sh java redis-server

@@ -14,7 +14,14 @@ RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin squadsense \
 RUN python3 -m venv /opt/squadsense
 ENV PATH=/opt/squadsense/bin:$PATH
 RUN --mount=type=bind,target=/src --mount=type=cache,target=/root/.cache/pip \
-    pip install --constraint /src/constraints.txt /src
+    pip install --no-compile --constraint /src/constraints.txt /src
+
+# So that a new container is ready at once, the image holds bytecode that does not depend on mtimes, and the models'
+# machine code for any CPU. A slim image has no bytecode for the standard library. Some packages hold files that are
+# not valid Python, so compileall's status is ignored.
+RUN python -m compileall -qq -j 0 --invalidation-mode unchecked-hash /opt/squadsense/lib \
+    "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" || true
+RUN squadsense compile --portable
 
 # A container has its ports to itself, so the gateway and the workers all listen on the same one.
 ENV SQUADSENSE_HOST=0.0.0.0
@@ -36,7 +43,10 @@ CMD ["serve"]
 # torch's wheels bring CUDA and cuDNN, and the container runtime brings the driver, so no NVIDIA base image is needed.
 FROM base AS cuda
 RUN --mount=type=bind,target=/src --mount=type=cache,target=/root/.cache/pip \
-    pip install --constraint /src/constraints.txt "/src[torch]"
+    pip install --no-compile --constraint /src/constraints.txt "/src[torch]"
+# pip has installed squadsense afresh.
+RUN python -m compileall -qq -j 0 --invalidation-mode unchecked-hash /opt/squadsense/lib || true
+RUN squadsense compile --portable
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV CUDA_CACHE_PATH=/tmp/cuda
 USER 10001

@@ -16,9 +16,8 @@ from squadsense.cli.training import Recording, read_recording
 from squadsense.settings import load_settings
 from squadsense_models.formations import Tick
 from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier
-from squadsense_models.tactics.evaluate import TacticScores, judge
+from squadsense_models.tactics.evaluate import Moment, TacticScores, draw_sheet, predict_tactics
 from squadsense_models.tactics.labels import NONE
-from squadsense_models.tactics.sheet import Moment, draw_sheet
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 CLEAN = Telemetry(hz=1, past_s=30)
@@ -38,7 +37,7 @@ ON_A_SHEET = 20
 def scored(recognisers: dict[str, Classifier], play: Recording) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
-        squads = judge(recogniser, play)
+        squads = predict_tactics(recogniser, play)
         scores = TacticScores.of(squads)
         found[name] = scores.headline() | {"calibration_error": scores.ticks.calibration_error}
     return dict(found)
@@ -49,7 +48,7 @@ def on_real_battles(
 ) -> dict[str, object]:
     found = {}
     for name, recogniser in recognisers.items():
-        squads = judge(recogniser, play)
+        squads = predict_tactics(recogniser, play)
         held = [judged for squad in squads for judged in squad if judged.held != NONE]
         begun = list({id(judged.change): judged.change for judged in held if judged.change}.values())
         found[name] = {

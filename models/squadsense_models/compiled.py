@@ -12,11 +12,12 @@ A kernel is marked `@compiled`, and the functions that only kernels call are mar
 import functools
 import gc
 import hashlib
+import inspect
 import math
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -56,6 +57,14 @@ def compiled(function: Function) -> Function:
     return function if numba.config.DISABLE_JIT else cast(Function, _Kernel(function))
 
 
+def compiled_as_one(function: Function) -> Function:
+    """Make a kernel whose helpers in the same file are optimised only as part of it, which compiles much sooner.
+
+    It rounds differently in the last bit. No other kernel may call those helpers.
+    """
+    return function if numba.config.DISABLE_JIT else cast(Function, _Kernel(function, as_one=True))
+
+
 def inner(function: Function) -> Function:
     """Let kernels call a function. From Python it stays an ordinary one, which saves compiling an entry."""
     return register_jitable(**_OPTIONS)(function)
@@ -75,17 +84,21 @@ def usable_portable_cpus() -> list[str]:
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, as_one: bool = False) -> None:
         super().__init__(function, targetoptions={"nopython": True, **_OPTIONS})
-        self._cache = _CodeCache(function)
+        self._cache, self._as_one = _CodeCache(function), as_one
 
     def compile(self, sig: Any) -> Any:
         with global_compiler_lock, ExitStack() as stack:
             if sig not in self.overloads and not self._cache.find(sig):
                 for watcher in compile_watchers:
                     stack.enter_context(watcher(self._cache.name))
-                stack.enter_context(_compiling_quickly(self.targetctx))
+                stack.enter_context(_compiling_quickly(self.targetctx, self._own_helpers() if self._as_one else ()))
             return super().compile(sig)
+
+    def _own_helpers(self) -> set[str]:
+        functions = filter(inspect.isfunction, self.py_func.__globals__.values())
+        return {function.__name__ for function in functions if function.__module__ == self.py_func.__module__}
 
 
 class _CodeCache(NullCache):  # type: ignore[misc]
@@ -112,8 +125,12 @@ class _CodeCache(NullCache):  # type: ignore[misc]
         except (OSError, EOFError, pickle.UnpicklingError):
             return None
         # A refresh imports all of numba's compiler, which takes half a second. Finished code needs only the runtime.
-        rtsys.initialize(target_context) if _IS_TESTED else target_context.refresh()
-        return CompileResult._rebuild(target_context, *payload)
+        if _IS_TESTED:
+            rtsys.initialize(target_context)
+        else:
+            target_context.refresh()
+        with _using_library(target_context, JITCodeLibrary):  # another kernel may be compiling
+            return CompileResult._rebuild(target_context, *payload)
 
     def save_overload(self, sig: Any, result: Any) -> None:
         if self._writable_folder and not result.library.has_dynamic_globals:
@@ -132,15 +149,20 @@ class _CodeCache(NullCache):  # type: ignore[misc]
             return None
 
     def _file_name(self, sig: Any, target: tuple[str, str, str]) -> str:
-        sources = _hash_kernel_sources(self._source.parent), _hash_kernel_sources(Path(__file__).parent)
-        key = sources, str(sig), target, numba.__version__, sys.implementation.cache_tag
+        key = (
+            _hash_kernel_sources(self._source.parent),
+            str(sig),
+            target,
+            numba.__version__,
+            sys.implementation.cache_tag,
+        )
         return f"{self._function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.nbc"
 
 
 @functools.cache
 def _hash_kernel_sources(folder: Path) -> str:
-    """Hash all of a folder's files that hold kernels or helpers, since a kernel may call into any of them."""
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    """Hash this file, and those in `folder` that import it, since a kernel may call a helper in any of them."""
+    sources = (path.read_bytes() for path in (Path(__file__), *sorted(folder.glob("*.py"))))
     return hashlib.sha256(b"".join(text for text in sources if b"squadsense_models.compiled" in text)).hexdigest()
 
 
@@ -150,29 +172,37 @@ def _target() -> tuple[str, str, str]:
 
 
 @contextmanager
-def _compiling_quickly(target_context: Any) -> Iterator[None]:
+def _compiling_quickly(target_context: Any, unoptimised: Container[str]) -> Iterator[None]:
     """Use `_LazyLibrary`, and pause the garbage collector, which would take a tenth of the time and find little."""
-    codegen, was_collecting = target_context.codegen(), gc.isenabled()
-    library_class = codegen._library_class
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
         target_context.refresh()  # first, since numba's own runtime must become machine code at once
-        codegen._library_class = _LazyLibrary if _IS_TESTED else library_class
-        yield
+        with _using_library(target_context, functools.partial(_LazyLibrary, unoptimised=unoptimised)):
+            yield
     finally:
-        codegen._library_class = library_class
         if was_collecting:
             gc.enable()
 
 
+@contextmanager
+def _using_library(target_context: Any, library_class: Any) -> Iterator[None]:
+    """Change the class that holds each function's LLVM module. The caller must hold numba's compiler lock."""
+    codegen = target_context.codegen()
+    before = codegen._library_class
+    codegen._library_class = library_class if _IS_TESTED else before
+    try:
+        yield
+    finally:
+        codegen._library_class = before
+
+
 class _LazyLibrary(JITCodeLibrary):  # type: ignore[misc]
-    """A function's LLVM module, which becomes machine code only if Python asks to call it.
+    """A function's LLVM module, which becomes machine code only if Python asks to call it."""
 
-    It is still optimised by itself. Leaving that to the kernel is quicker, but rounds differently, and so changes which
-    of two units that tie gets a slot.
-    """
-
-    _has_machine_code = False
+    def __init__(self, codegen: Any, name: str, unoptimised: Container[str]) -> None:
+        super().__init__(codegen, name)
+        self._is_optimised, self._has_machine_code = name not in unoptimised, False
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
@@ -191,6 +221,10 @@ class _LazyLibrary(JITCodeLibrary):  # type: ignore[misc]
             if not function.is_declaration:
                 passes, builder = self._codegen._function_pass_manager()
                 passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        if self._is_optimised:
+            super()._optimize_final_module()
 
     def _finalize_final_module(self) -> None:
         self._finalized = True

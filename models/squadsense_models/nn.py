@@ -1,7 +1,4 @@
-"""Small layers on a CPU, whose answer for a row does not depend on the rest of its batch.
-
-How long work says how far it has got.
-"""
+"""What the networks of formations and tactics share without torch: layers on a CPU, model folders, and devices."""
 
 import ctypes
 import importlib.util
@@ -17,7 +14,13 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
 
+T = TypeVar("T")
 Floats = NDArray[np.float32]
+
+Progress = Callable[[str, int, int], None]
+"""Called with the name of a stage of long work, how much of it is done, and how much there is."""
+
+CARD_FILE = "card.json"
 
 INPUTS_AT_ONCE = 8
 """A layer's inputs must be a multiple of this. Taking them in such groups keeps its sums in registers."""
@@ -25,9 +28,9 @@ INPUTS_AT_ONCE = 8
 
 @compiled
 def linear(inputs: Floats, layer: Floats) -> Floats:
-    """`layer` has a row of weights for each input, and then a row of biases.
+    """Apply a layer, which has a row of weights for each input, and then a row of biases.
 
-    A library's matrix product would round a row differently in batches of different sizes.
+    A row's answer does not depend on its batch. A library's matrix product would round it differently in each size.
     """
     outputs = np.empty((len(inputs), layer.shape[1]), np.float32)
     for row in range(len(inputs)):
@@ -48,28 +51,23 @@ def relu(values: Floats) -> Floats:
 
 
 def softmax(logits: Floats, temperature: float = 1.0) -> NDArray[np.float64]:
-    """Of each row. SciPy has one, but takes long to import."""
-    odds = np.exp((logits.astype(np.float64) - logits.max(axis=1, keepdims=True)) / temperature)
-    probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
+    """Return each row's probabilities. SciPy has this too, but takes long to import."""
+    weights = np.exp((logits.astype(np.float64) - logits.max(axis=1, keepdims=True)) / temperature)
+    probabilities: NDArray[np.float64] = weights / weights.sum(axis=1, keepdims=True)
     return probabilities
 
 
-T = TypeVar("T")
-
-CARD_FILE = "card.json"
-
-
-class _Versioned(msgspec.Struct):
+class _CardHeader(msgspec.Struct):
     format: int
     tactics: Any = None
 
 
 def read_card(folder: Path, kind: type[T], newest: int, model: str = "formations") -> T:
-    """The card in the folder of a `model` of formations or of tactics, unless its format is past `newest`."""
+    """Read the card of a `model` of "formations" or "tactics". Refuse one whose format is past `newest`."""
     text = read_part(folder, CARD_FILE, model)
     try:
         # The format comes first, because a newer card need not fit today's fields.
-        found = msgspec.json.decode(text, type=_Versioned)
+        found = msgspec.json.decode(text, type=_CardHeader)
         if (found.tactics is None) != (model == "formations"):
             raise ModelError(
                 f"{folder} holds no model of {model}. --model is for formations, --tactics-model for tactics."
@@ -85,7 +83,7 @@ def read_card(folder: Path, kind: type[T], newest: int, model: str = "formations
 
 
 def read_part(folder: Path, name: str, model: str = "formations") -> bytes:
-    """One of the files of the model in `folder`."""
+    """Read one of the files of the model in `folder`."""
     try:
         return (folder / name).read_bytes()
     except OSError as error:
@@ -96,7 +94,7 @@ def read_part(folder: Path, name: str, model: str = "formations") -> bytes:
 
 
 def damaged(path: Path, cause: object) -> ModelError:
-    """The error for a model's file that is there but cannot be used."""
+    """Return the error for a model's file that is there but cannot be used."""
     return ModelError(f"{path} is damaged ({cause}). Copy the model's whole folder again, or train it again.")
 
 
@@ -125,9 +123,5 @@ def _why_not_cuda() -> str | None:
     return None if torch.cuda.is_available() else "torch finds no GPU. Check `nvidia-smi` and torch's CUDA build"
 
 
-Progress = Callable[[str, int, int], None]
-"""Called with the name of a stage, how much of it is done, and how much there is."""
-
-
 def silently(stage: str, done: int, total: int) -> None:
-    pass
+    """A `Progress` that shows nothing."""

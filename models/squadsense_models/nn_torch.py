@@ -1,11 +1,4 @@
-"""The optimisation loop that training and adapting share.
-
-Temperature scaling (Guo et al. 2017), so that a confidence of 0.8 is right about eight times in ten.
-
-Running a network on a GPU: in batches of a few sizes, each from a CUDA graph.
-
-All but the capture of a graph runs on any torch device, which is how it is tested without a GPU.
-"""
+"""What the networks of formations and tactics share in torch: training, calibration, and serving on a GPU."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,11 +18,15 @@ from squadsense_models.nn import Progress
 
 CHECKPOINT_EVERY = 200
 
+BATCH_SIZES = (128, 16, 1024)
+"""On a GPU. The first is always used, and another only if it gives the very same logits."""
+
+
 Network = TypeVar("Network", bound=torch.nn.Module)
 
 
 class Schedule(Protocol):
-    """What a descent needs of a recipe. All of the recipe is kept with a checkpoint."""
+    """The fields that `Descent` reads from a training recipe. A checkpoint stores the whole recipe."""
 
     @property
     def steps(self) -> int: ...
@@ -101,37 +98,36 @@ class Descent(Generic[Network]):
 
 
 def cosine_annealing(step: int, steps: int, warmup_share: float) -> float:
-    """The share of the peak learning rate to use at `step`."""
+    """Return the share of the peak learning rate to use at `step`."""
     warm = min(1.0, (step + 1) / max(1.0, warmup_share * steps))
     return warm * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def fit_temperature(logits: NDArray[np.float32], targets: NDArray[np.int64]) -> float:
-    """The divisor of `logits` (cases, labels) under which `targets` (cases,) are most likely."""
+    """Return the divisor of `logits` (cases, labels) under which `targets` (cases,) are most likely.
 
-    def surprise(temperature: float) -> float:
+    This is temperature scaling (Guo et al. 2017), so that a confidence of 0.8 is right about eight times in ten.
+    """
+
+    def log_loss(temperature: float) -> float:
         return -float(log_softmax(logits / temperature, axis=1)[np.arange(len(targets)), targets].mean())
 
-    return round(float(minimize_scalar(surprise, bounds=(0.25, 8.0), method="bounded").x), 3)
-
-
-BATCH_SIZES = (128, 16, 1024)
-"""The first is always used. Another is used only if it gives the very same logits."""
+    return round(float(minimize_scalar(log_loss, bounds=(0.25, 8.0), method="bounded").x), 3)
 
 
 class PaddedBatches:
-    """Pads each batch to one of a few sizes.
+    """Run a network in batches of a few fixed sizes, each from a CUDA graph if it is on a GPU.
 
     cuDNN picks its kernels by shape, and they may round differently. A size that does so is dropped, or a squad's
     confidence would depend on how many others shared its batch.
     """
 
     def __init__(
-        self, network: Callable[[torch.Tensor], torch.Tensor], room: torch.Tensor, sizes: Sequence[int]
+        self, network: Callable[[torch.Tensor], torch.Tensor], buffer: torch.Tensor, sizes: Sequence[int]
     ) -> None:
-        """`room` has the shape, type and layout of the largest batch, and is on the network's device."""
-        self._network, self._room = network, room
-        probe = torch.rand(room.shape, generator=torch.Generator().manual_seed(0)).to(room)
+        """`buffer` has the shape, type and layout of the largest batch, and is on the network's device."""
+        self._network, self._buffer = network, buffer
+        probe = torch.rand(buffer.shape, generator=torch.Generator().manual_seed(0)).to(buffer)
         self._runs = {size: self._prepare(size) for size in set(sizes)}
         logits = {size: self._run(probe, [size]) for size in self._runs}
         self.sizes = sorted(size for size in logits if torch.equal(logits[size], logits[sizes[0]]) or size == sizes[0])
@@ -144,7 +140,7 @@ class PaddedBatches:
     def _run(self, inputs: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
         logits = []
         for batch in inputs.split(sizes[-1]):
-            self._room[: len(batch)] = batch
+            self._buffer[: len(batch)] = batch
             run = self._runs[next(size for size in sizes if size >= len(batch))]
             # A graph always writes to the same buffer, so its answer must be copied before the next run.
             logits.append(run()[: len(batch)].to(torch.float32, copy=True))
@@ -152,8 +148,8 @@ class PaddedBatches:
 
     @torch.no_grad()
     def _prepare(self, size: int) -> Callable[[], torch.Tensor]:
-        """What runs the network on the first `size` inputs. A graph launches its hundreds of kernels as one."""
-        inputs = self._room[:size]
+        """Return a function that runs the network on the first `size` inputs. A graph makes that one launch."""
+        inputs = self._buffer[:size]
         if not inputs.is_cuda:
             return lambda: self._network(inputs)
         # cuDNN sets itself up in the first runs, which must not be captured.

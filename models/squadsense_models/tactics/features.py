@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled, inner, length
+from squadsense_models.compiled import compiled_as_one, inner, length
 from squadsense_models.tactics.labels import EVIDENCE, Tactic
 from squadsense_models.tactics.window import NOBODY, WINDOW_S
 
@@ -206,7 +206,7 @@ def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
     }
 
 
-@compiled
+@compiled_as_one
 def measure_pairs(
     samples: Records,
     keys: NDArray[np.uint32],

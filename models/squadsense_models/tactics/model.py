@@ -16,9 +16,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.events.reader import read_ticks_and_combat
 from squadsense_models.nn import softmax
 from squadsense_models.records import Combat
-from squadsense_models.tables import Answers
+from squadsense_models.tables import Answers, Table
 from squadsense_models.tactics.classifier import Classifier, TacticClassifier, pool_by_squad
 from squadsense_models.tactics.features import PairBatch, Records, extract_evidence, measure_pairs
 from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic
@@ -189,12 +190,16 @@ class TacticModel:
         self.pending: list[Measurement] = []
         self._wait_for_combat = wait_for_combat
 
-    def observe_many(self, events: Iterable[Tick | Combat]) -> Answers[TacticChange]:
+    def observe_many(self, events: Iterable[Tick | Combat | object] | Table) -> Answers[TacticChange]:
         """Take ticks and combat in time order, and return the changes of tactic that they settle.
 
         A second is settled once a tick has come from two seconds later, so call `finish` after the last events.
+
+        Args:
+            events: `Tick` and `Combat` records, or a pandas, Polars or Arrow table, or dicts, in any form that
+                `read_events` takes. Match results among them are passed over.
         """
-        self.add_events(events)
+        self.add_events(read_ticks_and_combat(events))
         return self._collect_changes()
 
     def finish(self) -> Answers[TacticChange]:
@@ -208,6 +213,7 @@ class TacticModel:
         TacticModel(self.classifier).observe_many(Tick(Squad("", None, ""), ts, tuple("abcd"), ring) for ts in (0, 9))
 
     def add_events(self, events: Iterable[Tick | Combat]) -> None:
+        """Add records, and leave their measurements in `pending`."""
         ticks, combats = list[Tick](), list[tuple[int, Combat]]()
         for event in events:
             if isinstance(event, Tick):

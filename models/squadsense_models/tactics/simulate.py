@@ -1,4 +1,4 @@
-"""A scripted fight among bystanders, as the ticks and combat events that a game would send, with the truth."""
+"""Simulate a fight among bystanders, as the ticks and combat events that a game would send, with the true tactics."""
 
 import math
 from collections import defaultdict
@@ -43,7 +43,7 @@ class Telemetry:
     """The ticks begin so long before the script. If they do, the match has already seen combat."""
 
     @classmethod
-    def any(cls, chance: Chance) -> Self:
+    def draw(cls, chance: Chance) -> Self:
         return cls(
             hz=chance.one_of((1, 1, 1, 1, 0.5, 1 / 3, 0.2, 0.2)),
             detail=chance.one_of(("shot", "shot", "hit", "hit", "kill")),
@@ -60,9 +60,21 @@ class Telemetry:
 def simulate_fight(
     match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None, range_m: float = 0
 ) -> list[Tick | Combat]:
-    """One match, in time order. What is not given is drawn. A tick has its `tactic` unless that is in doubt."""
+    """Return one match's ticks and combat, in time order. A tick has its true `tactic`, unless that is in doubt.
+
+    Args:
+        match_id: The id that the events carry.
+        seed: The same seed gives the same fight. Whatever is not given below is drawn from it.
+        telemetry: How well the game reports.
+        script: What happens: a key of `SCRIPTS`, such as "ambush", "flank" or "travel".
+        range_m: About how far apart the two sides fight.
+
+    >>> events = simulate_fight("m1", seed=1, script="flank")
+    >>> "flank" in {event.tactic for event in events if isinstance(event, Tick)}
+    True
+    """
     chance = Chance(seed, 7)
-    telemetry = telemetry or Telemetry.any(chance)
+    telemetry = telemetry or Telemetry.draw(chance)
     range_m = range_m or chance.between(12, 500)
     fight = Fight(chance, range_m, min(chance.between(1.3, 7), max(1.3, range_m / 8)))
     weights = np.array([weight for weight, _ in SCRIPTS.values()])
@@ -70,29 +82,29 @@ def simulate_fight(
     seconds = min(fight.seconds, LONGEST_S)
     _add_bystanders(fight, telemetry.bystanders)
     _add_loners(fight, telemetry.loners, seconds)
-    report = _Report(match_id, fight, telemetry, seconds)
-    events: list[Tick | Combat] = [event for volley in fight.volleys for event in report.combat(volley)]
+    recorder = _Recorder(match_id, fight, telemetry, seconds)
+    events: list[Tick | Combat] = [event for volley in fight.volleys for event in recorder.combat(volley)]
     events += [Combat(match_id, 0, telemetry.detail)] * bool(telemetry.past_s)
-    events += report.ticks()
+    events += recorder.ticks()
     sent = [event for event in events if event.ts >= 0]
     kept = [event for event in sent if not (telemetry.lost and chance.happens(telemetry.lost))]
     return sorted(kept, key=attrgetter("ts"))
 
 
 def _add_bystanders(fight: Fight, count: int) -> None:
-    """Other squads, and members of the fighting ones who are somewhere else."""
+    """Add other squads, and members of the fighting ones who are somewhere else."""
     chance, seconds, cast = fight.chance, fight.seconds, list(fight.troops)
 
     def somewhere() -> complex:
         return chance.direction() * (chance.between(3, 15) * fight.range_m + 40 * fight.speed + 100)
 
     strays = [troop for troop in cast if troop.size > 1 and chance.happens(0.15)]
-    for troop in [fight.troop(0, somewhere(), 1, of) for of in strays for _ in range(chance.integers(1, 4))]:
+    for troop in [fight.add_troop(0, somewhere(), 1, of) for of in strays for _ in range(chance.integers(1, 4))]:
         troop.is_plain = True
         wander(fight, troop, seconds)
         troop.t = seconds
     for _ in range(count):
-        wander(fight, troop := fight.troop(int(chance.integers(2)), somewhere()), seconds)
+        wander(fight, troop := fight.add_troop(int(chance.integers(2)), somewhere()), seconds)
         troop.t = seconds
 
 
@@ -101,7 +113,7 @@ def _add_loners(fight: Fight, count: int, seconds: float) -> None:
     for n in range(count):
         side = n % 2
         at = chance.direction() * (fight.range_m + 20) * chance.between(1, 6) + (1 - 2 * side) * fight.range_m
-        loners.append(troop := fight.troop(side, at, 1, loners[n - 2] if n > 1 and chance.happens(0.7) else None))
+        loners.append(troop := fight.add_troop(side, at, 1, loners[n - 2] if n > 1 and chance.happens(0.7) else None))
         wander(fight, troop, seconds)
         troop.t = seconds
     for _ in range(count // 2):
@@ -109,7 +121,9 @@ def _add_loners(fight: Fight, count: int, seconds: float) -> None:
         fight.trade(one, other, start, start + chance.between(1, 20))
 
 
-class _Report:
+class _Recorder:
+    """Turns a fight into events, on a map that is turned, shifted and perhaps mirrored at random."""
+
     def __init__(self, match_id: str, fight: Fight, telemetry: Telemetry, seconds: float) -> None:
         chance = self._chance = fight.chance
         self._match_id, self._fight, self._telemetry, self._seconds = match_id, fight, telemetry, seconds
@@ -135,7 +149,7 @@ class _Report:
             attacker, victim, when = self._ids[by][shooter], self._ids[at][target], round(ts + self._past_s, 2)
             hits = chance.happens(0.6 if n == 0 else accuracy)
             if detail == 2:
-                impact = self._placed(aims[n, target] + scatter * chance.blob(1))[0].tolist()
+                impact = self._to_map(aims[n, target] + scatter * chance.blob(1))[0].tolist()
                 landed = (impact[0], impact[1]) if self._telemetry.impacts else None
                 yield Combat(self._match_id, when, "shot", attacker, None, landed)
             if hits and detail >= 1 and self._hits:
@@ -157,13 +171,13 @@ class _Report:
 
     def _ticks_of(self, squad: Squad, troops: list[Troop], times: Times) -> Iterator[Tick]:
         courses = [troop.course(times) for troop in troops]
-        xz = self._placed(np.hstack([course + self._fidgets(times, course.shape[1]) for course in courses]))
+        xz = self._to_map(np.hstack([course + self._jitter(times, course.shape[1]) for course in courses]))
         gazes = np.hstack([self._gazes(troop, course, times) for troop, course in zip(troops, courses, strict=True)])
         gazes = (gazes.conjugate() if self._mirrored else gazes) * self._turn
         yaw = np.degrees(np.arctan2(gazes.real, gazes.imag)).round() % 360
         alive = times[:, None] < np.concatenate([troop.deaths for troop in troops])
         ids = np.array([id_ for troop in troops for id_ in self._ids[troop]])
-        each = np.array([self._truth(troop, times) for troop in troops])
+        each = np.array([self._true_tactics(troop, times) for troop in troops])
         truth = np.where(each.max(axis=0) > 0, each.max(axis=0), each.min(axis=0))
         has_yaw = self._telemetry.yaw or self._fight.needs_yaw
         for n, ts in enumerate((times + self._past_s).round(2).tolist()):
@@ -173,13 +187,13 @@ class _Report:
             tick.tactic, tick.phase = (None, None) if truth[n] == DOUBT else TACTICS[truth[n]]
             yield tick
 
-    def _placed(self, points: Points) -> NDArray[np.float64]:
-        """On the map, with x and z along a new last axis."""
+    def _to_map(self, points: Points) -> NDArray[np.float64]:
+        """Return the points on the map, with x and z along a new last axis."""
         points = (points.conjugate() if self._mirrored else points) * self._turn + self._origin
         return np.stack([points.real, points.imag], axis=-1).round(0 if self._telemetry.whole_metres else 2)
 
-    def _fidgets(self, times: Times, size: int) -> Points:
-        """Nobody keeps quite still."""
+    def _jitter(self, times: Times, size: int) -> Points:
+        """Return small offsets for each unit, since nobody keeps quite still."""
         chance, knots = self._chance, np.arange(-PAST_S, self._seconds + 8, self._chance.uniform(3, 8))
         shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.8)
         shifts[0] *= chance.one_of((1, 1, 8)) if size > 3 else 1  # one may be restless
@@ -207,7 +221,7 @@ class _Report:
         looks: Points = gazes * np.exp(1j * error * (chance.normal(size=troop.size) + chance.normal(size=course.shape)))
         return looks
 
-    def _truth(self, troop: Troop, times: Times) -> NDArray[np.int64]:
+    def _true_tactics(self, troop: Troop, times: Times) -> NDArray[np.int64]:
         truth = np.full(len(times), TACTICS.index(NONE))
         if troop.size < 2:
             return truth

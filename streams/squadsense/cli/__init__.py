@@ -66,6 +66,7 @@ PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
         LazyCommand("serve", "serve.serve"),
         LazyCommand("worker", "serve.worker"),
         LazyCommand("gateway", "serve.gateway"),
+        LazyCommand("compile", "compile.compile_models"),
         LazyCommand("status", "operations.status"),
         _group(
             "rejected",

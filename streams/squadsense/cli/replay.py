@@ -11,6 +11,7 @@ import typer
 from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
+from squadsense.cli.compile import show_compiling
 from squadsense.cli.recordings import REJECTIONS_SHOWN, LineBatch, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
@@ -54,7 +55,11 @@ def replay(
         sys.stdout.buffer.flush()
 
     batch = LineBatch("")
-    with show_progress("Replaying") as advance, threadpool_limits(1):
+    with (
+        show_progress("Replaying") as advance,
+        show_compiling(with_tactics=settings.tactics != "off"),
+        threadpool_limits(1),
+    ):
         for batch in batches:
             write(batch, pipeline.run(batch.events, batch.ticks))
             advance(len(batch))

@@ -38,7 +38,7 @@ from squadsense.settings import Settings
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluate import Comparison, hold_out
 from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, save_model
-from squadsense_models.tactics.evaluate import TacticScores, judge
+from squadsense_models.tactics.evaluate import TacticScores, draw_sheet, find_mistakes, predict_tactics
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.tactics.simulate import simulate_fight
 
@@ -122,13 +122,11 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score the tactics that a game server would have held, beside plain rules, and draw a sheet of the mistakes."""
-    from squadsense_models.tactics.sheet import draw_sheet, mistakes
-
     check_sheet(sheet)
     network = TacticClassifier.load(settings.tactics_model, settings.device)
     with stderr.status("Labelling"):
         recording = _read_labelled(list_sources(files, archive), settings)
-        squads = judge(network, recording)
+        squads = predict_tactics(network, recording)
         scores, rules = TacticScores.of(squads), _score(RuleClassifier(), recording)
     if as_json:
         print_json({"model_version": network.version, **scores.summary(), "rules": rules.headline()})
@@ -137,7 +135,7 @@ def evaluate(
         ours, theirs = scores.headline(), rules.headline()
         lines = [(name.replace("_", " "), format_score(ours[name]), format_score(theirs[name])) for name in ours]
         print_table(["", "this model", "plain rules"], lines)
-    draw_sheet(wrong := mistakes(squads), recording, sheet)
+    draw_sheet(wrong := find_mistakes(squads), recording, sheet)
     stderr.print(f"Mistakes drawn in {sheet}: {len(wrong)}")
 
 
@@ -152,4 +150,4 @@ def _read_labelled(sources: list[str], settings: Settings) -> Recording:
 
 
 def _score(classifier: Classifier, recording: Recording) -> TacticScores:
-    return TacticScores.of(judge(classifier, recording))
+    return TacticScores.of(predict_tactics(classifier, recording))

@@ -8,7 +8,7 @@ import pytest
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import NETWORK_FILE, RuleClassifier, TacticClassifier, save_model, standardise
-from squadsense_models.tactics.evaluate import TacticScores, judge
+from squadsense_models.tactics.evaluate import TacticScores, predict_tactics
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 from squadsense_models.tactics.train import simulate_corpus
@@ -31,7 +31,7 @@ def fights(telemetry, count):
 
 
 def test_all_eight_tactics_are_found_and_little_else(shipped):
-    found = TacticScores.of(judge(shipped, fights(CLEAN, 120)))
+    found = TacticScores.of(predict_tactics(shipped, fights(CLEAN, 120)))
     assert found.episode_recall.keys() == set(LABELS[1:])
     assert found.mean_episode_recall > 0.88
     assert found.false_share < 0.01
@@ -41,7 +41,7 @@ def test_all_eight_tactics_are_found_and_little_else(shipped):
 @pytest.mark.parametrize("worse", [{"detail": "kill"}, {"bystanders": 5, "loners": 16}], ids=["kills only", "crowds"])
 def test_it_beats_its_rules_on_degraded_fights(shipped, worse):
     events = fights(replace(CLEAN, **worse), 30)
-    ours, theirs = (TacticScores.of(judge(each, events)).ticks_right for each in (shipped, RuleClassifier()))
+    ours, theirs = (TacticScores.of(predict_tactics(each, events)).ticks_right for each in (shipped, RuleClassifier()))
     assert ours > theirs
 
 
