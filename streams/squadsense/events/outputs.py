@@ -261,10 +261,16 @@ History = FormationSpell | TacticSpell | MatchRow | ResultRow | AlertRow | Erase
 
 
 def alert_row(alert: AlertEvent) -> AlertRow:
-    fields: dict[str, Any] = {
-        name: getattr(alert, name) for name in ("id", "rule", "state", "severity", "ts", "message")
-    }
-    return AlertRow(**{**fields, "match_id": "", **alert.subject})
+    subject: dict[str, Any] = {"match_id": "", **alert.subject}
+    return AlertRow(
+        alert.id,
+        **subject,
+        rule=alert.rule,
+        state=alert.state,
+        severity=alert.severity,
+        ts=alert.ts,
+        message=alert.message,
+    )
 
 
 decode_history: Callable[[bytes], list[Any]] = msgspec.json.Decoder(History).decode_lines

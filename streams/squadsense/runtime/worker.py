@@ -29,7 +29,7 @@ from squadsense.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
 
-TIMER_S = 0.4  # also how often live views are written
+TIMER_S = 0.4
 CHECKPOINT_S = 3.0
 BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
 
@@ -114,7 +114,9 @@ class Worker:
             for records in earlier:
                 # Read again after a crash, a unit's erasure would reach what came after it in matches that are ahead.
                 save_all = records[0].kind == UNIT_ERASURE
-                self._commit(self._apply(records, fetch.waiting, now), self._leases if save_all else (), show=save_all)
+                self._commit(
+                    self._apply(records, fetch.waiting, now), self._leases if save_all else (), verify=save_all
+                )
             commit = self._apply(last, fetch.waiting, now)
             for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
                 self._leases[n].position = self._leases[n].position._replace(offset=offset)
@@ -125,7 +127,7 @@ class Worker:
                 self._record_effects(self.stage.timer(watermark), commit)
                 due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
                 self._checkpointed_at |= dict.fromkeys(due, now)
-                self._commit(commit, checkpoint=() if self.stage.is_sink else due, show=True)
+                self._commit(commit, checkpoint=() if self.stage.is_sink else due, verify=True)
         return [message for lease in self._leases.values() for message in lease.outbox]
 
     def mark_sent(self, messages: Collection[Message]) -> None:
@@ -138,7 +140,7 @@ class Worker:
         """Store everything, so that whoever comes next has nothing to read again."""
         if not all(lease.is_saved for lease in self._leases.values()):
             with self._all_or_nothing():
-                self._commit(_PendingWrite(Transaction(self._store), now), checkpoint=self._leases, show=True)
+                self._commit(_PendingWrite(Transaction(self._store), now), checkpoint=self._leases, verify=True)
 
     def health(self) -> dict[str, Any]:
         return self.stage.health() | {"warnings": [] if self.stage.is_sink else self._router.warnings(self._timer_at)}
@@ -217,22 +219,21 @@ class Worker:
             for message in self._topics.encode_history(its_rows):
                 self._leases[partition].post(message)
 
-    def _commit(self, commit: _PendingWrite, checkpoint: Collection[int] = (), *, show: bool = False) -> None:
+    def _commit(self, commit: _PendingWrite, checkpoint: Collection[int] = (), *, verify: bool = False) -> None:
         """Write the outputs with their keys, and every key of the partitions to `checkpoint`.
 
-        With nothing to write, only the timer's commit goes to Redis, to learn whether the leases still hold.
+        With nothing to write, it goes to Redis only to `verify` that the leases still hold.
         """
         write = commit.write
-        if show or write or commit.urgent or any(lease.outbox for lease in self._leases.values()):
-            keys: dict[int, set[str]] = defaultdict(set, {n: set(self._leases[n].unsaved) for n in checkpoint})
-            for key in commit.urgent:
-                keys[self._partition_of(key)].add(key)
+        keys: dict[int, set[str]] = defaultdict(set, {n: set(self._leases[n].unsaved) for n in checkpoint})
+        for key in commit.urgent:
+            keys[self._partition_of(key)].add(key)
+        self.stage.show(write, commit.now)
+        if verify or write or commit.urgent or any(lease.outbox for lease in self._leases.values()):
             self.stage.snapshot(set().union(*keys.values()), write)
-            if show:
-                self.stage.show(write, commit.now)
             for n, lease in self._leases.items():
                 guard(write, lease.stage, n, lease.checkpoint)
-                if show or keys[n] or lease.outbox:
+                if verify or keys[n] or lease.outbox:
                     lease.save(write, keys[n])
             write.commit()
         metrics.add_counts(commit.counts)

@@ -32,6 +32,8 @@ from squadsense_models.ticks import Indices, TickBatch
 
 log = logging.getLogger(__name__)
 
+VIEW_EVERY_S = 0.4
+
 
 class _Run:
     """One batch on its way through the stage. Its ticks wait here, so that the model gets many at a time."""
@@ -70,6 +72,7 @@ class FormationStage(Stage):
         self._matches = self._squads.matches
         self._watched_until: dict[str, float] = {}
         self._stale_views: set[str] = set()
+        self._shown_at = 0.0
         self._to_erase: list[tuple[UnitErasure, list[str]]] = []
 
     def warm_up(self) -> None:
@@ -123,11 +126,13 @@ class FormationStage(Stage):
             feeds.erase_unit(write, erasure.player_id, erasure.covers, match_ids)
 
     def show(self, write: Transaction, now: float) -> None:
-        requested = stored.take_view_requests(write, self._matches) if self._matches else []
-        self._watched_until = {match_id: until for match_id, until in self._watched_until.items() if until > now}
-        self._watched_until |= dict.fromkeys(requested, now + stored.WATCH_S + 1)  # it must outlast the view
-        self._save_views(requested, write, renew=True)
-        self._save_views(list(self._stale_views), write)
+        if requested := stored.take_view_requests(write, self._matches) if self._matches else []:
+            self._watched_until |= dict.fromkeys(requested, now + stored.WATCH_S + 1)  # it must outlast the view
+            self._save_views(requested, write, renew=True)
+        if abs(now - self._shown_at) >= VIEW_EVERY_S:
+            self._shown_at = now
+            self._watched_until = {match_id: until for match_id, until in self._watched_until.items() if until > now}
+            self._save_views(list(self._stale_views), write)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         match_ids = list(filter(gained, stored.live_matches(store)))
@@ -260,7 +265,7 @@ class FormationStage(Stage):
         return effects
 
     def _save_views(self, match_ids: Collection[str], write: Transaction, *, renew: bool = False) -> None:
-        for match_id in self._watched_until.keys() & match_ids:
+        for match_id in self._watched_until.keys() & match_ids & self._matches.keys():
             squads = self._squads.as_stored(list(self._matches[match_id].squads.values()))
             stored.save_view(write, match_id, stored.MatchView(squads, self._tactics.view(match_id)), renew=renew)
         self._stale_views.difference_update(match_ids)

@@ -1,13 +1,13 @@
 """Live matches in Redis: each one's checkpoint, and a fresher view of those that someone is watching.
 
-A reader who finds no view answers from the checkpoint, and asks for one. The match's worker then keeps a view for
-`WATCH_S`, and the reader asks again before that runs out.
+A reader who finds no view asks for one, and the match's worker writes it with its next batch. If that is slow to come,
+the reader answers from the checkpoint. A view lasts `WATCH_S`, and its readers ask again before that runs out.
 """
 
 import logging
 import math
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +25,7 @@ from squadsense_models.ticks import Squad, Tick
 log = logging.getLogger(__name__)
 
 WATCH_S = 30
+FIRST_VIEW_S, POLL_S = 0.15, 0.01
 ROUNDS_REMEMBERED = 256
 
 SquadKey = tuple[str | None, str]
@@ -172,14 +173,24 @@ def read_model_snapshot(store: Store, squad: Squad) -> bytes | None:
 
 
 def read_view(store: Store, match_id: str) -> MatchView:
-    """Return a match as freshly as Redis has it, and ask its worker to keep it fresh."""
-    key = store.keys.view(match_id)
-    stored, seconds_left = store.redis.pipeline(transaction=False).get(key).ttl(key).execute()
-    view = _decode_view(stored) if stored and seconds_left > 0 else _view_of_checkpoint(store, match_id)
-    if view.squads and seconds_left < WATCH_S / 2:
-        with suppress(OutOfMemoryError, ReadOnlyError):  # the worker cannot write either
-            store.redis.sadd(store.keys.view_requests, match_id)
-    return view
+    """Return a match as it stands now, and have its worker keep it fresh. A view that never expires is not kept so."""
+    redis, key = store.redis, store.keys.view(match_id)
+    pipeline = redis.pipeline(transaction=False).get(key).ttl(key).exists(store.keys.match(match_id))
+    stored, seconds_left, is_live = pipeline.execute()
+    has_asked = is_live and seconds_left < WATCH_S / 2 and _request_view(store, match_id)
+    deadline = time.monotonic() + FIRST_VIEW_S * has_asked
+    while seconds_left < 0 and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+        stored, seconds_left = redis.pipeline(transaction=False).get(key).ttl(key).execute()
+    return _decode_view(stored) if stored and seconds_left >= 0 else _view_of_checkpoint(store, match_id)
+
+
+def _request_view(store: Store, match_id: str) -> bool:
+    """Return False if an earlier request is still unanswered, since then there is no use in waiting."""
+    try:
+        return bool(store.redis.sadd(store.keys.view_requests, match_id))
+    except (OutOfMemoryError, ReadOnlyError):  # the worker cannot write either
+        return False
 
 
 def _view_of_checkpoint(store: Store, match_id: str) -> MatchView:

@@ -1,5 +1,8 @@
 """Live views are written only for matches that someone is watching."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+from squadsense.store import matches
 from squadsense.store.matches import WATCH_S, read_view
 from tests.game import ambush, end, march
 
@@ -26,6 +29,18 @@ def test_a_first_read_answers_whole_from_the_checkpoint_with_no_worker_running(b
     assert first.battle == watched.battle
     assert first.battle.held
     assert any(stored.placement().slots for stored in first.squads)
+
+
+def test_a_first_read_gets_the_latest_tick_from_a_worker_that_is_running(bench, monkeypatch):
+    monkeypatch.setattr(matches, "FIRST_VIEW_S", 60)
+    b = bench("formations")
+    b.process(march("wedge", 0, 5))
+    assert b.process(march("wedge", 5, 6)) == []
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(latest_ts, b)
+        while not reading.done():
+            b.process()
+    assert reading.result() == [5.9]
 
 
 def test_only_a_watched_match_has_a_view_and_it_does_not_wait_for_the_checkpoint(bench):
