@@ -48,7 +48,7 @@ def replay(
     reader = settings.reader()
     batches = read_batches(files, reader, TickParser(settings.limits).parse)
     warm_styles = styles.StyleModel.load(warm_start, settings.styles) if warm_start else None
-    pipeline, summary = Pipeline(settings, Options(every_tick, warm_styles)), Summary()
+    pipeline, summary = Pipeline(settings, Options(every_tick, styles=warm_styles)), Summary()
 
     def write(batch: LineBatch, outputs: Iterable[tuple[int, Outgoing | Fault]]) -> None:
         sys.stdout.buffer.write(to_json_lines([summary.record(batch, n, output) for n, output in outputs]))

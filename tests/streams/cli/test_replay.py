@@ -8,6 +8,7 @@ import pytest
 from squadsense.events import Reader
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import load_settings
+from squadsense_models.styles import StyleModel
 from tests.game import ambush, as_lines, battles, from_lines, march, of_type, replay, result, season, squadsense
 
 
@@ -58,6 +59,14 @@ def test_ticks_that_are_ignored_or_timed_in_milliseconds_do_not_pass_in_silence(
     said = squadsense("replay", "-", input=as_lines(march("wedge") * 2 + in_milliseconds)).stderr.decode()
     assert "late or repeated: 33" in said
     assert said.count("must be in seconds") == 1
+
+
+def test_a_warm_start_brings_its_players(tmp_path):
+    model = StyleModel()
+    model.learn_many(season(300, players=10))
+    model.save(tmp_path / "start")
+    done = squadsense("replay", "-", "--warm-start", tmp_path / "start", input=as_lines([result(player_id="new")]))
+    assert b"Styles of 11 players" in done.stderr
 
 
 def test_it_fails_if_nothing_could_be_used():
