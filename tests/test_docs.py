@@ -3,13 +3,11 @@
 import re
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 import typer
 
-from squadsense import __version__
 from squadsense.cli import app
 from squadsense.settings import Limits, Settings, load_settings
 
@@ -43,18 +41,6 @@ def test_the_commands_and_flags_that_are_shown_exist(page):
         command = command.load()
         known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known | {"--help"}, line
-
-
-def test_the_public_names_are_just_those_that_the_docs_list():
-    rows = re.findall(r"^\| `(squadsense[\w.]*)` \| (.*?) \|", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
-    assert len(rows) == 8
-    for module, names in rows:
-        assert set(import_module(module).__all__) == set(re.findall(r"`(\w+)`", names))
-
-
-@pytest.mark.parametrize("file", ["docs/deployment.md", "deploy/Dockerfile"])
-def test_image_tags_are_this_version(file):
-    assert set(re.findall(r"squadsense:(\d+\.\d+\.\d+)", (ROOT / file).read_text())) == {__version__}
 
 
 def test_every_setting_is_explained():

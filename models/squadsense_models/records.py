@@ -12,8 +12,21 @@ MIN_DURATION_S = 300.0
 class MatchResult:
     """How one player did in one match.
 
-    `rank` is a progression level, not a finishing place. `extras` holds the event's other fields by their
-    snake_case names; settings can make one of them the outcome or a feature.
+    Args:
+        match_id: The match.
+        player_id: The player. Each pair of match and player is learned once.
+        ts: When the match ended, in seconds.
+        score: The player's own score.
+        rank: A progression level, not a finishing place.
+        roles: What the player chose to play as.
+        mode: The game mode.
+        map: The map.
+        duration_s: The length of the match.
+        extras: The event's other fields, by their snake_case names. A setting can make one the outcome or a feature.
+
+    >>> result = MatchResult("m1", "p7", ts=1565803045, score=3730, roles=("assault",), extras={"kills": 19})
+    >>> result.extras["kills"]
+    19
     """
 
     match_id: str
@@ -29,7 +42,20 @@ class MatchResult:
 
 
 class Combat(NamedTuple):
-    """A shot, a hit or a kill."""
+    """A shot, a hit or a kill.
+
+    Args:
+        match_id: The match.
+        ts: Seconds, on the same clock as the match's ticks.
+        kind: `shot`, `hit` or `kill`.
+        attacker: The id of the unit that fired, if it is known.
+        victim: The id of the unit that was hit, if it is known.
+        impact: Where a shot landed, as x and z in metres.
+        round: The round of the match, if it has rounds.
+
+    >>> Combat("m1", 14.0, "kill", attacker="p7", victim="p31").victim
+    'p31'
+    """
 
     match_id: str
     ts: float
