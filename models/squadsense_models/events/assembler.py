@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from squadsense_models.events.faults import Fault, Limits, too_many_squads
-from squadsense_models.events.schema import EndEvent, PositionEvent, TickEvent, Unit, encode, too_many_units
+from squadsense_models.events.faults import Fault, Limits, too_many_squads, too_many_units
+from squadsense_models.events.schema import EndEvent, PositionEvent, TickEvent, Unit, encode
 
 SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
 """A player leaves the squad once they have been silent for this long, and for this many of their own intervals."""

@@ -27,12 +27,11 @@ from squadsense_models.events.schema import (
 from squadsense_models.events.sources import ParseTicks, Run, Source
 from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
-from squadsense_models.ticks import Tick, TickBatch
+from squadsense_models.ticks import Tick
 
 log = logging.getLogger("squadsense.events.reader")  # under the public path, where a program would configure it
 
 _FAULTS_LOGGED = 5
-_CHECKED_AT_ONCE = 100
 
 
 class ResultSettings(Protocol):
@@ -127,7 +126,7 @@ class Reader:
     def events(self, payload: bytes) -> list[Event | Fault]:
         """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
         events = self._decoder.decode_clean(payload) or self._decode_one_by_one(payload)
-        self._check_sanity(events)
+        self._warn_of_events(self._checker.check(events))
         return events
 
     def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
@@ -148,27 +147,20 @@ class Reader:
     def batches_in_file(self, path: str | Path | Table, parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
         """Yield the events of a file or a table in runs, as soon as they are read.
 
-        Clean ticks in JSON Lines go to `parse_ticks`, except while the sanity checks take a sample.
+        Clean ticks in JSON Lines go to `parse_ticks`, if it is given.
         """
-
-        def parse_unless_sampled(texts: Sequence[bytes]) -> tuple[TickBatch, Sequence[int]]:
-            if parse_ticks is None or self._checker.wants_any(len(texts)):
-                return TickBatch.of([]), [0] * len(texts)
-            return parse_ticks(texts)
-
         file = File(Path(path)) if isinstance(path, str | PathLike) else None
         name, usable = file.name if file else "the table", False
         source = Source(name, self._decoder, self._categorical, lambda text: self._warn([(text, text)]))
-        for run in source.read_file(file, parse_ticks and parse_unless_sampled) if file else source.read_table(path):
+        for run in source.read_file(file, parse_ticks) if file else source.read_table(path):
             usable = usable or not all(isinstance(event, Fault) for event in run.events)
-            for start in range(0, len(run.events), _CHECKED_AT_ONCE):  # so that a long run can hold several samples
-                self._check_sanity(run.events[start : start + _CHECKED_AT_ONCE])
+            self._warn_of_events(self._checker.check_run(run.events, run.ticks))
             yield run
         self._warn(self._checker.finish_sample(restart=True))
         if not usable:
             self._warn([(name, f"Nothing could be read from {name}. Check the file, --profile and --column.")])
 
-    def may_skim(self, payload: bytes) -> bool:
+    def may_parse_as_is(self, payload: bytes) -> bool:
         """Return True if clean ticks in the payload need no conversion, so that a quicker parser may read them."""
         return len(payload) <= self._decoder.longest_as_is and payload.find(b'"units"') >= 0
 
@@ -211,8 +203,9 @@ class Reader:
     def _limit_exceeded(self, payload: bytes, excess: str, limit: str) -> LimitExceeded:
         return LimitExceeded(past_limit(None, excess, limit, getattr(self.limits, limit)).fault(payload[:CHUNK_BYTES]))
 
-    def _check_sanity(self, events: Sequence[object]) -> None:
-        if warnings := self._checker.check(events):
+    def _warn_of_events(self, warnings: Sequence[InputWarning]) -> None:
+        """Give the sanity checks' warnings about the latest events, and the normalizer's."""
+        if warnings:
             self._warn(warnings)
         if self._decoder.normalizer.extras_truncated:
             self._warn([("extras", "A result has more fields than limits.extras, so its last ones are left out.")])

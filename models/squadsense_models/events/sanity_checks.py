@@ -11,8 +11,9 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from squadsense_models.events.schema import PositionEvent, TickEvent, Unit
+from squadsense_models.events.schema import PositionEvent, TickEvent, Unit, as_event
 from squadsense_models.records import MatchResult
+from squadsense_models.ticks import TickBatch
 
 InputWarning = tuple[str, str]
 """A word for the kind of warning, and its text."""
@@ -41,6 +42,8 @@ class _Point(NamedTuple):
     at: Unit | PositionEvent
 
 
+_SquadInRound = tuple[str, str | None, str | None, str | None]
+"""A match, round, team and squad."""
 _Track = list[_Point]
 """Where one unit was, in the order of arrival."""
 
@@ -50,7 +53,7 @@ class InputSample:
 
     def __init__(self, squads: int = _SQUADS, points: int = _POINTS) -> None:
         self._max_squads, self.room = squads, points
-        self._squads: dict[tuple[str | None, ...], list[TickEvent | PositionEvent]] = {}
+        self._squads: dict[_SquadInRound, list[TickEvent | PositionEvent]] = {}
         self._matches: set[str] = set()
         self._results: list[MatchResult] = []
 
@@ -60,7 +63,7 @@ class InputSample:
         for event in events:
             if isinstance(event, TickEvent | PositionEvent):
                 squad = event.match_id, event.round, event.team, event.squad_id
-                if squad in self._squads or len(self._squads) < self._max_squads:
+                if self.wants_squad(squad):
                     self._squads.setdefault(squad, []).append(event)
                     self._matches.add(event.match_id)
                     self.room -= len(event.units) + 1 if isinstance(event, TickEvent) else 1
@@ -71,7 +74,10 @@ class InputSample:
                 break
         return room - self.room
 
-    def wants(self, match_id: str) -> bool:
+    def wants_squad(self, squad: _SquadInRound) -> bool:
+        return squad in self._squads or len(self._squads) < self._max_squads
+
+    def wants_match(self, match_id: str) -> bool:
         return len(self._squads) < self._max_squads or match_id in self._matches
 
     @property
@@ -94,7 +100,8 @@ class SanityChecker:
     """Samples a stream at longer and longer intervals, so that checking it costs next to nothing."""
 
     _LONGEST_SAMPLE, _LONGEST_PAUSE = 20_000, 100_000
-    _FIRST_CHECK = 200
+    _FIRST_CHECK = 200  # points
+    _STEP = 100  # events
 
     def __init__(self, shortest_match_s: float) -> None:
         self._shortest_match_s = shortest_match_s
@@ -114,14 +121,34 @@ class SanityChecker:
             return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
         return [UNGROUPED] if sample.is_ungrouped else ()
 
-    def wants_any(self, count: int) -> bool:
-        """Return True if a sample is due within the next `count` events."""
-        return self._seen + count > self._next_sample_at
+    def check_run(self, events: Sequence[object], ticks: TickBatch | None) -> Sequence[InputWarning]:
+        """Check a run of a file, where each None stands for the next of `ticks`. A long run gives several samples."""
+        if self._seen + len(events) <= self._next_sample_at:
+            return self.check(events)
+        warnings: list[InputWarning] = []
+        indices = iter(range(len(ticks or ())))
+        for start in range(0, len(events), self._STEP):
+            some = events[start : start + self._STEP]
+            if ticks:
+                some = [event or self._unpack_if_wanted(ticks, next(indices)) for event in some]
+            warnings += self.check(some)
+        return warnings
+
+    def _unpack_if_wanted(self, ticks: TickBatch, index: int) -> TickEvent | None:
+        header = ticks.headers[index]
+        match_id, team, squad_id = header.squad
+        due = self._seen + self._STEP > self._next_sample_at
+        if not (due and self._sample.wants_squad((match_id, header.round, team, squad_id or None))):
+            return None
+        tick = as_event(ticks.tick(index))
+        for unit, y in zip(tick.units, [] if ticks.y is None else ticks.y[ticks.starts[index] :], strict=False):
+            unit.y = None if math.isnan(y) else float(y)
+        return tick
 
     def skip(self, match_id: str, count: int) -> bool:
         """Count so many of a match's ticks unseen, or return False if they are needed for the sample."""
         sampled = self._seen + count - self._next_sample_at
-        if sampled > 0 and (sampled > self._LONGEST_SAMPLE or self._sample.wants(match_id)):
+        if sampled > 0 and (sampled > self._LONGEST_SAMPLE or self._sample.wants_match(match_id)):
             return False
         self._seen += count
         return True

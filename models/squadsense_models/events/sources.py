@@ -137,17 +137,22 @@ class Source:
             if isinstance(block, Fault):
                 yield Run(first, [block])
                 continue
-            lines = block.removesuffix(b"\n").split(b"\n")
             if not self._first_event_checked:
-                self._check_first_event(chain.from_iterable(map(_events_on_line, lines)))
-            if parse_ticks and len(block) <= self._decoder.longest_as_is and b'"units"' in block and all(lines):
-                ticks, counts = parse_ticks([line if may_be_tick(line) else b"" for line in lines])
-                others = iter(self._decoder.decode_each([line for line, n in zip(lines, counts, strict=True) if not n]))
-                yield from self._split_runs(first, [None if count else next(others) for count in counts], ticks)
-            elif block[:1] == b"{" and len(events := self._decoder.decode_clean(block) or ()) == len(lines):
-                yield Run(first, events)
-            else:
-                yield from self._split_runs(first, self._decoder.decode_each(lines), None)
+                self._check_first_event(chain.from_iterable(map(_events_on_line, io.BytesIO(block))))
+            yield from self._read_block(first, block, parse_ticks)
+
+    def _read_block(self, first: int, block: bytes, parse_ticks: ParseTicks | None) -> Iterator[Run]:
+        """Read whole lines in the quickest way that fits them. Every way gives the same events."""
+        lines = block.removesuffix(b"\n").split(b"\n")
+        decoder, has_ticks = self._decoder, b'"units"' in block
+        if parse_ticks and has_ticks and len(block) <= decoder.longest_as_is and all(lines):
+            ticks, counts = parse_ticks([line if may_be_tick(line) else b"" for line in lines])
+            others = iter(decoder.decode_each([line for line, count in zip(lines, counts, strict=True) if not count]))
+            return self._split_runs(first, [None if count else next(others) for count in counts], ticks)
+        may_be_mixed = has_ticks and b'"type"' in block
+        if block[:1] == b"{" and not may_be_mixed and len(events := decoder.decode_clean(block) or ()) == len(lines):
+            return iter([Run(first, events)])
+        return self._split_runs(first, decoder.decode_each(lines), None)
 
     def _split_runs(self, first: int, decoded: Sequence[Any], ticks: TickBatch | None) -> Iterator[Run]:
         """Yield the runs between the lines that are still bytes, and read those lines one at a time."""

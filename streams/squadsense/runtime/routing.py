@@ -181,7 +181,7 @@ class Router:
         texts = [b""] * len(records)
         for n, record in enumerate(records if self._topic == "ticks" else ()):
             reader = self._readers.get(record.kind)
-            if reader and reader.may_skim(record.value) and not (too_old and record in too_old):
+            if reader and reader.may_parse_as_is(record.value) and not (too_old and record in too_old):
                 texts[n] = record.value
         return self._parser.parse(texts)
 

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from squadsense.events import Fault, encode
 from squadsense.settings import Limits
 from squadsense.stages.base import Counts
-from squadsense_models.events.schema import EndEvent, TickEvent, too_many_units
+from squadsense_models.events.faults import too_many_units
+from squadsense_models.events.schema import EndEvent, TickEvent
 from squadsense_models.formations import Groups, Squad
 
 ROUNDS_REMEMBERED = 16

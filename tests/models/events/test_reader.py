@@ -65,8 +65,19 @@ def test_ticks_are_still_sampled_for_warnings_when_a_quicker_parser_takes_them(t
     stuck = [tick(n, ts=0.0) if n > 3_000 else tick(n) for n in range(20_000)]
     (path := tmp_path / "play.jsonl").write_text("\n".join(map(json.dumps, stuck)))
     reader = Reader()
-    assert sum(len(run.ticks or ()) for run in reader.batches_in_file(path, parse_ticks)) > 10_000
+    assert sum(len(run.ticks or ()) for run in reader.batches_in_file(path, parse_ticks)) == len(stuck)
     assert "clock stands still" in reader.warnings["still"]
+
+
+def test_the_sample_of_parsed_ticks_has_their_heights(tmp_path):
+    upright = [
+        tick(n, units=[{"id": f"p{unit}", "x": n / 10 + unit, "y": 2.0 * unit + n / 10, "z": 0} for unit in range(4)])
+        for n in range(100)
+    ]
+    (path := tmp_path / "play.jsonl").write_text("\n".join(map(json.dumps, upright)))
+    reader = Reader()
+    assert all(run.ticks for run in reader.batches_in_file(path, parse_ticks))
+    assert "--axes" in reader.warnings["axes"]
 
 
 def test_ticks_that_need_converting_never_go_to_the_quicker_parser(tmp_path):
