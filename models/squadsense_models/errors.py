@@ -1,8 +1,16 @@
-"""The error that the formations model raises on purpose."""
+"""The errors that the models and the reader raise on purpose."""
 
 
 class ModelError(Exception):
-    """A model, recipe, shape or snapshot cannot be used. The message names the cause and the fix."""
+    """Raised when a model, recipe, shape or snapshot cannot be used. The message names the cause and the fix.
+
+    >>> from squadsense_models.formations import Ensemble
+    >>> try:
+    ...     Ensemble.load("no-such-folder")
+    ... except ModelError as error:
+    ...     print("no-such-folder" in str(error))
+    True
+    """
 
 
 class UserError(Exception):

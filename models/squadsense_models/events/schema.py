@@ -294,19 +294,18 @@ def encode(event: Event | Tick) -> bytes:
 
 
 def as_tick(event: TickEvent) -> Tick:
-    units = event.units
-    vehicles = tuple([unit.vehicle for unit in units])
+    header, units = header_of(event), event.units
     return Tick(
-        Squad(event.match_id, event.team, event.squad_id or ""),
+        header.squad,
         event.ts,
-        tuple([unit.id for unit in units]),
+        header.unit_ids,
         _ground_positions(units),
         event.label,
         event.round,
         event.order,
         event.mirrored,
         _optional_column([unit.yaw for unit in units]),
-        vehicles if any(vehicles) else None,
+        header.vehicles,
         event.tactic,
         event.phase,
     )
