@@ -142,7 +142,7 @@ class Reader:
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
         """Yield each event of a file or a table, whatever its type, with its line number."""
         for first, events, _ in self.batches_in_file(path):
-            yield from enumerate(events, first)  # type: ignore[arg-type]  # only `parse_ticks` gives a None
+            yield from enumerate(events, first)  # only `parse_ticks` gives a None
 
     def batches_in_file(self, path: str | Path | Table, parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
         """Yield the events of a file or a table in runs, as soon as they are read.
