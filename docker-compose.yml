@@ -16,7 +16,7 @@ x-squadsense: &squadsense
     test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8080/readyz', trust_env=False).raise_for_status()"]
     interval: 10s
     timeout: 10s
-    start_period: 240s # a new container compiles the models
+    start_period: 240s # Kafka may be slow to start
   restart: unless-stopped
   init: true
   stop_grace_period: 15s # draining takes up to 10

@@ -1,4 +1,4 @@
-"""The shipped recogniser beside its two halves, on simulated fights and on real battles.
+"""The shipped classifier beside its two halves, on simulated fights and on real battles.
 
 python -m benchmarks.tactics.accuracy --data FOLDER --sheets FOLDER
 """
@@ -34,26 +34,26 @@ FIRST_SEED = 10_000
 ON_A_SHEET = 20
 
 
-def scored(recognisers: dict[str, Classifier], play: Recording) -> dict[str, object]:
+def score_each(classifiers: dict[str, Classifier], play: Recording) -> dict[str, object]:
     found = {}
-    for name, recogniser in recognisers.items():
-        squads = predict_tactics(recogniser, play)
+    for name, classifier in classifiers.items():
+        squads = predict_tactics(classifier, play)
         scores = TacticScores.of(squads)
         found[name] = scores.headline() | {"calibration_error": scores.ticks.calibration_error}
     return dict(found)
 
 
 def on_real_battles(
-    recognisers: dict[str, Classifier], play: Recording, sheet: Path | None, seed: int
+    classifiers: dict[str, Classifier], play: Recording, sheet: Path | None, seed: int
 ) -> dict[str, object]:
     found = {}
-    for name, recogniser in recognisers.items():
-        squads = predict_tactics(recogniser, play)
-        held = [judged for squad in squads for judged in squad if judged.held != NONE]
-        begun = list({id(judged.change): judged.change for judged in held if judged.change}.values())
+    for name, classifier in classifiers.items():
+        squads = predict_tactics(classifier, play)
+        held = [tick for squad in squads for tick in squad if tick.held != NONE]
+        begun = list({id(tick.change): tick.change for tick in held if tick.change}.values())
         found[name] = {
             "share_of_ticks": len(held) / sum(isinstance(event, Tick) for event in play),
-            "begun": dict(Counter(change.tactic.label for change in begun).most_common()),
+            "begun": dict(Counter(change.label for change in begun).most_common()),
         }
         if sheet and name == "both":
             drawn = random.Random(seed).sample(begun, ON_A_SHEET)
@@ -64,7 +64,7 @@ def on_real_battles(
 def main(data: Path | None = None, sheets: Path | None = None, fights: int = 400, seed: int = 0) -> None:
     gc.disable()
     shipped = TacticClassifier.load(device="cpu")
-    recognisers: dict[str, Classifier] = {
+    classifiers: dict[str, Classifier] = {
         "both": shipped,
         "network": replace(shipped, with_rules=False),
         "rules": RuleClassifier(),
@@ -72,11 +72,13 @@ def main(data: Path | None = None, sheets: Path | None = None, fights: int = 400
     found: dict[str, object] = {"model_version": shipped.version, "fights": fights}
     for name, telemetry in CONDITIONS.items():
         seeds = range(FIRST_SEED, FIRST_SEED + fights)
-        found[name] = scored(recognisers, [event for n in seeds for event in simulate_fight(str(n), n, telemetry)])
+        found[name] = score_each(classifiers, [event for n in seeds for event in simulate_fight(str(n), n, telemetry)])
     for name in ("skirmishes-sample", "arma-battles", "pr-squads") if data else ():
         play = read_recording([f"{data}/{name}.jsonl.gz"], load_settings(), "tactic")
         sheet = sheets / f"{name}.png" if sheets else None
-        found[name] = scored(recognisers, play) if "sample" in name else on_real_battles(recognisers, play, sheet, seed)
+        found[name] = (
+            score_each(classifiers, play) if "sample" in name else on_real_battles(classifiers, play, sheet, seed)
+        )
     publish("tactics-accuracy", found)
 
 

@@ -30,7 +30,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 120 # a new pod compiles the models
+            failureThreshold: 120 # a GPU, or an image without compiled code, takes time to start
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

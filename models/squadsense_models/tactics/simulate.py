@@ -118,7 +118,7 @@ def _add_loners(fight: Fight, count: int, seconds: float) -> None:
         troop.t = seconds
     for _ in range(count // 2):
         one, other, start = chance.one_of(loners[::2]), chance.one_of(loners[1::2]), chance.uniform(-PAST_S, seconds)
-        fight.trade(one, other, start, start + chance.between(1, 20))
+        fight.trade_fire(one, other, start, start + chance.between(1, 20))
 
 
 class _Recorder:

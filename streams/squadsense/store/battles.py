@@ -35,9 +35,8 @@ _decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
 def view_of(battle: Battle, alerts: TacticAlerts | None) -> BattleView:
-    return BattleView(
-        battle.state.held, [*alerts.firing.values()] if alerts else [], battle.window.recent_shots(FIRE_SHOWN_S)
-    )
+    firing = list(alerts.firing.values()) if alerts else []
+    return BattleView(battle.state.held, firing, battle.window.recent_shots(FIRE_SHOWN_S))
 
 
 def save_battle(write: Transaction, match_id: str, battle: Battle | None, alerts: TacticAlerts | None) -> None:

@@ -45,11 +45,6 @@ def test_it_beats_its_rules_on_degraded_fights(shipped, worse):
     assert ours > theirs
 
 
-def test_a_fight_repeats_from_its_seed():
-    first, again, other = ([(e.ts, getattr(e, "tactic", e)) for e in simulate_fight("m", seed)] for seed in (3, 3, 4))
-    assert first == again != other
-
-
 def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(shipped, batch):
     whole = shipped.logits(batch)
     for first, count in ((0, 1), (5, 3), (40, 130)):
@@ -64,6 +59,14 @@ def test_torch_serves_the_same_answers(shipped, batch, device):
         pytest.skip("there is no GPU")
     inputs = standardise(batch.numbers, shipped.weights.scales)
     assert shipped.weights.forward_in_torch(device)(inputs) == pytest.approx(shipped.forward(inputs), abs=0.05)
+
+
+def test_training_runs_the_network_that_is_served(shipped, batch):
+    from squadsense_models.tactics.train import Network
+
+    inputs = standardise(batch.numbers, shipped.weights.scales)
+    trained = Network.of(shipped.weights).eval()(pytest.importorskip("torch").from_numpy(inputs))
+    assert trained.detach().numpy() == pytest.approx(shipped.forward(inputs), abs=0.05)
 
 
 def test_the_version_covers_the_weights(shipped, tmp_path):

@@ -12,8 +12,8 @@ from squadsense_models.tactics.window import hash_id
 from tests.game import ambush, as_lines, end, of_type
 
 
-def said(events, cuts=(), tactics="on", **settings):
-    """All that the stage says of some events, which it gets in batches."""
+def run_stage(events, cuts=(), tactics="on", **settings):
+    """Return all the stage's outputs for some events, which it gets in batches."""
     settings = load_settings(tactics=tactics, device="cpu", **settings)
     stage, inputs = FormationStage(settings), settings.reader().events(as_lines(events))
     effects = [stage.process(Batch(inputs[a:b])) for a, b in pairwise([0, *cuts, len(inputs)])] + [stage.finish()]
@@ -24,13 +24,13 @@ def tactics_in(events, squad_id="alpha"):
     return [e for e in of_type("tactic", events) if e["squad_id"] == squad_id and e["label"] != "none"]
 
 
-def story(events):
+def labels_in(events):
     return [(event["label"], event["phase"]) for event in tactics_in(events)]
 
 
 @pytest.mark.parametrize("hz", [0.2, 2, 60])
 def test_an_ambush_is_told_before_its_first_shot_and_again_when_it_is_sprung(hz):
-    waiting, sprung = tactics_in(said(ambush(hz=hz)))
+    waiting, sprung = tactics_in(run_stage(ambush(hz=hz)))
     assert (waiting["label"], waiting["phase"], sprung["label"], sprung["phase"]) == (
         "ambush",
         "set",
@@ -42,7 +42,7 @@ def test_an_ambush_is_told_before_its_first_shot_and_again_when_it_is_sprung(hz)
 
 
 def test_the_evidence_is_what_a_person_would_measure():
-    waiting, _ = tactics_in(said(ambush()))
+    waiting, _ = tactics_in(run_stage(ambush()))
     facts, apart = waiting["evidence"], abs(complex(30, 132 - (2.5 * waiting["ts"] - 10)))
     assert (facts["people"], facts["enemy_speed_m_s"]) == (5, 2.5)
     assert (facts["still_s"], facts["range_m"], facts["passes_at_m"]) == pytest.approx(
@@ -51,51 +51,53 @@ def test_the_evidence_is_what_a_person_would_measure():
 
 
 def test_the_default_alert_fires_while_the_ambush_is_set():
-    events = said(ambush())
+    events = run_stage(ambush())
     alerts = [(a["state"], a["ts"]) for a in of_type("alert", events) if a["rule"] == "ambush_set"]
     assert alerts == list(zip(("firing", "cleared"), (event["ts"] for event in tactics_in(events)), strict=True))
 
 
 def test_an_alert_on_a_tactic_clears_when_the_match_ends():
-    events = said([*ambush(), end()], rules={"sprung": {"kind": "tactic", "phase": "sprung"}})
+    events = run_stage([*ambush(), end()], rules={"sprung": {"kind": "tactic", "phase": "sprung"}})
     assert [a["state"] for a in of_type("alert", events) if a["rule"] == "sprung"] == ["firing", "cleared"]
 
 
 def test_auto_starts_at_the_first_combat_and_knows_what_went_before():
-    (sprung,) = tactics_in(said(ambush(), tactics="auto"))
+    (sprung,) = tactics_in(run_stage(ambush(), tactics="auto"))
     assert (sprung["phase"], sprung["evidence"]["still_s"] > 30) == ("sprung", True)
 
 
 @pytest.mark.parametrize(("tactics", "seconds"), [("auto", 39), ("off", 55)])
 def test_a_game_that_sends_no_combat_or_wants_no_tactics_hears_of_none(tactics, seconds):
-    events = said(ambush(seconds=seconds), tactics=tactics)
+    events = run_stage(ambush(seconds=seconds), tactics=tactics)
     assert (of_type("tactic", events), [e for e in events if e.get("rule") == "ambush_set"]) == ([], [])
 
 
 def test_batches_leave_no_trace():
     events = ambush()
-    whole = said(events)
-    assert said(events, range(1, len(events))) == whole
-    assert said(events, sorted(random.Random(0).sample(range(len(events)), 9))) == whole
+    whole = run_stage(events)
+    assert run_stage(events, range(1, len(events))) == whole
+    assert run_stage(events, sorted(random.Random(0).sample(range(len(events)), 9))) == whole
 
 
 def test_a_slower_squad_and_late_fire_change_nothing():
     events = ambush()
     late = sorted(events, key=lambda e: e["ts"] + 0.9 * (e.get("team") == "red") + 0.7 * ("kind" in e))
     assert late != events
-    assert of_type("tactic", said(late)) == of_type("tactic", said(events))
+    assert of_type("tactic", run_stage(late)) == of_type("tactic", run_stage(events))
 
 
 def test_a_squad_that_falls_silent_holds_nobody_up():
     gone = [
         tick | {"squad_id": "charlie", "units": [{"id": "c", "x": 5000, "z": 0}]} for tick in ambush(seconds=5)[::2]
     ]
-    assert tactics_in(said(sorted(ambush() + gone, key=lambda e: e["ts"]))) == tactics_in(said(ambush()))
+    assert tactics_in(run_stage(sorted(ambush() + gone, key=lambda e: e["ts"]))) == tactics_in(run_stage(ambush()))
 
 
 def test_one_tick_with_a_wild_time_changes_no_tactic():
     events = ambush()
-    assert tactics_in(said([*events[:100], events[100] | {"ts": 500}, *events[100:]])) == tactics_in(said(events))
+    assert tactics_in(run_stage([*events[:100], events[100] | {"ts": 500}, *events[100:]])) == tactics_in(
+        run_stage(events)
+    )
 
 
 def test_the_scale_of_the_fight_does_not_matter():
@@ -104,27 +106,27 @@ def test_the_scale_of_the_fight_does_not_matter():
 
     for by in (0.5, 2.5):
         events = [scaled(event, by) if "units" in event else event for event in ambush()]
-        assert story(said(events)) == [("ambush", "set"), ("ambush", "sprung")]
+        assert labels_in(run_stage(events)) == [("ambush", "set"), ("ambush", "sprung")]
 
 
 def test_found_groups_have_tactics_too():
-    events = said([{name: value for name, value in e.items() if name != "squad_id"} for e in ambush()])
+    events = run_stage([{name: value for name, value in e.items() if name != "squad_id"} for e in ambush()])
     assert [e["phase"] for e in of_type("tactic", events) if e["team"] == "blue"] == ["set", "sprung"]
 
 
 def test_a_second_round_has_the_same_tactics_under_other_ids():
-    events = tactics_in(said([event | {"round": n} for n in (1, 2) for event in ambush()]))
+    events = tactics_in(run_stage([event | {"round": n} for n in (1, 2) for event in ambush()]))
     assert [(e["round"], e["phase"]) for e in events] == [("1", "set"), ("1", "sprung"), ("2", "set"), ("2", "sprung")]
     assert len({event["id"] for event in events}) == 4
 
 
 def test_each_new_worker_carries_on_from_the_stored_minute(bench):
-    b, events, heard = bench("formations", tactics="on"), ambush(), []
+    b, events, emitted = bench("formations", tactics="on"), ambush(), []
     for first in range(0, len(events), 37):
-        heard += b.process(events[first : first + 37], worker=b.another_worker())
+        emitted += b.process(events[first : first + 37], worker=b.another_worker())
         b.now += 2
-    distinct = list({event["id"]: event for event in heard}.values())  # the next worker sends the last outputs again
-    assert of_type("tactic", distinct) == of_type("tactic", said(events))
+    distinct = list({event["id"]: event for event in emitted}.values())  # the next worker sends the last outputs again
+    assert of_type("tactic", distinct) == of_type("tactic", run_stage(events))
 
 
 def test_the_end_of_a_match_leaves_no_minute_in_redis(bench):

@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from squadsense_models.tactics import Combat, TacticModel, simulate_fight
+from squadsense_models.tactics.features import PairBatch
+from squadsense_models.tactics.simulate import Telemetry
+from tests.game import ambush
+
+
+def phases(changes):
+    return [change.phase for change in changes if change.label == "ambush"]
+
+
+def test_the_answers_do_not_depend_on_how_the_events_are_divided():
+    events, model = simulate_fight("m", 1, script="ambush"), TacticModel()
+    whole = model.observe_many(events) + model.finish()
+    parts = [change for first in range(0, len(events), 7) for change in model.observe_many(events[first : first + 7])]
+    assert phases(whole) == ["set", "sprung"]
+    assert parts + model.finish() == whole
+
+
+@pytest.mark.parametrize("as_table", [list, pd.DataFrame])
+def test_a_table_goes_in_and_comes_out(as_table):
+    table = TacticModel().observe_many(as_table(ambush())).to_pandas()
+    ambushes = table[table.label == "ambush"]
+    assert ambushes[["match_id", "squad_id", "phase"]].to_numpy().tolist() == [
+        ["m1", "alpha", "set"],
+        ["m1", "alpha", "sprung"],
+    ]
+    assert ambushes["evidence.people"].tolist() == [5, 5]
+
+
+def test_a_game_that_sends_no_yaw_has_finite_features():
+    model = TacticModel()
+    model.add_events(simulate_fight("m", 1, Telemetry(yaw=False), script="assault"))
+    numbers = PairBatch.of([each.pairs for each in model.pending]).numbers
+    assert len(numbers)
+    assert np.isfinite(numbers).all()
+
+
+def test_combat_is_placed_only_if_it_names_a_unit_that_was_lately_seen():
+    model, ticks = TacticModel(), [e for e in simulate_fight("m", 1, script="travel") if not isinstance(e, Combat)]
+    model.add_events(ticks)
+    now, unit = ticks[-1].ts, ticks[-1].unit_ids[0]
+    assert model.add_combat(Combat("m", now, "hit", "stranger", unit), 0)
+    assert not model.add_combat(Combat("m", now, "hit", "stranger", "another"), 0)
+    assert not model.add_combat(Combat("m", now + 500, "hit", unit), 0)
+    model.battles["m"].window.erase(unit)
+    assert not model.add_combat(Combat("m", now, "hit", unit), 0)
