@@ -95,17 +95,9 @@ def _count_cores() -> int:
 
 
 def _run_slots() -> None:
-    """Seat no ticks. Real ones would first have to go through the other kernels."""
     from squadsense_models.formations import FormationModel
-    from squadsense_models.formations.shapes import SHAPES
-    from squadsense_models.formations.slots import Layouts, Placements, seat_ticks
-    from squadsense_models.formations.tracking import STEP
-    from squadsense_models.formations.window import SIGHTING
 
-    model, starts = FormationModel(), np.zeros(1, np.int64)
-    layouts = Layouts(model.labels, {shape.name: shape for shape in SHAPES}).table_for(starts[1:])
-    seating, placed = (model.table["plan"], model.table.blocks, model.table.seats), Placements.blank(starts)
-    seat_ticks(*seating, layouts, np.zeros(0, STEP), np.zeros(0, SIGHTING), False, placed.squads, placed.units)
+    FormationModel().warm_up_slots()
 
 
 def _run_formations() -> None:
