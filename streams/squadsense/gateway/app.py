@@ -2,12 +2,13 @@
 
 from typing import Any, Literal
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from squadsense import __version__
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.dashboard import dashboard_routes
-from squadsense.gateway.errors import add_error_handlers, error_responses
+from squadsense.gateway.errors import ANSWERED_ERRORS, add_error_handlers, answer_error, error_responses
 from squadsense.gateway.feeds import feed_routes
 from squadsense.gateway.history import ArchiveViews, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
@@ -28,11 +29,13 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
+    auth, archive = Authorizer(system.settings.keys), ArchiveViews(system.settings)
+    ingest = ingest_routes(system, auth)
+    app.add_middleware(_Shortcut, route=ingest.routes[0])  # /v1/events
     app.add_middleware(BodyMiddleware, limit=system.settings.limits.body_bytes)
     add_error_handlers(app)
 
-    auth, archive = Authorizer(system.settings.keys), ArchiveViews(system.settings)
-    app.include_router(ingest_routes(system, auth))
+    app.include_router(ingest)
     app.include_router(feed_routes(system, auth, async_redis))
     app.include_router(player_routes(system, auth))
     app.include_router(squad_routes(system, auth))
@@ -48,3 +51,24 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
     # The reader, not FastAPI, parses a body of events, so FastAPI has not seen these types.
     app.openapi()["components"]["schemas"] |= request_schema()[1]
     return app
+
+
+class _Shortcut:
+    """Middleware that calls one POST route directly. FastAPI's routing costs as much as reading 40 ticks.
+
+    The route must take only the request and return a response, and it checks the key itself.
+    """
+
+    def __init__(self, app: ASGIApp, route: Any) -> None:
+        self._app, self._path, self._endpoint = app, route.path, route.endpoint
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] != self._path:
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            response = await self._endpoint(request)
+        except ANSWERED_ERRORS as error:
+            response = await answer_error(request, error)
+        await response(scope, receive, send)

@@ -86,8 +86,8 @@ class RasterRenderer:
         """Loaded when someone first looks, and never onto a GPU: only its raster is used."""
         return Ensemble.load(self._settings.model, "cpu")
 
-    def of(self, squad: Squad) -> RasterView | None:
-        """None for a squad that is not live, or too small to be shown to the networks."""
+    def render(self, squad: Squad) -> RasterView | None:
+        """Return None for a squad that is not live, or is too small to be shown to the networks."""
         window = read_model_snapshot(self._store, squad)
         latest = [live.latest_tick() for live in read_view(self._store, squad.match_id).squads if live.squad == squad]
         if window is None:
@@ -158,7 +158,7 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
 
     @router.get("/dashboard/raster")
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
-        return rasters.of(Squad(match_id, team, squad_id))
+        return rasters.render(Squad(match_id, team, squad_id))
 
     router.include_router(_archive_routes(archive))
     return router

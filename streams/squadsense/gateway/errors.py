@@ -35,6 +35,9 @@ STATUS_MEANINGS = {
     503: "Kafka, Redis or the archive is away. Send it again after `Retry-After` seconds.",
 }
 
+_REQUEST_ERRORS = (AnyHTTPException, RequestValidationError, LimitExceeded, TooLarge, Trimmed)
+ANSWERED_ERRORS = (*_REQUEST_ERRORS, Unavailable, RedisError, StateError)
+
 _SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
 <title>squadsense</title><h1>Sign in to squadsense</h1><p>{}</p>
 <p>The dashboard needs a read key or an admin key. Any user name will do.</p>
@@ -56,12 +59,11 @@ def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
 
 
 def add_error_handlers(app: FastAPI) -> None:
-    of_the_request = (AnyHTTPException, RequestValidationError, LimitExceeded, TooLarge, Trimmed)
-    for kind in (*of_the_request, Unavailable, RedisError, StateError):
-        app.add_exception_handler(kind, _answer_error)
+    for kind in ANSWERED_ERRORS:
+        app.add_exception_handler(kind, answer_error)
 
 
-async def _answer_error(request: Request, error: Exception) -> Response:
+async def answer_error(request: Request, error: Exception) -> Response:
     refusal = _as_http_error(error)
     if refusal.status_code != 404:
         metrics.REFUSED.labels(refusal.status_code).inc()
