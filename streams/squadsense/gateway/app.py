@@ -1,8 +1,10 @@
-"""Put the gateway's routes together into one FastAPI application."""
+"""Put the gateway's routes together, with those for Prometheus and an orchestrator."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from squadsense import __version__
@@ -14,7 +16,6 @@ from squadsense.gateway.history import ArchiveViews, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
 from squadsense.gateway.limits import BodyMiddleware
 from squadsense.gateway.lookups import player_routes, squad_routes
-from squadsense.gateway.probes import probe_routes
 from squadsense.runtime.system import System
 
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
@@ -41,7 +42,7 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
     app.include_router(squad_routes(system, auth))
     app.include_router(history_routes(archive, auth))
     app.include_router(dashboard_routes(system, auth, archive))
-    app.include_router(probe_routes(system))
+    app.include_router(_probe_routes(system))
 
     @app.get("/v1/schemas/{event}", responses=error_responses(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:
@@ -72,3 +73,36 @@ class _Shortcut:
         except ANSWERED_ERRORS as error:
             response = await answer_error(request, error)
         await response(scope, receive, send)
+
+
+@dataclass(frozen=True)
+class Probe:
+    ok: bool
+    problems: list[str]
+
+
+def _probe_routes(system: System) -> APIRouter:
+    router = APIRouter(tags=["operations"])
+    failing: dict[int | str, dict[str, Any]] = {503: {"model": Probe, "description": "The problems are listed."}}
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    @router.get("/healthz", responses=failing)
+    async def healthz(response: Response) -> Probe:
+        """Fails when a worker in this process has lag and makes no progress."""
+        return _probe(response, await system.check_health())
+
+    @router.get("/readyz", responses=failing)
+    async def readyz(response: Response) -> Probe:
+        """Fails while Kafka or Redis is away, or a worker in this process has yet to join its group."""
+        return _probe(response, await system.check_readiness())
+
+    return router
+
+
+def _probe(response: Response, problems: list[str]) -> Probe:
+    response.status_code = 503 if problems else 200
+    return Probe(not problems, problems)
