@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -36,8 +36,7 @@ from squadsense.stages import STAGES, WORKERS
 from squadsense.stages.base import Stage
 from squadsense.store.connection import Store, memory_store, open_store
 from squadsense.store.reports import silent_workers
-from squadsense_models.errors import ModelError
-from squadsense_models.styles import StateError
+from squadsense_models.errors import ModelError, StateError
 
 log = logging.getLogger(__name__)
 
@@ -128,7 +127,8 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
     """Connect, and start an agent for each stage. Yield the system, and futures whose failure must end the process."""
     store = memory_store(settings.prefix) if service.embedded and not settings.given("redis") else open_store(settings)
     health = {name: HealthState(name, time.time()) for name in service.stages}
-    loading = asyncio.ensure_future(asyncio.to_thread(_load_stages, service.stages, settings))
+    classes = {name: STAGES[name].load() for name in service.stages}
+    loading = asyncio.ensure_future(asyncio.to_thread(_load_models, classes, settings))
 
     async with AsyncExitStack() as stack:
         publisher: Publisher
@@ -157,8 +157,8 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
         yield system, failures
 
 
-def _load_stages(names: Sequence[str], settings: Settings) -> dict[str, Stage]:
-    stages = {name: STAGES[name].load()(settings) for name in names}
+def _load_models(classes: Mapping[str, type[Stage]], settings: Settings) -> dict[str, Stage]:
+    stages = {name: make(settings) for name, make in classes.items()}
     for stage in stages.values():
         stage.warm_up()
     return stages

@@ -1,6 +1,7 @@
 """Connect to Kafka, create the topics, and ask how far the workers have got on them."""
 
 import asyncio
+import logging
 import ssl
 import uuid
 from collections.abc import Iterator, Mapping
@@ -28,7 +29,12 @@ CLIENT_ERRORS = (KafkaException, errors.KafkaError)
 
 _FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION)
 _NO_SUCH_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED)
-_NOT_READY = (KafkaError.LEADER_NOT_AVAILABLE, KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART)
+_NOT_READY = (
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+)
 
 
 def _will_pass(error: BaseException) -> bool:
@@ -235,7 +241,8 @@ def librdkafka_options(settings: Settings) -> dict[str, Any]:
         "reconnect.backoff.max.ms": 1000,
         "socket.nagle.disable": True,
         "enable.metrics.push": False,
-        "log_level": 0,  # it writes plain text to standard error
+        "log_level": 0,
+        "logger": logging.Logger("librdkafka", logging.CRITICAL + 1),  # or it writes plain text to standard error
     }
     if _tls_context(settings):
         system = ssl.get_default_verify_paths()  # so that both clients trust the same authorities

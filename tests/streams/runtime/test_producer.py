@@ -85,7 +85,7 @@ def test_a_refusal_for_size_harms_no_other_message_and_no_later_one(settings, to
     assert written(settings, topic, elsewhere.partition) == [b"elsewhere"]
 
 
-def test_a_packed_record_is_cut_to_fit_and_only_the_event_that_cannot_is_refused(settings, topic):
+def test_a_packed_record_is_cut_to_fit_and_only_the_event_that_cannot_is_refused(settings, topic, capfd):
     events = [{"n": n, "padding": "x" * (LIMIT if n == 17 else 300)} for n in range(50)]
     with pytest.raises(TooLarge, match=r"max\.message\.bytes") as refusal, kafka_sender(settings) as send:
         send([Message(topic, b"k", orjson.dumps(events), CLEAN)])
@@ -93,6 +93,7 @@ def test_a_packed_record_is_cut_to_fit_and_only_the_event_that_cannot_is_refused
     assert [orjson.loads(message.value) for message in refusal.value.messages] == [events.pop(17)]
     records = map(orjson.loads, written(settings, topic, partition_of("k", 2)))
     assert [event for record in records for event in (record if isinstance(record, list) else [record])] == events
+    assert capfd.readouterr().err == ""  # librdkafka would say there that it has stopped
 
 
 def test_added_partitions_are_used_and_a_deleted_topic_is_made_again(settings, topic, operator, caplog):
