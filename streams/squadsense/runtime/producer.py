@@ -9,7 +9,7 @@ import logging
 import math
 import random
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
@@ -34,7 +34,7 @@ COMMAND_TIMEOUT_S = 60
 REQUEST_TIMEOUT_S = 5
 REFRESH_S = 3
 STUCK_S = 20
-POLL_S, IDLE_POLL_S = 0.001, 0.5
+POLL_S, SLOWEST_POLL_S, IDLE_POLL_S = 0.002, 0.02, 0.5
 BATCH_BYTES = 512 * 1024
 RECORD_BYTES = 2**20  # what consumers expect, whatever the broker allows
 
@@ -87,6 +87,7 @@ class _Request:
     unsent: dict[int, Message]
     outcome: asyncio.Future[str | None]
     too_large: list[Message] = field(default_factory=list)
+    made_at: float = field(default_factory=time.monotonic)
 
     def finish(self, refusal: str | None = None) -> None:
         if (refusal or not self.unsent) and not self.outcome.done():
@@ -105,10 +106,10 @@ class KafkaPublisher:
         self._settings, self._timeout_s = settings, timeout_s
         topics = Topics.under(settings.prefix)
         self._topics = (*astuple(topics), *[topics.history] * with_history)
-        self._producer: Producer | None = None
         self._has_failed = False
         self._batch_bytes = BATCH_BYTES  # until the broker shows that it allows less
         self._requests: dict[_Request, None] = {}  # a set that keeps its order
+        self._queued: deque[_Request] = deque()  # those that the producer has yet to be given
         self._requested = asyncio.Event()
         self._refused_batches: dict[tuple[str, int], list[tuple[_Request, int]]] = defaultdict(list)
         self._outage: str | None = None
@@ -119,9 +120,9 @@ class KafkaPublisher:
             return
         request = _Request(dict(enumerate(messages)), asyncio.get_running_loop().create_future())
         self._requests[request] = None
+        self._queued.append(request)
+        self._requested.set()
         try:
-            self._send(request)
-            self._requested.set()
             async with asyncio.timeout(self._timeout_s):
                 refusal = await request.outcome
         except TimeoutError:
@@ -131,6 +132,8 @@ class KafkaPublisher:
             raise
         finally:
             del self._requests[request]
+            with suppress(ValueError):  # or an outage would keep every request that gave up
+                self._queued.remove(request)
         if refusal:
             self._failures.add(refusal)
             raise Unavailable(refusal)
@@ -179,15 +182,15 @@ class KafkaPublisher:
 
     async def _use(self, producer: Producer) -> None:
         """Send through one producer until it fails or the topics change."""
-        self._producer, self._has_failed = producer, False
+        self._queued, self._has_failed = deque(self._requests), False
         watching = asyncio.create_task(self._watch_topics(producer))
         try:
-            for request in self._requests:
-                self._send(request)
             while not (self._has_failed or watching.done()):
-                await self._wait_for_reports()
+                # The requests that came since the last poll go together, so that they share batches.
+                while self._queued and not self._has_failed:
+                    self._send(producer, self._queued.popleft())
+                await self._wait_for_work()
                 self._poll(producer)
-            self._producer = None
             # What is in flight may be acknowledged yet, and then it is not sent twice.
             deadline = time.monotonic() + (0 if self._outage else REQUEST_TIMEOUT_S)
             while len(producer) and time.monotonic() < deadline:
@@ -195,7 +198,6 @@ class KafkaPublisher:
                 await asyncio.sleep(POLL_S)
                 self._poll(producer)
         finally:
-            self._producer = None
             watching.cancel()
             producer.purge()
             self._poll(producer)
@@ -222,9 +224,8 @@ class KafkaPublisher:
             raise Unavailable(f"Kafka had lost {', '.join(missing)}, now made again and empty.")
         return {topic: len(metadata.partitions) for topic, metadata in found.items()}
 
-    def _send(self, request: _Request) -> None:
-        """Hand a request's unsent messages to the producer. Without one, they wait for the next."""
-        if self._producer is None or self._has_failed or request.outcome.done():
+    def _send(self, producer: Producer, request: _Request) -> None:
+        if request.outcome.done():
             return
         request.unsent = dict(enumerate(self._fit(request.unsent.values(), request.too_large)))
         anywhere = random.getrandbits(16)
@@ -233,7 +234,7 @@ class KafkaPublisher:
             if partition is None:
                 partition = anywhere if message.key is None else partition_of(message.key.decode(), count)
             try:
-                self._producer.produce(
+                producer.produce(
                     message.topic,
                     message.value,
                     message.key,
@@ -259,17 +260,18 @@ class KafkaPublisher:
             else:
                 yield message
 
-    async def _wait_for_reports(self) -> None:
-        """Polling on the loop spares the callbacks a thread and its locks."""
-        if not self._requests:
-            self._requested.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(IDLE_POLL_S):
-                    await self._requested.wait()
-        await asyncio.sleep(POLL_S)
+    async def _wait_for_work(self) -> None:
+        """Wait for a request, or else until the next poll, which is later when Kafka is slow."""
+        if oldest := next((request for request in self._requests if not request.outcome.done()), None):
+            waited_s = time.monotonic() - oldest.made_at
+            return await asyncio.sleep(min(max(waited_s / 2, POLL_S), SLOWEST_POLL_S))
+        self._requested.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(IDLE_POLL_S):
+                await self._requested.wait()
 
     def _poll(self, producer: Producer) -> None:
-        """Run the callbacks that are due."""
+        """Run the callbacks that are due. They run on the loop, so they need no locks."""
         try:
             producer.poll(0)
         except KafkaException as error:  # the producer has stopped
