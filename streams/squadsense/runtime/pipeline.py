@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import itemgetter
 from types import NoneType
 from typing import TYPE_CHECKING, Any, cast
@@ -29,7 +30,7 @@ class Pipeline:
         self.counts: Counts = Counter()
         self.stages: dict[str, Stage] = {}
         """Those that have started, by name. The sinks are not among them."""
-        self._settings, self._options = settings, options
+        self._settings, self._options = settings, replace(options, keeps_history=bool(settings.archive))
         self._topics = {name: spec.topic for name, spec in stages_for(settings).items() if not spec.is_sink}
         self.sinks = [cast("Sink", spec.load()(settings)) for spec in stages_for(settings).values() if spec.is_sink]
         if any(map(settings.given, ("model", "tactics_model", "device", "rules"))):
