@@ -24,7 +24,6 @@ from squadsense.settings import Settings
 from squadsense.store import feeds
 from squadsense.store.checkpoints import advance_epoch, read_checkpoints
 from squadsense.store.connection import Store, open_store
-from squadsense.store.migrations import adopt_format, migrate
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
 
@@ -192,6 +191,8 @@ def erased_at(store: Store, player_ids: Collection[str]) -> dict[str, float]:
 @contextmanager
 def styles_paused(store: Store) -> Iterator[bytes]:
     """Make the styles workers wait, and yield the lock's token. If this process dies, the lock soon expires."""
+    from squadsense.store.migrations import adopt_format, migrate  # it loads the formations model
+
     redis, lock, token = store.redis, store.keys.maintenance("styles"), secrets.token_hex(8).encode()
     if not redis.set(lock, token, nx=True, ex=LOCK_TTL_S):
         raise UserError(f"Another import or rebuild is running. If it has died, try again in {LOCK_TTL_S} s.")
