@@ -111,7 +111,7 @@ def append(transaction: Transaction, event: Outgoing, encoded: bytes, now: float
     if match_id is not None:
         feed = keys.feed(match_id)
         transaction.add("XADD", feed, "MAXLEN", MATCH_EVENTS, "*", FIELD, encoded)
-        transaction.expire(feed, MATCH_TTL_S)
+        transaction.add_once("EXPIRE", feed, MATCH_TTL_S)
 
 
 def read_outputs(store: Store, event_ids: Sequence[str]) -> list[bytes | None]:
@@ -175,8 +175,8 @@ def index_unit_match(transaction: Transaction, match_id: str, unit_id: str, now:
 
 def _index_match(transaction: Transaction, index: str, match_id: str, now: float) -> None:
     transaction.add("ZADD", index, int(now), match_id)
-    transaction.add("ZREMRANGEBYSCORE", index, 0, int(now) - INDEX_TTL_S)
-    transaction.expire(index, INDEX_TTL_S)
+    transaction.add_once("ZREMRANGEBYSCORE", index, 0, int(now) - INDEX_TTL_S)
+    transaction.add_once("EXPIRE", index, INDEX_TTL_S)
 
 
 def erase_player(transaction: Transaction, player_id: str) -> None:

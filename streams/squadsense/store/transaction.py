@@ -63,7 +63,7 @@ class Transaction:
         self.store, self.keys = store, store.keys
         self._guards: list[Argument] = []
         self._commands: list[Argument] = []
-        self._expiries: dict[str, int] = {}
+        self._last_commands: dict[tuple[Argument, ...], None] = {}  # a set that keeps its order
         self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
     def __bool__(self) -> bool:
@@ -82,9 +82,9 @@ class Transaction:
         for start in range(0, len(arguments), ARGUMENTS_PER_COMMAND):
             self.add(command, key, *arguments[start : start + ARGUMENTS_PER_COMMAND])
 
-    def expire(self, key: str, seconds: int) -> None:
-        """Set a key's time to live after all the commands: once, however often this is called."""
-        self._expiries[key] = seconds
+    def add_once(self, *command: Argument) -> None:
+        """Add a command, such as an EXPIRE, that runs after the others, and only once however often it is added."""
+        self._last_commands[command] = None
 
     def then(self, on_success: Callable[[], None], on_conflict: Callable[[], None]) -> None:
         """Have `commit` call one of these. Neither is called if it is not known whether the changes were made."""
@@ -92,8 +92,8 @@ class Transaction:
 
     def commit(self) -> None:
         """Make every change, or raise `Conflict` and make none. After a `RedisError`, either may have happened."""
-        for key, seconds in self._expiries.items():
-            self.add("EXPIRE", key, seconds)
+        for command in self._last_commands:
+            self.add(*command)
         answer = self._run_script(self.keys.set_aside(""), len(self._guards) // 3, *self._guards, *self._commands)
         for on_success, on_conflict in self._callbacks:
             (on_conflict if isinstance(answer, bytes) else on_success)()

@@ -86,7 +86,7 @@ def test_the_script_is_sent_whole_only_when_redis_lacks_it_and_an_expiry_is_set_
         transaction = Transaction(store)
         for event in "abcd":
             transaction.add("XADD", "feed", "*", "event", event)
-            transaction.expire("feed", 60)
+            transaction.add_once("EXPIRE", "feed", 60)
         transaction.commit()
     calls = {name.removeprefix("cmdstat_"): stat["calls"] for name, stat in store.redis.info("commandstats").items()}
     assert (calls["eval"], calls["xadd"], calls["expire"], store.redis.ttl("feed") > 0) == (1, 12, 3, True)
