@@ -38,7 +38,7 @@ FORMAT = 1
 SHIPPED = Path(__file__).parent / "weights"
 NETWORK_FILE = "network.npz"
 
-FACT_INPUTS, SPAN_INPUTS = 2 * len(FACTS), len(SPAN)
+FACT_INPUTS, SPAN_INPUTS = 2 * FACTS.itemsize // 4, SPAN.itemsize // 4
 INPUTS = FACT_INPUTS + SPANS * SPAN_INPUTS
 FRAME, WIDE, NARROW = 16, 96, 64
 LAYER_SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
@@ -189,7 +189,7 @@ def pool_by_squad(logits: Floats, batch: PairBatch) -> Floats:
 
 def raw_inputs(numbers: Floats) -> Floats:
     """Give each fact in `PairBatch.numbers` twice: on a logarithmic scale, where ratios are sums, and as it is."""
-    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : len(FACTS)])), numbers])
+    return np.hstack([np.arcsinh(np.ascontiguousarray(numbers[:, : FACT_INPUTS // 2])), numbers])
 
 
 def standardise(numbers: Floats, scales: Floats) -> Floats:

@@ -28,6 +28,9 @@ Record: TypeAlias = Any
 Indices: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 
+_int64: Any = np.int64
+"""Arguments are cast with this, since numba would compile one more copy of a helper for each literal or width."""
+
 STEP_S = 2
 STEPS = WINDOW_S // STEP_S
 LATELY, LONGER = 3, 8
@@ -183,7 +186,7 @@ class PairBatch(NamedTuple):
     @classmethod
     def of(cls, measurements: Sequence[Records]) -> Self:
         """Join several results of `measure_pairs`."""
-        pairs = np.frombuffer(b"".join([each.view(np.uint8) for each in measurements]), PAIR)  # type: ignore[misc]
+        pairs = np.frombuffer(b"".join([each.tobytes() for each in measurements]), PAIR)
         begins = np.ones(len(pairs) + 1, np.bool_)
         begins[1:-1] = pairs["squad"][1:] != pairs["squad"][:-1]
         begins[np.cumsum([len(each) for each in measurements], dtype=np.int64)] = True
@@ -268,7 +271,7 @@ def _follow_units(
     for s in range(len(samples)):
         sample = samples[s]
         start, end = end, end + sample.size
-        squad = _find_slot(latest, np.int64(sample.squad))
+        squad = _find_slot(latest, _int64(sample.squad))
         for row in range(start, max(end, start + 1)):  # an empty sample still says that its squad has nobody left
             slot = _find_slot(by_key, keys[row] if row < end else NOBODY)
             if by_key[slot, 0] >= 0:
@@ -401,7 +404,7 @@ def _trace_party(party: Record, members: Records) -> None:
             if step < unit.known:
                 known, moved = known + 1, moved + unit.path[step] - unit.path[step - 1]
         party.centre[step] = party.centre[step - 1] + moved * (1 / max(known, 1))
-    party.still_s = _seconds_still(members, np.int64(0))
+    party.still_s = _seconds_still(members, _int64(0))
 
 
 @inner
@@ -410,8 +413,8 @@ def _attribute_fire(shots: Records, second: int, units: Records, by_key: Indices
     _assign_absent_units(units, parties)
     fire = np.zeros((len(parties), len(parties)), np.int64)
     for shot in shots:
-        attacker = by_key[_find_slot(by_key, np.int64(shot.attacker)), 1]
-        victim = by_key[_find_slot(by_key, np.int64(shot.victim)), 1]
+        attacker = by_key[_find_slot(by_key, _int64(shot.attacker)), 1]
+        victim = by_key[_find_slot(by_key, _int64(shot.victim)), 1]
         if attacker >= 0 and victim >= 0 and units[attacker].side == units[victim].side:
             continue
         by, at = units[attacker].party if attacker >= 0 else -1, units[victim].party if victim >= 0 else -1
@@ -497,12 +500,13 @@ def _choose_enemies(parties: Records, members: Records, fire: Indices, p: int) -
 @inner
 def _measure_own_facts(facts: Record, party: Record, members: Records) -> None:
     """Measure the party itself, and fill in the other facts as for a party that has no enemy."""
-    now, size = np.int64(0), len(members)
+    now, size = _int64(0), len(members)
     facts.people, facts.still_s = party.people, party.still_s
     facts.speed = length(_velocity(party, now, now + LATELY))
     facts.speed_longer = length(_velocity(party, now, now + LONGER))
     facts.spread_m, facts.any_fire_s = _spread(members, now), _since_last(party.fired | party.fired_on)
-    least, innermost, bearings = np.float64(facts.spread_m), math.inf, np.empty(size)
+    least: float = np.float64(facts.spread_m)
+    innermost, bearings = math.inf, np.empty(size)
     for step in range(2, party.known, 2):
         least = min(least, _spread(members, step))
     for i in range(size):
@@ -528,7 +532,7 @@ def _measure_ring(facts: Record, party: Record, enemy: Record, members: Records)
         ranges[i] = length(members[party.first + i].path[0] - enemy.centre[0])
     _sort(ranges)
     facts.range_m = ranges[len(ranges) // 2]
-    facts.enemy_spread_m = _spread(members[enemy.first : enemy.last], np.int64(0))
+    facts.enemy_spread_m = _spread(members[enemy.first : enemy.last], _int64(0))
     inner_m, outer_m = max(RING_INNER * facts.range_m, 1.5 * facts.enemy_spread_m), RING_OUTER * facts.range_m
     count = still = 0
     for unit in members:
@@ -548,7 +552,7 @@ def _measure_ring(facts: Record, party: Record, enemy: Record, members: Records)
 
 @inner
 def _measure_enemy(facts: Record, party: Record, enemy: Record, members: Records, at_them: int, at_us: int) -> None:
-    now, own = np.int64(0), members[party.first : party.last]
+    now, own = _int64(0), members[party.first : party.last]
     facts.enemies, facts.enemy_still_s = enemy.people, enemy.still_s
     for unit in own:
         facts.facing += _cosine(unit.gaze, enemy.centre[0] - unit.path[0]) / len(own)
@@ -606,7 +610,7 @@ def _measure_friends(pair: Record, parties: Records, fire: Indices, p: int, e: i
 @inner
 def _measure_own_spans(spans: Records, party: Record, members: Records) -> None:
     """`same_movers` is 1 if those who moved most also did when the party last moved unevenly, and -1 if others did."""
-    size, spread_now, was_uneven = len(members), _spread(members, np.int64(0)), False
+    size, spread_now, was_uneven = len(members), _spread(members, _int64(0)), False
     lead, last_uneven = np.empty(size), np.empty(size)
     for n in range(SPANS):
         span, start, end = spans[n], SPAN_STEPS[n], SPAN_STEPS[n + 1]
@@ -640,7 +644,7 @@ def _measure_enemy_spans(spans: Records, party: Record, enemy: Record, at_them: 
         span.enemy_other_fire = _fire_share(enemy_other_fire, start, end)
 
 
-# Small measures. A constant step is passed as an np.int64, since numba would compile one more copy for each literal.
+# Small measures
 
 
 @inner
