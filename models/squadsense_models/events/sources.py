@@ -88,7 +88,7 @@ class Source:
             if isinstance(layout, Header):
                 yield from self._read_csv(file, layout, chunks)
             elif layout is _JsonLayout.LINES:
-                blocks = whole_lines(chunks if file.is_pipe else _join_chunks(chunks), longest)
+                blocks = whole_lines(_join_tick_chunks(chunks) if parse_ticks and not file.is_pipe else chunks, longest)
                 yield from self._read_json_lines(blocks, parse_ticks)
             else:
                 for line, text in scan_events(chunks, longest, in_an_array=layout is _JsonLayout.ARRAY):
@@ -236,11 +236,11 @@ def _lines_of(chunks: Iterator[bytes], seen: list[bytes]) -> Iterator[bytes]:
         yield from io.BytesIO(chunk)
 
 
-def _join_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Join chunks of whole lines into larger ones, since each batch of events has a fixed cost."""
+def _join_tick_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Join chunks that hold ticks, since each batch has a fixed cost. Other events are quicker in small chunks."""
     block = b""
     for chunk in chunks:
-        if block and (len(block) >= _BLOCK_BYTES or not chunk.endswith(b"\n")):
+        if block and (len(block) >= _BLOCK_BYTES or not chunk.endswith(b"\n") or b'"units"' not in chunk):
             yield block
             block = b""
         block += chunk
