@@ -230,11 +230,11 @@ def list_effects(catalogue: Catalogue) -> list[Effect]:
         return []
     now, vocabulary, lengths = catalogue.contrasts(), catalogue.vocabulary, catalogue.lengths
     usage = catalogue.variances.usage.round(4).tolist()
-    effects = [
-        Effect(*vocabulary.features[f], *_with_interval(now.effect[f], now.variance[f]), usage[f])
-        for f in np.lexsort((-now.effect, vocabulary.kind_of)).tolist()
-        if now.variance[f]
-    ]
+    effects = []
+    for f in np.lexsort((-now.effect, vocabulary.kind_of)):
+        if now.variance[f]:
+            kind, name = vocabulary.features[f]
+            effects.append(Effect(kind, name, *_with_interval(now.effect[f], now.variance[f]), usage[f]))
     if lengths.information > 1:
         doubling = _with_interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
         effects.insert(1, Effect("length", "twice as long", *doubling, 1.0))

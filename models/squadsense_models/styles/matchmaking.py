@@ -89,11 +89,11 @@ def rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, ve
     forecasts = forecast_matches(
         catalogue, kalman, [player] * count, choices or [bytes(fixed)], [(math.nan, 0)] * count
     )
-    log_score = np.mean([forecast.expected for forecast in forecasts])
+    log_score = float(np.mean([forecast.expected for forecast in forecasts]))
     if not catalogue.results:  # there is no global fit yet, so only their own scores can say anything
         log_score = decode_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan
     elif not choices:
-        log_score += (catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average)
+        log_score += float((catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average))
     _, _, label = assess(catalogue, player, forecasts[0])
     archetype = catalogue.archetypes.keys.index.get(label.key)
     return Candidate(math.exp(log_score), picks * catalogue.roles / count, archetype, player.matches)

@@ -303,7 +303,8 @@ def _score_best_style(sums: tuple[Floats, Floats, Floats], a: int, b: int, mixtu
         tau2 = mixture.level_variance[k]
         w = 1 + tau2 * (uu[b] - uu[a])
         squares = ee[b, k] - ee[a, k] - tau2 * (eu[b, k] - eu[a, k]) ** 2 / w
-        best = max(best, mixture.log_prior[k, k] - (squares + np.log(w)) / 2)
+        if mixture.log_prior[k, k] - squares / 2 > best:  # or it has lost without the logarithm, which is slow
+            best = max(best, mixture.log_prior[k, k] - (squares + np.log(w)) / 2)
     return best
 
 
@@ -435,8 +436,8 @@ class PlayerStatistics:
         return cls(grams, np.arange(len(first)), *_summarise(rows, first, last, effects, grams), played)
 
     def __getitem__(self, chosen: Ints) -> Self:
-        arrays = self.index, self.moment, self.level_moment, self.diagonal, self.squares, self.played
-        return type(self)(self.grams, *(array[chosen] for array in arrays))
+        arrays = self.moment, self.level_moment, self.diagonal, self.squares, self.played
+        return type(self)(self.grams, self.index[chosen], *(array[chosen] for array in arrays))
 
     @property
     def level_precision(self) -> Floats:

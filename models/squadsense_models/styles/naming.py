@@ -105,7 +105,7 @@ class StyleNamer:
     def _strength(self, trait: Trait, *, kept: bool = False) -> float:
         """Return a trait's size in log score, or 0 if it is untrue. One that shows in few matches counts less."""
         level, is_few = self._level, self._share <= _MAX_ELITE_SHARE.at(kept)
-        edges = [self.edge.item(f) for f in trait.columns]
+        edges = [float(self.edge[f]) for f in trait.columns]
         is_common = all(self._played[f] >= _CHOICE_PLAYED.at(kept) for f in trait.columns)
         match trait.trait:
             case "All-Star":
