@@ -1,6 +1,7 @@
 """The peer: the same stage and the same writes to Redis, with Quix Streams in the place of Faust.
 
 Like squadsense it has the broker gather for `gather_ms`, makes a batch of each fetch, and commits its offsets as often.
+It checks the records' checksums and keeps the same metrics, but it has no probes and sends no reports to Redis.
 It serves one run of one process, so it takes every partition from the start and never rebalances.
 """
 
@@ -15,9 +16,10 @@ from quixstreams import Application
 from quixstreams.sinks import BaseSink
 from threadpoolctl import threadpool_limits
 
+from squadsense.metrics import HealthState
 from squadsense.records import Fetch, Position, Record
 from squadsense.runtime.consumer import FETCH_BYTES
-from squadsense.runtime.faust_app import COMMIT_S
+from squadsense.runtime.faust_app import COMMIT_S, REPORT_S
 from squadsense.runtime.topics import group_of
 from squadsense.runtime.worker import Worker
 from squadsense.service import COLLECT_AFTER
@@ -35,6 +37,7 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
         self._next_offsets = dict.fromkeys(range(partitions), 0)
         self._records: list[Record] = []
         self._batch_size = 0
+        self._health, self._reported_at = HealthState(worker.stage.name, time.time()), time.time()
 
     def add(self, value: bytes, timestamp: int, headers: Any, partition: int, offset: int, **_: Any) -> None:
         if not self._records:
@@ -59,6 +62,9 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
             self._producer.produce(message.topic, message.value, message.key, message.headers)
         self._producer.flush()
         self._worker.mark_sent(messages)
+        self._health.observe_batch(records, now := time.time())
+        if now - self._reported_at > REPORT_S:
+            self._reported_at = self._health.report(self._worker.health(), now).at
 
 
 def main(job: str, port: Annotated[int, typer.Option()]) -> None:
@@ -73,7 +79,7 @@ def main(job: str, port: Annotated[int, typer.Option()]) -> None:
         auto_offset_reset="earliest",
         commit_interval=COMMIT_S,
         consumer_poll_timeout=0.1,
-        consumer_extra_config=gathering if settings.gather_ms else {},
+        consumer_extra_config={"check.crcs": True} | (gathering if settings.gather_ms else {}),
         loglevel="WARNING",
     )
     topic = app.topic(worker.topic, value_deserializer="bytes")

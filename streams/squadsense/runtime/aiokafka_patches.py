@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 import aiokafka
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, TopicPartition
 from aiokafka.client import CoordinationType
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
@@ -22,11 +22,12 @@ from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.record import default_records, memory_records
 
 from squadsense.errors import UserError
-from squadsense.records import KIND, UNREADABLE
+from squadsense.records import KIND, UNREADABLE, Record
 
 PRIVATE_IN_PACKAGE = (
     "client.MetadataRequest",
     "consumer.fetcher.MemoryRecords",
+    "consumer.fetcher.PartitionRecords._consumer_record",
     "consumer.group_coordinator.GroupCoordinator._do_commit_offsets",
     "record.default_records._DefaultRecordBatchPy._read_msg",
     "record.memory_records.DefaultRecordBatch",
@@ -65,8 +66,14 @@ def patch_aiokafka() -> None:
     AIOKafkaClient.send = _report_as_timeout(AIOKafkaClient.send)
     AIOKafkaConnection.send = _report_as_broken(AIOKafkaConnection.send)
     GroupCoordinator._do_commit_offsets = _ignore_if_abandoned(GroupCoordinator._do_commit_offsets)
+    fetcher.PartitionRecords._consumer_record = _make_record
     # Asking about a deleted topic would have the broker make it again, with its own defaults. There is no option.
     aiokafka.client.MetadataRequest = partial(aiokafka.client.MetadataRequest, allow_auto_topic_creation=False)
+
+
+def _make_record(_: object, place: TopicPartition, raw: Any) -> Record:
+    """Have consumers return squadsense's `Record`, which spares a copy of each."""
+    return Record.of(place.partition, raw.offset, raw.timestamp / 1000, raw.value, raw.headers)
 
 
 def _report_as_timeout(send: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:

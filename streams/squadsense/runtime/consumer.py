@@ -5,10 +5,11 @@ import heapq
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 from redis import RedisError
 
@@ -124,7 +125,7 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
             fetched = await consumer.getmany(timeout_ms=1000 * wait_s + self._settings.gather_ms)
             ends = {tp: await consumer.position(tp) for tp in partitions}
             waiting = sum((consumer.last_stable_offset(tp) or end) - end for tp, end in ends.items())
-        records = [record for raw in fetched.values() for record in _as_records(raw)]
+        records = list(chain.from_iterable(fetched.values()))
         return Fetch(records, {tp.partition: end for tp, end in ends.items()}, waiting)
 
     async def ends(self) -> dict[int, int]:
@@ -226,10 +227,6 @@ def _gathering_options(gather_ms: int) -> dict[str, int]:
     return {"fetch_min_bytes": 1, "fetch_max_wait_ms": 250}
 
 
-def _as_records(fetched: Iterable[ConsumerRecord]) -> list[Record]:
-    return [Record.of(r.partition, r.offset, r.timestamp / 1000, r.value, r.headers) for r in fetched]
-
-
 def scan(settings: Settings, topic: str, offsets: Mapping[int, range]) -> Iterator[Record]:
     """Yield the committed records at these offsets, with the partitions merged in the order of their arrival."""
     stretches = {TopicPartition(topic, partition): wanted for partition, wanted in offsets.items() if wanted}
@@ -265,8 +262,8 @@ async def _start_at(consumer: AIOKafkaConsumer, stretches: Mapping[TopicPartitio
 
 async def _next_records(consumer: AIOKafkaConsumer, partition: TopicPartition) -> list[Record]:
     """Move on in a partition. There may be no records, where the offsets hold only a transaction's markers."""
-    before, records = await consumer.position(partition), []
+    before, records = await consumer.position(partition), list[Record]()
     async with asyncio.timeout(SCAN_TIMEOUT_S):
         while await consumer.position(partition) == before:
             records = (await consumer.getmany(partition, timeout_ms=200)).get(partition, [])
-    return _as_records(records)
+    return records

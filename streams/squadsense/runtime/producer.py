@@ -243,10 +243,12 @@ class KafkaPublisher:
                     headers=message.headers,
                 )
             except BufferError:
-                return request.finish("Too much is waiting to be written to Kafka.")
+                request.finish("Too much is waiting to be written to Kafka.")
+                return
             except KafkaException as error:
-                return self._on_failure(request, message.topic, error.args[0])
-        return request.finish()
+                self._on_failure(request, message.topic, error.args[0])
+                return
+        request.finish()
 
     def _fit(self, messages: Iterable[Message], too_large: list[Message]) -> Iterator[Message]:
         """Yield the messages that can be sent, with records of several events cut to fit a batch."""
@@ -264,7 +266,8 @@ class KafkaPublisher:
         """Wait for a request, or else until the next poll, which is later when Kafka is slow."""
         if oldest := next((request for request in self._requests if not request.outcome.done()), None):
             waited_s = time.monotonic() - oldest.made_at
-            return await asyncio.sleep(min(max(waited_s / 2, POLL_S), SLOWEST_POLL_S))
+            await asyncio.sleep(min(max(waited_s / 2, POLL_S), SLOWEST_POLL_S))
+            return
         self._requested.clear()
         with suppress(TimeoutError):
             async with asyncio.timeout(IDLE_POLL_S):
