@@ -185,10 +185,10 @@ def _start_anchored(places: Points, layout: Points, counted: Flags, spacing: flo
         ):
             central = i
     best, least = middle, math.inf
-    for anchor in range(0, count, 1 + count // ANCHORS):
-        centre, total = places[central] - spacing * layout[anchor], 0.0
-        for slot in range(count):
-            point, nearest = layout[slot], math.inf
+    for anchor in layout[:: 1 + count // ANCHORS]:
+        centre, total = places[central] - spacing * anchor, 0.0
+        for point in layout:
+            nearest = math.inf
             for i in range(count):
                 nearest = min(
                     nearest, _squared_length(places[i] - centre - spacing * point) if counted[i] else math.inf
@@ -213,9 +213,8 @@ def _match_units(places: Points, layout: Points, counted: Flags, transform: Tran
             distance = length(places[i] - at) / transform.spacing
             cost = distance**2 if in_order else distance**2 / (1 + distance**2) + 0.05 * distance
             costs[slot, i] = cost if counted[i] else 1e-3 * cost
-    slots = _solve_assignment(costs)
-    for i in range(len(points)):
-        points[i] = layout[slots[i]]
+    for i, slot in enumerate(_solve_assignment(costs)):
+        points[i] = layout[slot]
     return points
 
 
@@ -260,7 +259,7 @@ def _median(values: NDArray[np.float64]) -> float:
         while i > 0 and values[i] < values[i - 1]:
             values[i], values[i - 1] = values[i - 1], values[i]
             i -= 1
-    return (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2  # type: ignore[no-any-return]
+    return float(values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2
 
 
 @inner

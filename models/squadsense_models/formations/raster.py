@@ -178,9 +178,9 @@ def _drop_stragglers(position: Points, velocity: Points, place: Points, motion: 
 def _align_pose(position: Points, velocity: Points, heading: complex, handed: bool, dots: NDArray[np.float32]) -> None:
     """Turn the units to the heading, about their centroid, and unless `handed` choose a mirror image."""
     centre, furthest = centroid(position), 0j
-    for unit in range(len(position)):
-        if length(position[unit] - centre) > length(furthest):
-            furthest = position[unit] - centre
+    for place in position:
+        if length(place - centre) > length(furthest):
+            furthest = place - centre
     reach, sureness = max(length(furthest), SMALLEST_REACH_M), length(heading) / (length(heading) + HALF_SURE_M)
     size = math.log(min(reach, 1000.0) / 8) / 1.5
     if length(heading) == 0:  # It has never moved, so any direction will do that turns with the squad.
@@ -207,15 +207,15 @@ def _draw_dots(dots: NDArray[np.float32], starts: Indices, frames: NDArray[np.fl
     middle = (frames.shape[2] - 1) / 2
     for i in range(len(frames)):
         frame = frames[i]
-        for dot in range(starts[i], starts[i + 1]):
-            column, row = middle + dots[dot, 0] * (middle - MARGIN), middle - dots[dot, 1] * (middle - MARGIN)
+        for dot in dots[starts[i] : starts[i + 1]]:
+            column, row = middle + dot[0] * (middle - MARGIN), middle - dot[1] * (middle - MARGIN)
             # A tent four pixels wide keeps the position between pixels, and survives a network's strides.
             for r in range(max(int(row) - 1, 0), min(int(row) + 3, frames.shape[2])):
                 for c in range(max(int(column) - 1, 0), min(int(column) + 3, frames.shape[2])):
                     ink = (1 - abs(r - row) / 2) * (1 - abs(c - column) / 2)
                     frame[0, r, c] += ink
                     for channel in range(1, len(frame)):
-                        frame[channel, r, c] += ink * dots[dot, channel + 1]
+                        frame[channel, r, c] += ink * dot[channel + 1]
         _level_crowds(frame)
 
 

@@ -397,8 +397,8 @@ def _to_squad_frame(seats: Records, facing: complex, mirrored: bool) -> tuple[Po
     """Return each unit's place and point, and whether the fit counts it. It counts the main body, if there is one."""
     count, in_body = len(seats), 0
     places, points, counted = np.empty(count, np.complex128), np.empty(count, np.complex128), np.empty(count, np.bool_)
-    for i in range(count):
-        in_body += not seats[i].detached
+    for seat in seats:
+        in_body += not seat.detached
     for i in range(count):
         place = (seats[i].position - seats[0].position) * (facing.conjugate() if facing != 0 else 1)
         places[i], points[i] = place if mirrored else place.conjugate(), seats[i].point

@@ -102,7 +102,7 @@ def next_window(old: Window, ts: float, sightings: Records) -> Window:
     tracked, travel, spread = _measure_travel(units, steps)
     if tracked:
         together, speed = _measure_pace(units)
-        displacement = displacement * math.exp(-dt / DISPLACEMENT_S) + _ramp(together, *DISPLACING_SHARE) * travel
+        displacement = _update_displacement(displacement, travel, together, dt)
         marched_m = _update_march(marched_m, displacement, units, steps, body, dt)
         heading = _drag_heading(heading, _turn_forward(travel, gaze), together, speed, spread)
     heading = _turn_to_gaze(heading, gaze)
@@ -166,8 +166,8 @@ def write_pose(window: Window, mirrored: bool, position: Points, velocity: Point
 @inner
 def centroid(points: Points) -> complex:
     total = 0j
-    for i in range(len(points)):
-        total += points[i]
+    for point in points:
+        total += point
     return total * (1 / len(points))
 
 
@@ -175,8 +175,8 @@ def centroid(points: Points) -> complex:
 def spread_of(points: Points) -> float:
     """Return the root mean square distance from the centroid."""
     centre, squares = centroid(points), 0.0
-    for i in range(len(points)):
-        squares += length(points[i] - centre) ** 2
+    for point in points:
+        squares += length(point - centre) ** 2
     return math.sqrt(squares / len(points))
 
 
@@ -426,8 +426,8 @@ def _assign_roles(units: Records, body: Records) -> None:
 @inner
 def body_size(units: Records) -> int:
     count = 0
-    for i in range(len(units)):
-        count += units[i].role == IN_BODY
+    for unit in units:
+        count += unit.role == IN_BODY
     return count
 
 
@@ -452,6 +452,11 @@ share who go together rises through this range, and fades with this time constan
 
 WIDE_DECAY_SPEED = 0.5
 """Metres a second by which a wide body's march wears off while it is not travelling, besides what its units move."""
+
+
+@inner
+def _update_displacement(displacement: complex, travel: complex, together: float, dt: float) -> complex:
+    return displacement * math.exp(-dt / DISPLACEMENT_S) + _ramp(together, *DISPLACING_SHARE) * travel
 
 
 @inner
@@ -489,14 +494,14 @@ def _compare_neighbours(units: Records, body: Records) -> float:
 def measure_relative_speeds(units: Records) -> tuple[float, float]:
     """Return the mean speed of the body's units relative to the body, by their velocities and by their drifts."""
     tracked, velocity, drift = 0, 0j, 0j
-    for i in range(len(units)):
-        if units[i].role == IN_BODY and _is_tracked(units[i]):
-            tracked, velocity, drift = tracked + 1, velocity + units[i].velocity, drift + units[i].drift
+    for unit in units:
+        if unit.role == IN_BODY and _is_tracked(unit):
+            tracked, velocity, drift = tracked + 1, velocity + unit.velocity, drift + unit.drift
     share, now, lately = 1 / max(tracked, 1), 0.0, 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY and _is_tracked(units[i]):
-            now += length(units[i].velocity - share * velocity)
-            lately += length(units[i].drift - share * drift)
+    for unit in units:
+        if unit.role == IN_BODY and _is_tracked(unit):
+            now += length(unit.velocity - share * velocity)
+            lately += length(unit.drift - share * drift)
     return share * now, share * lately
 
 
@@ -511,9 +516,9 @@ def _measure_travel(units: Records, steps: Points) -> tuple[int, complex, float]
                 tracked, travel = tracked + 1, travel + steps[i]
     if tracked == 0:
         return 0, 0j, 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY:
-            squares += length(units[i].position - total * (1 / count)) ** 2
+    for unit in units:
+        if unit.role == IN_BODY:
+            squares += length(unit.position - total * (1 / count)) ** 2
     return tracked, travel * (1 / tracked), math.sqrt(squares / count)
 
 
@@ -521,10 +526,10 @@ def _measure_travel(units: Records, steps: Points) -> tuple[int, complex, float]
 def _measure_pace(units: Records) -> tuple[float, float]:
     """Return the share of the body that moves together, which is k / n if k of n move as one, and its mean speed."""
     tracked, momentum, speeds, squares = 0, 0j, 0.0, 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY and _is_tracked(units[i]):
-            speed = length(units[i].velocity)
-            tracked, momentum = tracked + 1, momentum + units[i].velocity
+    for unit in units:
+        if unit.role == IN_BODY and _is_tracked(unit):
+            speed = length(unit.velocity)
+            tracked, momentum = tracked + 1, momentum + unit.velocity
             speeds, squares = speeds + speed, squares + speed**2
     return (length(momentum) * speeds / squares / tracked, speeds / tracked) if squares else (0.0, 0.0)
 
