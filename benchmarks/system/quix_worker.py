@@ -6,6 +6,7 @@ It serves one run of one process, so it takes every partition from the start and
 """
 
 import gc
+import threading
 import time
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ from squadsense.records import Fetch, Position, Record
 from squadsense.runtime.consumer import FETCH_BYTES
 from squadsense.runtime.faust_app import COMMIT_S, REPORT_S
 from squadsense.runtime.topics import group_of
-from squadsense.runtime.worker import Worker
+from squadsense.runtime.worker import TIMER_S, Worker
 from squadsense.service import COLLECT_AFTER
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES
@@ -37,6 +38,7 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
         self._next_offsets = dict.fromkeys(range(partitions), 0)
         self._records: list[Record] = []
         self._batch_size = 0
+        self._lock, self._processed_at = threading.Lock(), 0.0
         self._health, self._reported_at = HealthState(worker.stage.name, time.time()), time.time()
 
     def add(self, value: bytes, timestamp: int, headers: Any, partition: int, offset: int, **_: Any) -> None:
@@ -55,6 +57,19 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
 
     def flush(self) -> None:
         records, self._records = self._records, []
+        with self._lock:
+            self._process(records)
+
+    def run_timer(self) -> None:
+        """Quix calls a sink only when records come, and the worker's checkpoints must go on without them."""
+        while True:
+            time.sleep(TIMER_S)
+            if time.time() - self._processed_at > TIMER_S:
+                with self._lock:
+                    self._process([])
+
+    def _process(self, records: list[Record]) -> None:
+        self._processed_at = time.time()
         ends = {record.partition: record.offset + 1 for record in records}
         self._next_offsets |= ends
         messages = self._worker.process(Fetch(records, ends), time.time())
@@ -85,7 +100,9 @@ def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     topic = app.topic(worker.topic, value_deserializer="bytes")
     start_http_server(port, "127.0.0.1")  # answers any path, /readyz too, with the metrics
     with app.get_producer() as producer, threadpool_limits(1):
-        app.dataframe(topic).sink(WorkerSink(worker, producer, app._consumer, settings.partitions))
+        sink = WorkerSink(worker, producer, app._consumer, settings.partitions)
+        app.dataframe(topic).sink(sink)
+        threading.Thread(target=sink.run_timer, daemon=True).start()
         gc.freeze()
         gc.set_threshold(COLLECT_AFTER)
         app.run()

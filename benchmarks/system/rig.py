@@ -14,11 +14,12 @@ from typing import Any
 import redis
 
 from benchmarks.side_by_side import OURS, RELEASE, SHARED_CORE
-from deploy.local.deployment import Deployment
+from deploy.local.deployment import INPUTS, Deployment, until
 from deploy.local.release import release
 from deploy.local.services import Daemon, Kafka, Redis, Squadsense, free_port, serving
 from deploy.local.traffic import Producer, Timed
 from squadsense.logs import log_plainly
+from squadsense.store.checkpoints import read_checkpoints
 
 QUIX = "Quix Streams"
 EVENT_TYPES = {"formations": "tick", "styles": "result"}
@@ -87,11 +88,11 @@ class Contender:
     redis_cpu_s: float = 0
 
     def turns(self) -> Iterator[None]:
-        """Play the warm-up, and then one turn for each step. A turn ends when all of it is stored and committed."""
+        """Play the warm-up, and then one turn for each step. A turn ends when a checkpoint has stored all of it."""
         for turn, stretch in groupby(self.traffic, lambda timed: max((timed[0] - WARM_UP_S) // self.turn_s, -1)):
             load, before = list(stretch), self._spent()
             play(self.deployment, load, time.time() - load[0][0] if self.live else 0)
-            self.deployment.drain(self.job, seconds=600)
+            self._wait_for_checkpoints()
             if turn >= 0:
                 events, cpu_s, redis_cpu_s = (now - then for now, then in zip(self._spent(), before, strict=True))
                 self.events += events
@@ -115,6 +116,16 @@ class Contender:
             "worker_mb": round(sum(worker.memory_mb for worker in self.workers)),
             "redis_mb": round(data / 2**20, 1),
         }
+
+    def _wait_for_checkpoints(self) -> None:
+        deployment = self.deployment
+        held = deployment.tools.offsets(deployment.topics.named(INPUTS[self.job]))
+
+        def is_stored() -> bool:
+            stored = read_checkpoints(deployment.store, self.job)
+            return all(n in stored and stored[n].position.offset >= its.stop for n, its in held.items() if its)
+
+        until(is_stored, 600, "the last checkpoint")
 
     def _redis_info(self, section: str) -> Any:
         with redis.Redis.from_url(self.deployment.redis.url) as client:
