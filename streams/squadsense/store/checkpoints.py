@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 
 import msgspec
 
@@ -73,7 +72,8 @@ class Lease:
         if self.checkpoint.position.offset < self.checkpoint.announced:
             reached = {key: offset for key in keys if self.ahead.get(key, -1) < offset}
             self.ahead |= reached
-            transaction.add_each("HSET", names.ahead(self.stage, self.partition), [*chain(*reached.items())])
+            fields: list[str | int] = [part for key in reached for part in (key, offset)]
+            transaction.add_each("HSET", names.ahead(self.stage, self.partition), fields)
         elif self.ahead:
             self.ahead = {}
             transaction.add("DEL", names.ahead(self.stage, self.partition))

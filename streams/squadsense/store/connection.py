@@ -176,7 +176,8 @@ class _SlotOwner:
         self._options = seed.connection_kwargs | dict.fromkeys(
             ("socket_timeout", "socket_connect_timeout"), LOOKUP_TIMEOUT_S
         )
-        self._seed = self._address = self._options["host"], self._options.get("port", 6379)
+        self._seed: Address = seed.connection_kwargs["host"], seed.connection_kwargs.get("port", 6379)
+        self._address = self._seed
         self._nodes: set[Address] = {self._seed}
         self._asked_at = -math.inf
         self._asking = Lock()
