@@ -6,8 +6,9 @@ Shapes in docstrings use F for features, Q for a player's random effects, K for 
 J for players and M for results. The indices f, k, j and i run over features, styles, players and results.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from squadsense_models import lazy_exports
 
 if TYPE_CHECKING:
     from squadsense_models.errors import StateError as StateError
@@ -30,36 +31,5 @@ if TYPE_CHECKING:
     from squadsense_models.styles.player import Player as Player
     from squadsense_models.styles.simulate import Simulation as Simulation
     from squadsense_models.styles.simulate import simulate_results as simulate_results
-else:
-    # Each name is imported on first use, so that reading the settings does not load the whole model.
-    _EXPORTS = {
-        "..errors": ["StateError"],
-        "..records": ["MatchResult"],
-        ".analysis": [
-            "ArchetypeSummary",
-            "Box",
-            "Coaching",
-            "Comparison",
-            "Effect",
-            "Health",
-            "PlayerStyle",
-            "StyleSummary",
-        ],
-        ".catalogue": ["Catalogue", "StyleChange"],
-        ".config": ["Skip", "StyleConfig"],
-        ".forecast": ["Assessment"],
-        ".matchmaking": ["Lineup"],
-        ".model": ["StyleModel"],
-        ".player": ["Player"],
-        ".simulate": ["Simulation", "simulate_results"],
-    }
-    _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULE_OF)
-
-    def __getattr__(name):
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_MODULE_OF[name], __name__), name)
-
-    def __dir__():
-        return __all__
+else:  # so that reading the settings does not load the whole model
+    __getattr__, __dir__, __all__ = lazy_exports(__name__)
