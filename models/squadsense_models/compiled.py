@@ -7,6 +7,8 @@ A kernel is marked `@compiled`, and the functions that only kernels call are mar
   helper, and again in every caller up the chain.
 - Its code is found by the content of the sources, in folders that may be read-only, and may have been made for a whole
   class of CPUs. So a container image can hold it.
+
+Both reach into numba, which is why it is pinned to one minor release.
 """
 
 import functools
@@ -34,9 +36,6 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-TESTED_NUMBA = (0, 68)
-"""The shortcuts through numba's internals are taken only in this release. Others work, but start more slowly."""
-
 PORTABLE_CPUS = {
     "x86-64-v3": {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave", "sse4.2", "popcnt", "cx16"},
     "generic": set(),
@@ -49,7 +48,6 @@ compile_watchers: list[Callable[[str], AbstractContextManager[object]]] = []
 # Sums may be reordered, which lets them use vector instructions. Infinities and NaN keep their meaning, but give
 # `math.isfinite` only a stored value: numba computes x - x, which is folded away when x is a product.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
-_IS_TESTED = numba.version_info.short == TESTED_NUMBA
 
 
 def compiled(function: Function) -> Function:
@@ -125,10 +123,7 @@ class _CodeCache(NullCache):  # type: ignore[misc]
         except (OSError, EOFError, pickle.UnpicklingError):
             return None
         # A refresh imports all of numba's compiler, which takes half a second. Finished code needs only the runtime.
-        if _IS_TESTED:
-            rtsys.initialize(target_context)
-        else:
-            target_context.refresh()
+        rtsys.initialize(target_context)
         with _using_library(target_context, JITCodeLibrary):  # another kernel may be compiling
             return CompileResult._rebuild(target_context, *payload)
 
@@ -189,8 +184,7 @@ def _compiling_quickly(target_context: Any, unoptimised: Container[str]) -> Iter
 def _using_library(target_context: Any, library_class: Any) -> Iterator[None]:
     """Change the class that holds each function's LLVM module. The caller must hold numba's compiler lock."""
     codegen = target_context.codegen()
-    before = codegen._library_class
-    codegen._library_class = library_class if _IS_TESTED else before
+    before, codegen._library_class = codegen._library_class, library_class
     try:
         yield
     finally:

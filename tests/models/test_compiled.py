@@ -7,7 +7,7 @@ import numba
 import pytest
 
 from benchmarks.startup import make_read_only
-from squadsense_models.compiled import TESTED_NUMBA, usable_portable_cpus
+from squadsense_models.compiled import usable_portable_cpus
 
 KERNEL = """
 from squadsense_models.compiled import compiled
@@ -88,4 +88,4 @@ def test_a_cpu_is_not_given_instructions_that_it_lacks(package):
 
 
 def test_the_pinned_numba_is_the_one_whose_internals_were_tested():
-    assert numba.version_info.short == TESTED_NUMBA, "check compiled.py against this release, then raise TESTED_NUMBA"
+    assert numba.version_info.short == "check compiled.py against this release, then raise TESTED_NUMBA"
