@@ -258,6 +258,8 @@ class Agent:
 class _App(faust.App):
     """An app whose agent is fed by a `Source`, because Faust's own consumer resumes from committed offsets."""
 
+    logger = logging.getLogger("faust")  # or its narration would be logged as this module's
+
     class BootStrategy(faust.app.BootStrategy):
         enable_kafka = False
 
