@@ -1,20 +1,24 @@
-"""When alerts fire and clear. Each class remembers what the rules need of one subject, and is stored with it."""
+"""The kinds of alert rule that a settings file can hold, and when their alerts fire and clear.
+
+Each `...Alerts` class remembers what the rules need of one subject, and is stored with it.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from squadsense.events.outputs import AlertEvent, StyleEvent, event_id
-from squadsense.rules import HotStreak, OutOfPosition, Rule, SquadRule, StyleChanged, TacticRule
+from squadsense.events.outputs import AlertEvent, Severity, StyleEvent, event_id
 from squadsense_models.records import Slot
-from squadsense_models.tactics.model import TacticChange
+from squadsense_models.tactics.labels import LABELS
 from squadsense_models.ticks import Squad
 
-if TYPE_CHECKING:  # a formations worker does without it
+if TYPE_CHECKING:  # the settings import this file, and must not load the models
     from squadsense_models.styles import StyleModel
+    from squadsense_models.tactics.model import TacticChange
 
 ROUNDING_S = 0.001
 """A squad is woken this long before an alert is due, so that rounding cannot make the alert a tick late."""
@@ -27,8 +31,136 @@ UnitKey = tuple[str, str]
 SquadKey = tuple[str, str | None, str]
 """A rule's name, and a squad's team and id."""
 
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-def cooled_down(rule: Rule, fired_at: float | None, ts: float) -> bool:
+
+class Rule(BaseModel):
+    """What every rule has. `cooldown_s` is the least time between two firings for one subject."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    enabled: bool = True
+    severity: Severity = "info"
+    cooldown_s: Seconds = 60
+    expires_s: Seconds = 30
+
+
+class FormationRule(Rule):
+    """A rule on a squad's formation, or on its members' places in it."""
+
+    kind: str
+    labels: frozenset[str] | None = None
+    seconds: Seconds
+    on_foot: bool = False
+    """The rule ignores a squad in vehicles, and counts its `seconds` from when the squad dismounts."""
+
+
+class SquadRule(FormationRule):
+    def covers(self, label: str | None) -> bool:
+        """With no `labels` given, a rule covers every formation that a squad takes up to move in."""
+        return label not in (None, "none", "cluster") if self.labels is None else label in self.labels
+
+
+class FormationHeld(SquadRule):
+    """A squad has kept one formation for `seconds`."""
+
+    kind: Literal["formation_held"]
+    seconds: Seconds = 30
+
+
+class FormationBroken(SquadRule):
+    """A squad that had kept a formation for `seconds` is now in none."""
+
+    kind: Literal["formation_broken"]
+    severity: Severity = "warning"
+    seconds: Seconds = 10
+
+
+class OutOfPosition(FormationRule):
+    """A unit has been out of position for `seconds`. `labels` are the formations whose slots count."""
+
+    kind: Literal["out_of_position"]
+    severity: Severity = "warning"
+    seconds: Seconds = 2
+    cooldown_s: Seconds = 10
+    on_foot: bool = True
+    ordered_only: bool = True
+
+    def applies(self, formation: str, ordered: bool, mounted: bool) -> bool:
+        exempt = (self.ordered_only and not ordered) or (self.on_foot and mounted)
+        return not exempt and (self.labels is None or formation in self.labels)
+
+
+class TacticRule(Rule):
+    """A squad has taken up one of `labels`, or any tactic. `phase` narrows that to one phase of an ambush."""
+
+    kind: Literal["tactic"]
+    cooldown_s: Seconds = 10
+    labels: frozenset[str] | None = None
+    phase: Literal["set", "sprung"] | None = None
+
+    @field_validator("labels")
+    @classmethod
+    def _are_tactics(cls, labels: frozenset[str] | None) -> frozenset[str] | None:
+        if unknown := ", ".join(sorted(set(labels or ()) - set(LABELS[1:]))):
+            raise ValueError(f"there is no tactic {unknown}. They are {', '.join(LABELS[1:])}")
+        return labels
+
+    def covers(self, label: str, phase: str | None) -> bool:
+        return label in (self.labels or LABELS[1:]) and self.phase in (None, phase)
+
+
+class ResultRule(Rule):
+    cooldown_s: Seconds = 3600
+    expires_s: Seconds = 600
+
+
+class StyleChanged(ResultRule):
+    """A player who was in one style with at least `probability` is now as surely in another."""
+
+    kind: Literal["style_changed"]
+    probability: Annotated[float, Field(gt=0, le=1)] = 0.8
+
+
+class HotStreak(ResultRule):
+    """A player has beaten expectation by `surprise` standard deviations in `matches` matches running."""
+
+    kind: Literal["hot_streak"]
+    severity: Severity = "warning"
+    matches: Annotated[int, Field(ge=1)] = 3
+    surprise: float = 1.5
+
+
+class NewStyle(ResultRule):
+    """A style was born."""
+
+    kind: Literal["new_style"]
+
+
+AnyRule = Annotated[
+    FormationHeld | FormationBroken | OutOfPosition | TacticRule | StyleChanged | HotStreak | NewStyle,
+    Field(discriminator="kind"),
+]
+
+DEFAULT_RULES: dict[str, dict[str, Any]] = {
+    "formation_held": {"kind": "formation_held"},
+    "formation_broken": {"kind": "formation_broken"},
+    "bunched_up": {
+        "kind": "formation_held",
+        "labels": ["cluster"],
+        "seconds": 10,
+        "on_foot": True,
+        "severity": "warning",
+    },
+    "out_of_position": {"kind": "out_of_position"},
+    "ambush_set": {"kind": "tactic", "labels": ["ambush"], "phase": "set", "severity": "warning"},
+    "style_changed": {"kind": "style_changed"},
+    "hot_streak": {"kind": "hot_streak"},
+    "new_style": {"kind": "new_style"},
+}
+
+
+def _has_cooled_down(rule: Rule, fired_at: float | None, ts: float) -> bool:
     # The distance counts either way, so that one wild timestamp cannot silence a rule for good.
     return fired_at is None or abs(ts - fired_at) >= rule.cooldown_s
 
@@ -73,7 +205,7 @@ class SquadAlerts(msgspec.Struct, array_like=True):
     firing: dict[str, AlertEvent] = {}
     fired_at: dict[str, float] = {}
     due: float = -math.inf
-    """Until this time, `observe` has nothing to say unless the label or `mounted` changes."""
+    """Until this time, `observe` returns no alerts unless the label or `mounted` changes."""
     mounted: bool = False
     dismounted_at: float = -math.inf
 
@@ -104,7 +236,7 @@ class SquadAlerts(msgspec.Struct, array_like=True):
                 continue
             wait_s = rule.seconds if rule.kind == "formation_held" else 0
             since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
-            if ts - since >= wait_s and cooled_down(rule, self.fired_at.get(name), ts):
+            if ts - since >= wait_s and _has_cooled_down(rule, self.fired_at.get(name), ts):
                 subject = subject_of(squad, round_)
                 self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._describe(rule, ts)}.")
                 self.fired_at[name] = ts
@@ -138,7 +270,7 @@ class UnitAlerts(msgspec.Struct, array_like=True):
     firing: dict[UnitKey, AlertEvent] = {}
     fired_at: dict[UnitKey, float] = {}
     due: float = math.inf
-    """Until this time, `observe` has nothing to say unless those who are out change."""
+    """Until this time, `observe` returns no alerts unless the set of units that are out of position changes."""
 
     def observe(
         self,
@@ -156,11 +288,10 @@ class UnitAlerts(msgspec.Struct, array_like=True):
             if key in self.firing:
                 continue
             rule, since, fired_at = rules[key[0]], self.out_since[key], self.fired_at.get(key)
-            if ts - since >= rule.seconds and cooled_down(rule, fired_at, ts):
-                message = (
-                    f"{slot.id} of squad {subject['squad_id']} is {slot.off_m:.0f} m out of place in its {formation}."
-                )
-                self.firing[key] = fire(key[0], rule, subject | {"unit_id": slot.id}, ts, f"Unit {message}")
+            if ts - since >= rule.seconds and _has_cooled_down(rule, fired_at, ts):
+                unit = f"Unit {slot.id} of squad {subject['squad_id']}"
+                message = f"{unit} is {slot.off_m:.0f} m out of place in its {formation}."
+                self.firing[key] = fire(key[0], rule, subject | {"unit_id": slot.id}, ts, message)
                 alerts.append(self.firing[key])
                 self._start_cooldown(key, rule, ts)
             else:
@@ -181,7 +312,7 @@ class UnitAlerts(msgspec.Struct, array_like=True):
 
     def _start_cooldown(self, key: UnitKey, rule: OutOfPosition, ts: float) -> None:
         """Members come and go, so those that have cooled down are dropped."""
-        cooling = {k: at for k, at in self.fired_at.items() if k[0] != key[0] or not cooled_down(rule, at, ts)}
+        cooling = {k: at for k, at in self.fired_at.items() if k[0] != key[0] or not _has_cooled_down(rule, at, ts)}
         self.fired_at = cooling | {key: ts}
 
 
@@ -202,21 +333,21 @@ class TacticAlerts(msgspec.Struct, array_like=True):
     firing: dict[SquadKey, AlertEvent] = {}
     fired_at: dict[SquadKey, float] = {}
 
-    def observe(self, rules: Mapping[str, TacticRule], change: TacticChange) -> list[AlertEvent]:
+    def observe(self, rules: Mapping[str, TacticRule], change: "TacticChange") -> list[AlertEvent]:
         squad, ts = change.squad, change.ts
         wanted = [(name, *squad[1:]) for name, rule in rules.items() if rule.covers(*change.tactic)]
         over = [key for key in self.firing if key[1:] == squad[1:] and key not in wanted]
         alerts = [clear(self.firing.pop(key), ts) for key in over]
         for key in wanted:
             rule = rules[key[0]]
-            if key not in self.firing and cooled_down(rule, self.fired_at.get(key), ts):
+            if key not in self.firing and _has_cooled_down(rule, self.fired_at.get(key), ts):
                 self.firing[key] = fire(key[0], rule, subject_of(squad, change.round), ts, _describe_tactic(change))
                 self.fired_at[key] = ts
                 alerts.append(self.firing[key])
         return alerts
 
 
-def _describe_tactic(change: TacticChange) -> str:
+def _describe_tactic(change: "TacticChange") -> str:
     name = str(change.tactic)
     if change.against and name in _TACTIC_PHRASES:
         return f"Squad {change.squad.squad_id} {_TACTIC_PHRASES[name]} {' '.join(filter(None, change.against))}."
@@ -249,7 +380,7 @@ class PlayerAlerts(msgspec.Struct, array_like=True):
                 message = self._check_streak(name, rule, event)
             else:
                 message = self._check_style(name, rule, event, model)
-            if message and cooled_down(rule, self.fired_at.get(name), event.ts):
+            if message and _has_cooled_down(rule, self.fired_at.get(name), event.ts):
                 subject = {"match_id": event.match_id, "player_id": event.player_id}
                 alerts.append(fire(name, rule, subject, event.ts, f"Player {event.player_id} {message}."))
                 self.fired_at[name] = event.ts

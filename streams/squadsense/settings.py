@@ -25,8 +25,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from squadsense import events
+from squadsense.alerts import DEFAULT_RULES, AnyRule, Rule
 from squadsense.errors import UserError
-from squadsense.rules import DEFAULT_RULES, AnyRule, Rule
 from squadsense_models.events.faults import too_many_squads
 from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.schema import Event
@@ -196,10 +196,8 @@ class Settings(BaseSettings):
 
         The settings' `axes` and `units_per_metre` amend the settings' profile, so another `profile` drops them.
         """
-        options = {name: value for name, value in options.items() if value is not None}
-        chosen = self.model_copy(
-            update=({"axes": None, "units_per_metre": None} if "profile" in options else {}) | options
-        )
+        dropped = {"axes": None, "units_per_metre": None} if "profile" in options else {}
+        chosen = self.model_copy(update=dropped | options)
         return events.Reader(
             chosen.profile,
             self.limits,
@@ -260,9 +258,5 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _deep_merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    return under | {
-        name: _deep_merge(under[name], value)
-        if isinstance(value, dict) and isinstance(under.get(name), dict)
-        else value
-        for name, value in over.items()
-    }
+    tables = [name for name in over if isinstance(over[name], dict) and isinstance(under.get(name), dict)]
+    return under | over | {name: _deep_merge(under[name], over[name]) for name in tables}

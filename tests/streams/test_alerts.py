@@ -3,9 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from squadsense.alerts import SquadAlerts
+from squadsense.alerts import SquadAlerts, SquadRule
 from squadsense.events.outputs import AlertEvent
-from squadsense.rules import SquadRule
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch, Options
 from squadsense.stages.styles import StyleStage

@@ -16,8 +16,7 @@ from aiohttp import web
 from deploy.local.deployment import until
 from deploy.local.services import Redis, free_port, serving
 from squadsense import webhooks
-from squadsense.alerts import clear, fire
-from squadsense.rules import Rule
+from squadsense.alerts import Rule, clear, fire
 from squadsense.settings import Webhook, load_settings
 from squadsense.store import feeds
 from squadsense.store.connection import memory_store, open_store

@@ -12,7 +12,7 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 
 from deploy.local.deployment import until, variables
 from deploy.local.services import Kafka, Redis, free_port
-from squadsense.diagnosis import diagnose
+from squadsense.cli.status import diagnose
 from squadsense.errors import UserError
 from squadsense.runtime.admin import administer
 from squadsense.runtime.consumer import scan

@@ -29,6 +29,10 @@ EXPORT_CHUNK_S = 600
 """An export holds this much of a match in memory at once."""
 DAY_MARGIN = timedelta(days=1)
 """A match's rows may be filed this long before its beginning, or after its summary."""
+RECENT_FILES, SHORTEST_SPELL_S = 8, 4
+"""`least_confident_spells` looks in this many files of each table, for spells that are at least this long."""
+
+_squad_key = itemgetter("match_id", "round", "team", "squad_id")
 
 
 def list_matches(
@@ -133,14 +137,14 @@ def write_mark(archive: Archive, mark: RowDict) -> RowDict:
     return dict(rows.to_pylist()[0])
 
 
-def least_confident_spells(archive: Archive, count: int, files: int = 8, shortest_s: float = 4) -> list[RowDict]:
-    """Return the unmarked spells with the lowest confidence, from each table's latest `files` files."""
+def least_confident_spells(archive: Archive, count: int) -> list[RowDict]:
+    """Return the unmarked spells with the lowest confidence, from each table's latest files."""
     marks, spells = defaultdict(list), []
     for mark in read_marks(archive):
         marks[mark["kind"], *_squad_key(mark)].append(mark)
     for kind, table in (("formation", FORMATIONS), ("tactic", TACTICS)):
-        for path in archive.paths(table)[-files:]:
-            rows = archive.read(path).filter(pc.field("end_ts") - pc.field("start_ts") >= shortest_s)
+        for path in archive.paths(table)[-RECENT_FILES:]:
+            rows = archive.read(path).filter(pc.field("end_ts") - pc.field("start_ts") >= SHORTEST_SPELL_S)
             spells += [row | {"kind": kind} for row in rows.sort_by("confidence")[: 10 * count].to_pylist()]
 
     def is_marked(spell: RowDict) -> bool:
@@ -148,9 +152,6 @@ def least_confident_spells(archive: Archive, count: int, files: int = 8, shortes
         return any(mark["start_ts"] < spell["end_ts"] and spell["start_ts"] < mark["end_ts"] for mark in own)
 
     return sorted((spell for spell in spells if not is_marked(spell)), key=itemgetter("confidence"))[:count]
-
-
-_squad_key = itemgetter("match_id", "round", "team", "squad_id")
 
 
 def _to_ticks(rows: pa.Table) -> Iterator[TickEvent | PositionEvent]:

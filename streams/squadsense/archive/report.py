@@ -22,9 +22,17 @@ from jinja2 import Environment, StrictUndefined
 from numpy.typing import NDArray
 from scipy.stats import t as student
 
-from squadsense.archive.schema import COMBAT, TABLES, TableSpec
+from squadsense.archive.schema import TABLES
 from squadsense.archive.storage import Archive
 from squadsense_models.tables import database
+
+RESAMPLES = 400
+MIN_MATCHES = 10
+"""A figure has no interval unless the two sides differ in this many matches."""
+FAMILY_ALPHA = 0.025
+"""The chance, in each of the two families, that some interval misses."""
+MAX_VALUES = 12
+"""Only this many of a field's commonest values get a section."""
 
 _SPELL_COLUMNS = ["match_id", "round", "team", "squad_id", "label", "start_ts", "end_ts"]
 _STYLE_COLUMNS = ["style_id", "style_name", "archetype_id", "archetype_name"]
@@ -58,18 +66,14 @@ def summarize_matches(archive: Archive, by: Sequence[str]) -> Evidence:
         for name, columns in _COLUMNS.items():
             empty = TABLES[name].schema.empty_table().select(columns)
             db.from_arrow(empty).create(name)
-            for rows in _read_files(archive, TABLES[name], empty.schema):
-                db.from_arrow(rows).insert_into(name)
+            for path in archive.paths(TABLES[name]):
+                rows = archive.read(path, columns)
+                rows = rows.filter(pc.field("kind") == "kill") if name == "combat" else rows
+                db.from_arrow(rows.cast(empty.schema)).insert_into(name)
         db.execute(Path(__file__).with_suffix(".sql").read_text())
         [(matches, decided)] = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchall()
         sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
         return Evidence(matches, decided, sums.to_arrow_table(), {field: _matches_by_value(db, field) for field in by})
-
-
-def _read_files(archive: Archive, table: TableSpec, schema: pa.Schema) -> Iterator[pa.Table]:
-    for path in archive.paths(table):
-        rows = archive.read(path, schema.names)
-        yield (rows.filter(pc.field("kind") == "kill") if table is COMBAT else rows).cast(schema)
 
 
 def _matches_by_value(db: Any, field: str) -> dict[str, list[int]]:
@@ -80,15 +84,6 @@ def _matches_by_value(db: Any, field: str) -> dict[str, list[int]]:
             FROM results JOIN numbered USING (match_id) GROUP BY n
         ) WHERE value IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1"""
     return dict(db.execute(query, {"field": field, "path": f"$.{json.dumps(field)}"}).fetchall())
-
-
-RESAMPLES = 400
-MIN_MATCHES = 10
-"""A figure has no interval unless the two sides differ in this many matches."""
-FAMILY_ALPHA = 0.025
-"""The chance, in each of the two families, that some interval misses."""
-MAX_VALUES = 12
-"""Only this many of a field's commonest values get a section."""
 
 
 @dataclass(frozen=True)
@@ -139,11 +134,10 @@ def estimate_sections(evidence: Evidence) -> list[Section]:
 
 def _estimate_figures(evidence: Evidence, matches: NDArray[np.int64]) -> Iterator[Figure]:
     rows = evidence.sums.filter(np.isin(evidence.sums["n"].to_numpy(), matches)).sort_by("n")
-    groups = rows.group_by(["topic", "name"], use_threads=False).aggregate(
-        [(c, "list") for c in ("one", "other", "weight")]
-    )
+    sums = "one", "other", "weight"
+    groups = rows.group_by(["topic", "name"], use_threads=False).aggregate([(name, "list") for name in sums])
     for group in groups.sort_by([("topic", "ascending"), ("name", "ascending")]).to_batches(1):
-        one, other, weight = (group[f"{name}_list"].flatten().to_numpy() for name in ("one", "other", "weight"))
+        one, other, weight = (group[f"{name}_list"].flatten().to_numpy() for name in sums)
         if occurs := int(np.count_nonzero(abs(one) + abs(other))):
             error = _standard_error(one - other, weight) if np.count_nonzero(one != other) >= MIN_MATCHES else None
             means = one.sum() / weight.sum(), other.sum() / weight.sum()
@@ -153,9 +147,8 @@ def _estimate_figures(evidence: Evidence, matches: NDArray[np.int64]) -> Iterato
 def _standard_error(differences: NDArray[np.float64], weights: NDArray[np.float64]) -> float:
     rng, count = np.random.default_rng(0), len(weights)
     draws = (rng.integers(count, size=count) for _ in range(RESAMPLES))
-    return float(
-        np.std([differences[draw].sum() / weights[draw].sum() for draw in draws]) * (count / (count - 1)) ** 0.5
-    )
+    means = [differences[draw].sum() / weights[draw].sum() for draw in draws]
+    return float(np.std(means) * (count / (count - 1)) ** 0.5)
 
 
 def _with_margins(family: Sequence[Section]) -> Iterator[Section]:

@@ -75,11 +75,17 @@ class Archive:
         """
         schema = TABLES[path.partition("/")[0]].schema
         texts = [field.name for field in schema if coded and field.type == pa.string()]
+
+        def read_once() -> pa.Table:
+            with self._files.open_input_file(self._absolute(path)) as stream:
+                file = pq.ParquetFile(stream, read_dictionary=texts)
+                groups = [n for n in range(file.num_row_groups) if _may_overlap(file.metadata.row_group(n), ranges)]
+                return file.read_row_groups(groups, columns, use_threads=False)
+
         with self._translate_errors(path):
-            try:
-                return self._read(path, columns, texts, ranges)
-            except (OSError, pa.ArrowInvalid):  # on S3, a file may grow between one request and the next
-                return self._read(path, columns, texts, ranges)
+            with suppress(OSError, pa.ArrowInvalid):  # on S3, a file may grow between one request and the next
+                return read_once()
+            return read_once()
 
     def exists(self, path: str) -> bool:
         with self._translate_errors():
@@ -154,12 +160,6 @@ class Archive:
             if not self._list(table.name):
                 path = f"{table.name}/date={datetime.now(UTC).date()}/empty.parquet"
                 self.publish([self.write_draft(table.schema.empty_table(), path)])
-
-    def _read(self, path: str, columns: Sequence[str] | None, texts: list[str], ranges: dict[str, Any]) -> pa.Table:
-        with self._files.open_input_file(self._absolute(path)) as stream:
-            file = pq.ParquetFile(stream, read_dictionary=texts)
-            groups = [n for n in range(file.num_row_groups) if _may_overlap(file.metadata.row_group(n), ranges)]
-            return file.read_row_groups(groups, columns, use_threads=False)
 
     def _list(self, path: str) -> list[Any]:
         return list(self._files.get_file_info(fs.FileSelector(self._absolute(path), allow_not_found=True)))

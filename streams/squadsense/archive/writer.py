@@ -237,11 +237,8 @@ def _is_among(column: pa.ChunkedArray, ids: Collection[str]) -> pa.ChunkedArray:
     return pc.is_in(column, pa.array(list(ids), pa.string()))
 
 
-# Positions are converted with no Python object for any row, and their text stays dictionary-encoded.
-
-
 def _to_positions(ticks: TickBatch, alone: bool) -> pa.Table:
-    """Return a row for each unit of each tick. `alone` says that each tick came as one player's position."""
+    """Return a row for each unit of each tick, with its text dictionary-encoded and no Python object per row."""
     numbers: dict[TickHeader, int] = {}
     number_of_tick = np.array([numbers.setdefault(header, len(numbers)) for header in ticks.headers], np.int32)
     headers, sizes = list(numbers), np.diff(ticks.starts)

@@ -5,7 +5,6 @@ its commands is chosen, so `--help` is quick, and no command pays for another's 
 """
 
 import ast
-import sys
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
@@ -15,19 +14,16 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from squadsense import __version__
-from squadsense.errors import Unavailable, UserError
-from squadsense.logs import log_plainly
-from squadsense_models.errors import ModelError, StateError
 
 MARKUP: Final = "markdown"
 
 
 class LazyCommand(TyperCommand):
-    """Stands in for the function at `location`, which is "module.function", until the command is chosen."""
+    """Stands in for a function until its command is chosen. `add_shape` is `add-shape`, and `import_` is `import`."""
 
-    def __init__(self, name: str, location: str) -> None:
-        super().__init__(name, rich_markup_mode=MARKUP)
-        self._module, self._function = location.split(".")
+    def __init__(self, module: str, function: str) -> None:
+        super().__init__(function.rstrip("_").replace("_", "-"), rich_markup_mode=MARKUP)
+        self._module, self._function = module, function
         del self.help  # so that the property below supplies it
 
     @cached_property
@@ -51,68 +47,29 @@ def _read_docstrings(module: str) -> dict[str, str | None]:
     return {node.name: ast.get_docstring(node) for node in tree.body if isinstance(node, ast.FunctionDef)}
 
 
-def _group(name: str, summary: str, *commands: LazyCommand) -> TyperGroup:
-    return TyperGroup(name=name, help=summary, commands=commands, no_args_is_help=True, rich_markup_mode=MARKUP)
+def _group(module: str, summary: str, functions: str) -> TyperGroup:
+    commands = [LazyCommand(module, function) for function in functions.split()]
+    return TyperGroup(name=module, help=summary, commands=commands, no_args_is_help=True, rich_markup_mode=MARKUP)
 
 
 PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
-    "Try it": [
-        LazyCommand("demo", "demo.demo"),
-        LazyCommand("replay", "replay.replay"),
-        LazyCommand("simulate", "simulate.simulate"),
-        LazyCommand("send", "send.send"),
-    ],
+    "Try it": [LazyCommand(name, name) for name in ("demo", "replay", "simulate", "send")],
     "Run it": [
-        LazyCommand("serve", "serve.serve"),
-        LazyCommand("worker", "serve.worker"),
-        LazyCommand("gateway", "serve.gateway"),
-        LazyCommand("compile", "compile.compile_models"),
-        LazyCommand("status", "operations.status"),
-        _group(
-            "rejected",
-            "List the events that could not be used, and send them again.",
-            LazyCommand("list", "operations.list_rejected"),
-            LazyCommand("resend", "operations.resend_rejected"),
-        ),
-        _group(
-            "state",
-            "Back up, restore and rebuild the styles and players in Redis.",
-            LazyCommand("export", "operations.export_state"),
-            LazyCommand("import", "operations.import_state"),
-            LazyCommand("rebuild", "operations.rebuild_state"),
-        ),
+        *(LazyCommand("serve", name) for name in ("serve", "worker", "gateway")),
+        LazyCommand("compile", "compile_"),
+        LazyCommand("status", "status"),
+        _group("rejected", "List the events that could not be used, and send them again.", "list_ resend"),
+        _group("state", "Back up, restore and rebuild the styles and players in Redis.", "export import_ rebuild"),
     ],
     "Study and train": [
-        _group(
-            "styles",
-            "Find play styles in recorded results, and report on them.",
-            LazyCommand("fit", "styles.fit"),
-            LazyCommand("report", "styles.report"),
-        ),
+        _group("styles", "Find play styles in recorded results, and report on them.", "fit report"),
         _group(
             "formations",
             "Train, adapt and evaluate the formations model.",
-            LazyCommand("train", "formations.train"),
-            LazyCommand("add-shape", "formations.add_shape"),
-            LazyCommand("adapt", "formations.adapt"),
-            LazyCommand("distil", "formations.distil"),
-            LazyCommand("evaluate", "formations.evaluate"),
-            LazyCommand("ablate", "formations.ablate"),
+            "train add_shape adapt distil evaluate ablate",
         ),
-        _group(
-            "tactics",
-            "Train, adapt and evaluate the tactics model.",
-            LazyCommand("train", "tactics.train"),
-            LazyCommand("adapt", "tactics.adapt"),
-            LazyCommand("evaluate", "tactics.evaluate"),
-        ),
-        _group(
-            "matches",
-            "Learn from past matches, export one, or erase a player.",
-            LazyCommand("report", "matches.report"),
-            LazyCommand("export", "matches.export"),
-            LazyCommand("erase", "matches.erase"),
-        ),
+        _group("tactics", "Train, adapt and evaluate the tactics model.", "train adapt evaluate"),
+        _group("matches", "Learn from past matches, export one, or erase a player.", "report export erase"),
     ],
 }
 
@@ -142,14 +99,3 @@ def squadsense(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Live squad formations, tactics and player styles from a multiplayer game's telemetry."""
-
-
-def main() -> None:
-    """Run the command line. An expected error is printed as one line, with no traceback."""
-    log_plainly()
-    try:
-        app(prog_name="squadsense")
-    except (UserError, Unavailable, StateError, ModelError) as error:
-        sys.exit(f"squadsense: {error}")
-    except OSError as error:
-        sys.exit(f"squadsense: {error.filename or 'cannot go on'}: {error.strerror or error}.")

@@ -19,7 +19,7 @@ from squadsense_models import compiled
 FIRST_RUN = "Compiling the models for this machine. This happens once, and takes some seconds."
 
 
-def compile_models(
+def compile_(
     portable: Annotated[
         bool, typer.Option("--portable", help="Compile for other CPUs too, into the package's folder, for an image.")
     ] = False,

@@ -10,31 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import typer
 
-from squadsense.cli import options
+from squadsense.cli import options, training
 from squadsense.cli.recordings import stderr
-from squadsense.cli.training import (
-    AsJson,
-    Out,
-    Resume,
-    Seed,
-    Sheet,
-    Steps,
-    Test,
-    Threads,
-    check_sheet,
-    checkpoint_in,
-    format_score,
-    is_archive,
-    list_sources,
-    make_writable,
-    print_comparisons,
-    print_json,
-    print_scores,
-    print_table,
-    progress_bars,
-    read_ticks,
-    start_torch,
-)
 from squadsense.errors import UserError
 from squadsense.settings import Settings
 from squadsense_models.formations import Ensemble, Tick
@@ -72,12 +49,12 @@ def _augmentation(description: str) -> Any:
 
 @options.with_settings("device")
 def train(
-    out: Out,
+    out: options.OutFolder,
     settings: Settings,
     recipe: Annotated[Literal["shipped", "paper"], typer.Option(help="The settings to start from.")] = "shipped",
-    resume: Resume = False,
-    threads: Threads = None,
-    seed: Seed = 0,
+    resume: options.Resume = False,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
     shape: Annotated[list[Path] | None, _override("A formation of your own, as a TOML file. Repeat for more.")] = None,
     backbone: Annotated[list[str] | None, _override("A timm network. Repeat for an ensemble.")] = None,
     pretrained: Annotated[bool | None, _override("Start from timm's pretrained weights.")] = None,
@@ -94,8 +71,8 @@ def train(
     sloppiness: Annotated[bool | None, _augmentation("Move like people, and learn `none`.")] = None,
 ) -> None:
     """Train a model from the start on simulated squads. With no changes, this makes the shipped one."""
-    target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.formations import train as trainer
 
     base = RECIPES[recipe]
     base_raster = {"aligned": AlignedRaster(), "arrows": ArrowRaster(), None: base.raster}[raster]
@@ -113,52 +90,52 @@ def train(
         ),
         seed=seed,
     ).with_shapes([*map(Outline.read, shape or ())])
-    with checkpoint_in(out, resume) as checkpoint:
-        with progress_bars() as progress:
-            networks = training.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
+    with training.checkpoint_in(out, resume) as checkpoint:
+        with training.progress_bars() as progress:
+            networks = trainer.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
         _distil_and_save(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
 
 
 @options.with_settings("model", "device", *options.INPUT)
 def add_shape(
     shapes: Annotated[list[Path], typer.Argument(help="TOML files, one for each formation.")],
-    out: Out,
+    out: options.OutFolder,
     settings: Settings,
-    steps: Steps = 600,
-    test: Test = None,
+    steps: options.Steps = 600,
+    test: options.TestFiles = None,
     sessions: Sessions = 20,
-    threads: Threads = None,
-    seed: Seed = 0,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
 ) -> None:
     """Teach a model formations of your own, and show each label's recall before and after."""
     outlines, held_out = tuple(map(Outline.read, shapes)), _read_test_ticks(test, settings)
-    target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.formations import train as trainer
     from squadsense_models.formations.networks import Networks
 
-    parent, start_from = Networks.load(settings.model), training.warm_start(settings.model)
+    parent, start_from = Networks.load(settings.model), trainer.warm_start(settings.model)
     before = Ensemble.load(settings.model, target)
-    make_writable(out)
-    with progress_bars() as progress:
-        networks = training.add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
+    training.make_writable(out)
+    with training.progress_bars() as progress:
+        networks = trainer.add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
     _distil_and_save(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
     _print_before_and_after(before, out, held_out, sessions)
 
 
 @options.with_settings("model", "device", *options.INPUT)
 def adapt(
-    out: Out,
+    out: options.OutFolder,
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="FILE...", help="Recorded ticks, which may have a `label`. Or an archive with marks."),
     ] = None,
     archive: options.Archive = None,
     consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
-    steps: Steps = 100,
-    test: Test = None,
+    steps: options.Steps = 100,
+    test: options.TestFiles = None,
     sessions: Sessions = 20,
-    threads: Threads = None,
-    seed: Seed = 0,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
     *,
     settings: Settings,
 ) -> None:
@@ -166,18 +143,19 @@ def adapt(
 
     Without --test, one in four of the labelled matches is held out for that.
     """
-    target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.formations import train as trainer
     from squadsense_models.formations.networks import Networks
 
-    parent, start_from = Networks.load(settings.model), training.warm_start(settings.model)
-    sources = list_sources(files, archive)
-    before, ticks = Ensemble.load(settings.model, target), read_ticks(sources, settings)
-    consistency &= not all(map(is_archive, sources))  # the ticks just before a mark may have the very same mistake
+    parent, start_from = Networks.load(settings.model), trainer.warm_start(settings.model)
+    sources = training.list_sources(files, archive)
+    before, ticks = Ensemble.load(settings.model, target), training.read_ticks(sources, settings)
+    if all(map(training.is_archive, sources)):
+        consistency = False  # the ticks just before a mark may have the very same mistake
     ticks, held_out = (ticks, _read_test_ticks(test, settings)) if test else hold_out(ticks)
-    make_writable(out)
-    with progress_bars() as progress:
-        networks = training.adapt(
+    training.make_writable(out)
+    with training.progress_bars() as progress:
+        networks = trainer.adapt(
             parent, ticks, steps=steps, consistency=consistency, seed=seed, device=target, progress=progress
         )
     poses = networks.card.history[-1]["adapted"]
@@ -190,20 +168,20 @@ def adapt(
 
 @options.with_settings("model", "device", *options.INPUT)
 def distil(
-    out: Out,
+    out: options.OutFolder,
     settings: Settings,
     files: Annotated[list[str] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
-    steps: Steps = DISTILLING_STEPS,
-    threads: Threads = None,
-    seed: Seed = 0,
+    steps: options.Steps = DISTILLING_STEPS,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
 ) -> None:
     """Give a model a new student, the small network that makes it cheap to serve. The ensemble stays as it is."""
-    target = start_torch(settings.device, threads)
+    target = training.start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
 
     networks = Networks.load(settings.model).to(target)
-    ticks = read_ticks(files, settings) if files else []
-    make_writable(out)
+    ticks = training.read_ticks(files, settings) if files else []
+    training.make_writable(out)
     _distil_and_save(networks, out, steps=steps, seed=seed, ticks=ticks)
 
 
@@ -214,16 +192,16 @@ def evaluate(
         typer.Argument(metavar="FILE...", help="Ticks, of which some have a `label`. Or an archive with marks."),
     ] = None,
     archive: options.Archive = None,
-    sheet: Sheet = Path("mistakes.png"),
-    as_json: AsJson = False,
+    sheet: options.Sheet = Path("mistakes.png"),
+    as_json: options.AsJson = False,
     *,
     settings: Settings,
 ) -> None:
     """Score the labels that a game server would have held: recall, confusion, and a sheet of the mistakes."""
-    check_sheet(sheet)
+    training.check_sheet(sheet)
     ensemble = Ensemble.load(settings.model, settings.device)
     with stderr.status("Labelling"):
-        ticks = read_ticks(list_sources(files, archive), settings)
+        ticks = training.read_ticks(training.list_sources(files, archive), settings)
         predictions = predict_labels(ensemble, ticks)
     if late := len(ticks) - len(predictions):
         stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
@@ -234,9 +212,9 @@ def evaluate(
         stderr.print(f"The model never answers {', '.join(unknown)}. It knows {', '.join(ensemble.labels)}.")
 
     if as_json:
-        print_json({"model_version": ensemble.version, **scores.summary()})
+        training.print_json({"model_version": ensemble.version, **scores.summary()})
     else:
-        print_scores(scores, ensemble.labels, "formation")
+        training.print_scores(scores, ensemble.labels, "formation")
     stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
 
 
@@ -244,30 +222,30 @@ def evaluate(
 def ablate(
     settings: Settings,
     files: Annotated[list[Path] | None, typer.Argument(help="Labelled ticks. Each file is one more test set.")] = None,
-    steps: Steps = 600,
+    steps: options.Steps = 600,
     sessions: Annotated[int, typer.Option(min=0, help="Sessions of simulated gamepad players to test on.")] = 20,
-    threads: Threads = None,
-    seed: Seed = 0,
-    as_json: AsJson = False,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
 ) -> None:
     """Rebuild the paper's two tables with small networks: augmentations one by one, and ensembles."""
-    target = start_torch(settings.device, threads)
-    from squadsense_models.formations import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.formations import train as trainer
 
     if not sessions and not files:
         raise UserError("There is nothing to test on. Give a file of labelled ticks, or --sessions above 0.")
     tests = {"gamepad": list(gamepad_sessions(sessions, seed))} if sessions else {}
     for file in files or ():
         name = file.name.partition(".")[0]
-        tests[str(file) if name in tests else name] = read_ticks([str(file)], settings)
-    with progress_bars() as progress:
-        rows = list(training.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
+        tests[str(file) if name in tests else name] = training.read_ticks([str(file)], settings)
+    with training.progress_bars() as progress:
+        rows = list(trainer.ablate(tests, steps=steps, seed=seed, device=target, progress=progress))
     if as_json:
-        print_json({"steps": steps, "seed": seed, "rows": [row._asdict() for row in rows]})
+        training.print_json({"steps": steps, "seed": seed, "rows": [row._asdict() for row in rows]})
         return
-    for title in (training.AUGMENTATIONS, training.ARCHITECTURES):
-        lines = [(r.name, *map(format_score, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
-        print_table([title.capitalize(), *tests, "paper"], lines)
+    for title in (trainer.AUGMENTATIONS, trainer.ARCHITECTURES):
+        lines = [(r.name, *map(training.format_score, (*r.recall.values(), r.paper))) for r in rows if r.table == title]
+        training.print_table([title.capitalize(), *tests, "paper"], lines)
     typer.echo("Mean recall over the five formations. The paper's figure is accuracy on its own, different, test set.")
 
 
@@ -277,7 +255,7 @@ def _with_overrides(record: Any, **changes: object) -> Any:
 
 
 def _read_test_ticks(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
-    ticks = read_ticks(files, settings) if files else []
+    ticks = training.read_ticks(files, settings) if files else []
     if files and all(tick.label is None for tick in ticks):
         raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
     return ticks
@@ -290,15 +268,15 @@ def _print_before_and_after(before: Ensemble, out: Path, held_out: list[Tick], s
         tests = ({"held-out matches": held_out} if held_out else {}) | simulated_tests(after.card, sessions)
         comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
     if comparisons:
-        print_comparisons(comparisons)
+        training.print_comparisons(comparisons)
 
 
 def _distil_and_save(networks: "Networks", out: Path, **distilling: Any) -> None:
     """Distil a student from the networks, and write the model."""
-    from squadsense_models.formations import train as training
+    from squadsense_models.formations import train as trainer
 
-    with progress_bars() as progress:
-        distilled = training.distil(networks, progress=progress, **distilling)
+    with training.progress_bars() as progress:
+        distilled = trainer.distil(networks, progress=progress, **distilling)
     with stderr.status("Exporting for ONNX Runtime"):
         networks.save(out, distilled.student if distilled else None)
     if distilled is None:

@@ -1,4 +1,4 @@
-"""The flags that change settings, and the decorators that give them to commands."""
+"""The flags that commands share, and the decorators that give a command the flags of its settings."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -27,6 +27,17 @@ Archive = Annotated[
         "--archive", metavar="DIR_OR_URL", help="Where past matches are kept, as Parquet.", rich_help_panel=_SERVICES
     ),
 ]
+OutFolder = Annotated[Path, typer.Option(help="The folder to write the model to.")]
+TestFiles = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE", help="Labelled ticks to score before and after, and not learn from. Repeat for more."),
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint in --out.")]
+Sheet = Annotated[Path, typer.Option(help="Where to draw the mistakes: a PNG, SVG or PDF.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for torch.", show_default="every core")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same result on one machine.")]
+Steps = Annotated[int, typer.Option(min=1, help="Batches to train on.")]
 
 
 def _flag(kind: Any, name: str, about: str, panel: str | None = None, metavar: str | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Read the files named on a command line in batches, show progress, and pace events as they were played."""
+"""The commands' input and output: files read in batches, events paced as they were played, and the terminal."""
 
 import gzip
 import os
@@ -84,6 +84,30 @@ def _stdin_is_idle() -> bool:
         return False
 
 
+def pace_events(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E]]]:
+    """Yield batches of events, each with the time at which it is due, in seconds from the start.
+
+    Each match has its own clock, which starts when the match first appears. A long jump in it is not waited for. A
+    result is due with the ticks around it, since results may be days apart.
+    """
+    began: dict[str, float] = {}
+    due, batch = 0.0, list[E]()
+    for event in events:
+        next_due = due
+        if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
+            match_id, offset = event.match_id, event.ts / speed
+            if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_PAUSE_S / speed:
+                began[match_id] = due - offset
+            next_due = max(due, round(began[match_id] + offset, 3))
+        if batch and (next_due > due or len(batch) == PACED_BATCH_SIZE):
+            yield due, batch
+            batch = []
+        due = next_due
+        batch.append(event)
+    if batch:
+        yield due, batch
+
+
 def open_output(out: Path | None) -> AbstractContextManager[IO[bytes]]:
     """Open a file for writing, with gzip if its name ends in .gz. None or a dash is standard output."""
     if out is None or str(out) == "-":
@@ -112,27 +136,3 @@ def show_progress(title: str) -> Iterator[Callable[[int], None]]:
 
     with stderr.status(title) if is_live else nullcontext() as status:
         yield advance
-
-
-def pace_events(events: Iterable[E], speed: float) -> Iterator[tuple[float, list[E]]]:
-    """Yield batches of events, each with the time at which it is due, in seconds from the start.
-
-    Each match has its own clock, which starts when the match first appears. A long jump in it is not waited for. A
-    result is due with the ticks around it, since results may be days apart.
-    """
-    began: dict[str, float] = {}
-    due, batch = 0.0, list[E]()
-    for event in events:
-        next_due = due
-        if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
-            match_id, offset = event.match_id, event.ts / speed
-            if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_PAUSE_S / speed:
-                began[match_id] = due - offset
-            next_due = max(due, round(began[match_id] + offset, 3))
-        if batch and (next_due > due or len(batch) == PACED_BATCH_SIZE):
-            yield due, batch
-            batch = []
-        due = next_due
-        batch.append(event)
-    if batch:
-        yield due, batch

@@ -15,7 +15,7 @@ from squadsense.cli.compile import show_compiling
 from squadsense.cli.recordings import REJECTIONS_SHOWN, LineBatch, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
-from squadsense.events.outputs import FormationEvent, Outgoing, RejectedEvent, TacticEvent, rejection, to_json_lines
+from squadsense.events.outputs import FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options
@@ -85,7 +85,7 @@ class Summary:
         self._rejected_results = 0
         self._labels: Counter[str] = Counter()
         self._tactics: Counter[str] = Counter()
-        self._rejections: list[RejectedEvent] = []
+        self._first_reasons: list[str] = []
 
     def record(self, batch: LineBatch, index: int, output: Outgoing | Fault) -> Outgoing:
         """Count an output of one of a batch's lines, and return what to print for it."""
@@ -99,7 +99,7 @@ class Summary:
         self._rejected_results += isinstance(batch.events[index], MatchResult)
         event = rejection(output, {"file": batch.file, "line": batch.numbers[index]})
         if self.rejected <= REJECTIONS_SHOWN:
-            self._rejections.append(event)
+            self._first_reasons.append(f"  {batch.file}, line {batch.numbers[index]}: {event.reason}")
         return event
 
     def count_usable(self, counts: Counts) -> tuple[int, int]:
@@ -140,8 +140,6 @@ class Summary:
         }
         lines += [f"{what}: {count:,}." for what, count in ignored.items() if count]
         if self.rejected:
-            lines.append(
-                f"Rejected: {self.rejected:,}" + (", first these:" if self.rejected > REJECTIONS_SHOWN else "")
-            )
-            lines += [f"  {e.source['file']}, line {e.source['line']}: {e.reason}" for e in self._rejections]
+            some = ", first these:" if self.rejected > REJECTIONS_SHOWN else ""
+            lines += [f"Rejected: {self.rejected:,}{some}", *self._first_reasons]
         return "\n".join(lines)

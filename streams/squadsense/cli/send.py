@@ -103,12 +103,10 @@ def _to_gateway(url: str, key: str | None, *, live: bool) -> Iterator[Deliver]:
 
     logging.getLogger("squadsense.client").setLevel(logging.ERROR)  # the reader has given the same warnings
     url = url if "://" in url else f"http://{url}"
+    reading = parse_qs(AS_CLEAN, keep_blank_values=True)  # the reader has converted the axes and units already
     try:
-        # The reader has already turned the files' axes and units into the plain ones.
-        reading = parse_qs(AS_CLEAN, keep_blank_values=True)
-        with Client(
-            url, key=key, reading=reading, recording=not live, batch_size=PACED_BATCH_SIZE, retry_s=10
-        ) as client:
+        client = Client(url, key=key, reading=reading, recording=not live, batch_size=PACED_BATCH_SIZE, retry_s=10)
+        with client:
             yield deliver
     except InvalidURL as error:
         raise UserError(f"--gateway takes a URL such as http://127.0.0.1:8080 ({error}).") from error

@@ -92,7 +92,8 @@ def report(
     with threadpool_limits(1):
         results: Iterable[MatchResult] = _read_results(files, settings, "Learning") if files else ()
         results = list(results) if compare else results  # a comparison reads them a second time
-        model = _learn_or_load(results if files or snapshot else None, snapshot, settings)
+        with explain_redis_errors():
+            model = _learn(results, snapshot, settings) if files or snapshot else load_styles(settings)
         comparison = _compare_by_field(results, compare, model.config) if compare else model.compare(*times)
     if comparison and (since or until) and not float(comparison.before) < float(comparison.after):
         raise UserError("No results lie between --since and --until, so there is nothing to compare.")
@@ -113,11 +114,7 @@ def report(
     stderr.print(f"Wrote {', '.join(map(str, written))}.")
 
 
-def _learn_or_load(results: Iterable[MatchResult] | None, snapshot: Path | None, settings: Settings) -> StyleModel:
-    """Return the model after these results, or with None the live system's."""
-    if results is None:
-        with explain_redis_errors():
-            return load_styles(settings)
+def _learn(results: Iterable[MatchResult], snapshot: Path | None, settings: Settings) -> StyleModel:
     config = settings.styles if settings.given("styles") else None  # a snapshot carries its own
     model, stream = StyleModel.load(snapshot, config) if snapshot else StyleModel(config), iter(results)
     while model.learn_many(islice(stream, 1000)):

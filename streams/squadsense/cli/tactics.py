@@ -8,31 +8,8 @@ from typing import Annotated
 
 import typer
 
-from squadsense.cli import options
+from squadsense.cli import options, training
 from squadsense.cli.recordings import stderr
-from squadsense.cli.training import (
-    AsJson,
-    Out,
-    Recording,
-    Resume,
-    Seed,
-    Sheet,
-    Steps,
-    Test,
-    Threads,
-    check_sheet,
-    checkpoint_in,
-    format_score,
-    list_sources,
-    make_writable,
-    print_comparisons,
-    print_json,
-    print_scores,
-    print_table,
-    progress_bars,
-    read_recording,
-    start_torch,
-)
 from squadsense.errors import UserError
 from squadsense.settings import Settings
 from squadsense_models.formations import Tick
@@ -56,52 +33,52 @@ Model = Annotated[
 
 @options.with_settings("device")
 def train(
-    out: Out,
+    out: options.OutFolder,
     settings: Settings,
     fights: Annotated[
         int | None, typer.Option(min=1, help="Fights to simulate.", show_default="a third of --steps")
     ] = None,
-    steps: Steps = 30_000,
-    resume: Resume = False,
-    threads: Threads = None,
-    seed: Seed = 0,
+    steps: options.Steps = 30_000,
+    resume: options.Resume = False,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
 ) -> None:
     """Train a model from the start on simulated fights. With no changes, this makes the shipped one."""
-    target = start_torch(settings.device, threads)
-    from squadsense_models.tactics import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.tactics import train as trainer
 
-    recipe = training.Recipe(fights=fights or max(steps // 3, 10), steps=steps, seed=seed)
-    with checkpoint_in(out, resume) as checkpoint, progress_bars() as progress:
-        save_model(out, *training.train(recipe, device=target, checkpoint=checkpoint, resume=resume, progress=progress))
+    recipe = trainer.Recipe(fights=fights or max(steps // 3, 10), steps=steps, seed=seed)
+    with training.checkpoint_in(out, resume) as checkpoint, training.progress_bars() as progress:
+        save_model(out, *trainer.train(recipe, device=target, checkpoint=checkpoint, resume=resume, progress=progress))
     stderr.print(f"Wrote a model of tactics. Serve it with --tactics-model {out}")
 
 
 @options.with_settings("device", *options.INPUT, tactics_model=Model)
 def adapt(
-    out: Out,
+    out: options.OutFolder,
     files: Sources = None,
     archive: options.Archive = None,
     *,
     settings: Settings,
-    steps: Steps = 400,
-    test: Test = None,
+    steps: options.Steps = 400,
+    test: options.TestFiles = None,
     fights: Annotated[int, typer.Option(min=0, help="How many simulated fights to score before and after.")] = 200,
-    threads: Threads = None,
-    seed: Seed = 0,
+    threads: options.Threads = None,
+    seed: options.Seed = 0,
 ) -> None:
     """Fine-tune a model on your own game's labelled fights, and show each tactic's recall before and after.
 
     Without --test, one in four of the labelled matches is held out for that.
     """
-    target = start_torch(settings.device, threads)
-    from squadsense_models.tactics import train as training
+    target = training.start_torch(settings.device, threads)
+    from squadsense_models.tactics import train as trainer
 
     before = TacticClassifier.load(settings.tactics_model, target)
-    recording = _read_labelled(list_sources(files, archive), settings)
+    recording = _read_labelled(training.list_sources(files, archive), settings)
     recording, held_out = (recording, _read_labelled(test, settings)) if test else hold_out(recording, "tactic")
-    make_writable(out)
-    with progress_bars() as progress:
-        save_model(out, *training.adapt(before, recording, steps=steps, seed=seed, device=target, progress=progress))
+    training.make_writable(out)
+    with training.progress_bars() as progress:
+        save_model(out, *trainer.adapt(before, recording, steps=steps, seed=seed, device=target, progress=progress))
     stderr.print(f"Wrote a model of tactics. Serve it with --tactics-model {out}")
     with stderr.status("Scoring before and after"):
         models = before, TacticClassifier.load(out, target)
@@ -109,7 +86,7 @@ def adapt(
         tests = {name: events for name, events in (("held-out matches", held_out), ("simulator", simulated)) if events}
         recalls = {name: [_score(each, events).ticks.recall for each in models] for name, events in tests.items()}
     if recalls:
-        print_comparisons({name: Comparison(*pair) for name, pair in recalls.items()})
+        training.print_comparisons({name: Comparison(*pair) for name, pair in recalls.items()})
 
 
 @options.with_settings("device", *options.INPUT, tactics_model=Model)
@@ -118,29 +95,29 @@ def evaluate(
     archive: options.Archive = None,
     *,
     settings: Settings,
-    sheet: Sheet = Path("mistakes.png"),
-    as_json: AsJson = False,
+    sheet: options.Sheet = Path("mistakes.png"),
+    as_json: options.AsJson = False,
 ) -> None:
     """Score the tactics that a game server would have held, beside plain rules, and draw a sheet of the mistakes."""
-    check_sheet(sheet)
+    training.check_sheet(sheet)
     network = TacticClassifier.load(settings.tactics_model, settings.device)
     with stderr.status("Labelling"):
-        recording = _read_labelled(list_sources(files, archive), settings)
+        recording = _read_labelled(training.list_sources(files, archive), settings)
         squads = predict_tactics(network, recording)
         scores, rules = TacticScores.of(squads), _score(RuleClassifier(), recording)
     if as_json:
-        print_json({"model_version": network.version, **scores.summary(), "rules": rules.headline()})
+        training.print_json({"model_version": network.version, **scores.summary(), "rules": rules.headline()})
     else:
-        print_scores(scores.ticks, LABELS, "tactic")
+        training.print_scores(scores.ticks, LABELS, "tactic")
         ours, theirs = scores.headline(), rules.headline()
-        lines = [(name.replace("_", " "), format_score(ours[name]), format_score(theirs[name])) for name in ours]
-        print_table(["", "this model", "plain rules"], lines)
+        lines = [(name.replace("_", " "), *map(training.format_score, (ours[name], theirs[name]))) for name in ours]
+        training.print_table(["", "this model", "plain rules"], lines)
     draw_sheet(wrong := find_mistakes(squads), recording, sheet)
     stderr.print(f"Mistakes drawn in {sheet}: {len(wrong)}")
 
 
-def _read_labelled(sources: list[str], settings: Settings) -> Recording:
-    recording = read_recording(sources, settings, "tactic")
+def _read_labelled(sources: list[str], settings: Settings) -> training.Recording:
+    recording = training.read_recording(sources, settings, "tactic")
     labels = {event.tactic for event in recording if isinstance(event, Tick)} - {None}
     if not labels:
         raise UserError('No tick has a true tactic. Add one, such as "tactic": "flank", or try `simulate --fights 20`.')
@@ -149,5 +126,5 @@ def _read_labelled(sources: list[str], settings: Settings) -> Recording:
     return recording
 
 
-def _score(classifier: Classifier, recording: Recording) -> TacticScores:
+def _score(classifier: Classifier, recording: training.Recording) -> TacticScores:
     return TacticScores.of(predict_tactics(classifier, recording))

@@ -1,4 +1,7 @@
-"""What the `formations` and `tactics` commands share: their flags, labelled recordings, and tables of scores."""
+"""What the `formations` and `tactics` commands share: getting ready to train, labelled recordings, and scores.
+
+A labelled recording is a file, or the stretches of an archive that someone has marked.
+"""
 
 import importlib.util
 import math
@@ -7,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 import typer
@@ -32,21 +35,8 @@ from squadsense_models.tactics.window import WINDOW_S
 Kind = Literal["formation", "tactic"]
 Recording = list[Tick | Combat]
 
-CHECKPOINT_FILE = "checkpoint.pt"
 CONTEXT_S = {"formation": 15, "tactic": WINDOW_S + 10}
 """How much of the play before a mark each model needs to see."""
-
-Out = Annotated[Path, typer.Option(help="The folder to write the model to.")]
-Test = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FILE", help="Labelled ticks to score before and after, and not learn from. Repeat for more."),
-]
-Resume = Annotated[bool, typer.Option("--resume", help="Carry on from the checkpoint in --out.")]
-Sheet = Annotated[Path, typer.Option(help="Where to draw the mistakes: a PNG, SVG or PDF.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads for torch.", show_default="every core")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same result on one machine.")]
-Steps = Annotated[int, typer.Option(min=1, help="Batches to train on.")]
 
 
 def start_torch(device: str, threads: int | None) -> str:
@@ -85,7 +75,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 @contextmanager
 def checkpoint_in(out: Path, resume: bool) -> Iterator[Path]:
     """Yield the path of the checkpoint in a model's folder, and delete it once the work is done."""
-    checkpoint = out / CHECKPOINT_FILE
+    checkpoint = out / "checkpoint.pt"
     if resume and not checkpoint.is_file():
         raise UserError(f"There is no {checkpoint} to resume from. Leave out --resume to start over.")
     make_writable(out)
@@ -106,9 +96,6 @@ def check_sheet(sheet: Path) -> None:
     if sheet.suffix.lower() not in (".png", ".svg", ".pdf") or sheet.is_dir():
         raise UserError(f"Cannot draw {sheet}. Give --sheet a file name that ends in .png, .svg or .pdf.")
     make_writable(sheet.parent)
-
-
-# Labelled recordings come from files, or from the stretches of an archive that someone has marked.
 
 
 def list_sources(files: Sequence[str] | None, archive: str | None) -> list[str]:
@@ -154,19 +141,22 @@ def _assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[T
     """Assemble positions into ticks, and split teams into groups, as the formations stage does."""
     assembler, grouper = Assembler(settings.limits), Grouper(settings.limits)
 
-    def grouped(ticks: Iterable[object]) -> Iterator[object]:
-        for tick in ticks:
-            is_team = isinstance(tick, TickEvent) and tick.squad_id is None
-            yield from grouper.add(tick, 0, Counter()) if is_team else [tick]  # type: ignore[arg-type]
-
-    def each() -> Iterator[object]:
+    def assembled() -> Iterator[object]:
         for event in events:
-            yield from grouped([assembler.add(event) if isinstance(event, PositionEvent) else event])
             if isinstance(event, EndEvent):
-                yield from (*grouped(assembler.end(event)), *grouper.end(event))
-        yield from (*grouped(assembler.finish()), *grouper.finish())
+                yield from assembler.end(event)
+            yield assembler.add(event) if isinstance(event, PositionEvent) else event
+        yield from assembler.finish()
 
-    for event in each():
+    def grouped() -> Iterator[object]:
+        for event in assembled():
+            if isinstance(event, TickEvent) and event.squad_id is None:
+                yield from grouper.add(event, 0, Counter())
+            else:
+                yield from grouper.end(event) if isinstance(event, EndEvent) else [event]
+        yield from grouper.finish()
+
+    for event in grouped():
         if isinstance(event, TickEvent | CombatEvent):
             yield as_tick(event) if isinstance(event, TickEvent) else as_combat(event)
 
@@ -208,18 +198,16 @@ def _prefix_match_id(event: Tick | Combat, prefix: str) -> Tick | Combat:
     return event
 
 
-# Scores, as tables that fit a terminal.
-
-
 def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
     """Print each label's recall before and after on each test set, and warn of those that fell or stayed low."""
     labels = dict.fromkeys(label for comparison in comparisons.values() for label in comparison.after)
     lines = [(label, *(_format_change(each, label) for each in comparisons.values())) for label in labels]
     print_table(["Recall", *comparisons], lines)
-    for name, (before, after) in comparisons.items():
-        for label in comparisons[name].dropped():
+    for name, comparison in comparisons.items():
+        before, after = comparison
+        for label in comparison.dropped():
             stderr.print(f"warning: {label} fell from {before[label]:.2f} to {after[label]:.2f} ({name}).")
-        for label in comparisons[name].poorly_learnt():
+        for label in comparison.poorly_learnt():
             stderr.print(f"warning: {label} reached only {after[label]:.2f} ({name}). Raise --steps.")
 
 

@@ -23,12 +23,14 @@ from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_batch
 
-MOST_WAITING = 4_000_000
-"""Rows in memory, of all partitions together."""
+MAX_BUFFERED_ROWS = 4_000_000
+"""The limit for all partitions together."""
 EXPIRE_EVERY_S = 3600
 
 
 class Sink(Stage):
+    """Keeps a `PartitionWriter` for each partition, under its number as text."""
+
     tables: ClassVar[tuple[str, ...]]
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
@@ -49,7 +51,7 @@ class Sink(Stage):
         writer, effects = self._writer(key), Effects(changed={key})
         self._waiting_since.setdefault(key, batch.now)
         self.buffer(batch, writer)
-        if writer.is_full or sum(each.buffered for each in self._writers.values()) > MOST_WAITING:
+        if writer.is_full or sum(each.buffered for each in self._writers.values()) > MAX_BUFFERED_ROWS:
             effects.urgent.add(max(self._writers, key=lambda key: self._writers[key].buffered))
         return effects
 
@@ -83,16 +85,12 @@ class Sink(Stage):
             self._waiting_since.pop(key, None)
 
     def health(self) -> dict[str, Any]:
-        return {
-            "archive": self._archive.name,
-            "rows_waiting": sum(writer.buffered for writer in self._writers.values()),
-        }
+        return {"archive": self._archive.name, "rows_waiting": sum(each.buffered for each in self._writers.values())}
 
     def keep(self, batch: Batch, *, last: bool = False) -> None:
         """Write a batch without Redis, for `replay`. Matches that the archive has already are skipped."""
         if not self._writers:
-            self._writers["0"] = writer = self._new_writer("replay")
-            writer.skip_known_matches()
+            self._writer("0", "replay").skip_known_matches()
         if self.process(batch).urgent or last:
             self._writers["0"].flush()
             self._publish(self._writers["0"])
@@ -103,11 +101,11 @@ class Sink(Stage):
     def skipped_matches(self) -> set[str]:
         return {match_id for writer in self._writers.values() for match_id in writer.skipped_matches}
 
-    def _writer(self, key: str) -> PartitionWriter:
-        return self._writers.get(key) or self._writers.setdefault(key, self._new_writer(f"p{key}"))
-
-    def _new_writer(self, name: str) -> PartitionWriter:
-        return PartitionWriter(self._archive, self.tables, name, self._settings.archive_every_s)
+    def _writer(self, key: str, name: str | None = None) -> PartitionWriter:
+        if key not in self._writers:
+            every_s = self._settings.archive_every_s
+            self._writers[key] = PartitionWriter(self._archive, self.tables, name or f"p{key}", every_s)
+        return self._writers[key]
 
     def _publish(self, writer: PartitionWriter) -> None:
         self._archive.publish(writer.state.moves)

@@ -16,10 +16,9 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from squadsense.alerts import SquadAlerts, UnitAlerts, subject_of
+from squadsense.alerts import FormationRule, OutOfPosition, SquadAlerts, SquadRule, UnitAlerts, subject_of
 from squadsense.errors import UserError
 from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, MatchRow, Outgoing, Round, event_id
-from squadsense.rules import FormationRule, OutOfPosition, SquadRule
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output
 from squadsense.store.matches import MatchHeader, SquadCheckpoint, StoredSquad

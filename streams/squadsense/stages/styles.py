@@ -11,11 +11,10 @@ from dataclasses import asdict
 from time import perf_counter
 from typing import Any
 
-from squadsense.alerts import PlayerAlerts, clear, fire
+from squadsense.alerts import HotStreak, NewStyle, PlayerAlerts, StyleChanged, clear, fire
 from squadsense.events import Fault, FaultCode, encode
 from squadsense.events.outputs import AlertEvent, Erased, ResultRow, StyleEvent, style_event_id, to_json
 from squadsense.records import Erasure
-from squadsense.rules import HotStreak, NewStyle, StyleChanged
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 from operator import itemgetter
 
-from squadsense.alerts import TacticAlerts
+from squadsense.alerts import TacticAlerts, TacticRule
 from squadsense.errors import UserError
 from squadsense.events.outputs import TacticEvent, TacticSpell, Target, event_id
 from squadsense.records import UnitErasure
-from squadsense.rules import TacticRule
 from squadsense.settings import Settings
 from squadsense.stages.base import Effects, KeyFilter
 from squadsense.store import battles as stored

@@ -9,7 +9,7 @@ from redis import Redis as Client
 
 from deploy.local.deployment import until
 from deploy.local.services import Redis, free_port, serving
-from squadsense.diagnosis import diagnose
+from squadsense.cli.status import diagnose
 from squadsense.runtime.admin import Admin, administer
 from squadsense.settings import load_settings
 

@@ -1,10 +1,18 @@
-"""Rebuild the styles from a snapshot, plus the results and erasures that the matches topic still holds."""
+"""`squadsense state`: back up, restore and rebuild the styles and players in Redis.
+
+A rebuild begins from a snapshot, and applies the results and erasures since then that the matches topic still holds.
+"""
 
 import logging
 import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from pathlib import Path
+from typing import Annotated, NamedTuple
 
+import typer
+
+from squadsense.cli import options
+from squadsense.cli.recordings import show_progress, stderr
 from squadsense.errors import UserError
 from squadsense.records import Erasure, Position
 from squadsense.runtime.admin import administer
@@ -13,15 +21,21 @@ from squadsense.runtime.routing import Router
 from squadsense.runtime.topics import Topics, group_of, partition_of
 from squadsense.settings import Settings
 from squadsense.store.checkpoints import read_checkpoints
-from squadsense.store.connection import Store
+from squadsense.store.connection import Store, explain_redis_errors, open_store
 from squadsense.store.migrations import read_checkpoints_of_any_format
+from squadsense.store.players import move_positions, read_model, replace_styles, styles_paused
+from squadsense.store.reports import lost_at
 from squadsense_models.styles import MatchResult, Skip, StyleModel
 from squadsense_models.styles.config import log_outcome
+from squadsense_models.styles.model import read_bookmark
 
 log = logging.getLogger(__name__)
 
 COMMIT_WAIT_S = 2
 RECORDS_TO_RECOGNISE = 100
+"""A snapshot with no topic id is matched to the topic by this many records before its bookmark."""
+
+Snapshot = Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")]
 
 
 class Bookmark(NamedTuple):
@@ -31,7 +45,66 @@ class Bookmark(NamedTuple):
     topic_id: str | None
 
 
-def read_stored_bookmark(store: Store) -> Bookmark:
+@options.with_settings("redis", "prefix")
+@explain_redis_errors()
+def export(file: Snapshot, settings: Settings) -> None:
+    """Write the styles and every player to a file. The workers need not stop."""
+    store = open_store(settings)
+    if lost_at(store):
+        raise UserError("Redis has lost its state, and this would back up the loss. Run `squadsense state rebuild`.")
+    # The bookmark comes first: a result that is in the snapshot and after the bookmark is only a repeat.
+    reached, model = _read_stored_bookmark(store), read_model(store, settings)
+    if not model.players:
+        raise UserError(f"There are no players under the prefix {settings.prefix}. Check --redis and --prefix.")
+    model.save(file, bookmark=reached.offsets, source=reached.topic_id)
+    stderr.print(f"Wrote {_describe_size(model)} to {file}.")
+
+
+@options.with_settings("redis", "prefix")
+@explain_redis_errors()
+def import_(
+    file: Snapshot,
+    settings: Settings,
+    replace: Annotated[bool, typer.Option("--replace", help="Discard the styles and players now in Redis.")] = False,
+) -> None:
+    """Load a file from `state export` or `styles fit --save` into Redis. Running workers wait, then go on from it."""
+    model, store = StyleModel.load(file, settings.styles), open_store(settings)
+    with styles_paused(store) as token:
+        if store.redis.exists(store.keys.catalogue) and not replace:
+            raise UserError(f"Redis already has styles under the prefix {settings.prefix}. --replace discards them.")
+        replace_styles(store, model, token, time.time())
+    stderr.print(f"Loaded {_describe_size(model)}.")
+
+
+@options.with_settings(*options.SERVICES)
+@explain_redis_errors()
+def rebuild(
+    settings: Settings,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The last export. Without one, only the topic is used.")
+    ] = None,
+    despite_gap: Annotated[
+        bool, typer.Option("--despite-gap", help="Go on if the topic has dropped records that the export lacks.")
+    ] = False,
+) -> None:
+    """Replace the styles with an export plus the results and erasures since. Running workers wait meanwhile."""
+    model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
+    store = open_store(settings)
+    with styles_paused(store) as token, show_progress("Rebuilding") as advance:
+        since = Bookmark(*read_bookmark(file)) if file else Bookmark({}, None)
+        ranges, ends = _plan_replay(store, settings, model, since, despite_gap=despite_gap)
+        for events in _replay_topic(model, settings, ranges):
+            advance(events)
+        move_positions(store, ends)
+        replace_styles(store, model, token, time.time())
+    stderr.print(f"Rebuilt {_describe_size(model)} from {sum(map(len, ranges.values())):,} records.")
+
+
+def _describe_size(model: StyleModel) -> str:
+    return f"{len(model.styles())} styles and {len(model.players):,} players"
+
+
+def _read_stored_bookmark(store: Store) -> Bookmark:
     """Return where the styles in Redis stand."""
     checkpoints = read_checkpoints_of_any_format(store, "styles")
     positions = {n: checkpoint.position for n, checkpoint in checkpoints.items()}
@@ -40,7 +113,7 @@ def read_stored_bookmark(store: Store) -> Bookmark:
     return Bookmark({n: at.offset for n, at in positions.items() if at.topic_id in (topic_id, None)}, topic_id)
 
 
-def plan_replay(
+def _plan_replay(
     store: Store, settings: Settings, model: StyleModel, since: Bookmark, *, despite_gap: bool
 ) -> tuple[dict[int, range], dict[int, Position]]:
     """Return each partition's offsets to replay, and the position at which the paused workers will then resume.
@@ -70,7 +143,7 @@ def plan_replay(
     return ranges, {n: Position(located[n].topic_id, end) for n, end in ends.items()}
 
 
-def replay_topic(model: StyleModel, settings: Settings, ranges: Mapping[int, range]) -> Iterator[int]:
+def _replay_topic(model: StyleModel, settings: Settings, ranges: Mapping[int, range]) -> Iterator[int]:
     """Apply results and erasures to the model in their order of arrival, and yield the number in each record.
 
     A result outside its key's partition was either forwarded, or sent before partitions were added. So it counts where
