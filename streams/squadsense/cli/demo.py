@@ -48,6 +48,7 @@ LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
 
 PRINT_EVERY_S = 0.5
 
+Recording = Iterable[Event | Fault | None]
 Schedule = Iterator[tuple[float, Sequence[Message]]]
 """Messages to publish, with the time at which they are due, in seconds from the start."""
 
@@ -69,7 +70,7 @@ def demo(
         settings.log_level = "warning"  # logs would bury the labels
     if not settings.given("tactics"):
         settings.tactics = "on"
-    recording = (item for batch in read_batches(files, settings.reader()) for _, _, item in batch) if files else None
+    recording = (item for batch in read_batches(files, settings.reader()) for item in batch.events) if files else None
     clean_up = None
     if not settings.archive:
         scratch = TemporaryDirectory(prefix="squadsense-demo-")
@@ -81,7 +82,7 @@ def demo(
 class Demo:
     """Plays a recording, or with None the simulated game, beside the running system."""
 
-    def __init__(self, recording: Iterable[Event | Fault] | None, speed: float, seconds: float | None) -> None:
+    def __init__(self, recording: Recording | None, speed: float, seconds: float | None) -> None:
         self._recording, self._speed, self._seconds = recording, speed, seconds
         self._has_something_to_show = asyncio.Event()
 
@@ -140,12 +141,12 @@ async def _publish(system: System, schedule: Schedule, speed: float) -> None:
         await retrying(system.publisher.publish, messages)
 
 
-def _schedule_recording(recording: Iterable[Event | Fault], speed: float, store: Store, topics: Topics) -> Schedule:
+def _schedule_recording(recording: Recording, speed: float, store: Store, topics: Topics) -> Schedule:
     def drop_faults() -> Iterator[Event]:
         for index, item in enumerate(recording):
             if isinstance(item, Fault):
                 append_rejections(store, [rejection(item, {"index": index})])
-            else:
+            elif item is not None:
                 yield item
 
     return ((due, topics.pack(batch, RECORDING)) for due, batch in pace_events(drop_faults(), speed))

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from itertools import repeat
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
@@ -26,8 +25,6 @@ LONGEST_PAUSE_S = 60
 LOG_PROGRESS_EVERY_S = 5
 REJECTIONS_SHOWN = 5
 
-Line = tuple[str, int, Event | Fault]
-"""A file's name, a line's number, and what was read there."""
 E = TypeVar("E", bound=Event | Tick)
 
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -50,9 +47,32 @@ class LineBatch:
     def __len__(self) -> int:
         return len(self.events)
 
-    def __iter__(self) -> Iterator[Line]:
-        """Yield each line, of a batch that was read without `parse_ticks`."""
-        return cast(Iterator[Line], zip(repeat(self.file), self.numbers, self.events))
+    def locate(self, index: int) -> str:
+        return f"{self.file}, line {self.numbers[index]}"
+
+
+@dataclass
+class Rejections:
+    """Counts the events that could not be used, and keeps the `first` few reasons. With a `prefix`, it prints those."""
+
+    prefix: str | None = None
+    count: int = 0
+    first: list[str] = field(default_factory=list)
+
+    def add(self, reason: str) -> None:
+        self.count += 1
+        if self.count <= REJECTIONS_SHOWN:
+            self.first.append(reason)
+            if self.prefix is not None:
+                stderr.print(self.prefix + reason)
+
+    def drop_faults(self, batch: LineBatch) -> Iterator[Event]:
+        """Yield a batch's usable events, and count the rest."""
+        for index, item in enumerate(batch.events):
+            if isinstance(item, Fault):
+                self.add(f"{batch.locate(index)}: {item.reason}")
+            elif item is not None:
+                yield item
 
 
 def read_batches(files: Sequence[Path], reader: Reader, parse_ticks: ParseTicks | None = None) -> Iterator[LineBatch]:

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
 from squadsense.cli.compile import show_compiling
-from squadsense.cli.recordings import REJECTIONS_SHOWN, LineBatch, read_batches, show_progress, stderr
+from squadsense.cli.recordings import LineBatch, Rejections, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
 from squadsense.events.outputs import FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
@@ -72,7 +72,7 @@ def replay(
         stderr.print(
             f"warning: --archive has {len(known):,} of these matches already, such as {known[0]}, and keeps its own."
         )
-    if summary.rejected and not any(summary.count_usable(pipeline.counts)):
+    if summary.rejections.count and not any(summary.count_usable(pipeline.counts)):
         raise typer.Exit(1)
 
 
@@ -80,12 +80,11 @@ class Summary:
     """Counts the outputs, for the summary that is printed at the end."""
 
     def __init__(self) -> None:
-        self.rejected = 0
+        self.rejections = Rejections()
         self._started = time.monotonic()
         self._rejected_results = 0
         self._labels: Counter[str] = Counter()
         self._tactics: Counter[str] = Counter()
-        self._first_reasons: list[str] = []
 
     def record(self, batch: LineBatch, index: int, output: Outgoing | Fault) -> Outgoing:
         """Count an output of one of a batch's lines, and return what to print for it."""
@@ -95,11 +94,9 @@ class Summary:
             self._tactics[" ".join(filter(None, (output.label, output.phase)))] += 1
         if not isinstance(output, Fault):
             return output
-        self.rejected += 1
         self._rejected_results += isinstance(batch.events[index], MatchResult)
         event = rejection(output, {"file": batch.file, "line": batch.numbers[index]})
-        if self.rejected <= REJECTIONS_SHOWN:
-            self._first_reasons.append(f"  {batch.file}, line {batch.numbers[index]}: {event.reason}")
+        self.rejections.add(f"  {batch.locate(index)}: {event.reason}")
         return event
 
     def count_usable(self, counts: Counts) -> tuple[int, int]:
@@ -139,7 +136,7 @@ class Summary:
             "Unusable values ignored in optional fields, such as yaw": reader.values_ignored,
         }
         lines += [f"{what}: {count:,}." for what, count in ignored.items() if count]
-        if self.rejected:
-            some = ", first these:" if self.rejected > REJECTIONS_SHOWN else ""
-            lines += [f"Rejected: {self.rejected:,}{some}", *self._first_reasons]
+        if rejected := self.rejections.count:
+            reasons = self.rejections.first
+            lines += [f"Rejected: {rejected:,}{', first these:' if rejected > len(reasons) else ''}", *reasons]
         return "\n".join(lines)

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Annotated
 from urllib.parse import parse_qs
 
@@ -12,18 +13,10 @@ import typer
 from httpx import InvalidURL
 
 from squadsense.cli import options
-from squadsense.cli.recordings import (
-    PACED_BATCH_SIZE,
-    REJECTIONS_SHOWN,
-    Line,
-    pace_events,
-    read_batches,
-    show_progress,
-    stderr,
-)
+from squadsense.cli.recordings import PACED_BATCH_SIZE, Rejections, pace_events, read_batches, show_progress, stderr
 from squadsense.client import Client, GatewayError
 from squadsense.errors import UserError
-from squadsense.events import Fault, encode
+from squadsense.events import encode
 from squadsense.records import CLEAN, RECORDING
 from squadsense.runtime.producer import TooLarge, kafka_sender, why_refused
 from squadsense.runtime.topics import Topics
@@ -46,39 +39,22 @@ def send(
     settings: Settings,
 ) -> None:
     """Send files to Kafka or to a gateway."""
-    batches = read_batches(files, settings.reader())
-    sent = rejected = 0
-
-    def note_rejection(reason: str) -> None:
-        nonlocal rejected
-        rejected += 1
-        if rejected <= REJECTIONS_SHOWN:
-            stderr.print(reason)
-
-    def drop_faults(lines: Iterable[Line]) -> Iterator[Event]:
-        for file, line, item in lines:
-            if isinstance(item, Fault):
-                note_rejection(f"{file}, line {line}: {item.reason}")
-            else:
-                yield item
-
+    sent, rejections = 0, Rejections(prefix="")
+    batches = map(rejections.drop_faults, read_batches(files, settings.reader()))
     destination = _to_gateway(gateway, key, live=bool(speed)) if gateway else _to_kafka(settings, live=bool(speed))
     with destination as deliver, show_progress("Sending") as advance:
         started = time.monotonic()
-        if speed:
-            schedule = pace_events(drop_faults(line for batch in batches for line in batch), speed)
-        else:
-            schedule = ((0.0, list(drop_faults(batch))) for batch in batches)
+        schedule = pace_events(chain.from_iterable(batches), speed) if speed else ((0.0, [*each]) for each in batches)
         for due, events in schedule:
             time.sleep(max(started + due - time.monotonic(), 0))
             reasons = deliver(events)
             for reason in reasons:
-                note_rejection(reason)
+                rejections.add(reason)
             sent += len(events) - len(reasons)
             advance(len(events))
 
-    stderr.print(f"Sent {sent:,} events in {time.monotonic() - started:.1f} s; {rejected:,} rejected.")
-    if rejected and not sent:
+    stderr.print(f"Sent {sent:,} events in {time.monotonic() - started:.1f} s; {rejections.count:,} rejected.")
+    if rejections.count and not sent:
         raise typer.Exit(1)
 
 

@@ -13,9 +13,8 @@ from rich.table import Column, Table
 from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
-from squadsense.cli.recordings import read_batches, show_progress, stderr, stdout
+from squadsense.cli.recordings import Rejections, read_batches, show_progress, stderr, stdout
 from squadsense.errors import UserError
-from squadsense.events import Fault
 from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import explain_redis_errors
 from squadsense.store.players import load_styles
@@ -145,21 +144,18 @@ def _compare_by_field(results: Iterable[MatchResult], request: str, config: Styl
 
 def _read_results(files: Sequence[Path], settings: Settings, title: str) -> Iterator[MatchResult]:
     """Yield the match results in these files. Ticks are skipped, and what cannot be read is counted."""
-    found, rejected, first = 0, 0, ""
-    batches = read_batches(files, settings.reader())
+    found, rejections, batches = 0, Rejections(), read_batches(files, settings.reader())
     with show_progress(title) as advance:
         for batch in batches:
-            for file, line, item in batch:
-                if isinstance(item, MatchResult):
-                    found += 1
-                    yield item
-                elif isinstance(item, Fault):
-                    rejected, first = rejected + 1, first or f"{file}, line {line}: {item.reason}"
+            results = [event for event in rejections.drop_faults(batch) if isinstance(event, MatchResult)]
+            found += len(results)
+            yield from results
             advance(len(batch))
     if not found:
-        raise UserError(f"There are no match results in these files. {first or 'A result is an event with a score.'}")
-    if rejected:
-        stderr.print(f"Rejected: {rejected:,}, first at {first}")
+        hint = rejections.first[0] if rejections.count else "A result is an event with a score."
+        raise UserError(f"There are no match results in these files. {hint}")
+    if rejections.count:
+        stderr.print(f"Rejected: {rejections.count:,}, first at {rejections.first[0]}")
 
 
 @contextmanager

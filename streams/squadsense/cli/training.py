@@ -19,9 +19,8 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 from rich.table import Column, Table
 
-from squadsense.cli.recordings import REJECTIONS_SHOWN, read_batches, stderr
+from squadsense.cli.recordings import Rejections, read_batches, stderr
 from squadsense.errors import UserError
-from squadsense.events import Fault
 from squadsense.settings import Settings
 from squadsense.stages.grouping import Grouper
 from squadsense_models.events.assembler import Assembler
@@ -128,13 +127,11 @@ def read_ticks(sources: Sequence[str], settings: Settings) -> list[Tick]:
 
 
 def _read_file(file: str, settings: Settings) -> Iterator[object]:
-    faults = 0
-    for name, line, item in (line for batch in read_batches([Path(file)], settings.reader()) for line in batch):
-        if isinstance(item, Fault) and (faults := faults + 1) <= REJECTIONS_SHOWN:
-            stderr.print(f"warning: {name}, line {line}: {item.reason}")
-        yield item
-    if faults:
-        stderr.print(f"warning: Events skipped because they could not be read: {faults:,}")
+    rejections = Rejections(prefix="warning: ")
+    for batch in read_batches([Path(file)], settings.reader()):
+        yield from rejections.drop_faults(batch)
+    if rejections.count:
+        stderr.print(f"warning: Events skipped because they could not be read: {rejections.count:,}")
 
 
 def _assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
