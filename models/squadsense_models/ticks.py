@@ -147,7 +147,11 @@ class TickBatch:
         return self if wanted.all() else self.take(wanted.nonzero()[0])
 
     def between(self, start: int, stop: int) -> Self:
-        return self if stop - start == len(self) else self.take(np.arange(start, stop))
+        if stop - start == len(self):
+            return self
+        starts, units = self.starts[start : stop + 1], slice(self.starts[start], self.starts[stop])
+        y, yaw = (None if column is None else column[units] for column in (self.y, self.yaw))
+        return type(self)(self.headers[start:stop], self.ts[start:stop], starts - starts[0], self.xz[units], y, yaw)
 
     def tick(self, index: int) -> Tick:
         header, units = self.headers[index], slice(*self.starts[index : index + 2])

@@ -1,23 +1,23 @@
 """Parse JSON straight into a batch of ticks, with no Python object for any unit.
 
-From one of a squad's ticks to the next, mostly only the numbers change. So they are cut out of the text, and parsed for
-a whole batch in one call. What is left is a template, which the schema reads once, with each hole filled by its own
+From one of a squad's ticks to the next, mostly only the numbers change. So a compiled scan cuts them out of a whole
+batch's text. What is left is a template, which the schema reads once, with each hole filled by its own
 index. That checks the template, and shows which hole is which unit's `x`. Whatever does not fit is left to the reader.
 """
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import compiled, inner
 from squadsense_models.events.faults import EventError, Limits
 from squadsense_models.events.schema import FARTHEST_M, TickEvent, header_of
 from squadsense_models.events.values import LATEST
-from squadsense_models.ticks import NO_TICKS, Floats, Indices, TickBatch, TickHeader, starts_of
+from squadsense_models.ticks import NO_TICKS, Floats, Indices, Squad, TickBatch, TickHeader, starts_of
 
 CACHE_BYTES = 32 * 2**20
 
@@ -38,6 +38,16 @@ class _Layout(NamedTuple):
     unit_holes: bytes
 
 
+class _Scan(NamedTuple):
+    """The JSON objects of some texts. `first_numbers` are indices into `numbers`, and `bounds` into the objects."""
+
+    layouts: list[Any]
+    numbers: Floats
+    first_numbers: Indices
+    ends: Indices
+    bounds: Indices
+
+
 class TickParser(dict[bytes, _Layout | None]):
     """A shortcut past the reader. It caches each template's layout, or None if that is not a squad's clean tick."""
 
@@ -46,25 +56,36 @@ class TickParser(dict[bytes, _Layout | None]):
 
     def parse(self, texts: Sequence[bytes]) -> tuple[TickBatch, list[int]]:
         """Return the texts' ticks, and how many each gave. A text that holds anything but clean ticks gives none."""
-        declined = NO_TICKS, [0] * len(texts)
-        if not any(texts):
-            return declined
+        if any(texts) and (scan := self._scan(texts)):
+            counts = np.diff(scan.bounds)
+            is_clean = np.logical_and.reduceat(list(map(bool, scan.layouts)), scan.bounds[:-1])
+            is_clean &= counts <= self._limits.events_per_request
+            kept = is_clean.repeat(counts)
+            layouts = list(compress(scan.layouts, kept.tolist()))
+            if layouts and (ts := _take_times(layouts, scan.numbers, scan.first_numbers[kept])) is not None:
+                return _fill_in(layouts, ts, scan.numbers, scan.first_numbers[kept]), (counts * is_clean).tolist()
+        return NO_TICKS, [0] * len(texts)
+
+    def split(self, text: bytes) -> tuple[list[Squad], list[bytes]] | None:
+        """Return the squad and the JSON of each tick in a text, or None just where `parse` would give no ticks."""
+        scan = self._scan([text])
+        if not (scan and all(scan.layouts) and len(scan.layouts) <= self._limits.events_per_request):
+            return None
+        if _take_times(scan.layouts, scan.numbers, scan.first_numbers) is None:
+            return None
+        spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
+        return [layout.header.squad for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
+
+    def _scan(self, texts: Sequence[bytes]) -> _Scan | None:
+        """Return None if any number is not JSON."""
         text, starts = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
-        templates, numerals, first_numbers, bounds = _cut_out_numbers(text, starts)
-        layouts: list[Any] = list(map(self.__getitem__, templates.tobytes().split(bytes([_END]))[:-1]))
-        counts = np.diff(bounds)
-        is_clean = np.logical_and.reduceat(list(map(bool, layouts)), bounds[:-1])
-        is_clean &= counts <= self._limits.events_per_request
-        if not is_clean.any():
-            return declined
-        try:
-            numbers = _decode_numbers(b"[0%b]" % numerals.tobytes())
-        except ValueError:
-            return declined
-        kept = is_clean.repeat(counts)
-        layouts = list(compress(layouts, kept.tolist()))
-        ticks = _fill_in(layouts, np.fromiter(numbers, np.float64, len(numbers)), first_numbers[kept])
-        return declined if ticks is None else (ticks, (counts * is_clean).tolist())
+        templates, numbers, long_numerals, *places = _cut_out_numbers(text, starts)
+        if len(long_numerals):
+            try:
+                numbers[np.isnan(numbers)] = _decode_numbers(b"[%b]" % long_numerals[1:].tobytes())
+            except ValueError:
+                return None
+        return _Scan(list(map(self.__getitem__, templates.tobytes().split(bytes([_END]))[:-1])), numbers, *places)
 
     def __missing__(self, template: bytes) -> _Layout | None:
         self._cached_bytes += len(template)
@@ -88,13 +109,16 @@ def _read_template(template: bytes, limits: Limits) -> _Layout | None:
     return _Layout(header_of(tick), int(tick.ts), np.array(units, np.int32).tobytes())
 
 
-def _fill_in(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> TickBatch | None:
-    """Put the numbers in their holes, or return None if any is out of range. `numbers[0]` is a spare."""
-    headers, ts_holes, unit_holes = zip(*layouts, strict=True)
-    ts = numbers[at := first_numbers + ts_holes]
+def _take_times(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> Floats | None:
+    """Take each tick's `ts` out of the numbers. Return None if it, or any other number, is out of range."""
+    ts = numbers[at := first_numbers + [layout.ts_hole for layout in layouts]]
     numbers[at] = 0
-    if not (abs(ts).max() < LATEST and abs(numbers).max() <= FARTHEST_M):
-        return None
+    return ts if abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M else None
+
+
+def _fill_in(layouts: list[_Layout], ts: Floats, numbers: Floats, first_numbers: Indices) -> TickBatch:
+    """Put the numbers in their holes. `numbers[0]` is a spare."""
+    headers, _, unit_holes = zip(*layouts, strict=True)
     numbers[0] = np.nan  # where `_NO_HOLE` is clipped to
     holes, starts = np.frombuffer(b"".join(unit_holes), np.int32).reshape(-1, 4), starts_of(headers)
     firsts = first_numbers.repeat(np.diff(starts))
@@ -105,39 +129,67 @@ def _fill_in(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) ->
 
 
 _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))
+_PUNCTUATION = np.isin(np.arange(256), [_END, _HOLE, *b":,{}"])
 _ENDS_A_NUMBERS_NAME = np.isin(np.arange(256), list(b"xyzsw"))  # x, y, z, ts, yaw
-_COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET = b":, {}[]"
+_COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET, _MINUS, _POINT, _ZERO, _NINE = b":, {}[]-.09"
+_EXACT_DIGITS = 15
+"""So many digits and their power of ten are both exact as floats, so their quotient is rounded correctly."""
+_POWERS_OF_TEN = np.array([float(10**n) for n in range(_EXACT_DIGITS + 1)])
 
 
 @compiled
 def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[Any], ...]:
-    """Return the templates, the numerals, each template's first number, and each text's first template.
+    """Return the templates, the numbers, the numerals of those that are NaN, and the rest of a `_Scan`.
 
     This knows nothing of strings, and need not: a cut in the wrong place makes a template that the schema refuses.
     """
     room = len(text) + len(starts)
-    templates, numerals = np.empty(room, np.uint8), np.empty(room, np.uint8)
-    first_numbers, bounds = np.empty(room, np.int64), np.empty(len(starts), np.int64)
-    first_numbers[0], bounds[0] = 1, 0
-    kept = cut = holes = count = 0
+    templates, numbers, long_numerals = np.empty(room, np.uint8), np.empty(room), np.empty(room, np.uint8)
+    first_numbers, ends, bounds = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(len(starts), np.int64)
+    numbers[0], first_numbers[0], bounds[0] = 0, 1, 0
+    kept = copied = objects = 0
+    holes = 1
     for n in range(len(starts) - 1):
         at, end = starts[n], starts[n + 1]
         in_array = end - at > 2 and text[at] == _BRACKET and text[end - 1] == _UNBRACKET
         at, end, depth = at + in_array, end - in_array, 0 if in_array else 1
         while at < end:
-            byte, at = text[at], at + 1
-            templates[kept], kept = max(byte, _HOLE + 1), kept + 1
+            byte = templates[kept] = text[at]
+            at, kept = at + 1, kept + 1
+            if not _PUNCTUATION[byte]:
+                continue
+            templates[kept - 1] = max(byte, _HOLE + 1)
             depth += (byte == _BRACE) - (byte == _UNBRACE)
             if byte == _COMMA and depth == 0:
-                templates[kept - 1], count = _END, count + 1
-                first_numbers[count] = holes + 1
+                templates[kept - 1], ends[objects], first_numbers[objects + 1] = _END, at - 1, holes
+                objects += 1
             elif byte == _COLON and _ENDS_A_NUMBERS_NAME[text[at - 3]]:
-                at += at < end and text[at] == _SPACE
-                if at < end and _NUMERAL[text[at]]:
-                    templates[kept], numerals[cut] = _HOLE, _COMMA
-                    kept, cut, holes = kept + 1, cut + 1, holes + 1
-                    while at < end and _NUMERAL[text[at]]:
-                        numerals[cut], cut, at = text[at], cut + 1, at + 1
-        templates[kept], kept, count = _END, kept + 1, count + 1
-        first_numbers[count], bounds[n + 1] = holes + 1, count
-    return templates[:kept], numerals[:cut], first_numbers[:count], bounds
+                first = at + (at < end and text[at] == _SPACE)
+                number, at = _read_number(text, first, end)
+                if at > first:
+                    templates[kept], numbers[holes] = _HOLE, number
+                    kept, holes = kept + 1, holes + 1
+                    for i in range(first - 1, at if np.isnan(number) else 0):
+                        long_numerals[copied], copied = text[i] if i >= first else _COMMA, copied + 1
+        templates[kept], ends[objects], first_numbers[objects + 1] = _END, end, holes
+        kept, objects, bounds[n + 1] = kept + 1, objects + 1, objects + 1
+    return templates[:kept], numbers[:holes], long_numerals[:copied], first_numbers[:objects], ends[:objects], bounds
+
+
+@inner
+def _read_number(text: NDArray[np.uint8], start: int, end: int) -> tuple[float, int]:
+    """Return the number at `start` and where it ends. It is NaN unless it is a short, plain decimal."""
+    is_negative = start < end and text[start] == _MINUS
+    at = first = start + is_negative
+    digits, point, is_plain = 0, -1, True
+    while at < end and _NUMERAL[text[at]]:
+        if _ZERO <= text[at] <= _NINE:
+            digits = 10 * digits + text[at] - _ZERO
+        else:
+            is_plain, point = is_plain and point < 0 and text[at] == _POINT, at
+        at += 1
+    whole, decimals = (at - first, 0) if point < 0 else (point - first, at - point - 1)
+    is_json = (whole == 1 or (whole > 1 and text[first] != _ZERO)) and (point < 0 or decimals > 0)
+    if not (is_plain and is_json and whole + decimals <= _EXACT_DIGITS) or (is_negative and digits == 0):
+        return np.nan, at
+    return (-digits if is_negative else digits) / _POWERS_OF_TEN[decimals], at

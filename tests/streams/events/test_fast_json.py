@@ -42,6 +42,11 @@ def agrees(parser, texts):
     read = [Reader().events(text) if count else [] for text, count in zip(texts, counts, strict=True)]
     assert counts == list(map(len, read))
     assert columns(ticks) == columns(as_batch([tick for some in read for tick in some]))
+    for text, events in zip(texts, read, strict=True):
+        squads, pieces = parser.split(text) or ([], [])
+        assert squads or not events
+        assert not squads or [Reader().events(piece)[0] for piece in pieces] == Reader().events(text)
+        assert not events or squads == as_batch(events).squads
     return sum(map(bool, counts))
 
 
@@ -57,6 +62,14 @@ def test_damage_anywhere_is_declined_or_read_alike_and_spoils_no_neighbour(at, d
     good = orjson.dumps(march("wedge", 0, 0.2))
     at %= len(good)
     agrees(TickParser(Limits()), [good, good[:at] + damage + good[at + 1 :], good])
+
+
+@given(st.from_regex(r"-?[0-9]{0,10}(\.[0-9]{0,17})?", fullmatch=True) | st.text("0123456789.eE+-", max_size=6))
+def test_any_numeral_is_declined_or_read_to_the_same_bit(numeral):
+    text = b'{"match_id":"m","squad_id":"s","ts":1,"units":[{"id":"a","x":%b,"z":0}]}' % numeral.encode()
+    ticks, (count,) = TickParser(Limits()).parse([text])
+    events = Reader().events(text)
+    assert not count or ticks.xz.tobytes() == as_batch(events).xz.tobytes()
 
 
 @pytest.mark.parametrize("dumps", [orjson.dumps, lambda value: json.dumps(value).encode()], ids=["tight", "spaced"])
