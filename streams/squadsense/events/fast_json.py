@@ -21,8 +21,8 @@ from squadsense_models.ticks import NO_TICKS, Floats, Indices, Squad, TickBatch,
 
 CACHE_BYTES = 32 * 2**20
 
-_END, _HOLE = 0, 1
-"""The bytes that end a template and that stand for a number. JSON can hold neither."""
+_HOLE = 0
+"""The byte that stands for a number in a template. JSON cannot hold it."""
 _NO_HOLE = -(2**30)
 """Stands for a number that a unit lacks."""
 
@@ -79,13 +79,15 @@ class TickParser(dict[bytes, _Layout | None]):
     def _scan(self, texts: Sequence[bytes]) -> _Scan | None:
         """Return None if any number is not JSON."""
         text, starts = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
-        templates, numbers, long_numerals, *places = _cut_out_numbers(text, starts)
+        cut, numbers, long_numerals, objects, bounds = _cut_out_numbers(text, starts)
         if len(long_numerals):
             try:
                 numbers[np.isnan(numbers)] = _decode_numbers(b"[%b]" % long_numerals[1:].tobytes())
             except ValueError:
                 return None
-        return _Scan(list(map(self.__getitem__, templates.tobytes().split(bytes([_END]))[:-1])), numbers, *places)
+        templates, (template_ends, text_ends, number_ends) = cut.tobytes(), objects.T
+        layouts = [self[templates[start:end]] for start, end in pairwise(template_ends.tolist())]
+        return _Scan(layouts, numbers, number_ends[:-1], text_ends[1:], bounds)
 
     def __missing__(self, template: bytes) -> _Layout | None:
         self._cached_bytes += len(template)
@@ -129,7 +131,7 @@ def _fill_in(layouts: list[_Layout], ts: Floats, numbers: Floats, first_numbers:
 
 
 _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))
-_PUNCTUATION = np.isin(np.arange(256), [_END, _HOLE, *b":,{}"])
+_PUNCTUATION = np.isin(np.arange(256), [_HOLE, *b":,{}"])
 _ENDS_A_NUMBERS_NAME = np.isin(np.arange(256), list(b"xyzsw"))  # x, y, z, ts, yaw
 _COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET, _MINUS, _POINT, _ZERO, _NINE = b":, {}[]-.09"
 _EXACT_DIGITS = 15
@@ -139,30 +141,30 @@ _POWERS_OF_TEN = np.array([float(10**n) for n in range(_EXACT_DIGITS + 1)])
 
 @compiled
 def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[Any], ...]:
-    """Return the templates, the numbers, the numerals of those that are NaN, and the rest of a `_Scan`.
+    """Return the templates, the numbers, the numerals of those that are NaN, the objects, and each text's first object.
 
+    An object is a row that says where it ends in the templates, the text and the numbers. Row 0 is where those begin.
     This knows nothing of strings, and need not: a cut in the wrong place makes a template that the schema refuses.
     """
     room = len(text) + len(starts)
-    templates, numbers, long_numerals = np.empty(room, np.uint8), np.empty(room), np.empty(room, np.uint8)
-    first_numbers, ends, bounds = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(len(starts), np.int64)
-    numbers[0], first_numbers[0], bounds[0] = 0, 1, 0
-    kept = copied = objects = 0
-    holes = 1
+    templates, numbers, long_numerals = np.empty(room, np.uint8), np.empty(room // 2 + 1), np.empty(room, np.uint8)
+    objects, bounds = np.empty((room, 3), np.int64), np.empty(len(starts), np.int64)
+    kept = copied = count = numbers[0] = bounds[0] = objects[0, 0] = 0
+    holes = objects[0, 2] = 1
     for n in range(len(starts) - 1):
         at, end = starts[n], starts[n + 1]
         in_array = end - at > 2 and text[at] == _BRACKET and text[end - 1] == _UNBRACKET
         at, end, depth = at + in_array, end - in_array, 0 if in_array else 1
         while at < end:
-            byte = templates[kept] = text[at]
+            byte = templates[np.uint64(kept)] = text[np.uint64(at)]  # unsigned, which spares a test for negatives
             at, kept = at + 1, kept + 1
             if not _PUNCTUATION[byte]:
                 continue
             templates[kept - 1] = max(byte, _HOLE + 1)
             depth += (byte == _BRACE) - (byte == _UNBRACE)
             if byte == _COMMA and depth == 0:
-                templates[kept - 1], ends[objects], first_numbers[objects + 1] = _END, at - 1, holes
-                objects += 1
+                kept, count = kept - 1, count + 1
+                objects[count, 0], objects[count, 1], objects[count, 2] = kept, at - 1, holes
             elif byte == _COLON and _ENDS_A_NUMBERS_NAME[text[at - 3]]:
                 first = at + (at < end and text[at] == _SPACE)
                 number, at = _read_number(text, first, end)
@@ -171,9 +173,9 @@ def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[
                     kept, holes = kept + 1, holes + 1
                     for i in range(first - 1, at if np.isnan(number) else 0):
                         long_numerals[copied], copied = text[i] if i >= first else _COMMA, copied + 1
-        templates[kept], ends[objects], first_numbers[objects + 1] = _END, end, holes
-        kept, objects, bounds[n + 1] = kept + 1, objects + 1, objects + 1
-    return templates[:kept], numbers[:holes], long_numerals[:copied], first_numbers[:objects], ends[:objects], bounds
+        count = bounds[n + 1] = count + 1
+        objects[count, 0], objects[count, 1], objects[count, 2] = kept, end, holes
+    return templates[:kept], numbers[:holes], long_numerals[:copied], objects[: count + 1], bounds
 
 
 @inner
@@ -182,11 +184,12 @@ def _read_number(text: NDArray[np.uint8], start: int, end: int) -> tuple[float, 
     is_negative = start < end and text[start] == _MINUS
     at = first = start + is_negative
     digits, point, is_plain = 0, -1, True
-    while at < end and _NUMERAL[text[at]]:
-        if _ZERO <= text[at] <= _NINE:
-            digits = 10 * digits + text[at] - _ZERO
+    while at < end and _NUMERAL[text[np.uint64(at)]]:
+        byte = text[np.uint64(at)]
+        if _ZERO <= byte <= _NINE:
+            digits = 10 * digits + byte - _ZERO
         else:
-            is_plain, point = is_plain and point < 0 and text[at] == _POINT, at
+            is_plain, point = is_plain and point < 0 and byte == _POINT, at
         at += 1
     whole, decimals = (at - first, 0) if point < 0 else (point - first, at - point - 1)
     is_json = (whole == 1 or (whole > 1 and text[first] != _ZERO)) and (point < 0 or decimals > 0)
