@@ -3,25 +3,73 @@
 python -m benchmarks.formations.slots
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import groupby, product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from benchmarks.formations.results import best_seconds, publish
-from benchmarks.formations.strays import ORDERS, Out, blame, ordered_runs, out_by
-from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
+from squadsense_models.chance import Chance
+from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick, simulate_match
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.shapes import SHAPES
 from squadsense_models.formations.slots import OUT_SPACINGS, Layouts
 from squadsense_models.ticks import TickBatch
 
+ORDERS = ("wedge", "line", "column", "arrow")
+SPACINGS = 3.0
+SHORTEST_RUN_S, SETTLING_S, LEAVES_AT_S = 10.0, 2.0, 4.0
+"""Good ticks count from when the squad has had time to show its heading."""
+
 SEED = 100
 """The constants were chosen on lower seeds."""
 LAYOUTS = Layouts(ORDERS, {shape.name: shape for shape in SHAPES})
+
+Out = dict[float, set[str]]
+"""Who is out of position, by `ts`."""
+
+
+class Blame(NamedTuple):
+    stray_alone: float
+    """The share of the ticks with a stray in which it, and nobody else, is out."""
+    good_ticks_blamed: float
+
+
+def blame(runs: Iterable[list[Tick]], judge: Callable[[list[Tick]], Out], seed: int) -> Blame:
+    chance, alone, blamed = Chance(seed), list[bool](), list[bool]()
+    for run in runs:
+        moved, stray = with_stray(run, chance, LEAVES_AT_S)
+        alone += [out == {stray} for ts, out in judge(moved).items() if ts >= run[0].ts + LEAVES_AT_S]
+        blamed += [bool(out) for ts, out in judge(run).items() if ts >= run[0].ts + SETTLING_S]
+    return Blame(float(np.mean(alone)), float(np.mean(blamed)))
+
+
+def out_by(ensemble: Ensemble, run: list[Tick]) -> Out:
+    readings = FormationModel(ensemble).observe_many(run)
+    return {tick.ts: {slot.id for slot in read.slots if slot.out} for tick, read in zip(run, readings, strict=True)}
+
+
+def ordered_runs(ticks: Iterable[Tick]) -> Iterator[list[Tick]]:
+    """Each stretch in which a squad holds a formation, as a squad of its own that has been told to."""
+    by_squad = sorted(ticks, key=lambda tick: str(tick.squad))
+    for number, ((_, label), run) in enumerate(groupby(by_squad, lambda tick: (tick.squad, tick.label))):
+        ordered = [replace(tick, squad=Squad(str(number), None, "alpha"), order=label) for tick in run]
+        if label in ORDERS and ordered[-1].ts - ordered[0].ts >= SHORTEST_RUN_S:
+            yield ordered
+
+
+def with_stray(run: list[Tick], chance: Chance, after_s: float) -> tuple[list[Tick], str]:
+    """From `after_s` on, one member stands `SPACINGS` from their place, in any direction. Also gives their id."""
+    unit, way = int(chance.integers(len(run[0].unit_ids))), chance.direction()
+    points = np.array([tick.xz for tick in run]) @ [1, 1j]
+    gaps = np.sort(np.abs(points[:, :, None] - points[:, None]), axis=2)[:, :, 1]
+    away = SPACINGS * gaps.mean() * np.outer(np.arange(points.shape[1]) == unit, [way.real, way.imag])
+    moved = [replace(tick, xz=tick.xz + away) if tick.ts >= run[0].ts + after_s else tick for tick in run]
+    return moved, run[0].unit_ids[unit]
 
 
 def by_least_squares(run: list[Tick]) -> Out:

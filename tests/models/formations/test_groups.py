@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.formations.crossing import marching, pair_counts
+from benchmarks.formations.groups import marching, pair_counts
 from squadsense_models.formations import Groups
 
 

@@ -6,8 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from benchmarks.formations.coincidences import by_chance
-from benchmarks.formations.perturbations import strafing, with_strays
+from benchmarks.formations.real_play import by_chance, strafing, with_strays
 from squadsense.events import read_events
 from squadsense_models.formations import FormationModel, Tick, simulate_match
 from squadsense_models.formations.evaluate import Scores, predict_labels

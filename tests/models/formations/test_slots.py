@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from benchmarks.formations.strays import blame, ordered_runs, out_by
+from benchmarks.formations.slots import blame, ordered_runs, out_by
 from squadsense_models.formations import FormationModel, simulate_match
 from squadsense_models.formations.slots import seat_ticks
 
