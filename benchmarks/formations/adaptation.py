@@ -18,7 +18,7 @@ from benchmarks.formations.results import publish
 from squadsense_models.formations import Tick
 from squadsense_models.formations.corpus import RECIPES, Variety
 from squadsense_models.formations.evaluate import Scores, predict_labels
-from squadsense_models.formations.networks import Networks, TorchClassifier
+from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.train import adapt, train
 
 LABELLED_TICKS = 100
@@ -45,10 +45,7 @@ def gains(parent: Networks, ticks: list[Tick]) -> dict[str, float]:
         "labelled": adapt(parent, keeping_labels(learnt, LABELLED_TICKS), consistency=False),
         "unlabelled": adapt(parent, keeping_labels(learnt, 0)),
     }
-    return {
-        name: Scores.of(predict_labels(TorchClassifier(networks), held_out)).mean_recall
-        for name, networks in models.items()
-    }
+    return {name: Scores.of(predict_labels(networks, held_out)).mean_recall for name, networks in models.items()}
 
 
 def main(data: Path | None = None, threads: int = 1) -> None:

@@ -20,6 +20,7 @@ from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.classifier import Card, Classifier
 from squadsense_models.formations.corpus import RECIPES, corpus_from_ticks, labels_of
+from squadsense_models.formations.ensemble import CpuRuntime
 from squadsense_models.formations.networks import Networks
 from squadsense_models.ticks import TickBatch, TickHeader
 
@@ -75,7 +76,7 @@ def frames_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path) -> dict
     jobs: dict[str, Callable[[], object]] = {
         "the student": partial(student.probabilities, poses),
         "the ensemble": partial(ensemble.probabilities, poses),
-        "the paper's, in ONNX Runtime": partial(Ensemble.load(folder / "paper", "cpu").forward, frames),
+        "the paper's, in ONNX Runtime": partial(CpuRuntime(folder / "paper", networks.card, 1).forward, frames),
         "the paper's, in torch": partial(torch.no_grad()(networks), torch.from_numpy(frames)),
     }
     counts = dict.fromkeys(jobs, PAPER_FRAMES) | {"the student": len(poses), "the ensemble": len(poses)}

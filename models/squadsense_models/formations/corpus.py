@@ -158,13 +158,13 @@ def simulate_corpus(recipe: Recipe, samples: int, chance: Chance, progress: Prog
     """Simulate `samples` poses. `none` comes twice as often as a formation, since it takes many more forms."""
     labels = labels_of(recipe)
     shapes = {shape.name: shape for shape in (*SHAPES, *(outline.shape() for outline in recipe.outlines))}
-    turns = [*labels, NONE] if NONE in labels else labels
+    choices = [*labels, NONE] if NONE in labels else labels
     handed = any(shape.handed for shape in shapes.values())
     wrong_way_round = [s for s in shapes.values() if s.handed and not has_mirror_image(s, [*shapes.values()])]
     windows: list[Window] = []
     targets: list[int] = []
     while len(windows) < samples:
-        label = chance.one_of(turns)
+        label = chance.one_of(choices)
         shape = shapes.get(label)
         # Unless the model has a handed shape, its raster makes mirror images one.
         mirror = handed and not (shape and shape.handed) and chance.happens(0.5)
@@ -192,11 +192,8 @@ def corpus_from_ticks(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
             )
         rows = table.rows_of([tick.squad])
         [step], sightings, _ = table.update_windows(TickBatch.of([tick]), rows)
-        if (
-            step["timing"] != Timing.FOLLOWS
-            or step["count"] < MIN_UNITS
-            or not (step["moved"] or tick.label is not None)
-        ):
+        is_usable = step["timing"] == Timing.FOLLOWS and step["count"] >= MIN_UNITS
+        if not is_usable or (not step["moved"] and tick.label is None):
             continue
         window = table.window(rows[0])
         if not step["moved"]:  # Labels are scarce, so one that falls between two updates is given a window of its own.

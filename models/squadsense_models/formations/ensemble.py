@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,11 @@ from squadsense_models.formations.classifier import IDLE_S, ONNX_FILE, SHIPPED, 
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
 from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
 
+if TYPE_CHECKING:
+    from squadsense_models.formations.networks import GpuRuntime
+
 BATCH_PIXELS = 128 * 24**2
 """How much a CPU draws and runs at once. Smaller batches cost more for each frame, and larger ones only more memory."""
-
-
-class Runtime(Protocol):
-    """Runs the networks on one device. Both methods give the mean of their logits, of shape (batch, labels)."""
-
-    def logits(self, poses: Poses) -> NDArray[np.float32]: ...
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +37,7 @@ class Ensemble:
     card: Card
     version: str
     device: str
-    runtime: Runtime
+    runtime: "CpuRuntime | GpuRuntime"
     student: Student | None = None
 
     @classmethod
@@ -71,10 +66,6 @@ class Ensemble:
     @property
     def raster(self) -> Raster:
         return self.card.raster
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Map frames (batch, channels, h, w) to the mean of the networks' logits (batch, labels)."""
-        return self.runtime.forward(frames)
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Return calibrated probabilities of shape (poses, labels). A row does not depend on the others.
@@ -121,6 +112,7 @@ class CpuRuntime:
         self._session, self._raster = session, card.raster
 
     def logits(self, poses: Poses) -> NDArray[np.float32]:
+        """Return the mean of the networks' logits, of shape (poses, labels)."""
         if isinstance(self._raster, AlignedRaster) and len(poses) > 1:
             # A squad that stands still makes the same picture again and again: one in eight, in real battles.
             distinct, place_of = Dots.of(poses, self._raster.handed).find_distinct()
@@ -142,7 +134,4 @@ def _hash_files(folder: Path, card: Card) -> str:
     names = [CARD_FILE, ONNX_FILE]
     names += [TORCH_FILE] if (folder / TORCH_FILE).exists() else []  # a CPU can serve a folder without it
     names += [] if card.student_threshold is None else [STUDENT_FILE]
-    digest = hashlib.sha256()
-    for name in names:
-        digest.update(read_part(folder, name))
-    return digest.hexdigest()[:12]
+    return hashlib.sha256(b"".join(read_part(folder, name) for name in names)).hexdigest()[:12]

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from squadsense_models.formations.shapes import NONE
 from squadsense_models.formations.simulate import simulate_match
 from squadsense_models.formations.state import SquadTable
 from squadsense_models.formations.tracking import RESTART_JUMP_S
+from squadsense_models.records import Combat
 from squadsense_models.ticks import Squad, Tick, TickBatch
 
 if TYPE_CHECKING:
@@ -149,13 +150,7 @@ RECALL_DROP, POOR_RECALL = 0.05, 0.8
 
 HOLD_OUT_ONE_IN = 4
 
-
-class _OfAMatch(Protocol):
-    @property
-    def match_id(self) -> str: ...
-
-
-E = TypeVar("E", bound=_OfAMatch)
+Event = TypeVar("Event", bound=Tick | Combat)
 
 
 class Comparison(NamedTuple):
@@ -189,10 +184,10 @@ def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
     return {"simulator": [*itertools.chain.from_iterable(patrols)], "gamepad": [*gamepad_sessions(sessions, seed=2)]}
 
 
-def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E]]:
+def hold_out(events: Sequence[Event], truth: str = "label") -> tuple[list[Event], list[Event]]:
     """Split events into those to learn from and those to score: one in four of the matches that have the field `truth`.
 
-    A match is not held out if no other would be left to teach one of its labels, so nothing may be.
+    A match is not held out if no other would be left to teach one of its labels, so the second list may be empty.
     """
     labels: dict[str, set[str]] = {}
     for event in events:
@@ -207,15 +202,15 @@ def hold_out(events: Sequence[E], truth: str = "label") -> tuple[list[E], list[E
     return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]
 
 
-SHEET_COLUMNS = 6
+SHEET_COLUMNS, MOST_MISTAKES = 6, 36
 
 
-def draw_mistakes(predictions: Sequence[Prediction], path: Path, most: int = 36) -> int:
+def draw_mistakes(predictions: Sequence[Prediction], path: Path) -> int:
     """Draw one wrong tick from each of the stretches that have the most. Return how many were drawn."""
     from matplotlib.figure import Figure  # slow to import
 
     wrong = ([p for p in run if p.tick.label not in (None, p.label)] for run in split_stretches(predictions))
-    worst = sorted(filter(None, wrong), key=len, reverse=True)[:most]
+    worst = sorted(filter(None, wrong), key=len, reverse=True)[:MOST_MISTAKES]
     shown = sorted((run[len(run) // 2] for run in worst), key=lambda p: (p.tick.label, p.label))
     poses = _poses_at(shown, predictions)
 

@@ -7,7 +7,7 @@ slot. Each player watches one neighbour, sees them late, and pushes a stick, so 
 import cmath
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 from squadsense_models.ticks import Squad, Tick
 
 CALLS = ("wedge", "line", "column", "arrow", "cluster", "none")
-ECHELONS = {"echelon_left": 1j, "echelon_right": -1j}
-"""More calls that the players know, and the side to which each trails."""
 
 DT = 0.1
 SPRINT = 6.0
@@ -27,7 +25,7 @@ SECONDS_TO_SCATTER = 8
 Vectors = NDArray[np.complex128]
 
 
-def gamepad_sessions(count: int, seed: int, yaw: bool = False, calls: Sequence[str] = CALLS) -> Iterator[Tick]:
+def gamepad_sessions(count: int, seed: int, yaw: bool = False) -> Iterator[Tick]:
     """Yield `count` sessions at 10 Hz. In each, 4 to 10 players go through every call in random order.
 
     A tick is labelled with the call from the moment that everyone has first got near their place.
@@ -38,7 +36,7 @@ def gamepad_sessions(count: int, seed: int, yaw: bool = False, calls: Sequence[s
         players = _Players(rng, int(rng.integers(4, 11)))
         squad = Squad(f"gamepad-{seed}-{number}", None, "alpha")
         ids = tuple(f"p{i}" for i in range(players.count))
-        called = [str(call) for call in rng.permutation(calls) if call != "arrow" or players.count >= 5]
+        called = [str(call) for call in rng.permutation(CALLS) if call != "arrow" or players.count >= 5]
         moments = (moment for call in called for moment in players.obey(call))
         for step, (positions, label) in enumerate(moments):
             xz = np.column_stack([positions.real, positions.imag])
@@ -50,8 +48,6 @@ def _neighbour(call: str, player: int, count: int) -> tuple[int, complex]:
     side = 1j if player % 2 else -1j
     if call == "column":
         return player - 1, -1
-    if call in ECHELONS:  # x + iz turns anticlockwise, as a map does, so i is to the left
-        return player - 1, (ECHELONS[call] - 1) / math.sqrt(2)
     if call == "line":
         return max(0, player - 2), side
     if call == "wedge":
@@ -85,7 +81,7 @@ class _Players:
         return 90 - np.degrees(np.angle(self._stick) if label == "none" else self._believed_course)
 
     def _hold_formation(self, call: str, ticks: int) -> Iterator[tuple[Vectors, str | None]]:
-        rng, everyone = self._rng, np.arange(self.count)
+        rng = self._rng
         gap = rng.uniform(1.3, 3.0) if call == "cluster" else rng.uniform(3, 9)
         neighbours = [(0, 0j)] + [_neighbour(call, player, self.count) for player in range(1, self.count)]
         watched, aims = (np.array(column) for column in zip(*neighbours, strict=True))
@@ -105,7 +101,7 @@ class _Players:
             error = their_position + (aims + whim) * np.exp(1j * self._believed_course) - self._position
             wish = (their_velocity + velocities[-self._reaction_ticks, 0]) / 2 + self._eagerness * error
             wish[0] = 0 if halted_for else (walk if formed else walk / 2) * cmath.exp(1j * self._course)
-            formed = formed or bool(np.abs(error[everyone > 0]).max() < 0.4 * gap + 0.3)
+            formed = formed or bool(np.abs(error[1:]).max() < 0.4 * gap + 0.3)
             yield self._push_sticks(wish), call if formed else None
 
     def _roam(self, ticks: int) -> Iterator[tuple[Vectors, str | None]]:

@@ -7,20 +7,17 @@ import msgspec
 import numpy as np
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.state import SNAPSHOT_FORMAT, Snapshot, damaged_snapshot, unit_key
+from squadsense_models.formations.state import SNAPSHOT_FORMAT, Snapshot, unit_key
 from squadsense_models.formations.tracking import NO_LABEL, SLOWEST_INTERVAL_S, TRACK
 from squadsense_models.formations.window import IN_BODY, LONGEST_MARCH_M, ROPE_M, UNIT
 
 
 def decode_snapshot(data: bytes) -> Snapshot:
-    """Raise ModelError if the snapshot is damaged, or newer than this release."""
-    try:
-        if data[:1] == SNAPSHOT_FORMAT:
-            return msgspec.msgpack.decode(data[1:], type=Snapshot)
-        if data[:1] == b"\x01":
-            return _upgrade_format_1(msgspec.msgpack.decode(data[1:], type=_Track1))
-    except (msgspec.DecodeError, ValueError, IndexError) as error:
-        raise damaged_snapshot(error) from error
+    """Decode a snapshot. Raise ModelError if it is newer than this release."""
+    if data[:1] == SNAPSHOT_FORMAT:
+        return msgspec.msgpack.decode(data[1:], type=Snapshot)
+    if data[:1] == b"\x01":
+        return _upgrade_format_1(msgspec.msgpack.decode(data[1:], type=_Track1))
     raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
 
 

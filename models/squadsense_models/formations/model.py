@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models import tables
+from squadsense_models.errors import ModelError
 from squadsense_models.events.reader import read_ticks
 from squadsense_models.formations.classifier import Classifier
 from squadsense_models.formations.ensemble import Ensemble
@@ -193,7 +194,10 @@ class FormationModel:
 
     def restore(self, squad: Squad, data: bytes) -> None:
         """Carry on from a snapshot, which may be of another ensemble. Raise ModelError if it cannot be read."""
-        self.labels = self.table.restore(squad, decode_snapshot(data), self.labels, self._layouts.formations)
+        try:
+            self.labels = self.table.restore(squad, decode_snapshot(data), self.labels, self._layouts.formations)
+        except (msgspec.DecodeError, ValueError, IndexError) as error:
+            raise ModelError(f"This squad snapshot is damaged ({error}). Discard it.") from error
 
     def warm_up(self) -> None:
         """Load or compile all the code that a batch needs, so that the first real one does not wait for it."""

@@ -4,9 +4,8 @@ import copy
 import logging
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -16,27 +15,22 @@ import torch
 from numpy.typing import NDArray
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.classifier import (
-    ONNX_FILE,
-    SHIPPED,
-    STUDENT_FILE,
-    TORCH_FILE,
-    Backbone,
-    Card,
-    Student,
-)
+from squadsense_models.formations.classifier import ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
 from squadsense_models.formations.raster import MARGIN, AlignedRaster, ArrowRaster, Dots, Poses, Raster, Strokes
 from squadsense_models.nn import damaged, read_part, softmax
 from squadsense_models.nn_torch import BATCH_SIZES, PaddedBatches
 
 
 class Networks(torch.nn.Module):
-    """The timm networks that a card names. As in the paper, their logits are averaged."""
+    """The timm networks that a card names. As in the paper, their logits are averaged.
+
+    A `FormationModel` can ask them in place of an `Ensemble`, before they have been exported.
+    """
 
     def __init__(self, card: Card, pretrained: bool = False) -> None:
         super().__init__()
-        self.card = card
-        self.members = torch.nn.ModuleList(_build_backbone(backbone, card, pretrained) for backbone in card.backbones)
+        self.card, self.labels, self.raster = card, card.labels, card.raster
+        self.members = torch.nn.ModuleList(_build_backbone(b.name, b.options, card, pretrained) for b in card.backbones)
 
     @classmethod
     def load(cls, folder: Path | None = None) -> Self:
@@ -57,6 +51,17 @@ class Networks(torch.nn.Module):
         """Map frames (batch, channels, h, w) to logits (batch, labels)."""
         return self.each(frames).mean(dim=0)
 
+    @torch.no_grad()
+    def logits(self, poses: Poses) -> NDArray[np.float32]:
+        """Switch to evaluation, and return logits of shape (poses, labels)."""
+        size, device = max(1, 2**17 // self.raster.pixels**2), next(self.parameters()).device
+        self.eval()
+        batches = (torch.from_numpy(self.raster.draw(poses.part(i, i + size))) for i in range(0, len(poses), size))
+        return np.concatenate([self(frames.to(device)).cpu().numpy() for frames in batches])
+
+    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
+        return softmax(self.logits(poses), self.card.temperature)
+
     def save(self, folder: Path, student: Student | None = None) -> None:
         """Write a whole model to `folder`: weights for torch, a graph for ONNX Runtime, any student, and the card."""
         networks = copy.deepcopy(self).cpu().eval()
@@ -72,51 +77,22 @@ class Networks(torch.nn.Module):
         msgspec.structs.replace(self.card, student_threshold=student.threshold if student else None).write(folder)
 
 
-def logits_of(networks: Networks, poses: Poses) -> NDArray[np.float32]:
-    """Return the ensemble's logits, of shape (poses, labels)."""
-    raster, device = networks.card.raster, next(networks.parameters()).device
-    size = max(1, 2**17 // raster.pixels**2)
-    networks.eval()
-    with torch.no_grad():
-        batches = (torch.from_numpy(raster.draw(poses.part(i, i + size))) for i in range(0, len(poses), size))
-        return np.concatenate([networks(frames.to(device)).cpu().numpy() for frames in batches])
-
-
-@dataclass(frozen=True, slots=True)
-class TorchClassifier:
-    """Lets a `FormationModel` ask networks that have not been exported."""
-
-    networks: Networks
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self.networks.card.labels
-
-    @property
-    def raster(self) -> Raster:
-        return self.networks.card.raster
-
-    def probabilities(self, poses: Poses) -> NDArray[np.float64]:
-        return softmax(logits_of(self.networks, poses), self.networks.card.temperature)
-
-
-def _build_backbone(backbone: Backbone, card: Card, pretrained: bool) -> torch.nn.Module:
-    if not timm.is_model(backbone.name):
-        raise ModelError(f"timm has no network {backbone.name!r}. `timm.list_models()` gives the names.")
-    options = {"in_chans": card.raster.channels, "num_classes": len(card.labels), **backbone.options}
+def _build_backbone(name: str, options: dict[str, Any], card: Card, pretrained: bool) -> torch.nn.Module:
+    if not timm.is_model(name):
+        raise ModelError(f"timm has no network {name!r}. `timm.list_models()` gives the names.")
+    options = {"in_chans": card.raster.channels, "num_classes": len(card.labels), **options}
     try:
         # Transformers must be told the size of their input, and the other networks refuse to be.
-        if getattr(timm.get_pretrained_cfg(backbone.name), "fixed_input_size", False):
+        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options.setdefault("img_size", card.raster.pixels)
-        return timm.create_model(backbone.name, pretrained=pretrained, **options)
+        return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # timm and the model hub raise errors of many kinds.
         fix = "Check that huggingface.co can be reached, or pass --no-pretrained" if pretrained else "Choose another"
-        raise ModelError(f"timm cannot build {backbone.name!r}: {str(error).rstrip('.')}. {fix}.") from error
+        raise ModelError(f"timm cannot build {name!r}: {str(error).rstrip('.')}. {fix}.") from error
 
 
 def _export_onnx(networks: Networks) -> bytes:
-    raster = networks.card.raster
-    example = torch.zeros(2, raster.channels, raster.pixels, raster.pixels)
+    example = torch.zeros(2, networks.raster.channels, networks.raster.pixels, networks.raster.pixels)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -151,18 +127,15 @@ class GpuRuntime:
         self._raster = raster = networks.card.raster
         self._device = device
         sizes = [min(size, max(1, BATCH_PIXELS // raster.pixels**2)) for size in sizes]
-        room = torch.zeros(max(sizes), raster.channels, raster.pixels, raster.pixels, dtype=torch.float16)
-        room = room.to(device, memory_format=torch.channels_last)
-        self._run = PaddedBatches(networks.to(device, torch.float16).eval(), room, sizes)
+        buffer = torch.zeros(max(sizes), raster.channels, raster.pixels, raster.pixels, dtype=torch.float16)
+        buffer = buffer.to(device, memory_format=torch.channels_last)
+        self._run = PaddedBatches(networks.to(device, torch.float16).eval(), buffer, sizes)
         self.sizes = self._run.sizes
 
     def logits(self, poses: Poses) -> NDArray[np.float32]:
         most = self.sizes[-1]
         batches = (draw(self._raster, poses.part(i, i + most), self._device) for i in range(0, len(poses), most))
         return torch.cat(list(map(self._run, batches))).cpu().numpy()
-
-    def forward(self, frames: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self._run(torch.from_numpy(frames).to(self._device)).cpu().numpy()
 
 
 def draw(raster: Raster, poses: Poses, device: str) -> torch.Tensor:

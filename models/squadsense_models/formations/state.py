@@ -14,7 +14,6 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from squadsense_models.errors import ModelError
 from squadsense_models.formations.raster import Poses
 from squadsense_models.formations.slots import PLAN, SEAT
 from squadsense_models.formations.tracking import NO_LABEL, STEP, TRACK, update_tracks
@@ -48,16 +47,7 @@ class SquadTable:
     """A row for each live squad, in named columns. Its members are in two pools, `units` and `seats`.
 
     Adding a row may replace the arrays with larger ones, so look a column up again after `row_of` or `restore`.
-
-    Args:
-        labels: What the classifier can answer.
-
-    >>> table = SquadTable()
-    >>> table.add_column("heard", 0.0)
-    >>> row = table.row_of(Squad("m1", "blue", "alpha"))
-    >>> table["heard"][row] = 12.5
-    >>> table["heard"].item(row)
-    12.5
+    `labels` are those that the classifier can answer.
     """
 
     def __init__(self, labels: Sequence[str] = ()) -> None:
@@ -94,10 +84,6 @@ class SquadTable:
     @property
     def confidence(self) -> NDArray[np.float64]:
         return self["track"]["held"]["confidence"]
-
-    @property
-    def mounted(self) -> NDArray[np.bool_]:
-        return self["track"]["mounted"]
 
     def positions(self, row: int) -> NDArray[np.float64]:
         """Return the `xz` of a row's latest tick that was believed."""
@@ -198,26 +184,23 @@ class SquadTable:
     def restore(
         self, squad: Squad, snapshot: Snapshot, labels: tuple[str, ...], formations: Mapping[str | None, int]
     ) -> tuple[str, ...]:
-        """Put a snapshot into the squad's row. If it is damaged, raise ModelError and change nothing.
+        """Put a snapshot into the squad's row. If it is damaged, raise ValueError or IndexError, and change nothing.
 
         It may have been taken under another classifier. Its slots are dropped unless their formation is among
         `formations`. Return `labels`, with any others that the squad holds added at the end.
         """
-        try:
-            formation, plan_bytes, seat_bytes = snapshot.seating or (None, _BLANK_PLAN.tobytes(), b"")
-            [track], [plan] = np.frombuffer(snapshot.track, TRACK).copy(), np.frombuffer(plan_bytes, PLAN).copy()
-            units, before_jump = np.frombuffer(snapshot.units, UNIT), np.frombuffer(snapshot.units_before_jump, UNIT)
-            seats, held = np.frombuffer(seat_bytes, SEAT), track["held"]
-            answer = dict(zip(snapshot.labels, np.frombuffer(snapshot.answer).tolist(), strict=False))
-            names = {field: snapshot.labels[held[field]] for field in ("label", "previous") if held[field] != NO_LABEL}
-            if (track["window"]["count"], track["before_jump"]["count"]) != (len(units), len(before_jump)):
-                raise ValueError("its units are cut short")
-            if plan["count"] != len(seats):
-                raise ValueError("its seats are cut short")
-            if "label" not in names:
-                raise ValueError("it holds no label")
-        except (ValueError, IndexError) as error:
-            raise damaged_snapshot(error) from error
+        formation, plan_bytes, seat_bytes = snapshot.seating or (None, _BLANK_PLAN.tobytes(), b"")
+        [track], [plan] = np.frombuffer(snapshot.track, TRACK).copy(), np.frombuffer(plan_bytes, PLAN).copy()
+        units, before_jump = np.frombuffer(snapshot.units, UNIT), np.frombuffer(snapshot.units_before_jump, UNIT)
+        seats, held = np.frombuffer(seat_bytes, SEAT), track["held"]
+        answer = dict(zip(snapshot.labels, np.frombuffer(snapshot.answer).tolist(), strict=False))
+        names = {field: snapshot.labels[held[field]] for field in ("label", "previous") if held[field] != NO_LABEL}
+        if (track["window"]["count"], track["before_jump"]["count"]) != (len(units), len(before_jump)):
+            raise ValueError("its units are cut short")
+        if plan["count"] != len(seats):
+            raise ValueError("its seats are cut short")
+        if "label" not in names:
+            raise ValueError("it holds no label")
 
         labels = tuple(dict.fromkeys([*labels, *names.values()]))
         for field, name in names.items():
@@ -289,10 +272,6 @@ def unit_key(unit_id: str) -> int:
     for byte in str(unit_id).replace("\0", "\\0").encode(errors="surrogatepass"):
         key = (key ^ byte) * 0x100000001B3 & 0xFFFFFFFFFFFFFFFF
     return key
-
-
-def damaged_snapshot(cause: Exception) -> ModelError:
-    return ModelError(f"This squad snapshot is damaged ({cause}). Discard it.")
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -9,7 +9,6 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -37,7 +36,7 @@ from squadsense_models.formations.corpus import (
     simulate_corpus,
 )
 from squadsense_models.formations.evaluate import Scores, predict_labels
-from squadsense_models.formations.networks import Networks, TorchClassifier, logits_of
+from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Dots, Poses
 from squadsense_models.formations.shapes import NONE, Outline
 from squadsense_models.formations.simulate import simulate_match
@@ -94,7 +93,7 @@ def add_shapes(
 
 def _check_raster_fits(networks: Networks) -> None:
     """Fail now, and not after minutes of simulation."""
-    raster = networks.card.raster
+    raster = networks.raster
     try:
         with torch.no_grad():
             networks.eval()(torch.zeros(1, raster.channels, raster.pixels, raster.pixels))
@@ -104,8 +103,8 @@ def _check_raster_fits(networks: Networks) -> None:
 
 def _inherit_weights(networks: Networks, parent: Networks) -> None:
     """Copy the parent's weights. In the last layer, each label that both know keeps its own row."""
-    shared = [label for label in networks.card.labels if label in parent.card.labels]
-    rows, parent_rows = ([each.card.labels.index(label) for label in shared] for each in (networks, parent))
+    shared = [label for label in networks.labels if label in parent.labels]
+    rows, parent_rows = ([each.labels.index(label) for label in shared] for each in (networks, parent))
     heads = {p.data_ptr() for member in networks.members for p in member.get_classifier().parameters()}  # type: ignore[operator]
     theirs = parent.state_dict()
     for name, tensor in networks.state_dict().items():
@@ -122,7 +121,7 @@ class PoseDescent(Descent[Networks]):
 
     def frames(self, poses: Poses) -> torch.Tensor:
         """Draw frames of shape (poses, channels, h, w), on the networks' device."""
-        frames = torch.from_numpy(self.networks.card.raster.draw(poses))
+        frames = torch.from_numpy(self.networks.raster.draw(poses))
         return frames.to(self._device, memory_format=torch.channels_last)
 
     def cross_entropy(self, batch: Corpus, chance: Chance) -> torch.Tensor:
@@ -138,7 +137,7 @@ class PoseDescent(Descent[Networks]):
 def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     """Set the temperature on the networks' card, from simulated squads that they have not seen."""
     unseen = simulate_corpus(recipe, min(recipe.samples, CALIBRATION_SAMPLES), Chance(recipe.seed, 1))
-    temperature = fit_temperature(logits_of(networks, unseen.poses), unseen.targets)
+    temperature = fit_temperature(networks.logits(unseen.poses), unseen.targets)
     networks.card = replace(networks.card, temperature=temperature)
     return networks
 
@@ -161,7 +160,7 @@ def adapt(
     progress: Progress = silently,
 ) -> Networks:
     """Fine-tune a copy of `parent` on a recording. Ticks without a label count only with `consistency`."""
-    real = corpus_from_ticks(ticks, parent.card.labels)
+    real = corpus_from_ticks(ticks, parent.labels)
     labelled = real.take(np.flatnonzero(real.targets != UNLABELLED))
     unlabelled = real.take(np.flatnonzero((real.targets == UNLABELLED) & consistency))
     if not labelled and not unlabelled:
@@ -178,9 +177,8 @@ def adapt(
         total = descent.cross_entropy(rehearsal.sample(recipe.batch_size, chance), chance)
         if labelled:
             batch = labelled.sample(size, chance)
-            total += REAL_SHARE * descent.cross_entropy(
-                Corpus(jitter_poses(batch.poses, chance), batch.targets), chance
-            )
+            jittered = Corpus(jitter_poses(batch.poses, chance), batch.targets)
+            total += REAL_SHARE * descent.cross_entropy(jittered, chance)
         if unlabelled:
             total += REAL_SHARE * _consistency_loss(descent, unlabelled.sample(size, chance).poses, chance)
         return total
@@ -192,7 +190,7 @@ def adapt(
 
 
 def _consistency_loss(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
-    """Return how far each network, shown a shaken pose, is from what the ensemble makes of the pose as it was."""
+    """Return how far each network, shown a jittered pose, is from what the ensemble makes of the pose as it was."""
     with torch.no_grad():
         sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)
     each = descent.networks.each(descent.frames(jitter_poses(poses, chance)))
@@ -200,10 +198,10 @@ def _consistency_loss(descent: PoseDescent, poses: Poses, chance: Chance) -> tor
     return torch.where(sureness >= PSEUDO_LABEL_CONFIDENCE, losses, 0.0).mean(dim=1).sum()
 
 
-BATCH_SIZE, BATCH_UNITS = 256, 3000
+STUDENT_BATCH_POSES, STUDENT_BATCH_UNITS = 256, 3000
+STUDENT_LEARNING_RATE, WARM_LEARNING_RATE = 5e-3, 1.5e-3
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000
 ASKED_AT_ONCE = 2000
-LEARNING_RATE, WARM_LEARNING_RATE = 5e-3, 1.5e-3
 
 THRESHOLDS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 REGRET_ALLOWED = 0.01
@@ -221,7 +219,8 @@ class TorchStudent(torch.nn.Module):
 
     def __init__(self, labels: int) -> None:
         super().__init__()
-        self.layers = torch.nn.ModuleList(torch.nn.Linear(*size) for size in layer_sizes(labels))
+        self.layers = [torch.nn.Linear(*size) for size in layer_sizes(labels)]
+        self.registered = torch.nn.ModuleList(self.layers)  # so that `parameters` finds them
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         """Map features (squads, units, features) to logits (squads, labels)."""
@@ -232,7 +231,7 @@ class TorchStudent(torch.nn.Module):
         return logits
 
     def export(self) -> Layers:
-        weights = [torch.cat([layer.weight.T, layer.bias[None]]) for layer in self._linear()]
+        weights = [torch.cat([layer.weight.T, layer.bias[None]]) for layer in self.layers]
         return Layers._make(np.array(each.detach().numpy(), order="C") for each in weights)
 
     def inherit(self, layers: Layers, theirs: Sequence[str], ours: Sequence[str]) -> Self:
@@ -240,12 +239,9 @@ class TorchStudent(torch.nn.Module):
         output = self.export().output
         for label in set(ours) & set(theirs):
             output[:, ours.index(label)] = layers.output[:, theirs.index(label)]
-        for layer, weights in zip(self._linear(), layers._replace(output=output), strict=True):
+        for layer, weights in zip(self.layers, layers._replace(output=output), strict=True):
             layer.load_state_dict({"weight": torch.tensor(weights[:-1].T), "bias": torch.tensor(weights[-1])})
         return self
-
-    def _linear(self) -> list[torch.nn.Linear]:
-        return [layer for layer in self.layers if isinstance(layer, torch.nn.Linear)]
 
 
 def warm_start(folder: Path | None) -> tuple[Student, Sequence[str]] | None:
@@ -285,8 +281,8 @@ def distil(
     network = TorchStudent(len(card.labels))
     if start_from:
         network.inherit(start_from[0].layers, start_from[1], card.labels)
-    groups = _group_by_size(training_sets, card.raster.handed)
-    _fit_student(network, groups, steps, WARM_LEARNING_RATE if start_from else LEARNING_RATE, chance, progress)
+    rate = WARM_LEARNING_RATE if start_from else STUDENT_LEARNING_RATE
+    _fit_student(network, _group_by_size(training_sets, card.raster.handed), steps, rate, chance, progress)
     untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
     attempts = [(untested.probabilities(poses), answers) for poses, answers in test_sets]
     threshold = max(lowest_threshold(*attempt) for attempt in attempts)
@@ -308,9 +304,8 @@ def _gather_poses(
     card: Card, samples: int, ticks: Sequence[Tick], chance: Chance, progress: Progress
 ) -> Iterator[Poses]:
     """Yield poses of every kind, whatever the ensemble was trained on; of squads that re-form; and of `ticks`."""
-    yield simulate_corpus(
-        replace(Recipe.of(card), variety=Variety()), samples, chance, partial(_report_for_student, progress)
-    ).poses
+    recipe = replace(Recipe.of(card), variety=Variety())
+    yield simulate_corpus(recipe, samples, chance, lambda stage, *n: progress(f"{stage} for the student", *n)).poses
     patrols = (
         tick
         for number in range(math.ceil(samples / 600))
@@ -330,10 +325,6 @@ def _gather_poses(
         yield from (real, jitter_poses(real, chance))
 
 
-def _report_for_student(progress: Progress, stage: str, done: int, total: int) -> None:
-    progress(f"{stage} for the student", done, total)
-
-
 def _poses_in(ticks: Iterable[Tick]) -> Poses:
     return corpus_from_ticks((dataclasses.replace(tick, label=None) for tick in ticks), labels=()).poses
 
@@ -343,7 +334,7 @@ def _ask_ensemble(networks: Networks, sources: Sequence[Poses], progress: Progre
     for poses in sources:
         answers = []
         for start in range(0, len(poses), ASKED_AT_ONCE):
-            answers.append(TorchClassifier(networks).probabilities(poses.part(start, start + ASKED_AT_ONCE)))
+            answers.append(networks.probabilities(poses.part(start, start + ASKED_AT_ONCE)))
             progress("asking the ensemble", done := done + len(answers[-1]), total)
         yield np.concatenate(answers)
 
@@ -375,7 +366,7 @@ def _fit_student(
     counts = np.array([len(answers) for _, answers in groups])
     for step, group in enumerate(chance.choice(len(groups), steps, p=counts / counts.sum())):
         features, answers = groups[group]
-        size = min(BATCH_SIZE, BATCH_UNITS // features.shape[1] + 1)
+        size = min(STUDENT_BATCH_POSES, STUDENT_BATCH_UNITS // features.shape[1] + 1)
         batch = torch.from_numpy(chance.integers(len(answers), size=size))
         optimiser.param_groups[0]["lr"] = learning_rate * cosine_annealing(step, steps, warmup_share=0.05)
         optimiser.zero_grad()
@@ -442,31 +433,22 @@ def ablate(
     for name, ticks in tests.items():
         if all(tick.label in (None, NONE) for tick in ticks):
             raise ModelError(f"No tick in {name} is labelled with a formation, so it cannot be a test set.")
-    base = replace(RECIPES["shipped"], raster=ArrowRaster(pixels=48), steps=steps, batch_size=64, seed=seed)
+    base = replace(RECIPES["shipped"], backbones=BACKBONES[:1], raster=ArrowRaster(pixels=48), steps=steps, seed=seed)
 
-    def fit(name: str, recipe: Recipe) -> Networks:
-        recipe = replace(recipe, samples=min(recipe.samples, steps * recipe.batch_size))
+    def fit(name: str, samples: int = 39_000, **changes: object) -> Networks:
+        recipe = replace(base, samples=min(samples, 64 * steps), batch_size=64, **changes)
         return train(recipe, device=device, progress=lambda stage, *counts: progress(f"{name}: {stage}", *counts))
 
     def score(networks: Networks) -> dict[str, float]:
-        recalls = {
-            name: Scores.of(predict_labels(TorchClassifier(networks), ticks)).recall for name, ticks in tests.items()
-        }
+        recalls = {name: Scores.of(predict_labels(networks, ticks)).recall for name, ticks in tests.items()}
         return {name: fmean(r for label, r in each.items() if label != NONE) for name, each in recalls.items()}
 
-    single = replace(base, backbones=BACKBONES[:1])
     for name, variety, samples, paper in AUGMENTATION_STEPS:
-        yield AblationRow(
-            AUGMENTATIONS, name, paper, score(fit(name, replace(single, variety=variety, samples=samples)))
-        )
+        yield AblationRow(AUGMENTATIONS, name, paper, score(fit(name, samples, variety=variety)))
     name = "+ Aligned raster"
-    yield AblationRow(
-        AUGMENTATIONS, name, None, score(fit(name, replace(single, raster=AlignedRaster(), samples=39_000)))
-    )
+    yield AblationRow(AUGMENTATIONS, name, None, score(fit(name, raster=AlignedRaster())))
 
-    everyone = fit(
-        "Architectures", replace(base, backbones=BACKBONES, variety=Variety(sloppiness=False), samples=39_000)
-    )
+    everyone = fit("Architectures", backbones=BACKBONES, variety=Variety(sloppiness=False))
     for name, members, paper in ENSEMBLES:
         networks = copy.deepcopy(everyone)
         networks.members = torch.nn.ModuleList(networks.members[member] for member in members)

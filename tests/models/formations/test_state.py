@@ -45,7 +45,7 @@ def test_the_table_shows_each_squad_as_of_its_latest_tick_that_was_believed(mode
     for tick, reading in latest:
         row = table.rows[tick.squad]
         assert (model.labels[table.label[row]], table.confidence[row]) == (reading.label, reading.confidence)
-        assert table.mounted[row] == reading.mounted
+        assert table["track"]["mounted"][row] == reading.mounted
         np.testing.assert_array_equal(table.positions(row), tick.xz)
 
 

@@ -13,7 +13,7 @@ from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.classifier import Backbone, features_of
 from squadsense_models.formations.corpus import RECIPES, Variety, corpus_from_ticks, simulate_corpus
-from squadsense_models.formations.networks import Networks, logits_of
+from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.raster import Dots
 from squadsense_models.formations.shapes import Outline
 from squadsense_models.formations.train import (
@@ -44,7 +44,7 @@ def same_weights(one, other):
 
 
 def answers(networks, ticks):
-    logits = logits_of(networks, corpus_from_ticks(ticks, networks.card.labels).poses)
+    logits = networks.logits(corpus_from_ticks(ticks, networks.card.labels).poses)
     return {networks.card.labels[index] for index in logits.argmax(axis=1)}
 
 
@@ -57,7 +57,7 @@ def answers_of_student(networks, ticks, taught=()):
 def test_training_learns_the_formations():
     recipe = replace(BRIEF, samples=1500, steps=70, batch_size=32, variety=Variety(sloppiness=False))
     unseen = simulate_corpus(recipe, 300, Chance(99))
-    assert (logits_of(train(recipe), unseen.poses).argmax(axis=1) == unseen.targets).mean() > 0.7
+    assert (train(recipe).logits(unseen.poses).argmax(axis=1) == unseen.targets).mean() > 0.7
 
 
 def test_a_run_that_is_interrupted_and_resumed_ends_with_the_same_weights(tmp_path, monkeypatch):
