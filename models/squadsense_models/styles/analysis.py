@@ -4,7 +4,7 @@ Each answer is a plain dataclass that serialises to JSON as it is, so its field 
 """
 
 import math
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class StyleSummary:
     name: str
     size: int
     weights: list[Weight]
-    description: str = ""
+    description: str
 
 
 @dataclass(frozen=True)
@@ -308,21 +308,17 @@ class PlayerStyle:
     sticky: bool
     hybrid: bool
     progression: list[Stage]
-    _: KW_ONLY
-    archetype_id: str | None = None
-    archetype_name: str | None = None
-    archetype_probability: float = 0.0
+    archetype_id: str | None
+    archetype_name: str | None
+    archetype_probability: float
 
 
 def profile_player(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyle:
     settled = [(ts, catalogue.keys.id_of(key)) for ts, key in player.progression]
-    return PlayerStyle(
-        *(player.matches, now.style_id, now.style_name, now.probability, now.memberships, now.sticky, now.hybrid),
-        [Stage(ts, style_id, catalogue.names.get(style_id)) for ts, style_id in settled],
-        archetype_id=now.archetype_id,
-        archetype_name=now.archetype_name,
-        archetype_probability=now.archetype_probability,
-    )
+    progression = [Stage(ts, style_id, catalogue.names.get(style_id)) for ts, style_id in settled]
+    style = now.style_id, now.style_name, now.probability, now.memberships, now.sticky, now.hybrid
+    archetype = now.archetype_id, now.archetype_name, now.archetype_probability
+    return PlayerStyle(player.matches, *style, progression, *archetype)
 
 
 @dataclass(frozen=True)
@@ -409,9 +405,9 @@ class Edge:
     """`low` to `high` is a 95% interval."""
     clear: bool
     """Whether that interval leaves out zero."""
-    median_score: float = 0.0
+    median_score: float
     """Of their matches with this choice."""
-    usual_score: float = 0.0
+    usual_score: float
     """The median of all their recent matches."""
 
 
@@ -446,7 +442,7 @@ class Coaching:
 
     best: list[Edge]
     worst: list[Edge]
-    players_like_them: list[PeerEdge] = field(default_factory=list)
+    players_like_them: list[PeerEdge]
 
 
 def coach_player(catalogue: Catalogue, player: Player, style_id: str | None) -> Coaching:

@@ -135,9 +135,8 @@ class Catalogue:
         vocabulary = Vocabulary.start(config)
         features = len(vocabulary)
         origin, gain, regression = np.zeros(features), np.zeros(features), Regression.start(features)
-        return cls(0, config.outcome, vocabulary, origin, gain, regression, Variances.start(vocabulary))._widened(
-            features
-        )
+        variances, lengths = Variances.start(vocabulary), LengthEffect().widened(features)
+        return cls(0, config.outcome, vocabulary, origin, gain, regression, variances, lengths=lengths)
 
     def to_bytes(self) -> bytes:
         """Encode the catalogue. Equal catalogues give equal bytes."""
@@ -150,11 +149,8 @@ class Catalogue:
 
     def check_settings(self, config: StyleConfig) -> None:
         """Raise `StateError` if these settings change what the weights mean."""
-        learned = {
-            "outcome": self.outcome,
-            "numeric": self.vocabulary.numeric[1:],
-            "categorical": self.vocabulary.categorical,
-        }
+        vocabulary = self.vocabulary
+        learned = {"outcome": self.outcome, "numeric": vocabulary.numeric[1:], "categorical": vocabulary.categorical}
         for setting, value in learned.items():
             if getattr(config, setting) != value:
                 raise StateError(
@@ -267,10 +263,22 @@ class Catalogue:
         return replace(self, trend=extend_trend(self.trend, self.contrasts()))
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
-        catalogue = self._widened(len(vocabulary))
+        features = len(vocabulary)
+        styles = (replace(s, centre=widen(s.centre, features), pool=s.pool.widened(features)) for s in self.styles)
+        catalogue = replace(
+            self,
+            revision=self.revision + 1,
+            vocabulary=vocabulary,
+            regression=self.regression.widened(features),
+            variances=self.variances.widened(features),
+            styles=tuple(styles),
+            lengths=self.lengths.widened(features),
+            trend=tuple(point.widened(features) for point in self.trend),
+            archetypes=self.archetypes.widened(features),
+        )
         for f in sorted(vocabulary.columns_reused_since(self.vocabulary.edition)):
             catalogue = catalogue.without_column(f)
-        return replace(catalogue, revision=self.revision + 1, vocabulary=vocabulary)
+        return catalogue
 
     def without_column(self, f: int) -> Self:
         """Forget the weights in column f, whose meaning has changed."""
@@ -283,18 +291,6 @@ class Catalogue:
             lengths=self.lengths.without_column(f),
             trend=tuple(point.without_column(f) for point in self.trend),
             archetypes=self.archetypes.without_column(f),
-        )
-
-    def _widened(self, features: int) -> Self:
-        styles = (replace(s, centre=widen(s.centre, features), pool=s.pool.widened(features)) for s in self.styles)
-        return replace(
-            self,
-            regression=self.regression.widened(features),
-            variances=self.variances.widened(features),
-            styles=tuple(styles),
-            lengths=self.lengths.widened(features),
-            trend=tuple(point.widened(features) for point in self.trend),
-            archetypes=self.archetypes.widened(features),
         )
 
     def without_player(self, player: Player) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,8 +27,8 @@ class Pick:
     """None if there is nothing at all to go by: no results and no ratings."""
     role: str | None
     """The one that they have played most of late."""
-    archetype_id: str | None = None
-    archetype_name: str | None = None
+    archetype_id: str | None
+    archetype_name: str | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Lineup:
 
     teams: list[Team]
     gap: float
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
 
 
 class Candidate(NamedTuple):
@@ -85,10 +85,8 @@ def rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, ve
         picks[picked] += 1
         choices.append(numbers + bytes(sorted(picked + fixed)))
 
-    count = max(len(choices), 1)
-    forecasts = forecast_matches(
-        catalogue, kalman, [player] * count, choices or [bytes(fixed)], [(math.nan, 0)] * count
-    )
+    count, rows = max(len(choices), 1), choices or [bytes(fixed)]
+    forecasts = forecast_matches(catalogue, kalman, [player] * count, rows, [(math.nan, 0)] * count)
     log_score = float(np.mean([forecast.expected for forecast in forecasts]))
     if not catalogue.results:  # there is no global fit yet, so only their own scores can say anything
         log_score = decode_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan

@@ -33,9 +33,9 @@ class _Queued(msgspec.Struct):
     player: Player
     choices: bytes
     overflow_hash: int
-    outcome: float
     length: float
-    length_effect: float
+    outcome: tuple[float, float]
+    """The log outcome, and how much of it the match's length explains."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,8 @@ class StyleModel:
     def predict_one(self, result: MatchResult) -> Assessment:
         """Return the forecast for a match and the player's present style. The outcome is not read; nothing changes."""
         player, catalogue = self.players.get(result.player_id) or Player(), self.catalogue
-        length_effect = catalogue.lengths.predict(
-            log_length(result, self.config), catalogue.vocabulary.mode_column(result)
-        )
-        return self._predict(player, catalogue.vocabulary.encode(result), length_effect)
+        length, mode = log_length(result, self.config), catalogue.vocabulary.mode_column(result)
+        return self._predict(player, catalogue.vocabulary.encode(result), catalogue.lengths.predict(length, mode))
 
     def forget(self, player_id: str) -> None:
         """Erase a player, who must be in `players` to be taken out of their style's size."""
@@ -267,9 +265,8 @@ class StyleModel:
             catalogue, length = self.catalogue, log_length(result, self.config)
             choices = catalogue.vocabulary.encode(result, indicators)
             effect = catalogue.lengths.predict(length, catalogue.vocabulary.mode_column(result))
-            run[player_id] = _Queued(
-                result, catalogue.refresh_player(player), choices, overflow, outcome, length, effect
-            )
+            player = catalogue.refresh_player(player)
+            run[player_id] = _Queued(result, player, choices, overflow, length, (outcome, effect))
             if self._backlog + len(run) >= self._batch_size:
                 yield from self._learn_run(run)
         yield from self._learn_run(run)
@@ -284,8 +281,7 @@ class StyleModel:
             for each in queued:
                 each.player.habits = update_habits(each.player.habits, each.result, self.config.habits)
         players, rows = [each.player for each in queued], [each.choices for each in queued]
-        outcomes = [(each.outcome, each.length_effect) for each in queued]
-        forecasts = forecast_matches(catalogue, self._kalman, players, rows, outcomes)
+        forecasts = forecast_matches(catalogue, self._kalman, players, rows, [each.outcome for each in queued])
 
         for each, forecast in zip(queued, forecasts, strict=True):
             result, player = each.result, each.player

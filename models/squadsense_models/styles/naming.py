@@ -1,7 +1,7 @@
 """Names for styles and archetypes, with a sentence of evidence. A name says only what is true of the members."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from string import capwords
@@ -183,7 +183,8 @@ class ArchetypeNamer:
     def suggest_names(self, roles: tuple[int, ...]) -> Iterator[str]:
         """Yield true names, each saying more than the last."""
         habits = [f"{'high' if self._habit_lead[h] > 0 else 'low'} {self._habits[h]}" for h in self._marked_habits()]
-        picks = [f"plays {_join_with_or([self._features[f].name[:_LONGEST_WORD] for f in roles])}"] if roles else []
+        named = [self._features[f].name[:_LONGEST_WORD] for f in roles]
+        picks = ["plays " + " or ".join(filter(None, (", ".join(named[:-1]), named[-1])))] if roles else []
         words = picks + habits or ["varied picks"]
         for many in range(min(len(words), 2), len(words) + 1):
             name = ", ".join(words[:many])
@@ -244,7 +245,3 @@ def _format_comparison(log_ratio: float) -> str:
     if words.endswith("times"):
         return f"{words} as much as"
     return "as much as" if words == "+0%" else f"{words[1:]} {'more' if log_ratio > 0 else 'less'} than"
-
-
-def _join_with_or(words: Sequence[str]) -> str:
-    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))

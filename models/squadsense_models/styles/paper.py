@@ -51,7 +51,7 @@ _LEVEL_RIDGE, _WEIGHT_RIDGE = 3.0, 0.1  # in a comparison: each holds towards ze
 
 @dataclass(frozen=True)
 class Season:
-    """A finished set of results, as the paper's X and Y."""
+    """A finished set of results, as the paper's X (M, F) and Y (M,)."""
 
     results: list[MatchResult]
     """Those that count, each once, in the order given."""
@@ -59,9 +59,7 @@ class Season:
     player: Ints
     """(M,) each result's place in `player_ids`."""
     x: sparse.csr_array
-    """(M, F)"""
     y: Floats
-    """(M,)"""
     vocabulary: Vocabulary
     origin: Floats
     gain: Floats
@@ -175,12 +173,6 @@ class Coefficients:
         explained = np.sum((2 * self.moment - np.einsum("jfg,jg->jf", self.gram, weights)) * weights)
         return float(np.sqrt(max(self.squares.sum() - explained, 0) / self.matches))
 
-    @property
-    def parameters(self) -> int:
-        """Columns of X that are not all zeros."""
-        used = self.gram.diagonal(axis1=1, axis2=2) > 0
-        return int(used.sum() + used.any(axis=0).sum())
-
 
 def _sum_by_player(season: Season, rows: Ints) -> tuple[Floats, Floats]:
     players, features = len(season.player_ids), len(season.vocabulary)
@@ -214,9 +206,12 @@ class Clustering:
 
 def _cluster_players(coefficients: Coefficients, rng: np.random.Generator) -> Clustering:
     """Run the paper's algorithm 1: k-means, and then sampling passes under a Dirichlet process prior."""
-    own = coefficients.own
-    players = len(own)
-    serials, cluster, centres = _mean_by_cluster(own, _k_means(own, rng))
+    from sklearn.cluster import KMeans  # takes a second, which `compare` has no need to spend
+
+    own, players = coefficients.own, len(coefficients.own)
+    clusters = min(max(round(np.sqrt(players / 2)), 1), len(np.unique(own.round(9), axis=0)))
+    k_means = KMeans(clusters, n_init=3, random_state=int(rng.integers(2**31)))
+    serials, cluster, centres = _mean_by_cluster(own, k_means.fit_predict(own).astype(np.int64))
     initial, next_serial = len(centres), serials[-1] + 1
     mean, covariance = own.mean(axis=0), np.atleast_2d(np.cov(own.T, bias=True))
     rmse, draws = [coefficients.rmse(centres[cluster])], []
@@ -238,14 +233,6 @@ def _cluster_players(coefficients: Coefficients, rng: np.random.Generator) -> Cl
         serials, cluster, centres = _mean_by_cluster(own, draws[-1])
         rmse.append(coefficients.rmse(centres[cluster]))
     return Clustering(centres, cluster, np.column_stack(draws), rmse, initial)
-
-
-def _k_means(own: Floats, rng: np.random.Generator) -> Ints:
-    from sklearn.cluster import KMeans  # takes a second, which `compare` has no need to spend
-
-    clusters = min(max(round(np.sqrt(len(own) / 2)), 1), len(np.unique(own.round(9), axis=0)))
-    k_means = KMeans(clusters, n_init=3, random_state=int(rng.integers(2**31)))
-    return np.asarray(k_means.fit_predict(own), np.int64)
 
 
 def _mean_by_cluster(own: Floats, drawn: Ints) -> tuple[Ints, Ints, Floats]:
@@ -394,18 +381,21 @@ def _score_held_out(season: Season, ridge: float, rng: np.random.Generator) -> l
     coefficients = Coefficients.fit(season, train, ridge)
     clustering = _cluster_players(coefficients, rng)
     x, y, player = season.x[test], season.y[test], season.player[test]
+    used = coefficients.gram.diagonal(axis1=1, axis2=2) > 0  # a column of zeros is no parameter
     features = int(np.count_nonzero(abs(season.x[train]).sum(axis=0)))
 
     def forecast(weights: Floats) -> Floats:
         return np.asarray(x @ coefficients.shared + x.multiply(weights[player]).sum(axis=1))
 
-    forecasts = {
-        "mean": (np.full(len(y), season.y[train].mean()), 1),
-        "full": (forecast(coefficients.own), coefficients.parameters),
-        "clustered": (forecast(clustering.centres[clustering.cluster]), len(clustering.centres) * features),
-    }
+    def rmse(forecasts: Floats | float) -> float:
+        return float(np.sqrt(np.mean((y - forecasts) ** 2)))
+
     return [
-        HeldOut(name, float(np.sqrt(np.mean((y - guess) ** 2))), count) for name, (guess, count) in forecasts.items()
+        HeldOut("mean", rmse(season.y[train].mean()), 1),
+        HeldOut("full", rmse(forecast(coefficients.own)), int(used.sum() + used.any(axis=0).sum())),
+        HeldOut(
+            "clustered", rmse(forecast(clustering.centres[clustering.cluster])), len(clustering.centres) * features
+        ),
     ]
 
 
@@ -423,9 +413,6 @@ def warm_start(fit: PaperFit) -> StyleModel:
 
     The fit's larger clusters become styles, and are reassigned until none is left to merge. The paper's method has no
     merges, so it finds many more clusters than the online model would keep.
-
-    Args:
-        fit: What `fit_paper` returned.
 
     >>> from squadsense_models.styles import simulate_results
     >>> fit = fit_paper(simulate_results(players=20, results=2000, styles=2).results)
@@ -456,19 +443,16 @@ def _fit_length_effect(fit: PaperFit, residual: Floats) -> tuple[LengthEffect, F
     season, noise = fit.season, np.full(len(residual), max(fit.clustering.rmse[-1] ** 2, 1e-4))
     length = np.array([log_length(result, fit.config) for result in season.results])
     modes = np.array([season.vocabulary.mode_column(result) for result in season.results])
-    lengths = LengthEffect().widened(len(season.vocabulary))
-    lengths = lengths.updated(
-        length[-_WARM_RESULTS:], modes[-_WARM_RESULTS:], residual[-_WARM_RESULTS:], noise[-_WARM_RESULTS:]
-    )
+    blank, recent = LengthEffect(np.zeros((2, len(season.vocabulary)))), slice(-_WARM_RESULTS, None)
+    lengths = blank.updated(length[recent], modes[recent], residual[recent], noise[recent])
     return lengths, np.array(list(map(lengths.predict, length.tolist(), modes.tolist())))
 
 
 def _start_catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
     season, clustering = fit.season, fit.clustering
     features, x = len(season.vocabulary), season.x[-_WARM_RESULTS:].toarray()
-    error = residual[-_WARM_RESULTS:] - (
-        x * clustering.centres[clustering.cluster[season.player[-_WARM_RESULTS:]]]
-    ).sum(axis=1)
+    centres = clustering.centres[clustering.cluster[season.player[-_WARM_RESULTS:]]]
+    error = residual[-_WARM_RESULTS:] - (x * centres).sum(axis=1)
     variances = Variances.start(season.vocabulary).with_noise(x, error**2)
     blank = Regression.start(features)
     catalogue = replace(
@@ -548,9 +532,9 @@ def compare(
     if later.all() or not later.any():
         raise ValueError(f"no result counts where {field} is {wanted[not later.any()]}")
     sides = [sparse.csr_array(season.x.multiply(side[:, None])) for side in (~later, later)]
-    weights, covariance = _fit_with_levels(
-        season, sparse.hstack([*sides, _length_column(season, config)], format="csr")
-    )
+    lengths = np.ma.masked_invalid([log_length(result, config) for result in season.results])
+    length_column = sparse.csr_array(np.ma.filled(lengths - lengths.mean(), 0)[:, None])
+    weights, covariance = _fit_with_levels(season, sparse.hstack([*sides, length_column], format="csr"))
     features, usage = len(season.vocabulary), np.asarray((season.x != 0).mean(axis=0))
 
     def contrasts(side: int) -> Contrasts:
@@ -571,12 +555,6 @@ def _fit_with_levels(season: Season, x: sparse.csr_array) -> tuple[Floats, Float
     error = y - x @ weights
     noise = error @ (error - (shrink * (players @ error))[season.player]) / max(len(y) - x.shape[1], 1)
     return weights, inverse * noise
-
-
-def _length_column(season: Season, config: StyleConfig) -> sparse.csr_array:
-    """Return (M, 1) log lengths round their mean, and 0 where none is given."""
-    lengths = np.ma.masked_invalid([log_length(result, config) for result in season.results])
-    return sparse.csr_array(np.ma.filled(lengths - lengths.mean(), 0)[:, None])
 
 
 def _field_value(result: MatchResult, field: str) -> str:

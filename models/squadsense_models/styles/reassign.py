@@ -141,9 +141,8 @@ def _reassign_archetypes(
     """Return the catalogue with the players moved between its archetypes, and the index (J,) of each one's, or -1."""
     catalogue, habits = cohort.catalogue, [player.habits for player in players]
     archetypes, pooled = catalogue.archetypes.with_habits(config.habits, habits), np.full(len(players), -1)
-    everyone = observe_behaviour(
-        cohort.rows, cohort.first, cohort.last, catalogue.roles, *archetypes.read_mixes(habits)
-    )
+    mixes = archetypes.read_mixes(habits)
+    everyone = observe_behaviour(cohort.rows, cohort.first, cohort.last, catalogue.roles, *mixes)
     has_evidence = everyone.picks.any(axis=1) | (everyone.mix_weight > 0)
     seasoned = np.flatnonzero(has_evidence & (cohort.last - cohort.first >= MIN_MATCHES))
     if not len(seasoned):
@@ -152,10 +151,8 @@ def _reassign_archetypes(
     home = archetypes.keys.indices([player.archetype_pooled_in for player in players])
     leaving = dict(enumerate(np.bincount(home[home >= 0], weight[home >= 0]).tolist()))
     behaviour, rng = everyone.take(seasoned), np.random.default_rng([config.seed, catalogue.reassignments, 1])
-    archetypes = refit_archetypes(
-        archetypes, behaviour, leaving, rng, partial(new_key, results=catalogue.results, ts=ts)
-    )
-    archetypes = name_archetypes(archetypes, catalogue.vocabulary)
+    make_key = partial(new_key, results=catalogue.results, ts=ts)
+    archetypes = name_archetypes(refit_archetypes(archetypes, behaviour, leaving, rng, make_key), catalogue.vocabulary)
     pooled[seasoned] = archetypes.mixture.likeliest(behaviour)
 
     requirements = archetypes.requirements(len(catalogue.vocabulary))

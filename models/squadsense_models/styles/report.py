@@ -5,8 +5,8 @@ import io
 import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -19,13 +19,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from squadsense_models.styles.analysis import Box, Coaching, Comparison, Effect, PlayerStyle, StyleSummary, Weight
+from squadsense_models.styles.analysis import Box, Comparison, Effect, PlayerStyle, Weight
 from squadsense_models.styles.catalogue import StyleChange
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.naming import format_gain
 
 __all__ = ["render_page", "write_population", "write_tables"]
-
 
 _MOVES_SHOWN = 8
 _CHANGES_DRAWN = 80
@@ -56,21 +55,6 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class _PlayerSection:
-    player_id: str
-    profile: PlayerStyle
-    boxes: Markup
-    coaching: Coaching
-
-
-@dataclass(frozen=True)
-class _StyleSection:
-    style: StyleSummary
-    bars: Markup
-    example: _PlayerSection | None
-
-
 def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comparison | None = None) -> str:
     """Return an HTML page on a model's styles, archetypes and population. It needs no other file.
 
@@ -96,25 +80,19 @@ def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comp
     styles = sorted(model.styles(), key=lambda style: -len(members[style.style_id]))
     archetypes = sorted(model.archetypes(), key=lambda archetype: -len(members[archetype.archetype_id]))
 
-    def player_section(player_id: str) -> _PlayerSection:
-        boxes = _draw_boxes(model.box_plots(player_id), outcome)
-        return _PlayerSection(player_id, profiles[player_id], boxes, model.coach(player_id))
+    def describe_player(player_id: str) -> dict[str, object]:
+        profile, coaching = profiles[player_id], model.coach(player_id)
+        boxes = _render_svg(3.0, _draw_boxes, model.box_plots(player_id), outcome)
+        return {"player_id": player_id, "profile": profile, "boxes": boxes, "coaching": coaching}
 
     def sizes(names: dict[str, str]) -> Markup:
         counts = [(name, len(members[id_])) for id_, name in names.items()]
-        return _draw_sizes([*counts, ("None yet", len(profiles) - sum(count for _, count in counts))])
+        counts.append(("None yet", len(profiles) - sum(count for _, count in counts)))
+        return _render_svg(0.6 + 0.26 * len(counts), _draw_sizes, counts)
 
-    examples = _choose_examples(profiles)
     limit = 1.08 * max(0.1, *(abs(weight.weight) for style in styles for weight in style.weights))
-    sections = [
-        _StyleSection(
-            style,
-            _draw_weights(style.weights, limit, outcome),
-            player_section(examples[style.style_id]) if style.style_id in examples else None,
-        )
-        for style in styles
-    ]
     history, effects, lines = model.history()[-_CHANGES_DRAWN:], model.population(), _trends_of_moves(model, comparison)
+    births, now = sum(change.kind == "birth" for change in history), max(model.catalogue.ts, history[-1].ts)
     listed = {player_id for ids in members.values() for player_id in ids[:_MEMBERS_LISTED]}
     return _load_template().render(
         outcome=outcome,
@@ -129,13 +107,15 @@ def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comp
         archetype_sizes=sizes({archetype.archetype_id: archetype.name for archetype in archetypes}),
         archetypes=archetypes,
         effects={effect.kind: effect for effect in effects},
-        effect_bars=_draw_effects([effect for effect in effects if effect.kind != "intercept"], outcome),
+        effect_bars=_render_svg(3.0, _draw_effects, [each for each in effects if each.kind != "intercept"], outcome),
         comparison=comparison,
-        trend_lines=lines and _draw_trends(lines, outcome),
-        lifelines=_draw_lifelines(history, max(model.catalogue.ts, history[-1].ts)),
+        trend_lines=lines and _render_svg(2.8, _draw_trends, lines, outcome),
+        lifelines=_render_svg(0.6 + 0.24 * births, _draw_lifelines, history, now),
         moves=_count_style_changes(model, profiles).most_common(_MOVES_SHOWN),
-        sections=sections,
-        chosen=[player_section(player_id) for player_id in players],
+        styles=styles,
+        bars={style.style_id: _render_svg(2.7, _draw_weights, style.weights, limit, outcome) for style in styles},
+        examples={id_: describe_player(player_id) for id_, player_id in _choose_examples(profiles).items() if id_},
+        chosen=[describe_player(player_id) for player_id in players],
     )
 
 
@@ -210,7 +190,20 @@ def write_tables(model: StyleModel, folder: str | Path) -> list[Path]:
     ...     [path.name for path in write_tables(StyleModel(), folder)]
     ['players.csv', 'centres.csv']
     """
-    return _write_csvs(Path(folder), players=_player_rows(model), centres=_centre_rows(model))
+    styles = model.styles()
+    ids = [style.style_id for style in styles]
+    first = ["matches", "style_id", "style_name", "probability", "sticky", "hybrid"]
+    last = ["archetype_id", "archetype_name", "archetype_probability"]
+    players = []
+    for player_id in sorted(model.players):
+        profile = vars(model.profile(player_id))
+        memberships = (profile["memberships"].get(style_id, 0.0) for style_id in ids)
+        players.append([player_id, *map(profile.get, first), *memberships, *map(profile.get, last)])
+    centres = ([s.style_id, s.name, s.size, *astuple(weight)] for s in styles for weight in s.weights)
+    return [
+        _write_csv(folder, "players", ["player_id", *first, *ids, *last], players),
+        _write_csv(folder, "centres", ["style_id", "style_name", "size", "kind", "feature", "weight"], centres),
+    ]
 
 
 def write_population(model: StyleModel, folder: str | Path, comparison: Comparison | None = None) -> list[Path]:
@@ -226,55 +219,24 @@ def write_population(model: StyleModel, folder: str | Path, comparison: Comparis
     ...     [path.name for path in write_population(StyleModel(), folder)]
     ['archetypes.csv', 'population.csv', 'moves.csv']
     """
-    moves = _move_rows(comparison or model.compare())
-    return _write_csvs(Path(folder), archetypes=_archetype_rows(model), population=_population_rows(model), moves=moves)
+    archetypes = ([each.archetype_id, each.name, each.size, each.description] for each in model.archetypes())
+    effects = ([*astuple(effect), round(math.exp(effect.effect), 4)] for effect in model.population())
+    moves = []
+    if change := comparison or model.compare():
+        moves = [[change.before, change.after, *astuple(m), round(math.exp(m.change), 4)] for m in change.moves]
+    move_columns = ["before", "after", "kind", "feature", "change", "low", "high", "clear", "factor"]
+    return [
+        _write_csv(folder, "archetypes", ["archetype_id", "archetype_name", "size", "description"], archetypes),
+        _write_csv(folder, "population", ["kind", "feature", "weight", "low", "high", "usage", "factor"], effects),
+        _write_csv(folder, "moves", move_columns, moves),
+    ]
 
 
-def _write_csvs(folder: Path, **tables: Iterable[Sequence[object]]) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    return [_write_csv(folder / f"{name}.csv", rows) for name, rows in tables.items()]
-
-
-def _player_rows(model: StyleModel) -> Iterator[Sequence[object]]:
-    ids = [style.style_id for style in model.styles()]
-    first = ["matches", "style_id", "style_name", "probability", "sticky", "hybrid"]
-    last = ["archetype_id", "archetype_name", "archetype_probability"]
-    yield ["player_id", *first, *ids, *last]
-    for player_id in sorted(model.players):
-        profile = vars(model.profile(player_id))
-        memberships = (profile["memberships"].get(style_id, 0.0) for style_id in ids)
-        yield [player_id, *map(profile.get, first), *memberships, *map(profile.get, last)]
-
-
-def _archetype_rows(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["archetype_id", "archetype_name", "size", "description"]
-    for archetype in model.archetypes():
-        yield [archetype.archetype_id, archetype.name, archetype.size, archetype.description]
-
-
-def _population_rows(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["kind", "feature", "weight", "low", "high", "usage", "factor"]
-    for effect in model.population():
-        yield [*astuple(effect), round(math.exp(effect.effect), 4)]
-
-
-def _move_rows(comparison: Comparison | None) -> Iterator[Sequence[object]]:
-    yield ["before", "after", "kind", "feature", "change", "low", "high", "clear", "factor"]
-    if comparison:
-        for move in comparison.moves:
-            yield [comparison.before, comparison.after, *astuple(move), round(math.exp(move.change), 4)]
-
-
-def _centre_rows(model: StyleModel) -> Iterator[Sequence[object]]:
-    yield ["style_id", "style_name", "size", "kind", "feature", "weight"]
-    for style in model.styles():
-        for weight in style.weights:
-            yield [style.style_id, style.name, style.size, weight.kind, weight.name, weight.weight]
-
-
-def _write_csv(path: Path, rows: Iterable[Sequence[object]]) -> Path:
+def _write_csv(folder: str | Path, name: str, columns: list[str], rows: Iterable[Sequence[object]]) -> Path:
+    path = Path(folder, f"{name}.csv")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file).writerows([_escape_formula(cell) for cell in row] for row in rows)
+        csv.writer(file).writerows(map(_escape_formula, row) for row in [columns, *rows])
     return path
 
 
@@ -284,116 +246,90 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if risky else cell
 
 
-def _draw_sizes(groups: Sequence[tuple[str, int]]) -> Markup:
+def _draw_sizes(axes: Axes, groups: Sequence[tuple[str, int]]) -> None:
     """Draw the paper's figure 2, from names and counts of players. The last is of those who have no group yet."""
-
-    def draw(axes: Axes) -> None:
-        counts = [count for _, count in groups]
-        bars = axes.barh(range(len(groups)), counts, 0.7, color=[_LIVING] * (len(groups) - 1) + [_FAINT])
-        axes.bar_label(bars, [f"{count:,}  ({count / max(sum(counts), 1):.0%})" for count in counts], padding=4)
-        axes.set_yticks(range(len(groups)), [_shorten(name, 52) for name, _ in groups])
-        axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="players")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.margins(x=0.12)
-
-    return _render_svg(draw, 0.6 + 0.26 * len(groups))
+    counts = [count for _, count in groups]
+    bars = axes.barh(range(len(groups)), counts, 0.7, color=[_LIVING] * (len(groups) - 1) + [_FAINT])
+    axes.bar_label(bars, [f"{count:,}  ({count / max(sum(counts), 1):.0%})" for count in counts], padding=4)
+    axes.set_yticks(range(len(groups)), [_shorten(name, 52) for name, _ in groups])
+    axes.set(ylim=(len(groups) - 0.4, -0.6), xlabel="players")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.margins(x=0.12)
 
 
-def _draw_effects(effects: Sequence[Effect], outcome: str) -> Markup:
+def _draw_effects(axes: Axes, effects: Sequence[Effect], outcome: str) -> None:
     """Draw the global weights of the most used choices, with their intervals."""
     commonest = set(sorted(effects, key=lambda effect: -effect.usage)[:_COLUMNS_DRAWN])
     shown = [effect for effect in effects if effect in commonest]
-
-    def draw(axes: Axes) -> None:
-        axes.bar(range(len(shown)), [e.effect for e in shown], 0.75, color=[_colour(e.kind) for e in shown])
-        axes.vlines(range(len(shown)), [e.low for e in shown], [e.high for e in shown], _INK, linewidth=0.9)
-        _label_gains(axes, f"{outcome}, against the usual choice")
-        _label_columns(axes, shown)
-
-    return _render_svg(draw, 3.0)
+    axes.bar(range(len(shown)), [e.effect for e in shown], 0.75, color=[_colour(e.kind) for e in shown])
+    axes.vlines(range(len(shown)), [e.low for e in shown], [e.high for e in shown], _INK, linewidth=0.9)
+    _label_gains(axes, f"{outcome}, against the usual choice")
+    _label_columns(axes, shown)
 
 
-def _draw_trends(lines: dict[str, tuple[list[float], list[float]]], outcome: str) -> Markup:
+def _draw_trends(axes: Axes, lines: dict[str, tuple[list[float], list[float]]], outcome: str) -> None:
     """Draw a line for each label, through its times and its global weight at each."""
-
-    def draw(axes: Axes) -> None:
-        drawn = [axes.plot(times, effects, marker=".", linewidth=1.4)[0] for times, effects in lines.values()]
-        axes.legend(
-            drawn, [_shorten(label, 32) for label in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-        )
-        _label_gains(axes, f"{outcome}, against the usual choice")
-        axes.xaxis.set_major_locator(MaxNLocator(6))
-        axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
-
-    return _render_svg(draw, 2.8)
+    drawn = [axes.plot(times, effects, marker=".", linewidth=1.4)[0] for times, effects in lines.values()]
+    axes.legend(drawn, [_shorten(label, 32) for label in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    _label_gains(axes, f"{outcome}, against the usual choice")
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
 
 
-def _draw_lifelines(history: Sequence[StyleChange], now: float) -> Markup:
+def _draw_lifelines(axes: Axes, history: Sequence[StyleChange], now: float) -> None:
     """Draw a line for each style from birth to merge, death or the present, joined to its parent and its successor."""
     births = [change for change in history if change.kind == "birth"]
     ends = {change.style_id: change for change in history if change.kind != "birth"}
     row = {birth.style_id: i for i, birth in enumerate(births)}
-
-    def draw(axes: Axes) -> None:
-        for i, birth in enumerate(births):
-            end = ends.get(birth.style_id)
-            colour = _FAINT if end else _LIVING
-            axes.plot([birth.ts, end.ts if end else now], [i, i], color=colour, linewidth=3, marker="o", markevery=[0])
-            if birth.parent_id in row:
-                axes.plot([birth.ts] * 2, [row[birth.parent_id], i], color=_FAINT, linewidth=0.8, zorder=1)
-            if end:
-                axes.plot(end.ts, i, marker="x" if end.kind == "death" else "D", color=_INK, markersize=4.5)
-            if end and end.successor_id in row:
-                axes.plot([end.ts] * 2, [i, row[end.successor_id]], color=_INK, linewidth=0.8, linestyle=":", zorder=1)
-        axes.set_yticks(range(len(births)), [_shorten(birth.name, 52) for birth in births])
-        axes.set_ylim(len(births) - 0.4, -0.6)
-        axes.xaxis.set_major_locator(MaxNLocator(6))
-        axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
-
-    return _render_svg(draw, 0.6 + 0.24 * len(births))
+    for i, birth in enumerate(births):
+        end = ends.get(birth.style_id)
+        colour = _FAINT if end else _LIVING
+        axes.plot([birth.ts, end.ts if end else now], [i, i], color=colour, linewidth=3, marker="o", markevery=[0])
+        if birth.parent_id in row:
+            axes.plot([birth.ts] * 2, [row[birth.parent_id], i], color=_FAINT, linewidth=0.8, zorder=1)
+        if end:
+            axes.plot(end.ts, i, marker="x" if end.kind == "death" else "D", color=_INK, markersize=4.5)
+        if end and end.successor_id in row:
+            axes.plot([end.ts] * 2, [i, row[end.successor_id]], color=_INK, linewidth=0.8, linestyle=":", zorder=1)
+    axes.set_yticks(range(len(births)), [_shorten(birth.name, 52) for birth in births])
+    axes.set_ylim(len(births) - 0.4, -0.6)
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.xaxis.set_major_formatter(lambda ts, _: _format_time(ts))
 
 
-def _draw_weights(weights: Sequence[Weight], limit: float, outcome: str) -> Markup:
+def _draw_weights(axes: Axes, weights: Sequence[Weight], limit: float, outcome: str) -> None:
     """Draw the paper's figure 3, on an axis from `-limit` to `limit`."""
     largest = set(sorted(weights, key=lambda weight: -abs(weight.weight))[:_COLUMNS_DRAWN])
     shown = [weight for weight in weights if weight in largest]
-
-    def draw(axes: Axes) -> None:
-        axes.bar(range(len(shown)), [w.weight for w in shown], 0.75, color=[_colour(w.kind) for w in shown])
-        axes.set_ylim(-limit, limit)
-        _label_gains(axes, f"{outcome}, against the average player")
-        _label_columns(axes, shown)
-
-    return _render_svg(draw, 2.7)
+    axes.bar(range(len(shown)), [w.weight for w in shown], 0.75, color=[_colour(w.kind) for w in shown])
+    axes.set_ylim(-limit, limit)
+    _label_gains(axes, f"{outcome}, against the average player")
+    _label_columns(axes, shown)
 
 
-def _draw_boxes(boxes: Sequence[Box], outcome: str) -> Markup:
+def _draw_boxes(axes: Axes, boxes: Sequence[Box], outcome: str) -> None:
     """Draw the paper's figure 4."""
     busiest = set(sorted(boxes, key=lambda box: -box.matches)[:_COLUMNS_DRAWN])
     shown = [box for box in boxes if box in busiest]
-
-    def draw(axes: Axes) -> None:
-        places, colours = range(len(shown)), [_colour(box.kind) for box in shown]
-        axes.vlines(places, [box.low for box in shown], [box.high for box in shown], colours, linewidth=0.9)
-        axes.bar(places, [box.q3 - box.q1 for box in shown], 0.66, [box.q1 for box in shown], color=colours, alpha=0.55)
-        axes.hlines([box.median for box in shown], [i - 0.33 for i in places], [i + 0.33 for i in places], _INK)
-        axes.scatter(places, [box.average for box in shown], 14, "white", edgecolors=_INK, linewidths=0.7, zorder=3)
-        for i, box in enumerate(shown):
-            if box.stars:
-                top, stars = (i, max(box.high, box.average)), "★" * box.stars
-                axes.annotate(
-                    stars, top, (0, 4), textcoords="offset points", ha="center", va="bottom", rotation=90, size=6.5
-                )
-        axes.use_sticky_edges = False
-        axes.margins(y=0.16)
-        low, high = (math.exp(limit) for limit in axes.get_ylim())
-        steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
-        ticks = [tick for tick in LogLocator(subs=steps, numticks=12).tick_values(low, high) if low <= tick <= high]
-        axes.set_yticks([math.log(tick) for tick in ticks], [f"{tick:,.10g}" for tick in ticks])
-        axes.set_ylabel(outcome)
-        _label_columns(axes, shown)
-
-    return _render_svg(draw, 3.0)
+    places, colours = range(len(shown)), [_colour(box.kind) for box in shown]
+    axes.vlines(places, [box.low for box in shown], [box.high for box in shown], colours, linewidth=0.9)
+    axes.bar(places, [box.q3 - box.q1 for box in shown], 0.66, [box.q1 for box in shown], color=colours, alpha=0.55)
+    axes.hlines([box.median for box in shown], [i - 0.33 for i in places], [i + 0.33 for i in places], _INK)
+    axes.scatter(places, [box.average for box in shown], 14, "white", edgecolors=_INK, linewidths=0.7, zorder=3)
+    for i, box in enumerate(shown):
+        if box.stars:
+            top, stars = (i, max(box.high, box.average)), "★" * box.stars
+            axes.annotate(
+                stars, top, (0, 4), textcoords="offset points", ha="center", va="bottom", rotation=90, size=6.5
+            )
+    axes.use_sticky_edges = False
+    axes.margins(y=0.16)
+    low, high = (math.exp(limit) for limit in axes.get_ylim())
+    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    ticks = [tick for tick in LogLocator(subs=steps, numticks=12).tick_values(low, high) if low <= tick <= high]
+    axes.set_yticks([math.log(tick) for tick in ticks], [f"{tick:,.10g}" for tick in ticks])
+    axes.set_ylabel(outcome)
+    _label_columns(axes, shown)
 
 
 def _format_time(ts: float) -> str:
@@ -440,11 +376,12 @@ def _shorten(text: str, length: int) -> str:
     return printable if len(printable) <= length else printable[: length - 1] + "…"
 
 
-def _render_svg(draw: Callable[[Axes], None], height: float) -> Markup:
+def _render_svg(height: float, draw: Callable[..., None], *data: object) -> Markup:
+    """Return the chart that `draw(axes, *data)` makes."""
     text = io.StringIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with fonts of its own
         figure = Figure((_WIDTH, height), layout="constrained")
-        draw(figure.subplots())
+        draw(figure.subplots(), *data)
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])  # matplotlib has escaped the labels

@@ -26,7 +26,7 @@ _FEATURES = _MAPS.stop
 _MAIN_EDGE = 0.4
 _LOBBY_SIZE = 8
 _FIRST_TS = 1_700_000_000.0
-_SECONDS_A_MATCH = 30.0
+_MATCH_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,8 @@ def simulate_results(
     def pairs(chosen: Flags) -> dict[str, tuple[int, int]]:
         return {f"p{j}": (int(first[j]), int(second[j])) for j in np.flatnonzero(chosen)}
 
-    return Simulation(
-        _make_results(who, match, score, rank, duration, x), style, truth, pairs(is_hybrid), pairs(is_switcher)
-    )
+    made = _make_results(who, match, score, rank, duration, x)
+    return Simulation(made, style, truth, pairs(is_hybrid), pairs(is_switcher))
 
 
 def _draw_careers(rng: np.random.Generator, players: int, results: int) -> tuple[Ints, Floats]:
@@ -208,16 +207,6 @@ def _make_results(
     masks = (2 ** np.arange(len(ROLES)) @ x[_ROLES]).astype(int)
     columns = (who, match, score, rank, masks, x[_MODES].argmax(axis=0), x[_MAPS].argmax(axis=0), duration * 1.0)
     return [
-        MatchResult(
-            f"m{m}",
-            f"p{j}",
-            _FIRST_TS + _SECONDS_A_MATCH * m,
-            points,
-            level,
-            role_sets[mask],
-            MODES[g],
-            MAPS[a],
-            lasted,
-        )
-        for j, m, points, level, mask, g, a, lasted in zip(*(column.tolist() for column in columns), strict=True)
+        MatchResult(f"m{m}", f"p{j}", _FIRST_TS + _MATCH_S * m, points, level, role_sets[r], MODES[g], MAPS[a], lasted)
+        for j, m, points, level, r, g, a, lasted in zip(*(column.tolist() for column in columns), strict=True)
     ]

@@ -7,7 +7,8 @@ write fails, and that worker reads its batch again.
 
 import math
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -27,6 +28,7 @@ from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player,
 _WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
     ["loss", "lose", "lost", "defeat", "l", "f", "no", "n"], False
 )
+_fields_of = attrgetter(*(field.name for field in fields(Assessment)))  # a style event ends with the same, in order
 
 
 class StyleStage(Stage):
@@ -35,24 +37,17 @@ class StyleStage(Stage):
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self._settings, self._keeps_history = settings, options.keeps_history
-        self._model = options.styles or StyleModel(settings.styles)
-        self._player_rules: dict[str, StyleChanged | HotStreak] = {
-            **settings.rules_of(StyleChanged),
-            **settings.rules_of(HotStreak),
-        }
+        self.model = options.styles or StyleModel(settings.styles)
+        self._player_rules = settings.rules_of(StyleChanged) | settings.rules_of(HotStreak)
         self._birth_rules = settings.rules_of(NewStyle)
         self._alert_states: dict[str, PlayerAlerts] = {}
         self._firing: dict[str, Firing] = {}
         self._erased_at: dict[str, float] = {}
 
         # What Redis has, and what the next snapshot must write besides the players.
-        self._stored_tag, self._stored_revision = b"", self._model.catalogue.revision
+        self._stored_tag, self._stored_revision = b"", self.model.catalogue.revision
         self._to_erase: dict[str, float] = {}
         self._firing_changed: set[str] = set()
-
-    @property
-    def model(self) -> StyleModel:
-        return self._model
 
     def process(self, batch: Batch) -> Effects:
         effects = Effects()
@@ -81,7 +76,7 @@ class StyleStage(Stage):
         return effects
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
-        model = self._model
+        model = self.model
         for player_id, arrived in self._to_erase.items():
             stored.erase(write, player_id, arrived)
         if model.catalogue.revision != self._stored_revision:
@@ -100,12 +95,12 @@ class StyleStage(Stage):
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         pending, _ = read_players(store, list(filter(gained, pending_players(store))), set_damaged_aside=True)
-        self._adopt_catalogue(store, self._model.players | pending)
+        self._adopt_catalogue(store, self.model.players | pending)
         self._firing |= {firing.player_id: firing for firing in stored.read_firing(store) if gained(firing.player_id)}
 
     def release(self, lost: KeyFilter) -> None:
-        kept = {id_: player for id_, player in self._model.players.items() if not lost(id_)}
-        self._model = StyleModel(self._settings.styles, self._model.catalogue, kept)
+        kept = {id_: player for id_, player in self.model.players.items() if not lost(id_)}
+        self.model = StyleModel(self._settings.styles, self.model.catalogue, kept)
         self._firing = {id_: firing for id_, firing in self._firing.items() if not lost(id_)}
         self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
@@ -113,25 +108,25 @@ class StyleStage(Stage):
         """Bring the batch's players into memory, and the catalogue too if another worker has changed it."""
         named = {n: event.player_id for n, event in enumerate(batch.inputs) if isinstance(event, MatchResult | Erasure)}
         player_ids = set(named.values())
-        players, tag = read_players(store, player_ids - self._model.players.keys(), set_damaged_aside=True)
+        players, tag = read_players(store, player_ids - self.model.players.keys(), set_damaged_aside=True)
         if tag != self._stored_tag:
-            self._adopt_catalogue(store, self._model.players)
-        self._model.players.update(players)
+            self._adopt_catalogue(store, self.model.players)
+        self.model.players.update(players)
         self._alert_states = stored.read_watches(store, player_ids)
         self._erased_at = stored.erased_at(store, {named[n] for n in batch.first_arrived if n in named})
 
     def health(self) -> dict[str, Any]:
-        return asdict(self._model.health())
+        return asdict(self.model.health())
 
     def _adopt_catalogue(self, store: Store, pending: dict[str, Player]) -> None:
         """Carry on with these players from the catalogue that is in Redis now."""
         catalogue, self._stored_tag = read_catalogue(store)
-        self._model = StyleModel(self._settings.styles, catalogue, pending)
-        self._stored_revision = self._model.catalogue.revision
+        self.model = StyleModel(self._settings.styles, catalogue, pending)
+        self._stored_revision = self.model.catalogue.revision
 
     def _learn(self, run: dict[int, MatchResult], now: float, effects: Effects) -> None:
         """Put a run of results through the model, and empty it."""
-        model, results = self._model, list(run.values())
+        model, results = self.model, list(run.values())
         effects.counts["in", "result"] += len(results)
         before, started = model.catalogue, perf_counter()
         for cause, result, assessment in zip(run, results, model.learn_each(results), strict=True):
@@ -145,7 +140,8 @@ class StyleStage(Stage):
                 self._handle_skip(cause, result, assessment, effects)
             else:
                 event = _style_event(result, assessment)
-                self._record(result, event, effects)
+                if self._keeps_history:
+                    effects.record(result.player_id, _result_row(result, event))
                 self._emit_event(cause, event, births, now, effects)
             started = perf_counter()
         run.clear()
@@ -155,20 +151,15 @@ class StyleStage(Stage):
         if skip is Skip.NO_OUTCOME:
             outcome = self._settings.styles.outcome
             reason = f"{outcome} is missing or not a number; the setting styles.outcome asks for it."
-            effects.outputs.append(
-                Output(cause, result.player_id, Fault(reason, outcome, FaultCode.MISSING, encode(result)))
-            )
+            fault = Fault(reason, outcome, FaultCode.MISSING, encode(result))
+            effects.outputs.append(Output(cause, result.player_id, fault))
             return
         effects.counts["skipped", skip.name.lower()] += 1
         if skip is Skip.REPEAT:
             repeat = Repeat(result.match_id, style_event_id(result.match_id, result.player_id))
             effects.outputs.append(Output(cause, result.player_id, repeat))
-        else:
-            self._record(result, None, effects)
-
-    def _record(self, result: MatchResult, event: StyleEvent | None, effects: Effects) -> None:
-        if self._keeps_history:
-            effects.record(result.player_id, _result_row(result, event))
+        elif self._keeps_history:
+            effects.record(result.player_id, _result_row(result, None))
 
     def _emit_event(
         self, cause: int, event: StyleEvent, births: list[AlertEvent], now: float, effects: Effects
@@ -177,7 +168,7 @@ class StyleStage(Stage):
         player_id = event.player_id
         alert_state = self._alert_states.get(player_id) or self._alert_states.setdefault(player_id, PlayerAlerts())
         cleared = self._clear_alerts(player_id) if player_id in self._firing else ()
-        fired = [*alert_state.observe(self._player_rules, event, self._model), *births]
+        fired = [*alert_state.observe(self._player_rules, event, self.model), *births]
         if fired:
             self._firing[player_id] = Firing(player_id, event.match_id, now, fired)
             self._firing_changed.add(player_id)
@@ -190,18 +181,18 @@ class StyleStage(Stage):
 
     def _birth_alerts(self, before: Catalogue, ts: float) -> list[AlertEvent]:
         """Return an alert for each style that the last reassignment gave birth to."""
-        if self._model.catalogue.keys.ids == before.keys.ids:
+        if self.model.catalogue.keys.ids == before.keys.ids:
             return []
         return [
             fire(name, rule, {"style_id": style.style_id}, ts, f"A new style appeared: {style.name}.")
-            for style in self._model.styles()
+            for style in self.model.styles()
             if style.style_id not in before.keys.ids
             for name, rule in self._birth_rules.items()
         ]
 
     def _erase(self, cause: int, erasure: Erasure, effects: Effects) -> None:
         player_id = erasure.player_id
-        self._model.forget(player_id)
+        self.model.forget(player_id)
         self._alert_states.pop(player_id, None)
         self._to_erase[player_id] = self._erased_at[player_id] = erasure.arrived
         if player_id in self._firing:  # an alert that names the player is dropped, since clearing it would name them
@@ -212,24 +203,8 @@ class StyleStage(Stage):
 
 
 def _style_event(result: MatchResult, assessment: Assessment) -> StyleEvent:
-    return StyleEvent(
-        style_event_id(result.match_id, result.player_id),
-        result.match_id,
-        result.player_id,
-        result.ts,
-        assessment.style_id,
-        assessment.style_name,
-        assessment.probability,
-        assessment.memberships,
-        assessment.sticky,
-        assessment.hybrid,
-        assessment.expected_log_score,
-        assessment.surprise,
-        assessment.model_version,
-        assessment.archetype_id,
-        assessment.archetype_name,
-        assessment.archetype_probability,
-    )
+    event_id = style_event_id(result.match_id, result.player_id)
+    return StyleEvent(event_id, result.match_id, result.player_id, result.ts, *_fields_of(assessment))
 
 
 def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:

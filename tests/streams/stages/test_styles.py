@@ -69,7 +69,7 @@ def test_a_result_without_the_outcome_is_rejected_by_name(bench):
 def test_memory_holds_only_the_players_who_await_reassignment(bench):
     b = bench("styles", styles={"reassign_every": 50})
     b.process(*(result(player_id=f"p{n}") for n in range(500)))
-    assert len(b.worker.stage._model.players) < 50
+    assert len(b.worker.stage.model.players) < 50
     assert len(load_styles(b.settings).players) == 500
 
 
