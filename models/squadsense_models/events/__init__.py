@@ -2,8 +2,8 @@
 
 An event comes in through `reader`. If it is in the clean form, `json_events` decodes it straight into a class of
 `schema`. If not, `normalize` first rewrites its fields, with the parsers in `values`. `sources` finds the events in
-`files` and tables, `assembler` makes ticks of positions, and `sanity_checks` warns of input that is valid but
-implausible. Nothing after that checks an event again.
+files and tables, with `rows` for the latter. `assembler` makes ticks of positions, and `sanity_checks` warns of input
+that is valid but implausible. Nothing after that checks an event again.
 
 Programs import the public names from `squadsense.events`.
 """

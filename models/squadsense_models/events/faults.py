@@ -86,11 +86,12 @@ class Fault:
     original: bytes
 
 
-class LimitExceeded(Exception):
-    """Raised when a whole payload is too large, so that none of it was read.
+NumberedText = tuple[int, bytes | Fault]
+"""A line number from 1, and the text that begins there or the reason why it could not be had."""
 
-    Args:
-        fault: Names the limit that was passed. It is kept as the attribute `fault`.
+
+class LimitExceeded(Exception):
+    """Raised when a whole payload is too large, so that none of it was read. Its `fault` names the limit.
 
     >>> from squadsense.events import Reader
     >>> try:

@@ -7,7 +7,7 @@ text into events, so that a bad one leaves the others alone, and repair the near
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import accumulate, chain, islice
@@ -17,30 +17,51 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from squadsense_models.events.faults import EventError, Fault, FaultCode, Limits, malformed, past_limit, quote
-from squadsense_models.events.files import CHUNK_BYTES, NumberedText
+from squadsense_models.events.faults import (
+    EventError,
+    Fault,
+    FaultCode,
+    Limits,
+    NumberedText,
+    malformed,
+    past_limit,
+    quote,
+)
 from squadsense_models.events.normalize import Columns, CoordinateSystem, Fields, Normalizer
 from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
 from squadsense_models.events.values import resolve_ambiguous_numbers
 
+CHUNK_BYTES = 2**16
 OPENS_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")
 
 _DECODED_AT_ONCE = 2**19  # bytes; Python's objects can take 25 times the room of their JSON
 _CLEAN_DEPTH = 3  # a tick, its units, a unit
-_Decode = Callable[[bytes], list[Schema]]
-
-
-def _decoders(schema: Any) -> tuple[_Decode, _Decode]:
-    return msgspec.json.Decoder(schema).decode_lines, msgspec.json.Decoder(list[schema]).decode
-
+_VALUES_PER_UNIT = 400
+_decode_strict = msgspec.json.Decoder().decode  # unlike orjson, msgspec keeps every digit of an integer of any size
+_one_value = msgspec.json.Decoder(msgspec.Raw).decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_DEPTH_STEP = np.zeros(256, np.int8)
+_DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
+_LONGEST_REPAIRED = 2**20  # above any real event; repairing a whole body of junk would take seconds
+_BRACKETS_TO_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_JSON_MISTAKES = re.compile(
+    r"""
+    "(?:[^"\\]++|\\.)*+"?                                       # a string, matched so that nothing in it is
+    | (?P<not_finite>[+-]?\b(?:nan(?:\(ind\))?|inf(?:inity)?)(?!\w))
+    | (?<=:)\s*+(?P<decimal_comma>-?\d++,\d++(?:e[+-]?\d++)?)   # no key begins with a digit
+    | (?P<trailing_comma>,)(?=\s*+(?:[]}]|$))
+    """,
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
 
 # msgspec needs a tag to choose among classes, so events without one are tried as the class that their keys suggest.
-_DECODERS_BY_KEY = (
-    (b'"units"', *_decoders(TickEvent)),
-    (b'"type"', *_decoders(reduce(or_, SCHEMAS.values()))),
-    (b'"score"', *_decoders(ResultEvent)),
-    (b'"x"', *_decoders(PositionEvent)),
-)
+_TAGGED: Any = reduce(or_, SCHEMAS.values())
+_SCHEMAS_BY_KEY = {b'"units"': TickEvent, b'"type"': _TAGGED, b'"score"': ResultEvent, b'"x"': PositionEvent}
+_DECODERS_BY_KEY = [
+    (key, msgspec.json.Decoder(schema).decode_lines, msgspec.json.Decoder(list[schema]).decode)  # type: ignore[valid-type]
+    for key, schema in _SCHEMAS_BY_KEY.items()
+]
 
 
 class Decoder:
@@ -52,10 +73,9 @@ class Decoder:
     """
 
     def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns) -> None:
-        self.limits, self.columns = limits, columns
+        self._coordinates, self.limits, self.columns = coordinates, limits, columns
         self.normalizer = Normalizer(coordinates, limits, columns)
         self.converts = coordinates != CoordinateSystem()
-        self._coordinates = coordinates
         self._longest_clean = min(_DECODED_AT_ONCE, limits.body_bytes)
         if columns.pairs or columns.given or limits.nesting < _CLEAN_DEPTH:
             self._longest_clean = 0
@@ -162,26 +182,6 @@ class Decoder:
         events = (each if isinstance(each, Fault) else self._normalize(each, shared) for each in texts)
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)
-
-
-_VALUES_PER_UNIT = 400
-_decode_strict = msgspec.json.Decoder().decode  # unlike orjson, msgspec keeps every digit of an integer of any size
-_one_value = msgspec.json.Decoder(msgspec.Raw).decode
-_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_DEPTH_STEP = np.zeros(256, np.int8)
-_DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
-_LONGEST_REPAIRED = 2**20  # above any real event; repairing a whole body of junk would take seconds
-_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_JSON_MISTAKES = re.compile(
-    r"""
-    "(?:[^"\\]++|\\.)*+"?                                       # a string, matched so that nothing in it is
-    | (?P<not_finite>[+-]?\b(?:nan(?:\(ind\))?|inf(?:inity)?)(?!\w))
-    | (?<=:)\s*+(?P<decimal_comma>-?\d++,\d++(?:e[+-]?\d++)?)   # no key begins with a digit
-    | (?P<trailing_comma>,)(?=\s*+(?:[]}]|$))
-    """,
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
-)
 
 
 def may_be_tick(line: bytes) -> bool:
@@ -297,7 +297,7 @@ def _without_escapes(text: bytes) -> bytes:
 
 
 def _is_deeper_than(text: bytes, nesting: int) -> bool:
-    structure = _without_escapes(text).translate(_DEPTH_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
+    structure = _without_escapes(text).translate(_BRACKETS_TO_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
     steps = b"".join(structure.split(b'"')[::2])
     return nesting + 1 in accumulate(memoryview(steps).cast("b"))
 

@@ -34,11 +34,11 @@ from squadsense_models.events.values import (
     ZERO_PADDED,
     as_text,
     check_text,
-    folded_name,
     number_from_text,
     parse_duration,
     parse_flag,
     parse_id,
+    parse_name,
     parse_number,
     parse_timestamp,
     split_roles,
@@ -97,10 +97,8 @@ def coordinate_system(
     for flag, value in (("--units-per-metre", units_per_metre), ("--tick-rate", tick_rate)):
         if value is not None and not 1e-6 <= value <= 1e9:
             raise UserError(f"{flag} is {value:g}, but must be from 0.000001 to a billion.")
-    coordinates = _SYSTEMS[profile]
-    coordinates = replace(
-        coordinates, units_per_metre=units_per_metre or coordinates.units_per_metre, tick_rate=tick_rate or 1.0
-    )
+    scale = units_per_metre or _SYSTEMS[profile].units_per_metre
+    coordinates = replace(_SYSTEMS[profile], units_per_metre=scale, tick_rate=tick_rate or 1.0)
     if axes is None:
         return coordinates
     if not (named := _TWO_AXES.fullmatch(axes.lower())):
@@ -124,11 +122,11 @@ UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", "yaw", "facing", "v
 FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SCHEMAS.values()))
 
 _LONGEST_NAME = 64
-_MOST_REMEMBERED = 4096
-_MOST_QUOTED = 24
+_MOST_KEYS_REMEMBERED = 4096
+_KEYS_QUOTED = 24
 _LONGEST_ARRAY = 24  # that a dotted path can reach into
 _ABSENT = object()
-_RUN_TOGETHER = {field.replace("_", ""): field for field in FIELDS}
+_FIELD_BY_LETTERS = {field.replace("_", ""): field for field in FIELDS}
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
 _known_snake_case = set(FIELDS)  # grows by the extra fields that are seen, so that their records need no copy
@@ -191,13 +189,14 @@ class Columns:
                 if field not in FIELDS and (close := get_close_matches(field, FIELDS, 1, 0.8)):
                     yield f"{flag} {field}=... makes an extra field; did you mean {close[0]}?"
 
-    def result_key_warnings(self, first: Fields, source: str) -> Iterator[str]:
+    def check_result_keys(self, first: Fields, source: str, warn: Callable[[str], None]) -> None:
+        """Warn if the first result lacks a mapped column, or if its `score` may be the team's."""
         for field, column in self.pairs:
             if field not in UNIT_FIELDS | {"squad_id", "units", "team"} and _look_up(column, first) is _ABSENT:
-                yield f"The first result in {source} has no key {column!r} for --column {field}."
+                warn(f"The first result in {source} has no key {column!r} for --column {field}.")
         names = {field_name(key): key for key in first}
         if "score" in names and (own := names.get("player_score")) and "score" not in self.fields:
-            yield f"""{source} has both 'score' and {own!r}. If the first is the team's, pass --column score="{own}"."""
+            warn(f"""{source} has both 'score' and {own!r}. If the first is the team's, pass --column score="{own}".""")
 
 
 def field_name(key: str) -> str:
@@ -208,7 +207,7 @@ def field_name(key: str) -> str:
 @lru_cache(maxsize=4096)
 def _snake_case(key: str) -> str:
     words = _WORD.findall(_CAMEL_HUMP.sub(" ", key).lower())
-    name = _RUN_TOGETHER.get("".join(words)) or "_".join(words)
+    name = _FIELD_BY_LETTERS.get("".join(words)) or "_".join(words)
     return name if len(name) <= _LONGEST_NAME else ""
 
 
@@ -221,13 +220,13 @@ def _by_field_name(record: Fields) -> Fields:
         name = key if key in FIELDS else field_name(key)
         if name and (name == key or name not in fields):
             fields[name] = value
-            if name == key and len(_known_snake_case) < _MOST_REMEMBERED:
+            if name == key and len(_known_snake_case) < _MOST_KEYS_REMEMBERED:
                 _known_snake_case.add(key)
     return fields
 
 
 def quote_keys(keys: Collection[str]) -> str:
-    return ", ".join(map(quote, list(keys)[:_MOST_QUOTED])) + (" and more" if len(keys) > _MOST_QUOTED else "")
+    return ", ".join(map(quote, list(keys)[:_KEYS_QUOTED])) + (" and more" if len(keys) > _KEYS_QUOTED else "")
 
 
 def _look_up(column: str, record: object) -> object:
@@ -244,9 +243,6 @@ def _look_up(column: str, record: object) -> object:
     return _by_field_name(record).get(field_name(column), _ABSENT)
 
 
-_Parser = Callable[[Any, str], Any]
-"""Takes a value and its field's name, and returns the value as the schema has it, or None if there is none."""
-
 _REQUIRED = {tag: [f.name for f in msgspec.structs.fields(schema) if f.required] for tag, schema in SCHEMAS.items()}
 _IGNORED_IF_BAD = frozenset(
     {"round", "order", "label", "tactic", "phase", "mirrored", "attacker", "victim", "impact", "event_id", "winner"}
@@ -259,25 +255,39 @@ _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
 _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
 _WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_ALIVE_FIELDS = ("alive", "is_alive", "health")
+_UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", *_ALIVE_FIELDS)
+
+_LONGEST_VECTOR = 200
+_BRACKETED = re.compile(r"(?:\w*[(\[<{])(.*)[)\]>}]")
+_LABELLED = re.compile(r"""\b([xyz])["']?\s*[=:]\s*((?:[^\s,;]+|,(?=\d))+)""")
+_SEPARATOR = re.compile(r"\s+[,;]\s*|[,;]?\s+|;")
+_VECTOR_FIX = """but must be a vector such as {"x": 1, "y": 2, "z": 3}, [1, 2, 3], "(1, 2, 3)" or "X=1 Y=2 Z=3\""""
+_EXAMPLE_UNIT = """such as {"id": "p7", "x": 1.5, "z": 2}"""
 
 
 class Normalizer:
     """Turns records into checked events.
 
     Attributes:
+        dropped: How many units had no usable position.
         ignored: How many optional values could not be used.
         extras_truncated: Whether any result has had more extras than the limit.
     """
 
     def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns) -> None:
-        self.ignored = 0
+        self.dropped = self.ignored = 0
         self.extras_truncated = False
-        self.units = _UnitNormalizer(coordinates, limits, columns, self._parse_values)
-        self._coordinates, self._limits = coordinates, limits
+        self._coordinates, self._limits, self._columns = coordinates, limits, columns
+        self._ids, self._player_ids = columns.mapped_first(UNIT_IDS), columns.mapped_first(("player_id", *UNIT_IDS))
+        self._vectors, self._yaws = columns.mapped_first(VECTORS), columns.mapped_first(("yaw", "facing"))
+        self._alive_fields = [name for name in _ALIVE_FIELDS if name in columns.fields] or _ALIVE_FIELDS
+        self._flat_first = self._vectors[0] not in columns.fields
         self._needs_no_mapping = coordinates == CoordinateSystem() and not columns.pairs
         id_parser = partial(parse_id, longest=limits.id_length)
-        name_parser = partial(folded_name, longest=limits.id_length)
-        self._parsers: dict[str, _Parser] = {
+        name_parser = partial(parse_name, longest=limits.id_length)
+        self._parsers: dict[str, Callable[[Any, str], Any]] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], id_parser),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], id_parser),
             **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], name_parser),
@@ -287,9 +297,9 @@ class Normalizer:
             "duration_s": parse_duration,
             "roles": lambda value, field: [as_text(role, field) for role in split_roles(value)],
             "vehicle": lambda value, field: value if type(value) is bool else id_parser(value, field),
-            "yaw": self.units.parse_yaw,
-            "facing": self.units.parse_facing,
-            "impact": self.units.parse_point,
+            "yaw": self._parse_yaw,
+            "facing": self._parse_facing,
+            "impact": self._parse_point,
         }
 
     def to_event(self, fields: Fields, *, is_row: bool = False) -> Event:
@@ -307,18 +317,18 @@ class Normalizer:
         schema = SCHEMAS[tag]
         known = {name: value for name in schema.__struct_fields__ if (value := fields.get(name)) is not None}
         if tag == "position":
-            known["player_id"] = self.units.find_player_id(fields, is_row=is_row)
+            known["player_id"] = self._find_player_id(fields, is_row=is_row)
         try:
             return msgspec.convert(known, schema, strict=not is_row).checked(self._limits)
         except (ValueError, OverflowError, EventError):
             return None
 
     def _parse_and_convert(self, tag: str, fields: Fields, is_row: bool) -> Event:
-        counts = self.ignored, self.units.dropped
+        counts = self.ignored, self.dropped
         try:
             return msgspec.convert(self._parse_fields(tag, fields, is_row), SCHEMAS[tag]).checked(self._limits)
         except (EventError, msgspec.ValidationError) as error:
-            self.ignored, self.units.dropped = counts  # a rejected event counts only as a rejection
+            self.ignored, self.dropped = counts  # a rejected event counts only as a rejection
             raise error if isinstance(error, EventError) else _explain_validation_error(error, fields) from None
 
     def _find_type(self, fields: Fields) -> str:
@@ -329,7 +339,7 @@ class Normalizer:
             reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
             raise EventError(FaultCode.INVALID, None, reason)
         stated = str(fields["type"]).strip().lower() if "type" in fields else ""
-        if stated == "position" and self.units.has_coordinates(fields, usable=False):
+        if stated == "position" and self._has_coordinates(fields, usable=False):
             return stated
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
@@ -341,14 +351,16 @@ class Normalizer:
                 raise EventError(FaultCode.MISSING, "type", reason)
         if tag := self._guess_type(fields) or (stated in _REQUIRED and stated):
             return tag
-        raise _unknown_type_error(fields)
+        lacks = "units (a tick), coordinates (a position) or score (a result)"
+        reason = f"The event has no {lacks}: {quote(list(fields))}. Name the field with --column. {PROTOBUF_HINT}"
+        raise EventError(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
 
     def _guess_type(self, fields: Fields) -> str | None:
         """Go by the fields that are filled in, since a serializer with one class writes every type's fields."""
         get = fields.get
         if type(units := get("units")) in (list, dict) and units and not _is_tally(units):
             return "tick"
-        if self.units.has_coordinates(fields, usable=True):
+        if self._has_coordinates(fields, usable=True):
             return "position"
         in_squad, has_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
         may_be_movement = in_squad or "score" not in fields
@@ -358,7 +370,7 @@ class Normalizer:
             return "result"
         if "units" in fields:
             return "tick"
-        return "position" if may_be_movement and self.units.has_coordinates(fields, usable=False) else None
+        return "position" if may_be_movement and self._has_coordinates(fields, usable=False) else None
 
     def _parse_fields(self, tag: str, fields: Fields, is_row: bool) -> Fields:
         names = SCHEMAS[tag].__struct_fields__
@@ -366,12 +378,13 @@ class Normalizer:
             fields = fields | {"roles": fields.get("role")}
         parsed = self._parse_values(fields, _SQUAD_FIELDS if tag in ("tick", "position") else names)
         if tag == "tick":
-            parsed["units"] = self.units.parse_units(fields)
+            parsed["units"] = self._parse_units(fields)
         elif tag == "position":
-            parsed |= self.units.parse_position(fields, is_row=is_row)
+            parsed |= self._parse_unit(fields, self._find_player_id(fields, is_row=is_row), "player_id")
         for name in _REQUIRED[tag]:
             if name not in parsed:
-                raise _required_field_error(name, fields.get(name))
+                is_blank = not str(fields.get(name) or "").strip()
+                raise missing(name) if is_blank else invalid(name, fields[name], "but must be a finite number")
         if "mirrored" in names and self._coordinates.mirrored:
             parsed["mirrored"] = True
         if "ts" in parsed and tag != "result":
@@ -403,84 +416,11 @@ class Normalizer:
                 self.extras_truncated = True
                 break
             extras[name] = found
-        if extras.get("type") == "result" and not self.units.has_coordinates(fields, usable=True):
+        if extras.get("type") == "result" and not self._has_coordinates(fields, usable=True):
             del extras["type"]  # it is kept only where the result would be taken for a position without it
         return extras
 
-
-def _is_tally(units: Any) -> bool:
-    """Return True if `units` is a result's tally, such as {"tanks": 3}."""
-    return type(units) is dict and all(type(count) in (int, float) for count in units.values())
-
-
-def _parse_extra(value: object, longest: int) -> str | float | None:
-    if type(value) is not str and isinstance(value, (int, float)) and abs(value) < LARGEST:
-        return float(value)
-    text = str(value).strip() if isinstance(value, (str, int)) else ""
-    return _extra_from_text(text, longest) if 0 < len(text) <= longest else None
-
-
-@lru_cache(maxsize=4096)  # a region or a platform comes round again and again
-def _extra_from_text(text: str, longest: int) -> str | float | None:
-    with suppress(EventError):
-        found = None if text.lower() in _WORDS_NOT_NULLS or ZERO_PADDED.fullmatch(text) else number_from_text(text, "")
-        if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
-            return float(BOOLEANS[text.lower()]) if text.lower() in BOOLEANS else check_text(text, "", longest)
-        return found if abs(found) < LARGEST else None
-    return None
-
-
-def _required_field_error(field: str, value: object) -> EventError:
-    return missing(field) if not str(value or "").strip() else invalid(field, value, "but must be a finite number")
-
-
-def _unknown_type_error(fields: Fields) -> EventError:
-    reason = f"The event has no units (a tick), coordinates (a position) or score (a result): {quote(list(fields))}."
-    reason += f" Name the field with --column. {PROTOBUF_HINT}"
-    return EventError(FaultCode.MISSING, "units" if "squad_id" in fields else "score", reason)
-
-
-def _explain_validation_error(error: msgspec.ValidationError, fields: Fields) -> EventError:
-    cause, field = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
-    if field == "kind":
-        cause = f"Expected one of {', '.join(_COMBAT_KINDS)}"
-    return invalid(field, fields.get(field), f"which cannot be used ({cause[:100].replace('`', '')})")
-
-
-_EMPTY: tuple[object, ...] = (None, "", [], {})
-_ALIVE_FIELDS = ("alive", "is_alive", "health")
-_UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", *_ALIVE_FIELDS)
-
-_LONGEST_VECTOR = 200
-_BRACKETED = re.compile(r"(?:\w*[(\[<{])(.*)[)\]>}]")
-_LABELLED = re.compile(r"""\b([xyz])["']?\s*[=:]\s*((?:[^\s,;]+|,(?=\d))+)""")
-_SEPARATOR = re.compile(r"\s+[,;]\s*|[,;]?\s+|;")
-_VECTOR_FIX = """but must be a vector such as {"x": 1, "y": 2, "z": 3}, [1, 2, 3], "(1, 2, 3)" or "X=1 Y=2 Z=3\""""
-_EXAMPLE_UNIT = """such as {"id": "p7", "x": 1.5, "z": 2}"""
-
-
-class _UnitNormalizer:
-    """Parses a unit: its id, whether it lives, and its position however its engine writes a vector.
-
-    `parse_values` parses the named fields of a record. `dropped` counts the units that had no usable position.
-    """
-
-    def __init__(
-        self,
-        coordinates: CoordinateSystem,
-        limits: Limits,
-        columns: Columns,
-        parse_values: Callable[[Fields, Sequence[str]], Fields],
-    ) -> None:
-        self.dropped = 0
-        self._coordinates, self._limits, self._columns = coordinates, limits, columns
-        self._parse_values = parse_values
-        self._ids, self._player_ids = columns.mapped_first(UNIT_IDS), columns.mapped_first(("player_id", *UNIT_IDS))
-        self._vectors, self._yaws = columns.mapped_first(VECTORS), columns.mapped_first(("yaw", "facing"))
-        self._alive_fields = [name for name in _ALIVE_FIELDS if name in columns.fields] or _ALIVE_FIELDS
-        self._flat_first = self._vectors[0] not in columns.fields
-
-    def has_coordinates(self, fields: Fields, *, usable: bool) -> bool:
+    def _has_coordinates(self, fields: Fields, *, usable: bool) -> bool:
         """Return True if the record has fields for a position. With `usable`, two of them must hold numbers."""
         if "x" not in fields and fields.keys().isdisjoint(VECTORS):
             return False
@@ -490,22 +430,18 @@ class _UnitNormalizer:
             return not usable or sum(map(_is_number, self._find_axes(fields).values())) >= 2
         return False
 
-    def find_player_id(self, fields: Fields, *, is_row: bool) -> object:
+    def _find_player_id(self, fields: Fields, *, is_row: bool) -> object:
         """Return the player's id. In a table's row `id` names the unit, whereas in JSON it may name the message."""
         return _first_present(fields, self._ids if is_row else self._player_ids)
 
-    def parse_position(self, fields: Fields, *, is_row: bool) -> Fields:
-        return self._parse_unit(fields, self.find_player_id(fields, is_row=is_row), "player_id")
-
-    def parse_units(self, fields: Fields) -> list[Fields]:
+    def _parse_units(self, fields: Fields) -> list[Fields]:
         """Parse a tick's units from an array, an object by id, or an empty value. Unset slots are skipped."""
         units = fields.get("units") or []
         if "units" not in fields and "x" not in fields:
             raise missing("units")
         if type(units) not in (list, dict):
-            raise invalid(
-                "units", units, f"but must be an array of objects {_EXAMPLE_UNIT}; in a table, one unit to a row"
-            )
+            fix = f"but must be an array of objects {_EXAMPLE_UNIT}; in a table, one unit to a row"
+            raise invalid("units", units, fix)
         if len(units) > self._limits.units_per_squad:
             raise too_many_units(len(units), self._limits)
         if isinstance(units, dict):
@@ -516,16 +452,16 @@ class _UnitNormalizer:
         named = [(unit, _first_present(unit, self._ids)) for unit in units]
         return [self._parse_unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
 
-    def parse_point(self, vector: object, field: str) -> tuple[float, float] | None:
+    def _parse_point(self, vector: object, field: str) -> tuple[float, float] | None:
         return None if vector in _EMPTY else self._ground_position(self._parse_vector(vector, field))
 
-    def parse_yaw(self, value: object, field: str) -> float | None:
+    def _parse_yaw(self, value: object, field: str) -> float | None:
         if (yaw := parse_number(value, field)) is not None and abs(yaw) >= LARGEST:
             raise invalid(field, value, "but must be an angle")
         return None if yaw is None else self._coordinates.yaw(yaw)
 
-    def parse_facing(self, vector: object, field: str) -> float | None:
-        towards = self.parse_point(vector, field)
+    def _parse_facing(self, vector: object, field: str) -> float | None:
+        towards = self._parse_point(vector, field)
         return math.degrees(math.atan2(*towards)) % 360 if towards and any(towards) else None
 
     def _is_unset(self, unit: Fields) -> bool:
@@ -589,6 +525,35 @@ class _UnitNormalizer:
     def _to_metres(self, axes: Fields, axis: str) -> float | None:
         value, scale = parse_number(axes[axis], axis), self._coordinates.units_per_metre
         return value / scale if value is not None and abs(value) <= FARTHEST_M * scale else None
+
+
+def _is_tally(units: Any) -> bool:
+    """Return True if `units` is a result's tally, such as {"tanks": 3}."""
+    return type(units) is dict and all(type(count) in (int, float) for count in units.values())
+
+
+def _parse_extra(value: object, longest: int) -> str | float | None:
+    if type(value) is not str and isinstance(value, (int, float)) and abs(value) < LARGEST:
+        return float(value)
+    text = str(value).strip() if isinstance(value, (str, int)) else ""
+    return _extra_from_text(text, longest) if 0 < len(text) <= longest else None
+
+
+@lru_cache(maxsize=4096)  # a region or a platform comes round again and again
+def _extra_from_text(text: str, longest: int) -> str | float | None:
+    with suppress(EventError):
+        found = None if text.lower() in _WORDS_NOT_NULLS or ZERO_PADDED.fullmatch(text) else number_from_text(text, "")
+        if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
+            return float(BOOLEANS[text.lower()]) if text.lower() in BOOLEANS else check_text(text, "", longest)
+        return found if abs(found) < LARGEST else None
+    return None
+
+
+def _explain_validation_error(error: msgspec.ValidationError, fields: Fields) -> EventError:
+    cause, field = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
+    if field == "kind":
+        cause = f"Expected one of {', '.join(_COMBAT_KINDS)}"
+    return invalid(field, fields.get(field), f"which cannot be used ({cause[:100].replace('`', '')})")
 
 
 def _first_present(fields: Fields, names: Sequence[str]) -> object:

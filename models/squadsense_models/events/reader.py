@@ -10,8 +10,7 @@ from typing import Any, Protocol
 from squadsense_models.errors import UserError
 from squadsense_models.events.assembler import Assembler
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
-from squadsense_models.events.files import CHUNK_BYTES, File, as_utf8
-from squadsense_models.events.json_events import Decoder, split_clean, split_events
+from squadsense_models.events.json_events import CHUNK_BYTES, Decoder, split_clean, split_events
 from squadsense_models.events.normalize import Columns, Profile, coordinate_system
 from squadsense_models.events.sanity_checks import UNGROUPED, InputWarning, SanityChecker
 from squadsense_models.events.schema import (
@@ -24,7 +23,7 @@ from squadsense_models.events.schema import (
     as_combat,
     as_tick,
 )
-from squadsense_models.events.sources import ParseTicks, Run, Source
+from squadsense_models.events.sources import File, ParseTicks, Run, Source, as_utf8
 from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
 from squadsense_models.ticks import Tick
@@ -171,7 +170,7 @@ class Reader:
     @property
     def units_dropped(self) -> int:
         """How many units have been left out of their ticks for want of a usable position."""
-        return self._decoder.normalizer.units.dropped
+        return self._decoder.normalizer.dropped
 
     @property
     def values_ignored(self) -> int:
@@ -180,11 +179,8 @@ class Reader:
 
     def take_skips(self) -> dict[str, int]:
         """Return the counts of what has been left out since the last call, by its reason in the metrics."""
-        counted, self._skips_taken = self._skips_taken, (self.units_dropped, self.values_ignored)
-        return {
-            "unit_without_position": self.units_dropped - counted[0],
-            "unusable_value": self.values_ignored - counted[1],
-        }
+        (dropped, ignored), self._skips_taken = self._skips_taken, (self.units_dropped, self.values_ignored)
+        return {"unit_without_position": self.units_dropped - dropped, "unusable_value": self.values_ignored - ignored}
 
     def _decode_one_by_one(self, payload: bytes) -> list[Event | Fault]:
         if len(payload) > self.limits.body_bytes:

@@ -34,7 +34,8 @@ _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
 _MIN_EVIDENCE = 8
 _LARGE_SHARE = 0.8
-_SQUADS, _POINTS = 4, 1_500
+_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
+_LONGEST_SAMPLE, _LONGEST_PAUSE, _STEP = 20_000, 100_000, 100  # events
 
 
 class _Point(NamedTuple):
@@ -49,10 +50,10 @@ _Track = list[_Point]
 
 
 class InputSample:
-    """A short run of the input: a few squads, and some results. `room` is how many more points it wants."""
+    """A short run of the input: a few squads, and some results. `room` is how many more positions it wants."""
 
-    def __init__(self, squads: int = _SQUADS, points: int = _POINTS) -> None:
-        self._max_squads, self.room = squads, points
+    def __init__(self) -> None:
+        self.room = _POINTS
         self._squads: dict[_SquadInRound, list[TickEvent | PositionEvent]] = {}
         self._matches: set[str] = set()
         self._results: list[MatchResult] = []
@@ -75,10 +76,10 @@ class InputSample:
         return room - self.room
 
     def wants_squad(self, squad: _SquadInRound) -> bool:
-        return squad in self._squads or len(self._squads) < self._max_squads
+        return squad in self._squads or len(self._squads) < _SQUADS
 
     def wants_match(self, match_id: str) -> bool:
-        return len(self._squads) < self._max_squads or match_id in self._matches
+        return len(self._squads) < _SQUADS or match_id in self._matches
 
     @property
     def is_ungrouped(self) -> bool:
@@ -99,10 +100,6 @@ class InputSample:
 class SanityChecker:
     """Samples a stream at longer and longer intervals, so that checking it costs next to nothing."""
 
-    _LONGEST_SAMPLE, _LONGEST_PAUSE = 20_000, 100_000
-    _FIRST_CHECK = 200  # points
-    _STEP = 100  # events
-
     def __init__(self, shortest_match_s: float) -> None:
         self._shortest_match_s = shortest_match_s
         self._sample = InputSample()
@@ -115,9 +112,9 @@ class SanityChecker:
             return ()
         sample, room = self._sample, self._sample.room
         sample.add(events)
-        if sample.room <= 0 or self._seen > self._next_sample_at + self._LONGEST_SAMPLE:
+        if sample.room <= 0 or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
             return self.finish_sample()
-        if not self._next_sample_at and sample.room <= _POINTS - self._FIRST_CHECK < room:
+        if not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
             return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
         return [UNGROUPED] if sample.is_ungrouped else ()
 
@@ -127,8 +124,8 @@ class SanityChecker:
             return self.check(events)
         warnings: list[InputWarning] = []
         indices = iter(range(len(ticks or ())))
-        for start in range(0, len(events), self._STEP):
-            some = events[start : start + self._STEP]
+        for start in range(0, len(events), _STEP):
+            some = events[start : start + _STEP]
             if ticks:
                 some = [event or self._unpack_if_wanted(ticks, next(indices)) for event in some]
             warnings += self.check(some)
@@ -137,7 +134,7 @@ class SanityChecker:
     def _unpack_if_wanted(self, ticks: TickBatch, index: int) -> TickEvent | None:
         header = ticks.headers[index]
         match_id, team, squad_id = header.squad
-        due = self._seen + self._STEP > self._next_sample_at
+        due = self._seen + _STEP > self._next_sample_at
         if not (due and self._sample.wants_squad((match_id, header.round, team, squad_id or None))):
             return None
         tick = as_event(ticks.tick(index))
@@ -148,7 +145,7 @@ class SanityChecker:
     def skip(self, match_id: str, count: int) -> bool:
         """Count so many of a match's ticks unseen, or return False if they are needed for the sample."""
         sampled = self._seen + count - self._next_sample_at
-        if sampled > 0 and (sampled > self._LONGEST_SAMPLE or self._sample.wants_match(match_id)):
+        if sampled > 0 and (sampled > _LONGEST_SAMPLE or self._sample.wants_match(match_id)):
             return False
         self._seen += count
         return True
@@ -157,7 +154,7 @@ class SanityChecker:
         """Return the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
         sample, self._sample = self._sample, InputSample()
         self._seen = 0 if restart else self._seen
-        self._next_sample_at = self._seen + min(2 * self._seen, self._LONGEST_PAUSE)
+        self._next_sample_at = self._seen + min(2 * self._seen, _LONGEST_PAUSE)
         return list(sample.warnings(self._shortest_match_s))
 
 
@@ -181,33 +178,22 @@ def _check_axes(squads: list[list[_Track]]) -> Iterator[InputWarning]:
             x, z, y = (max(axis) - min(axis) for axis in zip(*places, strict=True))
             across, along, up = across + max(x, z), along + min(x, z), up + y
     if up > 4 * along and up > across / 2 and across + up > 0:
-        yield (
-            "axes",
-            "One ground axis hardly varies while height does, so the axes may be the wrong ones. "
-            "Pass the engine's --profile, or name the ground axes, as in --axes x,y.",
-        )
+        fix = "Pass the engine's --profile, or name the ground axes, as in --axes x,y."
+        yield "axes", f"One ground axis hardly varies while height does, so the axes may be the wrong ones. {fix}"
 
 
 def _check_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Track]]) -> Iterator[InputWarning]:
     for squad, tracks in zip(events, squads, strict=True):
         lone = [event.units[0].id for event in squad if isinstance(event, TickEvent) and len(event.units) == 1]
         times = {event.ts for event in squad}
-        if (
-            len(tracks) >= 5 * _MIN_EVIDENCE
-            and max(map(len, tracks)) == 1
-            and len(times) > 3
-            and max(times) - min(times) > 1
-        ):
-            yield (
-                "ids",
-                "No unit's id ever repeats, so it may number the rows. Name the players' with --column id=NAME.",
-            )
+        never_repeats = len(tracks) >= 5 * _MIN_EVIDENCE and max(map(len, tracks)) == 1
+        if never_repeats and len(times) > 3 and max(times) - min(times) > 1:
+            fix = "Name the players' with --column id=NAME."
+            yield "ids", f"No unit's id ever repeats, so it may number the rows. {fix}"
         elif sum(one != other for one, other in pairwise(lone)) >= max(_MIN_EVIDENCE, len(squad) / 2):
-            yield (
-                "turns",
-                "Ticks of one unit take turns under one squad_id, so the squad never has more than one member. "
-                'Put all its units in each tick, or send each player\'s as a position event ("type": "position").',
-            )
+            cause = "Ticks of one unit take turns under one squad_id, so the squad never has more than one member."
+            fix = 'Put all its units in each tick, or send each player\'s as a position event ("type": "position").'
+            yield "turns", f"{cause} {fix}"
 
 
 def _check_clock(tracks: list[_Track]) -> Iterator[InputWarning]:
@@ -220,17 +206,12 @@ def _check_clock(tracks: list[_Track]) -> Iterator[InputWarning]:
                 steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
                 latest = max(latest, ts)
     if still >= max(_MIN_EVIDENCE, steps / 4):
-        yield (
-            "still",
-            "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
-            "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
-        )
+        precision = "in fractions of a second, and in a double, since a float is too coarse for Unix time"
+        fix = f"Send ts with more precision: {precision}."
+        yield "still", f"The clock stands still while units move, and ticks with a repeated ts are ignored. {fix}"
     elif behind >= max(_MIN_EVIDENCE, steps / 4):
-        yield (
-            "backwards",
-            "The clock runs backwards or starts again, and late ticks are ignored. "
-            "Send them oldest first by ts, and give each round its own round.",
-        )
+        fix = "Send them oldest first by ts, and give each round its own round."
+        yield "backwards", f"The clock runs backwards or starts again, and late ticks are ignored. {fix}"
 
 
 def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[InputWarning]:
@@ -250,11 +231,9 @@ def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[I
     elif moving and brisk < _TOO_SLOW_M_S and 0 < gap < _TOO_CLOSE_M:
         yield "scale", f"Units move at {brisk:.2g} m/s at most, {gap:.2g} m apart. If they do not, {_SCALE_FIX}."
     elif moving and brisk < _TOO_SLOW_M_S and straight and all(ts % 1 == 0 for track in tracks for ts, _ in track):
-        yield (
-            "frames",
-            f"Units creep along at {brisk:.2g} m/s and every ts is a whole number, so it may count frames or "
-            "milliseconds. If so, pass --tick-rate with the number of them in a second.",
-        )
+        cause = f"Units creep along at {brisk:.2g} m/s and every ts is a whole number"
+        fix = "If so, pass --tick-rate with the number of them in a second."
+        yield "frames", f"{cause}, so it may count frames or milliseconds. {fix}"
 
 
 def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
@@ -278,17 +257,12 @@ def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
 def _check_durations(durations: list[float | None], shortest_s: float) -> Iterator[InputWarning]:
     most = max(_MIN_EVIDENCE, _LARGE_SHARE * len(durations))
     if len(short := [seconds for seconds in durations if seconds is not None and seconds <= shortest_s]) >= most:
-        yield (
-            "duration",
-            f"Most results are too short to count: duration_s is about {median(short):g}, and must be over "
-            f"{shortest_s:g}. Send seconds, leave it out if it is not known, or set styles.min_duration_s.",
-        )
+        cause = f"duration_s is about {median(short):g}, and must be over {shortest_s:g}"
+        fix = "Send seconds, leave it out if it is not known, or set styles.min_duration_s."
+        yield "duration", f"Most results are too short to count: {cause}. {fix}"
     elif len(long := [seconds for seconds in durations if seconds is not None and seconds > _TOO_LONG_S]) >= most:
-        yield (
-            "duration",
-            f"Most matches last about {median(long) / 86_400:,.0f} days. If they do not, send duration_s as a number "
-            "of seconds. Parquet keeps a column of time spans in a smaller unit.",
-        )
+        fix = "send duration_s as a number of seconds. Parquet keeps a column of time spans in a smaller unit"
+        yield "duration", f"Most matches last about {median(long) / 86_400:,.0f} days. If they do not, {fix}."
 
 
 def _wrap_degrees(degrees: float) -> float:

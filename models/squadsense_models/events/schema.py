@@ -18,9 +18,9 @@ from squadsense_models.events.values import (
     LARGEST,
     LATEST,
     are_plain_ids,
-    folded_name,
-    identifier,
     parse_id,
+    parse_name,
+    parse_required_id,
     parse_vehicle,
 )
 from squadsense_models.records import Combat, MatchResult
@@ -171,9 +171,9 @@ class ResultEvent(Schema, tag="result"):
             self.ts,
             self.score,
             self.rank,
-            tuple({role: None for name in self.roles if (role := folded_name(name, "roles", longest))}),
-            folded_name(self.mode, "mode", longest) if self.mode else None,
-            folded_name(self.map, "map", longest) if self.map else None,
+            tuple({role: None for name in self.roles if (role := parse_name(name, "roles", longest))}),
+            parse_name(self.mode, "mode", longest) if self.mode else None,
+            parse_name(self.map, "map", longest) if self.map else None,
             self.duration_s,
         )
 
@@ -230,12 +230,12 @@ def _check_round_and_names(event: TickEvent | PositionEvent, longest: int) -> No
         event.round = parse_id(event.round, "round", longest)
     for field in ("order", "label", "tactic", "phase"):
         if (name := getattr(event, field)) is not None:
-            setattr(event, field, folded_name(name, field, longest))
+            setattr(event, field, parse_name(name, field, longest))
 
 
 def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ...], longest: int) -> None:
     for field in required:
-        setattr(event, field, identifier(getattr(event, field), field, longest))
+        setattr(event, field, parse_required_id(getattr(event, field), field, longest))
     for field in optional:
         setattr(event, field, parse_id(getattr(event, field), field, longest))
 
@@ -246,7 +246,7 @@ def _living_units(units: list[Unit], longest: int) -> list[Unit]:
     for unit in units:
         if not unit.alive:
             continue
-        unit.id = identifier(unit.id, "units.id", longest)
+        unit.id = parse_required_id(unit.id, "units.id", longest)
         if unit.vehicle is not None:
             unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
         first = living.setdefault(unit.id, unit)
@@ -278,18 +278,9 @@ def encode(event: Event | Tick) -> bytes:
         event = as_event(event)
     if not isinstance(event, MatchResult):
         return _to_json(event).replace(b'{"type":"tick",', b"{", 1)
-    fields = {
-        "match_id": event.match_id,
-        "player_id": event.player_id,
-        "ts": event.ts,
-        "score": event.score,
-        "rank": event.rank,
-        "roles": event.roles or None,
-        "mode": event.mode,
-        "map": event.map,
-        "duration_s": event.duration_s,
-        **dict(sorted(event.extras.items())),
-    }
+    fields = {name: getattr(event, name) for name in ResultEvent.__struct_fields__}
+    fields["roles"] = event.roles or None
+    fields.update(sorted(event.extras.items()))
     return _to_json({name: value for name, value in fields.items() if value is not None})
 
 

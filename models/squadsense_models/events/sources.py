@@ -1,32 +1,30 @@
-"""The events of a file or a table. A file's layout is told from its first lines, since a pipe has no name."""
+"""The events of a file or a table.
 
+`File` gives a file or standard input as UTF-8, whatever its compression and encoding. `Source` tells the layout from
+the first lines, since a pipe has no name, and reads it in the quickest way that fits.
+"""
+
+import bz2
+import codecs
+import gzip
 import io
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from enum import Enum, auto
+import json
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import msgspec
 import numpy as np
 
-from squadsense_models.events.faults import EventError, Fault, Limits
-from squadsense_models.events.files import (
-    DAY_NUMBER,
-    File,
-    Header,
-    LocaleResolver,
-    NumberedText,
-    Row,
-    Rows,
-    read_rows,
-    whole_lines,
-)
+from squadsense_models.errors import UserError
+from squadsense_models.events.faults import EventError, Fault, NumberedText, malformed, past_limit
 from squadsense_models.events.json_events import (
+    CHUNK_BYTES,
     OPENS_ARRAY,
     Decoder,
     decode_object,
@@ -36,11 +34,30 @@ from squadsense_models.events.json_events import (
     split_events,
 )
 from squadsense_models.events.normalize import Fields
-from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
-from squadsense_models.records import MatchResult
-from squadsense_models.tables import Table, TableError, database, fetch_rows, headings_of, json_rows
+from squadsense_models.events.rows import Header, LocaleResolver, Rows, arrange_rows, read_rows
+from squadsense_models.events.schema import Event
+from squadsense_models.tables import Table, TableError, headings_of, json_rows
 from squadsense_models.ticks import TickBatch
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# Not xopen, whose gzip loses up to 64 KB of the text before a cut.
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\x28\xb5\x2f\xfd": zstd.open,
+    b"\xfd7zXZ": lzma.open,
+    b"BZh": bz2.open,
+}
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive; save the sheet as CSV, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"PAR1": "Parquet, which cannot be read through a pipe or further compression; name the file itself",
+}
+_DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
+"""Days since 1900, from 2009 to 2064: what a date is saved as once its cell has lost its format."""
 _BLOCK_BYTES = 2**18
 _LINES_ABOVE_A_HEADER = 50
 
@@ -56,21 +73,67 @@ class Run(NamedTuple):
     ticks: TickBatch | None = None
 
 
-class _JsonLayout(Enum):
-    LINES = auto()
-    ARRAY = auto()
-    PRETTY_OBJECTS = auto()
+class File:
+    """A file's text as it arrives. If it breaks off, the text ends early and `damage` says why."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.name = "standard input" if str(path) == "-" else str(path)
+        self.is_pipe = str(path) == "-" or not self.path.is_file()
+        self.damage: Run | None = None
+
+    def is_parquet(self) -> bool:
+        with self._open() as binary:
+            return bool(binary.read(4) == b"PAR1")
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        """Yield as many whole lines as have arrived, or a part of a long one."""
+        line, rest = 1, b""
+        with self._open() as binary:
+            try:
+                for text in self._decode(binary):
+                    text = rest + text
+                    end = text.rfind(b"\n") + 1 or (len(text) if len(text) >= CHUNK_BYTES else 0)
+                    line, rest = line + text.count(b"\n"), text[end:]
+                    if end:
+                        yield text[:end]
+            except (EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+                reason = f"The file is cut short or damaged from here on ({error}); copy or export it again."
+                self.damage = Run(line, [malformed(reason).fault(b"")])
+                return
+        if rest:
+            yield rest
+
+    def _decode(self, binary: Any) -> Iterator[bytes]:
+        for signature, unpack in _DECOMPRESSORS.items():
+            if binary.peek(8).startswith(signature):
+                binary = unpack(binary)
+        start = binary.peek(512)[:512]
+        for signature, what in _OTHER_FORMATS.items():
+            if start.startswith(signature):
+                raise UserError(f"{self.name} is {what}.")
+        encoding, errors = _detect_encoding(start)
+        if "\0" in start.decode(encoding, "replace").partition("\n")[0] or start.startswith(b"\x89PNG"):
+            raise UserError(f"{self.name} is not text; give JSON Lines, a JSON array, CSV, TSV or Parquet.")
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
+        while data := binary.read1(CHUNK_BYTES):
+            yield decoder.decode(data).encode("utf-8", errors)
+        yield decoder.decode(b"", final=True).encode("utf-8", errors)
+
+    def _open(self) -> AbstractContextManager[Any]:
+        if self.name == "standard input":
+            stdin: Any = sys.stdin.buffer
+            return nullcontext(stdin if hasattr(stdin, "peek") else io.BufferedReader(io.BytesIO(stdin.read())))
+        try:
+            return self.path.open("rb")
+        except IsADirectoryError:
+            raise UserError(f"{self.name} is a folder; name the files in it.") from None
+        except OSError as error:
+            raise UserError(f"Cannot read {self.name} ({error.strerror}); check the path.") from None
 
 
 class Source:
-    """Reads one file or table.
-
-    Args:
-        name: What messages call it.
-        decoder: Has the options and the limits.
-        categorical: The extras that are names, however much they look like numbers.
-        warn: Is called with the text of each warning.
-    """
+    """Reads one file or table, which messages call `name`. The `categorical` extras are never read as numbers."""
 
     def __init__(self, name: str, decoder: Decoder, categorical: Sequence[str], warn: Callable[[str], None]) -> None:
         self._name, self._decoder, self._categorical, self._warn = name, decoder, categorical, warn
@@ -78,7 +141,7 @@ class Source:
         self._first_event_checked = False
 
     def read_file(self, file: File, parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
-        if file.is_parquet():
+        if not file.is_pipe and file.is_parquet():
             yield from self.read_table(file.path)
             return
         with closing(file.chunks()) as opened:
@@ -87,15 +150,15 @@ class Source:
             chunks, longest = chain(seen, opened), self._limits.body_bytes
             if isinstance(layout, Header):
                 yield from self._read_csv(file, layout, chunks)
-            elif layout is _JsonLayout.LINES:
-                blocks = whole_lines(_join_tick_chunks(chunks) if parse_ticks and not file.is_pipe else chunks, longest)
-                yield from self._read_json_lines(blocks, parse_ticks)
+            elif layout == "lines":
+                blocks = _join_tick_chunks(chunks) if parse_ticks and not file.is_pipe else chunks
+                for line, block in _whole_lines(blocks, longest):
+                    yield from self._read_block(line, block, parse_ticks)
             else:
-                for line, text in scan_events(chunks, longest, in_an_array=layout is _JsonLayout.ARRAY):
+                for line, text in scan_events(chunks, longest, in_an_array=layout == "array"):
                     yield from self._read_json(line, text)
         if file.damage:
-            line, fault = file.damage
-            yield Run(line, [fault])
+            yield file.damage
 
     def read_table(self, table: Table) -> Iterator[Run]:
         """Read Parquet, a DataFrame or dicts. A row's line is its place, from 1."""
@@ -103,46 +166,41 @@ class Source:
         def rows() -> Rows:
             for line, text in enumerate(json_rows(table), 1):
                 try:
-                    yield Row(line, self._columns.fields_of(decode_object(text, self._limits)), text)
+                    yield line, self._columns.fields_of(decode_object(text, self._limits)), text
                 except EventError as error:
-                    yield line, error.fault(text)
+                    yield line, error.fault(text), text
 
         try:
             if (headings := headings_of(table)) is None:
                 yield from self._read_rows(rows(), pipe=not isinstance(table, Sequence | Mapping))
                 return
             self._check_header(Header.of(headings, self._columns))
-            dated = any(isinstance(row, Row) and type(row.fields.get("ts")) is str for row in islice(rows(), 1))
+            dated = any(isinstance(first, dict) and type(first.get("ts")) is str for _, first, _ in islice(rows(), 1))
             yield from self._read_rows(LocaleResolver(rows(), rows).resolve() if dated else rows(), pipe=False)
         except TableError as error:
             raise TableError(f"Cannot read {self._name}: {error}") from error
 
-    def _find_layout(self, lines: Iterator[bytes]) -> _JsonLayout | Header:
+    def _find_layout(self, lines: Iterator[bytes]) -> Literal["lines", "array", "pretty"] | Header:
         filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
         headers = []
         for number, line in islice(filled, _LINES_ABOVE_A_HEADER):
             text = line.strip()
             if OPENS_ARRAY.match(text):
-                return _JsonLayout.LINES if line.endswith((b"}]\n", b"[]\n")) else _JsonLayout.ARRAY
+                return "lines" if line.endswith((b"}]\n", b"[]\n")) else "array"
             if text.startswith(b"{"):
                 pretty = not text.endswith(b"}") and is_pretty_printed(line, next(filled, (0, b""))[1])
-                return _JsonLayout.PRETTY_OBJECTS if pretty else _JsonLayout.LINES
+                return "pretty" if pretty else "lines"
             headers.append(Header.read(number, line, self._columns))
             if not headers[-1].missing_fields:
                 return headers[-1]
-        return max(headers, key=Header.likelihood) if headers else _JsonLayout.LINES
+        return max(headers, key=Header.likelihood) if headers else "lines"
 
-    def _read_json_lines(self, blocks: Iterator[NumberedText], parse_ticks: ParseTicks | None) -> Iterator[Run]:
-        for first, block in blocks:
-            if isinstance(block, Fault):
-                yield Run(first, [block])
-                continue
-            if not self._first_event_checked:
-                self._check_first_event(chain.from_iterable(map(_events_on_line, io.BytesIO(block))))
-            yield from self._read_block(first, block, parse_ticks)
-
-    def _read_block(self, first: int, block: bytes, parse_ticks: ParseTicks | None) -> Iterator[Run]:
+    def _read_block(self, first: int, block: bytes | Fault, parse_ticks: ParseTicks | None) -> Iterator[Run]:
         """Read whole lines in the quickest way that fits them. Every way gives the same events."""
+        if isinstance(block, Fault):
+            return self._read_json(first, block)
+        if not self._first_event_checked:
+            self._check_first_event(chain.from_iterable(map(_events_on_line, io.BytesIO(block))))
         lines = block.removesuffix(b"\n").split(b"\n")
         decoder, has_ticks = self._decoder, b'"units"' in block
         if parse_ticks and has_ticks and len(block) <= decoder.longest_as_is and all(lines):
@@ -191,42 +249,74 @@ class Source:
                 elif "match_id" in fields and not fields.keys() & {"type", "x", "position"}:
                     self._columns.require(first, {"player_id", "ts", "score"}, self._name)
                 if "score" in fields:
-                    self._warn_of_result_keys(first)
+                    self._columns.check_result_keys(first, self._name, self._warn)
                 return
 
     def _check_header(self, header: Header) -> None:
         header.check(self._columns, self._name)
-        self._warn_of_result_keys(dict.fromkeys(header.headings))
-
-    def _warn_of_result_keys(self, record: Fields) -> None:
-        for warning in self._columns.result_key_warnings(record, self._name):
-            self._warn(warning)
+        self._columns.check_result_keys(dict.fromkeys(header.headings), self._name, self._warn)
 
     def _read_csv(self, file: File, header: Header, chunks: Iterator[bytes]) -> Iterator[Run]:
         def rows(chunks: Iterator[bytes]) -> Rows:
-            return read_rows(whole_lines(chunks, self._limits.body_bytes), header, self._columns, self._categorical)
+            return read_rows(_whole_lines(chunks, self._limits.body_bytes), header, self._columns, self._categorical)
 
         self._check_header(header)
         reread = None if file.is_pipe else lambda: rows(File(file.path).chunks())
         table = LocaleResolver(rows(chunks), reread, semicolons=header.delimiter == ";").resolve()
         first = list(islice(table, 1))
-        for fields in [row.fields for row in first if isinstance(row, Row) and "score" in row.fields]:
-            if DAY_NUMBER.fullmatch(str(fields["ts"])):
+        for _, fields, _ in first:
+            if isinstance(fields, dict) and "score" in fields and _DAY_NUMBER.fullmatch(str(fields["ts"])):
                 fix = "If it is a spreadsheet's day number, format the column as a date."
                 self._warn(f"{self._name} has ts {fields['ts']}, read as seconds. {fix}")
         return self._read_rows(chain(first, table), pipe=file.is_pipe)
 
     def _read_rows(self, rows: Rows, *, pipe: bool) -> Iterator[Run]:
-        for line, event, _ in _arrange_rows(map(self._read_row, rows), self._limits, self._warn, pipe=pipe):
+        events = ((line, self._read_row(fields, original), original) for line, fields, original in rows)
+        for line, event, _ in arrange_rows(events, self._limits, self._warn, pipe=pipe):
             yield Run(line, [event])
 
-    def _read_row(self, row: Row | tuple[int, Fault]) -> "_Entry":
-        if not isinstance(row, Row):
-            return *row, b""
+    def _read_row(self, fields: Fields | Fault, original: bytes) -> Event | Fault:
         try:
-            return row.line, self._decoder.normalizer.to_event(row.fields, is_row=True), row.original
+            return fields if isinstance(fields, Fault) else self._decoder.normalizer.to_event(fields, is_row=True)
         except EventError as error:
-            return row.line, error.fault(row.original), b""
+            return error.fault(original)
+
+
+def as_utf8(payload: bytes) -> bytes:
+    encoding, errors = _detect_encoding(payload)
+    try:
+        return payload if encoding == "utf-8" else payload.decode(encoding, errors).encode("utf-8", errors)
+    except UnicodeDecodeError:
+        return payload
+
+
+def _detect_encoding(start: bytes) -> tuple[str, str]:
+    """Return the encoding, and an error handler under which invalid text stays invalid, to be refused later."""
+    encoding = json.detect_encoding(start[:4])
+    return encoding, "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+
+
+def _whole_lines(chunks: Iterable[bytes], longest: int) -> Iterator[NumberedText]:
+    """Yield runs of whole lines, none longer than `longest`. A line that is too long is never held in memory whole."""
+    number, start = 1, b""
+    for chunk in chunks:
+        if b"\n" not in chunk:
+            start += chunk if len(start) <= longest else b""
+            continue
+        text, start = start + chunk, b""
+        if len(text) <= longest:
+            yield number, text
+        else:
+            yield from enumerate((_check_length(line, longest) for line in io.BytesIO(text)), number)
+        number += chunk.count(b"\n")
+    if start:
+        yield number, _check_length(start, longest)
+
+
+def _check_length(line: bytes, longest: int) -> bytes | Fault:
+    if len(line) - line.endswith(b"\n") <= longest:
+        return line
+    return past_limit(None, f"The line is over {longest} bytes long", "body_bytes", longest).fault(line[:CHUNK_BYTES])
 
 
 def _lines_of(chunks: Iterator[bytes], seen: list[bytes]) -> Iterator[bytes]:
@@ -251,132 +341,3 @@ def _join_tick_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:
 def _events_on_line(line: bytes) -> Iterable[bytes | Fault]:
     text = line.strip()
     return split_events(text) if text.startswith(b"[") else filter(None, [text])
-
-
-# A table has a row for each unit, in any order. What follows turns those rows into ticks in time order.
-
-_Entry = tuple[int, Event | Fault, bytes]
-"""A row's line, what it was read as, and its text."""
-
-_SAMPLE_ROWS = 5_000
-_PIPE_SAMPLE_S = 2.0
-_ROW_BYTES_KEPT = 2**12
-_LOSSY_SHARE, _LOSSY_GAPS = 0.02, 10
-
-
-def _arrange_rows(
-    entries: Iterator[_Entry], limits: Limits, warn: Callable[[str], None], *, pipe: bool
-) -> Iterator[_Entry]:
-    """Put rows in time order, and make ticks of those that share their times. Others are left as positions."""
-    sample = _first_rows(entries, pipe)
-    entries = chain(sample, entries)
-    if _is_sorted_by_player(sample) and pipe:
-        warn("The rows seem sorted by player, but a pipe is read as it comes. Name the file, or sort the rows by ts.")
-    elif _is_sorted_by_player(sample):
-        entries = _sort_by_time(entries, warn)
-        sample = _first_rows(entries, pipe)
-        entries = chain(sample, entries)
-    return entries if _has_gaps(sample) else _gather_ticks(entries, limits)
-
-
-def _first_rows(entries: Iterator[_Entry], pipe: bool) -> list[_Entry]:
-    """Take a sample of rows. From a pipe it takes as few as will do, because the pipe may be live."""
-    sample: list[_Entry] = []
-    start = None
-    for entry in entries:
-        sample.append(entry)
-        if isinstance(event := entry[1], PositionEvent) and start is None:
-            start = event.ts
-        enough = start is None or abs(getattr(event, "ts", start) - start) > _PIPE_SAMPLE_S
-        if len(sample) == _SAMPLE_ROWS or (pipe and enough):
-            break
-    return sample
-
-
-def _is_sorted_by_player(sample: list[_Entry]) -> bool:
-    rows = [event for _, event, _ in sample if isinstance(event, PositionEvent | MatchResult)]
-    repeats = sum(one.player_id == next_.player_id and one.ts != next_.ts for one, next_ in pairwise(rows))
-    return repeats >= max(4, len(rows) // 3)
-
-
-def _has_gaps(sample: list[_Entry]) -> bool:
-    """Return True if players often miss one of their squad's times, as with separate clocks or lost samples."""
-    times: dict[tuple[str | None, ...], dict[float, int]] = {}
-    last: dict[tuple[object, str], int] = {}
-    gaps = 0
-    for _, event, _ in sample:
-        if isinstance(event, PositionEvent):
-            squad = event.match_id, event.team, event.squad_id
-            turns = times.setdefault(squad, {})
-            turn = turns.setdefault(event.ts, len(turns))
-            gaps += turn - last.get((squad, event.player_id), turn) > 1
-            last[squad, event.player_id] = turn
-    return gaps >= max(_LOSSY_GAPS, _LOSSY_SHARE * len(sample))
-
-
-def _sort_by_time(entries: Iterable[_Entry], warn: Callable[[str], None]) -> Iterator[_Entry]:
-    """Sort on disk. A player's clock going back begins a new lap, and laps are never mixed."""
-    parts: dict[tuple[str, str | None], int] = {}
-    latest: dict[tuple[int, str], float] = {}
-    laps: Counter[tuple[int, str]] = Counter()
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "rows.csv")
-        with path.open("w") as spool:
-            for line, event, original in entries:
-                if isinstance(event, Fault):
-                    yield line, event, original
-                    continue
-                part = lap = 0
-                ts = getattr(event, "ts", math.inf)
-                if not isinstance(event, MatchResult):
-                    part = parts.setdefault((event.match_id, event.round), len(parts) + 1)
-                if isinstance(event, PositionEvent | MatchResult):
-                    player = part, event.player_id
-                    if ts < latest.get(player, ts):
-                        laps[player] += 1
-                    latest[player], lap = ts, laps[player]
-                kind = _SPOOLED.index(type(event))
-                spool.write(f"{part},{lap},{ts!r},{line},{kind},{_pack((event, original[:_ROW_BYTES_KEPT])).hex()}\n")
-        if laps:
-            warn("A player's ts runs backwards or starts again, which sorting leaves as it is. Send a round with each.")
-        columns = "{part: BIGINT, lap: BIGINT, ts: DOUBLE, line: BIGINT, kind: INTEGER, packed: VARCHAR}"
-        rows = f"read_csv(?, auto_detect = false, header = false, columns = {columns})"
-        query = f"SELECT line, kind, unhex(packed) FROM {rows} ORDER BY part, lap, ts, line"
-        with database(folder) as connection:
-            for line, kind, packed in fetch_rows(connection.execute(query, [str(path)])):
-                yield line, *_UNPACK[kind](packed)
-
-
-_SPOOLED = (PositionEvent, TickEvent, MatchResult, CombatEvent, EndEvent)
-_UNPACK = [msgspec.msgpack.Decoder(tuple[kind, bytes]).decode for kind in _SPOOLED]  # type: ignore[valid-type]
-_pack = msgspec.msgpack.Encoder().encode
-
-
-def _gather_ticks(entries: Iterable[_Entry], limits: Limits) -> Iterator[_Entry]:
-    """Make a tick of each squad's rows. Squads may take turns within one `ts`, so this waits until `ts` changes."""
-    squads: dict[tuple[str | None, ...], list[tuple[int, PositionEvent, bytes]]] = {}
-    others: list[_Entry] = []  # of the same time, which wait for the ticks that began before them
-    now = None
-    for line, event, original in entries:
-        crowded = len(squads) + len(others) > _SAMPLE_ROWS
-        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or crowded):
-            yield from [_make_tick(rows, limits) for rows in squads.values()] + others
-            squads, others, now = {}, [], getattr(event, "ts", None)
-        if isinstance(event, PositionEvent):
-            rows = squads.setdefault((event.match_id, event.round, event.team, event.squad_id), [])
-            if len(rows) <= limits.units_per_squad:  # one too many is enough for the tick to be refused
-                rows.append((line, event, original))
-        elif squads and not isinstance(event, Fault):
-            others.append((line, event, original))
-        else:
-            yield line, event, original
-    yield from [_make_tick(rows, limits) for rows in squads.values()] + others
-
-
-def _make_tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> _Entry:
-    line, first, _ = rows[0]
-    units = [Unit(at.player_id, at.x, at.z, at.y, at.yaw, at.vehicle, at.alive) for _, at, _ in rows]
-    try:
-        return line, first.tick_of(units).checked(limits), b""
-    except EventError as error:
-        return line, error.fault(b"\n".join(original for _, _, original in rows)), b""

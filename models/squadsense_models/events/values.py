@@ -38,7 +38,7 @@ def parse_id(value: object, field: str, longest: int) -> str | None:
     return text or None
 
 
-def identifier(value: object, field: str, longest: int) -> str:
+def parse_required_id(value: object, field: str, longest: int) -> str:
     """Parse an id that must be there."""
     if (found := parse_id(value, field, longest)) is None:
         raise missing(field)
@@ -55,7 +55,7 @@ def are_plain_ids(ids: Sequence[str], longest: int) -> bool:
     return plain and (len(text) <= longest or max(map(len, ids)) <= longest)
 
 
-def folded_name(value: object, field: str, longest: int) -> str | None:
+def parse_name(value: object, field: str, longest: int) -> str | None:
     """Parse a role, mode, map or formation, so that it is spelt the same however it was typed."""
     if type(value) is not str or len(value) > longest:
         value = as_text(value, field)

@@ -19,7 +19,7 @@ from squadsense.events import LimitExceeded
 from squadsense.runtime.producer import TooLarge
 from squadsense.store.feeds import Trimmed
 from squadsense_models.events.faults import EventError
-from squadsense_models.events.values import folded_name, identifier
+from squadsense_models.events.values import parse_name, parse_required_id
 from squadsense_models.styles import StateError
 
 STATUS_MEANINGS = {
@@ -101,8 +101,8 @@ def _validator(read: Callable[[object, str, int], str | None]) -> Callable[[obje
     return validate
 
 
-AS_IN_EVENTS = AfterValidator(_validator(identifier))
+AS_IN_EVENTS = AfterValidator(_validator(parse_required_id))
 """Reads an id in a path as one in an event is read, so that a game finds what it sent."""
 
-Id = Annotated[str, BeforeValidator(_validator(identifier), json_schema_input_type=str | int)]
-Name = Annotated[str | None, BeforeValidator(_validator(folded_name), json_schema_input_type=str | int | None)]
+Id = Annotated[str, BeforeValidator(_validator(parse_required_id), json_schema_input_type=str | int)]
+Name = Annotated[str | None, BeforeValidator(_validator(parse_name), json_schema_input_type=str | int | None)]

@@ -1,5 +1,6 @@
 """Files: their compression, encodings and layouts, and CSV as people save it."""
 
+import bz2
 import gzip
 import io
 import json
@@ -9,7 +10,7 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Limits, Profile, Reader, read_events
-from squadsense_models.events.files import zstd
+from squadsense_models.events.sources import zstd
 from squadsense_models.styles import StyleConfig
 
 
@@ -56,6 +57,15 @@ packers = pytest.mark.parametrize("packer", [gzip, zstd])
 @packers
 def test_compression_is_recognised_by_content(read_file, result, packer):
     assert read_file(packer.compress(json.dumps(result).encode("utf-16"))) == [(1, result)]
+
+
+def test_bzip2_is_recognised_at_any_level(read_file, result):
+    assert read_file(bz2.compress(json.dumps(result).encode(), compresslevel=1)) == [(1, result)]
+
+
+def test_a_small_truncated_gzip_gives_its_first_events(read_file, result):
+    whole = gzip.compress("\n".join(json.dumps(result | {"score": score}) for score in range(50)).encode())
+    assert read_file(whole[:-20])[0] == (1, result | {"score": 0})
 
 
 @packers

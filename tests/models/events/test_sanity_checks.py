@@ -114,7 +114,7 @@ def opening(real_data, name, events=3_000):
 def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
     events = opening(real_data, name)
     for start in range(0, len(events), 150):
-        sample = InputSample(squads=4, points=1_500)
+        sample = InputSample()
         sample.add(events[start : start + 300])
         assert list(sample.warnings(shortest_match_s=300)) == []
 

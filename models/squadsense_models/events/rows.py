@@ -1,30 +1,30 @@
-"""Text files as people save them: compressed, in any encoding, and as untidy CSV.
+"""The rows of a table, as people save them.
 
-`File` gives a file or standard input as UTF-8. `Header` finds a table's delimiter and headings, `read_rows` splits its
-cells, and `LocaleResolver` settles its decimal marks and the order of its dates. The standard library splits the cells
-because, unlike Arrow's and DuckDB's readers, it keeps up with a live pipe and tells which lines a row came from.
+`Header` finds the delimiter and headings of a CSV file, `read_rows` splits its cells, and `LocaleResolver` settles its
+decimal marks and the order of its dates. The standard library splits the cells because, unlike Arrow's and DuckDB's
+readers, it keeps up with a live pipe and tells which lines a row came from. A table has a row for each unit, in any
+order, so `arrange_rows` then makes ticks of them in time order.
 """
 
-import bz2
-import codecs
 import csv
-import gzip
 import io
-import json
-import lzma
+import math
 import re
-import sys
-import zlib
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, tee
+from itertools import chain, islice, pairwise, tee
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from tempfile import TemporaryDirectory
+from typing import TypeVar, get_args
+
+import msgspec
 
 from squadsense_models.errors import UserError
-from squadsense_models.events.faults import EventError, Fault, ambiguous, malformed, past_limit, quote
+from squadsense_models.events.faults import EventError, Fault, Limits, NumberedText, ambiguous, malformed, quote
 from squadsense_models.events.normalize import FIELDS, UNIT_IDS, VECTORS, Columns, Fields, field_name, quote_keys
+from squadsense_models.events.schema import Event, PositionEvent, Unit
 from squadsense_models.events.values import (
     AMBIGUOUS_NUMBER,
     AMBIGUOUS_NUMBER_FIX,
@@ -34,130 +34,15 @@ from squadsense_models.events.values import (
     find_decimal_marks,
     number_with_mark,
 )
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-NumberedText = tuple[int, bytes | Fault]
-"""A line number from 1, and the text that begins there or the reason why it could not be had."""
-
-CHUNK_BYTES = 2**16
-_PARQUET = b"PAR1"
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"\x28\xb5\x2f\xfd": zstd.open,
-    b"\xfd7zXZ": lzma.open,
-    b"BZh9": bz2.open,
-}
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive; save the sheet as CSV, or unpack the archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
-    _PARQUET: "Parquet, which cannot be read through a pipe or further compression; name the file itself",
-}
-
-
-class File:
-    """A file's text as it arrives. If it breaks off, the text ends early and `damage` says why."""
-
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self.name = "standard input" if str(path) == "-" else str(path)
-        self.is_pipe = str(path) == "-" or not self.path.is_file()
-        self.damage: tuple[int, Fault] | None = None
-
-    def is_parquet(self) -> bool:
-        with ExitStack() as stack:
-            return not self.is_pipe and self._open(stack).read(4) == _PARQUET
-
-    def chunks(self) -> Generator[bytes, None, None]:
-        """Yield as many whole lines as have arrived, or a part of a long one."""
-        line, rest = 1, b""
-        with ExitStack() as stack:
-            try:
-                for text in self._decode(self._open(stack), stack):
-                    text = rest + text
-                    end = text.rfind(b"\n") + 1 or (len(text) if len(text) >= CHUNK_BYTES else 0)
-                    line, rest = line + text.count(b"\n"), text[end:]
-                    if end:
-                        yield text[:end]
-            except (EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-                reason = f"The file is cut short or damaged from here on ({error}); copy or export it again."
-                self.damage = line, malformed(reason).fault(b"")
-                return
-        if rest:
-            yield rest
-
-    def _decode(self, binary: Any, stack: ExitStack) -> Iterator[bytes]:
-        for signature, unpack in _DECOMPRESSORS.items():
-            if binary.peek(8).startswith(signature):
-                binary = stack.enter_context(unpack(binary))
-        start = binary.peek(512)[:512]
-        for signature, what in _OTHER_FORMATS.items():
-            if start.startswith(signature):
-                raise UserError(f"{self.name} is {what}.")
-        encoding, errors = _detect_encoding(start)
-        if "\0" in start.decode(encoding, "replace").partition("\n")[0] or start.startswith(b"\x89PNG"):
-            raise UserError(f"{self.name} is not text; give JSON Lines, a JSON array, CSV, TSV or Parquet.")
-        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), translate=True)
-        while data := binary.read1(CHUNK_BYTES):
-            yield decoder.decode(data).encode("utf-8", errors)
-        yield decoder.decode(b"", final=True).encode("utf-8", errors)
-
-    def _open(self, stack: ExitStack) -> Any:
-        if self.name == "standard input":
-            stdin: Any = sys.stdin.buffer
-            return stdin if hasattr(stdin, "peek") else io.BufferedReader(io.BytesIO(stdin.read()))
-        try:
-            return stack.enter_context(self.path.open("rb"))
-        except IsADirectoryError:
-            raise UserError(f"{self.name} is a folder; name the files in it.") from None
-        except OSError as error:
-            raise UserError(f"Cannot read {self.name} ({error.strerror}); check the path.") from None
-
-
-def whole_lines(chunks: Iterable[bytes], longest: int) -> Iterator[NumberedText]:
-    """Yield runs of whole lines, none longer than `longest`. A line that is too long is never held in memory whole."""
-    number, start = 1, b""
-    for chunk in chunks:
-        if b"\n" not in chunk:
-            start += chunk if len(start) <= longest else b""
-            continue
-        text, start = start + chunk, b""
-        if len(text) <= longest:
-            yield number, text
-        else:
-            yield from enumerate((_check_length(line, longest) for line in io.BytesIO(text)), number)
-        number += chunk.count(b"\n")
-    if start:
-        yield number, _check_length(start, longest)
-
-
-def as_utf8(payload: bytes) -> bytes:
-    encoding, errors = _detect_encoding(payload)
-    try:
-        return payload if encoding == "utf-8" else payload.decode(encoding, errors).encode("utf-8", errors)
-    except UnicodeDecodeError:
-        return payload
-
-
-def _detect_encoding(start: bytes) -> tuple[str, str]:
-    """Return the encoding, and an error handler under which invalid text stays invalid, to be refused later."""
-    encoding = json.detect_encoding(start[:4])
-    return encoding, "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-
-
-def _check_length(line: bytes, longest: int) -> bytes | Fault:
-    if len(line) - line.endswith(b"\n") <= longest:
-        return line
-    return past_limit(None, f"The line is over {longest} bytes long", "body_bytes", longest).fault(line[:CHUNK_BYTES])
-
+from squadsense_models.records import MatchResult
+from squadsense_models.tables import database, fetch_rows
 
 T = TypeVar("T")
 
-DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
-"""Days since 1900, from 2009 to 2064: what a date is saved as once its cell has lost its format."""
+Rows = Iterator[tuple[int, Fields | Fault, bytes]]
+"""Each row's line, its fields, and its text."""
+_EventRow = tuple[int, Event | Fault, bytes]
+"""A row once its fields have been read as an event."""
 
 _DELIMITERS = ",;\t|"
 _REQUIRED_COLUMNS = (
@@ -168,20 +53,18 @@ _REQUIRED_COLUMNS = (
 _ROWS_CONSULTED = 1_000
 _IDS = frozenset({"match_id", "squad_id", "team", "round", "vehicle", "attacker", "victim", "winner", *UNIT_IDS})
 _TEXTS = _IDS | {"roles", "role", "mode", "map", "label", "order", "tactic", "phase"}
+_NAMED_ONLY_ONCE = (_TEXTS & FIELDS) | {"ts", "x", "y", "z", "score", "rank"}
 _VERSIONS = ("patch", "version", "build")  # where 1.10 is not 1.1
 _NULLS = frozenset({"", "NULL", "null", "NaN", "nan", "#N/A", "\\N", "<NA>", "NaT"})
 _DISGUISED_ID = re.compile(r'="(.+)"|-?\d+\.0')  # Excel's way to keep digits; pandas' whole number beside a blank
 
-
-class Row(NamedTuple):
-    """An event, or one unit of a tick, with what is needed to report it."""
-
-    line: int
-    fields: Fields
-    original: bytes
-
-
-Rows = Iterator[Row | tuple[int, Fault]]
+_SAMPLE_ROWS = 5_000
+_PIPE_SAMPLE_S = 2.0
+_ROW_BYTES_KEPT = 2**12
+_LOSSY_SHARE, _LOSSY_GAPS = 0.02, 10
+_SPOOLED = get_args(Event)
+_UNPACK = [msgspec.msgpack.Decoder(tuple[kind, bytes]).decode for kind in _SPOOLED]  # type: ignore[valid-type]
+_pack = msgspec.msgpack.Encoder().encode
 
 
 @dataclass(frozen=True)
@@ -235,16 +118,8 @@ class Header:
                 + (" Ticks go one unit to a row." if "x" in self.missing_fields else "")
             )
         names = [field_name(heading) for heading in self.headings]
-        needed = (FIELDS - set(columns.fields)) & {
-            *_REQUIRED_COLUMNS[0],
-            *_REQUIRED_COLUMNS[1],
-            *_TEXTS,
-            "y",
-            "z",
-            "rank",
-        }
         for name, heading in zip(names, self.headings, strict=True):
-            if name in needed and names.count(name) > 1:
+            if name in _NAMED_ONLY_ONCE and name not in columns.fields and names.count(name) > 1:
                 raise UserError(f"{source} has more than one column called {quote(heading)}; rename all but one.")
 
 
@@ -271,14 +146,14 @@ def read_rows(lines: Iterable[NumberedText], header: Header, columns: Columns, c
             return
         except csv.Error as error:
             problem = f"The row cannot be read ({error}); look for a quotation mark that is not closed."
-        yield from ((number, text) for number, text in taken if isinstance(text, Fault))
+        yield from ((number, text, b"") for number, text in taken if isinstance(text, Fault))
         original = b"".join([text for _, text in taken if isinstance(text, bytes)]).rstrip(b"\n")
         if problem:
-            yield taken[0][0], malformed(problem).fault(original)
+            yield taken[0][0], malformed(problem).fault(original), original
         elif any(cells) and cells != header.headings:  # files that were joined repeat their header
             values = [None if cell in _NULLS else cell for cell in cells] + [None] * (width - len(cells))
             fields = columns.fields_of(dict(zip(header.headings, values, strict=False)))
-            yield Row(taken[0][0], _tidy_cells(fields, categorical), original)
+            yield taken[0][0], _tidy_cells(fields, categorical), original
 
 
 def _decode_line(line: bytes) -> str:
@@ -335,13 +210,14 @@ class LocaleResolver:
 
     def resolve(self) -> Rows:
         while row := next(self._table, None):
-            if isinstance(row, Row):
+            line, fields, original = row
+            if not isinstance(fields, Fault):
                 try:
-                    self._resolve_numbers(row.fields, consult=row.line <= _ROWS_CONSULTED)
-                    self._resolve_date(row.fields)
+                    self._resolve_numbers(fields, consult=line <= _ROWS_CONSULTED)
+                    self._resolve_date(fields)
                 except EventError as error:
-                    row = row.line, error.fault(row.original)
-            yield row
+                    fields = error.fault(original)
+            yield line, fields, original
 
     def _resolve_numbers(self, fields: Fields, *, consult: bool) -> None:
         if consult or not self._marks:
@@ -369,8 +245,8 @@ class LocaleResolver:
             return set()
         self._asked.add(question)
         self._table, ahead = (self._table, self._reread()) if self._reread else tee(self._table)
-        later = (row.fields for row in islice(ahead, None if self._reread else _ROWS_CONSULTED) if isinstance(row, Row))
-        return next(filter(None, map(question, later)), set())
+        later = islice(ahead, None if self._reread else _ROWS_CONSULTED)
+        return next(filter(None, (question(fields) for _, fields, _ in later if not isinstance(fields, Fault))), set())
 
 
 def _marks_in(fields: Fields) -> set[str]:
@@ -379,3 +255,114 @@ def _marks_in(fields: Fields) -> set[str]:
 
 def _order_in(fields: Fields) -> set[bool]:
     return find_day_first(fields.get("ts"))
+
+
+def arrange_rows(
+    rows: Iterator[_EventRow], limits: Limits, warn: Callable[[str], None], *, pipe: bool
+) -> Iterator[_EventRow]:
+    """Put rows in time order, and make ticks of those that share their times. Others are left as positions."""
+    sample = _first_rows(rows, pipe)
+    if _is_sorted_by_player(sample) and pipe:
+        warn("The rows seem sorted by player, but a pipe is read as it comes. Name the file, or sort the rows by ts.")
+    elif _is_sorted_by_player(sample):
+        rows = _sort_by_time(chain(sample, rows), warn)
+        sample = _first_rows(rows, pipe)
+    return chain(sample, rows) if _has_gaps(sample) else _gather_ticks(chain(sample, rows), limits)
+
+
+def _first_rows(rows: Iterator[_EventRow], pipe: bool) -> list[_EventRow]:
+    """Take a sample of rows. From a pipe it takes as few as will do, because the pipe may be live."""
+    sample: list[_EventRow] = []
+    start = None
+    for row in rows:
+        sample.append(row)
+        if isinstance(event := row[1], PositionEvent) and start is None:
+            start = event.ts
+        enough = start is None or abs(getattr(event, "ts", start) - start) > _PIPE_SAMPLE_S
+        if len(sample) == _SAMPLE_ROWS or (pipe and enough):
+            break
+    return sample
+
+
+def _is_sorted_by_player(sample: list[_EventRow]) -> bool:
+    rows = [event for _, event, _ in sample if isinstance(event, PositionEvent | MatchResult)]
+    repeats = sum(one.player_id == next_.player_id and one.ts != next_.ts for one, next_ in pairwise(rows))
+    return repeats >= max(4, len(rows) // 3)
+
+
+def _has_gaps(sample: list[_EventRow]) -> bool:
+    """Return True if players often miss one of their squad's times, as with separate clocks or lost samples."""
+    times: dict[tuple[str | None, ...], dict[float, int]] = {}
+    last: dict[tuple[object, str], int] = {}
+    gaps = 0
+    for _, event, _ in sample:
+        if isinstance(event, PositionEvent):
+            squad = event.match_id, event.team, event.squad_id
+            turns = times.setdefault(squad, {})
+            turn = turns.setdefault(event.ts, len(turns))
+            gaps += turn - last.get((squad, event.player_id), turn) > 1
+            last[squad, event.player_id] = turn
+    return gaps >= max(_LOSSY_GAPS, _LOSSY_SHARE * len(sample))
+
+
+def _sort_by_time(rows: Iterable[_EventRow], warn: Callable[[str], None]) -> Iterator[_EventRow]:
+    """Sort on disk. A player's clock going back begins a new lap, and laps are never mixed."""
+    parts: dict[tuple[str, str | None], int] = {}
+    latest: dict[tuple[int, str], float] = {}
+    laps: Counter[tuple[int, str]] = Counter()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "rows.csv")
+        with path.open("w") as spool:
+            for line, event, original in rows:
+                if isinstance(event, Fault):
+                    yield line, event, original
+                    continue
+                part = lap = 0
+                ts = getattr(event, "ts", math.inf)
+                if not isinstance(event, MatchResult):
+                    part = parts.setdefault((event.match_id, event.round), len(parts) + 1)
+                if isinstance(event, PositionEvent | MatchResult):
+                    player = part, event.player_id
+                    if ts < latest.get(player, ts):
+                        laps[player] += 1
+                    latest[player], lap = ts, laps[player]
+                kind = _SPOOLED.index(type(event))
+                spool.write(f"{part},{lap},{ts!r},{line},{kind},{_pack((event, original[:_ROW_BYTES_KEPT])).hex()}\n")
+        if laps:
+            warn("A player's ts runs backwards or starts again, which sorting leaves as it is. Send a round with each.")
+        columns = "{part: BIGINT, lap: BIGINT, ts: DOUBLE, line: BIGINT, kind: INTEGER, packed: VARCHAR}"
+        spooled = f"read_csv(?, auto_detect = false, header = false, columns = {columns})"
+        query = f"SELECT line, kind, unhex(packed) FROM {spooled} ORDER BY part, lap, ts, line"
+        with database(folder) as connection:
+            for line, kind, packed in fetch_rows(connection.execute(query, [str(path)])):
+                yield line, *_UNPACK[kind](packed)
+
+
+def _gather_ticks(rows: Iterable[_EventRow], limits: Limits) -> Iterator[_EventRow]:
+    """Make a tick of each squad's rows. Squads may take turns within one `ts`, so this waits until `ts` changes."""
+    squads: dict[tuple[str | None, ...], list[tuple[int, PositionEvent, bytes]]] = {}
+    others: list[_EventRow] = []  # of the same time, which wait for the ticks that began before them
+    now = None
+    for line, event, original in rows:
+        crowded = len(squads) + len(others) > _SAMPLE_ROWS
+        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or crowded):
+            yield from [_make_tick(members, limits) for members in squads.values()] + others
+            squads, others, now = {}, [], getattr(event, "ts", None)
+        if isinstance(event, PositionEvent):
+            members = squads.setdefault((event.match_id, event.round, event.team, event.squad_id), [])
+            if len(members) <= limits.units_per_squad:  # one too many is enough for the tick to be refused
+                members.append((line, event, original))
+        elif squads and not isinstance(event, Fault):
+            others.append((line, event, original))
+        else:
+            yield line, event, original
+    yield from [_make_tick(members, limits) for members in squads.values()] + others
+
+
+def _make_tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> _EventRow:
+    line, first, _ = rows[0]
+    units = [Unit(at.player_id, at.x, at.z, at.y, at.yaw, at.vehicle, at.alive) for _, at, _ in rows]
+    try:
+        return line, first.tick_of(units).checked(limits), b""
+    except EventError as error:
+        return line, error.fault(b"\n".join(original for _, _, original in rows)), b""
