@@ -5,7 +5,6 @@ It checks the records' checksums and keeps the same metrics, but it has no probe
 It serves one run of one process, so it takes every partition from the start and never rebalances.
 """
 
-import gc
 import threading
 import time
 from typing import Annotated, Any
@@ -15,7 +14,6 @@ from confluent_kafka import TopicPartition
 from prometheus_client import start_http_server
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
-from threadpoolctl import threadpool_limits
 
 from squadsense.metrics import HealthState
 from squadsense.records import Fetch, Position, Record
@@ -23,7 +21,7 @@ from squadsense.runtime.consumer import FETCH_BYTES
 from squadsense.runtime.faust_app import COMMIT_S, REPORT_S
 from squadsense.runtime.topics import group_of
 from squadsense.runtime.worker import TIMER_S, Worker
-from squadsense.service import COLLECT_AFTER
+from squadsense.service import tune_for_batches
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
@@ -99,12 +97,11 @@ def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     )
     topic = app.topic(worker.topic, value_deserializer="bytes")
     start_http_server(port, "127.0.0.1")  # answers any path, /readyz too, with the metrics
-    with app.get_producer() as producer, threadpool_limits(1):
+    with app.get_producer() as producer:
         sink = WorkerSink(worker, producer, app._consumer, settings.partitions)
         app.dataframe(topic).sink(sink)
         threading.Thread(target=sink.run_timer, daemon=True).start()
-        gc.freeze()
-        gc.set_threshold(COLLECT_AFTER)
+        tune_for_batches()
         app.run()
 
 

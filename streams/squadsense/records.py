@@ -8,6 +8,8 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
 from squadsense_models.records import MatchResult
 
@@ -42,7 +44,7 @@ class Message(NamedTuple):
         return headers
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, frozen=True, gc=False):
     """A record as it came off a topic. `arrived` is the broker's timestamp, in Unix seconds."""
 
     partition: int

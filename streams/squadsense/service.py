@@ -1,9 +1,11 @@
 """A long-running process: its agents, its HTTP server, and how it ends."""
 
 import asyncio
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import socket
 import sys
@@ -42,6 +44,8 @@ log = logging.getLogger(__name__)
 
 FIRST_WORKER_PORT = 9101  # and the next for each further kind of worker
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
+KEPT_BYTES = 32 * 2**20
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 Companion = Callable[[System, str], Coroutine[Any, Any, None]]
 
@@ -109,9 +113,7 @@ async def _serve(service: Service, settings: Settings) -> None:
             app = _worker_routes(system)
 
         async with _serving_http(app, listener) as serving:
-            threadpool_limits(1)  # the matrices are small. This reaches only the libraries that are loaded by now.
-            gc.freeze()  # what start-up made stays, and walking it would hold up a batch
-            gc.set_threshold(COLLECT_AFTER)
+            tune_for_batches()
             log.info("started", extra={"url": url, "workers": service.stages, "gateway": service.gateway})
             tasks: list[asyncio.Future[Any]] = list(map(asyncio.create_task, work))
             ended, _ = await asyncio.wait([*tasks, *failures, serving], return_when=asyncio.FIRST_COMPLETED)
@@ -120,6 +122,16 @@ async def _serve(service: Service, settings: Settings) -> None:
             for future in ended:
                 future.result()
     log.info("stopped")
+
+
+def tune_for_batches() -> None:
+    """Set up threads and memory for a steady run of batches. Call it once everything is loaded."""
+    threadpool_limits(1)  # the matrices are small
+    gc.freeze()  # what start-up made stays, and walking it would hold up a batch
+    gc.set_threshold(COLLECT_AFTER)
+    if platform.libc_ver()[0] == "glibc":  # it would give each batch's arrays back, and fault them in for the next
+        for option in (M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
 
 
 @asynccontextmanager
