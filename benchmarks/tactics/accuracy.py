@@ -5,6 +5,7 @@ python -m benchmarks.tactics.accuracy --data FOLDER --sheets FOLDER
 
 import gc
 import random
+import textwrap
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from squadsense_models.formations import Tick
 from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier
 from squadsense_models.tactics.evaluate import Moment, TacticScores, draw_sheet, predict_tactics
 from squadsense_models.tactics.labels import NONE
+from squadsense_models.tactics.model import TacticChange
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 CLEAN = Telemetry(hz=1, past_s=30)
@@ -43,6 +45,13 @@ def score_each(classifiers: dict[str, Classifier], play: Recording) -> dict[str,
     return dict(found)
 
 
+def moment_of(change: TacticChange) -> Moment:
+    facts = textwrap.fill(", ".join(f"{name} {value}" for name, value in change.evidence.items()), 52)
+    title = f"{change.tactic} ({change.confidence:.2f})\n{facts}"
+    range_m = change.evidence.get("radius_m") or change.evidence.get("range_m", 0)
+    return Moment(change.squad, change.ts, title, change.against, range_m)
+
+
 def on_real_battles(
     classifiers: dict[str, Classifier], play: Recording, sheet: Path | None, seed: int
 ) -> dict[str, object]:
@@ -57,7 +66,7 @@ def on_real_battles(
         }
         if sheet and name == "both":
             drawn = random.Random(seed).sample(begun, ON_A_SHEET)
-            draw_sheet([Moment.of(change) for change in drawn], play, sheet)
+            draw_sheet([moment_of(change) for change in drawn], play, sheet)
     return dict(found)
 
 

@@ -1,4 +1,4 @@
-"""Seeded random draws, in the terms that the simulator thinks in."""
+"""Seeded random draws, in the terms that the simulators use."""
 
 import cmath
 import math

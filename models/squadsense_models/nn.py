@@ -2,8 +2,10 @@
 
 import ctypes
 import importlib.util
+import io
 import sys
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,6 +82,19 @@ def read_card(folder: Path, kind: type[T], newest: int, model: str = "formations
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:
         raise damaged(folder / CARD_FILE, error) from error
+
+
+def write_card(folder: Path, card: msgspec.Struct) -> None:
+    (folder / CARD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(card)) + b"\n")
+
+
+def read_layers(path: Path, names: Iterable[str], network: str, model: str = "formations") -> list[Floats]:
+    """Read the named arrays from an `.npz` file of a model. `network` is what an error calls their owner."""
+    try:
+        archive = np.load(io.BytesIO(read_part(path.parent, path.name, model)))
+        return [np.array(archive[name], np.float32, order="C") for name in names]
+    except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
+        raise damaged(path, f"it is not an archive of the {network}'s layers") from error
 
 
 def read_part(folder: Path, name: str, model: str = "formations") -> bytes:

@@ -14,9 +14,12 @@ from scipy.special import log_softmax
 
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
-from squadsense_models.nn import Progress
+from squadsense_models.nn import Floats, Progress
 
 CHECKPOINT_EVERY = 200
+
+REAL_SHARE = 0.25
+"""In adapting, the size and weight of a batch of real examples, beside the simulated batch that prevents forgetting."""
 
 BATCH_SIZES = (128, 16, 1024)
 """On a GPU. The first is always used, and another only if it gives the very same logits."""
@@ -56,7 +59,8 @@ class Descent(Generic[Network]):
         while self.step < self._recipe.steps:
             chance = Chance(self._recipe.seed, 2, self.step)
             torch.manual_seed(chance.integers(2**63))
-            self._optimiser.param_groups[0]["lr"] = self._learning_rate()
+            share = cosine_annealing(self.step, self._recipe.steps, self._recipe.warmup_share)
+            self._optimiser.param_groups[0]["lr"] = self._recipe.learning_rate * share
             self._optimiser.zero_grad()
             with torch.autocast(self._device, torch.bfloat16, enabled=self._in_bfloat16):
                 value = loss(chance)
@@ -93,9 +97,6 @@ class Descent(Generic[Network]):
         self._optimiser.load_state_dict(state["optimiser"])
         self.step = state["step"]
 
-    def _learning_rate(self) -> float:
-        return self._recipe.learning_rate * cosine_annealing(self.step, self._recipe.steps, self._recipe.warmup_share)
-
 
 def cosine_annealing(step: int, steps: int, warmup_share: float) -> float:
     """Return the share of the peak learning rate to use at `step`."""
@@ -103,7 +104,16 @@ def cosine_annealing(step: int, steps: int, warmup_share: float) -> float:
     return warm * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-def fit_temperature(logits: NDArray[np.float32], targets: NDArray[np.int64]) -> float:
+def export_layer(layer: torch.nn.Linear) -> Floats:
+    """Return a layer as `nn.linear` takes it."""
+    return np.array(torch.cat([layer.weight.T, layer.bias[None]]).detach().cpu().numpy(), order="C")
+
+
+def import_layer(layer: torch.nn.Linear, exported: Floats) -> None:
+    layer.load_state_dict({"weight": torch.tensor(exported[:-1].T), "bias": torch.tensor(exported[-1])})
+
+
+def fit_temperature(logits: Floats, targets: NDArray[np.int64]) -> float:
     """Return the divisor of `logits` (cases, labels) under which `targets` (cases,) are most likely.
 
     This is temperature scaling (Guo et al. 2017), so that a confidence of 0.8 is right about eight times in ten.

@@ -10,9 +10,7 @@ unsure of. It reads the aligned raster's dots as a set, as PointNet does (Qi et 
 Each name is a linear layer, and `pool` is the mean and the maximum over the squad's units.
 """
 
-import io
 import math
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Protocol, Self
@@ -24,7 +22,7 @@ from numpy.typing import NDArray
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
 from squadsense_models.formations.shapes import SHAPES, Outline, Shape
-from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_part, relu, softmax
+from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_layers, relu, softmax, write_card
 
 FORMAT = 2
 SHIPPED = Path(__file__).parent / "weights"
@@ -68,8 +66,7 @@ class Card(msgspec.Struct, frozen=True):
         return {shape.name: shape for shape in shapes if shape.name in self.labels}
 
     def write(self, folder: Path) -> None:
-        text = msgspec.json.encode(msgspec.structs.replace(self, format=FORMAT))
-        (folder / CARD_FILE).write_bytes(msgspec.json.format(text) + b"\n")
+        write_card(folder, msgspec.structs.replace(self, format=FORMAT))
 
 
 class Classifier(Protocol):
@@ -123,11 +120,7 @@ class Student:
         """Read the student of the model in `folder`, if its card says that it has one."""
         if card.student_threshold is None:
             return None
-        try:
-            stored = np.load(io.BytesIO(read_part(folder, STUDENT_FILE)))
-            layers = Layers._make(np.array(stored[name], np.float32, order="C") for name in Layers._fields)
-        except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
-            raise damaged(folder / STUDENT_FILE, "it is not an archive of the student's layers") from error
+        layers = Layers._make(read_layers(folder / STUDENT_FILE, Layers._fields, "student"))
         if [layer.shape for layer in layers] != [(1 + rows, width) for rows, width in layer_sizes(len(card.labels))]:
             raise damaged(folder / STUDENT_FILE, f"it does not match the labels in {CARD_FILE}")
         return cls(layers, card.student_threshold, isinstance(card.raster, AlignedRaster) and card.raster.handed)

@@ -42,7 +42,14 @@ from squadsense_models.formations.shapes import NONE, Outline
 from squadsense_models.formations.simulate import simulate_match
 from squadsense_models.formations.tracking import Probabilities
 from squadsense_models.nn import Progress, silently
-from squadsense_models.nn_torch import Descent, cosine_annealing, fit_temperature
+from squadsense_models.nn_torch import (
+    REAL_SHARE,
+    Descent,
+    cosine_annealing,
+    export_layer,
+    fit_temperature,
+    import_layer,
+)
 from squadsense_models.ticks import Tick
 
 CALIBRATION_SAMPLES = 10_000
@@ -142,9 +149,6 @@ def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     return networks
 
 
-REAL_SHARE = 0.25
-"""The size and weight of a batch of real poses, beside the simulated batch that keeps the other labels in mind."""
-
 PSEUDO_LABEL_CONFIDENCE = 0.8
 """As in FixMatch (Sohn et al. 2020), an unlabelled pose counts only if the ensemble is this sure of it."""
 
@@ -231,8 +235,7 @@ class TorchStudent(torch.nn.Module):
         return logits
 
     def export(self) -> Layers:
-        weights = [torch.cat([layer.weight.T, layer.bias[None]]) for layer in self.layers]
-        return Layers._make(np.array(each.detach().numpy(), order="C") for each in weights)
+        return Layers._make(map(export_layer, self.layers))
 
     def inherit(self, layers: Layers, theirs: Sequence[str], ours: Sequence[str]) -> Self:
         """Take another student's weights. In the last layer, each label that both know keeps its own."""
@@ -240,7 +243,7 @@ class TorchStudent(torch.nn.Module):
         for label in set(ours) & set(theirs):
             output[:, ours.index(label)] = layers.output[:, theirs.index(label)]
         for layer, weights in zip(self.layers, layers._replace(output=output), strict=True):
-            layer.load_state_dict({"weight": torch.tensor(weights[:-1].T), "bias": torch.tensor(weights[-1])})
+            import_layer(layer, weights)
         return self
 
 

@@ -8,8 +8,6 @@ hold. The strict rules are also a classifier by themselves: the peer that the ne
 """
 
 import hashlib
-import io
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +17,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.nn import CARD_FILE, Floats, choose_device, damaged, linear, read_card, read_part, relu
+from squadsense_models import nn
+from squadsense_models.nn import Floats, linear, relu
 from squadsense_models.tactics.features import FACTS, NEVER_S, SPAN, SPANS, PairBatch, Records
 from squadsense_models.tactics.labels import (
     ASSAULT,
@@ -140,16 +139,13 @@ class TacticClassifier:
         Raises:
             ModelError: The folder is missing, damaged or of a newer format, or the device cannot be used.
         """
-        folder, device = SHIPPED if path is None else Path(path), choose_device(device)
-        card, stored = read_card(folder, Card, FORMAT, "tactics"), read_part(folder, NETWORK_FILE, "tactics")
-        try:
-            archive = np.load(io.BytesIO(stored))
-            weights = Weights._make(np.array(archive[name], np.float32, order="C") for name in Weights._fields)
-        except (ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
-            raise damaged(folder / NETWORK_FILE, "it is not an archive of the network's layers") from error
+        folder, device = SHIPPED if path is None else Path(path), nn.choose_device(device)
+        card = nn.read_card(folder, Card, FORMAT, "tactics")
+        weights = Weights._make(nn.read_layers(folder / NETWORK_FILE, Weights._fields, "network", "tactics"))
         if [part.shape for part in weights] != [(2, INPUTS), *((1 + rows, width) for rows, width in LAYER_SIZES)]:
-            raise damaged(folder / NETWORK_FILE, "its layers are not of the right sizes")
-        version = hashlib.sha256(read_part(folder, CARD_FILE) + stored).hexdigest()[:12]
+            raise nn.damaged(folder / NETWORK_FILE, "its layers are not of the right sizes")
+        files = [nn.read_part(folder, name, "tactics") for name in (nn.CARD_FILE, NETWORK_FILE)]
+        version = hashlib.sha256(b"".join(files)).hexdigest()[:12]
         forward = weights.forward if device == "cpu" else weights.forward_in_torch(device)
         return cls(card, weights, version, device, forward)
 
@@ -176,7 +172,7 @@ class RuleClassifier:
 def save_model(folder: Path, card: Card, weights: Weights) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / NETWORK_FILE, **weights._asdict())
-    (folder / CARD_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(card)) + b"\n")
+    nn.write_card(folder, card)
 
 
 def pool_by_squad(logits: Floats, batch: PairBatch) -> Floats:

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import textwrap
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,23 +41,24 @@ class LabelledTick(NamedTuple):
     def held(self) -> Tactic:
         return self.change.tactic if self.change else NONE
 
+    @property
+    def is_right(self) -> bool:
+        return self.held.label == self.tick.tactic
 
-def find_changes(classifier: Classifier, events: Sequence[Tick | Combat]) -> list[TacticChange]:
-    """Run a recording through a fresh model, a match at a time."""
-    matches, changes = defaultdict(list), list[TacticChange]()
-    for event in events:
-        matches[event.match_id].append(event)
-    for match in matches.values():
-        model = TacticModel(classifier)
-        changes += model.observe_many(match) + model.finish()
-    return changes
+    def as_prediction(self) -> Prediction:
+        confidence = self.change.confidence if self.change else 1.0
+        return Prediction(replace(self.tick, label=self.tick.tactic), self.held.label, confidence)
 
 
 def predict_tactics(classifier: Classifier, events: Sequence[Tick | Combat]) -> list[list[LabelledTick]]:
     """Return each squad's ticks in each round, in time order, with the tactic that it held at each."""
-    changes, ticks = defaultdict(list), defaultdict(list)
-    for change in find_changes(classifier, events):
-        changes[change.squad, change.round].append(change)
+    matches, changes, ticks = defaultdict(list), defaultdict(list), defaultdict(list)
+    for event in events:
+        matches[event.match_id].append(event)
+    model = TacticModel(classifier)
+    for match in matches.values():  # one at a time, so that few measurements wait in memory
+        for change in model.observe_many(match) + model.finish():
+            changes[change.squad, change.round].append(change)
     for tick in sorted((event for event in events if isinstance(event, Tick)), key=attrgetter("ts")):
         own = changes[tick.squad, tick.round]
         before = bisect_right(own, tick.ts, key=attrgetter("ts"))
@@ -92,16 +92,16 @@ class TacticScores:
         """At least one tick must be labelled."""
         runs, found, foretold = find_episodes(squads), defaultdict(list), []
         for run in (run for run in runs if run[0].tick.tactic != NONE.label):
-            found[str(run[0].tick.tactic)].append(_share([j.held.label == j.tick.tactic for j in run]) or 0)
+            found[str(run[0].tick.tactic)].append(statistics.fmean(each.is_right for each in run) >= 0.5)
             before = [each for each in run if each.tick.phase == SET.phase]
             if before and run[-1].tick.phase == SPRUNG.phase:
                 foretold.append(before[-1].held == SET)
         labelled = [each for run in runs for each in run]
         return cls(
-            Scores.of(_prediction(each) for squad in squads for each in squad),
-            {label: statistics.fmean(share >= 0.5 for share in shares) for label, shares in sorted(found.items())},
-            _share([j.held.label == j.tick.tactic for j in labelled if j.tick.tactic != NONE.label]),
-            _share([j.held != NONE for j in labelled if j.tick.tactic == NONE.label]),
+            Scores.of(each.as_prediction() for squad in squads for each in squad),
+            {label: statistics.fmean(flags) for label, flags in sorted(found.items())},
+            _share([each.is_right for each in labelled if each.tick.tactic != NONE.label]),
+            _share([not each.is_right for each in labelled if each.tick.tactic == NONE.label]),
             _share(foretold),
         )
 
@@ -117,17 +117,12 @@ class TacticScores:
         return {**self.headline(), "episode_recall": self.episode_recall, **self.ticks.summary()}
 
 
-def _prediction(labelled: LabelledTick) -> Prediction:
-    tick, change = labelled
-    return Prediction(replace(tick, label=tick.tactic), labelled.held.label, change.confidence if change else 1.0)
-
-
 def _share(flags: Sequence[bool]) -> float | None:
     return statistics.fmean(flags) if flags else None
 
 
 class Moment(NamedTuple):
-    """One picture of a sheet. `range_m` sets its scale."""
+    """One picture of a sheet. `against` is the squad's target, and `range_m` sets the scale."""
 
     squad: Squad
     ts: float
@@ -135,20 +130,12 @@ class Moment(NamedTuple):
     against: SquadKey | None = None
     range_m: float = 150
 
-    @classmethod
-    def of(cls, change: TacticChange) -> "Moment":
-        facts = textwrap.fill(", ".join(f"{name} {value}" for name, value in change.evidence.items()), 52)
-        range_m = change.evidence.get("radius_m") or change.evidence.get("range_m", 0)
-        return cls(
-            change.squad, change.ts, f"{change.tactic} ({change.confidence:.2f})\n{facts}", change.against, range_m
-        )
-
 
 def find_mistakes(squads: Sequence[Sequence[LabelledTick]], most: int = 30) -> list[Moment]:
     """Return one wrong tick from each of the episodes that have the most."""
-    wrong = ([each for each in run if each.held.label != each.tick.tactic] for run in find_episodes(squads))
+    wrong = ([each for each in run if not each.is_right] for run in find_episodes(squads))
     shown = [run[len(run) // 2] for run in sorted(filter(None, wrong), key=len, reverse=True)[:most]]
-    return [Moment(j.tick.squad, j.tick.ts, f"{j.tick.tactic}, read as {j.held}") for j in shown]
+    return [Moment(each.tick.squad, each.tick.ts, f"{each.tick.tactic}, read as {each.held}") for each in shown]
 
 
 def draw_sheet(moments: Sequence[Moment], events: Sequence[Tick | Combat], path: Path) -> None:
@@ -178,12 +165,11 @@ def _draw_moment(axes: "Axes", moment: Moment, events: Sequence[Tick | Combat]) 
             line, kill = np.array([places[event.attacker], target]), event.kind == "kill"
             axes.plot(line.real, line.imag, "--", color="black" if kill else "grey", lw=1 if kill else 0.3)
     for (squad, unit), path in paths.items():
-        line, now = np.array(path), unit in latest[squad].unit_ids
-        axes.plot(
-            line.real, line.imag, "-o" if now else "-x", color=_colour(squad, moment), lw=0.9, ms=4, markevery=[-1]
-        )
+        line, style = np.array(path), "-o" if unit in latest[squad].unit_ids else "-x"
+        axes.plot(line.real, line.imag, style, color=_colour(squad, moment), lw=0.9, ms=4, markevery=[-1])
     own = np.array([path[-1] for (squad, _), path in paths.items() if squad == moment.squad] or [0j])
     targets = np.array([path[-1] for (squad, _), path in paths.items() if squad[1:] == moment.against] or own)
+    # A squad may have split. Centre on a unit that has company, and is at the range that the tactic was seen at.
     neighbours = (abs(own - own[:, None]) < 80).sum(axis=1).clip(max=2 if moment.against else None)
     centre = own[np.lexsort((abs(abs(own - targets[:, None]) - moment.range_m).min(axis=0), -neighbours))[0]]
     reach = 1.3 * moment.range_m + 40

@@ -27,7 +27,6 @@ TACTICS = (NONE, SET, SPRUNG, LURE, FLANK, ASSAULT, BOUNDING, WITHDRAW, SIEGE, F
 
 LABELS = tuple(dict.fromkeys(tactic.label for tactic in TACTICS))
 
-
 EVIDENCE = {
     SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},
     SPRUNG: {"still_s": "waited_s", "first_shot_s_ago": "opened_s", "enemy_speed_m_s": "enemy_speed_then"},

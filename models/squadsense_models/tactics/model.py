@@ -14,10 +14,9 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from squadsense_models.events.reader import read_ticks_and_combat
-from squadsense_models.nn import softmax
+from squadsense_models.nn import Floats, softmax
 from squadsense_models.records import Combat
 from squadsense_models.tables import Answers, Table
 from squadsense_models.tactics.classifier import Classifier, TacticClassifier, pool_by_squad
@@ -158,7 +157,7 @@ class Measurement(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """A change, with the place of the input that settled it, and the tactic before as it stood."""
+    """A change, with the place in the input of the event that settled it, and the tactic that it ended."""
 
     cause: int
     change: TacticChange
@@ -278,8 +277,7 @@ class TacticModel:
             return
         measurements, self.pending = self.pending, []
         batch = PairBatch.of([each.pairs for each in measurements if each.pairs is not None])
-        logits = self.classifier.logits(batch)
-        scores = _Scores(batch, logits, softmax(pool_by_squad(logits, batch)))
+        scores = _Scores(batch, self.classifier.logits(batch))
         sizes = [0 if each.pairs is None else len(each.pairs) for each in measurements]
         bounds = batch.starts.searchsorted(list(accumulate(sizes, initial=0))).tolist()
         for measurement, (first, last) in zip(measurements, pairwise(bounds), strict=True):
@@ -330,10 +328,10 @@ class TacticModel:
 class _Scores:
     """The classifier's answers for a batch: logits for each pair, and probabilities for each squad."""
 
-    def __init__(self, batch: PairBatch, logits: NDArray[np.float32], probabilities: NDArray[np.float64]) -> None:
-        self.batch, self.logits, self.probabilities = batch, logits, probabilities
+    def __init__(self, batch: PairBatch, logits: Floats) -> None:
+        self.batch, self.logits, self.probabilities = batch, logits, softmax(pool_by_squad(logits, batch))
         self.squad_numbers: list[int] = batch.pairs["squad"][batch.starts[:-1]].tolist()
-        self.has_tactic: list[bool] = (probabilities[:, _NONE] < 0.5).tolist()
+        self.has_tactic: list[bool] = (self.probabilities[:, _NONE] < 0.5).tolist()
 
     def best_pair(self, row: int, tactic: int) -> np.void:
         """Return the pair of the squad in `row` that gave it its logit for a tactic."""

@@ -46,11 +46,10 @@ class Mark(NamedTuple):
 
 
 class Troop:
-    """Some of a squad who go about together. `t` is how far its script has got, in seconds."""
+    """Some of a squad who go about together. `squad` is a side and a number, and `t` is how far its script has got."""
 
     def __init__(self, chance: Chance, squad: tuple[int, int], at: complex, size: int, spacing: float) -> None:
         self.squad, self.size, self.spacing, self.t = squad, size, spacing, 0.0
-        """`squad` is a side and a number."""
         self.marks: list[Mark] = []
         self.gazes: list[tuple[float, float, Troop | Gaze]] = []
         self.deaths = np.full(size, math.inf)
@@ -198,17 +197,19 @@ def meeting(fight: Fight) -> tuple[Troop, Troop, float]:
     chance, speed = fight.chance, fight.speed * fight.chance.uniform(0.4, 1)
     began = chance.uniform(4, 30)
     ways = [speed * began * rotation(chance.normal(0, 35)) * chance.happens(share) for share in (0.85, 0.7)]
-    us, them = (
-        fight.add_troop(0, fight.range_m + ways[0]),
-        fight.add_troop(1, -ways[1], chance.one_of((1, *[None] * 7))),
-    )
+    us = fight.add_troop(0, fight.range_m + ways[0])
+    them = fight.add_troop(1, -ways[1], chance.one_of((1, *[None] * 7)))
     for troop, way in ((us, -ways[0]), (them, ways[1])):
-        troop.move(way, speed) if way else troop.wait_until(began)
+        if way:
+            troop.move(way, speed)
+        else:
+            troop.wait_until(began)
     began = max(us.t, them.t) - chance.uniform(0, 2)
     for troop, way in zip((us, them), ways, strict=True):
-        troop.mark_doubt(began - 1, began + 5) if way else troop.mark_doubt(
-            0, began + 22
-        )  # one that was still may be an ambush
+        if way:
+            troop.mark_doubt(began - 1, began + 5)
+        else:  # it was still, so it may be an ambush
+            troop.mark_doubt(0, began + 22)
         troop.wait_until(began + chance.uniform(4, 20))
     them.wait_until(us.t)
     us.wait_until(them.t)
@@ -240,8 +241,10 @@ def assault(fight: Fight) -> None:
         us.wait(chance.uniform(0, 3) * (rush < rushes - 1))
     us.mark_tactic(ASSAULT, start, us.t, lead_s=4, tail_s=6)
     us.wait(chance.uniform(0, 25))
-    answered = chance.one_of(((us, them), (them, us), None, None, None))
-    fight.fire(*answered, began, us.t) if answered else fight.trade_fire(us, them, began, us.t)
+    if one_way := chance.one_of(((us, them), (them, us), None, None, None)):
+        fight.fire(*one_way, began, us.t)
+    else:
+        fight.trade_fire(us, them, began, us.t)
     if chance.happens(0.3):  # friends give covering fire
         friend = fight.add_troop(0, fight.range_m * chance.uniform(0.9, 1.4) * rotation(chance.uniform(-35, 35)))
         fight.trade_fire(friend, them, began + 2, us.t)
@@ -297,19 +300,16 @@ def withdraw(fight: Fight) -> None:
     if chance.happens(0.4):
         pursue(fight, them, way * chance.uniform(0.5, 1))
     if chance.happens(0.25):
-        aside = fight.add_troop(
-            0, them.at + (us.at - them.at) * chance.uniform(1, 2) * rotation(chance.uniform(70, 290))
-        )
-        aside.mark_doubt(0)
+        aside = them.at + (us.at - them.at) * chance.uniform(1, 2) * rotation(chance.uniform(70, 290))
+        fight.add_troop(0, aside).mark_doubt(0)
     us.wait(chance.uniform(0, 20))
 
 
 def lure(fight: Fight) -> None:
     chance, (us, them, start, way) = fight.chance, falling_back(fight)
     aside = 1j * way / abs(way) * chance.normal(0, 0.2) * min(fight.range_m, abs(way))
-    waiting = fight.add_troop(
-        0, us.at - way * chance.uniform(-0.5, 0.4) + aside, of=us if chance.happens(0.15) else None
-    )
+    post = us.at - way * chance.uniform(-0.5, 0.4) + aside
+    waiting = fight.add_troop(0, post, of=us if chance.happens(0.15) else None)
     waiting.mark_doubt(0)
     waiting.look(them)
     followed = pursue(fight, them, (way + fight.range_m * way / abs(way) * chance.uniform(0, 0.6)))
@@ -353,18 +353,19 @@ def siege(fight: Fight, degrees: tuple[float, float] = (195, 340)) -> None:
     for mine in np.split(bearings, np.cumsum(sizes)[:-1]):
         middle = mine[0] if not ring else mine[-1] if len(ring) == len(sizes) - 1 else mine.mean()
         mine = middle + (mine - mine.mean()) / 5 if huddled else mine
-        posts = (
-            radius * chance.uniform(0.8, 1.25) * chance.uniform(0.85, 1.15, len(mine)) * np.exp(1j * np.radians(mine))
-        )
+        ranges = radius * chance.uniform(0.8, 1.25) * chance.uniform(0.85, 1.15, len(mine))
         ring.append(troop := fight.add_troop(0, rotation(mine.mean()) * radius * chance.uniform(1, 1.6), len(mine)))
         troop.wait(chance.uniform(0, 8))
-        troop.take_posts(posts.astype(complex), max(fight.speed, radius / 25))
+        troop.take_posts((ranges * np.exp(1j * np.radians(mine))).astype(complex), max(fight.speed, radius / 25))
         troop.look(them, troop.t - 3)
     closed = max(troop.t for troop in ring)
     them.wait_until(closed + chance.uniform(25, 80))
     shooting, began = chance.happens(0.8), closed + chance.uniform(-10, 15)
     for troop in ring:
-        troop.mark_tactic(SIEGE, 0, them.t, lead_s=closed + 2) if arc > 180 else troop.mark_doubt(began - 2, closed + 8)
+        if arc > 180:
+            troop.mark_tactic(SIEGE, 0, them.t, lead_s=closed + 2)
+        else:
+            troop.mark_doubt(began - 2, closed + 8)
         if shooting and chance.happens(0.85):
             fight.trade_fire(troop, them, max(began, 1), them.t)
     them.mark_doubt(0, closed + 25)
@@ -399,10 +400,8 @@ def ambush(fight: Fight, size: int | None = None, spotted: bool = False) -> None
     speed, sprung = max(speed, 1.0), chance.uniform(35, 90)
     post = min(fight.range_m, 450) * rotation(chance.uniform(-5, 85))
     way = chance.direction() * speed * chance.uniform(2, 20) * chance.happens(0.6)
-    them, us = (
-        fight.add_troop(1, -1j * speed * sprung, chance.one_of((1, *[None] * 9))),
-        fight.add_troop(0, post - way, size),
-    )
+    them = fight.add_troop(1, -1j * speed * sprung, chance.one_of((1, *[None] * 9)))
+    us = fight.add_troop(0, post - way, size)
     bend = chance.normal(0, 0.15) * speed * sprung
     them.move(1j * speed * sprung / 2 + bend, speed)
     them.move(1j * speed * sprung / 2 - bend, speed)
@@ -414,9 +413,10 @@ def ambush(fight: Fight, size: int | None = None, spotted: bool = False) -> None
     fight.trade_fire(*((them, us) if spotted else (us, them)), sprung, end)
     if size != 1:
         us.mark_tactic(SET, hidden, sprung, lead_s=max(10, sprung - hidden - 28), tail_s=0)
-        us.mark_doubt(sprung, sprung + 3) if spotted else us.mark_tactic(
-            SPRUNG, sprung + 1, sprung + 16, lead_s=-1, tail_s=14
-        )
+        if spotted:
+            us.mark_doubt(sprung, sprung + 3)
+        else:
+            us.mark_tactic(SPRUNG, sprung + 1, sprung + 16, lead_s=-1, tail_s=14)
     if chance.happens(0.5):
         them.wait(chance.uniform(0, 4))
         them.move(-1j * rotation(chance.normal(0, 40)) * fight.speed * chance.uniform(3, 20), fight.speed)
@@ -447,7 +447,7 @@ def passing_by(fight: Fight) -> None:
 
 
 def wander(fight: Fight, troop: Troop, seconds: float = 0) -> None:
-    """Walk, turn and rest, with nothing in mind."""
+    """Walk, turn and rest, with nothing in mind. The troop's script ends at `seconds`, if that is given."""
     chance, end, heading = fight.chance, max(seconds, fight.seconds), fight.chance.direction()
     restless = chance.random()
     while troop.t < end:
@@ -456,6 +456,7 @@ def wander(fight: Fight, troop: Troop, seconds: float = 0) -> None:
             troop.move(heading * speed * chance.uniform(3, 25), speed)
         else:
             troop.wait(chance.uniform(3, 30))
+    troop.t = seconds or troop.t
 
 
 def travel(fight: Fight) -> None:
@@ -497,7 +498,6 @@ def melee(fight: Fight) -> None:
             troop = fight.add_troop(number % 2, home + complex(chance.blob(1)[0]) * (20 + fight.range_m), 1, first)
             first, troop.is_plain = first or troop, True
             wander(fight, troop, seconds)
-            troop.t = seconds
     for _ in range(chance.integers(0, 10)):
         one, other, start = chance.one_of(fight.troops), chance.one_of(fight.troops), chance.uniform(0, seconds)
         if one.squad[0] != other.squad[0]:

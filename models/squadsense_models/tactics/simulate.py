@@ -37,8 +37,9 @@ class Telemetry:
     lost: float = 0.0
     """The share of events that never come."""
     bystanders: int = 1
+    """Squads that have no part in the fight."""
     loners: int = 0
-    """Squads that have no part in the fight, and lone soldiers who roam round it and shoot at each other."""
+    """Lone soldiers who roam round the fight and shoot at each other."""
     past_s: float = 0
     """The ticks begin so long before the script. If they do, the match has already seen combat."""
 
@@ -102,10 +103,8 @@ def _add_bystanders(fight: Fight, count: int) -> None:
     for troop in [fight.add_troop(0, somewhere(), 1, of) for of in strays for _ in range(chance.integers(1, 4))]:
         troop.is_plain = True
         wander(fight, troop, seconds)
-        troop.t = seconds
     for _ in range(count):
-        wander(fight, troop := fight.add_troop(int(chance.integers(2)), somewhere()), seconds)
-        troop.t = seconds
+        wander(fight, fight.add_troop(int(chance.integers(2)), somewhere()), seconds)
 
 
 def _add_loners(fight: Fight, count: int, seconds: float) -> None:
@@ -113,9 +112,8 @@ def _add_loners(fight: Fight, count: int, seconds: float) -> None:
     for n in range(count):
         side = n % 2
         at = chance.direction() * (fight.range_m + 20) * chance.between(1, 6) + (1 - 2 * side) * fight.range_m
-        loners.append(troop := fight.add_troop(side, at, 1, loners[n - 2] if n > 1 and chance.happens(0.7) else None))
-        wander(fight, troop, seconds)
-        troop.t = seconds
+        loners.append(fight.add_troop(side, at, 1, loners[n - 2] if n > 1 and chance.happens(0.7) else None))
+        wander(fight, loners[-1], seconds)
     for _ in range(count // 2):
         one, other, start = chance.one_of(loners[::2]), chance.one_of(loners[1::2]), chance.uniform(-PAST_S, seconds)
         fight.trade_fire(one, other, start, start + chance.between(1, 20))
@@ -181,11 +179,9 @@ class _Recorder:
         truth = np.where(each.max(axis=0) > 0, each.max(axis=0), each.min(axis=0))
         has_yaw = self._telemetry.yaw or self._fight.needs_yaw
         for n, ts in enumerate((times + self._past_s).round(2).tolist()):
-            tick = Tick(
-                squad, ts, tuple(ids[alive[n]].tolist()), xz[n, alive[n]], yaw=yaw[n, alive[n]] if has_yaw else None
-            )
-            tick.tactic, tick.phase = (None, None) if truth[n] == DOUBT else TACTICS[truth[n]]
-            yield tick
+            tactic, phase = (None, None) if truth[n] == DOUBT else TACTICS[truth[n]]
+            unit_ids, yaws = tuple(ids[alive[n]].tolist()), yaw[n, alive[n]] if has_yaw else None
+            yield Tick(squad, ts, unit_ids, xz[n, alive[n]], yaw=yaws, tactic=tactic, phase=phase)
 
     def _to_map(self, points: Points) -> NDArray[np.float64]:
         """Return the points on the map, with x and z along a new last axis."""

@@ -5,7 +5,7 @@ Examples come through the same model as live ticks, so training sees what servin
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
 from squadsense_models.nn import Floats, Progress, silently
-from squadsense_models.nn_torch import Descent, fit_temperature
+from squadsense_models.nn_torch import REAL_SHARE, Descent, export_layer, fit_temperature, import_layer
 from squadsense_models.records import Combat
 from squadsense_models.tactics.classifier import (
     FACT_INPUTS,
@@ -33,7 +33,7 @@ from squadsense_models.tactics.classifier import (
     standardise,
 )
 from squadsense_models.tactics.features import NEVER_S, PairBatch, Records
-from squadsense_models.tactics.labels import LABELS, SET, SPRUNG, TACTICS, Tactic
+from squadsense_models.tactics.labels import SET, SPRUNG, TACTICS, Tactic
 from squadsense_models.tactics.model import TacticModel
 from squadsense_models.tactics.simulate import simulate_fight
 from squadsense_models.ticks import Tick
@@ -42,10 +42,6 @@ DROPOUT = 0.1
 
 KEPT_SHARE = 0.2
 """The share of a simulated fight's examples that is kept. Neighbours are so alike that more fights teach more."""
-
-
-REAL_SHARE = 0.25
-"""The size and weight of a batch of real examples, beside the simulated batch that keeps the other tactics in mind."""
 
 CALIBRATING_FIGHTS = 400
 
@@ -93,8 +89,8 @@ def adapt(
     device: str = "cpu",
     progress: Progress = silently,
 ) -> tuple[Card, Weights]:
-    """Fine-tune `parent` on the ticks that have a `tactic`."""
-    real, scales = recorded_corpus(events), parent.weights.scales
+    """Fine-tune `parent` on the ticks that have a `tactic`, which must be one of `LABELS`."""
+    real, scales = Corpus.of(list(_label_examples(events))), parent.weights.scales
     if not len(real.targets):
         raise ModelError("There is nothing to learn from. Give ticks with a `tactic`, of two or more who are together.")
     torch.manual_seed(seed)
@@ -125,13 +121,12 @@ class Network(torch.nn.Module):
     @classmethod
     def of(cls, weights: Weights) -> Self:
         network = cls()
-        for layer, stored in zip(network.layers, map(torch.from_numpy, weights[1:]), strict=True):
-            layer.load_state_dict({"weight": stored[:-1].T, "bias": stored[-1]})
+        for layer, exported in zip(network.layers, weights[1:], strict=True):
+            import_layer(layer, exported)
         return network
 
     def weights(self, scales: Floats) -> Weights:
-        layers = (torch.cat([layer.weight.T, layer.bias[None]]).detach().cpu().numpy() for layer in self.layers)
-        return Weights(scales, *layers)
+        return Weights(scales, *map(export_layer, self.layers))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         frames = self.frame(inputs[:, FACT_INPUTS:].unflatten(1, (-1, SPAN_INPUTS))).relu().flatten(1)
@@ -147,12 +142,9 @@ class Corpus(NamedTuple):
     targets: NDArray[np.int64]
 
     @classmethod
-    def of(cls, examples: Iterable[tuple[Records, int]]) -> Self:
-        measurements, targets = list[Records](), list[int]()
-        for pairs, target in examples:
-            measurements.append(pairs)
-            targets.append(target)
-        return cls(PairBatch.of(measurements), np.array(targets, np.int64))
+    def of(cls, examples: Sequence[tuple[Records, int]]) -> Self:
+        targets = np.array([target for _, target in examples], np.int64)
+        return cls(PairBatch.of([pairs for pairs, _ in examples]), targets)
 
     def sample(self, size: int, chance: Chance) -> "Corpus":
         chosen, starts = chance.integers(len(self.targets), size=size), self.batch.starts
@@ -163,21 +155,12 @@ class Corpus(NamedTuple):
 
 
 def simulate_corpus(fights: int, chance: Chance, progress: Progress = silently) -> Corpus:
-    def examples() -> Iterator[tuple[Records, int]]:
-        for done in range(1, fights + 1):
-            fight = simulate_fight("fight", int(chance.integers(2**62)))
-            yield from (
-                (pairs.copy(), target) for pairs, target in _label_examples(fight) if chance.happens(KEPT_SHARE)
-            )
-            progress("simulating", done, fights)
-
-    return Corpus.of(examples())
-
-
-def recorded_corpus(events: Sequence[Tick | Combat]) -> Corpus:
-    if unknown := {event.tactic for event in events if isinstance(event, Tick)} - {None, *LABELS}:
-        raise ModelError(f"There is no tactic {', '.join(sorted(map(str, unknown)))}. They are {', '.join(LABELS)}.")
-    return Corpus.of(_label_examples(events))
+    examples = list[tuple[Records, int]]()
+    for done in range(1, fights + 1):
+        fight = simulate_fight("fight", int(chance.integers(2**62)))
+        examples += ((pairs.copy(), target) for pairs, target in _label_examples(fight) if chance.happens(KEPT_SHARE))
+        progress("simulating", done, fights)
+    return Corpus.of(examples)
 
 
 def _label_examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Records, int]]:

@@ -1,6 +1,7 @@
 import orjson
 import pytest
 
+from squadsense_models.tactics import TacticClassifier
 from tests.game import ambush, as_lines, from_lines, march, of_type, squadsense
 
 
@@ -27,6 +28,16 @@ def test_a_trained_model_is_served(tmp_path):
     )
     assert own["phase"] == shipped["phase"] == "sprung"
     assert own["model_version"] != shipped["model_version"]
+
+
+def test_an_adapted_model_is_scored_and_says_what_it_learned_from(tmp_path):
+    fights, out = tmp_path / "fights.jsonl", tmp_path / "mine"
+    succeeds("simulate", "--results", 0, "--matches", 0, "--fights", 4, "-o", fights)
+    table = succeeds("tactics", "adapt", fights, "--out", out, "--steps", 5, "--fights", 2, "--threads", 1)
+    adapted = TacticClassifier.load(out, "cpu").card.history[-1]["adapted"]
+    assert b"simulator" in table
+    assert adapted["steps"] == 5
+    assert adapted["labelled"] > 0
 
 
 @pytest.mark.parametrize(
