@@ -76,6 +76,15 @@ class TickParser(dict[bytes, _Layout | None]):
         spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
         return [layout.header.squad for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
 
+    def split_body(self, body: bytes) -> tuple[list[Squad], list[bytes]] | None:
+        """Do as `split` for a request, which may be JSON Lines. The texts have no white space round them."""
+        if body.startswith(b"["):
+            ticks = self.split(body.rstrip(b" \r\n"))
+            return ticks and (ticks[0], list(map(bytes.strip, ticks[1])))
+        lines = body.splitlines()
+        ticks = self.split(b"[%b]" % b",".join(lines))
+        return (ticks[0], list(map(bytes.strip, lines))) if ticks and ticks[1] == lines else None
+
     def _scan(self, texts: Sequence[bytes]) -> _Scan | None:
         """Return None if any number is not JSON."""
         text, starts = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])

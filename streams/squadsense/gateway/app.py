@@ -21,7 +21,7 @@ from squadsense.runtime.system import System
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
 
 
-def create_app(system: System, async_redis: Any) -> FastAPI:
+def create_app(system: System, async_redis: Any) -> ASGIApp:
     app = FastAPI(
         title="squadsense",
         version=__version__,
@@ -32,8 +32,6 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
     )
     auth, archive = Authorizer(system.settings.keys), ArchiveViews(system.settings)
     ingest = ingest_routes(system, auth)
-    app.add_middleware(_Shortcut, route=ingest.routes[0])  # /v1/events
-    app.add_middleware(BodyMiddleware, limit=system.settings.limits.body_bytes)
     add_error_handlers(app)
 
     app.include_router(ingest)
@@ -51,11 +49,11 @@ def create_app(system: System, async_redis: Any) -> FastAPI:
 
     # The reader, not FastAPI, parses a body of events, so FastAPI has not seen these types.
     app.openapi()["components"]["schemas"] |= request_schema()[1]
-    return app
+    return BodyMiddleware(_Shortcut(app, ingest.routes[0]), system.settings.limits.body_bytes)
 
 
 class _Shortcut:
-    """Middleware that calls one POST route directly. FastAPI's routing costs as much as reading 40 ticks.
+    """Calls one POST route directly, since FastAPI's middleware and routing cost as much as checking 100 ticks.
 
     The route must take only the request and return a response, and it checks the key itself.
     """

@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -82,6 +83,7 @@ def _is_from_another_site(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2].lower() != headers.get("host", "?").lower()
 
 
+@lru_cache(maxsize=16)
 def _names_loopback(host: str) -> bool:
     """Parse the Host header itself, since `request.url` takes the listening address for one that it cannot read."""
     parts = _HOST.fullmatch(host.lower())

@@ -5,11 +5,12 @@ Each route answers only once Kafka has what it was given.
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
+from itertools import compress, islice
 from operator import attrgetter, or_
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +22,7 @@ from redis import RedisError
 from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, FaultCode, Reader, encode
+from squadsense.events.fast_json import TickParser
 from squadsense.events.outputs import (
     AlertEvent,
     FormationEvent,
@@ -43,11 +45,13 @@ from squadsense.store.feeds import append_rejections
 from squadsense.store.players import is_known
 from squadsense_models.events.sanity_checks import UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
+from squadsense_models.ticks import Squad
 
 PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
 SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
+SAMPLED_SQUADS = 4  # of a request
 
 EVENTS_OUT = {
     "formation": FormationEvent,
@@ -140,6 +144,12 @@ class Ingester:
         self._new_squad_samples, self._other_samples = (RateLimiter(SAMPLED_PER_S, saved_s=60) for _ in range(2))
         self._queue = Capacity(QUEUE_BYTES, "The queue to Kafka is full.")
         self._squads = SquadLimiter(settings)
+        self._parser = TickParser(settings.limits)
+
+    @cached_property
+    def _parser_loading(self) -> asyncio.Future[object]:
+        """The parser's kernel is loaded when first wanted, and in a thread, since it may have to be compiled."""
+        return asyncio.ensure_future(asyncio.to_thread(self._parser.split, b"{}"))
 
     async def ingest(self, request: Request) -> Receipt:
         query = self._reader_for(request.scope["query_string"])
@@ -147,7 +157,7 @@ class Ingester:
         self._queue.check()
         body, read = await request.body(), query.reader.events_as_sent
         with self._queue.hold(len(body)):
-            submission = self._prepare(
+            submission = self._prepare_ticks(query, body) or self._prepare(
                 query, *read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
             )
             try:
@@ -175,6 +185,23 @@ class Ingester:
         source: Source = {"profile": reader.profile} | ({"query": query.text()} if query.options() else {})
         warnings = [*ReadingQuery.misspellings(text), *reader.warnings.values()]
         return _QueryReader(reader, RECORDING if query.recording else CLEAN, source, warnings)
+
+    def _prepare_ticks(self, query: _QueryReader, body: bytes) -> _Submission | None:
+        """Do as `_prepare` without decoding the body, if it holds only clean ticks of live squads. Most do."""
+        may_split = len(body) <= INLINE_BYTES and query.reader.may_parse_as_is(body) and self._parser_loading.done()
+        if not (may_split and (ticks := self._parser.split_body(body))):
+            return None
+        (squads, texts), now = ticks, time.monotonic()
+        self._squads.expire(now)
+        if not self._squads.admit_if_live(squads, now):
+            return None
+        self._rate.spend(len(texts), now)
+        by_match = defaultdict(list)
+        for squad, text in zip(squads, texts, strict=True):
+            by_match[squad.match_id].append(text)
+        messages = self._topics.pack_by_match(by_match, query.record_kind)
+        warnings = self._check_sanity(_read_sample(query.reader, squads, texts), now, new_squads=False)
+        return _Submission(messages, [TickEvent] * len(texts), texts, {}, [], query.warnings + warnings)
 
     def _prepare(self, query: _QueryReader, items: Sequence[Any], as_sent: list[bytes] | None) -> _Submission:
         now, types = time.monotonic(), list(map(type, items))
@@ -205,12 +232,12 @@ class Ingester:
                 self._squads.end(item.match_id)
         return faults
 
-    def _check_sanity(self, items: Sequence[Event | Fault], now: float, *, new_squads: bool) -> list[str]:
+    def _check_sanity(self, items: Iterable[Event | Fault], now: float, *, new_squads: bool) -> list[str]:
         """Return warnings about the input. New squads have their own allowance, so a first try is always sampled."""
         allowance = self._new_squad_samples if new_squads else self._other_samples
         if not allowance.has_room(now):
             return []
-        sample = InputSample()
+        sample = InputSample(SAMPLED_SQUADS)
         allowance.spend(sample.add(items), now)
         found = sample.warnings(self._settings.styles.min_duration_s)
         return [warning[1] for warning in found if new_squads or warning != UNGROUPED]
@@ -232,6 +259,12 @@ class Ingester:
         if submission.rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
                 await asyncio.to_thread(append_rejections, self._system.store, submission.rejections)
+
+
+def _read_sample(reader: Reader, squads: list[Squad], texts: list[bytes]) -> Iterator[Event | Fault]:
+    """Decode just the ticks that a sample takes, and only once it asks for them."""
+    sampled = set(islice(dict.fromkeys(squads), SAMPLED_SQUADS))
+    yield from reader.events_as_sent(b"\n".join(compress(texts, map(sampled.__contains__, squads))))[0]
 
 
 def _without(indices: Collection[int], items: Sequence[T]) -> Sequence[T]:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fastapi import HTTPException
@@ -104,6 +104,11 @@ class SquadLimiter:
     def admitted_lately(self, squads: Iterable[SquadIds]) -> bool:
         """Return whether all were admitted within the last second, in which case `admit` can be skipped."""
         return self._recent.issuperset(map(hash, squads))
+
+    def admit_if_live(self, squads: Sequence[SquadIds], now: float) -> bool:
+        """Do as `admit` for all of them, or for none if any is new."""
+        due = [squad for squad in squads if hash(squad) not in self._recent]
+        return all(hash(squad) in self._last_seen for squad in due) and all(self.admit(squad, now) for squad in due)
 
     def end(self, match_id: str) -> None:
         for key in self._by_match.pop(match_id, ()):

@@ -1,7 +1,7 @@
 """The topics, and which topic and key each event belongs under."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
@@ -64,6 +64,11 @@ class Topics:
                 by_match[key].append(value)
             if of_kind.topic == "matches" or of_kind.broadcast:
                 messages.append(Message(self.matches, key.encode(), value, kind))
+        return messages + self.pack_by_match(by_match, kind)
+
+    def pack_by_match(self, by_match: Mapping[str, list[bytes]], kind: bytes) -> list[Message]:
+        """Make the messages for the ticks topic, given each match's events in the clean form."""
+        messages = []
         for match_id, values in by_match.items():
             for run in [values] if sum(map(len, values)) < PACK_BYTES else cut_by_size(values, len, PACK_BYTES):
                 value = run[0] if len(run) == 1 else b"[%b]" % b",".join(run)

@@ -78,3 +78,53 @@ def test_ordinary_ticks_take_the_shortcut_with_one_template(dumps):
     assert agrees(parser, [dumps(tick) for tick in walk]) == len(walk)
     assert len(parser) == 1
     assert agrees(parser, [dumps(walk)]) == 1
+
+
+def splits_alike(body, parser=None):
+    if split := (TickParser(Limits()) if parser is None else parser).split_body(body):
+        events, texts = Reader().events_as_sent(body)
+        assert split == ([(tick.match_id, tick.team, tick.squad_id) for tick in events], texts)
+    return bool(split)
+
+
+def bodies_of(records):
+    """As a tight array, a spaced one, and JSON Lines with each ending."""
+    lines = list(map(orjson.dumps, records))
+    return [orjson.dumps(records), json.dumps(records).encode(), b"\n".join(lines), b"\r\n".join([*lines, b""])]
+
+
+@given(st.lists(ticks, max_size=3))
+def test_a_body_is_split_as_the_reader_splits_it(records):
+    for body in bodies_of(records):
+        splits_alike(body)
+
+
+@pytest.mark.parametrize("body", bodies_of(march("wedge", 0, 0.2)), ids=["tight", "spaced", "lines", "crlf"])
+def test_a_body_with_damage_anywhere_is_declined_or_split_alike(body):
+    parser = TickParser(Limits())
+    assert splits_alike(body, parser)
+    for at in range(len(body)):
+        for damage in (b"", *(bytes([byte]) for byte in b',{}[]":e-.07 \n\\\0\1\xff')):
+            splits_alike(body[:at] + damage + body[at + 1 :], parser)
+        splits_alike(body[:at], parser)
+
+
+@pytest.mark.parametrize(
+    ("ts", "x", "is_split"),
+    [
+        ("1767225600.123456789", "-999999999.99999999999", True),
+        ("-0", "1.5E-7", True),
+        ("0", "1e-99999999999999999999999", True),
+        ("99999999999.9999999999", "0", False),
+        *(("0", x, False) for x in ("1000000001", "1e10", "1e+10", "01", "1.", ".5", "+1", "-", "1e-", "1.2.3", "NaN")),
+    ],
+)
+def test_only_numbers_that_are_valid_and_in_range_pass(ts, x, is_split):
+    body = f'{{"match_id":"m","squad_id":"a","ts":{ts},"units":[{{"id":"u","x":{x},"z":0}}]}}'
+    assert splits_alike(body.encode()) == is_split
+
+
+def test_a_unit_that_is_listed_twice_and_too_many_ticks_are_left_to_the_reader():
+    tick = march("wedge")[0]
+    assert not splits_alike(orjson.dumps(tick | {"units": tick["units"] * 2}))
+    assert not TickParser(Limits(events_per_request=2)).split(orjson.dumps([tick] * 3))

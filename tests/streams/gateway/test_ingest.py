@@ -67,6 +67,15 @@ def test_clean_events_pass_on_whole_however_they_are_laid_out(http, indent):
     assert first_label(http, f"laid-{indent}")["label"] == "wedge"
 
 
+def test_ticks_of_live_squads_get_the_same_answers_and_labels_without_being_decoded(http):
+    ticks = march("wedge", match_id="routine")
+    for tick in ticks:
+        assert http.post("/v1/events", json=[tick]).json() == {"accepted": 1, "rejected": []}
+    assert first_label(http, "routine") == of_type("formation", replay(ticks))[1]
+    receipt = http.post("/v1/events", json=[ticks[-1], ticks[-1] | {"ts": 1e300}]).json()
+    assert (receipt["accepted"], [verdict["index"] for verdict in receipt["rejected"]]) == (1, [1])
+
+
 def test_a_file_is_not_converted_twice_by_a_gateway_with_settings_of_its_own(embedded):
     url = embedded("serve", SQUADSENSE_PROFILE="unreal", SQUADSENSE_TICK_RATE="60").url
     assert squadsense("send", "-", "--gateway", url, input=as_lines(march("wedge"))).returncode == 0
