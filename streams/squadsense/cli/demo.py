@@ -89,7 +89,7 @@ class Demo:
     async def run(self, system: System, url: str) -> None:
         topics = Topics.under(system.settings.prefix)
         if self._recording is None:
-            typer.echo("Setting up a simulated game. The first run compiles the models, which can take a minute.")
+            typer.echo("Setting up a simulated game. The first run compiles the models, which takes a while.")
             schedules = [*(schedule_arena(name, topics) for name in ARENAS), _schedule_fights(topics)]
             matches = heapq.merge(*schedules, key=lambda entry: entry[0])
             games = [_publish(system, matches, self._speed), self._play_results(system, topics)]

@@ -119,7 +119,7 @@ class TickSink(Sink):
 
     def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
         ticks, positions = [], []
-        for _, event in batch.events():
+        for _, event in batch.events:
             if type(event) is TickEvent:
                 ticks.append(event)
             elif type(event) is PositionEvent and event.alive:

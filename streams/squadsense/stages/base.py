@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -48,17 +49,17 @@ class Batch:
     partition: int = 0
     """For a sink: the one that all the inputs are from."""
 
+    @cached_property
     def events(self) -> list[tuple[int, Input]]:
-        """Return the inputs that are not in `ticks`, each with its index."""
+        """The inputs that are not in `ticks`, each with its index."""
         if len(self.ticks) == len(self.inputs):
             return []
         return [(n, event) for n, event in enumerate(self.inputs) if event is not None]
 
+    @property
     def tick_causes(self) -> Indices:
-        """Return the index of each of `ticks` among the inputs."""
-        if len(self.ticks) in (0, len(self.inputs)):
-            return np.arange(len(self.ticks))
-        return np.array([n for n, event in enumerate(self.inputs) if event is None], np.int64)
+        """The index of each of `ticks` among the inputs."""
+        return np.delete(np.arange(len(self.inputs)), [n for n, _ in self.events])
 
 
 class Repeat(NamedTuple):

@@ -44,7 +44,7 @@ class _Run:
         """Waiting ticks that the parser did not give, each with its cause."""
         self.samples: list[tuple[TickBatch, Indices]] = []
         self.for_tactics: list[tuple[int, TacticInput]] = []
-        self._parsed, self._parsed_causes, self._taken = batch.ticks, batch.tick_causes(), 0
+        self._parsed, self._parsed_causes, self._taken = batch.ticks, batch.tick_causes, 0
 
     def take_ticks(self, before: int | None) -> tuple[TickBatch, Indices]:
         """Return the waiting ticks and their causes, in order: all of them, or those `before` an input."""
@@ -82,7 +82,7 @@ class FormationStage(Stage):
 
     def process(self, batch: Batch) -> Effects:
         run = _Run(batch)
-        for cause, event in batch.events():
+        for cause, event in batch.events:
             self._take(cause, event, run)
         return self._conclude(run)
 
