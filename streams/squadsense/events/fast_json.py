@@ -6,7 +6,7 @@ index. That checks the template, and shows which hole is which unit's `x`. Whate
 """
 
 from collections.abc import Sequence
-from itertools import compress, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,7 +71,8 @@ class TickParser(dict[bytes, _Layout | None]):
         scan = self._scan([text])
         if not (scan and all(scan.layouts) and len(scan.layouts) <= self._limits.events_per_request):
             return None
-        if _take_times(scan.layouts, scan.numbers, scan.first_numbers) is None:
+        are_small = abs(scan.numbers).max() <= FARTHEST_M  # then it does not matter which are times
+        if not are_small and _take_times(scan.layouts, scan.numbers, scan.first_numbers) is None:
             return None
         spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
         return [layout.header.squad for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
@@ -87,7 +88,7 @@ class TickParser(dict[bytes, _Layout | None]):
 
     def _scan(self, texts: Sequence[bytes]) -> _Scan | None:
         """Return None if any number is not JSON."""
-        text, starts = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+        text, starts = np.frombuffer(b"".join(texts), np.uint8), np.array([0, *accumulate(map(len, texts))])
         cut, numbers, long_numerals, objects, bounds = _cut_out_numbers(text, starts)
         if len(long_numerals):
             try:

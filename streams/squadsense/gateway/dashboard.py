@@ -2,8 +2,9 @@
 
 import time
 from base64 import b64encode
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,6 @@ from squadsense.events.outputs import AlertEvent, to_json
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.history import ArchiveViews
 from squadsense.runtime.system import System
-from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
 from squadsense.store.matches import read_model_snapshot, read_view
@@ -52,19 +52,6 @@ HEADERS = {
 }
 
 
-@cache
-def _files() -> dict[str, Path]:
-    return {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES}
-
-
-def static_file(name: str) -> Response:
-    """Serve one of the page's files. The name is looked up, not joined to a path, so it cannot leave the folder."""
-    path = _files().get(name)
-    if path is None:
-        raise HTTPException(404, "The dashboard has no such file.")
-    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS)
-
-
 @dataclass(frozen=True)
 class RasterView:
     """Each channel is base64 of a signed byte for each pixel, row by row, where 127 stands for 1."""
@@ -74,36 +61,23 @@ class RasterView:
     channels: list[str]
 
 
-class RasterRenderer:
-    """Draws a live squad as the networks see it."""
-
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store = store
-        self._settings = settings
-
-    @cached_property
-    def _ensemble(self) -> Ensemble:
-        """Loaded when someone first looks, and never onto a GPU: only its raster is used."""
-        return Ensemble.load(self._settings.model, "cpu")
-
-    def render(self, squad: Squad) -> RasterView | None:
-        """Return None for a squad that is not live, or is too small to be shown to the networks."""
-        window = read_model_snapshot(self._store, squad)
-        latest = [live.latest_tick() for live in read_view(self._store, squad.match_id).squads if live.squad == squad]
-        if window is None:
-            return None
-        try:
-            model = FormationModel(self._ensemble)
-            model.restore(squad, window)
-            model.observe_many(latest)
-        except ModelError as error:
-            raise Unavailable(str(error)) from error
-        frame = model.frame(squad)
-        if frame is None:
-            return None
-        planes = (127 * frame.clip(-1, 1)).round().astype(np.int8)
-        kind = str(self._ensemble.raster.__struct_config__.tag)
-        return RasterView(kind, planes.shape[-1], [b64encode(plane.tobytes()).decode() for plane in planes])
+def _draw_raster(store: Store, ensemble: Callable[[], Ensemble], squad: Squad) -> RasterView | None:
+    """Draw a squad as the networks see it. Return None if it is not live, or is too small to be shown to them."""
+    window = read_model_snapshot(store, squad)
+    latest = [live.latest_tick() for live in read_view(store, squad.match_id).squads if live.squad == squad]
+    if window is None:
+        return None
+    try:
+        model = FormationModel(ensemble())
+        model.restore(squad, window)
+        model.observe_many(latest)
+    except ModelError as error:
+        raise Unavailable(str(error)) from error
+    if (frame := model.frame(squad)) is None:
+        return None
+    planes = (127 * frame.clip(-1, 1)).round().astype(np.int8)
+    kind = str(ensemble().raster.__struct_config__.tag)
+    return RasterView(kind, planes.shape[-1], [b64encode(plane.tobytes()).decode() for plane in planes])
 
 
 @dataclass(frozen=True)
@@ -123,15 +97,19 @@ class SearchView:
 def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) -> APIRouter:
     router = APIRouter(dependencies=[auth.require("read")], include_in_schema=False)
     store = system.store
-    rasters = RasterRenderer(store, system.settings)
+    files = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES}
+    ensemble = cache(lambda: Ensemble.load(system.settings.model, "cpu"))  # only its raster is used, so never a GPU
 
     @router.get("/")
     def page() -> Response:
-        return static_file("index.html")
+        return static("index.html")
 
     @router.get("/dashboard/static/{name:path}")
     def static(name: str) -> Response:
-        return static_file(name)
+        """The name is looked up, not joined to a path, so it cannot leave the folder."""
+        if name not in files:
+            raise HTTPException(404, "The dashboard has no such file.")
+        return Response(files[name].read_bytes(), media_type=MEDIA_TYPES[files[name].suffix], headers=HEADERS)
 
     @router.get("/dashboard/health")
     def health() -> HealthView:
@@ -158,7 +136,7 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
 
     @router.get("/dashboard/raster")
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
-        return rasters.render(Squad(match_id, team, squad_id))
+        return _draw_raster(store, ensemble, Squad(match_id, team, squad_id))
 
     router.include_router(_archive_routes(archive))
     return router

@@ -221,10 +221,8 @@ class ArchiveViews:
 
 
 def history_routes(archive: ArchiveViews, auth: Authorizer) -> APIRouter:
-    router, may_read = (
-        APIRouter(responses=error_responses(401, 403, 404, 422, 503), tags=["history"]),
-        auth.require("read"),
-    )
+    router = APIRouter(responses=error_responses(401, 403, 404, 422, 503), tags=["history"])
+    may_read = auth.require("read")
 
     @router.get("/v1/history/matches", dependencies=[may_read])
     def past_matches(

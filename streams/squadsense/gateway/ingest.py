@@ -151,7 +151,8 @@ class Ingester:
         """The parser's kernel is loaded when first wanted, and in a thread, since it may have to be compiled."""
         return asyncio.ensure_future(asyncio.to_thread(self._parser.split, b"{}"))
 
-    async def ingest(self, request: Request) -> Receipt:
+    async def ingest(self, request: Request) -> dict[str, Any]:
+        """Return the fields of a `Receipt`."""
         query = self._reader_for(request.scope["query_string"])
         self._rate.check(time.monotonic())
         self._queue.check()
@@ -166,7 +167,8 @@ class Ingester:
                 submission.refuse_too_large(error)
         await self._report(submission, query.reader)
         verdicts = [Verdict(n, fault.field, fault.reason) for n, fault in sorted(submission.faults.items())]
-        return Receipt(len(submission.types) - len(verdicts), verdicts, submission.warnings)
+        receipt = {"accepted": len(submission.types) - len(verdicts), "rejected": verdicts}
+        return receipt | {"warnings": submission.warnings} if submission.warnings else receipt
 
     async def end_match(self, match_id: str) -> None:
         await self._publish(self._topics.pack([EndEvent(match_id)]))
@@ -207,7 +209,7 @@ class Ingester:
         now, types = time.monotonic(), list(map(type, items))
         self._rate.spend(len(items), now)
         squads_before = self._squads.expire(now)
-        # Nearly every request holds only ticks of squads that have just been admitted, and needs no loop.
+        # Ticks and positions of squads that have just been admitted need no loop.
         is_routine = _SQUAD_EVENTS.issuperset(types) and self._squads.admitted_lately(map(_squad_ids, items))
         faults = {} if is_routine else self._admit(items, now)
         events = _without(faults, items)
@@ -252,9 +254,10 @@ class Ingester:
     async def _report(self, submission: _Submission, reader: Reader) -> None:
         """Tell the metrics and the dashboard what became of the events."""
         accepted = _without(submission.faults, submission.types)
-        counts = Counter({("accepted", KIND_OF[type_].tag): accepted.count(type_) for type_ in set(accepted)})
-        counts.update([("rejected", fault.code) for fault in submission.faults.values()])
-        counts.update({("skipped", reason): n for reason, n in reader.take_skips().items() if n})
+        counts = {("accepted", KIND_OF[type_].tag): accepted.count(type_) for type_ in set(accepted)}
+        counts |= {("skipped", reason): n for reason, n in reader.take_skips().items() if n}
+        if submission.faults:
+            counts |= Counter(("rejected", fault.code) for fault in submission.faults.values())
         metrics.add_counts(counts)
         if submission.rejections:
             with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
@@ -284,17 +287,14 @@ def ingest_routes(system: System, auth: Authorizer) -> APIRouter:
         # FastAPI would solve the query and the key's dependency anew for each request, at the cost of many ticks.
         openapi_extra={
             "requestBody": {"required": True, "content": body},
-            "parameters": query_parameters(),
+            "parameters": _query_parameters(),
             "security": OPENAPI_SECURITY,
         },
     )
     async def send_events(request: Request) -> Response:
         """Send events of any type: one event, an array or JSON Lines, plain or gzip."""
         auth.check(request, "ingest")
-        receipt = await ingester.ingest(request)
-        answer: dict[str, Any] = {"accepted": receipt.accepted, "rejected": receipt.rejected}
-        answer |= {"warnings": receipt.warnings} if receipt.warnings else {}
-        return Response(to_json(answer), media_type="application/json")
+        return Response(to_json(await ingester.ingest(request)), media_type="application/json")
 
     @router.post(
         "/v1/matches/{match_id:path}/end", dependencies=[auth.require("ingest")], responses=error_responses(404)
@@ -332,7 +332,7 @@ def request_schema() -> tuple[dict[str, Any], dict[str, Any]]:
     return {"anyOf": [*schema["anyOf"], {"type": "array", "items": {"anyOf": schema["anyOf"]}}]}, parts
 
 
-def query_parameters() -> list[dict[str, Any]]:
+def _query_parameters() -> list[dict[str, Any]]:
     """Return the query parameters of `/v1/events`, as OpenAPI lists them."""
     schema = ReadingQuery.model_json_schema()
     parameters = []

@@ -107,6 +107,8 @@ class SquadLimiter:
 
     def admit_if_live(self, squads: Sequence[SquadIds], now: float) -> bool:
         """Do as `admit` for all of them, or for none if any is new."""
+        if self.admitted_lately(squads):
+            return True
         due = [squad for squad in squads if hash(squad) not in self._recent]
         return all(hash(squad) in self._last_seen for squad in due) and all(self.admit(squad, now) for squad in due)
 

@@ -93,29 +93,20 @@ class PopulationView:
     comparison: Comparison | None
 
 
-class StyleLookups:
-    """Makes a model of just the players asked about. The catalogue is read again only when it has changed."""
-
-    def __init__(self, system: System) -> None:
-        self._store = system.store
-        self._config = system.settings.styles
-        self._cached: tuple[Catalogue | None, bytes] = (None, b"")
-
-    def model_of(self, player_ids: Collection[str]) -> StyleModel:
-        players, tag = read_players(self._store, player_ids)
-        cached = self._cached
-        if tag != cached[1]:
-            cached = self._cached = read_catalogue(self._store)
-        model = StyleModel(self._config, cached[0])
-        model.players.update(players)  # the constructor would replay their pending results, as a worker needs
-        return model
-
-
 def player_routes(system: System, auth: Authorizer) -> APIRouter:
     router = APIRouter(
         dependencies=[auth.require("read")], responses=error_responses(401, 403, 422, 503), tags=["lookups"]
     )
-    model_of = StyleLookups(system).model_of
+    cached: tuple[Catalogue | None, bytes] = None, b""
+
+    def model_of(player_ids: Collection[str]) -> StyleModel:
+        """Make a model of just these players. The catalogue is read again only when its tag has changed."""
+        nonlocal cached
+        players, tag = read_players(system.store, player_ids)
+        catalogue, _ = cached = cached if tag == cached[1] else read_catalogue(system.store)
+        model = StyleModel(system.settings.styles, catalogue)
+        model.players.update(players)  # the constructor would replay their pending results, as a worker needs
+        return model
 
     @router.post("/v1/players/lookup", responses=error_responses(400, 413))
     def lobby(lobby: Lobby) -> LobbyView:
@@ -250,19 +241,19 @@ def squad_routes(system: System, auth: Authorizer) -> APIRouter:
         squads, battle = read_view(system.store, match_id)
         squads.sort(key=lambda stored: (stored.squad.team or "", stored.squad.squad_id))
         silences = [time.time() - stored.arrived for stored in squads]
-        return LiveView([_view(stored, battle) for stored in squads], silences, battle.fire if battle else [])
+        return LiveView([_squad_view(stored, battle) for stored in squads], silences, battle.fire if battle else [])
 
     return router
 
 
-def _tactic(held: HeldTactic | None) -> TacticView | None:
+def _tactic_view(held: HeldTactic | None) -> TacticView | None:
     if held is None or TACTICS[held.tactic] == NONE:
         return None
     against = Target(*held.against) if held.against else None
     return TacticView(*TACTICS[held.tactic], held.confidence, held.since, against, held.evidence)
 
 
-def _view(live: StoredSquad, battle: BattleView | None) -> SquadView:
+def _squad_view(live: StoredSquad, battle: BattleView | None) -> SquadView:
     squad, alerts = live.squad, live.alerts
     units = list(map(UnitView, live.unit_ids, *live.latest_tick().xz.T.tolist()))
     firing = [*alerts.firing.values(), *(live.unit_alerts.firing.values() if live.unit_alerts else ())]
@@ -280,6 +271,6 @@ def _view(live: StoredSquad, battle: BattleView | None) -> SquadView:
         alerts=firing,
         order=live.order,
         mirrored=live.mirrored,
-        tactic=_tactic(battle.held.get(squad[1:]) if battle else None),
+        tactic=_tactic_view(battle.held.get(squad[1:]) if battle else None),
         **live.placement()._asdict(),
     )

@@ -21,7 +21,14 @@ import redis.asyncio
 from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import ExponentialBackoff
 from redis.crc import key_slot
-from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, MovedError, TryAgainError
+from redis.exceptions import (
+    AskError,
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MovedError,
+    NoPermissionError,
+    TryAgainError,
+)
 from redis.retry import Retry
 
 from squadsense.errors import Unavailable, UserError
@@ -59,14 +66,17 @@ class Store:
     def scan(self, pattern: str) -> Iterator[tuple[list[str], bool]]:
         """Yield the keys that match a page at a time, each page with whether it is the last."""
         with self.redis.client() as client:
-            cursor, nodes = None, set()
+
+            def follow_slot() -> Address:
+                """SCAN is never redirected, and its cursor means nothing to another node."""
+                client.exists(self.keys.absent)
+                return client.connection.host, client.connection.port
+
+            cursor, node = None, self.keys.clustered and follow_slot()  # a pooled connection may lead to an old owner
             while cursor != 0:
                 cursor, keys = client.scan(cursor or 0, match=pattern, count=SCAN_KEYS)
-                if self.keys.clustered:  # SCAN is never redirected, and its cursor means nothing to another node
-                    nodes.add((client.connection.host, client.connection.port))
-                    client.exists(self.keys.absent)
-                    if nodes != {(client.connection.host, client.connection.port)}:
-                        raise redis.ConnectionError("the prefix's slot moved to another node during a scan")
+                if node and node != follow_slot():
+                    raise redis.ConnectionError("the prefix's slot moved to another node during a scan")
                 yield [key.decode() for key in keys], cursor == 0
 
     def read_format(self) -> int | None:
@@ -181,6 +191,12 @@ class _SlotOwner:
         self._nodes: set[Address] = {self._seed}
         self._asked_at = -math.inf
         self._asking = Lock()
+        try:
+            self._ask(self._seed)
+        except NoPermissionError as error:  # or it would look like a slot that never stops moving
+            raise UserError("Redis is in cluster mode, so its user needs the right to run CLUSTER SLOTS.") from error
+        except LookupError:
+            raise ClusterDownError("no node serves the prefix's slot") from None
 
     def locate(self) -> Address:
         """Return the owner's address, or its last known one if no node answers or another thread is asking."""

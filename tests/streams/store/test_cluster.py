@@ -140,6 +140,21 @@ def test_a_scan_does_not_carry_its_cursor_to_another_node(cluster, monkeypatch):
         list(pages)
 
 
+def test_a_scan_that_begins_after_a_move_follows_the_slot(cluster):
+    store = store_at(cluster, secrets.token_hex(4))
+    store.redis.set(store.keys.player("p1"), 1)
+    with cluster.moving_slot(store.keys.root):
+        pass
+    assert [key for page, _ in store.scan(store.keys.player("*")) for key in page] == [store.keys.player("p1")]
+
+
+def test_a_user_who_may_not_ask_for_the_slots_is_told_so(cluster):
+    node = cluster.primary_of("acl")
+    store_at(node, "acl").redis.execute_command("ACL", "SETUSER", "blind", "on", ">pw", "~*", "+@all", "-cluster")
+    with pytest.raises(UserError, match="CLUSTER SLOTS"):
+        open_store(load_settings(redis=node.url.replace("//", "//blind:pw@"), prefix="acl"))
+
+
 def test_a_waiting_reader_follows_the_slot(cluster):
     store = store_at(cluster, secrets.token_hex(4))
     key = store.keys.feed("m")
