@@ -34,7 +34,7 @@ _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
 _MIN_EVIDENCE = 8
 _LARGE_SHARE = 0.8
-_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
+SAMPLED_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
 _LONGEST_SAMPLE, _LONGEST_PAUSE, _STEP = 20_000, 100_000, 100  # events
 
 
@@ -76,10 +76,10 @@ class InputSample:
         return room - self.room
 
     def wants_squad(self, squad: _SquadInRound) -> bool:
-        return squad in self._squads or len(self._squads) < _SQUADS
+        return squad in self._squads or len(self._squads) < SAMPLED_SQUADS
 
     def wants_match(self, match_id: str) -> bool:
-        return len(self._squads) < _SQUADS or match_id in self._matches
+        return len(self._squads) < SAMPLED_SQUADS or match_id in self._matches
 
     @property
     def is_ungrouped(self) -> bool:

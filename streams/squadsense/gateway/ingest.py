@@ -43,7 +43,7 @@ from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import append_rejections
 from squadsense.store.players import is_known
-from squadsense_models.events.sanity_checks import UNGROUPED, InputSample
+from squadsense_models.events.sanity_checks import SAMPLED_SQUADS, UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
 from squadsense_models.ticks import Squad
 
@@ -51,7 +51,6 @@ PUBLISH_TIMEOUT_S = 5
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
 SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
-SAMPLED_SQUADS = 4  # of a request
 
 EVENTS_OUT = {
     "formation": FormationEvent,
@@ -239,7 +238,7 @@ class Ingester:
         allowance = self._new_squad_samples if new_squads else self._other_samples
         if not allowance.has_room(now):
             return []
-        sample = InputSample(SAMPLED_SQUADS)
+        sample = InputSample()
         allowance.spend(sample.add(items), now)
         found = sample.warnings(self._settings.styles.min_duration_s)
         return [warning[1] for warning in found if new_squads or warning != UNGROUPED]
