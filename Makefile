@@ -35,7 +35,7 @@ oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions th
 	$(OLDEST)/bin/squadsense --version
 	$(ONE_THREAD) $(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
-chaos: .venv/.base services  ## every fault, with a table of what held; ARGS="--seed 7"
+chaos: compiled services  ## every fault, with a table of what held; ARGS="--seed 7"
 	$(BIN)/python -m chaos $(ARGS)
 
 lint: .venv/.dev

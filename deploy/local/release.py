@@ -1,5 +1,6 @@
 """The last release, taken from the repository's history, to upgrade from and to measure against."""
 
+import compileall
 import io
 import os
 import subprocess
@@ -25,6 +26,7 @@ def release() -> dict[str, str]:
         with tempfile.TemporaryDirectory(dir=FOLDER.parent) as scratch:
             with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
                 tar.extractall(Path(scratch, COMMIT))
+            compileall.compile_dir(scratch, quiet=1)  # as an installer would
             with suppress(OSError):  # another run got there first
                 Path(scratch, COMMIT).rename(FOLDER)
     return {"PYTHONPATH": os.pathsep.join(str(FOLDER / part) for part in ("models", "streams"))}
