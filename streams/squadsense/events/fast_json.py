@@ -123,7 +123,7 @@ def _read_template(template: bytes, limits: Limits) -> _Layout | None:
 
 def _take_times(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> Floats | None:
     """Take each tick's `ts` out of the numbers. Return None if it, or any other number, is out of range."""
-    ts = numbers[at := first_numbers + [layout.ts_hole for layout in layouts]]
+    ts = numbers[at := first_numbers + np.array([layout.ts_hole for layout in layouts], np.int64)]
     numbers[at] = 0
     return ts if abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M else None
 
