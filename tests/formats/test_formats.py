@@ -70,8 +70,20 @@ def test_workers_carry_on_from_the_state_in_redis(folder, redis):
     assert [event["type"] for event in formations.process()][-2:] == ["formation", "alert"]
     (live,) = read_view(formations.store, "m1").squads
     assert (live.ts, len(live.unit_ids), live.alerts.label) == (31.9, 5, "wedge")
+    formations.wait()  # the worker's own view, where that was from its checkpoint
+    assert read_view(formations.store, "m1").squads[0].latest_tick().xz.shape == (5, 2)
     change, cleared = formations.process(march("column", 32, 38), worker=formations.another_worker())[-2:]
     assert (change["previous"], change["label"], cleared["state"]) == ("wedge", "column", "cleared")
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_a_gateway_shows_the_stored_slots_before_any_worker_is_upgraded(folder, redis):
+    b = bench_for(folder, redis, "formations", records_read=1)
+    b.load(msgspec.msgpack.decode(gzip.decompress((folder / "redis.msgpack.gz").read_bytes())))
+    (live,) = read_view(b.store, "m1").squads
+    assert [slot.id for slot in live.placement().slots] == list(live.unit_ids) != []
+    assert [len(stored.placement().members) for stored in read_view(b.store, "m2").squads] == [5, 5]
+    assert not b.store.redis.exists(b.store.keys.view_requests)
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)

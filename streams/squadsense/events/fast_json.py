@@ -143,7 +143,8 @@ def _fill_in(layouts: list[_Layout], ts: Floats, numbers: Floats, first_numbers:
 _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))
 _PUNCTUATION = np.isin(np.arange(256), [_HOLE, *b":,{}"])
 _ENDS_A_NUMBERS_NAME = np.isin(np.arange(256), list(b"xyzsw"))  # x, y, z, ts, yaw
-_COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET, _MINUS, _POINT, _ZERO, _NINE = b":, {}[]-.09"
+_QUOTE, _COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET = b'":, {}[]'
+_MINUS, _POINT, _ZERO, _NINE = b"-.09"
 _EXACT_DIGITS = 15
 """So many digits and their power of ten are both exact as floats, so their quotient is rounded correctly."""
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(_EXACT_DIGITS + 1)])
@@ -154,7 +155,8 @@ def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[
     """Return the templates, the numbers, the numerals of those that are NaN, the objects, and each text's first object.
 
     An object is a row that says where it ends in the templates, the text and the numbers. Row 0 is where those begin.
-    This knows nothing of strings, and need not: a cut in the wrong place makes a template that the schema refuses.
+    A number is cut only after a letter, a quote and a colon, which no string can hold, since its quotes are escaped.
+    A brace in a string may split an array in the wrong place, but the schema then refuses the pieces.
     """
     room = len(text) + len(starts)
     templates, numbers, long_numerals = np.empty(room, np.uint8), np.empty(room // 2 + 1), np.empty(room, np.uint8)
@@ -175,7 +177,7 @@ def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[
             if byte == _COMMA and depth == 0:
                 kept, count = kept - 1, count + 1
                 objects[count, 0], objects[count, 1], objects[count, 2] = kept, at - 1, holes
-            elif byte == _COLON and _ENDS_A_NUMBERS_NAME[text[at - 3]]:
+            elif byte == _COLON and at > 2 and text[at - 2] == _QUOTE and _ENDS_A_NUMBERS_NAME[text[at - 3]]:
                 first = at + (at < end and text[at] == _SPACE)
                 number, at = _read_number(text, first, end)
                 if at > first:

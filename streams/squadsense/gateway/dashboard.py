@@ -150,7 +150,7 @@ def _archive_routes(archive: ArchiveViews) -> APIRouter:
         return Response(to_json(archive.tracks(match_id, round, start, end)), media_type="application/json")
 
     @router.get("/dashboard/doubts")
-    def doubts() -> Response:
+    def least_sure_spells() -> Response:
         return Response(to_json({"spells": archive.least_confident()}), media_type="application/json")
 
     @router.get("/dashboard/labels")

@@ -114,20 +114,18 @@ class Worker:
             for records in earlier:
                 # Read again after a crash, a unit's erasure would reach what came after it in matches that are ahead.
                 save_all = records[0].kind == UNIT_ERASURE
-                self._commit(
-                    self._apply(records, fetch.waiting, now), self._leases if save_all else (), verify=save_all
-                )
-            commit = self._apply(last, fetch.waiting, now)
+                self._write(self._apply(records, fetch.waiting, now), self._leases if save_all else (), verify=save_all)
+            pending = self._apply(last, fetch.waiting, now)
             for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
                 self._leases[n].position = self._leases[n].position._replace(offset=offset)
             if abs(now - self._timer_at) < TIMER_S:
-                self._commit(commit)
+                self._write(pending)
             else:
                 self._timer_at = now
-                self._record_effects(self.stage.timer(watermark), commit)
+                self._record_effects(self.stage.timer(watermark), pending)
                 due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
                 self._checkpointed_at |= dict.fromkeys(due, now)
-                self._commit(commit, checkpoint=() if self.stage.is_sink else due, verify=True)
+                self._write(pending, checkpoint=() if self.stage.is_sink else due, verify=True)
         return [message for lease in self._leases.values() for message in lease.outbox]
 
     def mark_sent(self, messages: Collection[Message]) -> None:
@@ -140,7 +138,7 @@ class Worker:
         """Store everything, so that whoever comes next has nothing to read again."""
         if not all(lease.is_saved for lease in self._leases.values()):
             with self._all_or_nothing():
-                self._commit(_PendingWrite(Transaction(self._store), now), checkpoint=self._leases, verify=True)
+                self._write(_PendingWrite(Transaction(self._store), now), checkpoint=self._leases, verify=True)
 
     def health(self) -> dict[str, Any]:
         return self.stage.health() | {"warnings": [] if self.stage.is_sink else self._router.warnings(self._timer_at)}
@@ -156,47 +154,47 @@ class Worker:
 
     def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _PendingWrite:
         """Run records through the stage, and move the positions past them."""
-        commit = _PendingWrite(Transaction(self._store), now)
+        pending = _PendingWrite(Transaction(self._store), now)
         by_partition = [(n, list(run)) for n, run in groupby(records, attrgetter("partition"))]
         if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
             for n, run in by_partition:
                 routed = self._router.route(run, self._partitions, {})
-                self._record_effects(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), commit)
+                self._record_effects(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), pending)
         elif records:
             # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
             shed_at = now if waiting > BEHIND_RECORDS else None
-            self._run_stage(self._router.route(records, self._partitions, self._leases, shed_at), commit)
+            self._run_stage(self._router.route(records, self._partitions, self._leases, shed_at), pending)
         for n, run in by_partition:
             topic_id, _, arrived = self._leases[n].position
             self._leases[n].position = Position(topic_id, run[-1].offset + 1, max(arrived, *(r.arrived for r in run)))
-        return commit
+        return pending
 
-    def _run_stage(self, routed: Routed, commit: _PendingWrite) -> None:
-        commit.counts += routed.counts
+    def _run_stage(self, routed: Routed, pending: _PendingWrite) -> None:
+        pending.counts += routed.counts
         for record, message in routed.onward:
             self._leases[record.partition].post(message)
         for record, place, fault in routed.faults:
-            self._reject(fault, record, place, commit, clean=record.kind not in (None, UNREADABLE))
+            self._reject(fault, record, place, pending, clean=record.kind not in (None, UNREADABLE))
         if not routed.inputs:
             return
-        batch = Batch(routed.inputs, commit.now, routed.ticks, routed.first_arrived)
+        batch = Batch(routed.inputs, pending.now, routed.ticks, routed.first_arrived)
         self.stage.prefetch(batch, self._store)
         effects = self.stage.process(batch)
         for cause, _, event in effects.outputs:
             if isinstance(event, Fault):
                 record, place = routed.origin_of(cause)
                 if record.offset >= self._leases[record.partition].checkpoint.announced:
-                    self._reject(event, record, place, commit)
-        self._record_effects(effects, commit)
+                    self._reject(event, record, place, pending)
+        self._record_effects(effects, pending)
 
-    def _record_effects(self, effects: Effects, commit: _PendingWrite) -> None:
+    def _record_effects(self, effects: Effects, pending: _PendingWrite) -> None:
         """Put a stage's outputs in the outboxes and feeds, and note what it changed."""
         repeats = []
         for _, key, event in effects.outputs:
             if isinstance(event, Repeat):
                 repeats.append((key, event))
             elif not isinstance(event, Fault):
-                self._send(self._lease_of(key), event, commit)
+                self._send(self._lease_of(key), event, pending)
         stored = feeds.read_outputs(self._store, [repeat.event_id for _, repeat in repeats])
         for (key, repeat), value in zip(repeats, stored, strict=True):
             if value:
@@ -204,11 +202,11 @@ class Worker:
         if effects.history and self._keeps_history:
             self._send_history(effects.history)
         for match_id, unit_id in effects.units_named:
-            feeds.index_unit_match(commit.write, match_id, unit_id, commit.now)
+            feeds.index_unit_match(pending.write, match_id, unit_id, pending.now)
         for key in effects.changed.difference(*(lease.unsaved for lease in self._leases.values())):
             self._lease_of(key).unsaved.add(key)
-        commit.urgent |= effects.urgent
-        commit.counts += effects.counts
+        pending.urgent |= effects.urgent
+        pending.counts += effects.counts
         metrics.observe_timings(effects.timings)
 
     def _send_history(self, history: Sequence[tuple[str | int, History]]) -> None:
@@ -219,24 +217,24 @@ class Worker:
             for message in self._topics.encode_history(its_rows):
                 self._leases[partition].post(message)
 
-    def _commit(self, commit: _PendingWrite, checkpoint: Collection[int] = (), *, verify: bool = False) -> None:
+    def _write(self, pending: _PendingWrite, checkpoint: Collection[int] = (), *, verify: bool = False) -> None:
         """Write the outputs with their keys, and every key of the partitions to `checkpoint`.
 
         With nothing to write, it goes to Redis only to `verify` that the leases still hold.
         """
-        write = commit.write
+        write = pending.write
         keys: dict[int, set[str]] = defaultdict(set, {n: set(self._leases[n].unsaved) for n in checkpoint})
-        for key in commit.urgent:
+        for key in pending.urgent:
             keys[self._partition_of(key)].add(key)
-        self.stage.show(write, commit.now)
-        if verify or write or commit.urgent or any(lease.outbox for lease in self._leases.values()):
+        self.stage.show(write, pending.now)
+        if verify or write or pending.urgent or any(lease.outbox for lease in self._leases.values()):
             self.stage.snapshot(set().union(*keys.values()), write)
             for n, lease in self._leases.items():
                 guard(write, lease.stage, n, lease.checkpoint)
                 if verify or keys[n] or lease.outbox:
                     lease.save(write, keys[n])
             write.commit()
-        metrics.add_counts(commit.counts)
+        metrics.add_counts(pending.counts)
 
     def _lease_of(self, key: str) -> Lease:
         return self._leases[self._partition_of(key)]
@@ -244,19 +242,19 @@ class Worker:
     def _partition_of(self, key: str | int) -> int:
         return int(key) if self.stage.is_sink or isinstance(key, int) else partition_of(key, self._partitions)
 
-    def _send(self, lease: Lease, event: Outgoing, commit: _PendingWrite) -> None:
+    def _send(self, lease: Lease, event: Outgoing, pending: _PendingWrite) -> None:
         message = self._topics.outgoing(event)
         lease.post(message)
-        feeds.append(commit.write, event, message.value, commit.now)
-        commit.counts["out", event.type] += 1
+        feeds.append(pending.write, event, message.value, pending.now)
+        pending.counts["out", event.type] += 1
 
-    def _reject(self, fault: Fault, record: Record, place: int, commit: _PendingWrite, *, clean: bool = True) -> None:
+    def _reject(self, fault: Fault, record: Record, place: int, pending: _PendingWrite, *, clean: bool = True) -> None:
         """`clean` says that the fault's original is in the plain axes and units, whatever the workers' profile."""
         source: Source = {"topic": self.topic, "partition": record.partition, "offset": record.offset, "index": place}
         if clean:
             source["profile"] = Profile.UNITY
-        commit.counts["rejected", fault.code] += 1
-        self._send(self._leases[record.partition], rejection(fault, source), commit)
+        pending.counts["rejected", fault.code] += 1
+        self._send(self._leases[record.partition], rejection(fault, source), pending)
 
     def _report_loss(self, partition: int, seen: Checkpoint | None, start: Position) -> None:
         if seen is None:

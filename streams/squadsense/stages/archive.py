@@ -69,11 +69,11 @@ class Sink(Stage):
             writer = self._writers[key]
             moves = writer.flush()
             self._waiting_since.pop(key, None)
-            write.add("HSET", write.keys.shelves(self.name), key, msgspec.msgpack.encode(writer.state))
+            write.add("HSET", write.keys.archive_writers(self.name), key, msgspec.msgpack.encode(writer.state))
             write.then(partial(self._publish, writer), on_conflict=partial(self._archive.discard, moves))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        for key, state in store.redis.hgetall(store.keys.shelves(self.name)).items():
+        for key, state in store.redis.hgetall(store.keys.archive_writers(self.name)).items():
             if gained(key.decode()):
                 writer = self._writer(key.decode())
                 writer.state = msgspec.msgpack.decode(state, type=WriterState)

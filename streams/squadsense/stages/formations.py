@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 VIEW_EVERY_S = 0.4
 
 
-class _Run:
+class _BatchWork:
     """One batch on its way through the stage. Its ticks wait here, so that the model gets many at a time."""
 
     def __init__(self, batch: Batch) -> None:
@@ -46,7 +46,7 @@ class _Run:
         self.for_tactics: list[tuple[int, TacticInput]] = []
         self._parsed, self._parsed_causes, self._taken = batch.ticks, batch.tick_causes, 0
 
-    def take_ticks(self, before: int | None) -> tuple[TickBatch, Indices]:
+    def pop_ticks(self, before: int | None) -> tuple[TickBatch, Indices]:
         """Return the waiting ticks and their causes, in order: all of them, or those `before` an input."""
         start, causes = self._taken, self._parsed_causes
         self._taken = stop = len(causes) if before is None else int(causes.searchsorted(before))
@@ -81,35 +81,35 @@ class FormationStage(Stage):
         self._tactics.warm_up()
 
     def process(self, batch: Batch) -> Effects:
-        run = _Run(batch)
+        work = _BatchWork(batch)
         for cause, event in batch.events:
-            self._take(cause, event, run)
-        return self._conclude(run)
+            self._handle(cause, event, work)
+        return self._conclude(work)
 
     def finish(self) -> Effects:
-        run = _Run(Batch([]))
+        work = _BatchWork(Batch([]))
         for tick in self._assembler.finish():
-            self._take(TIMER, tick, run)
-        self._take_groups(TIMER, self._grouper.finish(), run)
-        self._label(None, run)
+            self._handle(TIMER, tick, work)
+        self._handle_groups(TIMER, self._grouper.finish(), work)
+        self._label(None, work)
         for match_id in list(self._matches):
-            self._close_match(match_id, 0.0, run)
-        return self._conclude(run)
+            self._close_match(match_id, 0.0, work)
+        return self._conclude(work)
 
     def timer(self, watermark: float) -> Effects:
-        run, since = _Run(Batch([])), watermark - self._settings.idle_s
-        self._squads.forget_idle(since, run.effects)
+        work, since = _BatchWork(Batch([])), watermark - self._settings.idle_s
+        self._squads.forget_idle(since, work.effects)
         for step in (self._assembler, self._grouper):
-            run.effects.urgent.update([match_id for match_id in list(step.matches) if step.forget(match_id, since)])
+            work.effects.urgent.update([match_id for match_id in list(step.matches) if step.forget(match_id, since)])
         for match_id, match in list(self._matches.items()):
             if not match.squads and match.header.last_active < since:
-                self._close_match(match_id, match.header.last_active, run)
-        return self._conclude(run)
+                self._close_match(match_id, match.header.last_active, work)
+        return self._conclude(work)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         if not (keys or self._to_erase):
             return
-        unsaved = self._squads.take_unsaved([match_id for match_id in keys if match_id in self._matches])
+        unsaved = self._squads.pop_unsaved([match_id for match_id in keys if match_id in self._matches])
         for match_id in keys:
             if match := self._matches.get(match_id):
                 header = match.header
@@ -171,71 +171,73 @@ class FormationStage(Stage):
             "label_shares": {label: float(shares[label]) for label in self._ensemble.labels},
         }
 
-    def _take(self, cause: int, event: Input | Fault, run: _Run) -> None:
+    def _handle(self, cause: int, event: Input | Fault, work: _BatchWork) -> None:
         """Handle one input. Whatever ends or erases something must wait for the ticks before it to be labelled."""
         if type(event) is PositionEvent:
-            self._take_position(cause, event, run)
+            self._handle_position(cause, event, work)
         elif type(event) is TickEvent and event.squad_id is not None:
-            run.made.append((cause, event))
+            work.made.append((cause, event))
         elif type(event) is TickEvent:
-            self._take_team(cause, event, run)
+            self._handle_team(cause, event, work)
         elif type(event) is CombatEvent:
-            self._take_combat(cause, event, run)
+            self._handle_combat(cause, event, work)
         elif type(event) is EndEvent:
-            self._end(cause, event, run)
+            self._end(cause, event, work)
         elif type(event) is UnitErasure:
-            self._erase(cause, event, run)
+            self._erase(cause, event, work)
         elif isinstance(event, Fault):
-            run.effects.outputs.append(Output(cause, "", event))
+            work.effects.outputs.append(Output(cause, "", event))
 
-    def _take_position(self, cause: int, position: PositionEvent, run: _Run) -> None:
-        run.effects.counts["in", "position"] += 1
-        if tick := self._assembler.add(position, run.now):
-            self._take(cause, tick, run)
+    def _handle_position(self, cause: int, position: PositionEvent, work: _BatchWork) -> None:
+        work.effects.counts["in", "position"] += 1
+        if tick := self._assembler.add(position, work.now):
+            self._handle(cause, tick, work)
         if position.match_id in self._assembler.matches:
-            self._keep_alive(cause, position.match_id, run)
+            self._keep_alive(cause, position.match_id, work)
 
-    def _take_team(self, cause: int, tick: TickEvent, run: _Run) -> None:
-        self._take_groups(cause, self._grouper.add(tick, run.now, run.effects.counts), run)
+    def _handle_team(self, cause: int, tick: TickEvent, work: _BatchWork) -> None:
+        self._handle_groups(cause, self._grouper.add(tick, work.now, work.effects.counts), work)
         if tick.match_id in self._grouper.matches:
-            self._keep_alive(cause, tick.match_id, run)
+            self._keep_alive(cause, tick.match_id, work)
 
-    def _take_groups(self, cause: int, found: Iterable[Found], run: _Run) -> None:
+    def _handle_groups(self, cause: int, found: Iterable[Found], work: _BatchWork) -> None:
         for item in found:
             if isinstance(item, Disbanded):
-                self._label(cause, run)
-                self._squads.disband(cause, item.squad, run.effects)
+                self._label(cause, work)
+                self._squads.disband(cause, item.squad, work.effects)
             else:
-                self._take(cause, item, run)
+                self._handle(cause, item, work)
 
-    def _take_combat(self, cause: int, combat: CombatEvent, run: _Run) -> None:
-        run.effects.counts["in", "combat"] += 1
+    def _handle_combat(self, cause: int, combat: CombatEvent, work: _BatchWork) -> None:
+        work.effects.counts["in", "combat"] += 1
+        if self._tactics.is_on and combat.match_id not in self._matches:
+            self._label(cause, work)  # the ticks before it may begin its match, or take the last room
         has_room = combat.match_id in self._matches or len(self._matches) < self._settings.limits.live_squads
         if self._tactics.is_on and has_room:
-            self._keep_alive(cause, combat.match_id, run)
-            run.for_tactics.append((cause, combat))
+            self._keep_alive(cause, combat.match_id, work)
+            work.for_tactics.append((cause, combat))
 
-    def _keep_alive(self, cause: int, match_id: str, run: _Run) -> None:
+    def _keep_alive(self, cause: int, match_id: str, work: _BatchWork) -> None:
         if match_id not in self._matches:  # matches must begin in the input's order, as `finish` ends them in it
-            self._label(cause, run)
-        self._squads.keep_alive(match_id, run.now, run.effects)
+            self._label(cause, work)
+        self._squads.keep_alive(match_id, work.now, work.effects)
 
-    def _end(self, cause: int, end: EndEvent, run: _Run) -> None:
-        run.effects.counts["in", "end"] += 1
+    def _end(self, cause: int, end: EndEvent, work: _BatchWork) -> None:
+        work.effects.counts["in", "end"] += 1
         for tick in self._assembler.end(end):
-            self._take(cause, tick, run)
-        self._take_groups(cause, self._grouper.end(end), run)
-        self._label(cause, run)
-        self._squads.end(cause, end, run.now, run.effects)
-        run.for_tactics.append((cause, end))
+            self._handle(cause, tick, work)
+        self._handle_groups(cause, self._grouper.end(end), work)
+        self._label(cause, work)
+        self._squads.end(cause, end, work.now, work.effects)
+        work.for_tactics.append((cause, end))
 
-    def _close_match(self, match_id: str, now: float, run: _Run) -> None:
+    def _close_match(self, match_id: str, now: float, work: _BatchWork) -> None:
         """End a match that has had no `end`."""
-        self._squads.close_match(match_id, now, run.effects)
-        run.for_tactics.append((TIMER, EndEvent(match_id)))
+        self._squads.close_match(match_id, now, work.effects)
+        work.for_tactics.append((TIMER, EndEvent(match_id)))
 
-    def _erase(self, cause: int, erasure: UnitErasure, run: _Run) -> None:
-        self._label(cause, run)
+    def _erase(self, cause: int, erasure: UnitErasure, work: _BatchWork) -> None:
+        self._label(cause, work)
         found = []
         for match_id in filter(erasure.covers, self._matches):
             had_unit = [
@@ -245,21 +247,21 @@ class FormationStage(Stage):
                 self._matches[match_id].must_replace = True
                 found.append(match_id)
         self._to_erase.append((erasure, found))
-        run.for_tactics.append((cause, erasure))
-        run.effects.history.append((erasure.partition, Erased(erasure.player_id)))
-        run.effects.urgent.update(found)
+        work.for_tactics.append((cause, erasure))
+        work.effects.history.append((erasure.partition, Erased(erasure.player_id)))
+        work.effects.urgent.update(found)
 
-    def _label(self, before: int | None, run: _Run) -> None:
-        ticks, causes = run.take_ticks(before)
-        sampled = self._squads.label(ticks, causes, run.now, run.effects)
+    def _label(self, before: int | None, work: _BatchWork) -> None:
+        ticks, causes = work.pop_ticks(before)
+        sampled = self._squads.label(ticks, causes, work.now, work.effects)
         if self._tactics.is_on and sampled.any():
-            run.samples.append((ticks.where(sampled), causes[sampled]))
+            work.samples.append((ticks.where(sampled), causes[sampled]))
 
-    def _conclude(self, run: _Run) -> Effects:
-        self._label(None, run)
-        effects, samples = run.effects, TickBatch.concatenate([ticks for ticks, _ in run.samples])
-        causes = np.concatenate([np.empty(0, np.int64), *(causes for _, causes in run.samples)])
-        self._tactics.process(samples, causes, run.for_tactics, effects)
+    def _conclude(self, work: _BatchWork) -> Effects:
+        self._label(None, work)
+        effects, samples = work.effects, TickBatch.concatenate([ticks for ticks, _ in work.samples])
+        causes = np.concatenate([np.empty(0, np.int64), *(causes for _, causes in work.samples)])
+        self._tactics.process(samples, causes, work.for_tactics, effects)
         effects.outputs.sort(key=itemgetter(0))
         self._stale_views |= self._watched_until.keys() & (effects.changed | effects.urgent)
         return effects

@@ -1,7 +1,8 @@
 """A worker's live squads: from a batch of ticks to formation events, alerts, and spells for the archive.
 
 Each squad has one row in the model's table. A compiled loop carries the row through the squad's ticks, and stops only
-at a tick that has news, or at which an alert is due. Python sees no other.
+at a tick that has news, or at which an alert is due. Python sees no other. News is a change in the squad's label,
+order, members or vehicles, or in who is out of position.
 """
 
 import logging
@@ -49,7 +50,7 @@ PROGRESS = np.dtype(
 )
 """The stage's own column in the model's table."""
 
-STEP = np.dtype(
+LABELLED_TICK = np.dtype(
     [
         ("row", "i8"),
         ("ts", "f8"),
@@ -76,6 +77,8 @@ class LiveSquad:
     round: str | None
     alerts: SquadAlerts
     unit_alerts: UnitAlerts | None = None
+    restored_xz: bytes = b""
+    """Its positions until its next tick, if the model's snapshot was damaged or too old to have them."""
 
     def clear_alerts(self, ts: float) -> list[AlertEvent]:
         return self.alerts.clear(ts) + (self.unit_alerts.clear(ts) if self.unit_alerts else [])
@@ -119,7 +122,7 @@ class LiveSquads:
 
     def warm_up(self) -> None:
         self.model.warm_up()
-        _follow_until_news(self._progress, np.zeros(0, STEP), 0)
+        _follow_until_news(self._progress, np.zeros(0, LABELLED_TICK), 0)
 
     def label(self, ticks: TickBatch, causes: Indices, now: float, effects: Effects) -> NDArray[np.bool_]:
         """Put ticks through the model, and emit what is new. Return which are their squad's first of a second."""
@@ -191,11 +194,12 @@ class LiveSquads:
             if unit_id in (unit_ids := live.header.unit_ids):
                 self.model.remove_member(squad, unit_ids.index(unit_id))
                 others = tuple(id_ for id_ in unit_ids if id_ != unit_id)
-                live.header, found = replace(live.header, unit_ids=others, vehicles=None), True
+                live.header, live.restored_xz = replace(live.header, unit_ids=others, vehicles=None), b""
+                found = True
                 self._schedule(live)
         return found
 
-    def take_unsaved(self, match_ids: Collection[str]) -> dict[str, list[SquadCheckpoint]]:
+    def pop_unsaved(self, match_ids: Collection[str]) -> dict[str, list[SquadCheckpoint]]:
         """Return the squads of each match that Redis needs, and count them as saved."""
         unsaved = self._progress["unsaved"]
         matches = map(self.matches.__getitem__, match_ids)
@@ -218,7 +222,7 @@ class LiveSquads:
                 live.round,
                 ts,
                 live.header.unit_ids,
-                table.positions(live.row).tobytes(),
+                table.positions(live.row).tobytes() or live.restored_xz,
                 confidence,
                 live.alerts,
                 arrived,
@@ -242,7 +246,9 @@ class LiveSquads:
                 log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
             row = self._table.row_of(stored.squad)
             tick = TickHeader(stored.squad, stored.round, stored.order, stored.mirrored, stored.unit_ids, None)
-            match.squads[stored.squad] = LiveSquad(row, tick, stored.round, stored.alerts, stored.unit_alerts)
+            match.squads[stored.squad] = LiveSquad(
+                row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz
+            )
             spell = stored.confidence_sum, stored.spell_ticks
             at_once = -math.inf, 0, False  # since the rules may have changed
             self._progress[row] = stored.ts, stored.arrived, stored.sampled_second, *spell, False, *at_once
@@ -298,7 +304,7 @@ class LiveSquads:
             effects.counts["skipped", "unknown_order"] += sum(order in unknown for order in ticks.orders or ())
         effects.changed.update([squad[0] for squad in ticks.squads])
 
-        progress, steps = self._progress, np.zeros(len(ticks), STEP)
+        progress, steps = self._progress, np.zeros(len(ticks), LABELLED_TICK)
         progress["arrived"][rows], progress["unsaved"][rows] = now, True
         steps["row"], steps["ts"], steps["header_hash"] = rows, ticks.ts, ticks.header_hashes
         steps["confidence"], steps["mounted"], steps["stale"] = readings.confidence, readings.mounted, readings.stale
@@ -323,7 +329,7 @@ class LiveSquads:
             events += live.clear_alerts(self._progress["ts"].item(live.row))
             live.alerts, live.unit_alerts = SquadAlerts(label, ts), None
         if not readings.stale[n]:
-            live.header, mounted = header, readings.mounted.item(n)
+            live.header, live.restored_xz, mounted = header, b"", readings.mounted.item(n)
             events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, mounted)
             events += self._check_units(live, labelled.placements, n, ts)
             self._schedule(live)
@@ -421,13 +427,16 @@ def _formation_id(live: LiveSquad, ts: float, label: str) -> str:
 
 
 @compiled
-def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], announced: int) -> int:
-    """Follow the ticks from the one just `announced`, or -1. Return the next that has news, or how many there are."""
-    for n in range(max(announced, 0), len(steps)):
+def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], handled: int) -> int:
+    """Follow the ticks from the one that Python has just `handled`, or from the first if that is -1.
+
+    Return the index of the next tick that Python must handle, or else the number of ticks.
+    """
+    for n in range(max(handled, 0), len(steps)):
         step = steps[n]
         squad = progress[step.row]
         differs = step.header_hash != squad.header_hash or step.mounted != squad.mounted
-        if n > announced and (step.news or (not step.stale and (differs or step.ts >= squad.due))):
+        if n > handled and (step.news or (not step.stale and (differs or step.ts >= squad.due))):
             return n
         if not step.stale:
             second = np.ceil(step.ts)

@@ -85,7 +85,7 @@ class StyleStage(Stage):
             keys = list(model.players)  # a reassignment changes all who awaited it
         save_players(write, {id_: model.players[id_] for id_ in keys if id_ in model.players}, model.pending)
         for player_id, alert_state in self._alert_states.items():
-            stored.save_watch(write, player_id, alert_state)
+            stored.save_alert_state(write, player_id, alert_state)
         for player_id in self._firing_changed:
             stored.save_firing(write, player_id, self._firing.get(player_id))
 
@@ -112,7 +112,7 @@ class StyleStage(Stage):
         if tag != self._stored_tag:
             self._adopt_catalogue(store, self.model.players)
         self.model.players.update(players)
-        self._alert_states = stored.read_watches(store, player_ids)
+        self._alert_states = stored.read_alert_states(store, player_ids)
         self._erased_at = stored.erased_at(store, {named[n] for n in batch.first_arrived if n in named})
 
     def health(self) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Keys:
         """A player's recent results, memberships and progression."""
         return f"{self._v1}player:{player_id}"
 
-    def watch(self, player_id: str) -> str:
+    def alert_state(self, player_id: str) -> str:
         """What the alert rules remember of a player. Expires."""
         return f"{self._v1}watch:{player_id}"
 
@@ -84,7 +84,7 @@ class Keys:
         """Hash: a live match's tactics, and a frame for each second of its last minute."""
         return f"{self._v2}battle:{match_id}"
 
-    def shelves(self, stage: str) -> str:
+    def archive_writers(self, stage: str) -> str:
         """Hash: partition > the archive's files that it is adding to, and those that it has yet to put in place."""
         return f"{self._v2}shelves:{stage}"
 

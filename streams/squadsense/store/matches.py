@@ -19,12 +19,14 @@ from squadsense.events.outputs import Round, to_json
 from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
-from squadsense_models.formations.slots import Placement, Placements
+from squadsense_models.formations.slots import PLACED_SQUAD, PLACED_UNIT, Placement, Placements
 from squadsense_models.ticks import Squad, Tick
 
 log = logging.getLogger(__name__)
 
 WATCH_S = 30
+NO_EXPIRY = -1
+"""The TTL of a view that a worker of version 0.1 keeps up unasked."""
 FIRST_VIEW_S, POLL_S = 0.15, 0.01
 ROUNDS_REMEMBERED = 256
 
@@ -46,7 +48,8 @@ class StoredSquad(msgspec.Struct, array_like=True, gc=False):
     confidence: float
     alerts: SquadAlerts
     arrived: float
-    unused: bool = False
+    reserved: bool = False
+    """Unused, but the fields are stored by their order."""
     order: str | None = None
     mirrored: bool = False
     unit_alerts: UnitAlerts | None = None
@@ -122,7 +125,9 @@ SquadCheckpoint = tuple[StoredSquad, bytes]
 _encode = msgspec.msgpack.Encoder().encode
 _decode_header = msgspec.msgpack.Decoder(MatchHeader).decode
 _decode_squad = msgspec.msgpack.Decoder(SquadCheckpoint).decode
-_decode_view = msgspec.msgpack.Decoder(MatchView).decode
+_decode_stored_view = msgspec.msgpack.Decoder(
+    tuple[list[StoredSquad], tuple[bytes, bytes, bytes] | None, BattleView | None]
+).decode
 
 
 def save_match(
@@ -173,16 +178,27 @@ def read_model_snapshot(store: Store, squad: Squad) -> bytes | None:
 
 
 def read_view(store: Store, match_id: str) -> MatchView:
-    """Return a match as it stands now, and have its worker keep it fresh. A view that never expires is not kept so."""
+    """Return a match as it stands now, and have its worker keep it fresh."""
     redis, key = store.redis, store.keys.view(match_id)
     pipeline = redis.pipeline(transaction=False).get(key).ttl(key).exists(store.keys.match(match_id))
     stored, seconds_left, is_live = pipeline.execute()
-    has_asked = is_live and seconds_left < WATCH_S / 2 and _request_view(store, match_id)
+    has_asked = is_live and NO_EXPIRY != seconds_left < WATCH_S / 2 and _request_view(store, match_id)
     deadline = time.monotonic() + FIRST_VIEW_S * has_asked
-    while seconds_left < 0 and time.monotonic() < deadline:
+    while not stored and time.monotonic() < deadline:
         time.sleep(POLL_S)
-        stored, seconds_left = redis.pipeline(transaction=False).get(key).ttl(key).execute()
-    return _decode_view(stored) if stored and seconds_left >= 0 else _view_of_checkpoint(store, match_id)
+        stored = redis.get(key)
+    return _decode_view(stored) if stored else _view_of_checkpoint(store, match_id)
+
+
+def _decode_view(stored: bytes) -> MatchView:
+    """Version 0.1 stored the slots of all the squads together, between the two parts."""
+    squads, all_slots, battle = _decode_stored_view(stored)
+    if all_slots:
+        starts = np.frombuffer(all_slots[2], np.int64)
+        placed = np.frombuffer(all_slots[0], PLACED_SQUAD), np.frombuffer(all_slots[1], PLACED_UNIT), starts - starts[0]
+        for squad, slots in zip(squads, Placements(*placed).packed(), strict=True):
+            squad.slots = slots
+    return MatchView(squads, battle)
 
 
 def _request_view(store: Store, match_id: str) -> bool:
@@ -209,7 +225,8 @@ def take_view_requests(write: Transaction, match_ids: Container[str]) -> list[st
 
 def save_view(write: Transaction, match_id: str, view: MatchView, *, renew: bool) -> None:
     """With `renew`, the view lasts `WATCH_S` from now. Otherwise it only replaces one that has not run out."""
-    write.add("SET", write.keys.view(match_id), _encode(view), *(("EX", WATCH_S) if renew else ("XX", "KEEPTTL")))
+    expiry = ("EX", WATCH_S) if renew else ("XX", "KEEPTTL")
+    write.add("SET", write.keys.view(match_id), _encode((view.squads, None, view.battle)), *expiry)
 
 
 def drop_views(store: Store, match_ids: Sequence[str]) -> None:

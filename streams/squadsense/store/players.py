@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 PLAYERS_PER_WRITE = 1000
 SEARCHED_PAGES = 25  # of a scan, for a person who is browsing
 ERASED_TTL_S = 7 * 24 * 3600
-WATCH_TTL_S = 30 * 24 * 3600
+ALERT_STATE_TTL_S = 30 * 24 * 3600
 LOCK_TTL_S = 20
 
 _decode_watch = msgspec.msgpack.Decoder(PlayerAlerts).decode
@@ -153,18 +153,18 @@ def save_firing(transaction: Transaction, player_id: str, firing: Firing | None)
         transaction.add("HDEL", transaction.keys.firing, player_id)
 
 
-def read_watches(store: Store, player_ids: Collection[str]) -> dict[str, PlayerAlerts]:
+def read_alert_states(store: Store, player_ids: Collection[str]) -> dict[str, PlayerAlerts]:
     """Return what the alert rules remember of these players."""
-    stored, watches = store.redis.mget(list(map(store.keys.watch, player_ids))) if player_ids else [], {}
+    stored, states = store.redis.mget(list(map(store.keys.alert_state, player_ids))) if player_ids else [], {}
     for player_id, data in zip(player_ids, stored, strict=True):
         if data:
             with suppress(ValueError):  # a damaged one costs a streak at most, and is written over
-                watches[player_id] = _decode_watch(data)
-    return watches
+                states[player_id] = _decode_watch(data)
+    return states
 
 
-def save_watch(transaction: Transaction, player_id: str, watch: PlayerAlerts) -> None:
-    transaction.add("SETEX", transaction.keys.watch(player_id), WATCH_TTL_S, msgspec.msgpack.encode(watch))
+def save_alert_state(transaction: Transaction, player_id: str, state: PlayerAlerts) -> None:
+    transaction.add("SETEX", transaction.keys.alert_state(player_id), ALERT_STATE_TTL_S, msgspec.msgpack.encode(state))
 
 
 def is_known(store: Store, player_id: str) -> bool:
@@ -176,7 +176,7 @@ def erase(transaction: Transaction, player_id: str, arrived: float) -> None:
     """Delete all that is stored of a player, and remember for a week when the erasure arrived."""
     keys = transaction.keys
     feeds.erase_player(transaction, player_id)
-    own = (keys.player(player_id), keys.watch(player_id))
+    own = (keys.player(player_id), keys.alert_state(player_id))
     transaction.add("DEL", *own, *map(keys.set_aside, (*own, keys.player_matches(player_id))))
     transaction.add("SETEX", keys.erased(player_id), ERASED_TTL_S, arrived)
     transaction.add("SREM", keys.pending, player_id)

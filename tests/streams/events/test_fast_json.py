@@ -15,6 +15,7 @@ from tests.game import march
 
 # Text that looks like the JSON round it, or like the parser's own marks.
 ids = st.sampled_from(["a", "b7", '"x":1', 'x":2,', "},{", "%d", "é", "\\", "[", " c ", "7", "\x01"])
+ids |= st.sampled_from(["West: Alpha", "eu-west:7", "host:10.0.0.1", 'x": y'])
 numbers = st.floats(-1e4, 1e4) | st.integers(-500, 500) | st.sampled_from([1e-7, -0.0, 1e10, 1e300])
 units = st.fixed_dictionaries(
     {"id": ids, "x": numbers, "z": numbers},
@@ -70,6 +71,12 @@ def test_any_numeral_is_declined_or_read_to_the_same_bit(numeral):
     ticks, (count,) = TickParser(Limits()).parse([text])
     events = Reader().events(text)
     assert not count or ticks.xz.tobytes() == as_batch(events).xz.tobytes()
+
+
+@pytest.mark.parametrize("id_", ["West: Alpha", "x: 1", "eu-west:7", "host:10.0.0.1"])
+def test_an_id_with_a_colon_is_kept_as_it_is_and_takes_the_shortcut(id_):
+    text = orjson.dumps(march("wedge", 0, 0.2, match_id=id_, squad_id=id_))
+    assert agrees(TickParser(Limits()), [text, text.replace(b'"x":0,', b'"x":  0,')]) >= 1
 
 
 @pytest.mark.parametrize("dumps", [orjson.dumps, lambda value: json.dumps(value).encode()], ids=["tight", "spaced"])

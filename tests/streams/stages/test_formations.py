@@ -99,6 +99,13 @@ def test_a_squad_past_the_limit_is_rejected_and_the_others_go_on(bench):
     assert of_type("formation", events)[-1]["label"] == "line"
 
 
+def test_combat_finds_no_room_that_a_tick_earlier_in_its_batch_has_taken(bench):
+    b = bench("formations", limits={"live_squads": 1})
+    b.process(march("wedge"), {"type": "combat", "kind": "shot", "match_id": "m2", "ts": 1, "attacker": "a"})
+    b.wait(4)
+    assert live_matches(b.store) == ["m1"]
+
+
 def test_a_damaged_match_is_named_and_starts_afresh(bench, caplog):
     b = bench("formations")
     b.process(march("wedge"))

@@ -6,7 +6,7 @@ from squadsense.store.connection import memory_store
 
 def store_of(player_ids):
     store = memory_store("game")
-    store.redis.mset({store.keys.player(id_): "" for id_ in player_ids} | {store.keys.watch("p1"): ""})
+    store.redis.mset({store.keys.player(id_): "" for id_ in player_ids} | {store.keys.alert_state("p1"): ""})
     return store
 
 
