@@ -45,13 +45,15 @@ class RedisCluster:
         """Wait until every node serves, all agree on who has which slots, and every replica has caught up."""
 
         def is_settled() -> bool:
-            layouts = {str(_layout(node)) for node in self.nodes}
-            return (
-                len(layouts) == 1
-                and len({port for _, ports in _layout(self.nodes[0]) for port in ports}) == len(self.nodes)
-                and all(b"cluster_state:ok" in _ask(node, "CLUSTER", "INFO") for node in self.nodes)
-                and not any(b"master_link_status:down" in _ask(node, "INFO", "replication") for node in self.nodes)
-            )
+            try:
+                return (
+                    len({str(_layout(node)) for node in self.nodes}) == 1
+                    and len({port for _, ports in _layout(self.nodes[0]) for port in ports}) == len(self.nodes)
+                    and all(b"cluster_state:ok" in _ask(node, "CLUSTER", "INFO") for node in self.nodes)
+                    and not any(b"master_link_status:down" in _ask(node, "INFO", "replication") for node in self.nodes)
+                )
+            except redis.BusyLoadingError:  # a replica is taking its primary's copy
+                return False
 
         until(is_settled, 60, "the Redis Cluster to settle")
 
