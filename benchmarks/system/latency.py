@@ -25,8 +25,8 @@ LOADS = [7400]
 CONTENDERS: dict[str, tuple[str, dict[str, int]]] = {
     OURS: (OURS, {}),
     QUIX: (QUIX, {}),
-    f"{OURS}, gather_ms 0": (OURS, {"gather_ms": 0}),
-    f"{QUIX}, gather_ms 0": (QUIX, {"gather_ms": 0}),
+    f"{OURS}, gather_ms 5": (OURS, {"gather_ms": 5}),
+    f"{QUIX}, gather_ms 5": (QUIX, {"gather_ms": 5}),
     RELEASE: (RELEASE, {}),
 }
 MEMORY = "/dev/shm"

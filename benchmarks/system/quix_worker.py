@@ -92,7 +92,7 @@ def main(job: str, port: Annotated[int, typer.Option()]) -> None:
         auto_offset_reset="earliest",
         commit_interval=COMMIT_S,
         consumer_poll_timeout=0.1,
-        consumer_extra_config={"check.crcs": True} | (gathering if settings.gather_ms else {}),
+        consumer_extra_config={"check.crcs": True} | gathering,
         loglevel="WARNING",
     )
     topic = app.topic(worker.topic, value_deserializer="bytes")

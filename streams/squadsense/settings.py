@@ -148,7 +148,7 @@ class Settings(BaseSettings):
     kafka_password: SecretStr = SecretStr("")
     partitions: int = Field(6, ge=1)
     session_timeout_s: float = Field(10, ge=1, le=60)
-    gather_ms: int = Field(70, ge=0, le=1000)
+    gather_ms: int = Field(80, ge=5, le=1000)
 
     profile: events.Profile = events.Profile.UNITY
     axes: str | None = None

@@ -55,7 +55,9 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
         self._topic, self._group = topic, group_of(settings.prefix, stage)
         self._consumer = AIOKafkaConsumer(
             **aiokafka_options(settings),
-            **_gathering_options(settings.gather_ms),
+            # The broker gathers, by holding each fetch unless it is full, as it is in a backlog.
+            fetch_min_bytes=FETCH_BYTES,
+            fetch_max_wait_ms=settings.gather_ms,
             group_id=self._group,
             client_id=worker_name,
             # A class for each consumer, since the assignor keeps its state in its class.
@@ -214,17 +216,6 @@ class KafkaSource(ConsumerRebalanceListener):  # type: ignore[misc]
         except UserError as error:
             raise Unavailable(str(error)) from error
         return answer
-
-
-def _gathering_options(gather_ms: int) -> dict[str, int]:
-    """Have the broker gather records, by holding each fetch for `gather_ms` unless it is full.
-
-    The next fetch leaves as soon as a batch is taken, so it gathers while the worker computes. In a backlog every
-    fetch is full, and none waits.
-    """
-    if gather_ms:
-        return {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": gather_ms}
-    return {"fetch_min_bytes": 1, "fetch_max_wait_ms": 250}
 
 
 def scan(settings: Settings, topic: str, offsets: Mapping[int, range]) -> Iterator[Record]:

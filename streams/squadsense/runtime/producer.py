@@ -106,6 +106,7 @@ class KafkaPublisher:
         self._settings, self._timeout_s = settings, timeout_s
         topics = Topics.under(settings.prefix)
         self._topics = (*astuple(topics), *[topics.history] * with_history)
+        self._is_hurried = settings.gather_ms < 10  # then a millisecond counts for more than its CPU
         self._has_failed = False
         self._batch_bytes = BATCH_BYTES  # until the broker shows that it allows less
         self._requests: dict[_Request, None] = {}  # a set that keeps its order
@@ -152,7 +153,7 @@ class KafkaPublisher:
             # A broker takes a new producer's second batch even if it refused the first, so go one by one if it may.
             "max.in.flight": 5 if self._batch_bytes == BATCH_BYTES else 1,
             "batch.size": self._batch_bytes,
-            "linger.ms": 1,
+            "linger.ms": 0 if self._is_hurried else 1,
             "message.max.bytes": 2 * RECORD_BYTES,
             "message.timeout.ms": round(1000 * self._timeout_s),
             "queue.buffering.max.messages": 0,
@@ -266,7 +267,8 @@ class KafkaPublisher:
         """Wait for a request, or else until the next poll, which is later when Kafka is slow."""
         if oldest := next((request for request in self._requests if not request.outcome.done()), None):
             waited_s = time.monotonic() - oldest.made_at
-            await asyncio.sleep(min(max(waited_s / 2, POLL_S), SLOWEST_POLL_S))
+            soonest_s = POLL_S / 2 if self._is_hurried else POLL_S
+            await asyncio.sleep(min(max(waited_s / 2, soonest_s), SLOWEST_POLL_S))
             return
         self._requested.clear()
         with suppress(TimeoutError):

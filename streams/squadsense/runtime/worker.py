@@ -30,7 +30,7 @@ from squadsense.store.transaction import Transaction
 log = logging.getLogger(__name__)
 
 TIMER_S = 0.4
-CHECKPOINT_S = 3.0
+CHECKPOINT_S = 4.0
 BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
 
 

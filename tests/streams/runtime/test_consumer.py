@@ -42,7 +42,7 @@ async def read_from_the_start(source):
     await source.seek({0: 0})
 
 
-@pytest.mark.parametrize(("gather_ms", "first_batch"), [(1000, 3), (0, 1)])
+@pytest.mark.parametrize(("gather_ms", "first_batch"), [(1000, 3), (5, 1)])
 def test_records_that_come_while_it_gathers_make_one_batch(settings, gather_ms, first_batch):
     settings.gather_ms = gather_ms
     message = Message(f"{settings.prefix}.ticks", b"m", b"{}")
