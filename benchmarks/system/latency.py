@@ -21,7 +21,7 @@ from deploy.local import traffic
 from deploy.local.deployment import Deployment
 from deploy.local.services import Squadsense
 
-LOADS = [7400]
+LOADS = [7400, 20_000]
 CONTENDERS: dict[str, tuple[str, dict[str, int]]] = {
     OURS: (OURS, {}),
     QUIX: (QUIX, {}),
