@@ -15,7 +15,8 @@ from squadsense.gateway.feeds import feed_routes
 from squadsense.gateway.history import ArchiveViews, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
 from squadsense.gateway.limits import BodyMiddleware
-from squadsense.gateway.lookups import player_routes, squad_routes
+from squadsense.gateway.lookups import squad_routes
+from squadsense.gateway.players import player_routes
 from squadsense.runtime.system import System
 
 EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]

@@ -20,14 +20,11 @@ from squadsense.runtime.system import System
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
 from squadsense.store.matches import read_model_snapshot, read_view
-from squadsense.store.players import find_players, read_catalogue, read_players, sample_players
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
-from squadsense_models.styles import StyleModel
 from squadsense_models.ticks import Squad
 
-REJECTIONS, ALERTS, PLAYERS = 20, 100, 24
-MEMBERS_SOUGHT_AMONG = 2000
+REJECTIONS, ALERTS = 20, 100
 
 STATIC = Path(__file__).with_name("static")
 
@@ -88,12 +85,6 @@ class HealthView:
     archived: bool
 
 
-@dataclass(frozen=True)
-class SearchView:
-    player_ids: list[str]
-    complete: bool
-
-
 def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) -> APIRouter:
     router = APIRouter(dependencies=[auth.require("read")], include_in_schema=False)
     store = system.store
@@ -119,20 +110,6 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
     @router.get("/dashboard/alerts")
     def alerts() -> list[AlertEvent]:
         return recent_alerts(store, ALERTS)
-
-    @router.get("/dashboard/players")
-    def players(containing: str = "") -> SearchView:
-        if len(containing) > system.settings.limits.id_length:
-            return SearchView([], complete=True)
-        return SearchView(*find_players(store, containing, PLAYERS))
-
-    @router.get("/dashboard/members")
-    def members(of: Annotated[str, Query(max_length=32)]) -> SearchView:
-        """Members of a style or an archetype, those with the most matches first."""
-        ids, complete = sample_players(store, MEMBERS_SOUGHT_AMONG)
-        players, _ = read_players(store, ids)
-        found = StyleModel(system.settings.styles, read_catalogue(store)[0], players).members(of)
-        return SearchView(found[:PLAYERS], complete and len(found) <= PLAYERS)
 
     @router.get("/dashboard/raster")
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
