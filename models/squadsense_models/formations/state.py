@@ -47,15 +47,16 @@ class SquadTable:
     """A row for each live squad, in named columns. Its members are in two pools, `units` and `seats`.
 
     Adding a row may replace the arrays with larger ones, so look a column up again after `row_of` or `restore`.
-    `labels` are those that the classifier can answer.
+    `labels` are those that the classifier can answer. No gap of up to `close_m` divides a squad. With `needs_march`, a
+    body is in a formation only once it has travelled as one.
     """
 
-    def __init__(self, labels: Sequence[str] = ()) -> None:
+    def __init__(self, labels: Sequence[str] = (), close_m: float = 0.0, needs_march: bool = True) -> None:
         self.rows: dict[Squad, int] = {}
         self.blocks: Records = np.zeros(0, BLOCK)
         self.units: Records = np.zeros(0, UNIT)
         self.seats: Records = np.zeros(0, SEAT)
-        self._classifier_labels = tuple(labels)
+        self._classifier_labels, self._close_m, self._needs_march = tuple(labels), close_m, needs_march
         self._columns: dict[str, NDArray[Any]] = {}
         self._blanks: dict[str, NDArray[Any]] = {}
         self._free_rows: list[int] = []
@@ -135,6 +136,7 @@ class SquadTable:
         steps, sizes = np.zeros(count, STEP), batch.starts[1:] - batch.starts[:-1]
         steps["row"], steps["ts"], steps["mirrored"] = rows, batch.ts, batch.mirrored
         steps["start"], steps["count"] = batch.starts[:-1], sizes
+        steps["close_m"], steps["needs_march"] = self._close_m, self._needs_march
         for i in (sizes > self.blocks["room"][rows]).nonzero()[0]:
             self._make_room(rows[i], sizes.item(i))
 

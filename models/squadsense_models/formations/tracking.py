@@ -95,6 +95,9 @@ STEP = np.dtype(
         ("count", "<i8"),
         ("order", "<i8"),
         ("mirrored", "?"),
+        # From the classifier
+        ("close_m", "<f8"),
+        ("needs_march", "?"),
         # From `update_tracks`
         ("timing", "<i8"),
         ("seconds", "<f8"),  # since the last update of the window
@@ -152,7 +155,7 @@ def update_tracks(
         units = pool[2 * block.start : 2 * (block.start + block.room)]
         _schedule_update(track, step)
         if step.moved:
-            window = _update_window(track, units, step.ts, seen)
+            window = _update_window(track, units, step.ts, seen, step.close_m)
             _assess_body(track, step, window)
             step.classified = _age_answer(track, step, window.shape_change)
             if step.classified:
@@ -187,13 +190,13 @@ def _schedule_update(track: Record, step: Record) -> None:
 
 
 @inner
-def _update_window(track: Record, block: Records, ts: float, sightings: Records) -> Window:
+def _update_window(track: Record, block: Records, ts: float, sightings: Records, close_m: float) -> Window:
     """Slide the track's window. If units that jumped have snapped back, the jump leaves no trace in it."""
     units, units_before_jump = block[: len(block) // 2], block[len(block) // 2 :]
     old = _load_window(track.window, units)
-    window = next_window(old, ts, sightings)
+    window = next_window(old, ts, sightings, close_m)
     if ts - track.before_jump.ts <= GLITCH_S:
-        without_jump = next_window(_load_window(track.before_jump, units_before_jump), ts, sightings)
+        without_jump = next_window(_load_window(track.before_jump, units_before_jump), ts, sightings, close_m)
         if without_jump.shape_change < min(window.shape_change, JUMP_CHANGE):
             window, track.staleness = without_jump, 1.0
             _clear_window(track.before_jump)
@@ -212,7 +215,7 @@ def _assess_body(track: Record, step: Record, window: Window) -> None:
     for i in range(len(units)):
         if units[i].role == IN_BODY:
             count, riders, centre = count + 1, riders + is_riding(units[i]), centre + units[i].position
-    step.has_body, step.may_form = count >= MIN_UNITS, window.marched_m >= FORMING_MARCH_M
+    step.has_body, step.may_form = count >= MIN_UNITS, window.marched_m >= FORMING_MARCH_M or not step.needs_march
     step.setting_out = HEAD_START_M <= window.marched_m < FORMING_MARCH_M
     if step.seconds <= PASSING_SEEN_S:
         now, lately = measure_relative_speeds(units)

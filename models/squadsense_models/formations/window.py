@@ -82,12 +82,12 @@ def empty_window(heading: complex = 0j) -> Window:
 
 
 @inner
-def next_window(old: Window, ts: float, sightings: Records) -> Window:
-    """Return the window after a later sighting of the squad."""
+def next_window(old: Window, ts: float, sightings: Records, close_m: float) -> Window:
+    """Return the window after a later sighting of the squad. No gap of up to `close_m` divides it."""
     dt = ts - old.ts
     units, steps = _follow_units(old.units, sightings, dt)
     has_marched = old.marched_m > 0 and body_size(old.units) >= MIN_UNITS
-    body, outnumbered_s = _find_body(units, sightings, has_marched, old.outnumbered_s, dt)
+    body, outnumbered_s = _find_body(units, sightings, has_marched, close_m, old.outnumbered_s, dt)
     stayed = _count_incumbents(units, body)
     _assign_roles(units, body)
 
@@ -119,7 +119,7 @@ def next_window(old: Window, ts: float, sightings: Records) -> Window:
 @compiled
 def slide(old: Window, ts: float, sightings: Records) -> Window:
     """Call `next_window` from Python."""
-    return next_window(old, ts, sightings)
+    return next_window(old, ts, sightings, 0.0)
 
 
 @compiled
@@ -296,7 +296,7 @@ TAKEOVER_S = 5.0
 
 @inner
 def _find_body(
-    units: Records, sightings: Records, has_marched: bool, outnumbered_s: float, dt: float
+    units: Records, sightings: Records, has_marched: bool, close_m: float, outnumbered_s: float, dt: float
 ) -> tuple[Records, float]:
     """Return the body's links, and how long it has now been outnumbered. A wide body that `has_marched` may halt."""
     links = _build_spanning_tree(units, sightings)
@@ -306,7 +306,7 @@ def _find_body(
         end = start + 1
         while end < len(links) and not links[end].cut:
             end += 1
-        while not _holds_together(units, links, start, end, has_marched):
+        while _longest_m(links[start:end]) > close_m and not _holds_together(units, links, start, end, has_marched):
             end = start + _find_longest_link(links[start:end])
             links[end].cut = True
         part, start = links[start:end], end
