@@ -23,6 +23,7 @@ class MatchResult:
         map: The map.
         duration_s: The length of the match.
         extras: The event's other fields, by their snake_case names. A setting can make one the outcome or a feature.
+        name: What to show for the player's id.
 
     >>> result = MatchResult("m1", "p7", ts=1565803045, score=3730, roles=("assault",), extras={"kills": 19})
     >>> result.extras["kills"]
@@ -39,6 +40,7 @@ class MatchResult:
     map: str | None = None
     duration_s: float | None = None
     extras: Mapping[str, str | float] = field(default_factory=dict)
+    name: str | None = None
 
 
 class Combat(NamedTuple):

@@ -85,6 +85,8 @@ class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     mirrored: bool
     unit_ids: tuple[str, ...]
     vehicles: tuple[Vehicle, ...] | None
+    names: tuple[str | None, ...] | None = None
+    ai: tuple[bool, ...] | None = None
 
 
 @dataclass(eq=False)

@@ -166,7 +166,9 @@ def _units_at(ts: float, now: float, squad: _Squad) -> list[Unit]:
         elif latest.ts >= now:  # not here yet
             continue
         if latest.alive:
-            units.append(Unit(latest.player_id, x, z, latest.y, latest.yaw, latest.vehicle))
+            unit = latest.as_unit()
+            unit.x, unit.z = x, z
+            units.append(unit)
     if missing:
         _move_with_squad(set(missing), units, {unit.id: unit for unit in squad.units})
     return units

@@ -35,6 +35,7 @@ from squadsense_models.events.values import (
     as_text,
     check_text,
     number_from_text,
+    parse_display_name,
     parse_duration,
     parse_flag,
     parse_id,
@@ -118,7 +119,9 @@ Fields = dict[str, Any]
 
 UNIT_IDS = ("id", "unit_id", "unit", "player_id")
 VECTORS = ("position", "location", "pos")
-UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", "yaw", "facing", "vehicle", "alive", "is_alive", "health"})
+_ALIVE_FIELDS = ("alive", "is_alive", "health")
+_UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", "name", "ai", *_ALIVE_FIELDS)
+UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", *_UNIT_STATE_FIELDS})
 FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SCHEMAS.values()))
 
 _LONGEST_NAME = 64
@@ -163,7 +166,7 @@ class Columns:
         if not self.pairs:
             return _by_field_name(record)
         found = [(field, value) for field, column in self.pairs if (value := _look_up(column, record)) is not _ABSENT]
-        used = {field_name(column) for _, column in self.pairs} - FIELDS
+        used = {field_name(column) for _, column in self.pairs} - (FIELDS - {"name", "weapon"})
         if "score" in self.fields:
             used.add("score")  # it is some other score, or it would not have been mapped over
         fields = {name: value for name, value in _by_field_name(record).items() if name not in used} | dict(found)
@@ -256,8 +259,6 @@ _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "vi
 _WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
-_ALIVE_FIELDS = ("alive", "is_alive", "health")
-_UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", *_ALIVE_FIELDS)
 
 _LONGEST_VECTOR = 200
 _BRACKETED = re.compile(r"(?:\w*[(\[<{])(.*)[)\]>}]")
@@ -291,7 +292,8 @@ class Normalizer:
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], id_parser),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], id_parser),
             **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], name_parser),
-            **dict.fromkeys(["mirrored", "alive", "is_alive"], parse_flag),
+            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai"], parse_flag),
+            **dict.fromkeys(["name", "weapon"], lambda value, _: parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
             "ts": parse_timestamp,
             "duration_s": parse_duration,
@@ -479,6 +481,7 @@ class Normalizer:
             if any(body.get(sign, 1) <= 0 for sign in self._alive_fields):
                 return unit | {"alive": False}
             unit["yaw"], unit["vehicle"] = _first_present(body, self._yaws), body.get("vehicle")
+            unit["name"], unit["ai"] = body.get("name"), body.get("ai", False)
         if (ground := self._ground_position(axes := self._find_axes(fields))) is None:
             self.dropped += 1
             return unit | {"alive": False}

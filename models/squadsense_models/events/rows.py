@@ -24,7 +24,7 @@ import msgspec
 from squadsense_models.errors import UserError
 from squadsense_models.events.faults import EventError, Fault, Limits, NumberedText, ambiguous, malformed, quote
 from squadsense_models.events.normalize import FIELDS, UNIT_IDS, VECTORS, Columns, Fields, field_name, quote_keys
-from squadsense_models.events.schema import Event, PositionEvent, Unit
+from squadsense_models.events.schema import Event, PositionEvent
 from squadsense_models.events.values import (
     AMBIGUOUS_NUMBER,
     AMBIGUOUS_NUMBER_FIX,
@@ -361,7 +361,7 @@ def _gather_ticks(rows: Iterable[_EventRow], limits: Limits) -> Iterator[_EventR
 
 def _make_tick(rows: list[tuple[int, PositionEvent, bytes]], limits: Limits) -> _EventRow:
     line, first, _ = rows[0]
-    units = [Unit(at.player_id, at.x, at.z, at.y, at.yaw, at.vehicle, at.alive) for _, at, _ in rows]
+    units = [at.as_unit() for _, at, _ in rows]
     try:
         return line, first.tick_of(units).checked(limits), b""
     except EventError as error:

@@ -18,6 +18,7 @@ from squadsense_models.events.values import (
     LARGEST,
     LATEST,
     are_plain_ids,
+    parse_display_name,
     parse_id,
     parse_name,
     parse_required_id,
@@ -49,7 +50,10 @@ class Schema(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
 
 
 class Unit(Schema):
-    """One member of a squad. `x` and `z` are on the ground, and `y` is height."""
+    """One member of a squad. `x` and `z` are on the ground, and `y` is height.
+
+    `name` is what to show for the id, and `ai` marks a bot. Each need come only once in a match.
+    """
 
     id: Id
     x: Metres
@@ -58,6 +62,8 @@ class Unit(Schema):
     yaw: Yaw | None = None
     vehicle: Id | bool | None = None
     alive: bool = True
+    name: str | None = None
+    ai: bool = False
 
 
 class TickEvent(Schema, tag="tick", kw_only=True):
@@ -92,6 +98,9 @@ class TickEvent(Schema, tag="tick", kw_only=True):
             for unit in units:
                 if unit.vehicle is not None:
                     unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
+        for unit in self.units:
+            if unit.name is not None:
+                unit.name = parse_display_name(unit.name, longest)
         if not (self.round is self.order is self.label is self.tactic is self.phase is None):
             _check_round_and_names(self, longest)
         return self
@@ -112,6 +121,8 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     yaw: Yaw | None = None
     vehicle: Id | bool | None = None
     alive: bool = True
+    name: str | None = None
+    ai: bool = False
     order: str | None = None
     mirrored: bool = False
     label: str | None = None
@@ -125,9 +136,14 @@ class PositionEvent(Schema, tag="position", kw_only=True):
             _check_ids(self, ("match_id", "player_id"), ("squad_id", "team"), longest)
         if self.vehicle is not None:
             self.vehicle = parse_vehicle(self.vehicle, "vehicle", longest)
+        if self.name is not None:
+            self.name = parse_display_name(self.name, longest)
         if not (self.round is self.order is self.label is self.tactic is self.phase is None):
             _check_round_and_names(self, longest)
         return self
+
+    def as_unit(self) -> Unit:
+        return Unit(self.player_id, self.x, self.z, self.y, self.yaw, self.vehicle, self.alive, self.name, self.ai)
 
     def tick_of(self, units: list[Unit]) -> TickEvent:
         """Return a tick of this player's squad, at this time."""
@@ -158,6 +174,7 @@ class ResultEvent(Schema, tag="result"):
     mode: str | None = None
     map: str | None = None
     duration_s: Duration | None = None
+    name: str | None = None
 
     def checked(self, limits: Limits) -> MatchResult:
         longest = limits.id_length
@@ -175,6 +192,7 @@ class ResultEvent(Schema, tag="result"):
             parse_name(self.mode, "mode", longest) if self.mode else None,
             parse_name(self.map, "map", longest) if self.map else None,
             self.duration_s,
+            name=parse_display_name(self.name, longest) if self.name else None,
         )
 
 
@@ -189,11 +207,14 @@ class CombatEvent(Schema, tag="combat", kw_only=True):
     victim: Id | None = None
     impact: tuple[Metres, Metres] | None = None
     event_id: Id | None = None
+    weapon: str | None = None
 
     def checked(self, limits: Limits) -> Self:
         ids = self.match_id, self.round, self.attacker, self.victim, self.event_id
         if not are_plain_ids([id_ for id_ in ids if id_ is not None], limits.id_length):
             _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
+        if self.weapon is not None:
+            self.weapon = parse_display_name(self.weapon, limits.id_length)
         return self
 
 
@@ -303,9 +324,11 @@ def as_tick(event: TickEvent) -> Tick:
 
 
 def header_of(tick: TickEvent) -> TickHeader:
-    squad, vehicles = Squad(tick.match_id, tick.team, tick.squad_id or ""), [unit.vehicle for unit in tick.units]
-    ids = tuple([unit.id for unit in tick.units])
-    return TickHeader(squad, tick.round, tick.order, tick.mirrored, ids, tuple(vehicles) if any(vehicles) else None)
+    squad, units = Squad(tick.match_id, tick.team, tick.squad_id or ""), tick.units
+    ids = tuple([unit.id for unit in units])
+    columns = [unit.vehicle for unit in units], [unit.name for unit in units], [unit.ai for unit in units]
+    vehicles, names, ai = (tuple(column) if any(column) else None for column in columns)
+    return TickHeader(squad, tick.round, tick.order, tick.mirrored, ids, vehicles, names, ai)
 
 
 def as_batch(ticks: Sequence[TickEvent]) -> TickBatch:

@@ -76,6 +76,12 @@ def fold(name: str) -> str:
     return name
 
 
+def parse_display_name(value: object, longest: int) -> str | None:
+    """Return a player's or a weapon's name as it is to be shown. It is cut to size, since it never rejects an event."""
+    text = str(value)[:longest] if type(value) in (str, int) else ""
+    return _NOT_TEXT.sub(" ", text).strip() or None
+
+
 def split_roles(value: object) -> list[Any]:
     """Split `assault|jet`, `assault, jet`, or a list as JSON, Python, PostgreSQL or R prints it."""
     if type(value) is not str:

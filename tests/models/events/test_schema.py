@@ -223,3 +223,16 @@ def test_misshapen_units_are_refused_by_field(read, tick, units, field):
 @pytest.mark.parametrize("label", [None, "", ["wedge"], 0.5, "\ud800", "w" * 999])
 def test_an_odd_label_does_not_cost_the_tick(read, tick, label):
     assert read(tick | {"label": label}) == tick
+
+
+@pytest.mark.parametrize("profile", [Profile.UNITY, Profile.GODOT])  # decoded directly, and through the normalizer
+@pytest.mark.parametrize(("sent", "shown"), [(" Ann\tB ", "Ann B"), (1337, "1337"), ("é" * 999, "é" * 128), ([], None)])
+def test_a_name_is_kept_as_it_is_spelt_and_never_rejects_an_event(result, tick, profile, sent, shown):
+    unit = {"x": 1, "z": 2, "name": sent, "ai": True}
+    position = {"match_id": "m1", "ts": 1, "player_id": "p7", **unit}
+    kill = {"type": "combat", "kind": "kill", "match_id": "m1", "ts": 1, "weapon": sent}
+    reader = Reader(profile, Limits(id_length=128))
+    events = [tick | {"units": [{"id": "p7", **unit}]}, position, kill, result | {"name": sent}]
+    tick, position, kill, result = (reader.events(json.dumps(event).encode())[0] for event in events)
+    assert [tick.units[0].name, position.name, kill.weapon, result.name] == [shown] * 4
+    assert (tick.units[0].ai, position.ai, result.extras) == (True, True, {})
