@@ -98,3 +98,21 @@ class Heading:
 
     x: float
     z: float
+
+
+@dataclass(slots=True)
+class Place:
+    """A point on the ground, in metres."""
+
+    x: float
+    z: float
+
+
+@dataclass(slots=True)
+class Side:
+    """One of the two squads in a fight. `lost` counts only those whom the other side killed."""
+
+    team: str | None
+    squad_id: str
+    members: list[str]
+    lost: int = 0

@@ -18,9 +18,9 @@ STALL_S = 30
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SKIPS = (
     *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
-    *("unit_without_position", "unknown_order", "unusable_value", "unplaced_combat"),
+    *("unit_without_position", "unknown_order", "unusable_value", "unplaced_combat", "excess_units", "excess_fire"),
 )
-TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
+TABLES = ("matches", "positions", "formations", "tactics", "fights", "combat", "results", "alerts")
 REFUSALS = ("400", "401", "403", "410", "413", "422", "429", "503")
 
 
@@ -35,7 +35,9 @@ def _counter(name: str, about: str, label: str, values: Sequence[str]) -> Counte
 EVENTS = {
     "accepted": _counter("events_accepted", "Events that the gateway passed on.", "type", list(KIND_TAGGED)),
     "in": _counter("events_in", "Events that reached a model.", "type", [*KIND_TAGGED, "erasure"]),
-    "out": _counter("events_out", "Events sent.", "type", ("formation", "tactic", "style", "alert", "rejected")),
+    "out": _counter(
+        "events_out", "Events sent.", "type", ("formation", "tactic", "fight", "style", "alert", "rejected")
+    ),
     "archived": _counter("rows_archived", "Rows that were written to the archive.", "table", TABLES),
     "rejected": _counter("events_rejected", "Input that could not be used.", "reason", list(FaultCode)),
     "skipped": _counter("events_skipped", "Input that was passed over, though no error.", "reason", SKIPS),
@@ -44,6 +46,10 @@ REFUSED = _counter("requests_refused", "Requests refused whole.", "status", REFU
 SQUADS = {
     "begun": Counter("squadsense_squads_begun", "Squads heard from for the first time, or in a new round."),
     "restarted": Counter("squadsense_squad_restarts", "Squads begun afresh by a jump in their ts."),
+}
+FORECASTS = {
+    "expected": Counter("squadsense_fights_expected", "The sum of the probabilities of the forecasts that are over."),
+    "came_true": Counter("squadsense_fights_came_true", "Forecasts that a kill followed in time."),
 }
 RECORDS_LOST = Counter("squadsense_records_lost", "Records that retention dropped before they were read.", ["worker"])
 WEBHOOKS = Counter("squadsense_webhook_deliveries", "Attempts to deliver an alert.", ["webhook", "outcome"])
@@ -85,9 +91,9 @@ _GAUGES: dict[str, Callable[[str], Gauge]] = {
 
 
 def add_counts(counts: Mapping[tuple[str, str], int]) -> None:
-    """Add counts that are keyed by a family in `EVENTS`, or "squads", and a label."""
+    """Add counts that are keyed by a family in `EVENTS`, or "squads" or "forecasts", and a label."""
     for (family, label), n in counts.items():
-        (SQUADS[label] if family == "squads" else EVENTS[family].labels(label)).inc(n)
+        (EVENTS[family].labels(label) if family in EVENTS else (SQUADS | FORECASTS)[label]).inc(n)
 
 
 def observe_timings(timings: Iterable[tuple[str, float]]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from squadsense_models.events.faults import Fault
-from squadsense_models.records import Heading, Slot
+from squadsense_models.records import Heading, Place, Side, Slot
 
 Severity = Literal["info", "warning", "critical"]
 Source = dict[str, str | int]
@@ -67,6 +67,31 @@ class TacticEvent:
     previous: str
     against: Target | None
     evidence: dict[str, float]
+    model_version: str
+    members: list[str] = field(default_factory=list)
+    at: Place | None = None
+
+
+@dataclass(kw_only=True)
+class FightEvent:
+    """Two enemy squads will probably fight, have begun to, or have stopped. Keep it from players' clients."""
+
+    type: Literal["fight"] = "fight"
+    id: str
+    fight_id: str
+    match_id: str
+    round: str | None
+    ts: float
+    phase: Literal["likely", "began", "ended"]
+    probability: float | None
+    within_s: int | None
+    start_ts: float | None
+    end_ts: float | None
+    at: Place | None
+    range_m: float | None
+    first_blood: int | None
+    winner: int | None
+    sides: list[Side]
     model_version: str
 
 
@@ -127,7 +152,7 @@ class RejectedEvent:
         return b64decode(self.original) if self.encoding == "base64" else self.original.encode()
 
 
-Outgoing = FormationEvent | TacticEvent | StyleEvent | AlertEvent | RejectedEvent
+Outgoing = FormationEvent | TacticEvent | FightEvent | StyleEvent | AlertEvent | RejectedEvent
 
 _encoder = msgspec.json.Encoder()
 to_json, to_json_lines = _encoder.encode, _encoder.encode_lines
@@ -194,6 +219,27 @@ class TacticSpell(Spell, tag="tactics"):
     evidence: dict[str, float]
 
 
+class FightRow(Row, tag="fights"):
+    """An `ended` event, or a `likely` one with whether a kill then came in time, and when."""
+
+    fight_id: str
+    round: str | None
+    ts: float
+    phase: str
+    probability: float | None
+    within_s: int | None
+    start_ts: float | None
+    end_ts: float | None
+    at: Place | None
+    range_m: float | None
+    first_blood: int | None
+    winner: int | None
+    sides: list[Side]
+    model_version: str
+    came_true: bool | None
+    kill_ts: float | None
+
+
 class Round(msgspec.Struct, gc=False):
     round: str | None
     start_ts: float
@@ -257,7 +303,7 @@ class Erased(msgspec.Struct, tag_field="table", tag="erased"):
     player_id: str
 
 
-History = FormationSpell | TacticSpell | MatchRow | ResultRow | AlertRow | Erased
+History = FormationSpell | TacticSpell | FightRow | MatchRow | ResultRow | AlertRow | Erased
 
 
 def alert_row(alert: AlertEvent) -> AlertRow:

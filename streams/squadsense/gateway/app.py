@@ -19,7 +19,9 @@ from squadsense.gateway.lookups import squad_routes
 from squadsense.gateway.players import player_routes
 from squadsense.runtime.system import System
 
-EventName = Literal["tick", "position", "result", "combat", "end", "formation", "tactic", "style", "alert", "rejected"]
+EventName = Literal[
+    "tick", "position", "result", "combat", "end", "formation", "tactic", "fight", "style", "alert", "rejected"
+]
 
 
 def create_app(system: System, async_redis: Any) -> ASGIApp:

@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from redis import RedisError
 
 from squadsense.errors import Unavailable
-from squadsense.events.outputs import AlertEvent, FormationEvent, StyleEvent, TacticEvent
+from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
 from squadsense.gateway.limits import Capacity
@@ -33,7 +33,7 @@ LastEventId = Annotated[str, Header(pattern=CURSOR, description="Sent by a clien
 
 @dataclass(frozen=True)
 class Page:
-    events: list[FormationEvent | TacticEvent | StyleEvent | AlertEvent]
+    events: list[FormationEvent | TacticEvent | FightEvent | StyleEvent | AlertEvent]
     cursor: str
 
 
@@ -58,7 +58,7 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
 
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
-        """A match's formation, tactic, style and alert events. A match that has not been seen has none."""
+        """A match's formation, tactic, fight, style and alert events. A match that has not been seen has none."""
         return await _poll(match_feed(match_id), readers, cursor, wait)
 
     @router.get("/dashboard/events", include_in_schema=False)

@@ -25,6 +25,7 @@ from squadsense.events import Fault, FaultCode, Reader, encode
 from squadsense.events.fast_json import TickParser
 from squadsense.events.outputs import (
     AlertEvent,
+    FightEvent,
     FormationEvent,
     RejectedEvent,
     Source,
@@ -55,6 +56,7 @@ SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which 
 EVENTS_OUT = {
     "formation": FormationEvent,
     "tactic": TacticEvent,
+    "fight": FightEvent,
     "style": StyleEvent,
     "alert": AlertEvent,
     "rejected": RejectedEvent,
