@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.report import summarize_matches
 from squadsense.archive.schema import TABLES, TACTICS
@@ -25,5 +27,5 @@ def test_its_match_is_listed_reported_on_and_exported_whole():
 def test_every_stored_column_is_still_one_of_its_tables():
     folder = Archive(str(FOLDER))
     for table in TABLES.values():
-        stored = folder.read(folder.paths(table)[-1]).schema
-        assert all(table.schema.field(field.name).type == field.type for field in stored), table.name
+        for path in folder.paths(table):
+            assert all(table.schema.field(field.name).type == field.type for field in pq.read_schema(FOLDER / path))

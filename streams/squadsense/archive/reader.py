@@ -16,7 +16,9 @@ from squadsense.archive.schema import (
     FORMATIONS,
     MARKS,
     MATCHES,
+    PLAYERS,
     POSITIONS,
+    RESULTS,
     TACTICS,
     RowDict,
     TableSpec,
@@ -82,6 +84,14 @@ class ArchivedMatch:
         """Return the match's marks, oldest first. Where two overlap, the later stands."""
         return [mark for mark in read_marks(self._archive, self._days[0]) if mark["match_id"] == self.id]
 
+    def players(self) -> dict[str, RowDict]:
+        """Return `name` and `ai` by id, for each player who was given either."""
+        players: dict[str, RowDict] = defaultdict(lambda: {"name": None, "ai": False})
+        for row in [*self.rows(RESULTS).to_pylist(), *self.rows(PLAYERS).to_pylist()]:
+            for column in filter(row.get, ("name", "ai")):
+                players[row["player_id"]][column] = row[column]
+        return dict(players)
+
     def spells(self, table: TableSpec) -> list[RowDict]:
         return list(self.rows(table).sort_by("start_ts").to_pylist())
 
@@ -127,7 +137,8 @@ def combat_in_round(rows: pa.Table, rounds: Sequence[RowDict], n: int) -> pa.Tab
 def read_marks(archive: Archive, since: date = date.min) -> list[RowDict]:
     """Return the marks made since a day, oldest first."""
     files = [MARKS.schema.empty_table(), *map(archive.read, archive.paths(MARKS, since))]
-    return list(pa.concat_tables(files).sort_by("marked_at").to_pylist())
+    latest = {mark["id"]: mark for mark in pa.concat_tables(files).sort_by("marked_at").to_pylist()}
+    return sorted(latest.values(), key=itemgetter("marked_at"))
 
 
 def write_mark(archive: Archive, mark: RowDict) -> RowDict:
@@ -135,6 +146,14 @@ def write_mark(archive: Archive, mark: RowDict) -> RowDict:
     rows = pa.Table.from_pylist([mark | {"marked_at": now}], MARKS.schema)
     archive.publish([archive.write_draft(rows, archive.new_path(MARKS, now.date(), "mark"))])
     return dict(rows.to_pylist()[0])
+
+
+def remove_mark(archive: Archive, mark_id: str) -> bool:
+    """Take a mark back, and return whether there was one. Each is a file of its own."""
+    paths = [path for path in archive.paths(MARKS) if mark_id in archive.read(path, ["id"])["id"].to_pylist()]
+    for path in paths:
+        archive.delete(path)
+    return bool(paths)
 
 
 def least_confident_spells(archive: Archive, count: int) -> list[RowDict]:

@@ -15,6 +15,8 @@ _TEXT, _NUMBER, _BOOL, _TIMESTAMP = pa.string(), pa.float64(), pa.bool_(), pa.ti
 _SQUAD = {"match_id": _TEXT, "round": _TEXT, "team": _TEXT, "squad_id": _TEXT}
 _INTERVAL = {"id": _TEXT, **_SQUAD, "label": _TEXT, "start_ts": _NUMBER, "end_ts": _NUMBER}
 _SPELL = {**_INTERVAL, "confidence": _NUMBER, "model_version": _TEXT}
+_IDS, _PLACE = pa.list_(_TEXT), pa.struct({"x": _NUMBER, "z": _NUMBER})
+_SIDE = pa.struct({"team": _TEXT, "squad_id": _TEXT, "members": _IDS, "lost": pa.int32()})
 _ROUND = pa.struct({"round": _TEXT, "start_ts": _NUMBER, "end_ts": _NUMBER, "winner": _TEXT})
 
 
@@ -41,6 +43,10 @@ def _texts(*names: str) -> dict[str, pa.DataType]:
 
 def _numbers(*names: str) -> dict[str, pa.DataType]:
     return dict.fromkeys(names, _NUMBER)
+
+
+def _counts(*names: str) -> dict[str, pa.DataType]:
+    return dict.fromkeys(names, pa.int32())
 
 
 MATCHES = _table(
@@ -71,8 +77,28 @@ POSITIONS = _table(
     "ts",
     "unit_id",
 )._replace(file_rows=1_000_000)
-FORMATIONS = _table("formations", {**_SPELL, "members": pa.list_(_TEXT)}, "start_ts", "members")
-TACTICS = _table("tactics", {**_SPELL, **_texts("phase", "against_team", "against_squad_id", "evidence")}, "start_ts")
+PLAYERS = _table("players", {**_texts("id", "match_id", "player_id", "name"), "ai": _BOOL}, "player_id", "player_id")
+FORMATIONS = _table(
+    "formations", {**_SPELL, "members": _IDS, **_counts("ranks", "files"), "moving": _BOOL}, "start_ts", "members"
+)
+TACTICS = _table(
+    "tactics",
+    {**_SPELL, **_texts("phase", "against_team", "against_squad_id", "evidence"), "members": _IDS, "at": _PLACE},
+    "start_ts",
+)
+FIGHTS = _table(
+    "fights",
+    {
+        **_texts("id", "fight_id", "match_id", "round", "phase"),
+        **_numbers("ts", "start_ts", "end_ts", "probability", "range_m", "kill_ts"),
+        **_counts("within_s", "first_blood", "winner"),
+        "at": _PLACE,
+        "sides": pa.list_(_SIDE),
+        "came_true": _BOOL,
+        "model_version": _TEXT,
+    },
+    "ts",
+)
 COMBAT = _table(
     "combat",
     {
@@ -80,7 +106,7 @@ COMBAT = _table(
         "ts": _NUMBER,
         **_texts("kind", "attacker", "victim"),
         **_numbers("impact_x", "impact_z"),
-        "event_id": _TEXT,
+        **_texts("event_id", "weapon"),
     },
     "ts",
     "attacker",
@@ -98,6 +124,7 @@ RESULTS = _table(
         "won": _BOOL,
         **_texts("extras", "style_id", "style_name", "archetype_id", "archetype_name"),
         **_numbers("expected_log_score", "surprise"),
+        "name": _TEXT,
     },
     "ts",
     "player_id",
@@ -116,7 +143,10 @@ ALERTS = _table(
 )
 MARKS = _table("marks", {**_INTERVAL, "kind": _TEXT, "marked_at": _TIMESTAMP}, "marked_at")
 
-TABLES = {table.name: table for table in (MATCHES, POSITIONS, FORMATIONS, TACTICS, COMBAT, RESULTS, ALERTS, MARKS)}
+TABLES = {
+    table.name: table
+    for table in (MATCHES, POSITIONS, PLAYERS, FORMATIONS, TACTICS, FIGHTS, COMBAT, RESULTS, ALERTS, MARKS)
+}
 
 _MERGE_BY_COLUMN: dict[str, Callable[[list[Any]], Any]] = {
     **dict.fromkeys(("began_at", "start_ts"), min),

@@ -74,13 +74,17 @@ class Archive:
         With `coded`, text columns are dictionary-encoded.
         """
         schema = TABLES[path.partition("/")[0]].schema
-        texts = [field.name for field in schema if coded and field.type == pa.string()]
+        texts = {field.name for field in schema if coded and field.type == pa.string()}
 
         def read_once() -> pa.Table:
             with self._files.open_input_file(self._absolute(path)) as stream:
-                file = pq.ParquetFile(stream, read_dictionary=texts)
+                footer = pq.read_metadata(stream)
+                file = pq.ParquetFile(stream, metadata=footer, read_dictionary=texts.intersection(footer.schema.names))
                 groups = [n for n in range(file.num_row_groups) if _may_overlap(file.metadata.row_group(n), ranges)]
-                return file.read_row_groups(groups, columns, use_threads=False)
+                rows = file.read_row_groups(groups, columns, use_threads=False)
+            for name in set(columns or schema.names) - set(rows.column_names):  # an older file has fewer
+                rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+            return rows.select(columns or schema.names)
 
         with self._translate_errors(path):
             with suppress(OSError, pa.ArrowInvalid):  # on S3, a file may grow between one request and the next
@@ -118,6 +122,10 @@ class Archive:
                     self._make_parent(path)
                     self._files.move(self._absolute(draft), self._absolute(path))
                     self._fsync(dirname(path))
+
+    def delete(self, path: str) -> None:
+        with self._translate_errors(), suppress(FileNotFoundError):
+            self._files.delete_file(self._absolute(path))
 
     def discard(self, moves: Sequence[Move]) -> None:
         for draft, _ in moves:

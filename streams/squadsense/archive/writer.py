@@ -184,14 +184,13 @@ class PartitionWriter:
 
 
 def _to_dict(row: Row | CombatEvent) -> RowDict:
-    values = msgspec.structs.asdict(row)
+    values: RowDict = msgspec.to_builtins(row)
     if isinstance(row, CombatEvent) and row.impact:
         values["impact_x"], values["impact_z"] = row.impact
     elif isinstance(row, TacticSpell):
         values["evidence"] = to_json(row.evidence).decode()
     elif isinstance(row, MatchRow):
         values |= {name: datetime.fromtimestamp(values[name] or time.time(), UTC) for name in ("began_at", "ended_at")}
-        values["rounds"] = msgspec.to_builtins(row.rounds)
         values["start_ts"] = min((each.start_ts for each in row.rounds), default=None)
         values["end_ts"] = max((each.end_ts for each in row.rounds), default=None)
     return values

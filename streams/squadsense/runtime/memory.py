@@ -29,8 +29,7 @@ class MemorySource:
         self._fetched_at = 0.0
         self._appended = asyncio.Event()
 
-    def append(self, messages: Sequence[Message]) -> None:
-        now = time.time()
+    def append(self, messages: Sequence[Message], now: float) -> None:
         self._waiting += (Record.of(0, n, now, m.value, m.headers) for n, m in enumerate(messages, self._end))
         self._end += len(messages)
         self.backlog_bytes += sum(len(message.value) for message in messages)
@@ -95,9 +94,10 @@ class MemoryPublisher:
             # What an agent passes on is always taken: it could not shorten its own queue while it waited.
             if source.backlog_bytes > BACKLOG_BYTES and not all(m.first_arrived for m in appended):
                 raise Unavailable("The agents' queue is full")
+        now = time.time()  # all who read a record must see one time on it
         for source, appended in routed.items():
             if appended:
-                source.append(appended)
+                source.append(appended, now)
 
     async def reachable(self) -> bool:
         return True

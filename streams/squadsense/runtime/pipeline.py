@@ -1,5 +1,7 @@
 """Run every stage over one mixed stream, with all state in memory and no clock. This is what `replay` uses."""
 
+import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +13,7 @@ from squadsense.events.outputs import Outgoing
 from squadsense.records import KIND_OF
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, stages_for
-from squadsense.stages.base import Batch, Counts, Effects, Options, Repeat, Stage
+from squadsense.stages.base import Batch, Counts, Effects, Options, Origin, Repeat, Stage
 from squadsense_models.events.faults import Fault
 from squadsense_models.events.schema import Event
 from squadsense_models.ticks import NO_TICKS, TickBatch
@@ -28,6 +30,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         self.counts: Counts = Counter()
+        self._arrived, self._batches = time.time(), 0
         self.stages: dict[str, Stage] = {}
         """Those that have started, by name. The sinks are not among them."""
         self._settings, self._options = settings, replace(options, keeps_history=bool(settings.archive))
@@ -44,6 +47,7 @@ class Pipeline:
         Return each output with the index of its input. They are in that order, so they do not show where batches begin.
         """
         present = set(map(type, items))
+        self._arrived, self._batches = time.time(), self._batches + 1
         outputs: list[tuple[int, Outgoing | Fault]] = []
         if Fault in present:
             outputs += [(n, item) for n, item in enumerate(items) if type(item) is Fault]
@@ -58,7 +62,7 @@ class Pipeline:
             if not present <= wanted:
                 places = [n for n, item in enumerate(items) if type(item) in wanted]
                 inputs = [items[n] for n in places]
-            effects = self._start(name).process(Batch(inputs, ticks=ticks if topic == "ticks" else NO_TICKS))
+            effects = self._start(name).process(self._batch(inputs, ticks if topic == "ticks" else NO_TICKS, places))
             outputs += [(places[cause], event) for cause, _, event in effects.outputs if not isinstance(event, Repeat)]
             all_effects.append(effects)
         self._count_and_archive(items, ticks, all_effects, last=False)
@@ -75,6 +79,9 @@ class Pipeline:
             self.stages[name] = STAGES[name].load()(self._settings, self._options)
         return self.stages[name]
 
+    def _batch(self, inputs: Sequence[Any], ticks: TickBatch, places: Sequence[int] = range(sys.maxsize)) -> Batch:
+        return Batch(inputs, ticks=ticks, origin_of=lambda n: Origin(self._arrived, (self._batches, places[n])))
+
     def _count_and_archive(
         self, items: Sequence[Any], ticks: TickBatch, all_effects: list[Effects], *, last: bool
     ) -> None:
@@ -82,4 +89,6 @@ class Pipeline:
             self.counts += effects.counts
         for sink in self.sinks:
             history = [row for effects in all_effects for _, row in effects.history]
-            sink.keep(Batch(history) if sink.topic == "history" else Batch(items, ticks=ticks), last=last)
+            sink.keep(
+                self._batch(history, NO_TICKS) if sink.topic == "history" else self._batch(items, ticks), last=last
+            )

@@ -33,7 +33,7 @@ from squadsense.records import (
 )
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
-from squadsense.stages.base import Counts, Input
+from squadsense.stages.base import Batch, Counts, Input, Origin
 from squadsense.store.checkpoints import Lease
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded
 from squadsense_models.events.schema import EndEvent, Event
@@ -78,6 +78,13 @@ class Routed:
         """Return the record that an input came from, and its place there."""
         first, record, places = self._origins[bisect_right(self._origins, index, key=lambda origin: origin.first) - 1]
         return record, places[index - first]
+
+    def as_batch(self, now: float, partition: int = 0) -> Batch:
+        def origin_of(index: int) -> Origin:
+            record, place = self.origin_of(index)
+            return Origin(record.arrived, (record.offset, place))
+
+        return Batch(self.inputs, now, self.ticks, self.first_arrived, partition, origin_of)
 
 
 @dataclass(slots=True)

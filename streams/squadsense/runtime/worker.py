@@ -20,7 +20,7 @@ from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message
 from squadsense.runtime.routing import Routed, Router
 from squadsense.runtime.topics import Topics, partition_of
 from squadsense.settings import Settings
-from squadsense.stages.base import Batch, Counts, Effects, Repeat, Stage
+from squadsense.stages.base import Counts, Effects, Repeat, Stage
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
@@ -159,7 +159,7 @@ class Worker:
         if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
             for n, run in by_partition:
                 routed = self._router.route(run, self._partitions, {})
-                self._record_effects(self.stage.process(Batch(routed.inputs, now, routed.ticks, partition=n)), pending)
+                self._record_effects(self.stage.process(routed.as_batch(now, n)), pending)
         elif records:
             # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
             shed_at = now if waiting > BEHIND_RECORDS else None
@@ -177,7 +177,7 @@ class Worker:
             self._reject(fault, record, place, pending, clean=record.kind not in (None, UNREADABLE))
         if not routed.inputs:
             return
-        batch = Batch(routed.inputs, pending.now, routed.ticks, routed.first_arrived)
+        batch = routed.as_batch(pending.now)
         self.stage.prefetch(batch, self._store)
         effects = self.stage.process(batch)
         for cause, _, event in effects.outputs:

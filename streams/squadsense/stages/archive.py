@@ -137,7 +137,7 @@ class TickSink(Sink):
 
 class HistorySink(Sink):
     name = "history"
-    tables = "matches", "formations", "tactics", "results", "alerts"
+    tables = "matches", "formations", "tactics", "fights", "results", "alerts"
 
     def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
         for event in batch.inputs:

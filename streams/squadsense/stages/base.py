@@ -36,6 +36,13 @@ TIMER = -1
 """The cause of an output that no input gave rise to. Any other's is its input's index."""
 
 
+class Origin(NamedTuple):
+    """When an input reached its topic, and its place there. Every stage that reads the input sees the same."""
+
+    arrived: float
+    place: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Batch:
     """Inputs in order, where each None stands for the next of `ticks`."""
@@ -48,6 +55,7 @@ class Batch:
     """By index, when each input that was passed on from another partition first reached Kafka."""
     partition: int = 0
     """For a sink: the one that all the inputs are from."""
+    origin_of: Callable[[int], Origin] = lambda index: Origin(0.0, (index,))
 
     @cached_property
     def events(self) -> list[tuple[int, Input]]:

@@ -207,6 +207,11 @@ def _style_event(result: MatchResult, assessment: Assessment) -> StyleEvent:
     return StyleEvent(event_id, result.match_id, result.player_id, result.ts, *_fields_of(assessment))
 
 
+def _has_won(points: float) -> bool | None:
+    """A fraction of a point is a draw, as in chess, which is neither a win nor a loss."""
+    return None if 0 < points < 1 else points > 0
+
+
 def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
     team, won = result.extras.get("team"), result.extras.get("won")
     row = ResultRow(
@@ -221,7 +226,7 @@ def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
         map=result.map,
         duration_s=result.duration_s,
         team=f"{team:.15g}" if isinstance(team, float) else team,
-        won=None if won is None else _WON.get(won.lower()) if isinstance(won, str) else won > 0,
+        won=None if won is None else _WON.get(won.lower()) if isinstance(won, str) else _has_won(won),
         extras=to_json(result.extras).decode(),
     )
     if event:
