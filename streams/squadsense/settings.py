@@ -57,7 +57,7 @@ class Limits(events.Limits):
 
     live_squads: int = 100_000
     events_per_second: int = 200_000
-    readers: int = 2000
+    readers: int = 10_000
 
     def too_many_squads(self, tick: Event | Tick) -> events.Fault:
         """Return the fault that rejects a tick whose squad would exceed `live_squads`."""

@@ -1,6 +1,6 @@
 """The routes that follow a feed, by cursor or as server-sent events.
 
-Each reader pulls from Redis at its own pace, so a slow one holds up nobody and is never buffered for.
+Each reader goes at its own pace, so a slow one holds up nobody. They take turns, so that ingestion is not held up.
 """
 
 import asyncio
@@ -17,13 +17,15 @@ from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
-from squadsense.gateway.limits import Capacity
+from squadsense.gateway.limits import Capacity, make_room_for_readers
 from squadsense.runtime.system import System
 from squadsense.store import feeds
-from squadsense.store.feeds import START, Feed, Trimmed
+from squadsense.store.feeds import CLIENTS_PER_TURN, START, Entry, Feed, FeedReader, Trimmed
 
 KEEP_ALIVE_S = 15
 RETRY_S = 1
+EVENTS_PER_POLL = 1000
+EVENTS_PER_PAGE, EVENTS_PER_CHUNK = 250, 25  # a stream that stalls holds a shared page, and a copy of one chunk
 CURSOR = r"^((0|[1-9][0-9]{0,17})-(0|[1-9][0-9]{0,17}))?$"
 
 Cursor = Annotated[str, Query(pattern=CURSOR, description="From the last answer. None means the oldest event kept.")]
@@ -44,9 +46,8 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
         tags=["following"],
     )
     keys = system.store.keys
-    alerts = Feed(redis, keys.alerts, feeds.ALERTS)
-    most = system.settings.limits.readers  # each holds a connection to Redis
-    readers = Capacity(most, f"As many readers are waiting as limits.readers allows, which is {most}.")
+    alerts = Feed(keys.alerts, feeds.ALERTS)
+    readers = Readers(FeedReader(redis), make_room_for_readers(system.settings.limits.readers))
     MatchId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length), AS_IN_EVENTS]
     as_stream: dict[str, Any] = {
         "response_class": StreamingResponse,
@@ -54,72 +55,95 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
     }
 
     def match_feed(match_id: str) -> Feed:
-        return Feed(redis, keys.feed(match_id), feeds.MATCH_EVENTS)
+        return Feed(keys.feed(match_id), feeds.MATCH_EVENTS)
 
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
         """A match's formation, tactic, fight, style and alert events. A match that has not been seen has none."""
-        return await _poll(match_feed(match_id), readers, cursor, wait)
+        return await readers.poll(match_feed(match_id), cursor, wait)
 
     @router.get("/dashboard/events", include_in_schema=False)
     async def events_by_query(match_id: str, cursor: Cursor = "") -> Response:
         """A browser would tidy a match called `..` out of a path."""
-        return await _poll(match_feed(match_id), readers, cursor, 0)
+        return await readers.poll(match_feed(match_id), cursor, 0)
 
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
     async def match_stream(match_id: MatchId, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same events, as server-sent events whose ids are cursors."""
-        return await _stream(match_feed(match_id), readers, cursor, last_event_id)
+        return await readers.stream(match_feed(match_id), cursor, last_event_id)
 
     @router.get("/v1/alerts", response_model=Page)
     async def alert_events(cursor: Cursor = "", wait: Wait = 0) -> Response:
         """The alerts of every match, and those on styles."""
-        return await _poll(alerts, readers, cursor, wait)
+        return await readers.poll(alerts, cursor, wait)
 
     @router.get("/v1/alerts/stream", **as_stream)
     async def alert_stream(cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same alerts, as server-sent events."""
-        return await _stream(alerts, readers, cursor, last_event_id)
+        return await readers.stream(alerts, cursor, last_event_id)
 
     return router
 
 
-async def _poll(feed: Feed, readers: Capacity, cursor: str, wait_s: float) -> Response:
-    """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
-    entries = await feed.read(cursor or None)
-    if wait_s and not entries:
-        readers.check()
-        with readers.hold():
-            entries = await feed.wait(cursor or None, wait_s)
-    # The events are JSON already, so they are passed on as they are.
-    events, last = b",".join(event for _, event in entries), entries[-1][0] if entries else cursor or START
-    return Response(b'{"events":[%b],"cursor":"%b"}' % (events, last.encode()), media_type="application/json")
+class Readers:
+    """Answers the polls and the streams, of which at most `limit` may wait at once."""
+
+    def __init__(self, feeds: FeedReader, limit: int) -> None:
+        self._feeds = feeds
+        self._room = Capacity(limit, f"{limit} readers are waiting, which is all that limits.readers allows here.")
+        self._turns = asyncio.Semaphore(CLIENTS_PER_TURN)
+
+    async def poll(self, feed: Feed, cursor: str, wait_s: float) -> Response:
+        """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
+        entries = await self._feeds.read(feed, cursor or None, EVENTS_PER_POLL)
+        if wait_s and not entries:
+            self._room.check()
+            with self._room.hold():
+                entries = await self._feeds.wait(feed, cursor or None, EVENTS_PER_POLL, wait_s)
+        await self._wait_for_turn()
+        # The events are JSON already, so they are passed on as they are.
+        events, last = b",".join(event for _, event in entries), entries[-1][0] if entries else cursor or START
+        return Response(b'{"events":[%b],"cursor":"%b"}' % (events, last.encode()), media_type="application/json")
+
+    async def stream(self, feed: Feed, cursor: str, last_event_id: str) -> Response:
+        """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Connection": "close"}
+        if last_event_id and self._room.is_full:
+            later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
+            return Response(later, media_type="text/event-stream", headers=headers)
+        self._room.check()
+        chunks = self._chunks(feed, last_event_id or cursor or None)
+        first = await anext(chunks)  # a cursor that is gone can still be given its status
+        return StreamingResponse(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
+
+    async def _chunks(self, feed: Feed, cursor: str | None) -> AsyncGenerator[bytes]:
+        has_caught_up = False
+        with self._room.hold():
+            while True:
+                try:
+                    if has_caught_up:
+                        entries = await self._feeds.wait(feed, cursor, EVENTS_PER_PAGE, KEEP_ALIVE_S)
+                    else:
+                        entries = await self._feeds.read(feed, cursor, EVENTS_PER_PAGE)
+                except (RedisError, Unavailable):
+                    has_caught_up = False
+                    yield b": Redis is away\n\n"
+                    await asyncio.sleep(RETRY_S)
+                    continue
+                for start in range(0, len(entries) or 1, EVENTS_PER_CHUNK):
+                    if start or not has_caught_up:  # those who waited have been woken in turns
+                        await self._wait_for_turn()
+                    yield _as_server_sent(entries[start : start + EVENTS_PER_CHUNK])
+                cursor, has_caught_up = entries[-1][0] if entries else cursor or START, len(entries) < EVENTS_PER_PAGE
+                del entries  # or an idle stream would keep its last page
+
+    async def _wait_for_turn(self) -> None:
+        async with self._turns:
+            await asyncio.sleep(0)
 
 
-async def _stream(feed: Feed, readers: Capacity, cursor: str, last_event_id: str) -> Response:
-    """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    if last_event_id and readers.is_full:
-        later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
-        return Response(later, media_type="text/event-stream", headers=headers)
-    readers.check()
-    chunks = _sse_chunks(feed, readers, last_event_id or cursor or None)
-    first = await anext(chunks)  # a cursor that is gone can still be given its status
-    return StreamingResponse(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
-
-
-async def _sse_chunks(feed: Feed, readers: Capacity, cursor: str | None) -> AsyncGenerator[bytes]:
-    wait_s = 0
-    with readers.hold():
-        while True:
-            try:
-                entries = await feed.read(cursor, wait_s)
-            except (RedisError, Unavailable):
-                yield b": Redis is away\n\n"
-                await asyncio.sleep(RETRY_S)
-            else:
-                yield b"".join(b"id: %b\ndata: %b\n\n" % (id_.encode(), event) for id_, event in entries) or b":\n\n"
-                cursor, wait_s = entries[-1][0] if entries else cursor or START, KEEP_ALIVE_S
+def _as_server_sent(entries: list[Entry]) -> bytes:
+    return b"".join([b"id: %b\ndata: %b\n\n" % (id_.encode(), event) for id_, event in entries]) or b":\n\n"
 
 
 async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:

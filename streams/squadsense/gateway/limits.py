@@ -1,7 +1,9 @@
 """The limits on a whole gateway process: events a second, live squads, work in hand, and memory for bodies."""
 
 import asyncio
+import logging
 import math
+import sys
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from squadsense.gateway.errors import too_busy
 from squadsense.settings import Settings
 from squadsense_models.events.faults import past_limit
+
+log = logging.getLogger(__name__)
 
 PAUSE_S = 10
 UPLOAD_S = 60
@@ -61,7 +65,8 @@ class Capacity:
 
     def check(self) -> None:
         if self.is_full:
-            raise too_busy(self._reason)
+            # Or those who were refused would keep their connections, and could use up the open files.
+            raise HTTPException(429, self._reason, {"Retry-After": "1", "Connection": "close"})
 
     @contextmanager
     def hold(self, amount: int = 1) -> Iterator[None]:
@@ -70,6 +75,20 @@ class Capacity:
             yield
         finally:
             self._room += amount
+
+
+def make_room_for_readers(wanted: int) -> int:
+    """Raise the limit on open files, and return how many readers fit, with a quarter of it kept for all else."""
+    if sys.platform == "win32":  # it has no such limit
+        return wanted
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = max(soft, 2 * wanted if hard == resource.RLIM_INFINITY else hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    if (room := files * 3 // 4) < wanted:
+        log.warning("the limit on open files lowers limits.readers", extra={"open_files": files, "readers": room})
+    return min(wanted, room)
 
 
 class SquadLimiter:

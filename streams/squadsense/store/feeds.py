@@ -5,13 +5,13 @@ A reader keeps a cursor, which is the id of the last entry that it has had.
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from redis import ResponseError
+from redis import RedisError, ResponseError
 
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, Outgoing, RejectedEvent, Source, StyleEvent, style_event_id, to_json
@@ -21,7 +21,13 @@ from squadsense.store.transaction import Transaction
 MATCH_EVENTS = 2000
 ALERTS = 10_000
 REJECTIONS = 100
-ENTRIES_PER_READ = 1000
+
+CONNECTIONS = 4
+FULL_PAGE_KEPT_S = 0.5
+POLL_S, POLL_S_PER_FEED = 0.01, 0.00002
+NEWS_PER_POLL = 100
+CLIENTS_PER_TURN = 25
+"""So many clients are served in one turn of the event loop, which ingestion shares."""
 
 MATCH_TTL_S = 3600
 OUTPUT_TTL_S = 3600
@@ -41,37 +47,96 @@ class Trimmed(Exception):
     """The feed no longer reaches back to the cursor."""
 
 
-@dataclass(frozen=True)
-class Feed:
-    """A stream that keeps its last `length` events, read through an async client."""
+class Feed(NamedTuple):
+    """A stream that keeps its last `length` events."""
 
-    redis: Any
     key: str
     length: int
 
-    async def read(self, cursor: str | None, wait_s: float = 0) -> list[Entry]:
-        """Return the entries after the cursor, or the oldest without one. Wait up to `wait_s` if there are none."""
-        entries = await self._read_page(cursor)
-        return entries if entries or not wait_s else await self.wait(cursor, wait_s)
 
-    async def wait(self, cursor: str | None, wait_s: float) -> list[Entry]:
-        """Do as `read`, for a reader that has just found nothing."""
-        await _in_time(self.redis.xread({self.key: cursor or START}, count=1, block=ceil(wait_s * 1000)), wait_s)
-        return await self._read_page(cursor)
+class FeedReader:
+    """Reads the feeds for all of a gateway's clients, who share its reads and its few connections.
 
-    async def _read_page(self, cursor: str | None) -> list[Entry]:
-        found = await _in_time(self.redis.xrange(self.key, cursor or "-", count=ENTRIES_PER_READ))
-        entries = [(id_.decode(), fields[FIELD]) for id_, fields in found]
-        if entries and entries[0][0] == cursor:
-            return entries[1:]
-        if cursor and await self._lost_entries_after(cursor):
-            raise Trimmed
+    It keeps no copy of a feed, which an erasure would have to reach. Only a full page is kept, for a moment, since
+    the clients that join a long feed all ask for the same pages.
+    """
+
+    def __init__(self, redis: Any) -> None:
+        self._redis = redis
+        self._connections = asyncio.Semaphore(CONNECTIONS)
+        self._pages: dict[tuple[Feed, str | None, int], asyncio.Task[list[Entry]]] = {}
+        self._waiters: dict[str, set[asyncio.Future[dict[str, list[Entry]]]]] = {}
+        self._earliest: dict[str, str] = {}  # the earliest cursor of each feed's waiters
+        self._polling: asyncio.Task[None] | None = None
+
+    async def read(self, feed: Feed, cursor: str | None, count: int) -> list[Entry]:
+        """Return up to `count` entries after the cursor, or the oldest without one. The list is shared."""
+        page = feed, cursor, count
+
+        def forget(task: asyncio.Task[list[Entry]]) -> None:
+            if not (task.cancelled() or task.exception()) and len(task.result()) == count:
+                task.get_loop().call_later(FULL_PAGE_KEPT_S, self._pages.pop, page)
+            else:
+                del self._pages[page]
+
+        if page not in self._pages:
+            self._pages[page] = asyncio.create_task(self._read_page(*page))
+            self._pages[page].add_done_callback(forget)
+        return await asyncio.shield(self._pages[page])
+
+    async def wait(self, feed: Feed, cursor: str | None, count: int, wait_s: float) -> list[Entry]:
+        """Do as `read`, for a client that has caught up. Return nothing if no entry comes in `wait_s`."""
+        entries: list[Entry] = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                while not entries:
+                    news = await self._wait_for_news(feed.key, cursor or START)
+                    entries = news.get(cursor or START) or await self.read(feed, cursor, count)
         return entries
 
-    async def _lost_entries_after(self, cursor: str) -> bool:
+    async def _wait_for_news(self, key: str, cursor: str) -> dict[str, list[Entry]]:
+        """Wait until the feed may have grown. Return its new entries, if they are at hand, under their cursor."""
+        news, waiters = asyncio.get_running_loop().create_future(), self._waiters.setdefault(key, set())
+        waiters.add(news)
+        self._earliest[key] = min(cursor, self._earliest.get(key, cursor), key=_parse_id)
+        if not self._polling or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+        try:
+            return await news  # type: ignore[no-any-return]
+        finally:
+            waiters.remove(news)
+            if not waiters and self._waiters.get(key) is waiters:
+                del self._waiters[key], self._earliest[key]
+
+    async def _poll(self) -> None:
+        """Ask about every awaited feed in one command. It cannot block, since then no other feed could join it."""
+        while cursors := dict(self._earliest):
+            try:
+                grown = {key.decode(): found for key, found in await self._ask("xread", cursors, NEWS_PER_POLL)}
+            except (RedisError, Unavailable):  # each client reads for itself, and meets the error if it is its own
+                grown = {key: [] for key in cursors}
+            for key, found in grown.items():
+                news = {cursors[key]: _as_entries(found)} if len(found) < NEWS_PER_POLL else {}  # or it may be trimmed
+                self._earliest.pop(key, None)
+                for n, waiter in enumerate(list(self._waiters.pop(key, ())), 1):
+                    if not waiter.done():
+                        waiter.set_result(news)
+                    if n == 1 or n % CLIENTS_PER_TURN == 0:
+                        await asyncio.sleep(0)
+            await asyncio.sleep(POLL_S + POLL_S_PER_FEED * len(cursors))
+
+    async def _read_page(self, feed: Feed, cursor: str | None, count: int) -> list[Entry]:
+        entries = _as_entries(await self._ask("xrange", feed.key, cursor or "-", "+", count + 1))
+        if entries and entries[0][0] == cursor:
+            return entries[1:]
+        if cursor and await self._lost_entries_after(feed, cursor):
+            raise Trimmed
+        return entries[:count]
+
+    async def _lost_entries_after(self, feed: Feed, cursor: str) -> bool:
         """The cursor's own entry is gone. That costs the reader nothing if the entry was only erased."""
         try:
-            stream = await _in_time(self.redis.xinfo_stream(self.key))
+            stream = await self._ask("xinfo_stream", feed.key)
         except ResponseError as error:
             if "no such key" not in str(error):
                 raise
@@ -80,20 +145,23 @@ class Feed:
             return False
         oldest, read = _parse_id(stream["first-entry"][0].decode()), _parse_id(cursor)
         expired_since = cursor != START and oldest[0] - read[0] >= MATCH_TTL_S * 1000
-        return read < oldest and (stream["entries-added"] > self.length or expired_since)
+        return read < oldest and (stream["entries-added"] > feed.length or expired_since)
+
+    async def _ask(self, command: str, *arguments: object) -> Any:
+        try:
+            async with asyncio.timeout(TIMEOUT_S), self._connections:
+                return await getattr(self._redis, command)(*arguments)
+        except TimeoutError:
+            raise Unavailable("Redis did not answer in time.") from None
+
+
+def _as_entries(found: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Entry]:
+    return [(id_.decode(), fields[FIELD]) for id_, fields in found]
 
 
 def _parse_id(entry_id: str) -> tuple[int, ...]:
     """Return an entry's Unix milliseconds, and its sequence number within that millisecond."""
     return tuple(map(int, entry_id.split("-")))
-
-
-async def _in_time(request: Awaitable[Any], wait_s: float = 0) -> Any:
-    try:
-        async with asyncio.timeout(wait_s + TIMEOUT_S):
-            return await request
-    except TimeoutError:
-        raise Unavailable("Redis did not answer in time.") from None
 
 
 def append(transaction: Transaction, event: Outgoing, encoded: bytes, now: float) -> None:

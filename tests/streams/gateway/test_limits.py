@@ -1,18 +1,22 @@
 """The limits on a whole process, and a gateway with no keys."""
 
 import asyncio
+import socket
+import sys
+from collections import Counter
+from contextlib import ExitStack
 
 import httpx
 import pytest
 from fastapi import HTTPException
 
 from deploy.local.deployment import until, variables
-from deploy.local.services import Redis, free_port, serving
-from squadsense.gateway.feeds import _stream
+from deploy.local.services import LOOPBACK, Redis, Server, free_port, serving
+from squadsense.gateway.feeds import Readers
 from squadsense.gateway.limits import Capacity, RateLimiter
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
-from squadsense.store.feeds import FIELD, Feed
+from squadsense.store.feeds import FIELD, Feed, FeedReader
 from tests.game import as_lines, march, result, squadsense
 
 
@@ -55,9 +59,23 @@ def test_only_a_reader_that_must_wait_needs_room_and_a_stream_that_reconnects_is
     until(lambda: httpx.get(f"{feed}/events?wait=0.01").is_success, 10)
 
 
+def test_with_few_open_files_readers_get_429_and_events_are_still_taken(tmp_path):
+    port = free_port()
+    command = ["sh", "-c", f"ulimit -n 200 && exec {sys.executable} -m squadsense serve --port {port}"]
+    with serving(Server(tmp_path, "few-files", port, command)) as server, ExitStack() as streams:
+        statuses = Counter()
+        for _ in range(300):
+            stream = streams.enter_context(socket.create_connection((LOOPBACK, port), timeout=200))
+            stream.sendall(b"GET /v1/alerts/stream HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            statuses[int(stream.recv(4096).split()[1])] += 1
+        assert statuses == {200: 150, 429: 150}
+        assert httpx.post(f"http://{LOOPBACK}:{port}/v1/events", json=result()).json()["accepted"] == 1
+    assert "open files" in server.log.read_text()
+
+
 def test_a_stream_begins_while_redis_is_away_and_goes_on_when_it_is_back(tmp_path):
-    async def scenario(feed, cursor):
-        response = await _stream(feed, Capacity(1, "full"), "", cursor)
+    async def scenario(cursor):
+        response = await Readers(FeedReader(store.new_async_client()), 1).stream(Feed("feed", 10), "", cursor)
         assert (response.status_code, await anext(response.body_iterator)) == (200, b": Redis is away\n\n")
         redis.start()
         redis.wait()
@@ -67,7 +85,7 @@ def test_a_stream_begins_while_redis_is_away_and_goes_on_when_it_is_back(tmp_pat
         store = open_store(load_settings(redis=redis.url))
         read, missed = (store.redis.xadd("feed", {FIELD: event}) for event in ("read", "missed"))
         redis.stop()
-        chunk = asyncio.run(scenario(Feed(store.new_async_client(), "feed", 10), read.decode()))
+        chunk = asyncio.run(scenario(read.decode()))
     assert chunk == b"id: %b\ndata: missed\n\n" % missed
 
 
@@ -99,7 +117,7 @@ def test_a_full_queue_refuses_until_there_is_room():
     queue = Capacity(10, "full")
     with queue.hold(10), pytest.raises(HTTPException) as refusal:
         queue.check()
-    assert (refusal.value.status_code, refusal.value.headers) == (429, {"Retry-After": "1"})
+    assert (refusal.value.status_code, refusal.value.headers["Retry-After"]) == (429, "1")
     queue.check()
 
 

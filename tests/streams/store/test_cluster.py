@@ -20,7 +20,7 @@ from squadsense.errors import UserError
 from squadsense.settings import load_settings
 from squadsense.store import connection
 from squadsense.store.connection import open_store
-from squadsense.store.feeds import FIELD, Feed
+from squadsense.store.feeds import FIELD, Feed, FeedReader
 from squadsense.store.players import load_styles, read_model, read_players
 from squadsense.store.transaction import Transaction
 from tests.bench import Bench
@@ -107,7 +107,7 @@ def test_a_slot_on_the_move_never_looks_empty(cluster, keys_moved):
 
     async def follow():
         async with b.store.new_async_client() as redis:
-            await Feed(redis, keys.feed("m"), 3).read(cursor)
+            await FeedReader(redis).read(Feed(keys.feed("m"), 3), cursor, 10)
 
     reads = [
         lambda: list(b.store.scan(keys.player("*"))),
@@ -161,14 +161,15 @@ def test_a_waiting_reader_follows_the_slot(cluster):
     cursor = store.redis.xadd(key, {FIELD: "before"}).decode()
 
     def move_and_add():
-        until(lambda: store.redis.info("clients")["blocked_clients"])
+        until(lambda: any(client["cmd"] == "xread" for client in store.redis.client_list()))
         with cluster.moving_slot(store.keys.root):
             pass
         store.redis.xadd(key, {FIELD: "after"})
 
     async def wait():
         async with store.new_async_client() as redis:
-            return await asyncio.gather(Feed(redis, key, 10).read(cursor, 30), asyncio.to_thread(move_and_add))
+            waiting = FeedReader(redis).wait(Feed(key, 10), cursor, 10, 30)
+            return await asyncio.gather(waiting, asyncio.to_thread(move_and_add))
 
     assert [event for _, event in asyncio.run(wait())[0]] == [b"after"]
 
