@@ -21,6 +21,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
@@ -95,6 +96,27 @@ class Webhook(BaseModel):
                 "a secret is whsec_ and then 24 bytes or more in base64, as from `openssl rand -base64 32`"
             )
         return secret
+
+
+class MapPicture(BaseModel):
+    """A map's background. `bounds` are the least x and z that it shows, and then the greatest, in metres."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    picture: FilePath
+    bounds: tuple[float, float, float, float]
+
+    @property
+    def media_type(self) -> str:
+        return f"image/{self.picture.suffix[1:].lower().replace('jpg', 'jpeg')}"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.media_type not in ("image/png", "image/jpeg", "image/webp"):
+            raise ValueError("picture must be a .png, .jpg or .webp file")
+        if self.bounds[0] >= self.bounds[2] or self.bounds[1] >= self.bounds[3]:
+            raise ValueError("bounds must be the least x and z, and then the greatest")
+        return self
 
 
 class ReadingQuery(BaseModel):
@@ -177,6 +199,7 @@ class Settings(BaseSettings):
     styles: StyleConfig = StyleConfig()
     rules: dict[str, AnyRule] = Field(default_factory=dict, validate_default=True)
     webhooks: dict[str, Webhook] = {}
+    maps: dict[str, MapPicture] = {}
 
     @field_validator("rules", mode="before")
     @classmethod

@@ -1,6 +1,8 @@
 """Check the ids in a request, and turn every error into an answer: JSON with a `reason`, and a fitting status."""
 
 import sys
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
@@ -17,7 +19,7 @@ from squadsense import metrics
 from squadsense.errors import Unavailable
 from squadsense.events import LimitExceeded
 from squadsense.runtime.producer import TooLarge
-from squadsense.store.feeds import Trimmed
+from squadsense.store.feeds import REJECTIONS, Rejections, Trimmed
 from squadsense_models.events.faults import EventError
 from squadsense_models.events.values import parse_name, parse_required_id
 from squadsense_models.styles import StateError
@@ -41,7 +43,11 @@ ANSWERED_ERRORS = (*_REQUEST_ERRORS, Unavailable, RedisError, StateError)
 _SIGN_IN = """<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">
 <title>squadsense</title><h1>Sign in to squadsense</h1><p>{}</p>
 <p>The dashboard needs a read key or an admin key. Any user name will do.</p>
-<p><a href="">Try again</a></p></html>"""
+<p><a href="sign-out">Sign in</a></p></html>"""
+
+_refused: deque[tuple[float, int, str]] = deque(maxlen=REJECTIONS)
+"""When, with what status and why this process last refused whole requests of events. A stranger can cause these, and
+they happen while Redis is away, so they are not stored."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +73,24 @@ async def answer_error(request: Request, error: Exception) -> Response:
     refusal = _as_http_error(error)
     if refusal.status_code != 404:
         metrics.REFUSED.labels(refusal.status_code).inc()
-    if refusal.status_code in (401, 403) and request.scope["path"] == "/":  # a person has cancelled the sign-in
-        return HTMLResponse(_SIGN_IN.format(escape(refusal.detail)), refusal.status_code, refusal.headers)
+    if request.scope["path"] == "/v1/events":
+        _refused.append((time.time(), refusal.status_code, refusal.detail[:500]))
+    if refusal.status_code in (401, 403) and request.scope["path"] == "/":
+        return sign_in_page(refusal)
     return JSONResponse({"reason": refusal.detail}, refusal.status_code, refusal.headers)
+
+
+def sign_in_page(refusal: AnyHTTPException) -> Response:
+    """Return the page for a person who has cancelled the sign-in, given the wrong kind of key, or signed out."""
+    return HTMLResponse(_SIGN_IN.format(escape(refusal.detail)), refusal.status_code, refusal.headers)
+
+
+def refused_requests() -> list[Rejections]:
+    causes: dict[object, Rejections] = {}
+    for at, status, reason in reversed(_refused.copy()):
+        last = Rejections(at, None, f"A whole request was refused: {reason}", None, {"status": status})
+        causes.setdefault((status, reason), last).count += 1
+    return list(causes.values())
 
 
 def _as_http_error(error: Exception) -> AnyHTTPException:

@@ -40,7 +40,8 @@ START = "0-0"
 
 Entry = tuple[str, bytes]
 
-_MATCH_ID = re.compile(r'"match[_ ]?id"\s*:\s*"?([^",}\\]{1,256})', re.IGNORECASE)  # the rest may not be JSON
+# The rest of the event may not be JSON.
+_MATCH_ID = re.compile(r'"match[_ ]?id"\s*:\s*("(?:[^"\\]|\\.){1,256}"|-?\d{1,30})', re.IGNORECASE)
 
 
 class Trimmed(Exception):
@@ -216,7 +217,9 @@ def append_rejections(store: Store, events: Sequence[RejectedEvent]) -> None:
 def _append_rejection(transaction: Transaction, event: RejectedEvent) -> None:
     # The original may be large, and may name a player. The rejected topic has it.
     brief = to_json(replace(event, original="", encoding="utf-8", truncated=True))
-    match_id = found[1] if (found := _MATCH_ID.search(event.original)) else ""
+    match_id = ""
+    with suppress(ValueError):
+        match_id = str(msgspec.json.decode(found[1])) if (found := _MATCH_ID.search(event.original)) else ""
     transaction.add("XADD", transaction.keys.rejected, "MAXLEN", REJECTIONS, "*", FIELD, brief, "match", match_id)
 
 
