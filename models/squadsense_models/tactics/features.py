@@ -7,6 +7,8 @@
    A lone unit is a party, but only two or more can act. A squad that has split also counts whole, as it may be a ring.
 3. It pairs each party that can act with its likeliest enemies, and measures `FACTS` and `SPAN`s of each pair.
 
+It also measures a `CONTACT` of every two enemy squads, however small, from which fights are forecast.
+
 A point or a vector on the ground is the complex number x + iz. Lengths are in metres, and speeds in metres a second.
 Fire is an integer with a bit for each second ago. The time since something that has not happened is `NEVER_S`.
 """
@@ -20,8 +22,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled_as_one, inner, length
+from squadsense_models.fights.forecast import CONTACT
 from squadsense_models.tactics.labels import EVIDENCE, Tactic
-from squadsense_models.tactics.window import NOBODY, WINDOW_S
+from squadsense_models.tactics.window import NOBODY, SILENT_S, WINDOW_S
 
 Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
@@ -40,9 +43,6 @@ NEVER_S, FAR_M = 90.0, 1500.0
 
 MAX_UNITS = 2048
 """In one match. Those that were heard from longest ago are left out."""
-
-SILENT_S = 12
-"""A squad that has sent nothing for longer is no longer there."""
 
 RESPAWN_M, ON_FOOT_SPEED, MOUNTED_SPEED = 20.0, 25.0, 80.0
 """A unit that goes this much further than its top speed allows has respawned, and its path begins there."""
@@ -137,7 +137,7 @@ _FIRE_SPAN = "fired", "fired_on", "friends_fire", "other_fire", "enemy_other_fir
 SPAN = np.dtype([(name, "<f4") for name in (*_OWN_SPAN, *_ENEMY_SPAN, *_FIRE_SPAN)])
 """One span of the minute. `spread` and `range` are relative to the present, and fire is a share of the seconds."""
 
-PAIR = np.dtype([("squad", "<u4"), ("enemy", "<u4"), ("facts", FACTS), ("spans", SPAN, (SPANS,))])
+PAIR = np.dtype([("squad", "<u4"), ("enemy", "<u4"), ("at", "<c16"), ("facts", FACTS), ("spans", SPAN, (SPANS,))])
 
 _UNIT = np.dtype(
     [
@@ -147,6 +147,7 @@ _UNIT = np.dtype(
         ("earliest", "<c16"),  # the oldest position that has been read so far
         ("earliest_ts", "<f8"),
         ("gaze", "<c16"),  # a unit vector, or 0 if the game does not say
+        ("enemy_m", "<f8"),  # to its nearest enemy
         ("reach", "<f8"),  # how far away another unit may be, and be with it
         ("party", "<i8"),
         ("squad", "<u4"),
@@ -195,7 +196,7 @@ class PairBatch(NamedTuple):
     @property
     def numbers(self) -> NDArray[np.float32]:
         """A row for each pair: its facts, and then its spans."""
-        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[:, 2:]
+        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[:, 6:]
 
 
 def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
@@ -219,8 +220,9 @@ def measure_pairs(
     shots: Records,
     second: int,
     detail: int,
-) -> Records:
-    """Return the `PAIR`s of a window's `Columns` at `second`. A squad's pairs are next to each other."""
+    reach_m: float,
+) -> tuple[Records, Records]:
+    """Return the `PAIR`s of a window's `Columns` at `second`, squad by squad, and the `CONTACT`s within `reach_m`."""
     units, by_key = _follow_units(samples, keys, positions, yaw, mounted, second)
     parties, members = _form_parties(units)
     fire = _attribute_fire(shots, second, units, by_key, parties)
@@ -233,7 +235,12 @@ def measure_pairs(
         if not len(enemies):
             continue
         alone = np.zeros(1, PAIR)
-        alone[0].squad, alone[0].enemy, alone[0].facts.detail = party.squad, NOBODY, detail
+        alone[0].squad, alone[0].enemy, alone[0].at, alone[0].facts.detail = (
+            party.squad,
+            NOBODY,
+            party.centre[0],
+            detail,
+        )
         _measure_own_facts(alone[0].facts, party, members[party.first : party.last])
         _measure_own_spans(alone[0].spans, party, members[party.first : party.last])
         for e in enemies:
@@ -247,7 +254,7 @@ def measure_pairs(
                 _measure_enemy(pair.facts, party, enemy, members, at_them, at_us)
                 friends_fire = _measure_friends(pair, parties, fire, p, e)
                 _measure_enemy_spans(pair.spans, party, enemy, at_them, at_us, friends_fire)
-    return pairs[:count]
+    return pairs[:count], _measure_contacts(parties[: len(parties) * (reach_m > 0)], members, fire, reach_m)
 
 
 # Step 1: the units' paths
@@ -370,7 +377,8 @@ def _set_reaches(units: Records) -> None:
                 square = (x[u] - at.real) * (x[u] - at.real) + (z[u] - at.imag) * (z[u] - at.imag)
                 squares[u] = square if (square < squares[u]) & (side[u] != team) else squares[u]
     for u in range(len(units)):
-        units[u].reach = min(TOGETHER_MAX_M, max(TOGETHER_MIN_M, TOGETHER_SHARE * math.sqrt(squares[u])))
+        units[u].enemy_m = math.sqrt(squares[u])
+        units[u].reach = min(TOGETHER_MAX_M, max(TOGETHER_MIN_M, TOGETHER_SHARE * units[u].enemy_m))
 
 
 @inner
@@ -415,14 +423,12 @@ def _attribute_fire(shots: Records, second: int, units: Records, by_key: Indices
     for shot in shots:
         attacker = by_key[_find_slot(by_key, _int64(shot.attacker)), 1]
         victim = by_key[_find_slot(by_key, _int64(shot.victim)), 1]
-        if attacker >= 0 and victim >= 0 and units[attacker].side == units[victim].side:
+        if shot.attacker == NOBODY or (attacker >= 0 and victim >= 0 and units[attacker].side == units[victim].side):
             continue
         by, at = units[attacker].party if attacker >= 0 else -1, units[victim].party if victim >= 0 else -1
         bit, step = 1 << (second - shot.second), _step_at(float(second - shot.second))
         if by >= 0 and shot.victim == NOBODY:
             at = _guess_target(parties, parties[by].side, units[attacker].path[step], shot.impact, step)
-        elif at >= 0 and shot.attacker == NOBODY:
-            by = _guess_target(parties, parties[at].side, units[victim].path[step], complex(math.nan), step)
         if by >= 0:
             parties[by].fired |= bit
             parties[parties[by].whole].fired |= bit
@@ -642,6 +648,61 @@ def _measure_enemy_spans(spans: Records, party: Record, enemy: Record, at_them: 
         span.fired, span.fired_on = _fire_share(at_them, start, end), _fire_share(at_us, start, end)
         span.friends_fire, span.other_fire = _fire_share(friends, start, end), _fire_share(other_fire, start, end)
         span.enemy_other_fire = _fire_share(enemy_other_fire, start, end)
+
+
+@inner
+def _measure_contacts(parties: Records, members: Records, fire: Indices, reach_m: float) -> Records:
+    """Measure every two enemy squads by the two of their people who are nearest to each other."""
+    squads = [p for p in range(len(parties)) if parties[p].whole == p]
+    contacts, count = np.empty((len(squads) * len(squads) // 2, 2), CONTACT), 0
+    for n, p in enumerate(squads):
+        for e in squads[:n]:
+            if parties[p].side == parties[e].side:
+                continue
+            ours, theirs, least, crowding = 0, 0, math.inf, 0.0
+            for i in range(parties[p].first, parties[p].last):
+                for j in range(parties[e].first, parties[e].last):
+                    apart = members[i].path[0] - members[j].path[0]
+                    square = apart.real * apart.real + apart.imag * apart.imag + 1
+                    crowding += 1 / square
+                    if square < least:
+                        ours, theirs, least = i, j, square
+            if least <= reach_m * reach_m:
+                for side, (i, j) in enumerate(((ours, theirs), (theirs, ours))):
+                    _measure_contact(contacts[count, side], members[i : i + 1], members[j], parties, members, fire)
+                    contacts[count, side].crowding = crowding * least
+                count += 1
+    return contacts[:count].copy()
+
+
+@inner
+def _measure_contact(
+    contact: Record, nearest: Records, enemy: Record, parties: Records, members: Records, fire: Indices
+) -> None:
+    unit = nearest[0]
+    party, towards = parties[unit.party], enemy.path[0] - unit.path[0]
+    squad = parties[party.whole]
+    contact.squad, contact.at, contact.range_m, contact.enemy_m = (
+        unit.squad,
+        unit.path[0],
+        length(towards),
+        unit.enemy_m,
+    )
+    contact.people, contact.mounted, contact.still_s = (
+        squad.last - squad.first,
+        unit.mounted,
+        _seconds_still(nearest, _int64(0)),
+    )
+    contact.facing, contact.moved_m = _cosine(unit.gaze, towards), length(unit.path[0] - unit.path[LATELY])
+    contact.gained_m = _cosine(unit.path[0] - unit.path[LATELY], towards)
+    contact.gained_longer_m = _cosine(unit.path[0] - unit.path[2 * LONGER], towards)
+    contact.fired_s, contact.fired_on_s = _since_last(party.fired), _since_last(party.fired_on)
+    contact.fired_at_them_s = _since_last(fire[unit.party, parties[enemy.party].whole])
+    contact.party_facing, contact.party_people, contact.party_still_s = 0, party.people, party.still_s
+    for other in members[party.first : party.last]:
+        contact.party_facing += _cosine(other.gaze, enemy.path[0] - other.path[0]) / (party.last - party.first)
+    contact.fire_share = _fire_share(fire[unit.party, parties[enemy.party].whole], _int64(0), _int64(15))
+    contact.squad_fired_s = _since_last(squad.fired)
 
 
 # Small measures

@@ -1,12 +1,13 @@
 """The tactics model: from a match's ticks and combat to each squad's tactic.
 
 Inputs go into the match's `Window`. Each second that is complete is measured (`features`), scored (`classifier`), and
-smoothed by hysteresis (`HeldTactic`).
+smoothed by hysteresis (`HeldTactic`). The same seconds drive the match's `FightTracker`, which knows who is in play.
 """
 
 import copy
 import math
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
@@ -16,13 +17,14 @@ import msgspec
 import numpy as np
 
 from squadsense_models.events.reader import read_ticks_and_combat
+from squadsense_models.fights.tracker import Blow, Fight, FightTracker
 from squadsense_models.nn import Floats, softmax
-from squadsense_models.records import Combat
+from squadsense_models.records import Combat, Place
 from squadsense_models.tables import Answers, Table
 from squadsense_models.tactics.classifier import Classifier, TacticClassifier, pool_by_squad
-from squadsense_models.tactics.features import PairBatch, Records, extract_evidence, measure_pairs
+from squadsense_models.tactics.features import MAX_UNITS, PairBatch, Records, extract_evidence, measure_pairs
 from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic
-from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, Clock, SquadKey, Window
+from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, WINDOW_S, Clock, Skip, SquadKey, Window
 from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
 
 Event = TypeVar("Event")
@@ -38,6 +40,9 @@ SLACK = 0.2
 
 LIKELY = 0.6
 """A tactic that is less probable than this is never taken up."""
+
+SPECTATORS = frozenset({"spectator", "spectators", "spectating", "spec", "observer", "observers"})
+"""Teams that take no part, in any letter case."""
 
 _NONE, _SPRUNG = TACTICS.index(NONE), TACTICS.index(SPRUNG)
 _CERTAINLY_NONE = [float(tactic == NONE) for tactic in TACTICS]
@@ -59,6 +64,8 @@ class TacticChange:
         previous: The label before.
         against: The team and id of the enemy squad that the tactic is aimed at, if there is one.
         evidence: A few measured facts by which a person can check the tactic.
+        members: The squad's living members.
+        at: The centre of those of them who act, or the squad's last such place.
 
     >>> change = TacticChange("m1", "blue", "alpha", None, 12.0, "ambush", "set", 0.97, "none", ("red", "bravo"), {})
     >>> change.squad.squad_id, str(change.tactic)
@@ -76,6 +83,8 @@ class TacticChange:
     previous: str
     against: SquadKey | None
     evidence: dict[str, float]
+    members: tuple[str, ...] = ()
+    at: Place | None = None
 
     @property
     def squad(self) -> Squad:
@@ -99,6 +108,7 @@ class HeldTactic(msgspec.Struct, array_like=True):
     """The cumulative sum, in probability times seconds."""
     confidence_sum: float = 0.0
     updates: int = 0
+    at: Place | None = None
 
     def update(self, probabilities: list[float], seconds: float, ts: float) -> "HeldTactic | None":
         """Take in the probabilities of the last `seconds`. If the tactic changes, return the old one as it stood."""
@@ -133,6 +143,7 @@ class MatchState(msgspec.Struct, array_like=True):
     last_measured: float = -math.inf
     held: dict[SquadKey, HeldTactic] = {}
     """Only the squads that hold a tactic, or may be about to."""
+    fights: FightTracker = msgspec.field(default_factory=FightTracker)
 
 
 class Battle(NamedTuple):
@@ -146,6 +157,10 @@ class Battle(NamedTuple):
     def is_active(self) -> bool:
         return self.state.active_from < math.inf
 
+    def erase(self, unit_id: str) -> bool:
+        """Forget a unit. Return whether it was known."""
+        return self.window.erase(unit_id) | self.state.fights.erase(unit_id)
+
 
 class Measurement(NamedTuple):
     """A second's features, waiting for the classifier. Without `pairs`, it marks the end of the round."""
@@ -154,6 +169,16 @@ class Measurement(NamedTuple):
     battle: Battle
     second: int
     pairs: Records | None
+    members: dict[SquadKey, tuple[str, ...]]
+    """The squads that are in play."""
+
+
+class FightNews(NamedTuple):
+    """A fight as it stood when the event at `cause` settled it."""
+
+    cause: int
+    battle: Battle
+    fight: Fight
 
 
 class Transition(NamedTuple):
@@ -187,6 +212,8 @@ class TacticModel:
         self.classifier = classifier or TacticClassifier.load(device="cpu")
         self.battles: dict[str, Battle] = {}
         self.pending: list[Measurement] = []
+        self.fight_news: list[FightNews] = []
+        self.skipped: Counter[Skip] = Counter()
         self._wait_for_combat = wait_for_combat
 
     def observe_many(self, events: Iterable[Tick | Combat | object] | Table) -> Answers[TacticChange]:
@@ -244,8 +271,8 @@ class TacticModel:
             yield event
         add_ticks(len(causes) - added)
 
-    def add_combat(self, combat: Combat, cause: int) -> bool:
-        """Add a combat event, and return whether it could be placed among the units.
+    def add_combat(self, combat: Combat, cause: int) -> None:
+        """Add a combat event, or count in `skipped` why it has no place among the units.
 
         Fire that comes before its round's first tick begins the round, unless that round has only just ended.
         """
@@ -256,15 +283,30 @@ class TacticModel:
         second = min(math.ceil(combat.ts), state.clock.second + 1)
         if second < state.first_combat[kind]:
             state.first_combat[kind], state.active_from = second, min(state.active_from, second)
-        return (combat.round == state.round or None in (combat.round, state.round)) and battle.window.add_fire(combat)
+        is_current = combat.round == state.round or None in (combat.round, state.round)
+        skip = battle.window.add_fire(combat) if is_current else "unplaced_combat"
+        # A kill counts even if its players' ticks are yet to come, or its second is full.
+        is_kill = combat.kind == "kill" and is_current and combat.ts > state.clock.completed - WINDOW_S
+        if combat.victim and (is_kill or (combat.kind == "hit" and not skip)):
+            blow = Blow(float(combat.ts), combat.attacker or "", combat.victim, is_kill)
+            skip = skip if state.fights.add_blow(blow) else "excess_fire"
+        if skip:
+            self.skipped[skip] += 1
+
+    def remove_squad(self, squad: Squad, ts: float) -> None:
+        """Note that a squad has ended during play."""
+        if battle := self.battles.get(squad.match_id):
+            battle.state.fights.add_roster(ts, squad[1:], ())
 
     def end(self, match_id: str, round_: str | None, cause: int) -> None:
         """End a round, or with no `round_` the whole match, which is then forgotten."""
         battle = self.battles.get(match_id) if round_ is not None else self.battles.pop(match_id, None)
         if battle and (round_ is None or battle.state.round in (None, round_)):
             self._measure(battle, cause, wait=False)
+            second = battle.state.clock.second
+            self._report(cause, battle, battle.state.fights.settle(second, battle.window.locate, is_last=True))
             if battle.is_active:
-                self.pending.append(Measurement(cause, battle, battle.state.clock.second, None))
+                self.pending.append(Measurement(cause, battle, second, None, {}))
             battle.window.close()
 
     def end_all(self) -> None:
@@ -287,11 +329,14 @@ class TacticModel:
                 yield from _update_tactics(measurement, scores, first, last)
 
     def _collect_changes(self) -> Answers[TacticChange]:
+        self.fight_news.clear()
         changes = [each.change for each in self.classify_pending() if not each.is_round_over]
         return Answers(changes, lambda: ({} for _ in changes))
 
     def _add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes, cause: int) -> None:
-        match_id, round_ = header.squad.match_id, header.round
+        (match_id, team, _), round_ = header.squad, header.round
+        if team and team.lower() in SPECTATORS:
+            return
         battle = self.battles.get(match_id) or self._begin_round(match_id, round_, ts, cause)
         if round_ is not None and round_ != battle.state.round:
             if battle.state.round is None and not battle.window.is_closed:
@@ -302,27 +347,43 @@ class TacticModel:
             battle = self._begin_round(match_id, battle.state.round, ts, cause)
             battle.window.add_tick(header, ts, xz, yaw)
         clock = battle.state.clock
+        if clock.completed - WINDOW_S < ts <= clock.second:
+            battle.state.fights.add_roster(ts, header.squad[1:], header.unit_ids)
         if clock.completed < clock.second - GRACE_S - 1:
             self._measure(battle, cause, wait=True)
 
     def _begin_round(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
-        """Replace the match's battle. Only the kinds of combat that the match sends are remembered."""
-        first_combat = [math.inf] * len(COMBAT_KINDS)
+        """Replace the match's battle. Only the kinds of combat that the match sends, and its ranges, are remembered."""
+        first_combat, fights = [math.inf] * len(COMBAT_KINDS), FightTracker()
         if previous := self.battles.get(match_id):
             first_combat = [-math.inf if second < math.inf else second for second in previous.state.first_combat]
             self.end(match_id, None, cause)
+            fights.kill_ranges = previous.state.fights.kill_ranges
         window, active_from = Window.starting_at(ts), min(first_combat) if self._wait_for_combat else -math.inf
-        self.battles[match_id] = Battle(match_id, MatchState(round_, window.clock, active_from, first_combat), window)
+        state = MatchState(round_, window.clock, active_from, first_combat, fights=fights)
+        self.battles[match_id] = Battle(match_id, state, window)
         return self.battles[match_id]
 
     def _measure(self, battle: Battle, cause: int, *, wait: bool) -> None:
-        """Queue the features of each frame that is now complete."""
+        """Settle the fights of each frame that is now complete, and queue its features."""
         _, state, window = battle
         for second in window.complete_frames(wait=wait):
+            fights, heard = state.fights, window.frames[second].samples.keys()
+            known = fights.members.keys() | heard
+            for squad in [each for each in fights.members if each not in heard and window.is_silent(each, second)]:
+                fights.drop_silent(squad)
+            self._report(cause, battle, fights.settle(second, window.locate))
+            members = fights.in_play()
+            for squad in known - members.keys():
+                window.hide(squad, second)
             if second >= state.active_from:
+                self.skipped["excess_units"] += max(0, sum(map(len, members.values())) - MAX_UNITS)
                 detail = max([n for n, first in enumerate(state.first_combat, 1) if first <= second], default=0)
-                pairs = measure_pairs(*window.columns(second), second, detail)
-                self.pending.append(Measurement(cause, battle, second, pairs))
+                pairs, _ = measure_pairs(*window.columns(second), second, detail, 0.0)
+                self.pending.append(Measurement(cause, battle, second, pairs, members))
+
+    def _report(self, cause: int, battle: Battle, fights: Iterable[Fight]) -> None:
+        self.fight_news += [FightNews(cause, battle, fight) for fight in fights]
 
 
 class _Scores:
@@ -350,9 +411,16 @@ def _update_tactics(measurement: Measurement, scores: _Scores, first: int, last:
     for squad in sorted({*state.held, *(squad for squad, row in rows.items() if scores.has_tactic[row])}, key=str):
         held = state.held.setdefault(squad, HeldTactic())
         probabilities = scores.probabilities[rows[squad]].tolist() if squad in rows else _CERTAINLY_NONE
-        if ended := held.update(probabilities, seconds, measurement.second):
+        if held.tactic != _NONE and not measurement.members.keys() >= {squad, held.against or squad}:
+            ended: HeldTactic | None = held  # one of the two is gone
+            held = state.held[squad] = HeldTactic(at=held.at)
+        else:
+            ended = held.update(probabilities, seconds, measurement.second)
+        if squad in rows:
+            pair = scores.best_pair(rows[squad], held.tactic)
+            held.at = Place(round(pair["at"].real.item(), 2), round(pair["at"].imag.item(), 2))
+        if ended:
             if held.tactic != _NONE:
-                pair = scores.best_pair(rows[squad], held.tactic)
                 held.against = window.squads.get(int(pair["enemy"]))
                 held.evidence = extract_evidence(TACTICS[held.tactic], pair["facts"])
             yield _transition(measurement, squad, held, ended)
@@ -368,7 +436,7 @@ def _drop_tactics(end_of_round: Measurement) -> Iterator[Transition]:
 
 
 def _transition(measurement: Measurement, squad: SquadKey, held: HeldTactic, ended: HeldTactic) -> Transition:
-    cause, battle, second, pairs = measurement
+    cause, battle, second, pairs, members = measurement
     change = TacticChange(
         battle.match_id,
         *squad,
@@ -379,5 +447,7 @@ def _transition(measurement: Measurement, squad: SquadKey, held: HeldTactic, end
         TACTICS[ended.tactic].label,
         held.against,
         held.evidence,
+        members.get(squad, ()),
+        held.at,
     )
     return Transition(cause, change, ended, is_round_over=pairs is None)

@@ -10,13 +10,14 @@ import math
 import struct
 from array import array
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 from zlib import crc32
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.fights.tracker import SquadKey as SquadKey
 from squadsense_models.records import Combat
 from squadsense_models.ticks import Squad, TickHeader
 
@@ -34,6 +35,9 @@ MAX_FRAMES = WINDOW_S + GRACE_S + LONGEST_GAP_S + 3
 MAX_FIRE = 4096
 """The most pairs of attacker and victim in one frame."""
 
+SILENT_S = 12
+"""A squad that has sent nothing for longer is no longer there."""
+
 RECENT_S = 6
 """Fire is matched to the units that were seen in this many of the latest seconds."""
 
@@ -46,9 +50,8 @@ FIRE = np.dtype([("second", "<i8"), ("attacker", "<u4"), ("victim", "<u4"), ("im
 _pack_sample, _pack_fire = struct.Struct("<dIIq").pack, struct.Struct("<qIIdd").pack
 _NAN, _NOWHERE = struct.pack("<d", math.nan), (math.nan, math.nan)
 
-SquadKey = tuple[str | None, str]
-"""A squad's team and id."""
 Point = tuple[float, float]
+Skip = Literal["unplaced_combat", "excess_fire", "excess_units"]
 
 
 class Shot(NamedTuple):
@@ -156,13 +159,14 @@ class Window:
             clock.votes -= 1
         return clock.votes < VOTES_TO_RESTART
 
-    def add_fire(self, combat: Combat) -> bool:
-        """Keep the fire if it fits the clock. Return whether it does, and names a unit lately seen on a team."""
-        frame = self._open_frame(math.ceil(combat.ts))
-        if frame is None or len(frame.fire) >= MAX_FIRE:
-            return False
+    def add_fire(self, combat: Combat) -> Skip | None:
+        """Keep the fire if it fits the clock and its frame. Return why it will not count, if it will not."""
+        if (frame := self._open_frame(math.ceil(combat.ts))) is None:
+            return "unplaced_combat"
         attacker, victim = hash_id(combat.attacker), hash_id(combat.victim)
         who = attacker, victim, COMBAT_KINDS.index(combat.kind)
+        if len(frame.fire) >= MAX_FIRE and who not in frame.fire:
+            return "excess_fire"
         # Of several impacts the least is kept, so that their order does not matter.
         if (earlier := frame.fire.get(who)) is None or (combat.impact and combat.impact < earlier):
             frame.fire[who] = combat.impact
@@ -170,7 +174,24 @@ class Window:
             frames = self._frames_between(self.clock.second - RECENT_S + 1, self.clock.second)
             on_teams = [each.keys for f in frames for (team, _), each in f.samples.items() if team is not None]
             self._recent_keys = b"".join(on_teams)
-        return attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
+        seen = attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
+        return None if seen else "unplaced_combat"
+
+    def is_silent(self, squad: SquadKey, second: int) -> bool:
+        return not any(squad in frame.samples for frame in self._frames_between(second - SILENT_S, self.clock.second))
+
+    def hide(self, squad: SquadKey, second: int) -> None:
+        """Mark a squad as having nobody left at `second`, or else it would be measured where it was last seen."""
+        if frame := self._open_frame(second):
+            frame.samples[squad] = _Sample(second, b"", b"", b"", b"")
+
+    def locate(self, squad: SquadKey, unit_id: str, ts: float) -> complex | None:
+        """Return where a squad's unit was last seen, up to the second of `ts`."""
+        key, last = hash_id(unit_id), min(math.ceil(ts), self.clock.second)
+        for frame in reversed(self._frames_between(last - WINDOW_S, last)):
+            if (sample := frame.samples.get(squad)) and key in (keys := array("I", sample.keys)):
+                return complex(*struct.unpack_from("dd", sample.xz, 16 * keys.index(key)))
+        return None
 
     def complete_frames(self, *, wait: bool = True) -> Iterator[int]:
         """Yield the second of each frame that is now complete. Without `wait`, all up to the latest tick are."""

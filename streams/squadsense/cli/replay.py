@@ -15,7 +15,7 @@ from squadsense.cli.compile import show_compiling
 from squadsense.cli.recordings import LineBatch, Rejections, read_batches, show_progress, stderr
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
-from squadsense.events.outputs import FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
+from squadsense.events.outputs import FightEvent, FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options
@@ -85,6 +85,7 @@ class Summary:
         self._rejected_results = 0
         self._labels: Counter[str] = Counter()
         self._tactics: Counter[str] = Counter()
+        self._fights: Counter[str] = Counter()
 
     def record(self, batch: LineBatch, index: int, output: Outgoing | Fault) -> Outgoing:
         """Count an output of one of a batch's lines, and return what to print for it."""
@@ -92,6 +93,8 @@ class Summary:
             self._labels[output.label] += 1
         if isinstance(output, TacticEvent) and output.label != "none":
             self._tactics[" ".join(filter(None, (output.label, output.phase)))] += 1
+        if isinstance(output, FightEvent):
+            self._fights[output.phase] += 1
         if not isinstance(output, Fault):
             return output
         self._rejected_results += isinstance(batch.events[index], MatchResult)
@@ -124,6 +127,9 @@ class Summary:
             lines += [f"{count:>9,}  {label}" for label, count in self._labels.most_common()]
         if self._tactics:
             lines += ["Tactics:", *(f"{count:>9,}  {label}" for label, count in self._tactics.most_common())]
+        if self._fights:
+            said, came_true = self._fights["likely"], counts["forecasts", "came_true"]
+            lines.append(f"Fights: {self._fights['ended']:,}. Forecasts: {said:,}, of which {came_true:,} came true.")
         if late := counts["skipped", "late"]:
             lines.append(f"Ticks ignored as late or repeated: {late:,}.")
         if restarts := counts["squads", "restarted"]:
@@ -132,6 +138,8 @@ class Summary:
             )
         ignored = {
             "Ticks whose order is ignored, as none of the model's formations": counts["skipped", "unknown_order"],
+            "Units past the limit of tactics, summed over the seconds": counts["skipped", "excess_units"],
+            "Combat events past the limit of tactics for one second": counts["skipped", "excess_fire"],
             "Units left out for want of a position": reader.units_dropped,
             "Unusable values ignored in optional fields, such as yaw": reader.values_ignored,
         }

@@ -1,11 +1,13 @@
-"""The formations stage's last step, which sees whole matches: ticks and combat in, tactic events and alerts out."""
+"""The formations stage's last step, which sees whole matches: ticks and combat in, tactic and fight events out."""
 
 from collections.abc import Collection, Iterable
 from operator import itemgetter
 
+import msgspec
+
 from squadsense.alerts import TacticAlerts, TacticRule
 from squadsense.errors import UserError
-from squadsense.events.outputs import TacticEvent, TacticSpell, Target, event_id
+from squadsense.events.outputs import FightEvent, FightRow, TacticEvent, TacticSpell, Target, event_id
 from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import Effects, KeyFilter
@@ -17,7 +19,7 @@ from squadsense_models.events.schema import CombatEvent, EndEvent, as_combat
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticClassifier
 from squadsense_models.tactics.labels import NONE, TACTICS
-from squadsense_models.tactics.model import TacticChange, TacticModel, Transition
+from squadsense_models.tactics.model import FightNews, TacticChange, TacticModel, Transition
 from squadsense_models.ticks import Indices, TickBatch
 
 TacticInput = CombatEvent | EndEvent | UnitErasure
@@ -43,23 +45,27 @@ class TacticStep:
     def process(
         self, ticks: TickBatch, causes: Indices, events: list[tuple[int, TacticInput]], effects: Effects
     ) -> None:
-        """Add a batch's tactic events, alerts and spells to `effects`.
+        """Add a batch's events, alerts and rows to `effects`.
 
         `ticks` has each squad's first believed tick of each second. `causes`, which ascend, and the events' numbers are
         places in the batch's input. A tick comes before an event of the same place.
         """
         if not self.is_on:
             return
-        model, unplaced = self._model, 0
+        model = self._model
         for cause, event in model.interleave(ticks, causes.tolist(), sorted(events, key=itemgetter(0))):
             if type(event) is CombatEvent:
-                unplaced += not model.add_combat(as_combat(event), cause)
+                model.add_combat(as_combat(event), cause)
             elif type(event) is EndEvent:
                 model.end(event.match_id, event.round, cause)
             elif type(event) is UnitErasure:
                 covered = filter(event.covers, model.battles)
-                effects.urgent.update(id_ for id_ in covered if model.battles[id_].window.erase(event.player_id))
-        effects.counts["skipped", "unplaced_combat"] += unplaced
+                effects.urgent.update(id_ for id_ in covered if model.battles[id_].erase(event.player_id))
+        effects.counts.update({("skipped", reason): count for reason, count in model.skipped.items()})
+        for news in model.fight_news:
+            self._announce_fight(news, effects)
+        model.skipped.clear()
+        model.fight_news.clear()
         for transition in model.classify_pending():
             self._announce(transition, effects)
         for _, event in events:
@@ -82,6 +88,7 @@ class TacticStep:
 
     def release(self, lost: KeyFilter) -> None:
         self._model.pending.clear()  # any that are left belong to a batch that failed
+        self._model.fight_news.clear()
         for match_id in list(filter(lost, self._model.battles)):
             self._model.battles.pop(match_id, None)
             self._alerts.pop(match_id, None)
@@ -93,8 +100,30 @@ class TacticStep:
         alerts = self._alerts.setdefault(change.match_id, TacticAlerts())
         events = [] if is_round_over else [_make_event(change, self.version)]
         effects.emit(cause, change.match_id, [*events, *alerts.observe(self._rules, change)])
+        effects.units_named += [(change.match_id, unit_id) for unit_id in change.members]
         if is_round_over and not alerts.firing:
             del self._alerts[change.match_id]  # a new round has a clock of its own
+
+    def _announce_fight(self, news: FightNews, effects: Effects) -> None:
+        cause, (match_id, state, _), fight = news
+        fight_id = event_id("fight", match_id, state.round, fight.pair, fight.opened)
+        fields = msgspec.to_builtins(fight) | {
+            "type": "fight",
+            "id": event_id(fight_id, fight.phase),
+            "fight_id": fight_id,
+            "match_id": match_id,
+            "round": state.round,
+            "end_ts": fight.end_ts if fight.phase == "ended" else None,
+            "model_version": self.version,
+        }
+        if fight.phase == "ended" or fight.came_true is not None:
+            effects.record(match_id, msgspec.convert(fields, FightRow))
+        if fight.came_true is None:
+            effects.emit(cause, match_id, [msgspec.convert(fields, FightEvent)])
+            effects.units_named += [(match_id, unit_id) for side in fight.sides for unit_id in side.members]
+        else:
+            effects.counts.update({("forecasts", "expected"): fight.probability})
+            effects.counts["forecasts", "came_true"] += fight.came_true
 
 
 def load_classifier(settings: Settings) -> TacticClassifier:
@@ -118,6 +147,8 @@ def _make_event(change: TacticChange, version: str) -> TacticEvent:
         previous=change.previous,
         against=Target(*change.against) if change.against else None,
         evidence=change.evidence,
+        members=list(change.members),
+        at=change.at,
         model_version=version,
     )
 

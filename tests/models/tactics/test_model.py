@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 
 from squadsense_models.tactics import Combat, TacticModel, simulate_fight
-from squadsense_models.tactics.features import PairBatch
+from squadsense_models.tactics.features import MAX_UNITS, PairBatch
 from squadsense_models.tactics.simulate import Telemetry
+from squadsense_models.tactics.window import MAX_FIRE
+from squadsense_models.ticks import Squad, Tick
 from tests.game import ambush
 
 
@@ -43,8 +45,21 @@ def test_combat_is_placed_only_if_it_names_a_unit_that_was_lately_seen():
     model, ticks = TacticModel(), [e for e in simulate_fight("m", 1, script="travel") if not isinstance(e, Combat)]
     model.add_events(ticks)
     now, unit = ticks[-1].ts, ticks[-1].unit_ids[0]
-    assert model.add_combat(Combat("m", now, "hit", "stranger", unit), 0)
-    assert not model.add_combat(Combat("m", now, "hit", "stranger", "another"), 0)
-    assert not model.add_combat(Combat("m", now + 500, "hit", unit), 0)
+    model.add_combat(Combat("m", now, "hit", "stranger", unit), 0)
+    assert not model.skipped["unplaced_combat"]
+    model.add_combat(Combat("m", now, "hit", "stranger", "another"), 0)
+    model.add_combat(Combat("m", now + 500, "hit", unit), 0)
     model.battles["m"].window.erase(unit)
-    assert not model.add_combat(Combat("m", now, "hit", unit), 0)
+    model.add_combat(Combat("m", now, "hit", unit), 0)
+    assert model.skipped["unplaced_combat"] == 3
+
+
+def test_units_and_fire_past_the_limits_are_counted_and_no_kill_is_lost():
+    model, ids = TacticModel(), [[f"{n}-{k}" for k in range(210)] for n in range(10)]
+    line = np.arange(420.0).reshape(-1, 2)
+    model.add_events(Tick(Squad("m", f"t{n % 2}", str(n)), 1, tuple(ids[n]), line + 900 * n) for n in range(10))
+    model.add_events(Combat("m", 1, "hit", by, on) for by in ids[0] for on in ids[1][:20])
+    model.add_combat(Combat("m", 1, "kill", "2-0", "3-0"), 0)
+    model.end_all()
+    assert model.skipped == {"excess_units": 2099 - MAX_UNITS, "excess_fire": 4201 - MAX_FIRE}
+    assert [sum(side.lost for side in f.sides) for *_, f in model.fight_news if f.phase == "ended"] == [0, 1]

@@ -72,6 +72,49 @@ def test_a_game_that_sends_no_combat_or_wants_no_tactics_hears_of_none(tactics, 
     assert (of_type("tactic", events), [e for e in events if e.get("rule") == "ambush_set"]) == ([], [])
 
 
+def test_a_tactic_has_its_members_and_its_place():
+    waiting, _ = tactics_in(run_stage(ambush()))
+    assert (waiting["members"], waiting["at"]) == (["b0", "b1", "b2", "b3", "b4"], {"x": 30.4, "z": 132.0})
+
+
+def test_spectators_set_no_ambush():
+    watched = [event | {"team": "Spectator"} if event.get("team") == "blue" else event for event in ambush()]
+    assert [event for event in run_stage(watched) if event["type"] in ("tactic", "fight")] == []
+
+
+def test_a_fall_is_nobodys_fire():
+    fall = {"type": "combat", "kind": "hit", "match_id": "m1", "ts": 5, "victim": "r1"}
+    assert tactics_in(run_stage(sorted([*ambush(), fall], key=lambda e: e["ts"]))) == tactics_in(run_stage(ambush()))
+
+
+def charge(wiped_out_at):
+    """Blue runs at red, firing, and then turns back. Red's ticks simply stop when its last two are killed."""
+    events = []
+    for ts in range(45):
+        about, z = {"match_id": "m1", "ts": ts}, 3 * min(ts, 40 - ts)
+        blues, reds = ([{"id": f"{c}{n}", "x": 4 * n, "z": at} for n in (0, 1)] for c, at in (("b", z), ("r", 90)))
+        events.append(about | {"team": "blue", "squad_id": "alpha", "units": blues})
+        if ts <= wiped_out_at:
+            events.append(about | {"team": "red", "squad_id": "bravo", "units": reds})
+            kind = "kill" if ts == wiped_out_at else "hit"
+            events += [about | {"type": "combat", "kind": kind, "attacker": f"b{n}", "victim": f"r{n}"} for n in (0, 1)]
+    return events
+
+
+def test_wiping_out_an_enemy_ends_the_assault_at_once_and_is_no_withdrawal():
+    assert labels_in(run_stage(charge(wiped_out_at=99))) == [("assault", None), ("withdraw", None)]
+    events = of_type("tactic", run_stage(charge(wiped_out_at=20)))
+    assert ([event["label"] for event in events], events[-1]["ts"]) == (["assault", "none"], 20)
+
+
+def test_the_dead_do_not_assault():
+    swapped = [e | {"attacker": e["victim"], "victim": e["attacker"]} if "kind" in e else e for e in charge(12)]
+    events = [e for e in swapped if e["ts"] <= 12 or e.get("team") != "blue"]
+    events += [e for e in charge(99) if e["ts"] > 12 and e.get("team") == "red"]
+    *_, last = of_type("tactic", run_stage(events))
+    assert (last["label"], last["previous"], last["ts"], last["members"]) == ("none", "assault", 12, [])
+
+
 def test_batches_leave_no_trace():
     events = ambush()
     whole = run_stage(events)

@@ -1,0 +1,1 @@
+"""Fights: which enemy squads are trading hits and kills, and which soon will."""
