@@ -227,17 +227,19 @@ class FormationStage(Stage):
         for tick in self._assembler.end(end):
             self._handle(cause, tick, work)
         self._handle_groups(cause, self._grouper.end(end), work)
-        self._label(cause, work)
-        self._squads.end(cause, end, work.now, work.effects)
         work.for_tactics.append((cause, end))
+        self._run_tactics(cause, work)
+        self._squads.end(cause, end, work.now, work.effects)
 
     def _close_match(self, match_id: str, now: float, work: _BatchWork) -> None:
         """End a match that has had no `end`."""
-        self._squads.close_match(match_id, now, work.effects)
         work.for_tactics.append((TIMER, EndEvent(match_id)))
+        self._run_tactics(None, work)
+        self._squads.close_match(match_id, now, work.effects)
 
     def _erase(self, cause: int, erasure: UnitErasure, work: _BatchWork) -> None:
-        self._label(cause, work)
+        work.for_tactics.append((cause, erasure))
+        self._run_tactics(cause, work)
         found = []
         for match_id in filter(erasure.covers, self._matches):
             had_unit = [
@@ -247,7 +249,6 @@ class FormationStage(Stage):
                 self._matches[match_id].must_replace = True
                 found.append(match_id)
         self._to_erase.append((erasure, found))
-        work.for_tactics.append((cause, erasure))
         work.effects.history.append((erasure.partition, Erased(erasure.player_id)))
         work.effects.urgent.update(found)
 
@@ -257,11 +258,17 @@ class FormationStage(Stage):
         if self._tactics.is_on and sampled.any():
             work.samples.append((ticks.where(sampled), causes[sampled]))
 
-    def _conclude(self, work: _BatchWork) -> Effects:
-        self._label(None, work)
-        effects, samples = work.effects, TickBatch.concatenate([ticks for ticks, _ in work.samples])
+    def _run_tactics(self, before: int | None, work: _BatchWork) -> None:
+        """Give tactics all that waits. Their rows must be archived before their match's, and before an erasure."""
+        self._label(before, work)
+        samples = TickBatch.concatenate([ticks for ticks, _ in work.samples])
         causes = np.concatenate([np.empty(0, np.int64), *(causes for _, causes in work.samples)])
-        self._tactics.process(samples, causes, work.for_tactics, effects)
+        self._tactics.process(samples, causes, work.for_tactics, work.effects)
+        work.samples, work.for_tactics = [], []
+
+    def _conclude(self, work: _BatchWork) -> Effects:
+        self._run_tactics(None, work)
+        effects = work.effects
         effects.outputs.sort(key=itemgetter(0))
         self._stale_views |= self._watched_until.keys() & (effects.changed | effects.urgent)
         return effects

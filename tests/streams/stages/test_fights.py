@@ -113,7 +113,7 @@ def test_each_new_worker_carries_on_the_fights(bench):
     for first in range(0, len(events), 61):
         emitted += b.process(events[first : first + 61], worker=b.another_worker())
         b.now += 2
-    distinct = list({event["id"]: event for event in emitted}.values())
+    distinct = list({event["id"]: event for event in emitted if "id" in event}.values())
     assert of_type("fight", distinct) == of_type("fight", run_stage(events))
 
 

@@ -84,7 +84,9 @@ def test_spectators_set_no_ambush():
 
 def test_a_fall_is_nobodys_fire():
     fall = {"type": "combat", "kind": "hit", "match_id": "m1", "ts": 5, "victim": "r1"}
-    assert tactics_in(run_stage(sorted([*ambush(), fall], key=lambda e: e["ts"]))) == tactics_in(run_stage(ambush()))
+    events = ambush()
+    unknown, own = (run_stage([*events[:20], fall | {"attacker": by}, *events[20:]]) for by in (None, "r1"))
+    assert unknown == own
 
 
 def charge(wiped_out_at):
