@@ -198,10 +198,17 @@ def styles_paused(store: Store) -> Iterator[bytes]:
         raise UserError(f"Another import or rebuild is running. If it has died, try again in {LOCK_TTL_S} s.")
     finished = Event()
 
+    def expire_in(seconds: int) -> None:
+        """The lock may have run out meanwhile, and be another's."""
+        transaction = Transaction(store)
+        transaction.only_if(lock, token)
+        transaction.add("EXPIRE", lock, seconds)
+        with suppress(Conflict, RedisError):
+            transaction.commit()
+
     def renew() -> None:
         while not finished.wait(LOCK_TTL_S / 4):
-            with suppress(RedisError):
-                redis.expire(lock, LOCK_TTL_S)
+            expire_in(LOCK_TTL_S)
 
     Thread(target=renew, daemon=True).start()
     try:
@@ -213,8 +220,7 @@ def styles_paused(store: Store) -> Iterator[bytes]:
         raise UserError(f"Redis failed part of the way through ({error!r}). Run the command again.") from error
     finally:
         finished.set()
-        with suppress(RedisError):
-            redis.delete(lock)
+        expire_in(0)
 
 
 def move_positions(store: Store, positions: Mapping[int, Position]) -> None:
