@@ -55,7 +55,8 @@ RECORDS_LOST = Counter("squadsense_records_lost", "Records that retention droppe
 WEBHOOKS = Counter("squadsense_webhook_deliveries", "Attempts to deliver an alert.", ["webhook", "outcome"])
 
 LAG = Gauge("squadsense_consumer_lag", "Records waiting in this worker's partitions.", ["worker"])
-WAITING = Gauge("squadsense_waiting", "1 while the worker waits for Kafka or Redis.", ["worker"])
+WAITING = Gauge("squadsense_waiting", "1 while the worker waits for Kafka, Redis or the archive.", ["worker"])
+ARCHIVE_EXPECTED = Gauge("squadsense_archive_expected", "1 if this process's settings name an archive.")
 STATE_LOST = Gauge("squadsense_state_lost", "1 from when Redis is found empty until the styles are restored.")
 LATENCY = Histogram(
     "squadsense_label_latency_seconds",
@@ -114,7 +115,9 @@ class HealthState:
     def __init__(self, stage: str, now: float) -> None:
         self.name = f"{stage}@{socket.gethostname()}:{os.getpid()}"
         self.waiting_for: str | None = None
-        """Why the worker waits for Kafka or Redis, while it does."""
+        """Why the worker waits, while it does."""
+        self.cannot_write: str | None = None
+        """Why a sink's rows cannot be stored, while they cannot."""
         self.partitions: Collection[int] | None = None
         """None while the worker is joining its group."""
         self.stage = stage
@@ -127,7 +130,7 @@ class HealthState:
         RECORDS_LOST.labels(stage)  # from zero, so that its first step shows
 
     def observe_batch(self, records: Sequence[Record], now: float) -> None:
-        if not records:
+        if not records or self.cannot_write:  # what it reads then is read again
             return
         self._kept_up_at = now
         self._batches += 1
@@ -144,6 +147,10 @@ class HealthState:
     def stalled(self, now: float) -> bool:
         """Return whether records are waiting and none has been finished for `STALL_S`."""
         return self.lag > 0 and now - self._kept_up_at > STALL_S
+
+    def needs_restart(self, now: float) -> bool:
+        """A restart may mount the archive's disk again. It does not bring back Kafka or Redis, and delays recovery."""
+        return self.stalled(now) and (self.cannot_write is not None or self.waiting_for is None)
 
     def report(self, health: dict[str, Any], now: float) -> WorkerReport:
         """Update the gauges, and sum up the time since the last report. `health` is the stage's own figures."""

@@ -18,14 +18,15 @@ from typing import Any, NoReturn
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from redis import RedisError
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
-from squadsense.errors import UserError
+from squadsense.errors import Unavailable, UserError
 from squadsense.logs import log_as_json
-from squadsense.metrics import HealthState
+from squadsense.metrics import ARCHIVE_EXPECTED, HealthState
 from squadsense.runtime.admin import ACL_HINT, administer
 from squadsense.runtime.consumer import KafkaSource
 from squadsense.runtime.memory import MemoryPublisher, MemorySource
@@ -38,12 +39,14 @@ from squadsense.stages import STAGES, WORKERS
 from squadsense.stages.base import Stage
 from squadsense.store.connection import Store, memory_store, open_store
 from squadsense.store.reports import silent_workers
+from squadsense.store.transaction import Conflict
 from squadsense_models.errors import ModelError, StateError
 
 log = logging.getLogger(__name__)
 
 FIRST_WORKER_PORT = 9101  # and the next for each further kind of worker
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
+FINISH_S = 5
 KEPT_BYTES = 32 * 2**20
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -106,9 +109,7 @@ async def _serve(service: Service, settings: Settings) -> None:
 
             redis = system.store.new_async_client()
             app = create_app(system, redis)
-            work += [
-                WebhookSender(*named, redis, system.store.keys.alerts).run() for named in settings.webhooks.items()
-            ]
+            work += [WebhookSender(*named, redis, system.store.keys).run() for named in settings.webhooks.items()]
         else:
             app = _worker_routes(system)
 
@@ -139,6 +140,7 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
     """Connect, and start an agent for each stage. Yield the system, and futures whose failure must end the process."""
     store = memory_store(settings.prefix) if service.embedded and not settings.given("redis") else open_store(settings)
     health = {name: HealthState(name, time.time()) for name in service.stages}
+    ARCHIVE_EXPECTED.set(settings.archive is not None)
     classes = {name: STAGES[name].load() for name in service.stages}
     loading = asyncio.ensure_future(asyncio.to_thread(_load_models, classes, settings))
 
@@ -162,11 +164,16 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
         system = System(settings, store, publisher, list(health.values()))
         if service.stages:  # a gateway starts sooner without Faust
             from squadsense.runtime.faust_app import Agent
+        agents = []
         for name, stage in (await loading).items():
             worker = Worker(stage, store, settings, has_run=name in have_run, keeps_history=with_history)
-            agent = Agent(worker, sources[name], health[name], system)
-            failures.append(await stack.enter_async_context(agent.running()))
+            agents.append(Agent(worker, sources[name], health[name], system))
+            failures.append(await stack.enter_async_context(agents[-1].running()))
         yield system, failures
+        with suppress(TimeoutError, Conflict, RedisError, Unavailable):
+            async with asyncio.timeout(FINISH_S):
+                for agent in agents if isinstance(publisher, MemoryPublisher) else ():  # their queues die with them
+                    await agent.finish(for_good=not settings.given("redis"))
 
 
 def _load_models(classes: Mapping[str, type[Stage]], settings: Settings) -> dict[str, Stage]:
@@ -185,6 +192,7 @@ def _prepare_topics(stages: Sequence[str], settings: Settings) -> tuple[set[str]
     """Create the missing topics. Return the stages that have run before, and whether to write the history topic."""
     with administer(settings) as admin:
         admin.create_topics()
+        admin.shorten_segments()
         have_run = {name for name in stages if any(admin.committed(group_of(settings.prefix, name)).values())}
         with_history = bool(stages) and admin.has_history()
     if "history" in stages and not with_history:

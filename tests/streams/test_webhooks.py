@@ -17,6 +17,7 @@ from deploy.local.deployment import until
 from deploy.local.services import Redis, free_port, serving
 from squadsense import webhooks
 from squadsense.alerts import Rule, clear, fire
+from squadsense.cli.status import _check_state
 from squadsense.settings import Webhook, load_settings
 from squadsense.store import feeds
 from squadsense.store.connection import memory_store, open_store
@@ -45,14 +46,17 @@ def raise_alerts(store, *alerts):
 
 
 @asynccontextmanager
-async def receiver(statuses=(), headers=None):
-    """Answers with these statuses and then 204. Yields its URL, the next alert accepted, and each post's time."""
+async def receiver(statuses=(), headers=None, refusals=None):
+    """Answers with these statuses and then 204, or by rule from `refusals`.
+
+    Yields its URL, the next alert accepted, and each post's time.
+    """
     accepted, statuses, times = asyncio.Queue(), iter(statuses), []
 
     async def receive(request):
         event = standardwebhooks.Webhook(SECRET).verify(await request.read(), dict(request.headers))
         times.append(time.time())
-        status = next(statuses, 204)
+        status = (refusals or {}).get(event["rule"]) or next(statuses, 204)
         if status == 204 and request.headers["webhook-id"] == event["id"]:
             accepted.put_nowait(event)
         return web.Response(status=status, headers=headers)
@@ -69,7 +73,7 @@ async def receiver(statuses=(), headers=None):
 @asynccontextmanager
 async def sender(store, name, url, **options):
     webhook = Webhook(url=url, secret=SECRET, **options)
-    task = asyncio.create_task(webhooks.WebhookSender(name, webhook, store.new_async_client(), store.keys.alerts).run())
+    task = asyncio.create_task(webhooks.WebhookSender(name, webhook, store.new_async_client(), store.keys).run())
     try:
         yield
     finally:
@@ -123,7 +127,7 @@ def test_an_alert_that_a_dead_gateway_had_taken_is_delivered_by_another(store, m
 async def endpoint(url):
     async with httpx.AsyncClient() as http:
         target = webhooks.WebhookEndpoint("ops", Webhook(url=url, secret=SECRET), http)
-        yield lambda seconds: target.post_until(time.time() + seconds, alert().id, orjson.dumps(alert()))
+        yield lambda seconds: target.try_once(time.time() + seconds, alert().id, orjson.dumps(alert()))
 
 
 def test_an_answer_that_trickles_is_given_up(monkeypatch):
@@ -144,15 +148,31 @@ def test_an_answer_that_trickles_is_given_up(monkeypatch):
     asyncio.run(scenario())
 
 
-def test_an_endpoint_that_is_gone_is_sent_nothing_more(caplog):
-    async def scenario():
-        async with receiver([410]) as (url, _, times), endpoint(url) as post:
-            await post(0.5)
-            await post(0.2)
-            return times
+@pytest.mark.parametrize("status", [400, 500])
+def test_alerts_of_one_kind_that_keep_failing_hold_up_no_others(store, status):
+    refused = [alert("refused", f"s{n}", expires_s=600) for n in range(webhooks.FIRST_TRIES + 6)]
 
-    assert len(asyncio.run(scenario())) == 1
-    assert "switched off" in caplog.text
+    async def scenario():
+        async with receiver(refusals={"refused": status}) as (url, heard, _), sender(store, "ops", url):
+            raise_alerts(store, *refused, *(clear(each, 13) for each in refused), alert(squad="s0"), alert())
+            return {(await heard())["id"] for _ in range(2)}
+
+    assert asyncio.run(scenario()) == {alert(squad="s0").id, alert().id}
+
+
+def test_a_webhook_that_is_gone_is_switched_off_on_every_gateway_until_one_restarts(store, caplog):
+    async def scenario():
+        async with receiver([410]) as (url, heard, times), sender(store, "ops", url), sender(store, "ops", url):
+            raise_alerts(store, alert())
+            await asyncio.to_thread(until, lambda: caplog.text.count("switched off") == 2)
+            raise_alerts(store, *(alert(squad=f"s{n}") for n in range(3)))
+            await asyncio.sleep(0.3)
+            assert len(times) == 1
+            assert any("ops answered 410" in f.text and not f.ok for f in _check_state(store, load_settings()))
+            async with sender(store, "ops", url):
+                return {(await heard())["id"] for _ in range(4)}
+
+    assert len(asyncio.run(scenario())) == 4
 
 
 @pytest.mark.parametrize(("status", "retry_after"), [(429, None), (503, "1"), (503, "date"), (502, "soon")])

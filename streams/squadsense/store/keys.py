@@ -31,6 +31,7 @@ class Keys:
         self.view_requests = v2 + "view-requests"  # set: live matches that someone has begun to watch
         self.alerts = v1 + "alerts"  # stream
         self.rejected = v1 + "rejected"  # stream
+        self.webhooks_gone = v2 + "webhooks-gone"  # set: webhooks that have answered 410. Expires.
 
     def checkpoints(self, stage: str) -> str:
         """Hash: partition > its epoch, and how far into it the state is."""
@@ -39,6 +40,14 @@ class Keys:
     def ahead(self, stage: str, partition: int) -> str:
         """Hash: a key that was stored after the partition's checkpoint > the offset that it had reached."""
         return f"{self._v2}ahead:{stage}:{partition}"
+
+    def partition_counts(self, topic_id: str | None) -> str:
+        """Hash: a number of partitions that the ticks topic has had > when a worker first saw it."""
+        return f"{self._v2}partition-counts:{topic_id}"
+
+    def pins(self, topic_id: str | None) -> str:
+        """Hash: a match that was played in the hours after partitions were added > its partition."""
+        return f"{self._v2}pins:{topic_id}"
 
     def outbox(self, stage: str) -> str:
         """Hash: partition > outputs that Kafka may not have yet."""
