@@ -7,8 +7,9 @@ import orjson
 
 from squadsense.events import encode
 from squadsense.records import Fetch, Position, Record
+from squadsense.runtime.routing import BEHIND_RECORDS
 from squadsense.runtime.topics import Topics, partition_of
-from squadsense.runtime.worker import BEHIND_RECORDS, TIMER_S, Worker
+from squadsense.runtime.worker import TIMER_S, Worker
 from squadsense.settings import load_settings
 from squadsense.stages import STAGES
 from squadsense.store.connection import open_store
@@ -45,6 +46,11 @@ class Bench:
         for result in results:
             self.append(encode(result), partition=partition_of(result.player_id, len(self.log)))
 
+    def overload(self):
+        """Leave the worker with a backlog that has not shrunk for `shed_after_s`."""
+        for _ in range(3):
+            self.wait(self.settings.shed_after_s / 2, behind=1)
+
     def append_message(self, message, partition=0):
         self.append(message.value, kind=message.kind, partition=partition, first_arrived=message.first_arrived)
 
@@ -60,16 +66,16 @@ class Bench:
         worker.assign(seen, starts, len(self.log), self.now)
         worker.reached = {n: start.offset for n, start in starts.items()}
 
-    def fetch(self, worker, behind=False):
+    def fetch(self, worker, behind=0):
         ends = {n: len(self.log[n]) for n in worker.reached}
         records = [record for n, start in worker.reached.items() for record in self.log[n][start:]]
         worker.reached = ends
-        return Fetch(records, ends, behind * (BEHIND_RECORDS + 1))
+        return Fetch(records, ends, behind and BEHIND_RECORDS + behind)
 
-    def process(self, *values, worker=None, owned=None, sent=True, behind=False):
+    def process(self, *values, worker=None, owned=None, sent=True, behind=0):
         """Append values, and return what the worker would send for all that it has yet to read.
 
-        Without `sent`, it dies before Kafka has that.
+        Without `sent`, it dies before Kafka has that. It is `behind` by so many more records than are usual.
         """
         self.append(*values)
         worker = worker or self.worker

@@ -6,7 +6,7 @@ metadata:
   name: squadsense-formations
 spec:
   scaleTargetRef: {name: squadsense-formations}
-  minReplicaCount: 1 # ticks would be shed while a first worker started
+  minReplicaCount: 1 # labels would be late while a first worker started
   maxReplicaCount: 6
   advanced:
     horizontalPodAutoscalerConfig:

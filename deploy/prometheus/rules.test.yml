@@ -4,7 +4,7 @@
 rule_files: [rules.yml]
 
 tests:
-  - name: a healthy system raises nothing, through a restart's shedding and a little bad input
+  - name: a healthy system raises nothing, through a short rush and a little bad input
     interval: 1m
     input_series:
       - &gateway {series: 'up{job="squadsense-gateway", instance="g"}', values: 1x90}
@@ -50,6 +50,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, worker: styles}
             exp_annotations: {summary: No styles worker is running.}
+
+  - name: the archive worker vanishes, and no other process names the archive
+    interval: 1m
+    input_series:
+      - *gateway
+      - *styles
+      - *formations
+      - {series: 'squadsense_archive_expected{instance="g"}', values: 0x90}
+      - {series: 'squadsense_archive_expected{instance="a"}', values: 1x4 stale}
+      - {series: 'squadsense_consumer_lag{worker="archive", instance="a"}', values: 0x4 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+    alert_rule_test:
+      - alertname: SquadsenseWorkerMissing
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, worker: archive}
+            exp_annotations: {summary: No archive worker is running.}
 
   - name: a worker that waits for Redis is not also stalled, and Redis comes back empty
     interval: 1m

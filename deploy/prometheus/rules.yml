@@ -9,7 +9,11 @@ groups:
         annotations: {summary: No gateway is running.}
 
       - alert: SquadsenseWorkerMissing
-        expr: absent(squadsense_consumer_lag{worker="styles"}) or absent(squadsense_consumer_lag{worker="formations"})
+        # The archive is optional, so its worker is missed only if some process has named one in the last day.
+        expr: |
+          absent(squadsense_consumer_lag{worker="styles"}) or absent(squadsense_consumer_lag{worker="formations"})
+            or absent(squadsense_consumer_lag{worker="archive"})
+              and on () max(max_over_time(squadsense_archive_expected[1d])) == 1
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "No {{ $labels.worker }} worker is running."}
@@ -24,7 +28,7 @@ groups:
         expr: max by (worker) (squadsense_waiting) == 1
         for: 1m
         labels: {severity: critical}
-        annotations: {summary: "A {{ $labels.worker }} worker is waiting for Kafka or Redis."}
+        annotations: {summary: "A {{ $labels.worker }} worker is waiting for Kafka, Redis or the archive."}
 
       - alert: SquadsenseWorkerStalled
         expr: squadsense_consumer_lag > 0 and rate(squadsense_batch_size_count[2m]) == 0 unless squadsense_waiting == 1
@@ -51,7 +55,7 @@ groups:
     rules:
       - alert: SquadsenseTicksShed
         expr: sum(rate(squadsense_events_skipped_total{reason="shed"}[2m])) > 0
-        for: 5m # longer than the window, so that one restart's backlog does not page
+        for: 5m # longer than the window, so that one short rush does not page
         labels: {severity: critical}
         annotations: {summary: Ticks wait so long that they are dropped unlabelled.}
 

@@ -16,6 +16,17 @@ def test_a_worker_is_stalled_only_with_lag_and_no_progress():
     assert not health.stalled(1041)
 
 
+def test_a_restart_is_asked_for_when_the_archive_cannot_be_written_but_not_when_redis_is_away():
+    health, later = HealthState("archive", 0), STALL_S + 2
+    health.observe_lag(7, 1)
+    assert health.needs_restart(later)
+    health.waiting_for = "Redis: Connection refused"
+    assert not health.needs_restart(later)
+    health.waiting_for = health.cannot_write = "No space left on device"
+    health.observe_batch([Record(0, 0, 1, b"")], later)
+    assert health.needs_restart(later)
+
+
 def test_a_report_covers_the_time_since_the_last():
     health = HealthState("styles", 0)
     health.observe_batch([Record(0, n, 0.5, b"") for n in range(10)], 1)

@@ -16,7 +16,7 @@ from squadsense.cli import options
 from squadsense.cli.recordings import stdout
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outputs import RejectedEvent
-from squadsense.runtime.admin import ACL_HINT, Admin, administer
+from squadsense.runtime.admin import ACL_HINT, TICK_SEGMENT_MS, Admin, administer
 from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
@@ -144,11 +144,14 @@ def _check_topics(admin: Admin, topics: Topics) -> Iterator[Finding]:
     if configs[topics.ticks].get("message.timestamp.type") == "CreateTime":
         fix = "Set message.timestamp.type=LogAppendTime, or a producer's slow clock gets its ticks shed."
         yield _wrong("Topics", f"{topics.ticks} takes its times from producers. {fix}")
+    if 0 < int(configs[topics.ticks].get("retention.ms", 0)) < int(configs[topics.ticks].get("segment.ms", 0)):
+        fix = f"Set segment.ms={TICK_SEGMENT_MS}."
+        yield _warning("Topics", f"{topics.ticks} keeps ticks past its retention, until their segment is over. {fix}")
     for topic, config in configs.items():
         if "compact" in config.get("cleanup.policy", ""):
             yield _wrong("Topics", f"{topic} is compacted, which drops events. Set cleanup.policy=delete.")
     if admin.replicas(topics.matches) == 1 and (brokers := admin.brokers()) > 1:
-        fix = "Raise its replication factor, and the brokers' default.replication.factor."
+        fix = "Raise its replication factor, and that of the other topics."
         risk = "so its results are away while that one is, and lost with its disk."
         yield _warning("Topics", f"{topics.matches} has one replica among {brokers} brokers, {risk} {fix}")
 
@@ -229,6 +232,9 @@ def _check_state(store: Store, settings: Settings) -> Iterator[Finding]:
             yield _ok("Styles", f"{health.styles}, from {health.results:,} results")
         except StateError as error:
             yield _wrong("Styles", str(error))
+    for name in sorted(store.redis.smembers(store.keys.webhooks_gone)):
+        fix = "Mend it and restart a gateway, or take it out of the settings."
+        yield _wrong("Webhooks", f"{name.decode()} answered 410, so no gateway posts to it. {fix}")
     for stage, records in records_lost(store).items():
         fix = "Raise the topic's retention, and send any erasures again. This shows for a day."
         yield _wrong("Topics", f"Retention dropped {records:,} records before {stage} had read them. {fix}")

@@ -93,12 +93,12 @@ def _probe_routes(system: System) -> APIRouter:
 
     @router.get("/healthz", responses=failing)
     async def healthz(response: Response) -> Probe:
-        """Fails when a worker in this process has lag and makes no progress."""
+        """Fails when a worker in this process has lag and makes no progress, unless it waits for Kafka or Redis."""
         return _probe(response, await system.check_health())
 
     @router.get("/readyz", responses=failing)
     async def readyz(response: Response) -> Probe:
-        """Fails while Kafka or Redis is away, or a worker in this process has yet to join its group."""
+        """Fails while Kafka is away, or a worker in this process is waiting or has yet to join its group."""
         return _probe(response, await system.check_readiness())
 
     return router

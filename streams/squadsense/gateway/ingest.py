@@ -49,6 +49,7 @@ from squadsense_models.events.schema import EndEvent, Event, PositionEvent, Tick
 from squadsense_models.ticks import Squad
 
 PUBLISH_TIMEOUT_S = 5
+REDIS_WAIT_S = 1
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
 SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
@@ -261,8 +262,9 @@ class Ingester:
             counts |= Counter(("rejected", fault.code) for fault in submission.faults.values())
         metrics.add_counts(counts)
         if submission.rejections:
-            with suppress(RedisError):  # the caller has the verdicts and Kafka the events: only the dashboard misses
-                await asyncio.to_thread(append_rejections, self._system.store, submission.rejections)
+            appending = asyncio.to_thread(append_rejections, self._system.store, submission.rejections)
+            with suppress(RedisError, TimeoutError):  # Kafka has the events, and only the dashboard misses them
+                await asyncio.wait_for(appending, REDIS_WAIT_S)
 
 
 def _read_sample(reader: Reader, squads: list[Squad], texts: list[bytes]) -> Iterator[Event | Fault]:

@@ -13,7 +13,15 @@ from aiokafka import AIOKafkaClient, errors
 from aiokafka.client import CoordinationType
 from aiokafka.protocol.commit import OffsetFetchRequest
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 from tenacity import retry, retry_if_exception, stop_after_delay, wait_fixed
 
 from squadsense.errors import UserError
@@ -23,6 +31,7 @@ from squadsense.settings import Settings
 
 ACL_HINT = "docs/operations.md lists the topics' settings and the least ACLs."
 TICK_RETENTION_MS = 6 * 3600 * 1000
+TICK_SEGMENT_MS = 10 * 60 * 1000  # retention deletes only whole segments, which by default span a week
 CONNECT_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 30
 CLIENT_ERRORS = (KafkaException, errors.KafkaError)
@@ -71,7 +80,7 @@ class Admin:
         return self._exists(self._topics.history)
 
     def create_topics(self) -> None:
-        """Create the topics that are missing, at the broker's default replication."""
+        """Create the topics that are missing."""
         missing = self.missing_topics()
         for topic in missing:
             if refusal := self._create(topic, self._settings.partitions):
@@ -81,6 +90,15 @@ class Admin:
                 )
         if not self.has_history():
             self._create(self._topics.history, 1)
+
+    def shorten_segments(self) -> None:
+        """Mend a ticks topic that has squadsense's retention but segments that outlast it, if this user may."""
+        configs = self.configs(self._topics.ticks)
+        if int(configs.get("retention.ms", 0)) == TICK_RETENTION_MS < int(configs.get("segment.ms", 0)):
+            entry = ConfigEntry("segment.ms", str(TICK_SEGMENT_MS), incremental_operation=AlterConfigOpType.SET)
+            topic = ConfigResource(ResourceType.TOPIC, self._topics.ticks, incremental_configs=[entry])
+            with suppress(KafkaException):  # `status` says so
+                self._ask("incremental_alter_configs", [topic])
 
     def configs(self, topic: str) -> dict[str, str]:
         """Return a topic's settings, or none without the right to DescribeConfigs."""
@@ -152,16 +170,19 @@ class Admin:
             located[n] = Position(topic_id, offset, at.arrived)
         return located
 
-    def _create(self, topic: str, partitions: int) -> KafkaError | None:
-        """Create a topic and wait until it can be used. Return the refusal if this user may not."""
+    def _create(self, topic: str, partitions: int, replicas: int = 3) -> KafkaError | None:
+        """Create a topic, with fewer replicas only if there are fewer brokers. Return the refusal if there is one."""
         configs = {"message.timestamp.type": "LogAppendTime"}  # shedding goes by arrival, and not a producer's clock
+        configs["min.insync.replicas"] = str(max(replicas - 1, 1))
         if topic == self._topics.ticks:
-            configs["retention.ms"] = str(TICK_RETENTION_MS)
+            configs |= {"retention.ms": str(TICK_RETENTION_MS), "segment.ms": str(TICK_SEGMENT_MS)}
         try:
             with _ignoring(KafkaError.TOPIC_ALREADY_EXISTS):  # another process is starting too
-                self._ask("create_topics", [NewTopic(topic, partitions, config=configs)])
+                self._ask("create_topics", [NewTopic(topic, partitions, replicas, config=configs)])
         except KafkaException as error:
             refusal: KafkaError = error.args[0]
+            if refusal.code() == KafkaError.INVALID_REPLICATION_FACTOR and replicas > 1:
+                return self._create(topic, partitions, replicas - 1)
             if refusal.code() in _FORBIDDEN:
                 return refusal
             raise

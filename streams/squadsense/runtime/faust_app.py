@@ -14,9 +14,10 @@ a long batch.
 
 import asyncio
 import logging
+import math
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
@@ -101,6 +102,15 @@ class Agent:
                     # A drain that waits on a dead Redis or Kafka is left behind: the next owner reads again.
                     await asyncio.wait([asyncio.create_task(self._drain(app))], timeout=DRAIN_S)
 
+    async def finish(self, *, for_good: bool) -> None:
+        """Work through all that waits. With `for_good`, then end every match as if it had gone idle."""
+        while any(self._next_offsets.get(n, 0) < end for n, end in (await self._source.ends()).items()):
+            await asyncio.sleep(0.01)
+        if for_good:
+            async with self._worker_lock:
+                self._watermark = math.inf
+                await self._process(Fetch([], {}))
+
     async def _keep_reading(self, channel: Any) -> None:
         """Read until something interrupts, and then again from the stored position."""
         while not channel.subscriber_count:
@@ -146,8 +156,8 @@ class Agent:
         starts = {n: located[n] for n in partitions}
         # Kafka refuses this commit from a stale worker, and if another claims after it, `seen` is out of date.
         await source.commit({n: Checkpoint.resuming(seen.get(n), start) for n, start in starts.items()})
-        await self._in_thread(worker.assign, seen, starts, len(located), time.time())
         self._next_offsets = {n: start.offset for n, start in starts.items()}
+        await self._in_thread(worker.assign, seen, starts, len(located), time.time())
         await source.seek(self._next_offsets)
 
     async def _handle(self, delivery: _Delivery) -> None:
@@ -168,6 +178,7 @@ class Agent:
         messages = await self._in_thread(self._worker.process, fetch, time.time(), self._watermark)
         await self._publish(messages)
         self._worker.mark_sent(messages)
+        self._health.cannot_write = self._worker.cannot_write
         self._next_offsets.update(fetch.ends)
         self._sent = self._worker.checkpoints
         self._health.observe_batch(fetch.records, time.time())
@@ -208,16 +219,22 @@ class Agent:
                     self._start_waiting(cause)
                 self._interrupt_reading()
                 continue
-            self._health.observe_lag(sum(max(end - self._next_offsets.get(n, end), 0) for n, end in ends.items()), now)
+            stored = {n: at.position.offset for n, at in self._sent.items() if self._health.cannot_write}
+            reached = self._next_offsets | stored
+            self._health.observe_lag(sum(max(end - reached.get(n, end), 0) for n, end in ends.items()), now)
             if target.keys() != ends.keys() or any(ends[n] < end for n, end in target.items()):
                 target, target_at = ends, now
             elif self._sent and all(self._next_offsets.get(n, 0) >= end for n, end in target.items()):
                 self._watermark, target, target_at = target_at, ends, now
 
     async def _keep_reporting(self) -> None:
-        """Keep the metrics current, and tell the dashboard and `status`."""
+        """Keep the metrics current, and tell the dashboard and `status`, even while the worker's thread is stuck."""
+        figures, asked = dict[str, Any](), None
         while True:
-            report = self._health.report(await self._in_thread(self._worker.health), time.time())
+            asked = asked or self._in_thread(self._worker.health)
+            if (await asyncio.wait([asked], timeout=REPORT_S / 2))[0]:
+                figures, asked = asked.result(), None
+            report = self._health.report(figures, time.time())
             with suppress(RedisError):
                 await asyncio.to_thread(self._save_report, report)
             await asyncio.sleep(REPORT_S)
@@ -235,7 +252,7 @@ class Agent:
         await self._source.stop()
         await app.stop()
 
-    def _in_thread(self, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+    def _in_thread(self, work: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
     async def _back_off(self, cause: Exception) -> None:
@@ -247,10 +264,10 @@ class Agent:
         text = f"Redis: {cause}" if isinstance(cause, RedisError) else str(cause)
         if text != self._health.waiting_for:
             log.warning("waiting", extra={"worker": self._health.stage, "cause": text})
-        self._health.waiting_for = text
+        self._health.waiting_for, self._health.cannot_write = text, self._worker.cannot_write
 
     def _stop_waiting(self) -> None:
-        if self._health.waiting_for:
+        if self._health.waiting_for and not self._health.cannot_write:
             log.info("carrying on", extra={"worker": self._health.stage})
             self._health.waiting_for = None
 

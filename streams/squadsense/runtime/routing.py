@@ -1,7 +1,7 @@
 """Decode records, and sort what they hold: inputs for this partition, events that belong elsewhere, and faults.
 
-A match or a player has one writer, so an event that was wrongly keyed is passed on to that worker. A worker that is
-behind also sheds the ticks that are too old to be worth a label.
+A match or a player has one writer, so an event that was wrongly keyed is passed on to that worker. A worker that
+cannot catch up also sheds the ticks that are too old to be worth a label.
 """
 
 import logging
@@ -31,7 +31,8 @@ from squadsense.records import (
     UnitErasure,
     key_of,
 )
-from squadsense.runtime.topics import Topics, partition_of
+from squadsense.runtime.partitions import Partitioner
+from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.base import Batch, Counts, Input, Origin
 from squadsense.store.checkpoints import Lease
@@ -41,6 +42,10 @@ from squadsense_models.ticks import NO_TICKS, Squad, TickBatch
 
 log = logging.getLogger(__name__)
 
+BEHIND_RECORDS = 200
+"""More than a worker that keeps up has waiting."""
+RISES = 3
+"""A backlog is sampled so many times in `shed_after_s`."""
 FRESH_S = 0.5
 """Once shedding has begun, every tick older than this is skipped."""
 WARNING_S = 600
@@ -98,6 +103,30 @@ class _Contents:
     shed: int = 0
 
 
+class Shedder:
+    """Decides when ticks are shed. A backlog that shrinks is worked through, however old it is."""
+
+    def __init__(self, shed_after_s: float) -> None:
+        self.last_shed_at = -math.inf
+        self._shed_after_s = shed_after_s
+        self._sampled_at, self._waiting, self._rises = -math.inf, 0, 0
+
+    def cutoff(self, waiting: int, now: float) -> float:
+        """Return the time before which a tick must have arrived to be shed, given how many records wait.
+
+        A restart or an outage shows as a rise or two, so it takes `RISES` running. A wrong clock alone sheds nothing.
+        """
+        if waiting <= BEHIND_RECORDS:
+            self._sampled_at, self._waiting, self._rises = now, waiting, 0
+            return -math.inf
+        if now - self._sampled_at >= self._shed_after_s / RISES:
+            self._rises = self._rises + 1 if waiting >= self._waiting else 0
+            self._sampled_at, self._waiting = now, waiting
+        if now - self.last_shed_at < self._shed_after_s:  # or lasting overload would keep every label that old
+            return now - min(FRESH_S, self._shed_after_s)
+        return now - self._shed_after_s if self._rises >= RISES else -math.inf
+
+
 class Router:
     def __init__(self, settings: Settings, topic: str) -> None:
         self._topic = topic
@@ -107,40 +136,35 @@ class Router:
         self._readers = {None: self._raw, CLEAN: self._clean, RECORDING: self._clean}
         self._parser = TickParser(settings.limits)
         self._warnings: dict[str, tuple[str, float]] = {}
-        self._shed_after_s = settings.shed_after_s
-        self._last_shed_at = -math.inf
+        self.partitions = Partitioner(1)
 
-    def route(
-        self, records: Sequence[Record], partitions: int, leases: Mapping[int, Lease], shed_at: float | None = None
-    ) -> Routed:
-        """Sort out a fetch. `shed_at` is the time, and is given only by a worker that is behind.
+    def route(self, records: Sequence[Record], leases: Mapping[int, Lease], cutoff: float = -math.inf) -> Routed:
+        """Sort out a fetch, and shed the ticks that arrived before `cutoff`.
 
         A record that a lease says has had its outputs is being read again after a crash. It gives only the inputs of
         keys whose stored state is from before it.
         """
         routed, announced = Routed(), {n: lease.checkpoint.announced for n, lease in leases.items()}
         too_old: set[Record] = set()
-        if shed_at is not None:
-            records, too_old = self._shed(records, announced, shed_at, routed)
+        if cutoff > -math.inf:
+            records, too_old = self._shed(records, announced, cutoff, routed)
         ticks, counts = self._parse(records, too_old)
         squads, first, taken = ticks.squads, 0, []
         for record, count in zip(records, counts, strict=True):
             is_reread = record.offset < announced.get(record.partition, 0)
             stored = leases[record.partition].ahead if is_reread else None
-            match_id = count and self._sole_match(record, squads[first : first + count], partitions)
+            match_id = count and self._sole_match(record, squads[first : first + count])
             is_stored = bool(match_id and stored and stored.get(match_id, 0) > record.offset)
             if is_stored:
                 routed.counts["skipped", "redelivered"] += count
             elif match_id:
                 routed.add(record, range(count), [None] * count)
             else:
-                contents = self._sort_contents(record, partitions, too_old=bool(too_old) and record in too_old)
+                contents = self._sort_contents(record, too_old=bool(too_old) and record in too_old)
                 _take_contents(contents, record, stored, routed)
             taken.append(bool(match_id) and not is_stored)
             first += count
         routed.ticks = ticks if all(taken) else ticks.where(np.repeat(taken, counts))
-        if shed_at is not None and routed.counts["skipped", "shed"]:
-            self._last_shed_at = shed_at
         routed.counts.update({("skipped", reason): n for reason, n in self._raw.take_skips().items()})
         return routed
 
@@ -163,22 +187,22 @@ class Router:
             reader.warnings.clear()
         return [text for text, at in self._warnings.values() if now - at < WARNING_S]
 
-    def _shed(
-        self, records: Sequence[Record], announced: Mapping[int, int], now: float, routed: Routed
-    ) -> tuple[list[Record], set[Record]]:
-        """Drop the old records that hold only ticks. Return the rest, and which of those are old.
+    def _belongs(self, key: str, record: Record) -> bool:
+        return self.partitions.of_record(key, record.first_arrived or record.arrived) == record.partition
 
-        A short backlog is worked through. Once shedding has begun, only fresh ticks count until the rush is over.
+    def _shed(
+        self, records: Sequence[Record], announced: Mapping[int, int], cutoff: float, routed: Routed
+    ) -> tuple[list[Record], set[Record]]:
+        """Drop the old records that hold only this partition's ticks. Return the rest, and which of those are old.
+
+        A stray is never shed, since the archive takes it only once it has been passed on.
         """
         kept, too_old = [], set()
         for record in records:
-            in_a_rush = now - self._last_shed_at < self._shed_after_s
-            allowed_s = min(FRESH_S, self._shed_after_s) if in_a_rush else self._shed_after_s
-            is_new = record.offset >= announced[record.partition]
-            if is_new and now - record.arrived > allowed_s and record.kind != RECORDING:
-                if count := _count_if_all_ticks(record.value):
-                    routed.counts["skipped", "shed"] += count
-                    self._last_shed_at = now
+            if record.offset >= announced[record.partition] and record.arrived < cutoff and record.kind != RECORDING:
+                match_ids = _match_ids_if_all_ticks(record.value)
+                if match_ids and all(self._belongs(str(match_id), record) for match_id in set(match_ids)):
+                    routed.counts["skipped", "shed"] += len(match_ids)
                     continue
                 too_old.add(record)
             kept.append(record)
@@ -192,13 +216,13 @@ class Router:
                 texts[n] = record.value
         return self._parser.parse(texts)
 
-    def _sole_match(self, record: Record, squads: Sequence[Squad], partitions: int) -> str | None:
+    def _sole_match(self, record: Record, squads: Sequence[Squad]) -> str | None:
         """Return the match of a record's parsed ticks, or None if the record must go through the reader after all."""
         match_id, *others = {squad[0] for squad in squads}
-        belongs = not others and partition_of(match_id, partitions) == record.partition
+        belongs = not others and self._belongs(match_id, record)
         return match_id if belongs and self._readers[record.kind].skip_sanity_check(match_id, len(squads)) else None
 
-    def _sort_contents(self, record: Record, partitions: int, *, too_old: bool) -> _Contents:
+    def _sort_contents(self, record: Record, *, too_old: bool) -> _Contents:
         if self._topic == "history":
             return _Contents(dict(enumerate(_decode_history(record))))
         contents, strays = _Contents(), []
@@ -206,44 +230,48 @@ class Router:
             if isinstance(item, Fault):
                 contents.faults[place] = item
             elif isinstance(item, Erasure):
-                self._route_erasure(item, record, partitions, contents)
-            elif (kind := KIND_OF[type(item)]).sheddable and too_old:
-                contents.shed += 1
+                self._route_erasure(item, record, contents)
             elif isinstance(item, EndEvent):
-                self._route_end(place, item, record, partitions, contents)
-            elif kind.topic == self._topic and partition_of(kind.key(item), partitions) == record.partition:
-                contents.events[place] = item
-            else:
+                self._route_end(place, item, record, contents)
+            elif (kind := KIND_OF[type(item)]).topic != self._topic or not self._belongs(kind.key(item), record):
                 strays.append(item)
+            elif kind.sheddable and too_old:
+                contents.shed += 1
+            else:
+                contents.events[place] = item
         if strays:
+            self._forward(self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN), contents)
             contents.forwarded += len(strays)
-            contents.onward += self._topics.pack(strays, RECORDING if record.kind == RECORDING else CLEAN)
         return contents
 
-    def _route_erasure(self, erasure: Erasure, record: Record, partitions: int, contents: _Contents) -> None:
+    def _forward(self, messages: Sequence[Message], contents: _Contents) -> None:
+        for message in messages:
+            is_ours = message.topic == self._topics.named(self._topic)
+            partition = self.partitions.of(message.key.decode()) if message.key and is_ours else None
+            contents.onward.append(message._replace(partition=partition))
+
+    def _route_erasure(self, erasure: Erasure, record: Record, contents: _Contents) -> None:
+        n, count = record.partition, self.partitions.count
         if record.kind == UNIT_ERASURE and self._topic == "ticks":
             if record.first_arrived:
-                n = record.partition
-                contents.events[0] = UnitErasure(
-                    erasure.player_id, lambda key: partition_of(key, partitions) == n, n, partitions
-                )
+                contents.events[0] = UnitErasure(erasure.player_id, lambda key: self.partitions.of(key) == n, n, count)
             else:  # their matches may be on any partition
-                contents.onward += [self._topics.unit_erasure(erasure.player_id, n) for n in range(partitions)]
-        elif self._topic == "matches" and partition_of(erasure.player_id, partitions) == record.partition:
+                contents.onward += [self._topics.unit_erasure(erasure.player_id, each) for each in range(count)]
+        elif self._topic == "matches" and self._belongs(erasure.player_id, record):
             contents.events[0] = erasure
         else:
             contents.forwarded += 1
             contents.onward.append(self._topics.erasure(erasure.player_id))
 
-    def _route_end(self, place: int, end: EndEvent, record: Record, partitions: int, contents: _Contents) -> None:
+    def _route_end(self, place: int, end: EndEvent, record: Record, contents: _Contents) -> None:
         """Both topics hear of an end. A match's players may be on any partition, so each of those gets a marker."""
         if self._topic == "matches" and record.kind != MATCH_END:
-            contents.onward += [self._topics.end_marker(end, "matches", n) for n in range(partitions)]
-        elif self._topic == "matches" or partition_of(end.match_id, partitions) == record.partition:
+            contents.onward += [self._topics.end_marker(end, "matches", n) for n in range(self.partitions.count)]
+        elif self._topic == "matches" or self._belongs(end.match_id, record):
             contents.events[place] = end
         else:
             contents.forwarded += 1
-            contents.onward.append(self._topics.end_marker(end, "ticks"))
+            self._forward([self._topics.end_marker(end, "ticks")], contents)
         if not record.kind:  # a game's own producer has written to this topic alone
             contents.onward += [m for m in self._topics.pack([end]) if m.topic != self._topics.named(self._topic)]
 
@@ -282,6 +310,7 @@ def _decode_history(record: Record) -> list[Any]:
 
 
 class _UnreadTick(msgspec.Struct, gc=False):
+    match_id: str | int
     units: msgspec.Raw
     type: Literal["tick"] = "tick"
 
@@ -289,11 +318,11 @@ class _UnreadTick(msgspec.Struct, gc=False):
 _decode_unread = msgspec.json.Decoder(list[_UnreadTick] | _UnreadTick).decode
 
 
-def _count_if_all_ticks(value: bytes) -> int:
+def _match_ids_if_all_ticks(value: bytes) -> list[str | int]:
     """Shedding must be much quicker than labelling, so the units are left unread."""
     try:
         found = _decode_unread(value)
     except (ValueError, RecursionError):
-        return 0
+        return []
     ticks = found if isinstance(found, list) else [found]
-    return len(ticks) if all(bytes(tick.units)[:2] == b"[{" for tick in ticks) else 0
+    return [tick.match_id for tick in ticks] if all(bytes(tick.units)[:2] == b"[{" for tick in ticks) else []

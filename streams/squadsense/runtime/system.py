@@ -27,21 +27,22 @@ class System:
 
     async def check_health(self) -> list[str]:
         """Return the problems that a restart may cure."""
-        stalled = [worker.stage for worker in self.workers if worker.stalled(time.time())]
+        stalled = [worker.stage for worker in self.workers if worker.needs_restart(time.time())]
         return [f"the {stage} worker has lag and makes no progress" for stage in stalled]
 
     async def check_readiness(self) -> list[str]:
-        """Return the reasons why the process cannot do its work just now."""
+        """Return the reasons why the process cannot do its work just now. A gateway takes events without Redis."""
         problems = [] if await self.publisher.reachable() else ["Kafka is away"]
         try:
-            await asyncio.to_thread(self.store.redis.ping)
+            if self.workers:
+                await asyncio.to_thread(self.store.redis.ping)
         except RedisError:
             problems.append("Redis is away")
         for worker in self.workers:
             if worker.partitions is None:
                 problems.append(f"the {worker.stage} worker is joining its group")
             elif worker.waiting_for:
-                problems.append(f"the {worker.stage} worker is waiting for Kafka or Redis")
+                problems.append(f"the {worker.stage} worker is waiting for Kafka, Redis or the archive")
         return problems
 
 

@@ -5,20 +5,24 @@ every few seconds. After a crash the next owner reads again from the checkpoint,
 """
 
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
 from squadsense import metrics
+from squadsense.errors import Unavailable
 from squadsense.events import Fault, Profile
 from squadsense.events.outputs import History, Outgoing, Source, rejection
 from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
-from squadsense.runtime.routing import Routed, Router
-from squadsense.runtime.topics import Topics, partition_of
+from squadsense.runtime.partitions import Partitioner
+from squadsense.runtime.routing import Routed, Router, Shedder
+from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Effects, Repeat, Stage
 from squadsense.store import feeds, reports
@@ -31,7 +35,6 @@ log = logging.getLogger(__name__)
 
 TIMER_S = 0.4
 CHECKPOINT_S = 4.0
-BEHIND_RECORDS = 200  # more than a worker that keeps up has waiting
 
 
 @dataclass
@@ -52,13 +55,16 @@ class Worker:
     ) -> None:
         """`has_run` says that an empty Redis is a loss and not a beginning. `keeps_history` is for an archive."""
         self.stage = stage
+        self.cannot_write: str | None = None
+        """Why a sink failed to store its rows. It stands until they are stored, though it reads on meanwhile."""
+        self._failed_at: dict[int, int] = {}
         self._store = store
         self._topics = Topics.under(settings.prefix)
         self.topic = self._topics.named(stage.topic)
         self._router = Router(settings, stage.topic)
+        self._shedder = Shedder(settings.shed_after_s)
         self._has_run, self._keeps_history = has_run, keeps_history
         self._leases: dict[int, Lease] = {}
-        self._partitions = 1
         self._sent: set[Message] = set()
         self._timer_at = 0.0
         self._checkpointed_at: dict[int, float] = {}
@@ -84,12 +90,12 @@ class Worker:
             kept = {
                 n: lease
                 for n, lease in self._leases.items()
-                if partitions == self._partitions
+                if partitions == self._router.partitions.count
                 and seen.get(n) == lease.checkpoint
                 and starts.get(n) == lease.position
             }
-            self._leases, self._partitions = kept, partitions
-            self.stage.release(lambda key: self._partition_of(key) not in kept)
+            self._leases = kept
+            self.stage.release(lambda key: not kept or self._partition_of(key) not in kept)
             gained = {n: start for n, start in starts.items() if n not in kept}
             if not gained:
                 return
@@ -98,7 +104,11 @@ class Worker:
                 self._store.redis.set(self._store.keys.lost, now)
             self._has_run = True
             self._leases = kept | claim(self._store, self.stage.name, seen, gained)
-            self.stage.restore(lambda key: self._partition_of(key) in gained, self._store, now)
+            self._router.partitions = partitioner = Partitioner(partitions)
+            if self.stage.topic == "ticks":
+                partitioner.keep_matches_in_place(self._store, next(iter(gained.values())).topic_id, now)
+            partition_of = int if self.stage.is_sink else partial(partitioner.of_stored, now=now)
+            self.stage.restore(lambda key: partition_of(key) in gained, self._store, now)
             for n, start in gained.items():
                 self._leases[n].mark_sent(self._sent)  # Redis learns what was sent only with the next write
                 self._checkpointed_at[n] = now - CHECKPOINT_S * n / partitions  # so that they take turns
@@ -110,22 +120,25 @@ class Worker:
         Every record that had arrived by the time `watermark` is among these or earlier ones.
         """
         with self._all_or_nothing():
+            cutoff = self._shedder.cutoff(fetch.waiting, now)
             *earlier, last = _cut_at_erasures(fetch.records)
             for records in earlier:
                 # Read again after a crash, a unit's erasure would reach what came after it in matches that are ahead.
                 save_all = records[0].kind == UNIT_ERASURE
-                self._write(self._apply(records, fetch.waiting, now), self._leases if save_all else (), verify=save_all)
-            pending = self._apply(last, fetch.waiting, now)
+                self._write(self._apply(records, cutoff, now), self._leases if save_all else (), verify=save_all)
+            pending = self._apply(last, cutoff, now)
             for n, offset in fetch.ends.items():  # transactions and compaction leave offsets that hold no record
                 self._leases[n].position = self._leases[n].position._replace(offset=offset)
-            if abs(now - self._timer_at) < TIMER_S:
+            if abs(now - self._timer_at) < TIMER_S and watermark < math.inf:
                 self._write(pending)
             else:
                 self._timer_at = now
                 self._record_effects(self.stage.timer(watermark), pending)
                 due = [n for n in self._leases if abs(now - self._checkpointed_at[n]) >= CHECKPOINT_S]
                 self._checkpointed_at |= dict.fromkeys(due, now)
-                self._write(pending, checkpoint=() if self.stage.is_sink else due, verify=True)
+                self._write(pending, checkpoint=due if self.cannot_write or not self.stage.is_sink else (), verify=True)
+                if all(at.position.offset >= self._failed_at.get(n, 0) for n, at in self.checkpoints.items()):
+                    self.cannot_write, self._failed_at = None, {}
         return [message for lease in self._leases.values() for message in lease.outbox]
 
     def mark_sent(self, messages: Collection[Message]) -> None:
@@ -147,23 +160,26 @@ class Worker:
     def _all_or_nothing(self) -> Iterator[None]:
         try:
             yield
-        except Exception:  # memory is ahead of Redis
+        except Exception as error:  # memory is ahead of Redis
+            if self.stage.is_sink and isinstance(error, Unavailable):
+                self.cannot_write = str(error)
+                self._failed_at |= {n: lease.position.offset for n, lease in self._leases.items()}
             self._leases = {}
             self.stage.release(lambda _: True)
             raise
 
-    def _apply(self, records: Sequence[Record], waiting: int, now: float) -> _PendingWrite:
+    def _apply(self, records: Sequence[Record], cutoff: float, now: float) -> _PendingWrite:
         """Run records through the stage, and move the positions past them."""
         pending = _PendingWrite(Transaction(self._store), now)
         by_partition = [(n, list(run)) for n, run in groupby(records, attrgetter("partition"))]
         if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
             for n, run in by_partition:
-                routed = self._router.route(run, self._partitions, {})
+                routed = self._router.route(run, {})
                 self._record_effects(self.stage.process(routed.as_batch(now, n)), pending)
         elif records:
-            # Only a worker that is behind sheds, so that a wrong clock alone cannot silence it.
-            shed_at = now if waiting > BEHIND_RECORDS else None
-            self._run_stage(self._router.route(records, self._partitions, self._leases, shed_at), pending)
+            self._run_stage(self._router.route(records, self._leases, cutoff), pending)
+            if pending.counts["skipped", "shed"]:
+                self._shedder.last_shed_at = now
         for n, run in by_partition:
             topic_id, _, arrived = self._leases[n].position
             self._leases[n].position = Position(topic_id, run[-1].offset + 1, max(arrived, *(r.arrived for r in run)))
@@ -231,7 +247,8 @@ class Worker:
             self.stage.snapshot(set().union(*keys.values()), write)
             for n, lease in self._leases.items():
                 guard(write, lease.stage, n, lease.checkpoint)
-                if verify or keys[n] or lease.outbox:
+                # A sink has no outputs, so its checkpoint, and the offset that it commits, move only with its rows.
+                if keys[n] or lease.outbox or (verify and not (self.stage.is_sink and lease.unsaved)):
                     lease.save(write, keys[n])
             write.commit()
         metrics.add_counts(pending.counts)
@@ -240,7 +257,7 @@ class Worker:
         return self._leases[self._partition_of(key)]
 
     def _partition_of(self, key: str | int) -> int:
-        return int(key) if self.stage.is_sink or isinstance(key, int) else partition_of(key, self._partitions)
+        return int(key) if self.stage.is_sink or isinstance(key, int) else self._router.partitions.of(key)
 
     def _send(self, lease: Lease, event: Outgoing, pending: _PendingWrite) -> None:
         message = self._topics.outgoing(event)

@@ -7,9 +7,11 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient
 
+from deploy.local.deployment import until
+from deploy.local.kafka_tools import KafkaTools
 from deploy.local.services import Kafka, free_port, serving
 from squadsense.errors import UserError
-from squadsense.runtime.admin import administer
+from squadsense.runtime.admin import TICK_SEGMENT_MS, administer
 from squadsense.settings import Settings
 
 
@@ -20,6 +22,18 @@ def test_a_topic_id_is_spelt_as_in_stored_positions(kafka):
         admin.create_topics()
         for topic in other.describe_topics([f"{settings.prefix}.{name}" for name in ("ticks", "matches", "labels")]):
             assert admin.identity(topic["name"]) == (str(topic["topic_id"]), 2)
+
+
+def test_ticks_do_not_outstay_their_retention_even_on_a_topic_that_was_made_with_long_segments(kafka):
+    settings = Settings(kafka=kafka.address, prefix=secrets.token_hex(4))
+    with administer(settings) as admin:
+        admin.create_topics()
+        segment_ms = lambda: int(admin.configs(f"{settings.prefix}.ticks")["segment.ms"])  # noqa: E731
+        assert segment_ms() == TICK_SEGMENT_MS
+        KafkaTools(kafka.address).configure(f"{settings.prefix}.ticks", {"segment.ms": str(7 * 24 * 3600 * 1000)})
+        until(lambda: segment_ms() > TICK_SEGMENT_MS)
+        admin.shorten_segments()
+        until(lambda: segment_ms() == TICK_SEGMENT_MS)
 
 
 def test_a_group_can_be_asked_about_before_the_broker_has_any(tmp_path, program):

@@ -2,6 +2,7 @@ import orjson
 import pytest
 
 from squadsense.records import CLEAN, MATCH_END, RECORDING, UNREADABLE
+from squadsense.runtime.partitions import SWITCH_S
 from squadsense.runtime.topics import partition_of
 from squadsense.store.matches import live_matches
 from squadsense.store.players import load_styles
@@ -60,6 +61,7 @@ def test_a_record_with_an_unreadable_header_is_rejected_by_partition_and_offset(
 @pytest.mark.parametrize("kind", [None, CLEAN])
 def test_only_positions_are_shed_and_never_those_of_a_recording(bench, kind):
     b = bench("formations")
+    b.overload()
     b.append(march("wedge"), [*march("wedge", match_id="m3"), result()], kind=kind)
     b.append(march("line", match_id="m2"), march("line", match_id="m4"), kind=RECORDING)
     b.append([*march("line", 3, 4, match_id="m2"), {"type": "end", "match_id": "m2"}], kind=kind)
@@ -74,6 +76,7 @@ def test_only_positions_are_shed_and_never_those_of_a_recording(bench, kind):
 
 def test_a_result_is_never_shed(bench):
     b = bench("styles")
+    b.overload()
     b.append(result())
     assert len(b.wait(86_400, behind=True)) == 1
 
@@ -84,8 +87,59 @@ def test_a_worker_that_keeps_up_sheds_nothing_however_wrong_the_clocks(bench):
     assert b.wait(3600)
 
 
+@pytest.mark.parametrize(
+    ("backlogs", "kept"),
+    [([9000, 8000, 7000, 6000, 5000], 5), ([1, 9000, 8000, 8500, 7000], 5), ([1000, 2000, 3000, 4000, 5000], 2)],
+    ids=["after an outage", "with bursts", "overload"],
+)
+def test_old_ticks_are_shed_only_by_a_worker_that_cannot_catch_up(bench, backlogs, kept):
+    b, labelled = bench("formations"), []
+    b.process()
+    for n, backlog in enumerate(backlogs):
+        b.append(march("wedge", match_id=f"m{n}"))
+        labelled.append(bool(b.wait(31, behind=backlog)))
+    assert labelled == [True] * kept + [False] * (5 - kept)
+
+
+def test_a_stray_is_passed_on_and_not_shed_so_that_the_archive_gets_it(bench):
+    b = bench("formations", partitions=2)
+    ours, stray = (next(f"m{n}" for n in range(99) if partition_of(f"m{n}", 2) == p) for p in (0, 1))
+    b.overload()
+    b.append(march("wedge", match_id=stray), march("line", match_id=ours) + march("line", 3, 4, match_id=stray))
+    assert [len(ticks) for ticks in b.wait(11, behind=1)] == [30, 10]
+    assert [(m.key.decode(), m.partition) for m in b.messages] == [(stray, 1)] * 2
+
+
+@pytest.mark.parametrize("was_live", [True, False])
+def test_a_match_under_way_when_partitions_are_added_loses_no_waiting_tick(bench, was_live):
+    b = bench("formations")
+    moved, later = [f"m{n}" for n in range(99) if partition_of(f"m{n}", 2) == 1][:2]
+    ticks = [march(shape, 5 * n, 5 * n + 5, match_id=moved) for n, shape in enumerate(["wedge", "line", "column"])]
+    b.append(ticks[0])
+    events = b.process() if was_live else b.assign(b.worker, [0]) or []
+    b.append(ticks[1])
+    b.log.append([])
+    b.append(ticks[2], partition=1)
+
+    # The new partition's owner has no backlog, so it reads first.
+    b.process(worker=(other := b.another_worker()), owned=[1])
+    (passed_on,) = b.messages
+    b.append_message(passed_on, passed_on.partition)
+    b.assign(b.worker, [0])
+    assert events + b.process() == bench("formations").process(*ticks)
+
+    b.now += SWITCH_S + 1
+    b.append(march("wedge", match_id=later), partition=1)
+    assert {event["match_id"] for event in b.process(worker=other)} == {later}
+    b.now += 7 * 3600
+    b.append(march("column", 15, 16, match_id=moved), partition=1)
+    b.process(worker=b.another_worker(), owned=[1])
+    assert [m.partition for m in b.messages if m.topic == b.topics.ticks] == [0]
+
+
 def test_once_shedding_has_begun_only_fresh_ticks_count_until_the_rush_is_over(bench):
     b = bench("formations")
+    b.overload()
 
     def labelled_after(seconds, match_id):
         b.append(march("wedge", match_id=match_id))

@@ -3,6 +3,7 @@ import random
 import pytest
 from redis import ConnectionError
 
+from squadsense.errors import Unavailable
 from squadsense.events import encode
 from squadsense.records import ERASURE
 from squadsense.runtime.topics import partition_of
@@ -171,6 +172,25 @@ def test_records_that_retention_dropped_unread_are_counted_once(bench, caplog):
 
     assert (records_lost(b.store), matches_played(b)) == ({"styles": 7}, 3)
     assert [record.records for record in caplog.records] == [7]
+
+
+def test_a_sink_commits_only_rows_that_are_written_and_says_why_it_cannot_until_they_are(bench, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise Unavailable("No space left on device")
+
+    b = bench("archive", archive=str(tmp_path))
+    b.process(march("wedge"))
+    b.wait()
+    assert b.worker.checkpoints[0].announced == 0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(b.worker.stage), "snapshot", lambda _, keys, write: keys and refuse())
+        with pytest.raises(Unavailable):
+            b.worker.checkpoint(b.now)
+        b.wait()
+        assert b.worker.cannot_write == "No space left on device"
+    b.wait(CHECKPOINT_S)
+    assert (b.worker.cannot_write, b.worker.checkpoints[0].announced) == (None, 1)
 
 
 def test_an_emptied_redis_is_noticed_but_a_first_start_is_not(bench):
