@@ -24,7 +24,7 @@ from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Rast
 from squadsense_models.formations.shapes import SHAPES, Outline, Shape
 from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_layers, relu, softmax, write_card
 
-FORMAT = 2
+FORMAT, FOREST_FORMAT = 2, 3
 SHIPPED = Path(__file__).parent / "weights"
 
 ONNX_FILE = "ensemble.onnx"
@@ -43,7 +43,8 @@ class Card(msgspec.Struct, frozen=True):
     """The file in a model's folder that says how its networks are built and fed.
 
     `temperature` divides the mean logits, which calibrates them. `history` has each stage of training, in order.
-    `student_threshold` is None for a model that has no student.
+    `student_threshold` is None for a model that has no student. A model with no `backbones` is a `Forest`, whose
+    parent, if it has one, gets `head_start` votes besides those of the trees.
     """
 
     labels: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
@@ -52,21 +53,25 @@ class Card(msgspec.Struct, frozen=True):
     temperature: Annotated[float, msgspec.Meta(gt=0)] = 1.0
     history: tuple[dict[str, Any], ...] = ()
     student_threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    head_start: Annotated[int, msgspec.Meta(ge=0)] = 0
     format: int = FORMAT
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return read_card(folder, cls, FORMAT)
+        return read_card(folder, cls, FOREST_FORMAT)
+
+    def outlines(self) -> tuple[Outline, ...]:
+        """Return the drawn shapes that the networks were trained on."""
+        recipes = [stage["trained"] for stage in self.history if "trained" in stage]
+        return msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), tuple[Outline, ...])
 
     def shapes(self) -> dict[str, Shape]:
-        """Return the shape of each label but `none`."""
-        recipes = [stage["trained"] for stage in self.history if "trained" in stage]
-        outlines = msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), list[Outline])
-        shapes = *SHAPES, *(outline.shape() for outline in outlines)
+        """Return the shape of each label that the simulator can draw."""
+        shapes = *SHAPES, *(outline.shape() for outline in self.outlines())
         return {shape.name: shape for shape in shapes if shape.name in self.labels}
 
     def write(self, folder: Path) -> None:
-        write_card(folder, msgspec.structs.replace(self, format=FORMAT))
+        write_card(folder, msgspec.structs.replace(self, format=FORMAT if self.backbones else FOREST_FORMAT))
 
 
 class Classifier(Protocol):

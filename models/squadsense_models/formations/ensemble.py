@@ -1,4 +1,4 @@
-"""The ensemble of image networks, loaded from a model's folder and served in ONNX Runtime or on a GPU."""
+"""A model as it is loaded from its folder: image networks in ONNX Runtime or on a GPU, or a game's own forest."""
 
 import hashlib
 from dataclasses import dataclass
@@ -9,11 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.formations.classifier import IDLE_S, ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
+from squadsense_models.formations.forest import SHAPES_FILE, TREES_FILE, Forest
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
+from squadsense_models.formations.shapes import Shape
 from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
 
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import GpuRuntime
+
+MODEL_FILES = CARD_FILE, ONNX_FILE, TORCH_FILE, STUDENT_FILE, TREES_FILE, SHAPES_FILE
+PARENT_FOLDER = "parent"
 
 BATCH_PIXELS = 128 * 24**2
 """How much a CPU draws and runs at once. Smaller batches cost more for each frame, and larger ones only more memory."""
@@ -23,12 +28,14 @@ BATCH_PIXELS = 128 * 24**2
 class Ensemble:
     """Networks whose logits are averaged, the raster that they read, and the student that answers before them.
 
-    Make one with `load`, and give it to any number of `FormationModel`s.
+    A model that was learned from a game's ticks has a forest in their place. Make one with `load`, and give it to
+    any number of `FormationModel`s.
 
     Attributes:
         card: The labels, the raster and the networks, and how they were trained.
         version: A hash of all the model's files, whichever device reads them.
         device: `cpu` or `cuda`.
+        parent: The model that a forest was grown over, which answers for the poses that the forest leaves to it.
 
     >>> Ensemble.load(device="cpu").labels
     ('wedge', 'line', 'column', 'arrow', 'cluster', 'none')
@@ -37,8 +44,9 @@ class Ensemble:
     card: Card
     version: str
     device: str
-    runtime: "CpuRuntime | GpuRuntime"
+    runtime: "CpuRuntime | GpuRuntime | Forest"
     student: Student | None = None
+    parent: "Ensemble | None" = None
 
     @classmethod
     def load(cls, path: Path | None = None, device: str = "auto", threads: int = 1) -> Self:
@@ -52,6 +60,12 @@ class Ensemble:
         folder = SHIPPED if path is None else Path(path)
         device = choose_device(device)
         card = Card.read(folder)
+        if not card.backbones:
+            parent = cls.load(folder / PARENT_FOLDER, device, threads) if len(card.history) > 1 else None
+            if parent and card.labels[: len(parent.labels)] != parent.labels:
+                raise damaged(folder / PARENT_FOLDER, f"it does not match the labels in {CARD_FILE}")
+            forest, version = Forest.read(folder, len(card.labels) + bool(parent)), _hash_files(folder, card, parent)
+            return cls(card, version, parent.device if parent else "cpu", forest, parent=parent)
         student, version = Student.read(folder, card), _hash_files(folder, card)
         if device == "cuda":
             from squadsense_models.formations.networks import GpuRuntime, Networks
@@ -66,6 +80,23 @@ class Ensemble:
     @property
     def raster(self) -> Raster:
         return self.card.raster
+
+    @property
+    def close_m(self) -> float:
+        """No gap of up to this divides a squad, since one of the model's formations has such a gap."""
+        return self.runtime.shapes.close_m if isinstance(self.runtime, Forest) else 0.0
+
+    @property
+    def needs_march(self) -> bool:
+        """Whether a body must travel before it is in a formation. A forest alone has learned what chance looks like."""
+        return self.parent.needs_march if self.parent else not isinstance(self.runtime, Forest)
+
+    def shapes(self) -> dict[str, Shape]:
+        """Return the shape of each label that has slots."""
+        if not isinstance(self.runtime, Forest):
+            return self.card.shapes()
+        own = [*self.runtime.shapes.outlines, *self.runtime.shapes.learned]
+        return (self.parent.shapes() if self.parent else {}) | {each.name: each.shape() for each in own}
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Return calibrated probabilities of shape (poses, labels). A row does not depend on the others.
@@ -86,7 +117,18 @@ class Ensemble:
     def _ask_networks(self, poses: Poses) -> NDArray[np.float64]:
         if not len(poses):
             return np.empty((0, len(self.labels)))
+        if isinstance(self.runtime, Forest):
+            return self._ask_forest(self.runtime, poses)
         return softmax(self.runtime.logits(poses), self.card.temperature)
+
+    def _ask_forest(self, forest: Forest, poses: Poses) -> NDArray[np.float64]:
+        votes = forest.votes(poses, len(self.labels) + bool(self.parent))
+        votes[:, -1] += self.card.head_start
+        shares = votes ** (1 / self.card.temperature)
+        if self.parent:
+            shares[:, : len(self.parent.labels)] += shares[:, -1:] * self.parent.probabilities(poses)
+        known = shares[:, : len(self.labels)]
+        return known / known.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
 
 class CpuRuntime:
@@ -130,8 +172,11 @@ class CpuRuntime:
         return logits
 
 
-def _hash_files(folder: Path, card: Card) -> str:
-    names = [CARD_FILE, ONNX_FILE]
-    names += [TORCH_FILE] if (folder / TORCH_FILE).exists() else []  # a CPU can serve a folder without it
+def _hash_files(folder: Path, card: Card, parent: Ensemble | None = None) -> str:
+    names = [CARD_FILE, ONNX_FILE] if card.backbones else [CARD_FILE, TREES_FILE, SHAPES_FILE]
+    names += (
+        [TORCH_FILE] if card.backbones and (folder / TORCH_FILE).exists() else []
+    )  # a CPU can serve a folder without it
     names += [] if card.student_threshold is None else [STUDENT_FILE]
-    return hashlib.sha256(b"".join(read_part(folder, name) for name in names)).hexdigest()[:12]
+    parts = [*(read_part(folder, name) for name in names), parent.version.encode() if parent else b""]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

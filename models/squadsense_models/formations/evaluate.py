@@ -8,22 +8,22 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from squadsense_models.formations.classifier import Card, Classifier
+from squadsense_models.chance import Points
+from squadsense_models.formations.classifier import Classifier
+from squadsense_models.formations.forest import LearnedShape
 from squadsense_models.formations.gamepad import gamepad_sessions
-from squadsense_models.formations.model import FormationModel
-from squadsense_models.formations.raster import Poses
-from squadsense_models.formations.shapes import NONE
+from squadsense_models.formations.model import FormationModel, Reading
+from squadsense_models.formations.shapes import NONE, Shape
 from squadsense_models.formations.simulate import simulate_match
-from squadsense_models.formations.state import SquadTable
 from squadsense_models.formations.tracking import RESTART_JUMP_S
 from squadsense_models.records import Combat
-from squadsense_models.ticks import Squad, Tick, TickBatch
+from squadsense_models.ticks import Squad, Tick
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,13 +35,14 @@ class Prediction(NamedTuple):
     tick: Tick
     label: str
     confidence: float
+    reading: Reading | None = None
 
 
 def predict_labels(ensemble: Classifier, ticks: Sequence[Tick]) -> list[Prediction]:
     """Run a recording through a fresh model. Late and repeated ticks are left out."""
     model = FormationModel(ensemble)
     readings = (r for i in range(0, len(ticks), 4096) for r in model.observe_many(ticks[i : i + 4096]))
-    return [Prediction(tick, r.label, r.confidence) for tick, r in zip(ticks, readings, strict=True) if not r.stale]
+    return [Prediction(tick, r.label, r.confidence, r) for tick, r in zip(ticks, readings, strict=True) if not r.stale]
 
 
 def split_stretches(predictions: Iterable[Prediction]) -> Iterator[list[Prediction]]:
@@ -89,6 +90,11 @@ class Scores:
     @property
     def mean_recall(self) -> float:
         return statistics.fmean(self.recall.values())
+
+    def mistakes(self, label: str) -> list[tuple[str, float]]:
+        """Return what a true label was held as when it was wrong, commonest first, each with its share of the ticks."""
+        held = [(answer, count) for (truth, answer), count in self.confusion.most_common() if truth == label]
+        return [(answer, count / sum(count for _, count in held)) for answer, count in held if answer != label]
 
     @property
     def missed_changes(self) -> int:
@@ -171,11 +177,10 @@ class Comparison(NamedTuple):
         return [label for label, recall in self.after.items() if label not in self.before and recall < POOR_RECALL]
 
 
-def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
-    """Simulate patrols in a model's shapes, and gamepad players, who are sloppier but know only the built-in ones."""
+def simulated_tests(shapes: Sequence[Shape], sessions: int) -> dict[str, list[Tick]]:
+    """Simulate patrols in these shapes, and gamepad players, who are sloppier but know only the built-in ones."""
     if not sessions:
         return {}
-    shapes = [*card.shapes().values()]
     sizes = [max(shape.min_units, 4) + number % 5 for number in range(sessions) for shape in shapes]
     patrols = (
         simulate_match(str(number), squads=1, units=size, seconds=45, hz=4, seed=number, shapes=shapes)
@@ -187,7 +192,8 @@ def simulated_tests(card: Card, sessions: int) -> dict[str, list[Tick]]:
 def hold_out(events: Sequence[Event], truth: str = "label") -> tuple[list[Event], list[Event]]:
     """Split events into those to learn from and those to score: one in four of the matches that have the field `truth`.
 
-    A match is not held out if no other would be left to teach one of its labels, so the second list may be empty.
+    More are held out where they add a label to the test. None is if no other would be left to teach one of its labels,
+    so the second list may be empty.
     """
     labels: dict[str, set[str]] = {}
     for event in events:
@@ -196,56 +202,104 @@ def hold_out(events: Sequence[Event], truth: str = "label") -> tuple[list[Event]
     teachers, held = Counter(label for each in labels.values() for label in each), set[str]()
     matches = list(labels)
     for match in (match for turn in range(HOLD_OUT_ONE_IN) for match in matches[turn::HOLD_OUT_ONE_IN]):
-        if len(held) < max(1, len(matches) // HOLD_OUT_ONE_IN) and all(teachers[label] > 1 for label in labels[match]):
+        is_wanted = len(held) < len(matches) // HOLD_OUT_ONE_IN or labels[match].difference(
+            *map(labels.__getitem__, held)
+        )
+        if is_wanted and all(teachers[label] > 1 for label in labels[match]):
             held.add(match)
             teachers.subtract(labels[match])
     return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]
 
 
-SHEET_COLUMNS, MOST_MISTAKES = 6, 36
+def hold_out_endings(ticks: Sequence[Tick]) -> tuple[list[Tick], list[Tick]]:
+    """Split the labels where no match can be spared: the last quarter of each label's ticks is scored."""
+    counts, seen = Counter(tick.label for tick in ticks), Counter[str | None]()
+    learnt, scored = [], []
+    for tick in ticks:
+        seen[tick.label] += 1
+        is_scored = counts[tick.label] - seen[tick.label] < counts[tick.label] // HOLD_OUT_ONE_IN
+        learnt.append(replace(tick, label=None) if is_scored else tick)
+        scored.append(tick if is_scored else replace(tick, label=None))
+    return learnt, scored
+
+
+def blamed_share(predictions: Iterable[Prediction]) -> float | None:
+    """Return the share of the ticks that rightly hold a formation in which someone is out of position."""
+    good = [p.reading for p in predictions if p.label == p.tick.label and p.reading and p.reading.slots]
+    return statistics.fmean(any(slot.out for slot in reading.slots) for reading in good) if good else None
+
+
+SHEET_COLUMNS, MOST_MISTAKES, SHAPE_COLUMNS = 6, 36, 4
+
+
+class Panel(NamedTuple):
+    """One picture of a sheet. `places` are right + i * forward, and the units that are `faded` are detached."""
+
+    title: str
+    places: Points
+    colour: str
+    faded: Sequence[bool] = ()
+    caption: str = ""
 
 
 def draw_mistakes(predictions: Sequence[Prediction], path: Path) -> int:
     """Draw one wrong tick from each of the stretches that have the most. Return how many were drawn."""
-    from matplotlib.figure import Figure  # slow to import
-
-    wrong = ([p for p in run if p.tick.label not in (None, p.label)] for run in split_stretches(predictions))
-    worst = sorted(filter(None, wrong), key=len, reverse=True)[:MOST_MISTAKES]
-    shown = sorted((run[len(run) // 2] for run in worst), key=lambda p: (p.tick.label, p.label))
-    poses = _poses_at(shown, predictions)
-
-    rows = max(1, math.ceil(len(shown) / SHEET_COLUMNS))
-    figure = Figure(figsize=(2.3 * SHEET_COLUMNS, 2.9 * rows + 0.4), layout="constrained")
-    figure.suptitle("Each main body faces up the page. Arrows are velocities." if shown else "No mistakes.")
-    for number, (prediction, pose) in enumerate(zip(shown, poses, strict=True), start=1):
-        _draw_mistake(figure.add_subplot(rows, SHEET_COLUMNS, number), prediction, pose)
-    figure.savefig(path, dpi=90)
+    shown = sorted(_worst_mistakes(predictions)[:MOST_MISTAKES], key=lambda p: (p.tick.label, p.label))
+    rows = [[*map(_picture_mistake, shown[n : n + SHEET_COLUMNS])] for n in range(0, len(shown), SHEET_COLUMNS)]
+    _draw_sheet(rows, path)
     return len(shown)
 
 
-def _poses_at(shown: Sequence[Prediction], predictions: Sequence[Prediction]) -> list[Poses]:
-    """Return the main body that the model saw at each of `shown`."""
-    poses = dict.fromkeys((prediction.tick for prediction in shown), Poses.of([]))
-    table = SquadTable()
-    for tick, _, _ in predictions:
-        table.update_windows(TickBatch.of([tick]), table.rows_of([tick.squad]))
-        if tick in poses:
-            poses[tick] = table.pose(table.rows[tick.squad])
-    return list(poses.values())
+def draw_shapes(shapes: Iterable[LearnedShape], predictions: Sequence[Prediction], path: Path) -> None:
+    """Draw a row for each label: its usual layout at a few sizes, and then its worst mistakes."""
+    rows: dict[str | None, list[Panel]] = defaultdict(list)
+    for shape in shapes:
+        sizes = sorted({len(layout) for layout in shape.layouts})
+        for size in sorted({sizes[round(n)] for n in np.linspace(0, len(sizes) - 1, SHAPE_COLUMNS)}):
+            rows[shape.name].append(
+                Panel(f"{shape.name} of {size}", 1j * shape.layouts_for(size)[0].conj(), "tab:blue")
+            )
+    for mistake in _worst_mistakes(predictions):
+        if len(row := rows[mistake.tick.label]) < SHEET_COLUMNS:
+            row.append(_picture_mistake(mistake))
+    _draw_sheet([*rows.values()], path)
 
 
-def _draw_mistake(axes: "Axes", prediction: Prediction, pose: Poses) -> None:
-    tick, label, confidence = prediction
-    axes.set_title(f"{tick.label}, read as {label} ({confidence:.2f})", fontsize=9, parse_math=False)
-    axes.set(xticks=[], yticks=[], aspect="equal")
-    if not len(pose.position):
-        return
-    pose = pose.rotated(math.pi / 2 - np.angle(pose.heading))
-    place = pose.position - pose.position.mean()
-    reach = 1.35 * max(np.abs(place).max(), 1.0)
-    arrows = 0.3 * reach * pose.velocity / max(np.abs(pose.velocity).max(), 1.0)
-    axes.quiver(place.real, place.imag, arrows.real, arrows.imag, units="xy", scale=1, width=reach / 60, color="grey")
-    axes.scatter(place.real, place.imag, s=22, color="tab:red", zorder=2)
-    axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
-    where = f"{tick.squad.match_id} {tick.squad.squad_id} at {tick.ts:.1f} s\n{2 * reach:.0f} m across"
-    axes.set_xlabel(where, fontsize=7, parse_math=False)
+def _worst_mistakes(predictions: Iterable[Prediction]) -> list[Prediction]:
+    wrong = ([p for p in run if p.tick.label not in (None, p.label)] for run in split_stretches(predictions))
+    return [run[len(run) // 2] for run in sorted(filter(None, wrong), key=len, reverse=True)]
+
+
+def _picture_mistake(prediction: Prediction) -> Panel:
+    tick, label, confidence, reading = prediction
+    assert reading
+    places = tick.xz @ np.array([1, 1j]) / complex(*reading.heading or (0, 1))
+    title, where = f"{tick.label}\nread as {label} ({confidence:.2f})", f"{tick.match_id} {tick.squad.squad_id}"
+    faded = [unit in reading.detached for unit in tick.unit_ids]
+    places = 1j * (places.conj() if tick.mirrored else places)
+    return Panel(title, places, "tab:red", faded, f"{where[-32:]}\nat {tick.ts:.1f} s, ")
+
+
+def _draw_sheet(rows: Sequence[Sequence[Panel]], path: Path) -> None:
+    from matplotlib.figure import Figure  # slow to import
+
+    height = 2.8 * len(rows) + 0.9
+    figure = Figure(figsize=(2.2 * SHEET_COLUMNS, height))
+    figure.suptitle(
+        "Each squad faces up the page. Grey units are detached." if rows else "No mistakes.", y=1 - 0.1 / height
+    )
+    figure.subplots_adjust(0.01, 0.1 / height, 0.99, 1 - 0.4 / height, 0.1, 0)
+    for row, panels in enumerate(rows):
+        for column, panel in enumerate(panels):
+            _draw_panel(figure.add_subplot(len(rows), SHEET_COLUMNS, row * SHEET_COLUMNS + column + 1), panel)
+    figure.savefig(path, dpi=80)
+
+
+def _draw_panel(axes: "Axes", panel: Panel) -> None:
+    faded = np.array(panel.faded or [False] * len(panel.places), np.bool_)
+    places = panel.places - (panel.places[~faded].mean() if not faded.all() else 0)
+    reach = 1.2 * np.abs(places[~faded]).max(initial=5.0)
+    axes.scatter(places.real, places.imag, s=16, c=np.where(faded, "grey", panel.colour).tolist())
+    axes.set(xticks=[], yticks=[], aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+    axes.set_title(panel.title, fontsize=9, parse_math=False)
+    axes.set_xlabel(f"{panel.caption}{2 * reach:.0f} m across", fontsize=7, parse_math=False)

@@ -106,11 +106,12 @@ class FormationModel:
 
     def __init__(self, ensemble: Classifier | None = None) -> None:
         self._ensemble = ensemble = Ensemble.load() if ensemble is None else ensemble
-        shapes = ensemble.card.shapes() if isinstance(ensemble, Ensemble) else {shape.name: shape for shape in SHAPES}
+        shapes = ensemble.shapes() if isinstance(ensemble, Ensemble) else {shape.name: shape for shape in SHAPES}
+        body_rules = (ensemble.close_m, ensemble.needs_march) if isinstance(ensemble, Ensemble) else (0.0, True)
         self._layouts = Layouts(ensemble.labels, shapes)
         self.labels = tuple(dict.fromkeys([*ensemble.labels, NONE]))
         self.formations = self._layouts.formations.keys()
-        self.table = SquadTable(ensemble.labels)
+        self.table = SquadTable(ensemble.labels, *body_rules)
         self._none = self.labels.index(NONE)
         self._cluster = self.labels.index(CLUSTER.name) if CLUSTER.name in self.labels else self._none
 

@@ -65,8 +65,8 @@ PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
         _group("styles", "Find play styles in recorded results, and report on them.", "fit report"),
         _group(
             "formations",
-            "Train, adapt and evaluate the formations model.",
-            "train add_shape adapt distil evaluate ablate",
+            "Learn your game's formations, and train and evaluate the model.",
+            "learn evaluate adapt add_shape train distil ablate",
         ),
         _group("tactics", "Train, adapt and evaluate the tactics model.", "train adapt evaluate"),
         _group("matches", "Learn from past matches, export one, or erase a player.", "report export erase"),

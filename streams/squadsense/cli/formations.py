@@ -1,9 +1,10 @@
-"""`squadsense formations`: train, adapt and evaluate the formations model.
+"""`squadsense formations`: learn a game's own formations, and train and evaluate the formations model.
 
-torch is optional, so the training code is imported only after `start_torch` has checked for it.
+torch is optional, so the code that trains networks is imported only after `start_torch` has checked for it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,20 +15,25 @@ from squadsense.cli import options, training
 from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
 from squadsense.settings import Settings
-from squadsense_models.formations import Ensemble, Tick
-from squadsense_models.formations.classifier import Backbone
+from squadsense_models.events.values import fold
+from squadsense_models.formations import Ensemble, Tick, learning
+from squadsense_models.formations.classifier import SHIPPED, Backbone, Card
 from squadsense_models.formations.corpus import RECIPES
 from squadsense_models.formations.evaluate import (
     Comparison,
     Scores,
+    blamed_share,
     draw_mistakes,
+    draw_shapes,
     hold_out,
+    hold_out_endings,
     predict_labels,
     simulated_tests,
 )
+from squadsense_models.formations.forest import Forest
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
-from squadsense_models.formations.shapes import Outline
+from squadsense_models.formations.shapes import SHAPES, Outline
 
 if TYPE_CHECKING:
     from squadsense_models.formations.networks import Networks
@@ -37,6 +43,20 @@ FEW_ANSWERED = 0.7
 """A student that answers for less than this share of poses makes its model slow to serve."""
 
 Sessions = Annotated[int, typer.Option(min=0, help="How many simulated sessions to score before and after.")]
+Copies = Annotated[int, typer.Option(min=1, max=2000, help="How much to simulate and vary. More takes longer.")]
+Threads = Annotated[int, typer.Option(min=1, help="CPU threads for growing the trees.")]
+Recordings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="FILE...", help="Ticks, of which some have a `label`. Or an archive with marks."),
+]
+LabelMap = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map", metavar="THEIRS=OURS", help="Rename a label, or with nothing after = drop it. Repeat for more."
+    ),
+]
+
+CONFUSED_RECALL = 0.7
 
 
 def _override(description: str, panel: str = "Changes to the recipe", **limits: Any) -> Any:
@@ -96,86 +116,127 @@ def train(
         _distil_and_save(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
 
 
+@options.with_settings(*options.INPUT)
+def learn(
+    out: options.OutFolder,
+    files: Recordings = None,
+    archive: options.Archive = None,
+    from_orders: Annotated[bool, typer.Option("--from-orders", help="Learn from `order`, not `label`.")] = False,
+    label_map: LabelMap = None,
+    seed: options.Seed = 0,
+    *,
+    settings: Settings,
+) -> None:
+    """Learn your game's own formations and their slots, under its own names. This needs no torch."""
+    ticks = training.read_ticks(training.list_sources(files, archive), settings)
+    if from_orders and not any(tick.order for tick in ticks):
+        raise UserError("No tick has an `order`. If the field has another name, give it as --column order=NAME.")
+    ticks = _map_labels(learning.label_from_orders(ticks) if from_orders else ticks, label_map)
+    for label, count in learning.find_scarce_labels(ticks).items():
+        stderr.print(
+            f"warning: {label} is left out. It has too few examples: {count} of the {learning.FEWEST_TICKS} needed."
+        )
+        _map_labels(ticks, [f"{label}="])
+    _require_labels(ticks, "To learn from orders, give --from-orders.")
+    with stderr.status("Learning"):
+        model = learning.learn(ticks, seed=seed)
+        training.make_writable(out)
+        learnt, held_out = _hold_out(ticks)
+        predictions = predict_labels(learning.learn(learnt, seed=seed), held_out)
+        scores, shipped = Scores.of(predictions), Scores.of(predict_labels(Ensemble.load(device="cpu"), held_out))
+        learning.save(model, out)
+        assert isinstance(model.runtime, Forest)
+        draw_shapes(model.runtime.shapes.learned, predictions, out / "shapes.png")
+    training.print_recall(scores, model.labels, shipped)
+    typer.echo(f"Good ticks in which the slots blame someone: {training.format_score(blamed_share(predictions))}")
+    for label in (label for label, recall in scores.recall.items() if recall < CONFUSED_RECALL):
+        other, share = scores.mistakes(label)[0]
+        stderr.print(
+            f"warning: {label} cannot be told from {other}, which {share:.0%} of its ticks were read as. "
+            f"Give more examples, or join the two with --map {label}={other}."
+        )
+    if untested := sorted({tick.label for tick in ticks if tick.label} - scores.ticks.keys()):
+        stderr.print(f"Not tested, for want of another match to learn from: {', '.join(untested)}")
+    stderr.print(f"Wrote a model of all the ticks. Its shapes are in {out / 'shapes.png'}. Serve it with --model {out}")
+
+
 @options.with_settings("model", "device", *options.INPUT)
 def add_shape(
     shapes: Annotated[list[Path], typer.Argument(help="TOML files, one for each formation.")],
     out: options.OutFolder,
     settings: Settings,
-    steps: options.Steps = 600,
+    steps: Copies = learning.STEPS,
     test: options.TestFiles = None,
     sessions: Sessions = 20,
-    threads: options.Threads = None,
+    threads: Threads = 1,
     seed: options.Seed = 0,
 ) -> None:
-    """Teach a model formations of your own, and show each label's recall before and after."""
+    """Teach a model formations that you have drawn, and show each label's recall before and after."""
     outlines, held_out = tuple(map(Outline.read, shapes)), _read_test_ticks(test, settings)
-    target = training.start_torch(settings.device, threads)
-    from squadsense_models.formations import train as trainer
-    from squadsense_models.formations.networks import Networks
-
-    parent, start_from = Networks.load(settings.model), trainer.warm_start(settings.model)
-    before = Ensemble.load(settings.model, target)
+    parent = Ensemble.load(settings.model, settings.device)
     training.make_writable(out)
-    with training.progress_bars() as progress:
-        networks = trainer.add_shapes(parent, outlines, steps=steps, seed=seed, device=target, progress=progress)
-    _distil_and_save(networks, out, steps=3 * steps, seed=seed, start_from=start_from)
-    _print_before_and_after(before, out, held_out, sessions)
+    with stderr.status("Learning"):
+        model = learning.add_shapes(parent, outlines, steps=steps, seed=seed, threads=threads)
+        # What the new shapes gain must not hide what the others lose.
+        known = [tick if tick.label in parent.labels else replace(tick, label=None) for tick in held_out]
+        restrained = learning.restrain(model, known) if any(tick.label for tick in known) else model
+    _print_before_and_after(parent, restrained or model, held_out, sessions)
+    if restrained is None:
+        raise UserError("No model was written, since the new shapes make it worse on --test. Try `formations learn`.")
+    learning.save(restrained, out, settings.model or SHIPPED)
+    stderr.print(f"Wrote a model of {', '.join(model.labels)}. Serve it with --model {out}")
 
 
 @options.with_settings("model", "device", *options.INPUT)
 def adapt(
     out: options.OutFolder,
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="FILE...", help="Recorded ticks, which may have a `label`. Or an archive with marks."),
-    ] = None,
+    files: Recordings = None,
     archive: options.Archive = None,
-    consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = True,
-    steps: options.Steps = 100,
+    consistency: Annotated[bool, typer.Option(help="Also learn from the ticks that have no label.")] = False,
+    steps: Copies = learning.STEPS,
     test: options.TestFiles = None,
     sessions: Sessions = 20,
-    threads: options.Threads = None,
+    threads: Threads = 1,
     seed: options.Seed = 0,
     *,
     settings: Settings,
 ) -> None:
-    """Fine-tune a model on your own game's ticks, labelled or not, and show each label's recall before and after.
+    """Correct a model with your own game's labels, and show each label's recall before and after.
 
-    Without --test, one in four of the labelled matches is held out for that.
+    It keeps the labels that your ticks lack. Without --test, one in four of the labelled matches is held out.
     """
-    target = training.start_torch(settings.device, threads)
-    from squadsense_models.formations import train as trainer
-    from squadsense_models.formations.networks import Networks
-
-    parent, start_from = Networks.load(settings.model), trainer.warm_start(settings.model)
-    sources = training.list_sources(files, archive)
-    before, ticks = Ensemble.load(settings.model, target), training.read_ticks(sources, settings)
-    if all(map(training.is_archive, sources)):
-        consistency = False  # the ticks just before a mark may have the very same mistake
-    ticks, held_out = (ticks, _read_test_ticks(test, settings)) if test else hold_out(ticks)
+    parent = Ensemble.load(settings.model, settings.device)
+    ticks = training.read_ticks(training.list_sources(files, archive), settings)
+    ticks, held_out = (ticks, _read_test_ticks(test, settings)) if test else _hold_out(ticks)
     training.make_writable(out)
-    with training.progress_bars() as progress:
-        networks = trainer.adapt(
-            parent, ticks, steps=steps, consistency=consistency, seed=seed, device=target, progress=progress
-        )
-    poses = networks.card.history[-1]["adapted"]
+    with stderr.status("Learning"):
+        model = learning.adapt(parent, ticks, steps=steps, consistency=consistency, seed=seed, threads=threads)
+        restrained = learning.restrain(model, held_out) if held_out else model
+    poses = model.card.history[-1]["adapted"]
     stderr.print(f"Learnt from {poses['labelled']:,} labelled poses and {poses['unlabelled']:,} unlabelled.")
-    _distil_and_save(networks, out, steps=10 * steps, seed=seed, start_from=start_from, ticks=ticks)
-    if not held_out:
-        stderr.print("No labelled match could be held out. To see the effect on your own game, give one with --test.")
-    _print_before_and_after(before, out, held_out, sessions)
+    _print_before_and_after(parent, restrained or parent, held_out, sessions)
+    if restrained is None:
+        learning.copy_model(settings.model or SHIPPED, out)
+        stderr.print(f"warning: Adapting was worse on the held-out ticks, so {out} has the model as it was.")
+    else:
+        learning.save(restrained, out, settings.model or SHIPPED)
+        stderr.print(f"Wrote a model of {', '.join(model.labels)}. Serve it with --model {out}")
 
 
 @options.with_settings("model", "device", *options.INPUT)
 def distil(
     out: options.OutFolder,
     settings: Settings,
-    files: Annotated[list[str] | None, typer.Argument(help="Recorded ticks, for a model that was adapted.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(help="Recorded ticks, to learn from as well.")] = None,
     steps: options.Steps = DISTILLING_STEPS,
     threads: options.Threads = None,
     seed: options.Seed = 0,
 ) -> None:
     """Give a model a new student, the small network that makes it cheap to serve. The ensemble stays as it is."""
+    if settings.model and not Card.read(settings.model).backbones:
+        learning.copy_model(settings.model, out)
+        stderr.print(f"A forest is cheap to serve and needs no student, so {out} has the model as it was.")
+        return
     target = training.start_torch(settings.device, threads)
     from squadsense_models.formations.networks import Networks
 
@@ -187,11 +248,9 @@ def distil(
 
 @options.with_settings("model", "device", *options.INPUT)
 def evaluate(
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="FILE...", help="Ticks, of which some have a `label`. Or an archive with marks."),
-    ] = None,
+    files: Recordings = None,
     archive: options.Archive = None,
+    label_map: LabelMap = None,
     sheet: options.Sheet = Path("mistakes.png"),
     as_json: options.AsJson = False,
     *,
@@ -201,15 +260,15 @@ def evaluate(
     training.check_sheet(sheet)
     ensemble = Ensemble.load(settings.model, settings.device)
     with stderr.status("Labelling"):
-        ticks = training.read_ticks(training.list_sources(files, archive), settings)
+        ticks = _map_labels(training.read_ticks(training.list_sources(files, archive), settings), label_map)
         predictions = predict_labels(ensemble, ticks)
     if late := len(ticks) - len(predictions):
         stderr.print(f"Left out as late, repeated or mistimed: {late:,} of {len(ticks):,} ticks.")
-    if all(prediction.tick.label is None for prediction in predictions):
-        raise UserError('No tick has a true label. Add one, such as "label": "wedge", or try `squadsense simulate`.')
+    _require_labels([prediction.tick for prediction in predictions], "`squadsense simulate` makes such ticks.")
     scores = Scores.of(predictions)
     if unknown := sorted(set(scores.ticks) - {*ensemble.labels, "none"}):
         stderr.print(f"The model never answers {', '.join(unknown)}. It knows {', '.join(ensemble.labels)}.")
+        stderr.print("Rename a label with --map THEIRS=OURS, or learn them all with `squadsense formations learn`.")
 
     if as_json:
         training.print_json({"model_version": ensemble.version, **scores.summary()})
@@ -254,18 +313,50 @@ def _with_overrides(record: Any, **changes: object) -> Any:
     return msgspec.structs.replace(record, **{name: value for name, value in changes.items() if value is not None})
 
 
-def _read_test_ticks(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
-    ticks = training.read_ticks(files, settings) if files else []
-    if files and all(tick.label is None for tick in ticks):
-        raise UserError('No tick of --test has a true label. Add one, such as "label": "wedge".')
+def _map_labels(ticks: list[Tick], pairs: Sequence[str] | None) -> list[Tick]:
+    """Rename labels in place. Their names are read as a tick's `label` is."""
+    found, names = {tick.label for tick in ticks if tick.label}, dict[str | None, str | None]()
+    for pair in pairs or ():
+        theirs, equals, ours = (fold(part.strip()) for part in pair.rpartition("="))
+        if not equals or theirs not in found:
+            raise UserError(f"--map {pair} must be THEIRS=OURS, where THEIRS is one of {', '.join(sorted(found))}.")
+        names[theirs] = ours or None
+    for tick in ticks:
+        tick.label = names.get(tick.label, tick.label)
     return ticks
 
 
-def _print_before_and_after(before: Ensemble, out: Path, held_out: list[Tick], sessions: int) -> None:
-    """Compare a model with the one in `out`, which is loaded as it will be served, student and all."""
-    after = Ensemble.load(out, before.device)
+def _require_labels(ticks: Sequence[Tick], advice: str) -> None:
+    if not any(tick.label for tick in ticks):
+        raise UserError(f'No tick has a true label. Add one, such as "label": "wedge". {advice}')
+
+
+def _read_test_ticks(files: Sequence[str] | None, settings: Settings) -> list[Tick]:
+    ticks = training.read_ticks(files, settings) if files else []
+    if files:
+        _require_labels(ticks, "--test needs them.")
+    return ticks
+
+
+def _hold_out(ticks: list[Tick]) -> tuple[list[Tick], list[Tick]]:
+    """Return the ticks to learn from and those to score, which are none only if there are next to no labels."""
+    learnt, held_out = hold_out(ticks)
+    if held_out:
+        matches = len({tick.match_id for tick in held_out})
+        stderr.print(f"Matches held out for the test: {matches} of {len({tick.match_id for tick in ticks})}")
+        return learnt, held_out
+    learnt, held_out = hold_out_endings(ticks)
+    if not any(tick.label for tick in held_out):
+        stderr.print("warning: There are too few labels to hold any out, so the result is not tested.")
+        return ticks, []
+    stderr.print("warning: No match can be spared, so the end of each label's ticks is the test. That flatters.")
+    return learnt, held_out
+
+
+def _print_before_and_after(before: Ensemble, after: Ensemble, held_out: list[Tick], sessions: int) -> None:
+    shapes = [*SHAPES, *(outline.shape() for outline in learning.outlines_of(after))]
     with stderr.status("Scoring before and after"):
-        tests = ({"held-out matches": held_out} if held_out else {}) | simulated_tests(after.card, sessions)
+        tests = ({"held-out ticks": held_out} if held_out else {}) | simulated_tests(shapes, sessions)
         comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
     if comparisons:
         training.print_comparisons(comparisons)

@@ -123,7 +123,10 @@ def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Re
 
 
 def read_ticks(sources: Sequence[str], settings: Settings) -> list[Tick]:
-    return [event for event in read_recording(sources, settings, "formation") if isinstance(event, Tick)]
+    ticks = [event for event in read_recording(sources, settings, "formation") if isinstance(event, Tick)]
+    for tick in (tick for tick in ticks if tick.round is not None):  # a new round starts a squad afresh
+        tick.squad = tick.squad._replace(squad_id=f"{tick.squad.squad_id} in round {tick.round}")
+    return ticks
 
 
 def _read_file(file: str, settings: Settings) -> Iterator[object]:
@@ -215,15 +218,22 @@ def _format_change(comparison: Comparison, label: str) -> str:
     return f"{before} -> {comparison.after[label]:.2f}"
 
 
+def print_recall(scores: Scores, known: Sequence[str], shipped: Scores | None = None) -> None:
+    """Print each true label's recall and what else it was held as, in 80 columns however many labels there are."""
+    ticks, recalls = scores.ticks, [each.recall for each in (shipped, scores) if each]
+
+    def line(label: str) -> list[str]:
+        mistakes = [f"{held}\N{NO-BREAK SPACE}{share:.0%}" for held, share in scores.mistakes(label) if share > 0.005]
+        return [label, f"{ticks[label]:,}", ", ".join(mistakes), *(format_score(recall[label]) for recall in recalls)]
+
+    lines = [line(label) for label in dict.fromkeys([*known, *ticks]) if label in ticks]
+    print_table(["True label", "Ticks", "Confused with", *["Shipped"] * bool(shipped), "Recall"], lines)
+    beside = f" (the shipped model: {format_score(shipped.mean_recall)})" if shipped else ""
+    typer.echo(f"Mean recall: {format_score(scores.mean_recall)}{beside}")
+
+
 def print_scores(scores: Scores, known: Sequence[str], subject: str) -> None:
-    labels = list(dict.fromkeys([*known, *(label for pair in scores.confusion for label in pair)]))
-    lines = [
-        (truth, *(str(scores.confusion[truth, held] or "") for held in labels), format_score(scores.recall[truth]))
-        for truth in labels
-        if truth in scores.recall
-    ]
-    print_table(["True \\ held", *labels, "recall"], lines)
-    typer.echo(f"Mean recall: {format_score(scores.mean_recall)}")
+    print_recall(scores, known)
     typer.echo(f"Changes a minute while a {subject} is held: {format_score(scores.changes_a_minute)}")
     typer.echo(f"True changes of {subject}: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
     typer.echo(f"Median seconds to report a change: {format_score(scores.median_delay_s)}")
@@ -235,7 +245,7 @@ def print_table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None
     table = Table(Column(headings[0], overflow="fold"), *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
     for line in lines:
         table.add_row(*line)
-    Console(markup=False).print(table)
+    Console(markup=False, emoji=False, width=80).print(table)
 
 
 def print_json(value: object) -> None:

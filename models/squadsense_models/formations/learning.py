@@ -1,0 +1,320 @@
+"""Learns a game's own formations from its ticks: a forest that names them, and the layouts that give their slots.
+
+`learn` makes a model from ticks alone. `adapt` and `add_shapes` grow a forest over a parent model. Their trees also
+learn what the simulator's squads look like, and leave those to the parent, which so keeps all that it knew.
+"""
+
+import dataclasses
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import linkage
+from scipy.optimize import linear_sum_assignment
+from sklearn.ensemble import ExtraTreesClassifier
+
+from squadsense_models.chance import Chance, Points
+from squadsense_models.errors import ModelError
+from squadsense_models.formations.classifier import Card
+from squadsense_models.formations.corpus import RECIPES, labels_of, simulate_corpus
+from squadsense_models.formations.ensemble import MODEL_FILES, PARENT_FOLDER, Ensemble
+from squadsense_models.formations.evaluate import Scores, predict_labels
+from squadsense_models.formations.forest import (
+    NODE,
+    RESHAPING,
+    SPACING,
+    SPREAD,
+    Forest,
+    LearnedShape,
+    Shapes,
+    measure_poses,
+)
+from squadsense_models.formations.raster import AlignedRaster, Poses
+from squadsense_models.formations.shapes import NONE, Outline
+from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.window import MIN_UNITS
+from squadsense_models.nn import Floats
+from squadsense_models.ticks import Indices, Tick, TickBatch
+
+TREES, STEPS, COPIES_A_STEP = 40, 100, 15
+"""A step makes so many varied copies of each label's poses, and takes as many as they are."""
+
+TEMPERATURE = 0.4
+"""Trees that split at random disagree more often than the forest is wrong, so their votes are sharpened."""
+
+FEWEST_TICKS = 5
+
+PSEUDO_LABEL_CONFIDENCE = 0.8
+"""As in FixMatch (Sohn et al. 2020), an unlabelled pose counts only if the parent is this sure of it."""
+
+
+def learn(ticks: Sequence[Tick], *, seed: int = 0) -> Ensemble:
+    """Return a model of the ticks' labels, under their own names. Raise ModelError if fewer than two can be learned."""
+    chance, close_m = Chance(seed), _find_widest_gap(ticks)
+    poses, examples = _collect_examples(ticks, close_m)
+    if len(examples) < 2:
+        found = f"only {next(iter(examples))!r}" if examples else "no label"
+        raise ModelError(
+            f"There is {found} to learn, on squads of three or more. "
+            f"Label some ticks with another formation, or with {NONE!r}."
+        )
+    labels = (*sorted(examples.keys() - {NONE}), NONE)
+    features = {labels.index(label): _describe(poses, chosen, STEPS, chance) for label, chosen in examples.items()}
+    scattered = _scatter(poses.take(chance.choice(np.concatenate([*examples.values()]), STEPS * COPIES_A_STEP)), chance)
+    features[len(labels) - 1] = [*features.get(len(labels) - 1, ()), measure_poses(scattered)]
+    forest = _grow(features, Shapes(_learn_shapes(poses, examples, chance), close_m=close_m), chance)
+    return _as_model(forest, labels, {"learned": {label: len(chosen) for label, chosen in examples.items()}})
+
+
+def adapt(
+    parent: Ensemble,
+    ticks: Sequence[Tick],
+    *,
+    steps: int = STEPS,
+    consistency: bool = False,
+    seed: int = 0,
+    threads: int = 1,
+) -> Ensemble:
+    """Return `parent`, taught a recording's labels. With `consistency`, what it is sure of stands for a missing one."""
+    chance, close_m = Chance(seed), max(parent.close_m, _find_widest_gap(ticks))
+    poses, examples = _collect_examples(ticks, close_m)
+    labelled, shapes = sum(map(len, examples.values())), _learn_shapes(poses, examples, chance)
+    unlabelled = np.setdiff1d(np.arange(len(poses)), np.concatenate([[], *examples.values()]))
+    if consistency:
+        answers = parent.probabilities(poses.take(unlabelled))
+        for label, is_sure in zip(parent.labels, answers.T >= PSEUDO_LABEL_CONFIDENCE, strict=True):
+            if is_sure.any():
+                examples[label] = np.append(examples.get(label, unlabelled[:0]), unlabelled[is_sure])
+    if not examples:
+        raise ModelError("There is nothing to learn from. Give ticks with a `label`, from squads of three or more.")
+    labels = tuple(dict.fromkeys([*parent.labels, *sorted(examples)]))
+    features = {labels.index(label): _describe(poses, chosen, steps, chance) for label, chosen in examples.items()}
+    recipe = replace(RECIPES["shipped"], outlines=outlines_of(parent))
+    features[len(labels)] = [measure_poses(simulate_corpus(recipe, 6 * COPIES_A_STEP * steps, chance).poses)]
+    stage = {"labelled": labelled, "unlabelled": sum(map(len, examples.values())) - labelled}
+    return _as_model(
+        _grow(features, Shapes(shapes, close_m=close_m), chance, threads), labels, {"adapted": stage}, parent
+    )
+
+
+def add_shapes(
+    parent: Ensemble, outlines: Sequence[Outline], *, steps: int = STEPS, seed: int = 0, threads: int = 1
+) -> Ensemble:
+    """Return `parent`, taught to know `outlines` too, from simulated squads."""
+    chance, known = Chance(seed), outlines_of(parent)
+    recipe = replace(RECIPES["shipped"], outlines=known).with_shapes(outlines)
+    if taken := [outline.name for outline in outlines if outline.name in parent.labels]:
+        raise ModelError(f"There is already a label {taken[0]!r}. Give the shape another name.")
+    new = recipe.outlines[len(known) :]
+    labels, simulated = (*parent.labels, *(outline.name for outline in new)), labels_of(recipe)
+    corpus = simulate_corpus(recipe, 3 * COPIES_A_STEP * steps * len(simulated), chance)
+    measured, features = measure_poses(corpus.poses), defaultdict(list)
+    for target, label in enumerate(simulated):
+        is_new = label in labels[len(parent.labels) :]
+        features[labels.index(label) if is_new else len(labels)].append(measured[corpus.targets == target])
+    forest = _grow(features, Shapes(outlines=list(new), close_m=parent.close_m), chance, threads)
+    return _as_model(forest, labels, {"added": {"steps": steps, "seed": seed}}, parent)
+
+
+def restrain(model: Ensemble, held_out: Sequence[Tick]) -> Ensemble | None:
+    """Give a model's parent the least head start at which `held_out` loses no mean recall. None if there is none."""
+    assert model.parent
+    before = Scores.of(predict_labels(model.parent, held_out)).mean_recall
+    for head_start in range(0, TREES, TREES // 4):
+        restrained = dataclasses.replace(model, card=replace(model.card, head_start=head_start))
+        if Scores.of(predict_labels(restrained, held_out)).mean_recall >= before:
+            return restrained
+    return None
+
+
+def outlines_of(model: Ensemble | None) -> tuple[Outline, ...]:
+    """Return the drawn shapes that a model and its parents know."""
+    if model and isinstance(model.runtime, Forest):
+        return *outlines_of(model.parent), *model.runtime.shapes.outlines
+    return model.card.outlines() if model else ()
+
+
+def save(model: Ensemble, folder: Path, parent_folder: Path | None = None) -> None:
+    """Write a model that was made here, with a copy of its parent's folder, which may be `folder` itself."""
+    assert isinstance(model.runtime, Forest)
+    if parent_folder:
+        copy_model(parent_folder, folder / PARENT_FOLDER)
+    model.runtime.write(folder)
+    model.card.write(folder)
+
+
+def copy_model(source: Path, target: Path) -> None:
+    """Copy a model's files. The oldest parent goes first, so that a model can be moved down within its own folder."""
+    if (source / PARENT_FOLDER).is_dir():
+        copy_model(source / PARENT_FOLDER, target / PARENT_FOLDER)
+    target.mkdir(parents=True, exist_ok=True)
+    for name in MODEL_FILES:
+        if (source / name).exists() and not source.samefile(target):
+            shutil.copyfile(source / name, target / name)
+
+
+def _as_model(
+    forest: Forest, labels: tuple[str, ...], stage: dict[str, object], parent: Ensemble | None = None
+) -> Ensemble:
+    history = (*((parent.card.history or ({},)) if parent else ()), stage)
+    card = Card(labels, parent.raster if parent else AlignedRaster(), (), TEMPERATURE, history)
+    return Ensemble(card, "unsaved", parent.device if parent else "cpu", forest, parent=parent)
+
+
+# Choosing the examples.
+
+SETTLING_S, STEADY_SHARE = 3.0, 0.6
+"""A squad gets this long to start on an order. Then only the steadiest of that order's ticks count, by this share."""
+
+
+def label_from_orders(ticks: Sequence[Tick]) -> list[Tick]:
+    """Label each tick with its order, or `none` if it has none, unless the squad is still re-forming."""
+    orders = np.array([tick.order or NONE for tick in ticks])
+    poses, pose_of = collect_poses(ticks, close_m=np.inf)
+    reshaping = np.append(measure_poses(poses)[:, RESHAPING], np.inf)[pose_of]
+    keep = np.zeros(len(ticks), np.bool_)
+    for order in set(orders[pose_of >= 0]):
+        is_order = (orders == order) & (pose_of >= 0)
+        keep |= is_order & (reshaping <= np.quantile(reshaping[is_order], 1 if order == NONE else STEADY_SHARE))
+    by_squad = sorted(range(len(ticks)), key=lambda n: str(ticks[n].squad))
+    for _, group in groupby(by_squad, lambda n: (ticks[n].squad, orders[n])):
+        stretch = list(group)
+        keep[stretch] &= [abs(ticks[n].ts - ticks[stretch[0]].ts) >= SETTLING_S for n in stretch]
+    kept = zip(ticks, orders.tolist(), keep, strict=True)
+    return [dataclasses.replace(tick, label=order if is_kept else None) for tick, order, is_kept in kept]
+
+
+def find_scarce_labels(ticks: Sequence[Tick]) -> dict[str, int]:
+    """Return each label that is on too few ticks of three units or more, and on how many."""
+    counts = Counter(tick.label for tick in ticks if len(tick.unit_ids) >= MIN_UNITS)
+    labels = sorted({tick.label for tick in ticks if tick.label})
+    return {label: counts[label] for label in labels if counts[label] < FEWEST_TICKS}
+
+
+def collect_poses(ticks: Sequence[Tick], close_m: float = 0.0) -> tuple[Poses, Indices]:
+    """Return the poses that a model would be asked about, and the one that decides each tick's label, or -1."""
+    table, batch = SquadTable(close_m=close_m), TickBatch.of(ticks)
+    steps, _, poses = table.update_windows(batch, table.rows_of(batch.squads))
+    pose_of, latest, count = np.full(len(ticks), -1), {}, 0
+    for n, step in enumerate(steps[["row", "stale", "moved", "has_body", "classified"]].tolist()):
+        row, is_stale, moved, has_body, is_new = step
+        if is_new or (moved and not has_body):
+            latest[row], count = count if is_new else -1, count + is_new
+        pose_of[n] = -1 if is_stale else latest.get(row, -1)
+    return poses, pose_of
+
+
+def vary_poses(poses: Poses, chance: Chance) -> Poses:
+    """Nudge, stretch and turn each pose, and drop some of its units. Most change a little, and a few change much."""
+    pose = np.repeat(np.arange(len(poses)), np.diff(poses.starts))
+    strength, upright = chance.random(len(poses)) ** 2, poses.rotated(-np.angle(poses.heading))
+
+    def factor(spread: float) -> NDArray[np.float64]:
+        return np.exp(chance.normal(0, spread * strength))
+
+    position = upright.position.real * factor(0.15)[pose] + 1j * upright.position.imag * factor(0.15)[pose]
+    nudge = 0.2 * strength * measure_poses(poses)[:, SPACING]
+    position = position * factor(0.3)[pose] + nudge[pose] * chance.blob(len(pose))
+    velocity = upright.velocity * factor(0.4)[pose] + 0.3 * strength[pose] * chance.blob(len(pose))
+    heading = upright.heading * factor(0.5) * np.exp(1j * chance.normal(0, 0.2 * strength))
+    stays = chance.random(len(pose)) > 0.2 * strength[pose]
+    stays |= (np.bincount(pose, stays) < MIN_UNITS)[pose]
+    return Poses(position[stays], velocity[stays], heading, np.append(0, stays.cumsum())[poses.starts])
+
+
+def _collect_examples(ticks: Sequence[Tick], close_m: float) -> tuple[Poses, dict[str, Indices]]:
+    """Return a recording's poses, and for each label the pose of each of its ticks."""
+    poses, pose_of = collect_poses(ticks, close_m)
+    examples = defaultdict(list)
+    for tick, pose in zip(ticks, pose_of.tolist(), strict=True):
+        if tick.label and pose >= 0:
+            examples[tick.label].append(pose)
+    return poses, {label: np.array(examples[label]) for label in sorted(examples)}
+
+
+def _find_widest_gap(ticks: Sequence[Tick]) -> float:
+    """Return a little over the widest gap that is part of a formation. Such a gap is steady, and a stray's is not."""
+    by_label, widest = defaultdict(list), 0.0
+    for tick in ticks:
+        if tick.label not in (None, NONE) and len(tick.xz) >= MIN_UNITS:
+            by_label[tick.label].append(tick.xz)
+    for squads in by_label.values():
+        low, high = np.quantile([linkage(xz)[-1, 2] for xz in squads[:: 1 + len(squads) // 200]], (0.25, 0.75))
+        widest = max(widest, 1.5 * float(high) if high <= 2 * low else 0.0)
+    return round(widest, 1)
+
+
+def _describe(poses: Poses, chosen: Indices, steps: int, chance: Chance) -> list[Floats]:
+    """Return the features of one label's poses as they are, and of varied copies, so that a few examples will do."""
+    exact, varied = (poses.take(chance.choice(each, steps * COPIES_A_STEP)) for each in (np.unique(chosen), chosen))
+    return [measure_poses(exact), measure_poses(vary_poses(varied, chance))]
+
+
+def _scatter(poses: Poses, chance: Chance) -> Poses:
+    """Strew each pose's units at random, up to ten times as widely. Half of the squads have never moved."""
+    sizes, units = np.diff(poses.starts), len(poses.position)
+    reach = np.repeat(measure_poses(poses)[:, SPREAD] * 10 ** chance.random(len(poses)), sizes)
+    has_moved = chance.random(len(poses)) < 0.5
+    velocity = abs(poses.velocity) * chance.blob(units) * np.repeat(has_moved, sizes)
+    return Poses(reach * chance.blob(units), velocity, poses.heading * has_moved, poses.starts)
+
+
+def _grow(features: Mapping[int, Sequence[Floats]], shapes: Shapes, chance: Chance, threads: int = 1) -> Forest:
+    """Fit extremely randomised trees (Geurts et al. 2006) to each choice's features."""
+    rows = {choice: np.concatenate(parts) for choice, parts in features.items()}
+    fitted = ExtraTreesClassifier(TREES, max_features=0.25, n_jobs=threads, random_state=int(chance.integers(2**31)))
+    fitted.fit(np.concatenate([*rows.values()]), np.repeat([*rows], [len(each) for each in rows.values()]))
+    trees = [estimator.tree_ for estimator in fitted.estimators_]
+    roots = np.cumsum([0, *(tree.node_count for tree in trees)])
+    nodes = np.zeros(roots[-1], NODE)
+    for tree, (root, end) in zip(trees, pairwise(roots), strict=True):  # each is stored depth first, left before right
+        part, votes = nodes[root:end], fitted.classes_[tree.value[:, 0].argmax(axis=1)]
+        part["threshold"], part["feature"] = tree.threshold, tree.feature.clip(-1)
+        part["above"] = np.where(tree.feature < 0, votes, root + tree.children_right)
+    return Forest(nodes, roots[:-1], shapes)
+
+
+# Finding the layouts.
+
+COMPARED, MOST_LAYOUTS = 24, 4
+"""How many poses of one label and size are compared with each other, and the most layouts that they give."""
+
+ALIKE_SPACINGS, LEEWAY_SPACINGS = 0.6, (1.5, 3.0)
+"""Two poses are one layout if every unit is this near its match. Sloppier people get more leeway, within bounds."""
+
+
+def _learn_shapes(poses: Poses, examples: Mapping[str, Indices], chance: Chance) -> list[LearnedShape]:
+    turned = poses.rotated(-np.angle(poses.heading)).position.conj()
+    shapes, sizes = [], np.diff(poses.starts)
+    for label in sorted(examples.keys() - {NONE}):
+        layouts, misses = list[Points](), list[float]()
+        for size in np.unique(sizes[examples[label]]):
+            chosen = chance.permutation(examples[label][sizes[examples[label]] == size])[:COMPARED]
+            found, worst = _find_layouts(turned[poses.starts[chosen, None] + np.arange(size)])
+            layouts, misses = layouts + found, misses + worst
+        points = [[(round(z.real, 2), round(z.imag, 2)) for z in layout.tolist()] for layout in layouts]
+        shapes.append(LearnedShape(label, points, round(float(np.clip(np.quantile(misses, 0.9), *LEEWAY_SPACINGS)), 2)))
+    return shapes
+
+
+def _find_layouts(squads: Points) -> tuple[list[Points], list[float]]:
+    """Return the typical layouts among squads (poses, units), and each squad's worst miss of the first, in spacings."""
+    squads = squads - squads.mean(axis=1, keepdims=True)
+    spreads = squads.std(axis=1, keepdims=True).clip(0.1)
+    shapes = squads / spreads
+    matched = np.array([[b[linear_sum_assignment(abs(a[:, None] - b) ** 2)[1]] for b in shapes] for a in shapes])
+    gaps = np.median(np.sort(abs(shapes[:, :, None] - shapes[:, None]))[:, :, 1], axis=1).clip(0.01)
+    misses = abs(matched - shapes[:, None]).max(axis=2) / np.median(gaps)
+    layouts, left = [], np.ones(len(squads), np.bool_)
+    worst = misses[misses.sum(axis=1).argmin()]
+    alike = misses <= max(ALIKE_SPACINGS, np.median(worst))
+    while left.sum() > len(squads) // 10 and len(layouts) < MOST_LAYOUTS:
+        typical = np.argmax((alike & left).sum(axis=1) - 1e-6 * misses.sum(axis=1))
+        layouts.append(matched[typical, alike[typical]].mean(axis=0) * np.median(spreads[alike[typical]]))
+        left &= ~alike[typical]
+    return layouts, worst.tolist()
