@@ -1,8 +1,7 @@
-"""Tables in and out: pandas, Polars and Arrow, Parquet files, and dicts. DuckDB reads them, and is imported on use."""
+"""Tables in and out: pandas, Polars and Arrow, Parquet, workbooks and dicts. Each library is imported on use."""
 
-import glob
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -29,7 +28,7 @@ class Answers(list[T]):
     `subjects` gives each answer's identifying columns. It is called only if a table is asked for.
     """
 
-    def __init__(self, answers: Iterable[T], subjects: Callable[[], Iterable[dict[str, Any]]]) -> None:
+    def __init__(self, answers: Iterable[T], subjects: Callable[[], Iterable[dict[str, Any]]] | None = None) -> None:
         super().__init__(answers)
         self._subjects = subjects
 
@@ -47,7 +46,7 @@ class Answers(list[T]):
 
     def _columns(self) -> dict[str, list[Any]]:
         """Flatten the answers. A skipped result has only `skip`, and a mapping gets a column for each of its keys."""
-        rows = list(self._subjects())
+        rows = list(self._subjects()) if self._subjects else [{} for _ in self]
         for row, answer in zip(rows, msgspec.to_builtins(list(self)), strict=True):
             for name, value in answer.items() if isinstance(answer, dict) else [("skip", answer)]:
                 row |= {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
@@ -64,7 +63,7 @@ def headings_of(table: Table) -> list[str] | None:
     if isinstance(table, Mapping) or not (isinstance(table, Path) or is_frame(table)):
         return None
     with database() as connection:
-        return [column[0] for column in _select(connection, "*", table).description]
+        return [column[0] for column in _select(connection, "*", next(_frames(table))).description]
 
 
 def json_rows(table: Table) -> Iterator[bytes]:
@@ -72,10 +71,30 @@ def json_rows(table: Table) -> Iterator[bytes]:
     if isinstance(table, Mapping):
         table = [dict(zip(table, cells, strict=True)) for cells in zip(*table.values(), strict=True)]
     if not (isinstance(table, Path) or is_frame(table)):
-        yield from map(_to_json, table)
+        yield from map(to_json, table)
         return
     with database() as connection:
-        yield from (text for (text,) in fetch_rows(_select(connection, "encode(to_json(_row)::VARCHAR)", table)))
+        for frame in _frames(table):
+            result = _select(connection, "encode(to_json(_row)::VARCHAR)", frame)
+            while rows := result.fetchmany(_ROWS_AT_ONCE):
+                yield from (text for (text,) in rows)
+
+
+def read_workbook(path: Path) -> dict[str, list[list[Any]]]:
+    """Return the rows of each sheet that has any, by its name. Dates and times come as text."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def plain(cell: object) -> object:
+        return cell if isinstance(cell, int | float) else str(cell).strip()
+
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise TableError(
+            f"Cannot read {path} as a workbook ({error}); save the sheet as CSV, or unpack a zip."
+        ) from None
+    return {name: [list(map(plain, row)) for row in rows] for name, rows in sheets.items() if rows}
 
 
 def _to_builtin(value: Any) -> Any:
@@ -87,7 +106,7 @@ def _to_builtin(value: Any) -> Any:
     return None if type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
-_to_json = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+to_json = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 
 
 @contextmanager
@@ -104,15 +123,23 @@ def database(spill_folder: str = "") -> Iterator[Any]:
         raise TableError(str(error).partition("\n")[0]) from error
 
 
-def fetch_rows(result: Any) -> Iterator[Sequence[Any]]:
-    while rows := result.fetchmany(_ROWS_AT_ONCE):
-        yield from rows
+def _frames(table: Table) -> Iterator[Table]:
+    """Yield a frame itself, or a Parquet file in parts. Arrow reads it, since only Arrow knows a time span's unit."""
+    if not isinstance(table, Path):
+        yield table
+        return
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(table) as file:
+            yield file.schema_arrow.empty_table()
+            yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(2**15, use_threads=False))
+    except (pa.ArrowException, OSError) as error:
+        raise TableError(f"Cannot read {table}: {error}") from None
 
 
 def _select(connection: Any, what: str, table: Table) -> Any:
-    if isinstance(table, Path):
-        query = f"SELECT {what} FROM read_parquet(?, hive_partitioning = false) _row"
-        return connection.execute(query, [glob.escape(str(table.resolve()))])
-    if any(getattr(getattr(table, "index", None), "names", ())):  # pandas keeps some columns there
-        table = table.reset_index()
+    if levels := [name for name in getattr(getattr(table, "index", None), "names", ()) if name]:
+        table = table.reset_index([name for name in levels if name not in table.columns])  # pandas keeps some there
     return connection.register("frame", table).execute(f"SELECT {what} FROM frame _row")

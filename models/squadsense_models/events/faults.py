@@ -19,6 +19,7 @@ class Limits:
         id_length: Characters in an id, team, role, mode or map, and in the text of an extra field.
         roles: Roles in a result.
         extras: Extra fields kept with a result. Later ones are left out, and the result is kept.
+        recording_bytes: Bytes that a compressed recording may unpack to.
 
     Raises:
         ValueError: If a limit is less than 1.
@@ -36,6 +37,7 @@ class Limits:
     id_length: int = 256
     roles: int = 32
     extras: int = 128
+    recording_bytes: int = 512 * 2**20
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

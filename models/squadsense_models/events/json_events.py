@@ -17,16 +17,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from squadsense_models.events.faults import (
-    EventError,
-    Fault,
-    FaultCode,
-    Limits,
-    NumberedText,
-    malformed,
-    past_limit,
-    quote,
-)
+from squadsense_models.events import faults
+from squadsense_models.events.faults import EventError, Fault, Limits, NumberedText, malformed, past_limit, quote
+from squadsense_models.events.nesting import split_players, split_squads
 from squadsense_models.events.normalize import Columns, CoordinateSystem, Fields, Normalizer
 from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
 from squadsense_models.events.values import resolve_ambiguous_numbers
@@ -99,13 +92,29 @@ class Decoder:
         return None
 
     def decode_any(self, text: bytes | Fault) -> Iterable[Event | Fault]:
-        """Decode one event in any form. There are several if it turns out to be an array wrapped in an object."""
+        """Decode one event in any form. There are several if it turns out to hold several."""
         if isinstance(text, Fault):
             return (text,)
         if text.startswith(b"{") and (events := self.decode_clean(text)):
             return events
-        event = self._normalize(text)
-        return (isinstance(event, Fault) and self._unwrap(text)) or (event,)
+        events = self._normalize(text)
+        return (len(events) == 1 and isinstance(events[0], Fault) and self._unwrap(text)) or events
+
+    def to_events(
+        self, fields: Fields, text: bytes, record: Fields | None = None, *, is_row: bool = False
+    ) -> list[Event | Fault]:
+        """Return the event of a record's fields, or the events that it holds."""
+        if not (parts := split_squads(fields, self.columns) if "units" in fields else []):
+            event = self._to_event(fields, text, is_row=is_row)
+            if not isinstance(event, Fault) or "player_id" in fields:
+                return [event]
+            if not (
+                parts := list(islice(split_players(record or fields, self.columns), self.limits.units_per_squad + 1))
+            ):
+                return [event]
+        if len(parts) > (most := self.limits.units_per_squad):
+            return [past_limit(None, f"The event holds over {most} others", "units_per_squad", most).fault(text)]
+        return [self._to_event(part, text) for part in parts]
 
     def decode_each(self, lines: list[bytes]) -> list[Event | Fault | bytes]:
         """Return the event of each line, or else the line itself, if it is anything but one usable event."""
@@ -131,7 +140,7 @@ class Decoder:
         some_clean = self.decode_clean(texts[0]) is not None
         decoded: list[Event | Fault | bytes] = []
         for text in texts:
-            events = (some_clean and self.decode_clean(text)) or [self._normalize(text)]
+            events = (some_clean and self.decode_clean(text)) or self._normalize(text)
             decoded.append(events[0] if len(events) == 1 and type(events[0]) is not Fault else text)
         return decoded
 
@@ -150,19 +159,21 @@ class Decoder:
             unit.yaw = None if unit.yaw is None else coordinates.yaw(unit.yaw)
         return min(scale, coordinates.tick_rate) >= 1  # or the values have grown, and may be out of range
 
-    def _normalize(self, text: bytes, inherited: Fields | None = None) -> Event | Fault:
-        def to_event(record: Fields) -> Event:
-            fields = self.columns.fields_of(record)
-            return self.normalizer.to_event(inherited | fields if inherited else fields)
-
+    def _normalize(self, text: bytes, inherited: Fields | None = None) -> list[Event | Fault]:
         try:
-            record = decode_object(text, self.limits)
+            fields = self.columns.fields_of(record := decode_object(text, self.limits))
+        except EventError as error:
+            return [error.fault(text)]
+        return self.to_events(inherited | fields if inherited else fields, text, record)
+
+    def _to_event(self, fields: Fields, text: bytes, *, is_row: bool = False) -> Event | Fault:
+        try:
             try:
-                return to_event(record)
+                return self.normalizer.to_event(fields, is_row=is_row)
             except EventError as error:
-                if error.code is not FaultCode.AMBIGUOUS:
+                if error.code is not faults.FaultCode.AMBIGUOUS:
                     raise
-                return to_event(resolve_ambiguous_numbers(record))
+                return self.normalizer.to_event(resolve_ambiguous_numbers(fields), is_row=is_row)
         except EventError as error:
             return error.fault(text)
 
@@ -179,7 +190,7 @@ class Decoder:
             return None
         texts = split_events(text[start : end + 1])
         shared = {name: value for name, value in outer.items() if name in TickEvent.__struct_fields__}
-        events = (each if isinstance(each, Fault) else self._normalize(each, shared) for each in texts)
+        events = chain.from_iterable([t] if isinstance(t, Fault) else self._normalize(t, shared) for t in texts)
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)
 

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 from squadsense_models.errors import UserError
 from squadsense_models.events.assembler import Assembler
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
+from squadsense_models.events.files import as_utf8
 from squadsense_models.events.json_events import CHUNK_BYTES, Decoder, split_clean, split_events
 from squadsense_models.events.normalize import Columns, Profile, coordinate_system
 from squadsense_models.events.sanity_checks import UNGROUPED, InputWarning, SanityChecker
 from squadsense_models.events.schema import (
     CombatEvent,
-    EndEvent,
     Event,
     Incoming,
     PositionEvent,
@@ -23,7 +23,7 @@ from squadsense_models.events.schema import (
     as_combat,
     as_tick,
 )
-from squadsense_models.events.sources import File, ParseTicks, Run, Source, as_utf8
+from squadsense_models.events.sources import Context, ParseTicks, RecordingSource, Run, read_sources
 from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
 from squadsense_models.ticks import Tick
@@ -111,16 +111,15 @@ class Reader:
         Raises:
             UserError: If the file cannot be used at all.
         """
-        return ((line, item) for line, item in self.records_in_file(path) if not isinstance(item, Combat))
+        return ((line, item) for _, line, item in self.records_in([path]) if not isinstance(item, Combat))
 
-    def records_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Incoming | Combat | Fault]]:
-        """Yield what `read_file` does, and combat too."""
-        assembler, line = Assembler(self.limits), 0
-        for line, event in self.events_in_file(path):
-            for item in _as_records(event, assembler):
-                yield line, item
-        for tick in assembler.finish():
-            yield line, as_tick(tick)
+    def records_in(self, sources: Iterable[Any]) -> Iterator[tuple[str, int, Incoming | Combat | Fault]]:
+        """Yield what `read_file` does for some files or tables, and combat too, each with its file and line."""
+        assembler, file, line = Assembler(self.limits), "", 0
+        for file, first, events, _ in self.runs_in(sources):
+            for line, event in enumerate(events, first):
+                yield from ((file, line, item) for item in _as_records(event, assembler))
+        yield from ((file, line, as_tick(tick)) for tick in assembler.finish())
 
     def events(self, payload: bytes) -> list[Event | Fault]:
         """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
@@ -140,24 +139,25 @@ class Reader:
 
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
         """Yield each event of a file or a table, whatever its type, with its line number."""
-        for first, events, _ in self.batches_in_file(path):
+        for _, first, events, _ in self.runs_in([path]):
             yield from enumerate(events, first)  # only `parse_ticks` gives a None
 
-    def batches_in_file(self, path: str | Path | Table, parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
-        """Yield the events of a file or a table in runs, as soon as they are read.
+    def runs_in(self, sources: Iterable[str | Path | Table], parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
+        """Yield the events of some files, folders or tables in runs, as soon as they are read and in order.
 
         Clean ticks in JSON Lines go to `parse_ticks`, if it is given.
         """
-        file = File(Path(path)) if isinstance(path, str | PathLike) else None
-        name, usable = file.name if file else "the table", False
-        source = Source(name, self._decoder, self._categorical, lambda text: self._warn([(text, text)]))
-        for run in source.read_file(file, parse_ticks) if file else source.read_table(path):
-            usable = usable or not all(isinstance(event, Fault) for event in run.events)
-            self._warn_of_events(self._checker.check_run(run.events, run.ticks))
-            yield run
-        self._warn(self._checker.finish_sample(restart=True))
-        if not usable:
-            self._warn([(name, f"Nothing could be read from {name}. Check the file, --profile and --column.")])
+        context = Context(self._decoder, self._categorical, lambda text: self._warn([(text, text)]), parse_ticks)
+        for source, runs in read_sources(sources, context):
+            usable = False
+            for run in runs:
+                usable = usable or not all(isinstance(event, Fault) for event in run.events)
+                if not isinstance(source, RecordingSource):
+                    self._warn_of_events(self._checker.check_run(run.events, run.ticks))
+                yield run
+            self._warn(self._checker.finish_sample(restart=True))
+            if not usable:
+                context.warn(f"Nothing could be read from {source.name}. Check the file, --profile and --column.")
 
     def may_parse_as_is(self, payload: bytes) -> bool:
         """Return True if clean ticks in the payload need no conversion, so that a quicker parser may read them."""
@@ -215,7 +215,7 @@ class Reader:
                 log.warning("%s", text)
 
 
-def _as_records(event: Event | Fault, assembler: Assembler) -> Sequence[Incoming | Combat | Fault]:
+def _as_records(event: Any, assembler: Assembler) -> Sequence[Incoming | Combat | Fault]:
     match event:
         case TickEvent():
             return (as_tick(event),)
@@ -226,8 +226,7 @@ def _as_records(event: Event | Fault, assembler: Assembler) -> Sequence[Incoming
             return () if tick is None else (tick if isinstance(tick, Fault) else as_tick(tick),)
         case CombatEvent():
             return (as_combat(event),)
-        case EndEvent():
-            return list(map(as_tick, assembler.end(event)))
+    return list(map(as_tick, assembler.end(event)))
 
 
 def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader | None = None) -> Iterator[Incoming]:
@@ -300,11 +299,10 @@ def _read_table(table: Table, wanted: tuple[type, ...], reader: Reader) -> list[
 
 def _read_and_log(sources: Iterable[Any], reader: Reader) -> Iterator[tuple[int, Incoming | Combat | Fault]]:
     faults, dropped, ignored = 0, reader.units_dropped, reader.values_ignored
-    for source in sources:
-        for line, item in reader.records_in_file(source):
-            if isinstance(item, Fault) and (faults := faults + 1) <= _FAULTS_LOGGED:
-                log.warning("%s, line %d: %s", source if isinstance(source, str | Path) else "Table", line, item.reason)
-            yield line, item
+    for file, line, item in reader.records_in(sources):
+        if isinstance(item, Fault) and (faults := faults + 1) <= _FAULTS_LOGGED:
+            log.warning("%s, line %d: %s", file, line, item.reason)
+        yield line, item
     for what, count in (
         ("Events skipped because they could not be read", faults),
         ("Units left out for want of a position", reader.units_dropped - dropped),

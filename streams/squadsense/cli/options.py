@@ -17,7 +17,7 @@ _SERVICES, _INPUT, _MODELS = "Services", "Input", "Models"
 
 Files = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="JSON Lines, JSON, CSV, TSV or Parquet. A dash is standard input."),
+    typer.Argument(metavar="FILE...", help="Recordings, JSON, tables, or folders of them. A dash is standard input."),
 ]
 OutFile = Annotated[Path | None, typer.Option("--out", "-o", help="A file, or .gz, not standard output.")]
 OutPage = Annotated[Path, typer.Option("--out", "-o", help="The page to write.")]

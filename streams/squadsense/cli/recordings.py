@@ -15,8 +15,9 @@ from rich.console import Console
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
+from squadsense_models.events.files import STANDARD_INPUT
 from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
-from squadsense_models.events.sources import ParseTicks
+from squadsense_models.events.sources import ParseTicks, Run
 from squadsense_models.ticks import Tick, TickBatch
 
 BATCH_SIZE = 4000
@@ -33,9 +34,9 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_w
 
 @dataclass
 class LineBatch:
-    """What was read from some lines of one file. Each None among the `events` stands for the next of `ticks`."""
+    """What was read from some lines of the files. Each None among the `events` stands for the next of `ticks`."""
 
-    file: str
+    files: list[str] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     events: list[Event | Fault | None] = field(default_factory=list)
     parsed: list[TickBatch] = field(default_factory=list)
@@ -48,7 +49,10 @@ class LineBatch:
         return len(self.events)
 
     def locate(self, index: int) -> str:
-        return f"{self.file}, line {self.numbers[index]}"
+        return "{file}, line {line}".format_map(self.source(index))
+
+    def source(self, index: int) -> dict[str, str | int]:
+        return {"file": os.fsencode(self.files[index]).decode(errors="replace"), "line": self.numbers[index]}
 
 
 @dataclass
@@ -80,19 +84,19 @@ def read_batches(files: Sequence[Path], reader: Reader, parse_ticks: ParseTicks 
     for file in files:
         if str(file) != "-" and not file.exists():
             raise UserError(f"There is no file {file}. Check the path; `squadsense simulate` writes a sample.")
-    return (batch for file in files for batch in _read_file(file, reader, parse_ticks))
+    return _gather(reader.runs_in(files, parse_ticks))
 
 
-def _read_file(file: Path, reader: Reader, parse_ticks: ParseTicks | None) -> Iterator[LineBatch]:
-    name = os.fsencode(file).decode(errors="replace")
-    batch = LineBatch(name)
-    for first, events, ticks in reader.batches_in_file(file, parse_ticks):
+def _gather(runs: Iterable[Run]) -> Iterator[LineBatch]:
+    batch = LineBatch()
+    for file, first, events, ticks in runs:
+        batch.files += ["-" if file == STANDARD_INPUT else file] * len(events)
         batch.numbers += range(first, first + len(events))
         batch.events += events
         batch.parsed += [ticks] if ticks else []
-        if len(batch) >= BATCH_SIZE or (name == "-" and _stdin_is_idle()):  # a live pipe gets its answers at once
+        if len(batch) >= BATCH_SIZE or (file == STANDARD_INPUT and _stdin_is_idle()):  # a live pipe is answered at once
             yield batch
-            batch = LineBatch(name)
+            batch = LineBatch()
     if batch:
         yield batch
 

@@ -54,7 +54,7 @@ def replay(
         sys.stdout.buffer.write(to_json_lines([summary.record(batch, n, output) for n, output in outputs]))
         sys.stdout.buffer.flush()
 
-    batch = LineBatch("")
+    batch = LineBatch()
     with (
         show_progress("Replaying") as advance,
         show_compiling(with_tactics=settings.tactics != "off"),
@@ -98,7 +98,7 @@ class Summary:
         if not isinstance(output, Fault):
             return output
         self._rejected_results += isinstance(batch.events[index], MatchResult)
-        event = rejection(output, {"file": batch.file, "line": batch.numbers[index]})
+        event = rejection(output, batch.source(index))
         self.rejections.add(f"  {batch.locate(index)}: {event.reason}")
         return event
 

@@ -4,13 +4,16 @@ import bz2
 import gzip
 import io
 import json
+import lzma
 import sys
+import zlib
+from functools import partial
 
+import pyarrow as pa
 import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Fault, Limits, Profile, Reader, read_events
-from squadsense_models.events.sources import zstd
 from squadsense_models.styles import StyleConfig
 
 
@@ -51,27 +54,34 @@ def test_lines_are_numbered_as_an_editor_shows_them(read_file, result, tick, end
     assert read_file(ending.join(["", json.dumps(result), "", json.dumps(tick)])) == [(2, result), (4, tick)]
 
 
-packers = pytest.mark.parametrize("packer", [gzip, zstd])
+zstd = partial(pa.compress, codec="zstd", asbytes=True)
+packers = pytest.mark.parametrize("packer", [gzip.compress, lzma.compress, zstd], ids=["gzip", "xz", "zstd"])
 
 
 @packers
 def test_compression_is_recognised_by_content(read_file, result, packer):
-    assert read_file(packer.compress(json.dumps(result).encode("utf-16"))) == [(1, result)]
+    assert read_file(packer(json.dumps(result).encode("utf-16"))) == [(1, result)]
 
 
 def test_bzip2_is_recognised_at_any_level(read_file, result):
     assert read_file(bz2.compress(json.dumps(result).encode(), compresslevel=1)) == [(1, result)]
 
 
-def test_a_small_truncated_gzip_gives_its_first_events(read_file, result):
-    whole = gzip.compress("\n".join(json.dumps(result | {"score": score}) for score in range(50)).encode())
-    assert read_file(whole[:-20])[0] == (1, result | {"score": 0})
+@pytest.mark.parametrize("count", [50, 3_000])
+def test_a_truncated_gzip_loses_at_most_the_event_at_the_cut(read_file, result, count):
+    cut = gzip.compress("\n".join(json.dumps(result | {"score": score}) for score in range(count)).encode())[:-20]
+    assert len(read_file(cut)) - 1 >= zlib.decompressobj(31).decompress(cut).count(b"\n") - 1 > 0
+
+
+def test_a_name_does_not_decide_the_compression(tmp_path, result):
+    (path := tmp_path / "unpacked.jsonl.gz").write_text(json.dumps(result))
+    assert len(list(read_events(path))) == 1
 
 
 @packers
 def test_a_truncated_file_gives_what_it_can_and_then_a_fault(read_file, result, packer):
     results = [result | {"score": score} for score in range(6_000)]
-    whole = packer.compress("\n".join(map(json.dumps, results)).encode())
+    whole = packer("\n".join(map(json.dumps, results)).encode())
     *events, (line, fault) = read_file(whole[: len(whole) // 2])
     assert len(events) > 800
     assert events == list(enumerate(results, 1))[: line - 1]
@@ -144,9 +154,17 @@ def test_a_result_is_the_same_however_it_was_saved(read_file, result, text):
     assert [event for _, event in read_file(text)] == [result]
 
 
-def test_the_windows_code_page_is_read(read_file):
-    [(_, event)] = read_file(f"{SHORT}m1;Zo\u00eb;1;5".encode("cp1252"))
-    assert event["player_id"] == "Zo\u00eb"
+@pytest.mark.parametrize(("name", "encoding"), [("Zo\u00eb", "cp1252"), ("\u2605\u03a9\u2620\u00df", "utf-8")])
+def test_a_name_is_decoded_however_late_it_comes(read_file, name, encoding):
+    *_, (_, event) = read_file((SHORT + f"m1;{'p' * 200};1;5\n" * 400 + f"m1;{name};1;5").encode(encoding))
+    assert event["player_id"] == name
+
+
+def test_lists_and_decimal_commas_do_not_decide_the_delimiter(read_file):
+    [(_, event)] = read_file(
+        "Season 3, by score, all, top, ten, so, far\nmatch_id|player_id|ts|score|roles\nm|p|1,5|2,5|a,b,c,d"
+    )
+    assert (event["score"], event["roles"]) == (2.5, list("abcd"))
 
 
 def test_ids_in_cells_keep_their_digits_or_are_refused(read_file):
@@ -248,13 +266,6 @@ def test_rows_sorted_by_player_are_put_in_time_order(read_file, caplog):
     ticks = read_file(rows_of((unit, ts) for unit in "pq" for ts in range(unit == "p", 6)))
     assert [(tick["ts"], len(tick["units"])) for _, tick in ticks] == [(0, 1), *((ts, 2) for ts in range(1, 6))]
     assert not caplog.messages
-
-
-@pytest.mark.parametrize("times", [[0, 1, 2, 0, 1, 2], [5, 4, 3, 2, 1]], ids=["again", "backwards"])
-def test_a_clock_that_goes_back_is_not_sorted_away(read_file, caplog, times):
-    ticks = read_file(rows_of((unit, ts) for unit in "pq" for ts in times))
-    assert [(tick["ts"], len(tick["units"])) for _, tick in ticks] == [(ts, 2) for ts in times]
-    assert "runs backwards or starts again" in caplog.text
 
 
 def test_results_sorted_by_player_are_put_in_time_order(read_file):

@@ -51,7 +51,7 @@ def test_a_line_reads_the_same_in_a_block_as_alone(tmp_path, odd):
     assert [(n, comparable(event)) for n, event in Reader().events_in_file(path)] == expected
 
     reader, found, parsed = Reader(), [], 0
-    for first, events, batch in reader.batches_in_file(path, parse_ticks):
+    for _, first, events, batch in reader.runs_in([path], parse_ticks):
         ticks = [batch.tick(n) for n in range(len(batch))] if batch else []
         parsed += len(ticks)
         found += [(n, comparable(event or ticks.pop(0))) for n, event in enumerate(events, first)]
@@ -65,7 +65,7 @@ def test_ticks_are_still_sampled_for_warnings_when_a_quicker_parser_takes_them(t
     stuck = [tick(n, ts=0.0) if n > 3_000 else tick(n) for n in range(20_000)]
     (path := tmp_path / "play.jsonl").write_text("\n".join(map(json.dumps, stuck)))
     reader = Reader()
-    assert sum(len(run.ticks or ()) for run in reader.batches_in_file(path, parse_ticks)) == len(stuck)
+    assert sum(len(run.ticks or ()) for run in reader.runs_in([path], parse_ticks)) == len(stuck)
     assert "clock stands still" in reader.warnings["still"]
 
 
@@ -76,10 +76,10 @@ def test_the_sample_of_parsed_ticks_has_their_heights(tmp_path):
     ]
     (path := tmp_path / "play.jsonl").write_text("\n".join(map(json.dumps, upright)))
     reader = Reader()
-    assert all(run.ticks for run in reader.batches_in_file(path, parse_ticks))
+    assert all(run.ticks for run in reader.runs_in([path], parse_ticks))
     assert "--axes" in reader.warnings["axes"]
 
 
 def test_ticks_that_need_converting_never_go_to_the_quicker_parser(tmp_path):
     (path := tmp_path / "play.jsonl").write_text("\n".join(json.dumps(tick(n)) for n in range(6_000)))
-    assert not any(run.ticks for run in Reader(units_per_metre=2).batches_in_file(path, parse_ticks))
+    assert not any(run.ticks for run in Reader(units_per_metre=2).runs_in([path], parse_ticks))
