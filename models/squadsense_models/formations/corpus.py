@@ -239,8 +239,8 @@ def _choose_scene(chance: Chance, fewest: int, spacing: float, variety: Variety)
     units = max(fewest, 7)
     if variety.size:
         units = chance.one_of([size for size in SQUAD_SIZES if size >= fewest] or range(fewest, 2 * fewest))
-        if variety.sloppiness and chance.happens(0.04):
-            units = max(fewest, round(chance.between(12, 80)))
+        if variety.sloppiness and chance.happens(0.2):
+            units = max(fewest, round(chance.between(10, chance.one_of((30, 80)))))
     if not variety.sloppiness:
         return Scene(units, STEPS_A_SCENE, dt=0.3, speed=3.0, sloppy=0.0)
     strolling, running, driving = (0.2, 1.2), (1.2, 7.0), (7.0, 45.0)

@@ -1,13 +1,14 @@
 """The shapes of formations at any squad size: the paper's five, and a studio's own outlines.
 
 A slot is forward + i * right from the leader, in spacings. With `sloppy` above 0 (it runs to 1) a shape is drawn as
-people hold it: flatter or sharper, with uneven wings and gaps.
+people hold it: flatter or sharper, with uneven wings and gaps. A wedge, a line and a column may also be filled with
+ranks, which stand one behind another, and files, which stand side by side.
 """
 
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -41,6 +42,8 @@ class Shape:
     """The shape is meant to be small, so a squad that spreads it out is no longer in it."""
     handed: bool = False
     """Its mirror image is not the same formation."""
+    filled: Callable[[Chance, int], Points | None] = lambda _chance, _units: None
+    """Draws the shape more than one unit thick, or returns None if there are too few units for that."""
 
 
 def _uneven_distances(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:
@@ -94,6 +97,60 @@ def _draw_column(chance: Chance, units: int, sloppy: float) -> Points:
     return slots
 
 
+def stand_in_ranks(widths: Iterable[int], units: int, depth: float, stagger: float = 0, lean: float = 0) -> Points:
+    """Fill ranks of these `widths` from the front, `depth` apart, until the units run out.
+
+    Every other rank is moved `stagger` to the right. A short last rank is centred, or with `lean` -1 or 1 is at one end.
+    """
+    slots: list[complex] = []
+    for rank, width in enumerate(widths):
+        if (count := min(width, units - len(slots))) == 0:
+            break
+        middle = stagger * (rank % 2) + lean * (width - count) / 2
+        slots += [complex(-depth * rank, middle + file - (count - 1) / 2) for file in range(count)]
+    return np.array(slots)
+
+
+def draw_block(chance: Chance, units: int, files: int) -> Points:
+    """Draw ranks of `files`, which either cover each other, or stand in each other's gaps."""
+    widths, stagger = chance.one_of((((files,), 0), ((files,), 0), ((files,), 0.5), ((files, files - 1), 0)))
+    if files == 1:
+        widths, stagger = (1,), 1
+    lean = chance.one_of((0, 0, -1, 1, chance.uniform(-1, 1)))
+    return stand_in_ranks(itertools.cycle(widths), units, chance.between(0.45, 2.8), stagger, lean)
+
+
+def _is_clearly_longer(along: NDArray[np.float64], across: NDArray[np.float64]) -> bool:
+    """Compare a block's extents. A few units must be longer in proportion, since any huddle of them has a long side."""
+    return bool(np.ptp(along) >= (1.5 + 3 / len(along)) * np.ptp(across))
+
+
+def _fill_line(chance: Chance, units: int) -> Points | None:
+    while units >= 4:
+        files = math.ceil(units / chance.one_of((2, 2, 2, 3, 3, 4, 5, chance.uniform(1.2, 3))))
+        slots = draw_block(chance, units, files)
+        if _is_clearly_longer(slots.imag, slots.real):
+            return slots
+    return None
+
+
+def _fill_column(chance: Chance, units: int) -> Points | None:
+    while units >= 4:
+        slots = draw_block(chance, units, files=chance.one_of((1, 2, 2, 2, 3, 3, 4, 5)))
+        if _is_clearly_longer(slots.real, slots.imag):
+            return slots
+    return None
+
+
+def _fill_wedge(chance: Chance, units: int) -> Points | None:
+    """Draw a solid triangle, in which each rank is one or two wider than the rank before it."""
+    if units < 6:
+        return None
+    widening = chance.one_of((1, 1, 2)) if units >= 9 else 1
+    depth = chance.between(0.7, 2.5) if units >= 9 else chance.between(0.85, 2.5)
+    return stand_in_ranks(itertools.count(1, widening), units, depth, lean=chance.one_of((0, 0, 0, -1, 1)))
+
+
 def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:
     index = np.arange(units)
     slots: NDArray[np.inexact]
@@ -112,9 +169,9 @@ def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:
     return centred
 
 
-WEDGE = Shape("wedge", _draw_wedge, slack=0.17 + 0.17j)
-LINE = Shape("line", _draw_line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j)
-COLUMN = Shape("column", _draw_column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j)
+WEDGE = Shape("wedge", _draw_wedge, slack=0.17 + 0.17j, filled=_fill_wedge)
+LINE = Shape("line", _draw_line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j, filled=_fill_line)
+COLUMN = Shape("column", _draw_column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j, filled=_fill_column)
 ARROW = Shape("arrow", _draw_arrow, min_units=5, spacing_m=(2.0, 80.0), slack=0.15 + 0.14j)
 CLUSTER = Shape("cluster", _draw_cluster, spacing_m=(0.9, 4.5), squeezed=True)
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.shapes import ARROW, CLUSTER, COLUMN, LINE, NONE, SHAPES, WEDGE, Shape
+from squadsense_models.formations.shapes import ARROW, CLUSTER, COLUMN, LINE, NONE, SHAPES, WEDGE, Shape, draw_block
 from squadsense_models.formations.window import HUDDLE_RADIUS_M
 from squadsense_models.ticks import Squad, Tick
 
@@ -26,6 +26,9 @@ TEAMS = ("blue", "red")
 CALLSIGNS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliett", "kilo")
 MAP_RADIUS_M = 130.0
 SLOPPY = 0.35
+
+SHORTEST_BLOCK_M = 6.0
+"""A few ranks that are shorter than this are a huddle."""
 
 
 def simulate_match(
@@ -305,7 +308,8 @@ def _plan_scene_route(chance: Chance, scene: Scene, slots: Points, distance: flo
     """Plan a way to three goals. A file can round a hairpin, but a wide body must wait for its flank."""
     depth, width = np.abs(slots.real).max(), np.abs(slots.imag).max()
     length = distance + (depth if in_file else 0)
-    tightest = max(0.25 * depth if in_file else max(0.8 * depth, 1.3 * width), scene.speed * max(1.0, 1.5 * scene.dt))
+    tightest = max(0.25 * depth, 2 * width) if in_file else max(0.8 * depth, 1.3 * width)
+    tightest = max(tightest, scene.speed * max(1.0, 1.5 * scene.dt))
     turn_radius = tightest * chance.between(1, chance.one_of((2, 8)))
     bends = chance.normal(0, chance.one_of((0.05, 0.4, 1.5, 2.0) if in_file else (0.05, 0.3, 1.0)), 3)
     goals = np.cumsum(np.exp(1j * np.cumsum(bends)) * (1.5 * turn_radius + length * chance.uniform(0, 0.5, 3)))
@@ -314,8 +318,13 @@ def _plan_scene_route(chance: Chance, scene: Scene, slots: Points, distance: flo
 
 
 def simulate_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> Points:
-    """Simulate a squad that holds `shape`. It sets out along x."""
-    slots = shape.slots(chance, scene.units, scene.sloppy)
+    """Simulate a squad that holds `shape`. It sets out along x. The larger it is, the likelier it stands in ranks."""
+    in_ranks = scene.sloppy > 0 and chance.happens(min(0.75, 0.05 * (scene.units - 1)))
+    if in_ranks and (slots := shape.filled(chance, scene.units)) is not None:
+        spacing = max(spacing, SHORTEST_BLOCK_M / max(np.ptp(slots.real), np.ptp(slots.imag)))
+        scene = replace(scene, sloppy=scene.sloppy * min(1, 0.4 + scene.units / 30))  # or a few would be any shape
+    else:
+        slots = shape.slots(chance, scene.units, scene.sloppy)
     slots = (slots + _misjudge_slots(chance, slots, shape.slack, scene.sloppy)) * spacing
     if shape.squeezed:
         slots *= min(1, HUDDLE_RADIUS_M * math.sqrt(scene.units) / np.abs(slots - slots.mean()).max())
@@ -348,7 +357,7 @@ def _riding(chance: Chance, scene: Scene) -> Points:
 
 def simulate_disorder(chance: Chance, scene: Scene) -> Points:
     """Simulate one of the ways of being in no formation."""
-    ways = 6 * [_scattered] + 4 * [_split] + 5 * [_mob] + [_crabwise, _breaking_up]
+    ways = 6 * [_scattered] + 4 * [_split] + 5 * [_mob] + [_crabwise, _breaking_up, _square]
     return chance.one_of(ways)(chance, scene)
 
 
@@ -387,6 +396,14 @@ def _mob(chance: Chance, scene: Scene) -> Points:
     radius = _radius_beyond_huddle(chance, scene.units)
     slots = _stretch_points(chance, chance.disc(scene.units), 1.5) * radius
     return _march_party(chance, scene, slots, radius / math.sqrt(scene.units))
+
+
+def _square(chance: Chance, scene: Scene) -> Points:
+    """The squad stands in ranks that are about as deep as they are wide, and too far apart to be a huddle."""
+    slots = draw_block(chance, scene.units, round(math.sqrt(scene.units)))
+    slots = slots.real / np.ptp(slots.real) * chance.between(0.8, 1.25) + 1j * slots.imag / np.ptp(slots.imag)
+    side = 1.4 * _radius_beyond_huddle(chance, scene.units)
+    return _march_party(chance, scene, slots * side, side / math.sqrt(scene.units))
 
 
 def _crabwise(chance: Chance, scene: Scene) -> Points:
