@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -35,6 +35,35 @@ class Squad(NamedTuple):
     squad_id: str
 
 
+class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A formation to take, and how to stand in it. The squad decides whatever is left out.
+
+    `spacing` is the metres between neighbours, `ranks` how deep a line or a column stands, `facing` the degrees from +z
+    towards +x, and `leader` the unit on whom the others form up.
+
+    >>> Order("line", spacing=4, ranks=2).formation
+    'line'
+    """
+
+    formation: str
+    spacing: Annotated[float, msgspec.Meta(ge=0.1, le=1000)] | None = None
+    ranks: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
+    facing: Annotated[float, msgspec.Meta(gt=-1e9, lt=1e9)] | None = None
+    leader: str | None = None
+
+
+def order_name(order: str | Order | None) -> str | None:
+    """Return the formation that an order names."""
+    return order.formation if isinstance(order, Order) else order
+
+
+def without_leader(order: str | Order | None, unit_id: str) -> str | Order | None:
+    """Return an order that does not name this unit."""
+    return (
+        msgspec.structs.replace(order, leader=None) if isinstance(order, Order) and order.leader == unit_id else order
+    )
+
+
 @dataclass(slots=True, eq=False)
 class Tick:
     """Where a squad's units stood at one moment.
@@ -46,7 +75,7 @@ class Tick:
         xz: Their finite ground positions in metres, of shape (units, 2).
         label: The true formation, if the data gives it. Only training and evaluation read it.
         round: The round of the match, if it has rounds.
-        order: The formation that the squad has been told to take.
+        order: The formation that the squad has been told to take, by name or as an `Order`.
         mirrored: Whether z lies clockwise from x, seen from above.
         yaw: Where each unit faces, in degrees from +z towards +x, or NaN. None if no unit says.
         vehicles: Each unit's vehicle: an id, True, or None on foot. None if all are on foot.
@@ -64,7 +93,7 @@ class Tick:
     xz: NDArray[np.float64]
     label: str | None = None
     round: str | None = None
-    order: str | None = None
+    order: str | Order | None = None
     mirrored: bool = False
     yaw: NDArray[np.float64] | None = None
     vehicles: tuple[str | bool | None, ...] | None = None
@@ -87,6 +116,8 @@ class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     vehicles: tuple[Vehicle, ...] | None
     names: tuple[str | None, ...] | None = None
     ai: tuple[bool, ...] | None = None
+    full_order: Order | None = None
+    """The order, if it came as an object. `order` is always just the formation's name."""
 
 
 @dataclass(eq=False)
@@ -106,7 +137,15 @@ class TickBatch:
     @classmethod
     def of(cls, ticks: Sequence[Tick]) -> Self:
         headers = [
-            TickHeader(t.squad, t.round, t.order, t.mirrored, tuple(t.unit_ids), tuple(t.vehicles or ()) or None)
+            TickHeader(
+                t.squad,
+                t.round,
+                order_name(t.order),
+                t.mirrored,
+                tuple(t.unit_ids),
+                tuple(t.vehicles or ()) or None,
+                full_order=t.order if isinstance(t.order, Order) else None,
+            )
             for t in ticks
         ]
         return cls(
@@ -163,7 +202,7 @@ class TickBatch:
             header.unit_ids,
             self.xz[units],
             round=header.round,
-            order=header.order,
+            order=header.full_order or header.order,
             mirrored=header.mirrored,
             yaw=None if self.yaw is None else self.yaw[units],
             vehicles=header.vehicles,

@@ -11,6 +11,7 @@ import msgspec
 
 from squadsense_models.events.faults import Fault, Limits, too_many_squads, too_many_units
 from squadsense_models.events.schema import EndEvent, PositionEvent, TickEvent, Unit, encode
+from squadsense_models.ticks import without_leader
 
 SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
 """A player leaves the squad once they have been silent for this long, and for this many of their own intervals."""
@@ -96,7 +97,12 @@ class Assembler:
 
     def erase(self, match_id: str, player_id: str) -> bool:
         """Take a player out of a match, and return whether they were there."""
-        return any([squad.players.pop(player_id, None) for squad in self.matches.get(match_id, {}).values()])  # noqa: C419
+        led = False
+        for squad in self.matches.get(match_id, {}).values():
+            for player in squad.players.values():
+                order, player.latest.order = player.latest.order, without_leader(player.latest.order, player_id)
+                led |= order != player.latest.order
+        return led | any([squad.players.pop(player_id, None) for squad in self.matches.get(match_id, {}).values()])  # noqa: C419
 
     def snapshot(self, match_id: str) -> bytes:
         return _encode(self.matches[match_id]) if match_id in self.matches else b""

@@ -45,6 +45,7 @@ from squadsense_models.events.values import (
     split_roles,
 )
 from squadsense_models.records import MatchResult
+from squadsense_models.ticks import Order
 
 _TWO_AXES = re.compile(r"\s*([+-]?)([xyz])\s*,\s*([+-]?)(?!\2)([xyz])\s*")
 
@@ -291,7 +292,7 @@ class Normalizer:
         self._parsers: dict[str, Callable[[Any, str], Any]] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], id_parser),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], id_parser),
-            **dict.fromkeys(["mode", "map", "order", "label", "tactic", "phase", "kind"], name_parser),
+            **dict.fromkeys(["mode", "map", "label", "tactic", "phase", "kind"], name_parser),
             **dict.fromkeys(["mirrored", "alive", "is_alive", "ai"], parse_flag),
             **dict.fromkeys(["name", "weapon"], lambda value, _: parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
@@ -302,6 +303,7 @@ class Normalizer:
             "yaw": self._parse_yaw,
             "facing": self._parse_facing,
             "impact": self._parse_point,
+            "order": self._parse_order,
         }
 
     def to_event(self, fields: Fields, *, is_row: bool = False) -> Event:
@@ -453,6 +455,33 @@ class Normalizer:
         units = [self._columns.rename(unit) for unit in units if unit]
         named = [(unit, _first_present(unit, self._ids)) for unit in units]
         return [self._parse_unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
+
+    def _parse_order(self, order: object, field: str) -> str | Order | None:
+        """Parse a name or an object. A part of it that cannot be used is left out, as is an unset `0`."""
+        longest, scale = self._limits.id_length, self._coordinates.units_per_metre
+        if type(order) is not dict:
+            return parse_name(order, field, longest)
+        parts = _by_field_name(order)
+        parsers: dict[str, Callable[[Any, str], object]] = {
+            "spacing": lambda value, field: (
+                (parse_number(value, field) or 0) / scale or None
+            ),
+            "ranks": lambda value, field: parse_number(value, field) or None,
+            "facing": self._parse_facing if type(parts.get("facing")) in (dict, list) else self._parse_yaw,
+            "leader": partial(parse_id, longest=longest),
+        }
+        parsed: Fields = {"formation": parse_name(parts.get("formation"), field, longest)}
+        if not parsed["formation"]:
+            self.ignored += any(parts.values())
+            return None
+        for name in parsers.keys() & parts.keys():
+            try:
+                with_part = parsed | {name: parsers[name](parts[name], field)}
+                msgspec.convert(with_part, Order, strict=False)
+                parsed = with_part
+            except (EventError, ValueError, OverflowError):
+                self.ignored += 1
+        return msgspec.convert(parsed, Order, strict=False)
 
     def _parse_point(self, vector: object, field: str) -> tuple[float, float] | None:
         return None if vector in _EMPTY else self._ground_position(self._parse_vector(vector, field))

@@ -25,7 +25,7 @@ from squadsense_models.events.values import (
     parse_vehicle,
 )
 from squadsense_models.records import Combat, MatchResult
-from squadsense_models.ticks import Floats, Squad, Tick, TickBatch, TickHeader, starts_of
+from squadsense_models.ticks import Floats, Order, Squad, Tick, TickBatch, TickHeader, order_name, starts_of
 
 FARTHEST_M = 1e9
 """Engines park dead and unspawned units at the largest float, whose square is infinite."""
@@ -79,7 +79,7 @@ class TickEvent(Schema, tag="tick", kw_only=True):
     round: Id | None = None
     ts: Time
     units: list[Unit]
-    order: str | None = None
+    order: str | Order | None = None
     mirrored: bool = False
     label: str | None = None
     tactic: str | None = None
@@ -123,7 +123,7 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     alive: bool = True
     name: str | None = None
     ai: bool = False
-    order: str | None = None
+    order: str | Order | None = None
     mirrored: bool = False
     label: str | None = None
     tactic: str | None = None
@@ -249,8 +249,11 @@ SCHEMAS: dict[str, type[Schema]] = {
 def _check_round_and_names(event: TickEvent | PositionEvent, longest: int) -> None:
     if event.round is not None:
         event.round = parse_id(event.round, "round", longest)
+    if isinstance(order := event.order, Order):
+        formation, leader = parse_name(order.formation, "order", longest), parse_id(order.leader, "order", longest)
+        event.order = msgspec.structs.replace(order, formation=formation, leader=leader) if formation else None
     for field in ("order", "label", "tactic", "phase"):
-        if (name := getattr(event, field)) is not None:
+        if isinstance(name := getattr(event, field), str):
             setattr(event, field, parse_name(name, field, longest))
 
 
@@ -328,7 +331,8 @@ def header_of(tick: TickEvent) -> TickHeader:
     ids = tuple([unit.id for unit in units])
     columns = [unit.vehicle for unit in units], [unit.name for unit in units], [unit.ai for unit in units]
     vehicles, names, ai = (tuple(column) if any(column) else None for column in columns)
-    return TickHeader(squad, tick.round, tick.order, tick.mirrored, ids, vehicles, names, ai)
+    full_order = tick.order if isinstance(tick.order, Order) else None
+    return TickHeader(squad, tick.round, order_name(tick.order), tick.mirrored, ids, vehicles, names, ai, full_order)
 
 
 def as_batch(ticks: Sequence[TickEvent]) -> TickBatch:

@@ -17,7 +17,7 @@ from squadsense_models.compiled import compiled, inner
 from squadsense_models.events.faults import EventError, Limits
 from squadsense_models.events.schema import FARTHEST_M, TickEvent, header_of
 from squadsense_models.events.values import LATEST
-from squadsense_models.ticks import NO_TICKS, Floats, Indices, Squad, TickBatch, TickHeader, starts_of
+from squadsense_models.ticks import NO_TICKS, Floats, Indices, TickBatch, TickHeader, starts_of
 
 CACHE_BYTES = 32 * 2**20
 
@@ -66,8 +66,8 @@ class TickParser(dict[bytes, _Layout | None]):
                 return _fill_in(layouts, ts, scan.numbers, scan.first_numbers[kept]), (counts * is_clean).tolist()
         return NO_TICKS, [0] * len(texts)
 
-    def split(self, text: bytes) -> tuple[list[Squad], list[bytes]] | None:
-        """Return the squad and the JSON of each tick in a text, or None just where `parse` would give no ticks."""
+    def split(self, text: bytes) -> tuple[list[TickHeader], list[bytes]] | None:
+        """Return the header and the JSON of each tick in a text, or None just where `parse` would give no ticks."""
         scan = self._scan([text])
         if not (scan and all(scan.layouts) and len(scan.layouts) <= self._limits.events_per_request):
             return None
@@ -75,9 +75,9 @@ class TickParser(dict[bytes, _Layout | None]):
         if not are_small and _take_times(scan.layouts, scan.numbers, scan.first_numbers) is None:
             return None
         spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
-        return [layout.header.squad for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
+        return [layout.header for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
 
-    def split_body(self, body: bytes) -> tuple[list[Squad], list[bytes]] | None:
+    def split_body(self, body: bytes) -> tuple[list[TickHeader], list[bytes]] | None:
         """Do as `split` for a request, which may be JSON Lines. The texts have no white space round them."""
         if body.startswith(b"["):
             ticks = self.split(body.rstrip(b" \r\n"))
@@ -144,7 +144,7 @@ _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))
 _PUNCTUATION = np.isin(np.arange(256), [_HOLE, *b":,{}"])
 _ENDS_A_NUMBERS_NAME = np.isin(np.arange(256), list(b"xyzsw"))  # x, y, z, ts, yaw
 _QUOTE, _COLON, _COMMA, _SPACE, _BRACE, _UNBRACE, _BRACKET, _UNBRACKET = b'":, {}[]'
-_MINUS, _POINT, _ZERO, _NINE = b"-.09"
+_MINUS, _POINT, _ZERO, _NINE, _S, _T = b"-.09st"
 _EXACT_DIGITS = 15
 """So many digits and their power of ten are both exact as floats, so their quotient is rounded correctly."""
 _POWERS_OF_TEN = np.array([float(10**n) for n in range(_EXACT_DIGITS + 1)])
@@ -178,6 +178,8 @@ def _cut_out_numbers(text: NDArray[np.uint8], starts: Indices) -> tuple[NDArray[
                 kept, count = kept - 1, count + 1
                 objects[count, 0], objects[count, 1], objects[count, 2] = kept, at - 1, holes
             elif byte == _COLON and at > 2 and text[at - 2] == _QUOTE and _ENDS_A_NUMBERS_NAME[text[at - 3]]:
+                if text[at - 3] == _S and text[at - 4] != _T:  # an order's `ranks` belongs to the template
+                    continue
                 first = at + (at < end and text[at] == _SPACE)
                 number, at = _read_number(text, first, end)
                 if at > first:

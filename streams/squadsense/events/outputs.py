@@ -42,6 +42,9 @@ class FormationEvent:
     heading: Heading | None = None
     fit: float | None = None
     slots: list[Slot] = field(default_factory=list)
+    ranks: int | None = None
+    files: int | None = None
+    moving: bool = False
 
 
 @dataclass

@@ -44,14 +44,16 @@ from squadsense.runtime.topics import Topics
 from squadsense.settings import AS_CLEAN, ReadingQuery
 from squadsense.store.feeds import append_rejections
 from squadsense.store.players import is_known
+from squadsense_models.events.faults import quote
 from squadsense_models.events.sanity_checks import SAMPLED_SQUADS, UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
-from squadsense_models.ticks import Squad
+from squadsense_models.ticks import Squad, order_name
 
 PUBLISH_TIMEOUT_S = 5
 REDIS_WAIT_S = 1
 QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
+MOST_ORDER_WARNINGS = 5
 SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
 
 EVENTS_OUT = {
@@ -195,7 +197,8 @@ class Ingester:
         may_split = len(body) <= INLINE_BYTES and query.reader.may_parse_as_is(body) and self._parser_loading.done()
         if not (may_split and (ticks := self._parser.split_body(body))):
             return None
-        (squads, texts), now = ticks, time.monotonic()
+        (headers, texts), now = ticks, time.monotonic()
+        squads = [header.squad for header in headers]
         self._squads.expire(now)
         if not self._squads.admit_if_live(squads, now):
             return None
@@ -205,6 +208,7 @@ class Ingester:
             by_match[squad.match_id].append(text)
         messages = self._topics.pack_by_match(by_match, query.record_kind)
         warnings = self._check_sanity(_read_sample(query.reader, squads, texts), now, new_squads=False)
+        warnings += self._check_orders({header.order for header in headers})
         return _Submission(messages, [TickEvent] * len(texts), texts, {}, [], query.warnings + warnings)
 
     def _prepare(self, query: _QueryReader, items: Sequence[Any], as_sent: list[bytes] | None) -> _Submission:
@@ -221,6 +225,7 @@ class Ingester:
         ]
         messages = [*self._topics.pack(events, query.record_kind, texts), *map(self._topics.outgoing, rejections)]
         warnings = [*query.warnings, *self._check_sanity(items, now, new_squads=len(self._squads) > squads_before)]
+        warnings += self._check_orders({order_name(event.order) for event in events if type(event) in _SQUAD_EVENTS})
         return _Submission(messages, types, texts, faults, rejections, warnings)
 
     def _admit(self, items: Sequence[Any], now: float) -> dict[int, Fault]:
@@ -235,6 +240,19 @@ class Ingester:
             elif type(item) is EndEvent and item.round is None:
                 self._squads.end(item.match_id)
         return faults
+
+    @cached_property
+    def _formations(self) -> list[str]:
+        from squadsense_models.formations.classifier import SHIPPED, Card  # slow to import
+
+        return [label for label in Card.read(self._settings.model or SHIPPED).labels if label != "none"]
+
+    def _check_orders(self, orders: set[str | None]) -> list[str]:
+        named = [order for order in orders if order and order != "none"]
+        return [
+            f"The order {quote(order)} is ignored, since the model knows only {', '.join(self._formations)}."
+            for order in sorted(order for order in named if order not in self._formations)[:MOST_ORDER_WARNINGS]
+        ]
 
     def _check_sanity(self, items: Iterable[Event | Fault], now: float, *, new_squads: bool) -> list[str]:
         """Return warnings about the input. New squads have their own allowance, so a first try is always sampled."""

@@ -14,6 +14,7 @@ from squadsense.stages.base import Counts
 from squadsense_models.events.faults import too_many_units
 from squadsense_models.events.schema import EndEvent, TickEvent
 from squadsense_models.formations import Groups, Squad
+from squadsense_models.ticks import without_leader
 
 ROUNDS_REMEMBERED = 16
 LATE_S = 60.0
@@ -117,6 +118,7 @@ class Grouper:
             for part in team.parts:
                 known |= any(unit.id == unit_id for unit in part.units)
                 part.units = [unit for unit in part.units if unit.id != unit_id]
+                part.order = without_leader(part.order, unit_id)
         return known
 
     def snapshot(self, match_id: str) -> bytes:

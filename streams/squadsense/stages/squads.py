@@ -194,7 +194,8 @@ class LiveSquads:
             if unit_id in (unit_ids := live.header.unit_ids):
                 self.model.remove_member(squad, unit_ids.index(unit_id))
                 others = tuple(id_ for id_ in unit_ids if id_ != unit_id)
-                live.header, live.restored_xz = replace(live.header, unit_ids=others, vehicles=None), b""
+                live.header = replace(live.header, unit_ids=others, vehicles=None, full_order=None)
+                live.restored_xz = b""
                 found = True
                 self._schedule(live)
         return found

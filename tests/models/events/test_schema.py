@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from squadsense.events import Limits, Profile, Reader
+from squadsense.events import Limits, Profile, Reader, encode
 from squadsense_models.records import MatchResult
-from squadsense_models.ticks import Squad
+from squadsense_models.ticks import Order, Squad
 
 
 def test_a_clean_result_becomes_a_record(result):
@@ -236,3 +236,27 @@ def test_a_name_is_kept_as_it_is_spelt_and_never_rejects_an_event(result, tick, 
     tick, position, kill, result = (reader.events(json.dumps(event).encode())[0] for event in events)
     assert [tick.units[0].name, position.name, kill.weapon, result.name] == [shown] * 4
     assert (tick.units[0].ai, position.ai, result.extras) == (True, True, {})
+
+
+def order_in(tick, order, profile=Profile.UNITY):
+    reader = Reader(profile)
+    (read,) = reader.read(json.dumps(tick | {"order": order, "units": [{"id": 7, "x": 1, "y": 2, "z": 3}]}).encode())
+    assert Reader().read(encode(read))[0].order == read.order
+    return read.order
+
+
+def test_an_orders_spacing_and_facing_are_in_the_engines_terms(tick):
+    sent = {"Formation": "Line", "Spacing": 400, "Ranks": 2.0, "Facing": 0, "Leader": 7}
+    assert order_in(tick, sent, Profile.UNREAL) == Order("line", spacing=4, ranks=2, facing=90, leader="7")
+    assert order_in(tick, {"formation": "Line", "spacing": 4, "facing": 0}) == Order("line", spacing=4, facing=0)
+
+
+@pytest.mark.parametrize("part", ["spacing", "ranks", "facing", "leader"])
+@pytest.mark.parametrize("value", [None, "", [1], 1e300, True])
+def test_an_odd_part_costs_neither_the_order_nor_the_tick(tick, part, value):
+    assert order_in(tick, {"formation": "line", part: value}) == Order("line")
+
+
+def test_an_order_that_a_serializer_left_unset_is_no_order(tick):
+    assert order_in(tick, {"formation": "", "spacing": 0, "ranks": 0, "facing": 0, "leader": ""}) is None
+    assert order_in(tick, {"formation": "line", "spacing": 0, "ranks": 0, "leader": ""}) == Order("line")

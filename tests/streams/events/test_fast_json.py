@@ -44,10 +44,10 @@ def agrees(parser, texts):
     assert counts == list(map(len, read))
     assert columns(ticks) == columns(as_batch([tick for some in read for tick in some]))
     for text, events in zip(texts, read, strict=True):
-        squads, pieces = parser.split(text) or ([], [])
-        assert squads or not events
-        assert not squads or [Reader().events(piece)[0] for piece in pieces] == Reader().events(text)
-        assert not events or squads == as_batch(events).squads
+        headers, pieces = parser.split(text) or ([], [])
+        assert headers or not events
+        assert not headers or [Reader().events(piece)[0] for piece in pieces] == Reader().events(text)
+        assert not events or headers == as_batch(events).headers
     return sum(map(bool, counts))
 
 
@@ -90,7 +90,7 @@ def test_ordinary_ticks_take_the_shortcut_with_one_template(dumps):
 def splits_alike(body, parser=None):
     if split := (TickParser(Limits()) if parser is None else parser).split_body(body):
         events, texts = Reader().events_as_sent(body)
-        assert split == ([(tick.match_id, tick.team, tick.squad_id) for tick in events], texts)
+        assert split == (as_batch(events).headers, texts)
     return bool(split)
 
 

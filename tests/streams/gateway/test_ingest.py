@@ -45,6 +45,15 @@ def test_a_forgotten_profile_is_in_the_answer_and_the_client_keeps_it_once(http,
     assert ["--profile" in warning for warning in client.warnings] == [True, True]  # of the axes, and of the scale
 
 
+@pytest.mark.parametrize("order", ["testudo", {"formation": "testudo", "ranks": 2}])
+def test_every_answer_warns_of_an_order_that_the_model_does_not_know(http, order):
+    ticks = march("wedge", match_id="ordered")
+    for tick in ticks[:3]:  # the later ones take the short way, for squads that are live
+        (warning,) = http.post("/v1/events", json=tick | {"order": order}).json()["warnings"]
+        assert warning.endswith("'testudo' is ignored, since the model knows only wedge, line, column, arrow, cluster.")
+    assert "warnings" not in http.post("/v1/events", json=ticks[3] | {"order": {"formation": "Line"}}).json()
+
+
 def test_the_query_says_how_to_read_and_stays_with_a_rejection(http):
     ticks = [{"at": {"frame": 6 * n}, "squad_id": "a", "units": t["units"]} for n, t in enumerate(march("wedge"))]
     query = "axes=x,-y&units_per_metre=100&tick_rate=60&column=ts=at.frame&set=match_id=asked"
