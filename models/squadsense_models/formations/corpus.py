@@ -99,8 +99,8 @@ RECIPES = {
     "shipped": Recipe(
         backbones=(SMALL_EFFICIENTNET, SMALL_RESNET),
         raster=AlignedRaster(),
-        samples=1_000_000,
-        steps=24_000,
+        samples=800_000,
+        steps=18_000,
         batch_size=128,
         learning_rate=4e-3,
         weight_decay=0.02,
@@ -239,7 +239,7 @@ def _choose_scene(chance: Chance, fewest: int, spacing: float, variety: Variety)
     units = max(fewest, 7)
     if variety.size:
         units = chance.one_of([size for size in SQUAD_SIZES if size >= fewest] or range(fewest, 2 * fewest))
-        if variety.sloppiness and chance.happens(0.2):
+        if variety.sloppiness and chance.happens(0.16):
             units = max(fewest, round(chance.between(10, chance.one_of((30, 80)))))
     if not variety.sloppiness:
         return Scene(units, STEPS_A_SCENE, dt=0.3, speed=3.0, sloppy=0.0)

@@ -100,7 +100,7 @@ def _draw_column(chance: Chance, units: int, sloppy: float) -> Points:
 def stand_in_ranks(widths: Iterable[int], units: int, depth: float, stagger: float = 0, lean: float = 0) -> Points:
     """Fill ranks of these `widths` from the front, `depth` apart, until the units run out.
 
-    Every other rank is moved `stagger` to the right. A short last rank is centred, or with `lean` -1 or 1 is at one end.
+    Every other rank is moved `stagger` to the right. A short last rank is centred, unless it has a `lean`.
     """
     slots: list[complex] = []
     for rank, width in enumerate(widths):

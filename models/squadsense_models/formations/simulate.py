@@ -400,6 +400,8 @@ def _mob(chance: Chance, scene: Scene) -> Points:
 
 def _square(chance: Chance, scene: Scene) -> Points:
     """The squad stands in ranks that are about as deep as they are wide, and too far apart to be a huddle."""
+    if scene.units < 6:
+        return _scattered(chance, scene)
     slots = draw_block(chance, scene.units, round(math.sqrt(scene.units)))
     slots = slots.real / np.ptp(slots.real) * chance.between(0.8, 1.25) + 1j * slots.imag / np.ptp(slots.imag)
     side = 1.4 * _radius_beyond_huddle(chance, scene.units)
