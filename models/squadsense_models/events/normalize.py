@@ -463,9 +463,7 @@ class Normalizer:
             return parse_name(order, field, longest)
         parts = _by_field_name(order)
         parsers: dict[str, Callable[[Any, str], object]] = {
-            "spacing": lambda value, field: (
-                (parse_number(value, field) or 0) / scale or None
-            ),
+            "spacing": lambda value, field: (parse_number(value, field) or 0) / scale or None,
             "ranks": lambda value, field: parse_number(value, field) or None,
             "facing": self._parse_facing if type(parts.get("facing")) in (dict, list) else self._parse_yaw,
             "leader": partial(parse_id, longest=longest),
