@@ -111,14 +111,14 @@ async def run(load: Load, readers: int) -> dict[str, object]:
         await received(streams, LIVE_S // EVENT_EVERY_S)
 
     load.append(["full"] * MATCH_EVENTS)
-    await load.measure(asyncio.sleep(2))  # to warm up
+    await load.measure(asyncio.sleep(1))  # to warm up
     found: dict[str, object] = {
         "no readers": await load.measure(asyncio.sleep(5)),
         f"{JOINERS:,} join a full feed": await load.measure(join_full_feed()),
         f"{readers:,} connect": await load.measure(connect()),
         f"{readers:,} follow {len(matches):,} matches": await load.measure(follow()),
     }
-    streams.append(await load.open("one too many"))
+    streams.append(await load.open("surplus"))
     return found | {"statuses": Counter(stream.status.result() for stream in streams)}
 
 

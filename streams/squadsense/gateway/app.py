@@ -11,7 +11,7 @@ from squadsense import __version__
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.dashboard import dashboard_routes
 from squadsense.gateway.errors import ANSWERED_ERRORS, add_error_handlers, answer_error, error_responses
-from squadsense.gateway.feeds import feed_routes
+from squadsense.gateway.feeds import EventStream, feed_routes
 from squadsense.gateway.history import ArchiveViews, history_routes
 from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
 from squadsense.gateway.limits import BodyMiddleware
@@ -58,7 +58,8 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
 class _Shortcut:
     """Calls one POST route directly, since FastAPI's middleware and routing cost as much as checking 100 ticks.
 
-    The route must take only the request and return a response, and it checks the key itself.
+    The route must take only the request and return a response, and it checks the key itself. It also sends
+    each `EventStream`.
     """
 
     def __init__(self, app: ASGIApp, route: Any) -> None:
@@ -66,7 +67,10 @@ class _Shortcut:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or scope["path"] != self._path:
-            await self._app(scope, receive, send)
+            streams: list[EventStream] = []
+            await self._app({**scope, "streams": streams}, receive, send)
+            for stream in streams:
+                await stream.send_until_closed(receive, send)
             return
         request = Request(scope, receive)
         try:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from redis import RedisError
+from starlette.types import Receive, Scope, Send
 
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
@@ -85,6 +86,19 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
     return router
 
 
+class EventStream(StreamingResponse):
+    """A response that FastAPI only hands over, to be sent once it has let go of the request and 20 KB with it."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["streams"].append(self)
+
+    async def send_until_closed(self, receive: Receive, send: Send) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            sending = tasks.create_task(self.stream_response(send))
+            await self.listen_for_disconnect(receive)
+            sending.cancel()
+
+
 class Readers:
     """Answers the polls and the streams, of which at most `limit` may wait at once."""
 
@@ -114,7 +128,7 @@ class Readers:
         self._room.check()
         chunks = self._chunks(feed, last_event_id or cursor or None)
         first = await anext(chunks)  # a cursor that is gone can still be given its status
-        return StreamingResponse(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
+        return EventStream(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
 
     async def _chunks(self, feed: Feed, cursor: str | None) -> AsyncGenerator[bytes]:
         has_caught_up = False

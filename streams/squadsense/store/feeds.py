@@ -24,7 +24,7 @@ REJECTIONS = 100
 
 CONNECTIONS = 4
 FULL_PAGE_KEPT_S = 0.5
-POLL_S, POLL_S_PER_FEED = 0.01, 0.00002
+POLL_S, POLL_S_PER_FEED = 0.015, 0.00004  # which keeps polling to a small share of a core
 NEWS_PER_POLL = 100
 CLIENTS_PER_TURN = 25
 """So many clients are served in one turn of the event loop, which ingestion shares."""
