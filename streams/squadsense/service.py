@@ -68,7 +68,7 @@ class Service:
     at_exit: Callable[[], None] | None = None
 
 
-def run(service: Service, settings: Settings) -> NoReturn:
+def run(service: Service, settings: Settings, listener: socket.socket | None = None) -> NoReturn:
     """Serve until SIGTERM or SIGINT, then drain and exit 0. Exit 1 at any unexpected error."""
     log_as_json(settings.log_level)
     with suppress(ImportError):  # there is none for Windows
@@ -77,7 +77,7 @@ def run(service: Service, settings: Settings) -> NoReturn:
         asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
     status = 1
     try:
-        asyncio.new_event_loop().run_until_complete(_serve(service, settings))
+        asyncio.new_event_loop().run_until_complete(_serve(service, settings, listener or listen(service, settings)))
         status = 0
     except (UserError, StateError, ModelError) as error:
         log.error("%s", error)
@@ -90,14 +90,12 @@ def run(service: Service, settings: Settings) -> NoReturn:
     os._exit(status)  # a thread that waits on a dead server would keep the process alive
 
 
-async def _serve(service: Service, settings: Settings) -> None:
+async def _serve(service: Service, settings: Settings, listener: socket.socket) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for signal_ in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signal_, lambda *_: loop.call_soon_threadsafe(stop.set))
 
-    listener = _listen(service, settings)
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = url_of(listener)
     async with _launch(service, settings) as (system, failures):
         if service.embedded and not settings.given("redis"):
             log.warning("running embedded: nothing is kept when this stops. Give --redis URL to keep it")
@@ -205,7 +203,12 @@ def _silent_workers(store: Store, stage: str) -> list[str]:
     return [name for name in silent_workers(store) if name.startswith(f"{stage}@")]
 
 
-def _listen(service: Service, settings: Settings) -> socket.socket:
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def listen(service: Service, settings: Settings) -> socket.socket:
     if service.gateway:
         from squadsense.gateway.auth import require_keys_beyond_loopback
 

@@ -66,6 +66,8 @@ LABELLED_TICK = np.dtype(
 """One tick, and what the model made of it."""
 
 REFUSED = -1
+MOST_NAMES = 2048
+"""The live views know about this many names in a match."""
 
 
 @dataclass(slots=True)
@@ -187,7 +189,7 @@ class LiveSquads:
     def erase(self, match_id: str, unit_id: str) -> bool:
         """Take a unit out of a match's squads, and return whether it was there."""
         match = self.matches[match_id]
-        found = unit_id in match.indexed_units
+        found = match.header.names.pop(unit_id, None) is not None or unit_id in match.indexed_units
         match.indexed_units.discard(unit_id)
         for squad, live in match.squads.items():
             found |= live.unit_alerts is not None and live.unit_alerts.erase(unit_id)
@@ -321,6 +323,8 @@ class LiveSquads:
         match_id, label = header.squad.match_id, self.model.labels[readings.label[n]]
         match, events = self.matches[match_id], list[Outgoing]()
         live = match.squads[header.squad]
+        if header.names and len(match.header.names) < MOST_NAMES:
+            match.header.names |= {id_: name for id_, name in zip(header.unit_ids, header.names, strict=True) if name}
         if readings.changed[n] or readings.restarted[n]:
             self._close_spell(live, effects, None if readings.restarted[n] else ts)
         if readings.changed[n] or self._every_tick:

@@ -112,6 +112,8 @@ class MatchHeader(msgspec.Struct, array_like=True):
     assembler: bytes = b""
     grouper: bytes = b""
     summary: Summary = msgspec.field(default_factory=Summary)
+    names: dict[str, str] = {}
+    """What to call each unit that has been given a name."""
 
 
 class MatchView(NamedTuple):
@@ -170,6 +172,11 @@ def read_matches(
             log.error("a damaged match starts afresh", extra={"match_id": match_id, "cause": repr(error)})
             header, squads = MatchHeader(now, now), []
         yield match_id, header, squads
+
+
+def read_names(store: Store, match_id: str) -> dict[str, str]:
+    stored = store.redis.hget(store.keys.match(match_id), _HEADER)
+    return _decode_header(stored).names if stored else {}
 
 
 def read_model_snapshot(store: Store, squad: Squad) -> bytes | None:
