@@ -9,13 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from chaos.trial import JOBS, Trial
-from chaos.verifier import require
+from chaos.verifier import LEAVER, require
+from deploy.local import traffic
 from deploy.local.deployment import until
 
 TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
+ROOM_BYTES = 64 * 1024  # enough for the worker's log
 SPELL_COLUMNS = ["match_id", "team", "squad_id", "label", "start_ts", "end_ts", "confidence"]
 COMPARED = {
     "matches": ["match_id", "start_ts", "end_ts", "winner"],
@@ -47,6 +51,27 @@ def archive_faults(trial: Trial) -> str:
     return f"{trial.verify()}; {check_archive(trial)}"
 
 
+def archive_full(trial: Trial) -> str:
+    """The archive's worker can write no file past a small size, as on a disk that fills, and then it can again."""
+    settings, (*_, worker) = trial.deployment.settings, trial.start("formations", "archive")
+    unlimited = worker.child.rlimit(psutil.RLIMIT_FSIZE)
+    worker.child.rlimit(psutil.RLIMIT_FSIZE, (ROOM_BYTES, unlimited[1]))
+    traffic.Producer(settings).play(traffic.lasting(20, traffic.battles(settings, 48, kind=traffic.RECORDING)))
+    until(lambda: not worker.passes("healthz"), 240, "/healthz to fail")
+    for _ in range(10):  # it must stay so while the worker reads again and again
+        figures = [worker.metric(name, worker="archive") for name in ("waiting", "consumer_lag")]
+        require(all(figures) and not worker.passes("healthz"), f"its waiting and its lag are {figures}")
+        time.sleep(1)
+    findings = trial.findings()
+    require(any("is waiting. The archive" in text for text in findings), f"status says {findings}")
+    require(not any("; 0 records wait for archive" in text for text in findings), f"status says {findings}")
+    until(lambda: not any((trial.archive / ".drafts").iterdir()), 10, "the failed drafts to go")
+
+    worker.child.rlimit(psutil.RLIMIT_FSIZE, unlimited)
+    until(lambda: worker.passes("healthz") and worker.is_ready(), 30, "the worker to carry on")
+    return f"{trial.verify()}; {check_archive(trial)}"
+
+
 @contextmanager
 def reading(trial: Trial) -> Iterator[None]:
     """Read every file again and again, as an analyst might, and require that none is partial or has a row twice."""
@@ -73,7 +98,9 @@ def check_archive(trial: Trial) -> str:
     trial.run("replay", trial.recording(), "--archive", undisturbed)
     due = {table: _rows(undisturbed, table, columns) for table, columns in COMPARED.items()}
     for table, type_ in (("results", "style"), ("alerts", "alert")):
-        due[table] = Counter({(event["id"],) for event in outputs if event["type"] == type_})
+        due[table] = Counter(
+            {(event["id"],) for event in outputs if event["type"] == type_ and LEAVER not in str(event)}
+        )
 
     def faults() -> Iterator[str]:
         for table in TABLES:
@@ -90,10 +117,12 @@ def check_archive(trial: Trial) -> str:
 
 
 def _rows(archive: Path, table: str, columns: list[str], *, latest: bool = False) -> Counter[tuple[Any, ...]]:
-    """Count a table's rows by these columns. `latest` takes only the last few thousand of each file."""
+    """Count a table's rows by these columns, in matches with no erasure. `latest` takes only each file's last rows."""
     rows: Counter[tuple[Any, ...]] = Counter()
     for path in (archive / table).rglob("*.parquet"):
         with path.open("rb") as file:
-            found = pq.ParquetFile(file).read(columns, use_threads=False)
+            found = pq.ParquetFile(file).read(list({*columns, "match_id"}), use_threads=False)
+        found = found.filter(~pc.starts_with(pc.field("match_id"), LEAVER) | pc.field("match_id").is_null())
+        found = found.select(columns)
         rows.update(zip(*(column.to_pylist() for column in (found[-5000:] if latest else found).columns), strict=True))
     return rows

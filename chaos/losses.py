@@ -78,20 +78,11 @@ def rebuild_after_repartition(trial: Trial) -> str:
 
 def redis_restored(trial: Trial) -> str:
     """Redis is restored from an older copy: under load, and again when nothing more is sent."""
-    server, workers = trial.deployment.redis, trial.start(*JOBS)
-    copy = trial.deployment.folder / "copy"
-
-    def restore() -> None:
-        server.stop(grace_s=0)
-        shutil.rmtree(server.data)
-        shutil.copytree(copy, server.data)
-        server.start()
-        server.wait()
-
+    workers = trial.start(*JOBS)
     with trial.under_load():
         trial.wait_for_work(*workers)
         time.sleep(2)
-        shutil.copytree(server.data, copy)
+        restore = trial.copy_redis()
         time.sleep(6)
         restore()
         trial.wait_for_work(*workers)

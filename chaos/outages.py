@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import astuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from operator import attrgetter
 from typing import Any
@@ -36,7 +37,7 @@ def redis_restart(trial: Trial) -> str:
 
 
 def leaders_killed(trial: Trial) -> str:
-    """Of three brokers at replication 3, a partition's leader is killed, three times."""
+    """Of three brokers, whose own default is one replica, a partition's leader is killed, three times."""
     cluster, processes, began = trial.deployment.kafka, trial.start(*ALL), time.time()
     assert isinstance(cluster, Cluster)
     with trial.under_load(processes[-1]):
@@ -54,6 +55,9 @@ def leaders_killed(trial: Trial) -> str:
 
 def broker_down(trial: Trial) -> str:
     """One of two brokers, which has the only copy of its partitions, is stopped for 70 s."""
+    for topic in astuple(trial.topics):
+        trial.tools.delete_topic(topic)
+        trial.tools.create_topic(topic, trial.deployment.settings.partitions, replicas=1)
     cluster, processes = trial.deployment.kafka, trial.start(*ALL)
     assert isinstance(cluster, Cluster)
     with trial.under_load(processes[-1]):
@@ -152,17 +156,25 @@ def stale_owner(trial: Trial) -> str:
 
 
 def _outage(trial: Trial, server: Server, method: str, path: str) -> str:
-    """Kill a server and start it again. Meanwhile the gateway must answer this request with 503."""
+    """Kill a server and start it again. Meanwhile the gateway must answer this request with 503.
+
+    No process may ask to be restarted, and without Redis the gateway must stay ready and take events.
+    """
     *workers, gateway = trial.start(*ALL)
     (result,) = trial.game.results(1)
     with trial.under_load():
         trial.wait_for_work(*workers)
         server.stop(grace_s=0)
         try:
-            until(lambda: not any(p.is_ready() for p in (gateway, *workers)), 60, "/readyz to fail")
+            waiting = workers if isinstance(server, Redis) else [gateway, *workers]
+            until(lambda: not any(process.is_ready() for process in waiting), 60, "/readyz to fail")
             answer = HTTP.request(method, gateway.url + path, json=result)
             require(answer.status_code == 503 and "retry-after" in answer.headers, f"the gateway answered {answer}")
             time.sleep(0 if trial.short else 45)
+            require(all(process.passes("healthz") for process in (gateway, *workers)), "/healthz failed")
+            if gateway not in waiting:
+                require(gateway.is_ready(), "the gateway is not ready, though it has Kafka")
+                trial.game.post(gateway, 20)
         finally:
             server.start()
             server.wait()

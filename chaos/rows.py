@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import archive, inputs, losses, outages, redis_cluster, workers
+from chaos import archive, erasures, inputs, losses, outages, redis_cluster, workers
 from chaos.trial import SETTINGS, Trial
 from deploy.local.cluster import Cluster
 from deploy.local.deployment import Deployment
@@ -28,8 +28,8 @@ def one_broker(folder: Path) -> AbstractContextManager[Kafka]:
     return serving(Kafka(folder, free_port(), AUTHORIZER))
 
 
-two_brokers = partial(Cluster, brokers=2, replication=1)
-three_brokers = partial(Cluster, brokers=3, replication=3)
+two_brokers = partial(Cluster, brokers=2)
+three_brokers = partial(Cluster, brokers=3)
 
 
 class Row(NamedTuple):
@@ -52,6 +52,8 @@ ROWS = {
     for row in (
         Row(workers.kills),
         Row(archive.archive_faults),
+        Row(archive.archive_full),
+        Row(erasures.erased_and_restored),
         Row(outages.leaders_killed, three_brokers),
         Row(outages.broker_down, two_brokers),
         Row(outages.kafka_silent),
@@ -61,6 +63,7 @@ ROWS = {
         Row(outages.redis_failover),
         Row(redis_cluster.cluster_failover),
         Row(redis_cluster.slot_moved),
+        Row(workers.long_gap),
         Row(workers.upgrade),
         Row(workers.upgrade_beside),
         Row(outages.kafka_closed),

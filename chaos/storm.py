@@ -11,6 +11,7 @@ from random import Random
 from typing import NamedTuple
 
 from chaos.archive import check_archive
+from chaos.erasures import Erasures
 from chaos.trial import JOBS, Linked, Trial
 from chaos.verifier import require
 from deploy.local.cluster import Cluster
@@ -46,7 +47,8 @@ def draw(chance: Random, harms: dict[str, list[str]], count: int) -> list[list[F
 def storm(trial: Trial, count: int) -> str:
     """After each wave, every process must get back to work. One that has exited is started again."""
     linked = trial.start_linked(*JOBS, *JOBS, "archive", "gateway")
-    processes, targets = [each.process for each in linked], _targets(trial, linked)
+    processes, erasures = [each.process for each in linked], Erasures(trial)
+    targets = _targets(trial, linked) | {"a player": {"erased": erasures.of_a_live_player}}
     waves = draw(trial.chance, {target: list(harms) for target, harms in targets.items()}, count)
     journal = trial.enter_context((trial.deployment.folder / "faults.log").open("w", buffering=1))
     writing, slowest = threading.Lock(), 0.0
@@ -67,10 +69,10 @@ def storm(trial: Trial, count: int) -> str:
             trial.wait_for_work(*processes)
             slowest = max(slowest, time.monotonic() - ended)
             trial.watchdog.check()
-    verified = f"{trial.verify()}; {check_archive(trial)}"
+    harms = Counter(fault.harm for wave in waves for fault in wave)
+    verified = f"{trial.verify(relearned='Redis restored' in harms)}; {check_archive(trial)}; {erasures.check()}"
     crashes = [f"{p.name}: {line}" for p in processes for line in p.logged("error") if "traceback" in line]
     require(not crashes, f"{len(crashes)} unexpected errors, such as {crashes[:1]}")
-    harms = Counter(fault.harm for wave in waves for fault in wave)
     tally = ", ".join(f"{times} {harm}" for harm, times in harms.most_common())
     return f"{count} faults ({tally}); all at work within {slowest:.0f} s of each wave; {verified}"
 
@@ -89,6 +91,7 @@ def _targets(trial: Trial, linked: Sequence[Linked]) -> dict[str, dict[str, Harm
             "Redis killed": partial(_stopped, redis, 0),
             "Redis frozen": partial(_frozen, redis),
             "Redis full": partial(_full, trial),
+            "Redis restored": partial(_restored, trial),
         },
     }
     for process, kafka, store in linked:
@@ -129,6 +132,13 @@ def _full(trial: Trial) -> Iterator[None]:
     trial.redis.config_set("maxmemory", 1)
     yield
     trial.redis.config_set("maxmemory", 0)
+
+
+@contextmanager
+def _restored(trial: Trial) -> Iterator[None]:
+    restore = trial.copy_redis()
+    yield
+    restore()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import shutil
 import threading
 import time
 from collections import defaultdict, deque
@@ -130,6 +131,23 @@ class Trial(ExitStack):
                 stack.enter_context(self.game.posting(gateway))
             yield
 
+    def copy_redis(self) -> Callable[[], None]:
+        """Copy Redis's files. Return a function that kills Redis, and starts it from that copy."""
+        server, copy = self.deployment.redis, self.deployment.folder / "copy"
+        shutil.rmtree(copy, ignore_errors=True)
+        server.child.suspend()
+        shutil.copytree(server.data, copy, ignore=shutil.ignore_patterns("temp-*"))
+        server.child.resume()
+
+        def restore() -> None:
+            server.stop(grace_s=0)
+            shutil.rmtree(server.data)
+            shutil.copytree(copy, server.data)
+            server.start()
+            server.wait()
+
+        return restore
+
     def wait_for_work(self, *processes: Squadsense) -> None:
         """Wait until each process has done some more work, and then for a random moment."""
         for process in processes:
@@ -172,7 +190,7 @@ class Trial(ExitStack):
         self.deployment.drain(*JOBS)
         self.watchdog.check()
         outputs = self.outputs()
-        verifier.check_repeats(e for e in outputs if not relearned or "squad_id" in e.get("subject", e))
+        verifier.check_repeats(e for e in outputs if not relearned or verifier.is_about_squads(e))
         inputs = [*self.deployment.records(self.topics.matches), *self.game.accepted]
         if results := verifier.check_announced(inputs, outputs):
             verifier.check_counts(inputs, self.counts())

@@ -13,6 +13,9 @@ from deploy.local.traffic import ERASURE, MATCH_END
 
 Event = dict[str, Any]
 
+LEAVER = "leaver-"
+"""Begins the ids of erased players and of their matches, which `replay` cannot give since it has no erasures."""
+
 
 class Broken(AssertionError):
     """A promise was not kept."""
@@ -21,6 +24,12 @@ class Broken(AssertionError):
 def require(holds: object, otherwise: str) -> None:
     if not holds:
         raise Broken(otherwise)
+
+
+def is_about_squads(event: Event) -> bool:
+    """Return whether an event is a formation, a tactic, a fight or an alert on one, in a match with no erasure."""
+    subject = event.get("subject", event)
+    return ("squad_id" in subject or "sides" in subject) and not subject.get("match_id", "").startswith(LEAVER)
 
 
 def check_repeats(outputs: Iterable[Event]) -> None:
@@ -55,8 +64,8 @@ def check_counts(inputs: Iterable[Record], counts: Mapping[str, int]) -> None:
 
 
 def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None:
-    """Require just the formations, tactics and squad alerts that one undisturbed pass over the ticks gives."""
-    got, due = ({e["id"]: e for e in events if "squad_id" in e.get("subject", e)} for events in (outputs, undisturbed))
+    """Require just the formations, tactics, fights and squad alerts that one undisturbed pass over the ticks gives."""
+    got, due = ({e["id"]: e for e in events if is_about_squads(e)} for events in (outputs, undisturbed))
     missing = [event for id_, event in due.items() if id_ not in got]
     require(not missing, f"{len(missing)} of {len(due)} squad events are missing, such as {missing[:1]}")
     false = [(event, due.get(id_)) for id_, event in got.items() if event != due.get(id_)]
@@ -68,7 +77,7 @@ def check_continuity(outputs: Iterable[Event]) -> int:
 
     `outputs` are in the order of their topics. Return the number of labels.
     """
-    events = {event["id"]: event for event in outputs}.values()
+    events = {event["id"]: event for event in outputs if is_about_squads(event)}.values()
     changes = sorted((event for event in events if event["type"] == "formation"), key=itemgetter("ts"))
     held: dict[tuple[str, ...], str] = {}
     for event in changes:
@@ -86,7 +95,7 @@ def check_continuity(outputs: Iterable[Event]) -> int:
 
 def as_recording(ticks: Iterable[Record]) -> Iterator[bytes]:
     """Yield the ticks, combat and ends of matches on the ticks topic, as the lines of a file."""
-    for record in sorted(ticks, key=attrgetter("arrived")):
+    for record in sorted((record for record in ticks if not record.forwarded), key=attrgetter("arrived")):
         for event in (event for event in _objects(record.value) if "match_id" in event):
             if record.kind == MATCH_END:
                 event["type"] = "end"

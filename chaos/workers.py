@@ -19,6 +19,7 @@ from deploy.local.services import Squadsense
 from squadsense_models.styles import Catalogue, StyleModel
 
 DRAIN_LIMIT_S = 10
+GAP_S = 31
 TAKEOVER_LIMIT_S = 5
 TAKEOVER_AGE_S = 1
 OVERLOAD_SQUADS = 4800
@@ -172,6 +173,20 @@ def overload(trial: Trial) -> str:
     )
     require(age < OVERLOAD_AGE_S and growth < OVERLOAD_GROWTH_MB, seen)
     return f"{seen}; {verified}"
+
+
+def long_gap(trial: Trial) -> str:
+    """No worker runs for 31 s, as in an upgrade that stops them all, while live ticks keep coming."""
+    settings, (worker,) = trial.deployment.settings, trial.start("formations")
+    with traffic.playing(settings, traffic.battles(settings, 10, packed=False, seed=trial.seed)):
+        trial.wait_for_work(worker)
+        worker.stop()
+        time.sleep(GAP_S)
+        worker.start()
+        trial.wait_for_work(worker)
+    verified = trial.verify()
+    require(not (shed := worker.metric("events_skipped_total", reason="shed")), f"{shed:,.0f} ticks were shed")
+    return verified
 
 
 def upgrade(trial: Trial) -> str:

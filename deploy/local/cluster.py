@@ -10,18 +10,16 @@ from deploy.local.services import LOOPBACK, Kafka, free_port
 
 
 class Cluster:
-    """Brokers whose ids count from 1, ready inside a `with` block. `replication` is the default for new topics.
+    """Brokers whose ids count from 1, ready inside a `with` block. Topics have Kafka's default of one replica.
 
     Any one of three brokers may be stopped. Of two, only the second may, because the first is the only controller.
     """
 
-    def __init__(self, folder: Path, brokers: int, replication: int) -> None:
+    def __init__(self, folder: Path, brokers: int) -> None:
         ids = range(1, brokers + 1)
         controllers = ids if brokers > 2 else ids[:1]
         common = {
             "controller.quorum.voters": ",".join(f"{n}@{LOOPBACK}:{free_port()}" for n in controllers),
-            "default.replication.factor": replication,
-            "min.insync.replicas": replication // 2 + 1,
             "offsets.topic.replication.factor": brokers,
             "transaction.state.log.replication.factor": brokers,
         }

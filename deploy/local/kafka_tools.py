@@ -20,7 +20,7 @@ from kafka.errors import KafkaError
 from kafka.structs import OffsetAndMetadata
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-KIND = "squadsense-kind"
+KIND, FIRST_ARRIVED = "squadsense-kind", "squadsense-first-arrived"
 
 # A new or restarted broker takes a moment to load its groups, and to lead its partitions.
 _retrying = retry(
@@ -36,6 +36,8 @@ class Record(NamedTuple):
     arrived: float
     value: bytes
     kind: bytes | None
+    forwarded: bool = False
+    """Whether it is a copy that a worker has passed on."""
 
 
 class KafkaTools:
@@ -85,11 +87,18 @@ class KafkaTools:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"waited 120 s to read {topic}")
                 for tp, records in consumer.poll(500).items():
-                    yield from (
-                        Record(r.partition, r.offset, r.timestamp / 1000, r.value or b"", dict(r.headers).get(KIND))
-                        for r in records
-                        if r.offset < ends[tp]
-                    )
+                    for r in (r for r in records if r.offset < ends[tp]):
+                        headers = dict(r.headers)
+                        about = headers.get(KIND), FIRST_ARRIVED in headers
+                        yield Record(r.partition, r.offset, r.timestamp / 1000, r.value or b"", *about)
+
+    @_retrying
+    def create_topic(self, topic: str, partitions: int, replicas: int) -> None:
+        configs = {"message.timestamp.type": "LogAppendTime"}
+        with self._admin() as admin:
+            admin.create_topics(
+                {topic: {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}}
+            )
 
     def delete_topic(self, topic: str) -> None:
         with self._admin() as admin:
