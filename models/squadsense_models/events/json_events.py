@@ -156,7 +156,7 @@ class Decoder:
             if x is None or z is None:
                 return False
             unit.x, unit.z, unit.y = x / scale, z / scale, y and y / scale
-            unit.yaw = None if unit.yaw is None else coordinates.yaw(unit.yaw)
+            unit.yaw = None if unit.yaw is None else self.normalizer.convert_yaw(unit.yaw)
         return min(scale, coordinates.tick_rate) >= 1  # or the values have grown, and may be out of range
 
     def _normalize(self, text: bytes, inherited: Fields | None = None) -> list[Event | Fault]:

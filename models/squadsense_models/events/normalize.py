@@ -17,33 +17,10 @@ from typing import Any, get_args, get_type_hints
 import msgspec
 
 from squadsense_models.errors import UserError
-from squadsense_models.events.faults import (
-    PROTOBUF_HINT,
-    EventError,
-    FaultCode,
-    Limits,
-    invalid,
-    missing,
-    quote,
-    too_many_units,
-)
+from squadsense_models.events import faults, values
+from squadsense_models.events.faults import PROTOBUF_HINT, EventError, FaultCode, Limits, invalid, missing, quote
 from squadsense_models.events.schema import FARTHEST_M, SCHEMAS, CombatEvent, Event, ResultEvent, TickEvent
-from squadsense_models.events.values import (
-    BOOLEANS,
-    LARGEST,
-    ZERO_PADDED,
-    as_text,
-    check_text,
-    number_from_text,
-    parse_display_name,
-    parse_duration,
-    parse_flag,
-    parse_id,
-    parse_name,
-    parse_number,
-    parse_timestamp,
-    split_roles,
-)
+from squadsense_models.events.values import LARGEST, as_text, parse_id, parse_name, parse_number, split_roles
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import Order
 
@@ -58,6 +35,7 @@ class Profile(StrEnum):
         UNREAL: The ground is x and y, mirrored, in centimetres.
         GODOT: The ground is x and z, mirrored, in metres. `yaw` is in radians.
         SOURCE: The ground is x and y, in inches.
+        LUANTI: The ground is x and z, in metres. `yaw` is in radians, anticlockwise from +z.
 
     >>> from squadsense.events import Reader
     >>> payload = b'{"match_id": "m1", "squad_id": "a", "ts": 1, "units": [{"id": 1, "location": "X=150 Y=300 Z=90"}]}'
@@ -69,6 +47,7 @@ class Profile(StrEnum):
     UNREAL = "unreal"
     GODOT = "godot"
     SOURCE = "source"
+    LUANTI = "luanti"
 
 
 @dataclass(frozen=True)
@@ -82,11 +61,15 @@ class CoordinateSystem:
     yaw: Callable[[float], float] = float
     """Converts the game's yaw to degrees from the clean +z towards +x."""
     tick_rate: float = 1.0
+    in_radians: bool = False
 
 
 _SYSTEMS = {
     Profile.UNITY: CoordinateSystem(),
-    Profile.GODOT: CoordinateSystem(mirrored=True, yaw=lambda radians: (180 + math.degrees(radians)) % 360),
+    Profile.GODOT: CoordinateSystem(
+        mirrored=True, yaw=lambda radians: (180 + math.degrees(radians)) % 360, in_radians=True
+    ),
+    Profile.LUANTI: CoordinateSystem(yaw=lambda radians: -math.degrees(radians) % 360, in_radians=True),
     Profile.UNREAL: CoordinateSystem("xyz", 100.0, mirrored=True, yaw=lambda degrees: (90 - degrees) % 360),
     Profile.SOURCE: CoordinateSystem("xyz", 1 / 0.0254, yaw=lambda degrees: (90 - degrees) % 360),
 }
@@ -113,14 +96,15 @@ def coordinate_system(
         return (-degrees if leftwards else degrees) % 360
 
     height = "xyz".replace(right, "").replace(up, "")
-    return replace(coordinates, axes=right + up + height, mirrored=leftwards != downwards, yaw=yaw)
+    return replace(coordinates, axes=right + up + height, mirrored=leftwards != downwards, yaw=yaw, in_radians=False)
 
 
 Fields = dict[str, Any]
 
 UNIT_IDS = ("id", "unit_id", "unit", "player_id")
 VECTORS = ("position", "location", "pos")
-_ALIVE_FIELDS = ("alive", "is_alive", "health")
+_OUT_OF_PLAY = ("dead", "is_dead", "spectator", "is_spectator")
+_ALIVE_FIELDS = ("alive", "is_alive", "health", *_OUT_OF_PLAY)
 _UNIT_STATE_FIELDS = ("yaw", "facing", "vehicle", "name", "ai", *_ALIVE_FIELDS)
 UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", *_UNIT_STATE_FIELDS})
 FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SCHEMAS.values()))
@@ -130,7 +114,10 @@ _MOST_KEYS_REMEMBERED = 4096
 _KEYS_QUOTED = 24
 _LONGEST_ARRAY = 24  # that a dotted path can reach into
 _ABSENT = object()
-_FIELD_BY_LETTERS = {field.replace("_", ""): field for field in FIELDS}
+_FIELD_BY_LETTERS = {field.replace("_", ""): field for field in FIELDS} | {
+    "attackerid": "attacker",
+    "victimid": "victim",
+}
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
 _known_snake_case = set(FIELDS)  # grows by the extra fields that are seen, so that their records need no copy
@@ -252,13 +239,16 @@ _IGNORED_IF_BAD = frozenset(
     {"round", "order", "label", "tactic", "phase", "mirrored", "attacker", "victim", "impact", "event_id", "winner"}
 )
 _COMBAT_KINDS = get_args(get_type_hints(CombatEvent)["kind"])
-_ALIASES = frozenset({"role", "is_alive", "health", "facing"})
+_ALIASES = frozenset({"role", "facing", *_ALIVE_FIELDS[1:]})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
 _SQUAD_FIELDS = [name for name in TickEvent.__struct_fields__ if name != "units"]
+_READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z"}
+_RECORDS_SURVEYED, _LARGE_YAWS = 2_000, 50
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
 _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
 _WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
+_READ_AS_POSITIONS = "Events with coordinates and {} are read as positions. If they are not, give them {}."
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 
 _LONGEST_VECTOR = 200
@@ -275,12 +265,15 @@ class Normalizer:
     Attributes:
         dropped: How many units had no usable position.
         ignored: How many optional values could not be used.
-        extras_truncated: Whether any result has had more extras than the limit.
+        unknown_fields: The keys of the first ticks, positions and combat events that mean nothing here.
+        warnings: Doubts about single events, by kind.
     """
 
     def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns) -> None:
         self.dropped = self.ignored = 0
-        self.extras_truncated = False
+        self.unknown_fields: set[str] = set()
+        self.warnings: dict[str, str] = {}
+        self._surveyed = self._large_yaws = 0
         self._coordinates, self._limits, self._columns = coordinates, limits, columns
         self._ids, self._player_ids = columns.mapped_first(UNIT_IDS), columns.mapped_first(("player_id", *UNIT_IDS))
         self._vectors, self._yaws = columns.mapped_first(VECTORS), columns.mapped_first(("yaw", "facing"))
@@ -293,26 +286,45 @@ class Normalizer:
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], id_parser),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], id_parser),
             **dict.fromkeys(["mode", "map", "label", "tactic", "phase", "kind"], name_parser),
-            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai"], parse_flag),
-            **dict.fromkeys(["name", "weapon"], lambda value, _: parse_display_name(value, limits.id_length)),
+            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai", *_OUT_OF_PLAY], values.parse_flag),
+            **dict.fromkeys(["name", "weapon"], lambda value, _: values.parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
-            "ts": parse_timestamp,
-            "duration_s": parse_duration,
+            "ts": partial(values.parse_clock, tick_rate=coordinates.tick_rate),
+            "duration_s": values.parse_duration,
             "roles": lambda value, field: [as_text(role, field) for role in split_roles(value)],
-            "vehicle": lambda value, field: value if type(value) is bool else id_parser(value, field),
+            "vehicle": self._parse_vehicle,
             "yaw": self._parse_yaw,
             "facing": self._parse_facing,
             "impact": self._parse_point,
             "order": self._parse_order,
         }
+        self._result_parsers = self._parsers | {"ts": values.parse_timestamp}
 
     def to_event(self, fields: Fields, *, is_row: bool = False) -> Event:
         """Return the checked event, or raise `EventError`. `is_row` says that the record comes from a table."""
         tag = self._find_type(fields)
+        if tag != "result":
+            self._survey(fields)
+            fields = _with_combat_names(fields) if tag == "combat" else fields
+            fields = fields | {"team": fields["side"]} if "side" in fields and "team" not in fields else fields
         event = self._convert_directly(tag, fields, is_row) or self._parse_and_convert(tag, fields, is_row)
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
             event.extras = self._parse_extras(fields)
         return event
+
+    def convert_yaw(self, yaw: float) -> float:
+        if self._coordinates.in_radians:
+            self._large_yaws = max(self._large_yaws + (1 if abs(yaw) > 2 * math.tau else -1), 0)
+            if self._large_yaws == _LARGE_YAWS:
+                self.warnings["yaw"] = (
+                    "Most values of yaw are over two turns, so may be degrees. This profile takes radians."
+                )
+        return self._coordinates.yaw(yaw)
+
+    def _survey(self, fields: Fields) -> None:
+        if self._surveyed < _RECORDS_SURVEYED and len(self.unknown_fields) <= _KEYS_QUOTED:
+            self._surveyed += 1
+            self.unknown_fields |= fields.keys() - _READ
 
     def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
         """Try the shortcut that fits most records: leave out unknown fields, and read a row's numbers from text."""
@@ -345,14 +357,16 @@ class Normalizer:
         stated = str(fields["type"]).strip().lower() if "type" in fields else ""
         if stated == "position" and self._has_coordinates(fields, usable=False):
             return stated
+        names_fighter = "attacker" in fields or "victim" in fields
+        if stated == "combat" and "type" in self._columns.given and not names_fighter:
+            stated = ""  # `--set type=combat` is meant for another of the files
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
-        if ("attacker" in fields or "victim" in fields) and not fields.get("units"):
-            if stated == "combat":
-                return stated
-            if any(str(said).lower() in _COMBAT_KINDS for said in (stated, *map(fields.get, ("kind", "event")))):
-                reason = 'This looks like a combat event; give it "type": "combat", and a kind such as "kill".'
-                raise EventError(FaultCode.MISSING, "type", reason)
+        is_only_combat = stated == "combat" or fields.keys().isdisjoint({"score", "x", *VECTORS})
+        if (stated in _COMBAT_KINDS or (names_fighter and (is_only_combat or _find_kind(fields)))) and not fields.get(
+            "units"
+        ):
+            return "combat"
         if tag := self._guess_type(fields) or (stated in _REQUIRED and stated):
             return tag
         lacks = "units (a tick), coordinates (a position) or score (a result)"
@@ -364,9 +378,16 @@ class Normalizer:
         get = fields.get
         if type(units := get("units")) in (list, dict) and units and not _is_tally(units):
             return "tick"
-        if self._has_coordinates(fields, usable=True):
-            return "position"
         in_squad, has_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
+        may_be_result = not in_squad and get("score") not in _EMPTY
+        if may_be_result and (get("duration_s") not in _EMPTY or get("won") not in _EMPTY):
+            return "result"  # perhaps with the player's last position
+        if self._has_coordinates(fields, usable=True):
+            if may_be_result and any(get(name) not in _EMPTY for name in _RESULT_ONLY_FIELDS):
+                self.warnings["scored"] = _READ_AS_POSITIONS.format("a score", '"type": "result"')
+            if get("type") and any(get(name) not in _EMPTY for name in ("attacker", "victim", "target", "damage")):
+                self.warnings["typed"] = _READ_AS_POSITIONS.format(f"the type {quote(get('type'))}", '"type": "combat"')
+            return "position"
         may_be_movement = in_squad or "score" not in fields
         if "x" in fields and may_be_movement and all(get(name) in _EMPTY for name in _RESULT_ONLY_FIELDS):
             return "position" if any(get(name) not in _EMPTY for name in UNIT_IDS) else "tick"  # or nobody is left
@@ -380,7 +401,8 @@ class Normalizer:
         names = SCHEMAS[tag].__struct_fields__
         if tag == "result" and "roles" not in fields:
             fields = fields | {"roles": fields.get("role")}
-        parsed = self._parse_values(fields, _SQUAD_FIELDS if tag in ("tick", "position") else names)
+        parsers = self._result_parsers if tag == "result" else self._parsers
+        parsed = self._parse_values(fields, _SQUAD_FIELDS if tag in ("tick", "position") else names, parsers)
         if tag == "tick":
             parsed["units"] = self._parse_units(fields)
         elif tag == "position":
@@ -391,23 +413,22 @@ class Normalizer:
                 raise missing(name) if is_blank else invalid(name, fields[name], "but must be a finite number")
         if "mirrored" in names and self._coordinates.mirrored:
             parsed["mirrored"] = True
-        if "ts" in parsed and tag != "result":
-            parsed["ts"] /= self._coordinates.tick_rate
         return parsed
 
-    def _parse_values(self, fields: Fields, names: Sequence[str]) -> Fields:
-        values = {}
+    def _parse_values(self, fields: Fields, names: Sequence[str], parsers: Fields) -> Fields:
+        parsed = {}
         for name in names:
             if (value := fields.get(name)) is None:
                 continue
             try:
-                if (parse := self._parsers.get(name)) is None or (value := parse(value, name)) is not None:
-                    values[name] = value
-            except EventError:
+                if (parse := parsers.get(name)) is None or (value := parse(value, name)) is not None:
+                    parsed[name] = value
+            except EventError as error:
                 if name not in _IGNORED_IF_BAD and name not in _UNIT_STATE_FIELDS:
                     raise
                 self.ignored += 1
-        return values
+                self.warnings[f"unusable {name}"] = f"{error.reason} Such values are ignored."
+        return parsed
 
     def _parse_extras(self, fields: Fields) -> dict[str, str | float]:
         """Keep numbers and texts. Anything else is left out, since an unknown field never rejects an event."""
@@ -417,7 +438,7 @@ class Normalizer:
             if name in _NOT_EXTRAS or (found := _parse_extra(value, longest)) is None:
                 continue
             if len(extras) == self._limits.extras:
-                self.extras_truncated = True
+                self.warnings["extras"] = "A result has more fields than limits.extras, so its last ones are left out."
                 break
             extras[name] = found
         if extras.get("type") == "result" and not self._has_coordinates(fields, usable=True):
@@ -447,12 +468,13 @@ class Normalizer:
             fix = f"but must be an array of objects {_EXAMPLE_UNIT}; in a table, one unit to a row"
             raise invalid("units", units, fix)
         if len(units) > self._limits.units_per_squad:
-            raise too_many_units(len(units), self._limits)
+            raise faults.too_many_units(len(units), self._limits)
         if isinstance(units, dict):
             units = [_unit_from_entry(key, unit) for key, unit in units.items() if unit is not None]
         if stray := [unit for unit in units if unit is not None and type(unit) is not dict]:
             raise invalid("units", stray, f"but each unit must be an object {_EXAMPLE_UNIT}")
         units = [self._columns.rename(unit) for unit in units if unit]
+        self._survey(units[0] if units else {})
         named = [(unit, _first_present(unit, self._ids)) for unit in units]
         return [self._parse_unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
 
@@ -481,13 +503,19 @@ class Normalizer:
                 self.ignored += 1
         return msgspec.convert(parsed, Order, strict=False)
 
+    def _parse_vehicle(self, vehicle: object, field: str) -> str | bool | None:
+        if type(vehicle) is dict:
+            parts = _by_field_name(vehicle) | {"unnamed": any(vehicle.values())}
+            vehicle = _first_present(parts, ("id", "vehicle_id", "name", "unnamed"))
+        return vehicle if type(vehicle) is bool else parse_id(vehicle, field, self._limits.id_length)
+
     def _parse_point(self, vector: object, field: str) -> tuple[float, float] | None:
         return None if vector in _EMPTY else self._ground_position(self._parse_vector(vector, field))
 
     def _parse_yaw(self, value: object, field: str) -> float | None:
         if (yaw := parse_number(value, field)) is not None and abs(yaw) >= LARGEST:
             raise invalid(field, value, "but must be an angle")
-        return None if yaw is None else self._coordinates.yaw(yaw)
+        return None if yaw is None else self.convert_yaw(yaw)
 
     def _parse_facing(self, vector: object, field: str) -> float | None:
         towards = self._parse_point(vector, field)
@@ -504,8 +532,8 @@ class Normalizer:
             raise missing(field)
         unit: Fields = {id_field: unit_id, "x": 0.0, "z": 0.0}
         if not fields.keys().isdisjoint(_UNIT_STATE_FIELDS):
-            body = self._parse_values(fields, _UNIT_STATE_FIELDS)
-            if any(body.get(sign, 1) <= 0 for sign in self._alive_fields):
+            body = self._parse_values(fields, _UNIT_STATE_FIELDS, self._parsers)
+            if any((body[sign] > 0) == (sign in _OUT_OF_PLAY) for sign in self._alive_fields if sign in body):
                 return unit | {"alive": False}
             unit["yaw"], unit["vehicle"] = _first_present(body, self._yaws), body.get("vehicle")
             unit["name"], unit["ai"] = body.get("name"), body.get("ai", False)
@@ -557,6 +585,22 @@ class Normalizer:
         return value / scale if value is not None and abs(value) <= FARTHEST_M * scale else None
 
 
+def _find_kind(fields: Fields) -> str | None:
+    said = (str(fields.get(name)).strip().lower() for name in ("kind", "type", "event"))
+    return next((kind for kind in said if kind in _COMBAT_KINDS), None)
+
+
+def _with_combat_names(fields: Fields) -> Fields:
+    """Fill in a combat event's fields from their other names. A kill's lone `player_id` could be either party."""
+    kind, victim = _find_kind(fields) or fields.get("kind"), _first_present(fields, ("victim", "target"))
+    if kind is None:
+        reason = 'This combat event has no kind; give it "shot", "hit" or "kill", or pass --set kind=kill.'
+        raise EventError(FaultCode.MISSING, "kind", reason)
+    attacker = _first_present(fields, ("attacker", "player_id") if victim or kind == "shot" else ("attacker",))
+    impact = [fields["impact_x"], fields.get("impact_z")] if fields.get("impact_x") is not None else None
+    return {"impact": impact} | fields | {"kind": kind, "attacker": attacker, "victim": victim}
+
+
 def _is_tally(units: Any) -> bool:
     """Return True if `units` is a result's tally, such as {"tanks": 3}."""
     return type(units) is dict and all(type(count) in (int, float) for count in units.values())
@@ -572,9 +616,17 @@ def _parse_extra(value: object, longest: int) -> str | float | None:
 @lru_cache(maxsize=4096)  # a region or a platform comes round again and again
 def _extra_from_text(text: str, longest: int) -> str | float | None:
     with suppress(EventError):
-        found = None if text.lower() in _WORDS_NOT_NULLS or ZERO_PADDED.fullmatch(text) else number_from_text(text, "")
+        found = (
+            None
+            if text.lower() in _WORDS_NOT_NULLS or values.ZERO_PADDED.fullmatch(text)
+            else values.number_from_text(text, "")
+        )
         if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
-            return float(BOOLEANS[text.lower()]) if text.lower() in BOOLEANS else check_text(text, "", longest)
+            return (
+                float(values.BOOLEANS[text.lower()])
+                if text.lower() in values.BOOLEANS
+                else values.check_text(text, "", longest)
+            )
         return found if abs(found) < LARGEST else None
     return None
 

@@ -16,6 +16,7 @@ from squadsense_models.events.normalize import Columns, Profile, coordinate_syst
 from squadsense_models.events.sanity_checks import UNGROUPED, InputWarning, SanityChecker
 from squadsense_models.events.schema import (
     CombatEvent,
+    EndEvent,
     Event,
     Incoming,
     PositionEvent,
@@ -119,7 +120,7 @@ class Reader:
         for file, first, events, _ in self.runs_in(sources):
             for line, event in enumerate(events, first):
                 yield from ((file, line, item) for item in _as_records(event, assembler))
-        yield from ((file, line, as_tick(tick)) for tick in assembler.finish())
+        yield from ((file, line, _as_record(item)) for item in assembler.finish())
 
     def events(self, payload: bytes) -> list[Event | Fault]:
         """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
@@ -153,7 +154,7 @@ class Reader:
             for run in runs:
                 usable = usable or not all(isinstance(event, Fault) for event in run.events)
                 if not isinstance(source, RecordingSource):
-                    self._warn_of_events(self._checker.check_run(run.events, run.ticks))
+                    self._warn_of_events(self._checker.check(run.events, run.ticks))
                 yield run
             self._warn(self._checker.finish_sample(restart=True))
             if not usable:
@@ -176,6 +177,16 @@ class Reader:
     def values_ignored(self) -> int:
         """How many values of optional fields, such as `yaw`, could not be used."""
         return self._decoder.normalizer.ignored
+
+    @property
+    def fields_ignored(self) -> set[str]:
+        """The keys of the first ticks, positions and combat events that mean nothing to the reader."""
+        return self._decoder.normalizer.unknown_fields
+
+    def take_event_warnings(self) -> list[InputWarning]:
+        """Return the doubts about single events since the last call."""
+        found, self._decoder.normalizer.warnings = self._decoder.normalizer.warnings, {}
+        return list(found.items())
 
     def take_skips(self) -> dict[str, int]:
         """Return the counts of what has been left out since the last call, by its reason in the metrics."""
@@ -203,8 +214,8 @@ class Reader:
         """Give the sanity checks' warnings about the latest events, and the normalizer's."""
         if warnings:
             self._warn(warnings)
-        if self._decoder.normalizer.extras_truncated:
-            self._warn([("extras", "A result has more fields than limits.extras, so its last ones are left out.")])
+        if self._decoder.normalizer.warnings:
+            self._warn(self.take_event_warnings())
 
     def _warn(self, warnings: Iterable[InputWarning]) -> None:
         for kind, text in warnings:
@@ -215,18 +226,20 @@ class Reader:
                 log.warning("%s", text)
 
 
-def _as_records(event: Any, assembler: Assembler) -> Sequence[Incoming | Combat | Fault]:
-    match event:
-        case TickEvent():
-            return (as_tick(event),)
-        case MatchResult() | Fault():
-            return (event,)
-        case PositionEvent():
-            tick = assembler.add(event)
-            return () if tick is None else (tick if isinstance(tick, Fault) else as_tick(tick),)
-        case CombatEvent():
-            return (as_combat(event),)
-    return list(map(as_tick, assembler.end(event)))
+def _as_records(event: Any, assembler: Assembler) -> list[Incoming | Combat | Fault]:
+    if isinstance(event, PositionEvent):
+        return list(map(_as_record, filter(None, [assembler.add(event)])))
+    return list(map(_as_record, assembler.end(event) if isinstance(event, EndEvent) else [event]))
+
+
+def _as_record(event: TickEvent | CombatEvent | MatchResult | Fault) -> Incoming | Combat | Fault:
+    return (
+        as_tick(event)
+        if isinstance(event, TickEvent)
+        else as_combat(event)
+        if isinstance(event, CombatEvent)
+        else event
+    )
 
 
 def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader | None = None) -> Iterator[Incoming]:

@@ -1,30 +1,51 @@
-"""Warnings about input that is valid, but does not look like people moving and playing.
+"""What a sample of the input shows: an overview, and warnings where it does not look like people moving and playing.
 
 Each warning names the flag or field to change. `InputSample` checks a short run of events, and `SanityChecker` takes
 such samples from a stream.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from squadsense_models.events.schema import PositionEvent, TickEvent, Unit, as_event
+from squadsense_models.events.reorder import LONGEST_WAIT_S
+from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_event
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import TickBatch
 
 InputWarning = tuple[str, str]
 """A word for the kind of warning, and its text."""
 
-UNGROUPED: InputWarning = (
-    "groups",
-    "There is no squad_id, so groups are being found within each team. "
-    "If the input names its squads in another field, pass --column squad_id=NAME.",
-)
-
 _SCALE_FIX = "pass --profile (unreal for centimetres, source for inches, unity for metres) or --units-per-metre"
+_WARNINGS = {
+    "groups": "There is no squad_id, so groups are being found within each team. "
+    "If the input names its squads in another field, pass --column squad_id=NAME.",
+    "axes": "One ground axis hardly varies while height does, so the axes may be the wrong ones. "
+    "Pass the engine's --profile, or name the ground axes, as in --axes x,y.",
+    "ids": "No unit's id ever repeats, so it may number the rows. Name the players' with --column id=NAME.",
+    "partial": "Units keep leaving their squad's ticks and coming back, as when a tick has only those that changed, or "
+    "is split between packets. Put all its units in each tick, or send each player's as a position event.",
+    "empty": "Every squad is empty from the start. If its units are not dead, alive or health means something else.",
+    "origin": "Units stand at the origin (0, 0), far from their squad. If they are dead, send alive: false.",
+    "silent": "Players go silent while they stand still, and so leave their squad. Keep sending their positions.",
+    "late": f"Some players' positions come over {LONGEST_WAIT_S:g} s behind their squad's, and may be ignored. "
+    "Send them on the match's clock and in time order, or in smaller batches.",
+    "still": "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
+    "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
+    "backwards": "The clock runs backwards or starts again, and late ticks are ignored. "
+    "Send them oldest first by ts, and give each round its own round.",
+    "yaw": "Units look where they go only if yaw is in radians. Send degrees, or a facing vector.",
+    "attacker": "No attacker in combat is the id of a unit. Send ids, not names, or pass --column attacker=NAME.",
+    "victim": "No victim in combat is the id of a unit. Send ids, not names, or pass --column victim=NAME.",
+    "shared": "Units of two teams or squads have the same id, so combat cannot tell them apart. Make each id unique.",
+    "killed": "Units that were killed are still listed, and count. Leave the dead out, or send alive: false.",
+    "teams": "There is combat, but no squad has a team, so none has an enemy. Pass --column team=NAME.",
+}
+UNGROUPED: InputWarning = "groups", _WARNINGS["groups"]
 
 # A slow walk in centimetres is as fast as a truck in metres. What tells them apart is that people in a truck are
 # close together, whereas in centimetres even a huddle is tens of "metres" across.
@@ -32,10 +53,13 @@ _TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
 _TOO_FAR_APART_AT_REST_M = 150.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
-_MIN_EVIDENCE = 8
+_LONG_SILENCE_S = 5.0
+_MIN_EVIDENCE, _MIN_COMBAT = 8, 4
 _LARGE_SHARE = 0.8
 SAMPLED_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
 _LONGEST_SAMPLE, _LONGEST_PAUSE, _STEP = 20_000, 100_000, 100  # events
+
+_Movement = TickEvent | PositionEvent
 
 
 class _Point(NamedTuple):
@@ -43,58 +67,111 @@ class _Point(NamedTuple):
     at: Unit | PositionEvent
 
 
-_SquadInRound = tuple[str, str | None, str | None, str | None]
-"""A match, round, team and squad."""
 _Track = list[_Point]
 """Where one unit was, in the order of arrival."""
 
 
+@dataclass(slots=True)
+class _Sighting:
+    """Where a unit was last seen, since when it has not moved, and how often its squad has changed."""
+
+    squad: tuple[str | None, str | None]
+    point: _Point
+    still_since: float
+    transfers: int = 0
+
+
 class InputSample:
-    """A short run of the input: a few squads, and some results. `room` is how many more positions it wants."""
+    """A short run of the input: a few squads, their matches' combat, and some results.
+
+    `room` is how many more positions it wants. Of the other squads it keeps only each unit's last sighting.
+    """
 
     def __init__(self) -> None:
         self.room = _POINTS
-        self._squads: dict[_SquadInRound, list[TickEvent | PositionEvent]] = {}
-        self._matches: set[str] = set()
+        self.combat: list[tuple[CombatEvent, float]] = []
+        """Each event, and for how long its attacker had then been silent."""
+        self._squads: dict[tuple[str | None, ...], list[_Movement]] = {}
+        self._units: dict[str, dict[str, _Sighting]] = {}
         self._results: list[MatchResult] = []
 
-    def add(self, events: Iterable[object]) -> int:
-        """Add events until the sample is full, and return how much room they took."""
-        room = self.room
-        for event in events:
-            if isinstance(event, TickEvent | PositionEvent):
-                squad = event.match_id, event.round, event.team, event.squad_id
-                if self.wants_squad(squad):
-                    self._squads.setdefault(squad, []).append(event)
-                    self._matches.add(event.match_id)
-                    self.room -= len(event.units) + 1 if isinstance(event, TickEvent) else 1
-            elif isinstance(event, MatchResult):
-                self._results.append(event)
-                self.room -= 4
-            if self.room <= 0:
-                break
-        return room - self.room
-
-    def wants_squad(self, squad: _SquadInRound) -> bool:
-        return squad in self._squads or len(self._squads) < SAMPLED_SQUADS
-
-    def wants_match(self, match_id: str) -> bool:
-        return len(self._squads) < SAMPLED_SQUADS or match_id in self._matches
+    @property
+    def is_full(self) -> bool:
+        return self.room <= 0 and not 0 < len(self.combat) < 2 * _MIN_COMBAT
 
     @property
     def is_ungrouped(self) -> bool:
         return any(squad[-1] is None for squad in self._squads)
 
+    def add(self, events: Iterable[object]) -> int:
+        """Add events until the sample is full, and return how much room they took."""
+        room = self.room
+        for event in events:
+            if isinstance(event, _Movement) and self.wants_match(event.match_id):
+                self._add_movement(event)
+            elif isinstance(event, CombatEvent) and event.match_id in self._units:
+                seen = self._units[event.match_id].get(event.attacker or "")
+                self.combat.append((event, event.ts - seen.point.ts if seen else 0.0))
+            elif isinstance(event, MatchResult) and self.room > 0:
+                self._results.append(event)
+                self.room -= 4
+            if self.is_full:
+                break
+        return room - self.room
+
+    def wants_match(self, match_id: str) -> bool:
+        return len(self._squads) < SAMPLED_SQUADS or match_id in self._units
+
     def warnings(self, shortest_match_s: float) -> Iterator[InputWarning]:
-        yield from [UNGROUPED] if self.is_ungrouped else []
         squads = [_split_into_tracks(events) for events in self._squads.values()]
         tracks = [track for squad in squads for track in squad]
-        yield from _check_axes(squads)
-        yield from _check_ids(list(self._squads.values()), squads)
-        yield from _check_clock(tracks)
+        kinds = ["groups"] * self.is_ungrouped + ["axes"] * _has_flat_axis(squads) + ["yaw"] * _is_in_radians(tracks)
+        for events, squad in zip(self._squads.values(), squads, strict=True):
+            kinds += _check_members(events, squad)
+        openings = [events[:_MIN_EVIDENCE] for events in self._squads.values() if len(events) >= _MIN_EVIDENCE]
+        kinds += ["empty"] * (bool(openings) and not any(_living(event) for events in openings for event in events))
+        yield from (
+            (kind, _WARNINGS[kind]) for kind in dict.fromkeys([*kinds, *_check_clock(tracks), *self._check_combat()])
+        )
         yield from _check_scale(squads, tracks)
-        yield from _check_yaw(tracks)
         yield from _check_durations([result.duration_s for result in self._results], shortest_match_s)
+
+    def motion(self) -> tuple[float, float, float]:
+        """Return the usual samples in a second, speed on the move, and distance to a neighbour, or 0 for any."""
+        squads = [_split_into_tracks(events) for events in self._squads.values()]
+        steps = _steps([track for squad in squads for track in squad])
+        rates, speeds = [1 / seconds for seconds, _ in steps], [metres / seconds for seconds, metres in steps if metres]
+        return median(rates or [0]), median(speeds or [0]), median(_neighbour_distances(squads) or [0])
+
+    def _add_movement(self, event: _Movement) -> None:
+        squad, seen = (event.team, event.squad_id), self._units.setdefault(event.match_id, {})
+        key, units = (event.match_id, event.round, *squad), _living(event)
+        if self.room > 0 and (key in self._squads or len(self._squads) < SAMPLED_SQUADS):
+            self._squads.setdefault(key, []).append(event)
+            self.room -= len(units) + isinstance(event, TickEvent) or 1
+        for id_, point in units:
+            last = seen.get(id_) or seen.setdefault(id_, _Sighting(squad, point, event.ts))
+            last.still_since = event.ts if _distance(last.point, point) else last.still_since
+            last.squad, last.point, last.transfers = squad, point, last.transfers + (squad != last.squad)
+
+    def _check_combat(self) -> Iterator[str]:
+        if not self.combat:
+            return
+        if any(unit.transfers >= _MIN_EVIDENCE for units in self._units.values() for unit in units.values()):
+            yield "shared"
+        if all(team is None for _, _, team, _ in self._squads):
+            yield "teams"
+        for role in ("attacker", "victim"):
+            named = [(id_, event.match_id) for event, _ in self.combat if (id_ := getattr(event, role))]
+            if len(named) >= _MIN_COMBAT and not any(id_ in self._units[match_id] for id_, match_id in named):
+                yield role
+        if sum(silence > _LONG_SILENCE_S for _, silence in self.combat) >= max(_MIN_COMBAT, len(self.combat) / 3):
+            yield "silent"
+        kills = [(event, self._units[event.match_id].get(event.victim or "")) for event, _ in self.combat]
+        if any(
+            e.kind == "kill" and at and at.still_since - 2 < e.ts < at.point.ts - _LONG_SILENCE_S for e, at in kills
+        ):
+            yield "killed"
 
 
 class SanityChecker:
@@ -104,43 +181,25 @@ class SanityChecker:
         self._shortest_match_s = shortest_match_s
         self._sample = InputSample()
         self._seen = self._next_sample_at = 0
+        self._has_seen_combat = False
 
-    def check(self, events: Sequence[object]) -> Sequence[InputWarning]:
-        """Count these events, sample them if a sample is due, and return any warnings."""
-        self._seen += len(events)
-        if self._seen <= self._next_sample_at:
-            return ()
-        sample, room = self._sample, self._sample.room
-        sample.add(events)
-        if sample.room <= 0 or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
-            return self.finish_sample()
-        if not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
-            return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
-        return [UNGROUPED] if sample.is_ungrouped else ()
-
-    def check_run(self, events: Sequence[object], ticks: TickBatch | None) -> Sequence[InputWarning]:
-        """Check a run of a file, where each None stands for the next of `ticks`. A long run gives several samples."""
+    def check(self, events: Sequence[object], ticks: TickBatch | None = None) -> Sequence[InputWarning]:
+        """Count these events, sample them if it is time, and return any warnings. A None is the next of `ticks`."""
+        if not self._has_seen_combat and CombatEvent in map(type, events):
+            self._has_seen_combat, self._next_sample_at = True, min(self._next_sample_at, self._seen)
         if self._seen + len(events) <= self._next_sample_at:
-            return self.check(events)
+            self._seen += len(events)
+            return ()
         warnings: list[InputWarning] = []
         indices = iter(range(len(ticks or ())))
         for start in range(0, len(events), _STEP):
-            some = events[start : start + _STEP]
-            if ticks:
-                some = [event or self._unpack_if_wanted(ticks, next(indices)) for event in some]
-            warnings += self.check(some)
+            some = [next(indices) if event is None else event for event in events[start : start + _STEP]]
+            self._seen += len(some)
+            if self._seen > self._next_sample_at:
+                warnings += self._add(
+                    self._unpack(ticks, each) if ticks and type(each) is int else each for each in some
+                )
         return warnings
-
-    def _unpack_if_wanted(self, ticks: TickBatch, index: int) -> TickEvent | None:
-        header = ticks.headers[index]
-        match_id, team, squad_id = header.squad
-        due = self._seen + _STEP > self._next_sample_at
-        if not (due and self._sample.wants_squad((match_id, header.round, team, squad_id or None))):
-            return None
-        tick = as_event(ticks.tick(index))
-        for unit, y in zip(tick.units, [] if ticks.y is None else ticks.y[ticks.starts[index] :], strict=False):
-            unit.y = None if math.isnan(y) else float(y)
-        return tick
 
     def skip(self, match_id: str, count: int) -> bool:
         """Count so many of a match's ticks unseen, or return False if they are needed for the sample."""
@@ -153,23 +212,44 @@ class SanityChecker:
     def finish_sample(self, *, restart: bool = False) -> list[InputWarning]:
         """Return the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
         sample, self._sample = self._sample, InputSample()
-        self._seen = 0 if restart else self._seen
+        self._seen, self._has_seen_combat = (0, False) if restart else (self._seen, self._has_seen_combat)
         self._next_sample_at = self._seen + min(2 * self._seen, _LONGEST_PAUSE)
         return list(sample.warnings(self._shortest_match_s))
 
+    def _add(self, events: Iterable[object]) -> list[InputWarning]:
+        sample, room = self._sample, self._sample.room
+        sample.add(events)
+        if sample.is_full or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
+            return self.finish_sample()
+        if not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
+            return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
+        return [UNGROUPED] * sample.is_ungrouped
 
-def _split_into_tracks(events: list[TickEvent | PositionEvent]) -> list[_Track]:
+    def _unpack(self, ticks: TickBatch, index: int) -> TickEvent | None:
+        return unpack_tick(ticks, index) if self._sample.wants_match(ticks.squads[index].match_id) else None
+
+
+def unpack_tick(ticks: TickBatch, index: int) -> TickEvent:
+    tick = as_event(ticks.tick(index))
+    for unit, y in zip(tick.units, [] if ticks.y is None else ticks.y[ticks.starts[index] :], strict=False):
+        unit.y = None if math.isnan(y) else float(y)
+    return tick
+
+
+def _living(event: _Movement) -> list[tuple[str, _Point]]:
+    if isinstance(event, TickEvent):
+        return [(unit.id, _Point(event.ts, unit)) for unit in event.units]
+    return [(event.player_id, _Point(event.ts, event))] * event.alive
+
+
+def _split_into_tracks(events: list[_Movement]) -> list[_Track]:
     tracks = defaultdict(list)
-    for event in events:
-        if isinstance(event, TickEvent):
-            for unit in event.units:
-                tracks[unit.id].append(_Point(event.ts, unit))
-        elif event.alive:
-            tracks[event.player_id].append(_Point(event.ts, event))
+    for id_, point in (each for event in events for each in _living(event)):
+        tracks[id_].append(point)
     return list(tracks.values())
 
 
-def _check_axes(squads: list[list[_Track]]) -> Iterator[InputWarning]:
+def _has_flat_axis(squads: list[list[_Track]]) -> bool:
     """Compare how far each axis varies. On a hillside height varies too, but by less than the ground does."""
     across = along = up = 0.0
     for tracks in squads:
@@ -177,26 +257,35 @@ def _check_axes(squads: list[list[_Track]]) -> Iterator[InputWarning]:
         if len(tracks) >= 3 and places:
             x, z, y = (max(axis) - min(axis) for axis in zip(*places, strict=True))
             across, along, up = across + max(x, z), along + min(x, z), up + y
-    if up > 4 * along and up > across / 2 and across + up > 0:
-        fix = "Pass the engine's --profile, or name the ground axes, as in --axes x,y."
-        yield "axes", f"One ground axis hardly varies while height does, so the axes may be the wrong ones. {fix}"
+    return up > 4 * along and up > across / 2 and across + up > 0
 
 
-def _check_ids(events: list[list[TickEvent | PositionEvent]], squads: list[list[_Track]]) -> Iterator[InputWarning]:
-    for squad, tracks in zip(events, squads, strict=True):
-        lone = [event.units[0].id for event in squad if isinstance(event, TickEvent) and len(event.units) == 1]
-        times = {event.ts for event in squad}
-        never_repeats = len(tracks) >= 5 * _MIN_EVIDENCE and max(map(len, tracks)) == 1
-        if never_repeats and len(times) > 3 and max(times) - min(times) > 1:
-            fix = "Name the players' with --column id=NAME."
-            yield "ids", f"No unit's id ever repeats, so it may number the rows. {fix}"
-        elif sum(one != other for one, other in pairwise(lone)) >= max(_MIN_EVIDENCE, len(squad) / 2):
-            cause = "Ticks of one unit take turns under one squad_id, so the squad never has more than one member."
-            fix = 'Put all its units in each tick, or send each player\'s as a position event ("type": "position").'
-            yield "turns", f"{cause} {fix}"
+def _check_members(events: list[_Movement], tracks: list[_Track]) -> Iterator[str]:
+    """Check how one squad's units come and go."""
+    times, ticks = [event.ts for event in events], [event for event in events if isinstance(event, TickEvent)]
+    never_repeats = len(tracks) >= 5 * _MIN_EVIDENCE and max(map(len, tracks)) == 1
+    if never_repeats and len(set(times)) > 3 and max(times) - min(times) > 1:
+        yield "ids"
+    members = [{unit.id for unit in tick.units} for tick in ticks]
+    arrivals = Counter(id_ for one, other in pairwise(members) for id_ in other - one)
+    if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(ticks) / 3):
+        yield "partial"
+    parked = [track for track in tracks if track[-1].at.x == track[-1].at.z == 0]
+    others = [_distance(parked[0][-1], track[-1]) for track in tracks if track not in parked] if parked else []
+    if min(others, default=0) > _TOO_FAR_APART_M and any(
+        track[-2].at.x == track[-2].at.z == 0 for track in parked if track[1:]
+    ):
+        yield "origin"
+    if not ticks:
+        rests = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track)]
+        usual = median([seconds for seconds, _ in rests] or [0])
+        if sum(seconds > max(_LONG_SILENCE_S, 4 * usual) and metres < 4 for seconds, metres in rests) >= 2:
+            yield "silent"
+        if sum(one - other > LONGEST_WAIT_S for one, other in pairwise(times)) >= 3:
+            yield "late"
 
 
-def _check_clock(tracks: list[_Track]) -> Iterator[InputWarning]:
+def _check_clock(tracks: list[_Track]) -> Iterator[str]:
     steps = still = behind = 0
     for track in tracks:
         seen, latest = set(), -math.inf
@@ -205,18 +294,12 @@ def _check_clock(tracks: list[_Track]) -> Iterator[InputWarning]:
                 seen.add((ts, at.x, at.z))
                 steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
                 latest = max(latest, ts)
-    if still >= max(_MIN_EVIDENCE, steps / 4):
-        precision = "in fractions of a second, and in a double, since a float is too coarse for Unix time"
-        fix = f"Send ts with more precision: {precision}."
-        yield "still", f"The clock stands still while units move, and ticks with a repeated ts are ignored. {fix}"
-    elif behind >= max(_MIN_EVIDENCE, steps / 4):
-        fix = "Send them oldest first by ts, and give each round its own round."
-        yield "backwards", f"The clock runs backwards or starts again, and late ticks are ignored. {fix}"
+    if max(still, behind) >= (enough := max(_MIN_EVIDENCE, steps / 4)):
+        yield "still" if still >= enough else "backwards"
 
 
 def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[InputWarning]:
-    steps = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
-    if len(steps) < 2 * _MIN_EVIDENCE or not (gaps := [gap for squad in squads for gap in _neighbour_distances(squad)]):
+    if len(steps := _steps(tracks)) < 2 * _MIN_EVIDENCE or not (gaps := _neighbour_distances(squads)):
         return
     speeds = sorted(metres / seconds for seconds, metres in steps if metres)
     gap, moving = median(gaps), len(speeds) > len(steps) / 2
@@ -236,7 +319,7 @@ def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[I
         yield "frames", f"{cause}, so it may count frames or milliseconds. {fix}"
 
 
-def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
+def _is_in_radians(tracks: list[_Track]) -> bool:
     """Compare yaw with the way of travel, since people mostly look where they go. An engine's 0 is 0° or 90° here."""
     angles = [
         (b.at.yaw, math.degrees(math.atan2(b.at.x - a.at.x, b.at.z - a.at.z)))
@@ -251,7 +334,8 @@ def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
                 abs(_wrap_degrees(zero + math.degrees(_wrap_degrees(yaw - zero)) - course)) for yaw, course in angles
             )
             if as_radians + 20 < as_degrees and as_radians < 45:
-                yield "yaw", "Units look where they go only if yaw is in radians. Send degrees, or a facing vector."
+                return True
+    return False
 
 
 def _check_durations(durations: list[float | None], shortest_s: float) -> Iterator[InputWarning]:
@@ -261,18 +345,25 @@ def _check_durations(durations: list[float | None], shortest_s: float) -> Iterat
         fix = "Send seconds, leave it out if it is not known, or set styles.min_duration_s."
         yield "duration", f"Most results are too short to count: {cause}. {fix}"
     elif len(long := [seconds for seconds in durations if seconds is not None and seconds > _TOO_LONG_S]) >= most:
-        fix = "send duration_s as a number of seconds. Parquet keeps a column of time spans in a smaller unit"
-        yield "duration", f"Most matches last about {median(long) / 86_400:,.0f} days. If they do not, {fix}."
+        yield (
+            "duration",
+            f"Most matches last about {median(long) / 86_400:,.0f} days. If not, send duration_s in seconds.",
+        )
 
 
 def _wrap_degrees(degrees: float) -> float:
     return (degrees + 180) % 360 - 180
 
 
-def _neighbour_distances(tracks: list[_Track]) -> list[float]:
+def _steps(tracks: list[_Track]) -> list[tuple[float, float]]:
+    """Return the seconds and the metres from each sample to the next."""
+    return [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
+
+
+def _neighbour_distances(squads: list[list[_Track]]) -> list[float]:
     """Return the distance from each unit's last place to its nearest neighbour's."""
-    last = [track[-1] for track in tracks[:16]]
-    return [min(_distance(one, other) for other in last if other is not one) for one in last if len(last) > 1]
+    lasts = [[track[-1] for track in tracks[:16]] for tracks in squads if len(tracks) > 1]
+    return [min(_distance(one, other) for other in last if other is not one) for last in lasts for one in last]
 
 
 def _distance(one: _Point, other: _Point) -> float:

@@ -17,6 +17,7 @@ from squadsense_models.events.faults import EventError, FaultCode, Limits, past_
 from squadsense_models.events.values import (
     LARGEST,
     LATEST,
+    NOBODY,
     are_plain_ids,
     parse_display_name,
     parse_id,
@@ -213,6 +214,7 @@ class CombatEvent(Schema, tag="combat", kw_only=True):
         ids = self.match_id, self.round, self.attacker, self.victim, self.event_id
         if not are_plain_ids([id_ for id_ in ids if id_ is not None], limits.id_length):
             _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
+        self.attacker, self.victim = (None if id_ in NOBODY else id_ for id_ in (self.attacker, self.victim))
         if self.weapon is not None:
             self.weapon = parse_display_name(self.weapon, limits.id_length)
         return self

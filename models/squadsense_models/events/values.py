@@ -118,10 +118,11 @@ def check_text(text: str, field: str, longest: int) -> str:
 # Which words mean true and false depends on the field. In an extra, `T` may be a team and `NO` a country. As a
 # vehicle, `1` is an id.
 
+NOBODY = frozenset({"-1", "none", "null", "nil"})
 BOOLEANS = {"true": True, "false": False}
 _YES_OR_NO = BOOLEANS | {"t": True, "yes": True, "f": False, "no": False}
 _FLAGS = _YES_OR_NO | {"1": True, "1.0": True, "0": False, "0.0": False}
-_VEHICLE_FLAGS = _YES_OR_NO | dict.fromkeys(["0", "-1", "none", "null", "nil"], False)
+_VEHICLE_FLAGS = _YES_OR_NO | dict.fromkeys(["0", *NOBODY], False)
 
 
 def parse_flag(value: object, field: str) -> bool | None:
@@ -223,7 +224,7 @@ YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b")
 
 _FINER_UNITS = ((1e11, 1e13, 10**3), (1e15, 1e16, 10**6), (1e18, 1e19, 10**9))  # from, to, counts in a second
 _TIME_FIX = "but must be seconds, Unix milliseconds or an ISO 8601 time such as 2019-08-14T17:17:25Z"
-_ELAPSED = re.compile(r"(?:0 days )?(\d{1,4}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)")
+_ELAPSED = re.compile(r"(?:(?:(\d{1,4}) days?,? )?(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:[.,]\d{1,9})?)")
 _WHOLE_DATE = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}"
     r"|(?:[a-z]{3,9}, )?(?:\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?,? )\d{4}",
@@ -244,6 +245,15 @@ def parse_timestamp(value: object, field: str) -> float | None:
     if count is not None:
         raise invalid(field, value, _TIME_FIX)
     return None
+
+
+def parse_clock(value: object, field: str, tick_rate: float) -> float | None:
+    """Parse a time within a match. Only a plain count is in frames: a date or a Unix time has its own unit."""
+    if type(value) is str and (elapsed := _elapsed_seconds(value.strip(), is_clock=True)) is not None:
+        return elapsed
+    ts = parse_timestamp(value, field)
+    is_count = tick_rate != 1 and ts == (number_from_text(value, field) if type(value) is str else value)
+    return ts / tick_rate if ts and is_count else ts
 
 
 def parse_duration(value: object, field: str) -> float | None:
@@ -276,10 +286,12 @@ def _time_from_text(text: str) -> float | None:
     raise invalid("ts", text, _TIME_FIX)
 
 
-def _elapsed_seconds(text: str) -> float | None:
-    if not (parts := _ELAPSED.fullmatch(text)):
+def _elapsed_seconds(text: str, *, is_clock: bool = False) -> float | None:
+    """`9:41` is minutes and seconds on a match's clock, but elsewhere it may be a time of day."""
+    if not (parts := _ELAPSED.fullmatch(text)) or not (is_clock or parts[2] or len(parts[4]) > 2):
         return None
-    return round(int(parts[1]) * 3600 + int(parts[2]) * 60 + float(parts[3].replace(",", ".")), 9)
+    days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in parts.groups("0"))
+    return round(((days * 24 + hours) * 60 + minutes) * 60 + seconds, 9)
 
 
 @lru_cache(maxsize=256)  # the rows of a tick or a match share one time

@@ -5,9 +5,12 @@ import os
 import select
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
@@ -16,8 +19,10 @@ from rich.console import Console
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense_models.events.files import STANDARD_INPUT
+from squadsense_models.events.sanity_checks import InputSample, unpack_tick
 from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
 from squadsense_models.events.sources import ParseTicks, Run
+from squadsense_models.records import MatchResult
 from squadsense_models.ticks import Tick, TickBatch
 
 BATCH_SIZE = 4000
@@ -25,6 +30,8 @@ PACED_BATCH_SIZE = 500
 LONGEST_PAUSE_S = 60
 LOG_PROGRESS_EVERY_S = 5
 REJECTIONS_SHOWN = 5
+OVERVIEW_EVENTS, NAMES_SHOWN = 2000, 12
+KIND_NAMES = {"matchresult": "result", "fault": "rejection"}
 
 E = TypeVar("E", bound=Event | Tick)
 
@@ -99,6 +106,47 @@ def _gather(runs: Iterable[Run]) -> Iterator[LineBatch]:
             batch = LineBatch()
     if batch:
         yield batch
+
+
+def with_overview(batches: Iterable[LineBatch], reader: Reader) -> Iterator[LineBatch]:
+    """Pass the batches on, and say what their first events were taken to mean, so that a misreading shows."""
+    opening: list[Event | Fault] = []
+    for batch in (rest := iter(batches)):
+        ticks = map(partial(unpack_tick, batch.ticks), count())
+        opening += [event or next(ticks) for event in batch.events[:OVERVIEW_EVENTS]]
+        if len(opening) >= OVERVIEW_EVENTS / 10:  # a live pipe is not kept waiting for these
+            rest = chain([batch], rest)
+            break
+        yield batch
+    if opening:
+        stderr.print(describe_input(opening, reader.fields_ignored))
+    yield from rest
+
+
+def describe_input(events: Sequence[Event | Fault], ignored: Iterable[str]) -> str:
+    moves = [event for event in events if isinstance(event, TickEvent | PositionEvent)]
+    results = [event for event in events if isinstance(event, MatchResult)]
+    kinds = Counter(getattr(event, "kind", type(event).__name__.removesuffix("Event").lower()) for event in events)
+    (sample := InputSample()).add(moves)
+    rate, speed, spacing = sample.motion()
+    lines = {
+        "Events": [f"{n:,} {KIND_NAMES.get(kind, kind)}{'s' * (n > 1)}" for kind, n in kinds.items()],
+        "Teams": [move.team for move in moves],
+        "Squads": ["/".join(filter(None, (move.team, move.squad_id or "(groups to be found)"))) for move in moves],
+        "Tick rate": [f"{rate:.3g} a second"] * bool(rate),
+        "Usual speed": [f"{speed:,.1f} m/s"] * bool(rate),
+        "Usual spacing": [f"{spacing:,.1f} m"] * bool(spacing),
+        "Modes and maps": [name for result in results for name in (result.mode, result.map)],
+        "Roles": [role for result in results for role in result.roles],
+        "Extras of results": [name for result in results for name in result.extras],
+        "Fields ignored": sorted(ignored),
+    }
+    text = f"Understood from the first {len(events):,} events:"
+    for title, values in lines.items():
+        if names := list(filter(None, dict.fromkeys(values))):
+            more = f" and {len(names) - NAMES_SHOWN:,} more" * (len(names) > NAMES_SHOWN)
+            text += f"\n  {title}: {', '.join(names[:NAMES_SHOWN])}{more}"
+    return text
 
 
 def _stdin_is_idle() -> bool:

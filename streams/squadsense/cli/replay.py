@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from squadsense.cli import options
 from squadsense.cli.compile import show_compiling
-from squadsense.cli.recordings import LineBatch, Rejections, read_batches, show_progress, stderr
+from squadsense.cli.recordings import LineBatch, Rejections, read_batches, show_progress, stderr, with_overview
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
 from squadsense.events.outputs import FightEvent, FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 
 UNPLACED_COMBAT = (
     "warning: Most combat events name no unit that is in play at their time, so tactics miss them. Their attacker and "
-    "victim must be the ids of units whose ticks have a team, and they must be on the ticks' clock and in the same "
-    "file, in time order. Name other fields with --column attacker=NAME, victim=NAME or team=NAME."
+    "victim must be the ids of units whose ticks have a team, and they must be on the ticks' clock. "
+    "Name other fields with --column attacker=NAME, victim=NAME or team=NAME."
 )
 
 
@@ -46,7 +46,7 @@ def replay(
 ) -> None:
     """Run files through the models and print the events as JSON Lines. Needs no Kafka or Redis."""
     reader = settings.reader()
-    batches = read_batches(files, reader, TickParser(settings.limits).parse)
+    batches = with_overview(read_batches(files, reader, TickParser(settings.limits).parse), reader)
     warm_styles = styles.StyleModel.load(warm_start, settings.styles) if warm_start else None
     pipeline, summary = Pipeline(settings, Options(every_tick, styles=warm_styles)), Summary()
 

@@ -225,6 +225,7 @@ class Ingester:
         ]
         messages = [*self._topics.pack(events, query.record_kind, texts), *map(self._topics.outgoing, rejections)]
         warnings = [*query.warnings, *self._check_sanity(items, now, new_squads=len(self._squads) > squads_before)]
+        warnings += [text for _, text in query.reader.take_event_warnings()]
         warnings += self._check_orders({order_name(event.order) for event in events if type(event) in _SQUAD_EVENTS})
         return _Submission(messages, types, texts, faults, rejections, warnings)
 

@@ -35,10 +35,12 @@ def event_of(sent, reader=None):
         (SCORED | {"type": "result", "x": 0, "z": 0}, "result"),
         (SCORED | {"type": "Combat", "kind": "Kill"}, "combat"),
         (SCORED | {"type": "combat", "kind": "melee", "victim": "p9"}, "kind"),
-        (SCORED | {"type": "kill", "attacker": "p7", "victim": "p9"}, "type"),
-        (SCORED | {"event": "Hit", "victim": "p9"}, "type"),
+        (SCORED | {"type": "kill", "attacker": "p7", "victim": "p9"}, "combat"),
+        (SCORED | {"event": "Hit", "victim": "p9"}, "combat"),
+        ({"match_id": "m1", "ts": 1, "victim_id": "p9"}, "kind"),
+        (SCORED | {"x": 1, "z": 2, "duration_s": 600}, "result"),
         (SCORED | {"ts": 20260225061320}, "ts"),
-        (SCORED | {"kind": "kill", "attacker": "p7"}, "type"),
+        (SCORED | {"kind": "kill", "attacker": "p7"}, "combat"),
         (SCORED | {"type": "tick", "squad_id": "alpha", "units": None}, "tick"),
         (SCORED | {"player_id": "", "squad_id": "alpha", "units": []}, "tick"),
         ({"type": "end", "matchId": 7.0}, "end"),
@@ -58,6 +60,66 @@ def test_combat_and_ends_are_read_in_metres_and_seconds():
     assert event_of({"type": "end", "match_id": "m1", "round": 2, "winner": "blue"}) == EndEvent("m1", "2", "blue")
 
 
+def test_combat_goes_by_other_names_too():
+    hit = CombatEvent(kind="hit", match_id="m1", ts=1.5, attacker="p7", victim="p9")
+    assert event_of(POSITION | {"type": "Hit", "target": "p9"}) == hit
+    assert event_of({"match_id": "m1", "ts": 1.5, "kind": "hit", "attackerId": "p7", "victim_id": "p9"}) == hit
+    assert event_of(json.loads(encode(hit)) | {"attacker": -1}).attacker is None
+
+
+@pytest.mark.parametrize(
+    ("ts", "seconds"),
+    [
+        (1500, 1.5),
+        ("1500", 1.5),
+        (1_700_000_001_500, 1_700_000_001.5),
+        ("1970-01-02", 86_400),
+        ("61:01.5", 3661.5),
+        ("00:02", 2),
+    ],
+)
+def test_only_a_plain_count_is_divided_by_the_tick_rate(ts, seconds):
+    assert event_of(POSITION | {"ts": ts}, Reader(tick_rate=1000)).ts == seconds
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"alive": 2}, "alive is 2"),
+        ({"type": "damage", "target": "p9"}, '"type": "combat"'),
+        ({"squad_id": None, "score": 5, "map": "metro"}, '"type": "result"'),
+        ({"yaw": 170}, "degrees"),
+    ],
+)
+def test_a_position_that_may_be_misread_gets_a_warning(caplog, change, advice):
+    Reader(Profile.LUANTI).events(json.dumps([POSITION | change] * 60).encode())
+    assert caplog.text.count(advice) == 1
+
+
+def test_a_snapshot_is_split_by_its_units_own_teams_and_squads(read_all, tick):
+    red = tick | {"team": "red", "units": [{"id": "p1", "x": 0, "z": 0}]}
+    units = [unit | {"Side": each["team"], "squadId": "alpha"} for each in (tick, red) for unit in each["units"]]
+    assert read_all({"match_id": "m1", "ts": 12.5, "units": units}) == [tick, red]
+    assert read_all(tick | {"units": [unit | {"team": unit["id"]} for unit in tick["units"]]}) == [tick]
+
+
+RIOT = {
+    "metadata": {"matchId": "m1", "participants": ["p7"]},
+    "info": {"gameEndTimestamp": 1_700_000_000_000, "gameDuration": 600, "gameMode": "ARAM", "mapId": 12}
+    | {"teams": [{"teamId": 100}], "participants": [{"puuid": "p7", "gold": 900, "teamId": 100, "perks": {}}]},
+}
+OPENDOTA = {"match_id": "m1", "start_time": 1_700_000_000, "duration": 600, "game_mode": "aram", "map": 12, "score": 3}
+OPENDOTA |= {"chat": [{"key": "gg"}], "players": [{"account_id": "p7", "gold": 900, "team_number": 100}]}
+
+
+@pytest.mark.parametrize(("match", "gold"), [(RIOT, "gold"), (RIOT, "info.participants.gold"), (OPENDOTA, "gold")])
+def test_a_match_gives_a_result_for_each_of_its_players(read_file, match, gold):
+    [(_, result)] = read_file(json.dumps(match, indent=1), columns=[("score", gold)])
+    assert (
+        result.items() >= (SCORED | {"ts": 1.7e9, "mode": "aram", "map": "12", "duration_s": 600, "team": 100}).items()
+    )
+
+
 def test_the_models_records_leave_out_what_they_do_not_take(read_all):
     events = [
         POSITION,
@@ -69,14 +131,25 @@ def test_the_models_records_leave_out_what_they_do_not_take(read_all):
     ]
 
 
-@pytest.mark.parametrize("dead", [{"alive": False}, {"IsAlive": "False"}, {"health": 0}, {"alive": 0, "x": "gone"}])
+@pytest.mark.parametrize(
+    "dead", [{"alive": False}, {"IsAlive": "False"}, {"health": 0}, {"alive": 0, "x": "gone"}, {"isDead": 1}]
+)
 def test_the_dead_are_left_out(read, tick, dead):
     assert read(tick | {"units": [{"id": "p1", "x": 0, "z": 0} | dead, *tick["units"]]}) == tick
 
 
 @pytest.mark.parametrize(
     ("sent", "vehicle"),
-    [("truck", "truck"), (7, "7"), (True, True), *((none, None) for none in ("False", 0, "", "None", -1, "f"))],
+    [
+        ("truck", "truck"),
+        (7, "7"),
+        (True, True),
+        ({"Id": 7}, "7"),
+        ({"kind": "jeep"}, True),
+        ({"id": 0}, None),
+        ({}, None),
+        *((none, None) for none in ("False", 0, "", "None", -1, "f")),
+    ],
 )
 def test_a_vehicle_is_an_id_or_true(sent, vehicle):
     assert event_of(POSITION | {"vehicle": sent}).vehicle == vehicle
@@ -92,6 +165,7 @@ def test_a_vehicle_is_an_id_or_true(sent, vehicle):
         ({"profile": "source"}, {"yaw": 180}, 270, False),
         ({"profile": "godot"}, {"yaw": 1.5707963267948966}, 270, True),
         ({"profile": "unreal", "axes": "x,y"}, {"yaw": 30}, 30, False),
+        ({"profile": "luanti"}, {"yaw": 1.5707963267948966}, 270, False),
         ({"axes": "x,-y"}, {"yaw": 30}, 150, True),
     ],
 )

@@ -44,6 +44,18 @@ def taking_turns(ticks):
     ]
 
 
+def fight(team="red", enemy="r{}".format, start=0, **combat):
+    """Blue and red stand for 100 s after the step `start`, and blue fires from the tenth."""
+    events = []
+    for step, tick in enumerate(march(speed=0, ticks=start + 200, clock=lambda step: step / 2)):
+        units = [unit | {"id": enemy(unit["id"]), "z": 50} for unit in tick["units"]]
+        events += [tick | {"team": team and "blue"}, tick | {"team": team, "squad_id": "bravo", "units": units}]
+        if step >= start + 20:
+            hit = {"type": "combat", "kind": "hit", "match_id": "m1", "ts": tick["ts"], "attacker": 1}
+            events.append(hit | {"victim": f"r{step % 4}"} | combat)
+    return events
+
+
 @pytest.mark.parametrize(
     ("events", "advice"),
     [
@@ -58,6 +70,16 @@ def taking_turns(ticks):
         (march(clock=lambda step: step // 10), "stands still"),
         ([t | {"units": [u | {"id": f"{t['ts']}/{u['id']}"} for u in t["units"]]} for t in march()], "--column id"),
         (taking_turns(march()), "position event"),
+        ([t | {"units": t["units"][n % 2 :: 2]} for n, t in enumerate(march(ticks=99))], "all its units"),
+        ([t | {"units": half} for t in march() for half in (t["units"][:2], t["units"][2:])], "between packets"),
+        ([t | {"units": []} for t in march(ticks=300)], "alive"),
+        (march(place=lambda x, z: {"x": x + 90, "z": z} if x or z < 0 else {"x": 0, "z": 0}), "origin"),
+        (fight(attacker="Player 1"), "attacker"),
+        (fight(enemy=lambda n: n, victim=0), "unique"),
+        (fight(team=None), "--column team"),
+        (fight(kind="kill"), "killed"),
+        ([e for e in fight() if e.get("team") != "blue" or not e["ts"]], "silent"),
+        (fight(start=3_000, attacker="Player 1"), "attacker"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 10} for n in range(60)], "duration_s"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 6e5} for n in range(60)], "7 days"),
         (march(place=lambda x, z: {"x": z, "z": x, "yaw": 1.5}), "radians"),
@@ -73,6 +95,7 @@ def test_input_that_is_not_people_moving_gets_one_warning_that_names_the_fix(war
     "events",
     [
         march(),
+        fight(),
         march(gap=100),
         march(speed=70, gap=0),
         march(speed=20, gap=50),
@@ -82,7 +105,18 @@ def test_input_that_is_not_people_moving_gets_one_warning_that_names_the_fix(war
         march(place=lambda x, z: {"x": z, "z": x, "yaw": 0}),
         march(place=lambda x, z: {"x": z, "z": x, "yaw": 5 * math.sin(x + z) % 360}),
     ],
-    ids=["run", "wide", "helicopter", "convoy", "waiting", "hill", "sent again", "strafing", "strafing unsteadily"],
+    ids=[
+        "run",
+        "fight",
+        "wide",
+        "helicopter",
+        "convoy",
+        "waiting",
+        "hill",
+        "sent again",
+        "strafing",
+        "strafing unsteadily",
+    ],
 )
 def test_what_squads_really_do_gets_none(warnings, events):
     assert warnings(events) == ""

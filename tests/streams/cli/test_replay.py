@@ -61,6 +61,14 @@ def test_ticks_that_are_ignored_or_timed_in_milliseconds_do_not_pass_in_silence(
     assert said.count("must be in seconds") == 1
 
 
+def test_it_begins_with_what_it_understood():
+    said = squadsense("replay", "-", input=as_lines([tick | {"ping": 20} for tick in march("line")])).stderr.decode()
+    assert said.startswith(
+        "Understood from the first 30 events:\n  Events: 30 ticks\n  Teams: blue\n  Squads: blue/alpha\n"
+        "  Tick rate: 10 a second\n  Usual speed: 3.0 m/s\n  Usual spacing: 5.0 m\n  Fields ignored: ping\n"
+    )
+
+
 def test_a_warm_start_brings_its_players(tmp_path):
     model = StyleModel()
     model.learn_many(season(300, players=10))
