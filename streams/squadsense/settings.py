@@ -31,6 +31,7 @@ from squadsense.errors import UserError
 from squadsense_models.events.faults import too_many_squads
 from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.schema import Event
+from squadsense_models.events.values import fold
 from squadsense_models.styles import StyleConfig
 from squadsense_models.ticks import Tick
 
@@ -50,6 +51,13 @@ Assignments = Annotated[
 AS_CLEAN = "profile=unity&tick_rate=1&column=&set="
 """The `ReadingQuery` for events that were normalized already. It overrides the settings for the game's raw events."""
 R = TypeVar("R", bound=Rule)
+_PLAIN_ERRORS = {
+    **dict.fromkeys(["extra_forbidden", "unexpected_keyword_argument"], "there is no such setting"),
+    **dict.fromkeys(["frozen_set_type", "set_type", "tuple_type", "list_type"], 'it must be a list, as in ["a", "b"]'),
+    **dict.fromkeys(["dict_type", "model_type", "model_attributes_type", "dataclass_type"], "it must be a table"),
+    "union_tag_not_found": 'a rule of your own needs a kind, as in kind = "formation_held"',
+    "union_tag_invalid": "its kind must be one of {expected_tags}",
+}
 
 
 @dataclass(frozen=True)
@@ -201,10 +209,21 @@ class Settings(BaseSettings):
     webhooks: dict[str, Webhook] = {}
     maps: dict[str, MapPicture] = {}
 
+    @field_validator("tactics", "device", "log_level", mode="before")
+    @classmethod
+    def _fold_choice(cls, choice: Any) -> Any:
+        return _fold(choice)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _expand_home(cls, value: Any, info: ValidationInfo) -> Any:
+        is_path = str(info.field_name).endswith(("archive", "model", "_file")) and isinstance(value, str | Path)
+        return os.path.expanduser(value) if is_path else value  # noqa: PTH111 (a Path would spoil a URL)
+
     @field_validator("rules", mode="before")
     @classmethod
     def _merge_with_default_rules(cls, rules: Any) -> Any:
-        return _deep_merge(DEFAULT_RULES, rules) if isinstance(rules, dict) else rules
+        return _deep_merge(DEFAULT_RULES, _fold(rules)) if isinstance(rules, dict) else rules
 
     @field_validator("webhooks")
     @classmethod
@@ -245,7 +264,7 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
     """Load and check the settings from a TOML file, the environment and the flags that are not None."""
     path = config or os.environ.get("SQUADSENSE_CONFIG")
     try:
-        values = _deep_merge(_read_toml(Path(path)) if path else {}, EnvSettingsSource(Settings)())
+        values = _deep_merge(_read_toml(Path(path).expanduser()) if path else {}, EnvSettingsSource(Settings)())
         settings = Settings(**values | {name: flag for name, flag in flags.items() if flag is not None})
     except SettingsError as error:
         raise UserError(f"A SQUADSENSE_ variable for a table or a list must hold JSON: {error}.") from None
@@ -265,9 +284,17 @@ def _split_assignments(assignments: list[str], usage: str) -> list[tuple[str, st
     return [(field.strip(), value) for field, _, value in parts]
 
 
+def _fold(value: Any) -> Any:
+    """Fold the case of the names in a value, as the reader does."""
+    if isinstance(value, dict):
+        return {key: _fold(inner) for key, inner in value.items()}
+    return list(map(_fold, value)) if isinstance(value, list) else fold(value) if isinstance(value, str) else value
+
+
 def _describe_error(fault: Any) -> str:
-    unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-    return "there is no such setting" if unknown else str(fault["msg"]).removeprefix("Value error, ").rstrip(".")
+    if plain := _PLAIN_ERRORS.get(fault["type"]):
+        return plain.format_map(fault.get("ctx", {}))
+    return str(fault["msg"]).removeprefix("Value error, ").rstrip(".")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

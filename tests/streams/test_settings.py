@@ -25,6 +25,15 @@ def test_keys_are_a_list_in_a_variable_and_are_never_shown(monkeypatch):
     assert "hunter2" not in repr(settings)
 
 
+def test_names_may_have_capitals_and_paths_may_begin_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    rule = "[rules.Mine]\nkind = 'Tactic'\nlabels = ['Ambush']"
+    (tmp_path / "s.toml").write_text(f"profile = 'Unreal'\ntactics = 'ON'\narchive = '~/x'\n{rule}")
+    settings = load_settings("~/s.toml")
+    assert (settings.profile, settings.tactics, settings.archive) == ("unreal", "on", str(tmp_path / "x"))
+    assert settings.rules["Mine"].labels == {"ambush"}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
     (tmp_path / "s.toml").write_bytes('prefix = "notepad"\r\n'.encode(encoding))
@@ -39,7 +48,10 @@ def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
         ("[limits]\nlive_squads = 0", "live_squads"),
         ("idle_s = 5", "idle_s: .* 60"),
         ("prefix = 'a:*'", "prefix"),
-        ("[rules.mine]\nseconds = 3", "rules.mine.*kind"),
+        ("[rules.mine]\nseconds = 3", "rules.mine: a rule of your own needs a kind"),
+        ("[rules.mine]\nkind = 'held'", "rules.mine: its kind must be one of 'formation_held'"),
+        ("[rules.mine]\nkind = 'tactic'\nlabels = 'ambush'", "labels: it must be a list"),
+        ("limits = 5", "limits: it must be a table"),
         ("[keys]\nread = ['hunter2']", "keys.read.0: .* 16"),
         ("[webhooks.ops]\nurl = 'https://example.com'\nsecret = 'hunter2'", "webhooks.ops.secret: .*base64"),
         ("port = ", "not TOML"),

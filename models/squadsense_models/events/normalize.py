@@ -49,6 +49,10 @@ class Profile(StrEnum):
     SOURCE = "source"
     LUANTI = "luanti"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Profile | None":
+        return cls.__members__.get(str(value).strip().upper())
+
 
 @dataclass(frozen=True)
 class CoordinateSystem:

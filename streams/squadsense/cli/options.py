@@ -41,7 +41,8 @@ Steps = Annotated[int, typer.Option(min=1, help="Batches to train on.")]
 
 
 def _flag(kind: Any, name: str, about: str, panel: str | None = None, metavar: str | None = None) -> Any:
-    return Annotated[kind | None, typer.Option(name, metavar=metavar, help=about, rich_help_panel=panel)]
+    option = typer.Option(name, metavar=metavar, help=about, rich_help_panel=panel, case_sensitive=False)
+    return Annotated[kind | None, option]
 
 
 FLAGS = {
