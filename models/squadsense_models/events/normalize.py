@@ -140,7 +140,7 @@ class Columns:
         for field, column in self.pairs:
             if not field or not column:
                 raise UserError('--column needs a field and a column, as in --column score="player score".')
-            if field != "roles" and self.fields.count(field) > 1:
+            if field not in ("roles", "match_id", "round", "ts") and self.fields.count(field) > 1:
                 raise UserError(f"--column gives {field} more than once; only roles can come from several columns.")
         if "" in self.given:
             raise UserError("--set needs a field and a value, as in --set match_id=m1.")
