@@ -68,9 +68,13 @@ class Limits(events.Limits):
     events_per_second: int = 200_000
     readers: int = 10_000
 
-    def too_many_squads(self, tick: Event | Tick) -> events.Fault:
-        """Return the fault that rejects a tick whose squad would exceed `live_squads`."""
-        return too_many_squads(self.live_squads).fault(events.encode(tick))
+    def has_room(self, in_match: int, in_all: int) -> bool:
+        """Return whether one more squad may begin, beside so many in its match and in the process."""
+        return in_match < self.squads_per_match and in_all < self.live_squads
+
+    def too_many_squads(self, tick: Event | Tick, in_match: int = 0) -> events.Fault:
+        """Return the fault that rejects a tick whose squad has no room."""
+        return too_many_squads(self.live_squads, in_match, self).fault(events.encode(tick))
 
 
 class Keys(BaseModel):

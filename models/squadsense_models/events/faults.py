@@ -19,6 +19,7 @@ class Limits:
         id_length: Characters in an id, team, role, mode or map, and in the text of an extra field.
         roles: Roles in a result.
         extras: Extra fields kept with a result. Later ones are left out, and the result is kept.
+        squads_per_match: Live squads in one match.
         recording_bytes: Bytes that a compressed recording may unpack to.
 
     Raises:
@@ -37,6 +38,7 @@ class Limits:
     id_length: int = 256
     roles: int = 32
     extras: int = 128
+    squads_per_match: int = 512
     recording_bytes: int = 512 * 2**20
 
     def __post_init__(self) -> None:
@@ -145,8 +147,11 @@ def too_many_units(count: int, limits: Limits) -> EventError:
     return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
 
 
-def too_many_squads(allowed: int) -> EventError:
-    return past_limit("squad_id", "This squad would be one too many", "live_squads", allowed)
+def too_many_squads(live_squads: int, in_match: int = 0, limits: Limits = Limits()) -> EventError:
+    """Name the limit that a new squad is past, given how many its match has."""
+    if in_match >= (allowed := limits.squads_per_match):
+        return past_limit("squad_id", "This squad would be one too many in its match", "squads_per_match", allowed)
+    return past_limit("squad_id", "This squad would be one too many", "live_squads", live_squads)
 
 
 _BRIEF = reprlib.Repr()

@@ -215,8 +215,7 @@ class Ingester:
         now, types = time.monotonic(), list(map(type, items))
         self._rate.spend(len(items), now)
         squads_before = self._squads.expire(now)
-        # Ticks and positions of squads that have just been admitted need no loop.
-        is_routine = _SQUAD_EVENTS.issuperset(types) and self._squads.admitted_lately(map(_squad_ids, items))
+        is_routine = _SQUAD_EVENTS.issuperset(types) and self._squads.admit_if_live(map(_squad_ids, items), now)
         faults = {} if is_routine else self._admit(items, now)
         events = _without(faults, items)
         texts = _without(faults, as_sent) if as_sent else list(map(encode, events))
@@ -235,7 +234,7 @@ class Ingester:
         for index, item in enumerate(items):
             if type(item) in _SQUAD_EVENTS:
                 if not self._squads.admit(_squad_ids(item), now):
-                    faults[index] = self._settings.limits.too_many_squads(item)
+                    faults[index] = self._settings.limits.too_many_squads(item, self._squads.count(item.match_id))
             elif isinstance(item, Fault):
                 faults[index] = item
             elif type(item) is EndEvent and item.round is None:

@@ -5,8 +5,7 @@ import logging
 import math
 import sys
 import zlib
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from fastapi import HTTPException
@@ -20,6 +19,7 @@ log = logging.getLogger(__name__)
 
 PAUSE_S = 10
 UPLOAD_S = 60
+EXPIRE_EVERY_S = 10
 
 BUDGET_BYTES = 64 * 2**20
 SMALL_BYTES = 256 * 1024
@@ -98,53 +98,44 @@ class SquadLimiter:
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._last_seen: OrderedDict[int, tuple[float, str]] = OrderedDict()  # when, and in what match; oldest first
+        self._last_seen: dict[int, float] = {}
         self._by_match: dict[str, set[int]] = {}
-        self._recent: set[int] = set()  # those admitted since `_recent_since`
-        self._recent_since = -math.inf
-        self._idle_s = settings.idle_s
-        self._limit = settings.limits.live_squads
+        self._expired_at = -math.inf
+        self._idle_s, self._limits = settings.idle_s, settings.limits
 
     def __len__(self) -> int:
         return len(self._last_seen)
 
+    def count(self, match_id: str) -> int:
+        return len(self._by_match.get(match_id, ()))
+
     def admit(self, squad: SquadIds, now: float) -> bool:
         """Record that a squad has sent something. Return False if it is new and there is no room for it."""
-        if (key := hash(squad)) in self._last_seen:
-            self._last_seen.move_to_end(key)
-        elif len(self._last_seen) < self._limit:
+        if (key := hash(squad)) not in self._last_seen:
+            if not self._limits.has_room(self.count(squad[0]), len(self)):
+                return False
             self._by_match.setdefault(squad[0], set()).add(key)
-        else:
-            return False
-        self._last_seen[key] = now, squad[0]
-        self._recent.add(key)
+        self._last_seen[key] = now
         return True
 
-    def admitted_lately(self, squads: Iterable[SquadIds]) -> bool:
-        """Return whether all were admitted within the last second, in which case `admit` can be skipped."""
-        return self._recent.issuperset(map(hash, squads))
-
-    def admit_if_live(self, squads: Sequence[SquadIds], now: float) -> bool:
-        """Do as `admit` for all of them, or for none if any is new."""
-        if self.admitted_lately(squads):
-            return True
-        due = [squad for squad in squads if hash(squad) not in self._recent]
-        return all(hash(squad) in self._last_seen for squad in due) and all(self.admit(squad, now) for squad in due)
+    def admit_if_live(self, squads: Iterable[SquadIds], now: float) -> bool:
+        """Do as `admit` for all of them, with no loop in Python, or for none if any is new."""
+        seen = dict.fromkeys(map(hash, squads), now)
+        if are_live := seen.keys() <= self._last_seen.keys():
+            self._last_seen |= seen
+        return are_live
 
     def end(self, match_id: str) -> None:
         for key in self._by_match.pop(match_id, ()):
             del self._last_seen[key]
-            self._recent.discard(key)
 
     def expire(self, now: float) -> int:
-        """Forget the squads that are idle, and return how many are left."""
-        if now - self._recent_since > min(1, self._idle_s):
-            self._recent, self._recent_since = set(), now
-        while self._last_seen and now - next(iter(self._last_seen.values()))[0] > self._idle_s:
-            key, (_, match_id) = self._last_seen.popitem(last=False)
-            self._by_match[match_id].remove(key)
-            if not self._by_match[match_id]:
-                del self._by_match[match_id]
+        """Forget the squads that are idle, every few seconds, and return how many are left."""
+        if now - self._expired_at > EXPIRE_EVERY_S:
+            self._expired_at = now
+            self._last_seen = {key: at for key, at in self._last_seen.items() if now - at <= self._idle_s}
+            by_match = ((match_id, self._last_seen.keys() & keys) for match_id, keys in self._by_match.items())
+            self._by_match = {match_id: keys for match_id, keys in by_match if keys}
         return len(self)
 
 

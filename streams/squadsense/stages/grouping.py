@@ -69,8 +69,8 @@ class Grouper:
     def _add(self, tick: TickEvent, now: float) -> Iterator[Found]:
         team = self.matches.get(tick.match_id, {}).get(tick.team)
         if team is None:
-            if self._teams >= self._limits.live_squads:
-                yield self._limits.too_many_squads(tick)
+            if not self._limits.has_room(in_match := len(self.matches.get(tick.match_id, ())), self._teams):
+                yield self._limits.too_many_squads(tick, in_match)
                 return
             team = self.matches.setdefault(tick.match_id, {})[tick.team] = _Team(tick.round, Groups(), [], now)
             self._teams += 1

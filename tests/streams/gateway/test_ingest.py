@@ -6,7 +6,7 @@ import pytest
 
 from squadsense.client import Client
 from squadsense.gateway.limits import SquadLimiter
-from squadsense.settings import load_settings
+from squadsense.settings import Limits, load_settings
 from tests.game import as_lines, march, of_type, replay, result, squadsense
 from tests.streams.gateway.test_routes import events_of
 from tests.streams.stages.test_positions import positions
@@ -105,9 +105,15 @@ def test_the_limit_on_squads_makes_room_when_a_match_ends_or_a_squad_falls_silen
 
 def test_only_a_squad_that_is_still_counted_skips_the_limit():
     limiter, squad = SquadLimiter(load_settings()), ("m1", None, "a")
-    for forget in (lambda: limiter.end("m1"), lambda: limiter.expire(1.5)):
-        limiter.expire(0)
+    for forget in (lambda: limiter.end("m1"), lambda: limiter.expire(300)):
         limiter.admit(squad, 0)
-        assert (limiter.admitted_lately([squad]), limiter.admitted_lately([squad, ("m1", None, "b")])) == (True, False)
+        assert not limiter.admit_if_live([squad, ("m1", None, "b")], 100)
+        assert (limiter.admit_if_live([squad], 100), limiter.expire(200)) == (True, 1)
         forget()
-        assert not limiter.admitted_lately([squad])
+        assert not limiter.admit_if_live([squad], 300)
+
+
+def test_a_match_with_ever_new_squads_leaves_room_for_the_others():
+    limiter = SquadLimiter(load_settings(limits={"live_squads": 1000}))
+    assert sum(limiter.admit(("flood", None, str(n)), 0) for n in range(2000)) == Limits().squads_per_match
+    assert limiter.admit(("m1", None, "a"), 0)
