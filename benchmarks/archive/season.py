@@ -1,12 +1,14 @@
 """An archive of many matches with known effects, made without playing them."""
 
+import math
 import random
 from collections.abc import Iterator
 
-from squadsense.archive.schema import TABLES
+from squadsense.archive.history_writer import HistoryWriter
 from squadsense.archive.storage import Archive
-from squadsense.archive.writer import PartitionWriter
-from squadsense.events.outputs import FormationSpell, MatchRow, ResultRow, Round, Row, TacticSpell
+from squadsense.archive.tick_writer import TickWriter
+from squadsense.archive.writer import GIVE_UP_S
+from squadsense.events.outputs import FormationSpell, MatchRow, ResultRow, Row, TacticSpell
 from squadsense_models.events.schema import CombatEvent
 
 TEAMS, SECONDS = ("blue", "red"), 900
@@ -19,18 +21,23 @@ def write_season(location: str, matches: int, *, squads: int = 2, planted: bool 
     """`squads` are of each team. With `planted`, winners favour the wedge and medics, and a flank brings a kill."""
     archive = Archive(location, create=True)
     chance = random.Random(seed)
-    writer = PartitionWriter(archive, TABLES, "season")
+    ticks, history = TickWriter(archive), HistoryWriter(archive)
     for n in range(matches):
         for row in _match(f"m{n}", squads, planted, chance):
-            writer.add_row(row)
+            if isinstance(row, CombatEvent):
+                ticks.add_event(ticks.open.get(row.match_id) or ticks.begin(row.match_id, 0), row)
+            else:
+                history.add_row(row, 0)
         if n % 200 == 199 or n == matches - 1:
-            archive.publish(writer.flush())
+            ticks.close_idle(math.inf)
+            for writer in (ticks, history):
+                writer.flush(GIVE_UP_S)  # there are no positions to wait for
+                writer.publish()
 
 
 def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> Iterator[Row | CombatEvent]:
     winner, map_ = chance.choice(TEAMS), chance.choice(("metro", "caspian"))
     members = {(team, str(n)): [f"{team}-{n}-{unit}" for unit in range(4)] for team in TEAMS for n in range(squads)}
-    yield MatchRow(match_id, match_id, 0, 0, True, winner, list(TEAMS), [Round(None, 0, SECONDS)], False)
     for (team, squad_id), own in members.items():
         enemies = [unit for (other, _), units in members.items() if other != team for unit in units]
         favoured = planted and team == winner
@@ -39,7 +46,7 @@ def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> 
         kills = [chance.uniform(0, SECONDS) for _ in range(chance.randrange(12))]
         for start in range(0, SECONDS, 15):
             about, (label,) = (
-                (f"{team}{squad_id}-{start}", match_id, None, team, squad_id),
+                (f"{match_id}{team}{squad_id}-{start}", match_id, None, team, squad_id),
                 chance.choices(FORMATIONS, habits),
             )
             yield FormationSpell(*about, label, start, start + 15, 0.9, "", own)
@@ -52,6 +59,9 @@ def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> 
             yield CombatEvent(kind="kill", match_id=match_id, ts=ts, attacker=killer, victim=victim)
         for player in own:
             (name,) = chance.choices(ARCHETYPES, (2 if favoured else 1, 1, 1))
-            result = ResultRow(player, match_id, player, 0, 1000, None, (), "rush", map_, None, team, None, "{}")
+            result = ResultRow(
+                match_id + player, match_id, player, 0, 1000, None, (), "rush", map_, None, team, None, "{}"
+            )
             result.archetype_id = result.archetype_name = name
             yield result
+    yield MatchRow("end", match_id, 0, 0, True, winner, [], [], False)

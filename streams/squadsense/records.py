@@ -17,6 +17,7 @@ from squadsense_models.records import MatchResult
 KIND = "squadsense-kind"
 CLEAN = b"clean"  # events that have been read once: in metres, whatever the workers' profile
 RECORDING = b"recording"  # clean events from a file, which are never too old to be worth a label
+RESENT = b"resent"  # the same, once rejected, so a player in them may have been erased since
 MATCH_END = b"match-end"
 ERASURE = b"erasure"
 UNIT_ERASURE = b"unit-erasure"  # on the ticks topic. It takes effect once it has been passed on to every partition.
@@ -137,6 +138,11 @@ KINDS = (
 KIND_TAGGED = {kind.tag: kind for kind in KINDS}
 KIND_OF: dict[type, Kind] = {kind.schema: kind for kind in KINDS} | {MatchResult: KIND_TAGGED["result"]}
 """By an event's class. A result, once checked, is the styles model's own `MatchResult`."""
+
+
+def nth_match_id(match_id: str, n: int) -> str:
+    """Return the archive's id for the nth match, from the second on, to which a game has given one id."""
+    return f"{match_id}~{n}"
 
 
 def key_of(event: Event | Erasure | UnitErasure) -> str:

@@ -1,16 +1,22 @@
 """Read the archive: list matches, read one back as events, and keep the marks that correct labels."""
 
 import math
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime
+from functools import cache
 from heapq import merge
-from itertools import groupby
+from itertools import groupby, islice, pairwise
 from operator import attrgetter, itemgetter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import asdict
 
+from squadsense.archive import positions
+from squadsense.archive.index import Entry, index_format_1, read_entry
 from squadsense.archive.schema import (
     COMBAT,
     FORMATIONS,
@@ -22,15 +28,11 @@ from squadsense.archive.schema import (
     TACTICS,
     RowDict,
     TableSpec,
-    merge_match_rows,
 )
 from squadsense.archive.storage import Archive, NotArchived, day_of
+from squadsense.events.outputs import event_id
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
 
-EXPORT_CHUNK_S = 600
-"""An export holds this much of a match in memory at once."""
-DAY_MARGIN = timedelta(days=1)
-"""A match's rows may be filed this long before its beginning, or after its summary."""
 RECENT_FILES, SHORTEST_SPELL_S = 8, 4
 """`least_confident_spells` looks in this many files of each table, for spells that are at least this long."""
 
@@ -44,7 +46,7 @@ def list_matches(
 
     `search` is looked for in their ids and teams, ignoring case. `before` and `after_id` continue from an earlier page.
     """
-    found: dict[str, list[RowDict]] = defaultdict(list)
+    found: dict[str, RowDict] = {}
     for _, paths in groupby(reversed(archive.paths(MATCHES)), day_of):
         rows = pa.concat_tables(map(archive.read, paths))
         words = pc.binary_join_element_wise(rows["match_id"], pc.binary_join(rows["teams"], " "), " ")
@@ -53,10 +55,10 @@ def list_matches(
             tied = after_id is not None and (pc.field("ended_at") == before) & (pc.field("match_id") > after_id)
             rows = rows.filter((pc.field("ended_at") < before) | tied)
         for row in rows.sort_by([("ended_at", "descending"), ("match_id", "ascending")])[: 2 * limit].to_pylist():
-            found[row["match_id"]].insert(0, row)
+            found.setdefault(row["match_id"], row)  # on S3, a match that came in parts has a row for each
         if len(found) >= limit:
             break
-    return [merge_match_rows(parts) for parts in found.values()][:limit]
+    return list(found.values())[:limit]
 
 
 class ArchivedMatch:
@@ -64,25 +66,23 @@ class ArchivedMatch:
 
     def __init__(self, archive: Archive, match_id: str) -> None:
         self.id, self._archive = match_id, archive
-        self._days, self._paths = (date.min, date.max), dict[str, list[str]]()
-        if not (parts := self.rows(MATCHES).sort_by("ended_at").to_pylist()):
+        ticks, history = read_entry(archive, "ticks", match_id), read_entry(archive, "history", match_id)
+        if archive.format == 1 and not history.summary:
+            entries = index_format_1(archive, match_id)
+            ticks, history = entries["ticks", match_id], entries["history", match_id]
+        if not history.summary:
             raise NotArchived(f"The archive has no match {match_id}. One appears a little after it ends or goes idle.")
-        self.summary = merge_match_rows(parts)
-        self._days = self.summary["began_at"].date() - DAY_MARGIN, day_of(self._paths[MATCHES.name][-1]) + DAY_MARGIN
+        self.summary: RowDict = pa.Table.from_pylist([history.summary], MATCHES.schema).to_pylist()[0]
+        self._files = Entry(files=ticks.files | history.files)
 
     def rows(self, table: TableSpec, start: float = -math.inf, end: float = math.inf) -> pa.Table:
         """Return the match's rows of a table. If it is ordered by `ts`, only those from `start` and before `end`."""
-        timed, is_this_match = table.time_column == "ts", pc.field("match_id") == self.id
-        wanted = is_this_match & (pc.field("ts") >= start) & (pc.field("ts") < end) if timed else is_this_match
-        ranges = {"match_id": (self.id, self.id)} | ({"ts": (start, end)} if timed else {})
-        parts = (self._archive.read(path, None, coded=table is POSITIONS, **ranges) for path in self._paths_of(table))
-        return pa.concat_tables(
-            [table.schema.empty_table(), *(part.filter(wanted).cast(table.schema) for part in parts)]
-        )
+        parts = (part.cast(table.schema) for part in self._read(table, start, end))
+        return pa.concat_tables([table.schema.empty_table(), *parts])
 
     def marks(self) -> list[RowDict]:
         """Return the match's marks, oldest first. Where two overlap, the later stands."""
-        return [mark for mark in read_marks(self._archive, self._days[0]) if mark["match_id"] == self.id]
+        return read_marks(self._archive, self.id)
 
     def players(self) -> dict[str, RowDict]:
         """Return `name` and `ai` by id, for each player who was given either."""
@@ -97,27 +97,26 @@ class ArchivedMatch:
 
     def events(self) -> Iterator[Event]:
         """Yield the match as a game would send it, round by round and in time order."""
-        rounds = self.summary["rounds"]
-        for n, round_ in enumerate(rounds):
-            inner = range(int(round_["start_ts"]) + EXPORT_CHUNK_S, int(round_["end_ts"]), EXPORT_CHUNK_S)
-            for start, end in zip([-math.inf, *inner], [*inner, math.inf], strict=True):
-                ticks = _to_ticks(positions_in_round(self.rows(POSITIONS, start, end), round_["round"]))
-                combat = combat_in_round(self.rows(COMBAT, start, end), rounds, n).sort_by("ts").to_pylist()
-                yield from merge(ticks, map(_to_combat, combat), key=attrgetter("ts"))
-            if round_["round"] is not None:
-                yield EndEvent(self.id, round_["round"], round_["winner"])
+        rounds, players = self.summary["rounds"], self.players()
+        winners, combat = {each["round"]: each["winner"] for each in rounds}, defaultdict(list)
+        for row in self.rows(COMBAT).sort_by("ts").to_pylist():
+            fitting = (each["round"] for each in rounds if each["start_ts"] <= row["ts"] <= each["end_ts"])
+            combat[row["round"] or next(fitting, rounds[-1]["round"] if rounds else None)].append(_to_combat(row))
+        by_round = _split_by_round(positions.join(list(self._read(POSITIONS))))
+        for round_ in winners | by_round | combat:
+            ticks = _to_ticks(by_round[round_], players) if round_ in by_round else ()
+            yield from merge(ticks, combat.get(round_, ()), key=attrgetter("ts"))
+            if round_ is not None:
+                yield EndEvent(self.id, round_, winners.get(round_))
         if self.summary["ended"]:
             yield EndEvent(self.id, None, self.summary["winner"])
 
-    def _paths_of(self, table: TableSpec) -> list[str]:
-        if table.name not in self._paths:
-            archive, is_this_match = self._archive, pc.field("match_id") == self.id
-            self._paths[table.name] = [
-                path
-                for path in archive.paths(table, *self._days)
-                if len(archive.read(path, ["match_id"], coded=True, match_id=(self.id, self.id)).filter(is_this_match))
-            ]
-        return self._paths[table.name]
+    def _read(self, table: TableSpec, start: float = -math.inf, end: float = math.inf) -> Iterator[pa.Table]:
+        timed, is_this_match = table.time_column == "ts", pc.field("match_id") == self.id
+        wanted = is_this_match & (pc.field("ts") >= start) & (pc.field("ts") < end) if timed else is_this_match
+        ranges = {"match_id": (self.id, self.id)} | ({"ts": (start, end)} if timed else {})
+        for path in self._files.paths(table, start, end):
+            yield self._archive.read(path, None, coded=table is POSITIONS, **ranges).filter(wanted)
 
 
 def positions_in_round(rows: pa.Table, round_: str | None) -> pa.Table:
@@ -134,25 +133,26 @@ def combat_in_round(rows: pa.Table, rounds: Sequence[RowDict], n: int) -> pa.Tab
     return rows.filter(unnamed | named)
 
 
-def read_marks(archive: Archive, since: date = date.min) -> list[RowDict]:
-    """Return the marks made since a day, oldest first."""
-    files = [MARKS.schema.empty_table(), *map(archive.read, archive.paths(MARKS, since))]
-    latest = {mark["id"]: mark for mark in pa.concat_tables(files).sort_by("marked_at").to_pylist()}
+def read_marks(archive: Archive, match_id: str | None = None) -> list[RowDict]:
+    """Return all the marks, or one match's, oldest first. A mark's file has a hash of its match's id in its name."""
+    own = f"match-{event_id(match_id)}"
+    paths = (path for path in archive.paths(MARKS) if not match_id or own in path or "/match-" not in path)
+    rows = pa.concat_tables([MARKS.schema.empty_table(), *map(archive.read, paths)]).sort_by("marked_at")
+    latest = {mark["id"]: mark for mark in rows.to_pylist() if match_id in (None, mark["match_id"])}
     return sorted(latest.values(), key=itemgetter("marked_at"))
 
 
 def write_mark(archive: Archive, mark: RowDict) -> RowDict:
-    now = datetime.now(UTC)
-    rows = pa.Table.from_pylist([mark | {"marked_at": now}], MARKS.schema)
-    archive.publish([archive.write_draft(rows, archive.new_path(MARKS, now.date(), "mark"))])
+    rows = pa.Table.from_pylist([mark | {"marked_at": datetime.now(UTC)}], MARKS.schema)
+    day, name = posixpath.split(archive.new_path(MARKS))
+    archive.write(f"{day}/match-{event_id(mark['match_id'])}-{name}", rows)
     return dict(rows.to_pylist()[0])
 
 
 def remove_mark(archive: Archive, mark_id: str) -> bool:
     """Take a mark back, and return whether there was one. Each is a file of its own."""
     paths = [path for path in archive.paths(MARKS) if mark_id in archive.read(path, ["id"])["id"].to_pylist()]
-    for path in paths:
-        archive.delete(path)
+    archive.delete(paths)
     return bool(paths)
 
 
@@ -170,28 +170,45 @@ def least_confident_spells(archive: Archive, count: int) -> list[RowDict]:
         own = marks[spell["kind"], *_squad_key(spell)]
         return any(mark["start_ts"] < spell["end_ts"] and spell["start_ts"] < mark["end_ts"] for mark in own)
 
-    return sorted((spell for spell in spells if not is_marked(spell)), key=itemgetter("confidence"))[:count]
+    is_listed = cache(lambda match_id: archive.format == 1 or read_entry(archive, "history", match_id).summary)
+    spells.sort(key=itemgetter("confidence"))
+    return list(islice((spell for spell in spells if not is_marked(spell) and is_listed(spell["match_id"])), count))
 
 
-def _to_ticks(rows: pa.Table) -> Iterator[TickEvent | PositionEvent]:
-    rows = rows.sort_by([(name, "ascending") for name in ("ts", "team", "squad_id", "alone", "unit_id")])
+def _split_by_round(rows: pa.Table) -> dict[str | None, pa.Table]:
+    """Return each round's positions, sorted so that a tick's units follow one another."""
+    if not len(rows):
+        return {}
+    unit, squad, team, round_ = (positions.ranks(rows, name) for name in reversed(positions.UNIT))
+    order = np.lexsort((unit, rows["alone"].to_numpy(), squad, team, rows["ts"].to_numpy(), round_))
+    rows, starts = rows.take(order), np.unique(round_[order], return_index=True)[1].tolist()
+    return {rows["round"][start].as_py(): rows[start:stop] for start, stop in pairwise([*starts, len(rows)])}
+
+
+def _to_ticks(rows: pa.Table, players: dict[str, RowDict]) -> Iterator[TickEvent | PositionEvent]:
+    """Each of `players` is taken out and given to their first unit."""
     header_columns = "match_id", "round", "team", "squad_id", "ts", "order", "mirrored"
-    dicts = (row for batch in rows.to_batches(10_000) for row in batch.to_pylist())
+    dicts = (row for batch in rows.drop_columns("received_at").to_batches(10_000) for row in batch.to_pylist())
     for (*values, alone), group in groupby(dicts, itemgetter(*header_columns, "alone")):
-        header, units = dict(zip(header_columns, values, strict=True)), list(map(_to_unit, group))
+        header = dict(zip(header_columns, values, strict=True))
+        units = [_to_unit(row, players.pop(row["unit_id"], {})) for row in group]
         if not alone:
             yield TickEvent(**header, units=list({unit.id: unit for unit in units}.values()))
-        for u in units if alone else ():
-            yield PositionEvent(**header, player_id=u.id, x=u.x, z=u.z, y=u.y, yaw=u.yaw, vehicle=u.vehicle)
+        for fields in map(asdict, units if alone else ()):
+            yield PositionEvent(**header, player_id=fields.pop("id"), **fields)
 
 
-def _to_unit(row: RowDict) -> Unit:
+def _to_unit(row: RowDict, player: RowDict) -> Unit:
     y, yaw = (None if row[name] is None else round(row[name], 2) for name in ("y", "yaw"))
-    return Unit(
-        row["unit_id"], round(row["x"], 3), round(row["z"], 3), y, yaw, row["vehicle"] == "true" or row["vehicle"]
-    )
+    x, z = _shorten(row["x"]), _shorten(row["z"])
+    return Unit(row["unit_id"], x, z, y, yaw, row["vehicle"] == "true" or row["vehicle"], **player)
+
+
+def _shorten(metres: float) -> float:
+    """Round to a millimetre, unless the archive would then take it for another place."""
+    return short if abs((short := round(metres, 3)) - metres) < 0.5 / positions.STEPS_PER_METRE else round(metres, 4)
 
 
 def _to_combat(row: RowDict) -> CombatEvent:
-    x, z = row.pop("impact_x"), row.pop("impact_z")
-    return CombatEvent(**row, impact=None if x is None else (x, z))
+    fields = {name: row[name] for name in CombatEvent.__struct_fields__ if name in row}
+    return CombatEvent(**fields, impact=None if row["impact_x"] is None else (row["impact_x"], row["impact_z"]))

@@ -1,303 +1,294 @@
-"""Buffer one partition's rows, and write them to Parquet.
+"""Buffer one partition's rows, and add to the archive those that it lacks.
 
-A file grows by being written again whole and moved over its old self, until it is large enough or its day is over.
-So rows can be read within seconds, files end up large, and no reader ever finds a row in two of them.
+Rows come in sendings. A sending is what comes under one match's id until an `end`, idleness or the end of the input.
+Every row has an identity that depends on its content alone, and is written only if the match's files, which the index
+names, do not have it. So it is always safe to send anything again, or to read a topic again.
+
+A sending whose match is not yet clear is held in drafts. `TickWriter` decides which match it is, and leaves a receipt
+in the index. `HistoryWriter` follows the receipt and lists the match, so a match is whole by the time it is listed.
+
+In a folder, a file grows by being written again whole and moved over its old self, until it is large enough or its day
+is over. So rows can be read within seconds, and files end up large. On S3 each flush makes new files.
 """
 
-import re
-import time
+import logging
+import math
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
+from functools import partial
+from operator import itemgetter
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from squadsense.archive.schema import (
-    COMBAT,
-    FORMATIONS,
-    MATCHES,
-    POSITIONS,
-    TABLES,
-    RowDict,
-    TableSpec,
-    merge_match_rows,
-)
-from squadsense.archive.storage import Archive, Move, day_of
-from squadsense.events.outputs import MatchRow, Row, TacticSpell, to_json
-from squadsense_models.events.schema import CombatEvent
-from squadsense_models.ticks import TickBatch, TickHeader, starts_of
+from squadsense.archive import positions
+from squadsense.archive.erasure import Erasures
+from squadsense.archive.index import Entry, Source, Span, entry_path, read_entry
+from squadsense.archive.schema import MATCHES, POSITIONS, TABLES, RowDict, TableSpec
+from squadsense.archive.storage import Archive, Damaged, Move, day_of, in_parallel
+from squadsense_models.events.values import LATEST
+
+log = logging.getLogger(__name__)
 
 MIN_WAIT_S, MAX_WAIT_S, ROWS_PER_SECOND_WAITED = 2, 60, 10_000
 """Rows wait longer when more must be rewritten with them, which keeps rewriting to a small share of a core."""
+S3_WAIT_S = 300
+GIVE_UP_S = 6 * 3600
+"""History waits this long for its ticks, which is as long as their topic keeps them."""
 
-SORT_BLOCK_S = 120
-"""A match's positions are sorted in blocks of this length, so that a reader can skip to a time."""
 
-STEPS_PER_METRE, STEPS_PER_DEGREE = 4096, 16
-"""Positions are rounded to these steps. A power of two leaves the low bytes zero, which compresses well."""
+class Closing(msgspec.Struct):
+    """How a sending was closed. `end` is the origin of its `end` event, which both writers know."""
 
-_UNIT_COLUMNS = ("round", "team", "squad_id", "unit_id")
+    end: str | None = None
+    ended: bool = False
+    winner: str | None = None
+
+
+class Sending(msgspec.Struct, omit_defaults=True):
+    match_id: str
+    """As the game gave it."""
+    first_arrived: float
+    last_arrived: float
+    target: str | None = None
+    """The match in the archive that it belongs to, once that is known."""
+    closing: Closing | None = None
+    rows: dict[str, list[RowDict]] = {}
+    """By table, the rows since the last flush, except for positions."""
+    held: list[tuple[str, str]] = []
+    """The table and draft of the rows from earlier flushes that wait for the `target`."""
+
+    # The writer of ticks keeps these.
+    held_positions: int = 0
+    round: str | None = None
+    times: dict[str, list[float]] = {}
+    """The first and last `ts` of its latest rounds."""
+    round_winners: dict[str, str] = {}
+    combat_counts: dict[str, int] = {}
+    """How often each of its latest combat events has come."""
+
+    # The writer of history keeps this.
+    spans: list[Span] = []
+    """The time that its spells cover, which is all there is to list if its ticks were lost."""
 
 
 class GrowingFile(msgspec.Struct, array_like=True):
-    """A table's latest file. A row that is in it, or in the `previous` file, is not written again."""
-
     path: str
     rows: int
-    previous: str | None = None
 
 
 class WriterState(msgspec.Struct, array_like=True):
-    """What the next owner of a partition needs to carry on. It is stored in Redis."""
+    """What the next owner of a partition needs to carry on. It names no player."""
 
     files: dict[str, GrowingFile] = {}
     moves: list[Move] = []
     """The last flush's drafts. The next owner publishes them, in case this one did not."""
+    sendings: list[Sending] = []
+
+    @property
+    def drafts(self) -> set[str]:
+        return {move.draft for move in self.moves} | {draft for each in self.sendings for _, draft in each.held}
 
 
-class PartitionWriter:
-    """Buffers rows and erasures until `flush` writes them as drafts.
+class PartitionWriter(ABC):
+    """Buffers rows until `flush` writes them as drafts, which `publish` then moves into place.
 
-    Its files' names begin with `name`. Erasures reach the named `tables`. Positions are thinned to one for each unit in
-    `every_s` seconds.
+    With a `state_path`, it keeps a copy of its state in the archive, and begins from that if it is given none.
     """
 
-    def __init__(self, archive: Archive, tables: Collection[str], name: str, every_s: float = 0) -> None:
-        self.state = WriterState()
-        self.partition = 0, 1
-        """Its partition, and how many there are. Its erasures apply to the files of that share of the partitions."""
+    source: ClassVar[Source]
+
+    def __init__(self, archive: Archive, state_path: str | None = None, state: WriterState | None = None) -> None:
+        self._archive, self._state_path = archive, state_path
+        archive.recover()
+        if not state and state_path and (copy := archive.read_bytes(state_path)):
+            state = msgspec.msgpack.decode(copy, type=WriterState)
+        self.state = state or WriterState()
+        self.open = {each.match_id: each for each in self.state.sendings if not (each.closing and each.closing.ended)}
         self.buffered = 0
         """The buffer's size in rows of positions. A row that takes more memory counts as several."""
-        self.skipped_matches: set[str] = set()
-        """The matches whose rows were dropped because the archive had them already."""
+        self.erased: dict[str, float] = {}
+        """The players to erase at the next flush, each with the time of the request."""
         self.written: Counter[str] = Counter()
-        """How many rows have been written to each table."""
-        self._archive, self._name, self._every_s = archive, name, every_s
-        self._tables = [TABLES[table] for table in tables]
-        self._ticks: dict[bool, list[TickBatch]] = {False: [], True: []}  # by `alone`
-        self._rows: dict[str, list[Row | CombatEvent]] = defaultdict(list)
-        self._erased: set[str] = set()
-        self._known_matches: dict[str, pa.Array] = {}
+        self.repeated: set[str] = set()
+        """The matches that already had all the positions that the last flush brought for them."""
+        self.drafts: list[str] = []
+        """Those that it has written since it last published."""
+        self._spent: list[str] = []
+        self._erasures: Erasures | None = None
+        self._entries: dict[tuple[Source, str], tuple[Entry, bytes]] = {}
+        self._new_rows: dict[str, list[RowDict]] = defaultdict(list)
+        self._new_positions: dict[str, pa.Table] = {}
 
-    def add_ticks(self, ticks: TickBatch, *, alone: bool = False) -> None:
-        """Buffer ticks' positions. `alone` says that each came as one player's `position` event."""
-        if len(ticks.xz):
-            self._ticks[alone].append(ticks)
-            self.buffered += len(ticks.xz) * (2 if alone else 1)
-
-    def add_row(self, row: Row | CombatEvent) -> None:
-        """Buffer a row of any table but `positions`."""
-        self._rows[str(row.__struct_config__.tag)].append(row)
-        self.buffered += 4 if isinstance(row, CombatEvent) else 10
-
-    def erase(self, player_id: str) -> None:
-        """Remove a player at the next flush, from the buffer and from the files."""
-        self._erased.add(player_id)
-
-    def skip_known_matches(self) -> None:
-        """From now on, drop the rows of any match that their table has at this moment."""
-        for table in self._tables:
-            files = (self._archive.read(path, ["match_id"], coded=True) for path in self._archive.paths(table))
-            known = {match_id for file in files for match_id in file["match_id"].unique().to_pylist()}
-            self._known_matches[table.name] = pa.array(list(known), pa.string())
+    def begin(self, match_id: str, arrived: float) -> Sending:
+        self.open[match_id] = sending = Sending(match_id, arrived, arrived)
+        self.state.sendings.append(sending)
+        return sending
 
     @property
     def is_full(self) -> bool:
         return self.buffered >= POSITIONS.file_rows
 
+    def close_idle(self, since: float) -> None:  # noqa: B027
+        """Close the sendings that have had nothing since a time, if that is this writer's to decide."""
+
+    def is_waiting(self, now: float) -> bool:
+        """Say whether a sending is over but not settled, which takes a flush even if nothing more comes."""
+        return any(each.closing or now - each.last_arrived >= GIVE_UP_S for each in self.state.sendings)
+
     def is_due(self, waited_s: float) -> bool:
         """Say whether it is time to flush, if the oldest buffered row has waited this long."""
         rewritten = sum(file.rows for name, file in self.state.files.items() if file.rows < TABLES[name].file_rows)
-        return waited_s >= min(MAX_WAIT_S, MIN_WAIT_S + (self.buffered + rewritten) / ROWS_PER_SECOND_WAITED)
+        wait_s = min(MAX_WAIT_S, MIN_WAIT_S + (self.buffered + rewritten) / ROWS_PER_SECOND_WAITED)
+        return waited_s >= (MIN_WAIT_S if self.erased else wait_s if self._archive.is_local else S3_WAIT_S)
 
-    def flush(self) -> list[Move]:
+    def flush(self, now: float) -> None:
         """Write a draft of each file that has changed. Readers see nothing until the drafts are published."""
-        grown = dict(self._append(table, rows) for table, rows in self._new_rows())
-        self.state.moves = [self._archive.write_draft(rows, path) for path, rows in self._apply_erasures(grown)]
-        self._ticks, self._rows, self._erased, self.buffered = {False: [], True: []}, defaultdict(list), set(), 0
-        return self.state.moves
+        archive, state = self._archive, self.state
+        archive.recover()
+        self._erasures = Erasures(archive)
+        if self.erased:
+            list(map(self._erasures.add, self.erased, self.erased.values()))
+            self._erasures = Erasures(archive)
+        self._read_entries({each.match_id for each in state.sendings}, self.source)
+        state.sendings = list(self._settle(now))
+        self.open = {each.match_id: each for each in state.sendings if self.open.get(each.match_id) is each}
 
-    def _new_rows(self) -> Iterator[tuple[TableSpec, pa.Table]]:
-        """Yield the buffer table by table, without the matches that are to be skipped."""
-        parts = [_to_positions(TickBatch.concatenate(ticks), alone) for alone, ticks in self._ticks.items() if ticks]
-        buffer = [(POSITIONS, pa.concat_tables(parts))] if parts else []
-        for name, rows in self._rows.items():
-            buffer.append((TABLES[name], pa.Table.from_pylist(list(map(_to_dict, rows)), TABLES[name].schema)))
-        for table, new in buffer:
-            if len(known := self._known_matches.get(table.name, ())):
-                is_known = pc.is_in(new["match_id"], known)
-                self.skipped_matches.update(new["match_id"].filter(is_known).unique().to_pylist())
-                new = new.filter(pc.invert(is_known))
-            if len(new):
-                yield table, new
+        moves = [self._append(table, rows) for table, rows in self._drain_tables() if len(rows)]
+        entries = {
+            entry_path(*key): new for key, (entry, old) in self._entries.items() if (new := _encode(entry)) != old
+        }
+        moves += map(Move, in_parallel(self._write_draft, entries.values()), entries)
+        if self._state_path:
+            copy = msgspec.msgpack.encode(WriterState(sendings=state.sendings))
+            moves.append(Move(self._write_draft(copy), self._state_path))
+        # The index names only files that are in place, and a match is listed only once it can be opened.
+        state.moves = sorted(moves, key=lambda move: move.path.startswith(MATCHES.name))
+        self.buffered, self.erased, self._entries = 0, {}, {}
 
-    def _append(self, table: TableSpec, new: pa.Table) -> tuple[str, pa.Table]:
-        """Return the path of the file that the new rows go in, and all the rows that it will then have."""
-        archive, today = self._archive, datetime.now(UTC).date()
-        file, old = self.state.files.get(table.name), []
-        if file and file.rows < table.file_rows and day_of(file.path) == today and archive.exists(file.path):
-            old = [archive.read(file.path, coded=table is POSITIONS).cast(new.schema)]
-        else:
-            file = GrowingFile(archive.new_path(table, today, self._name), 0, file.path if file else None)
+    def publish(self) -> None:
+        self._archive.publish(self.state.moves)
+        erasures = Erasures(self._archive)
+        if not self._erasures or erasures.version != self._erasures.version:
+            erasures.apply_to_files(path for _, path in self.state.moves if path.endswith(".parquet"))
+            erasures.apply_to_files(draft for each in self.state.sendings for _, draft in each.held)
+        self._archive.delete(self._spent)
+        self.drafts, self._spent = [], []
 
-        rows = pa.concat_tables([*old, new])
+    @abstractmethod
+    def _settle(self, now: float) -> Iterator[Sending]:
+        """Add or hold each sending's rows, and yield the sendings that are not finished with."""
+
+    def _entry(self, match_id: str, source: Source | None = None) -> Entry:
+        """Return a match's entry in the index. The flush stores any change that is made to it."""
+        if (key := (source or self.source, match_id)) not in self._entries:
+            entry = read_entry(self._archive, *key)
+            self._entries[key] = entry, _encode(entry)
+        return self._entries[key][0]
+
+    def _read_entries(self, match_ids: Iterable[str], source: Source) -> None:
+        list(in_parallel(partial(self._entry, source=source), match_ids))
+
+    def _read(self, path: str, columns: list[str] | None = None, **options: Any) -> pa.Table:
+        """Read one of a table's files. A damaged one counts as empty, or it would hold up every match."""
+        try:
+            return self._archive.read(path, columns, **options)
+        except Damaged as error:
+            log.error("%s", error)
+            return TABLES[path.partition("/")[0]].schema.empty_table()
+
+    def _target(self, sending: Sending, match_id: str) -> Entry:
+        """Return the entry of a match that a sending adds to."""
+        if (entry := self._entry(match_id)).received_at is None:
+            entry.received_at = math.floor(1000 * sending.first_arrived)
+        return entry
+
+    def _hold(self, sending: Sending, tables: Iterable[tuple[TableSpec, pa.Table]] = ()) -> None:
+        others = [
+            (TABLES[name], pa.Table.from_pylist(rows, TABLES[name].schema)) for name, rows in sending.rows.items()
+        ]
+        for table, rows in [*tables, *others]:
+            received_at = pa.repeat(
+                pa.scalar(math.floor(1000 * sending.first_arrived), rows.schema[-1].type), len(rows)
+            )
+            rows = self._without_erased(rows.set_column(rows.num_columns - 1, "received_at", received_at))
+            sending.held += [(table.name, self._write_draft(rows))] if len(rows) else []
+        sending.rows = {}
+
+    def _take_rows(self, sending: Sending) -> tuple[dict[str, list[RowDict]], list[pa.Table]]:
+        """Take all of a sending's rows: those of each table, and the positions that were held."""
+        rows, held_positions = defaultdict(list), []
+        for name, draft in sending.held:
+            if name == POSITIONS.name:
+                held_positions.append(self._archive.read_parquet(draft, coded=True))
+            else:
+                rows[name] += self._archive.read_parquet(draft).to_pylist()
+            self._spent.append(draft)
+        for name, new in sending.rows.items():
+            rows[name] += new
+        sending.rows, sending.held = {}, []
+        return rows, held_positions
+
+    def _add_rows(self, sending: Sending, match_id: str, name: str, rows: Iterable[RowDict]) -> None:
+        about = {"match_id": match_id, "received_at": self._target(sending, match_id).received_at}
+        self._new_rows[name] += [row | about for row in rows]
+
+    def _unknown(self, table: TableSpec, ids: pa.Array, match_ids: Iterable[str]) -> pa.Array:
+        """Say which ids are in none of these matches' files."""
+        is_new = pa.repeat(True, len(ids))
+        for path in {path for match_id in match_ids for path in self._entry(match_id).paths(table)}:
+            is_new = pc.and_not(is_new, pc.is_in(ids, self._read(path, ["id"])["id"].combine_chunks()))
+        return is_new
+
+    def _drain_tables(self) -> Iterator[tuple[TableSpec, pa.Table]]:
+        """Yield the rows that the archive lacks, table by table."""
+        new_rows, self._new_rows = self._new_rows, defaultdict(list)
+        new_positions, self._new_positions = self._new_positions, {}
+        yield POSITIONS, positions.join(list(new_positions.values()))
+        for name, dicts in filter(itemgetter(1), new_rows.items()):
+            table = TABLES[name]
+            rows = pa.Table.from_pylist(dicts, table.schema)
+            if table is not MATCHES:
+                ids = rows["id"].combine_chunks()
+                is_first = np.zeros(len(rows), np.bool_)
+                is_first[np.unique(ids.dictionary_encode().indices, return_index=True)[1]] = True
+                rows = rows.filter(pc.and_(is_first, self._unknown(table, ids, {row["match_id"] for row in dicts})))
+            yield table, self._without_erased(rows)
+
+    def _append(self, table: TableSpec, new: pa.Table) -> Move:
+        """Write the draft of the file that new rows go in, and note it in their matches' entries."""
+        archive, file = self._archive, self.state.files.get(table.name)
+        path, parts = archive.new_path(table), [new]
+        may_grow = archive.is_local and file and file.rows < table.file_rows and day_of(file.path) == day_of(path)
+        if file and may_grow and len(old := self._read(file.path, coded=table is POSITIONS)):
+            path, parts = file.path, [self._without_erased(old), new]
         if table is POSITIONS:
-            rows = _sort_positions(rows, self._every_s)
+            rows = positions.sort_for_file(positions.join(parts))
+            found = new.group_by("match_id").aggregate([("ts", "min"), ("ts", "max")]).to_pylist()
         else:
-            rows = _merge_repeated_matches(rows) if table is MATCHES else self._drop_repeats(table, rows, file.previous)
+            rows = pa.concat_tables(part.cast(table.schema) for part in parts)
             rows = rows.sort_by([("match_id", "ascending"), (table.time_column, "ascending")])
-        self.written[table.name] += len(rows) - sum(map(len, old))
-        self.state.files[table.name] = GrowingFile(file.path, len(rows), file.previous)
-        return file.path, rows
+            found = [
+                {"match_id": id_, "ts_min": -LATEST, "ts_max": LATEST} for id_ in new["match_id"].unique().to_pylist()
+            ]
+        for each in found:
+            files = self._entry(each["match_id"]).files
+            first, last = files.get(path, (math.inf, -math.inf))
+            files[path] = min(first, each["ts_min"]), max(last, each["ts_max"])
+        self.written[table.name] += len(new)
+        self.state.files[table.name] = GrowingFile(path, len(rows))
+        return Move(self._write_draft(rows), path)
 
-    def _drop_repeats(self, table: TableSpec, rows: pa.Table, previous: str | None) -> pa.Table:
-        """Keep the first row with each id, unless the `previous` file has it. Combat with no id is all kept."""
-        id_columns = ["match_id", "event_id" if table is COMBAT else "id"]
+    def _without_erased(self, rows: pa.Table) -> pa.Table:
+        return self._erasures.apply(rows) if self._erasures else rows
 
-        def ids_of(some: pa.Table) -> pa.Array:
-            return pc.binary_join_element_wise(*some.select(id_columns).columns, "\n").combine_chunks()
-
-        ids, is_new = ids_of(rows), np.zeros(len(rows), np.bool_)
-        codes = ids.dictionary_encode().indices.fill_null(-1).to_numpy()
-        is_new[np.unique(codes, return_index=True)[1]] = True
-        if previous and self._archive.exists(previous):
-            is_new &= ~pc.is_in(ids, ids_of(self._archive.read(previous, id_columns))).to_numpy(zero_copy_only=False)
-        return rows.filter(is_new | (codes < 0))
-
-    def _apply_erasures(self, grown: dict[str, pa.Table]) -> Iterator[tuple[str, pa.Table]]:
-        """Yield the files that have grown, and the others that name an erased player, all without those players."""
-        if not self._erased:
-            yield from grown.items()
-            return
-        archive, erased, (partition, partitions) = self._archive, self._erased, self.partition
-        for path, rows in grown.items():
-            yield path, _remove_players(TABLES[path.partition("/")[0]], rows, erased)
-        for table in (table for table in self._tables if table.player_columns):
-            for path in archive.paths(table):
-                is_owned = path not in grown and _partition_of(path) % partitions == partition
-                if is_owned and _names_any(table, archive.read(path, table.player_columns, coded=True), erased):
-                    yield path, _remove_players(table, archive.read(path), erased)
+    def _write_draft(self, content: pa.Table | bytes) -> str:
+        self.drafts.append(draft := self._archive.write_draft(content))
+        return draft
 
 
-def _to_dict(row: Row | CombatEvent) -> RowDict:
-    values: RowDict = msgspec.to_builtins(row)
-    if isinstance(row, CombatEvent) and row.impact:
-        values["impact_x"], values["impact_z"] = row.impact
-    elif isinstance(row, TacticSpell):
-        values["evidence"] = to_json(row.evidence).decode()
-    elif isinstance(row, MatchRow):
-        values |= {name: datetime.fromtimestamp(values[name] or time.time(), UTC) for name in ("began_at", "ended_at")}
-        values["start_ts"] = min((each.start_ts for each in row.rounds), default=None)
-        values["end_ts"] = max((each.end_ts for each in row.rounds), default=None)
-    return values
-
-
-def _merge_repeated_matches(rows: pa.Table) -> pa.Table:
-    counts = rows["match_id"].value_counts()
-    is_repeated = pc.is_in(rows["match_id"], counts.field("values").filter(pc.greater(counts.field("counts"), 1)))
-    by_match: dict[str, list[RowDict]] = defaultdict(list)
-    for row in rows.filter(is_repeated).to_pylist():
-        by_match[row["match_id"]].append(row)
-    merged = pa.Table.from_pylist(list(map(merge_match_rows, by_match.values())), rows.schema)
-    return pa.concat_tables([rows.filter(pc.invert(is_repeated)), merged])
-
-
-def _partition_of(path: str) -> int:
-    """Return the partition whose writer made a file. What `replay` wrote belongs to the first."""
-    found = re.search(r"/p(\d+)-[^/]*$", path)
-    return int(found[1]) if found else 0
-
-
-def _names_any(table: TableSpec, rows: pa.Table, player_ids: Collection[str]) -> bool:
-    columns = (pc.list_flatten(rows[name]) if table is FORMATIONS else rows[name] for name in table.player_columns)
-    return any(pc.any(_is_among(column, player_ids)).as_py() for column in columns)
-
-
-def _remove_players(table: TableSpec, rows: pa.Table, player_ids: Collection[str]) -> pa.Table:
-    """Drop the rows that are about these players. Combat and spells are about others too, so they only lose the ids."""
-    rows = rows.cast(table.schema)  # a dictionary would go on holding the id
-    for name in table.player_columns:
-        index, column = rows.schema.get_field_index(name), rows[name]
-        if table is FORMATIONS:
-            kept = [[id_ for id_ in members if id_ not in player_ids] for members in column.to_pylist()]
-            rows = rows.set_column(index, name, pa.array(kept, column.type))
-        elif table is COMBAT:
-            rows = rows.set_column(index, name, pc.if_else(_is_among(column, player_ids), None, column))
-        else:
-            rows = rows.filter(pc.invert(_is_among(column, player_ids)))
-    return rows
-
-
-def _is_among(column: pa.ChunkedArray, ids: Collection[str]) -> pa.ChunkedArray:
-    return pc.is_in(column, pa.array(list(ids), pa.string()))
-
-
-def _to_positions(ticks: TickBatch, alone: bool) -> pa.Table:
-    """Return a row for each unit of each tick, with its text dictionary-encoded and no Python object per row."""
-    numbers: dict[TickHeader, int] = {}
-    number_of_tick = np.array([numbers.setdefault(header, len(numbers)) for header in ticks.headers], np.int32)
-    headers, sizes = list(numbers), np.diff(ticks.starts)
-    # Text is encoded once for each distinct header and each of its members. These say which one a row takes.
-    header_of_row = number_of_tick.repeat(sizes)
-    member_of_row = np.arange(len(ticks.xz)) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
-    by_header: dict[str, list[str | None]] = {
-        "match_id": [each.squad.match_id for each in headers],
-        "round": [each.round for each in headers],
-        "team": [each.squad.team for each in headers],
-        "squad_id": [each.squad.squad_id or None for each in headers],
-        "order": [each.order for each in headers],
-    }
-    vehicles = (vehicle for each in headers for vehicle in each.vehicles or [None] * len(each.unit_ids))
-    by_member: dict[str, list[str | None]] = {
-        "unit_id": [id_ for each in headers for id_ in each.unit_ids],
-        "vehicle": ["true" if vehicle is True else vehicle or None for vehicle in vehicles],
-    }
-    columns = {
-        **{name: _encode_text(texts).take(header_of_row) for name, texts in by_header.items()},
-        **{name: _encode_text(texts).take(member_of_row) for name, texts in by_member.items()},
-        "ts": ticks.ts.repeat(sizes),
-        "x": _round(ticks.xz[:, 0], STEPS_PER_METRE),
-        "z": _round(ticks.xz[:, 1], STEPS_PER_METRE),
-        "y": _round_optional(ticks.y, len(ticks.xz), STEPS_PER_METRE // 16),
-        "yaw": _round_optional(ticks.yaw, len(ticks.xz), STEPS_PER_DEGREE),
-        "mirrored": np.array([each.mirrored for each in headers])[header_of_row],
-        "alone": np.full(len(ticks.xz), alone),
-    }
-    return pa.table({name: columns[name] for name in POSITIONS.schema.names})
-
-
-def _sort_positions(rows: pa.Table, every_s: float) -> pa.Table:
-    """Sort rows, drop exact repeats, and keep no more than one row of a unit in each `every_s`.
-
-    Within a block, each unit's rows follow one another, which is what makes the files small.
-    """
-    rows = rows.unify_dictionaries().combine_chunks()
-    match, ts = rows["match_id"].chunk(0), rows["ts"].to_numpy()
-    rank = pc.rank(match.dictionary).to_numpy().astype(np.int64)[match.indices.to_numpy()]
-    unit = np.zeros(len(rows), np.int64)
-    for column in (rows[name].chunk(0) for name in _UNIT_COLUMNS):
-        unit = unit * (len(column.dictionary) + 1) + column.indices.fill_null(-1).to_numpy() + 1
-    order = np.lexsort((ts, unit, (rank << 32) + (ts // SORT_BLOCK_S).astype(np.int64)))
-    identity = [ts // every_s] if every_s else [ts, rows["x"].to_numpy(), rows["z"].to_numpy()]
-    is_new = np.any(
-        [np.diff(column[order], prepend=-1 - abs(column[order[0]])) != 0 for column in (rank, unit, *identity)], 0
-    )
-    return rows.take(order[is_new])
-
-
-def _encode_text(texts: Sequence[str | None]) -> pa.DictionaryArray:
-    return pa.array(texts, pa.string()).dictionary_encode()
-
-
-def _round(values: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
-    return (values * steps).round() / steps
-
-
-def _round_optional(values: NDArray[np.float64] | None, count: int, steps: int) -> pa.Array:
-    if values is None:
-        return pa.nulls(count, pa.float32())
-    return pa.array(_round(values, steps).astype(np.float32), from_pandas=True)
+_encode = msgspec.json.Encoder().encode

@@ -1,16 +1,18 @@
 """`squadsense matches`: study the archive, export a match from it, or erase a player."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from squadsense.archive.erasure import Erasures, read_progress, sweep
+from squadsense.archive.index import migrate
 from squadsense.archive.reader import ArchivedMatch
-from squadsense.archive.schema import TABLES
 from squadsense.archive.storage import Archive
-from squadsense.archive.writer import PartitionWriter
 from squadsense.cli.options import OutFile, OutPage
 from squadsense.cli.recordings import open_output, stderr
+from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.events.normalize import field_name
 
@@ -48,9 +50,12 @@ def export(archive: Location, match_id: Annotated[str, typer.Argument(help="The 
 
 
 def erase(archive: Location, player_id: Annotated[str, typer.Argument(help="The player.")]) -> None:
-    """Take a player out of an archive that no worker is writing to. A worker does this when the gateway erases one."""
+    """Take a player out of an archive, for good. A worker does this when the gateway erases one."""
     files = Archive(archive)
-    writer = PartitionWriter(files, TABLES, "erasure")
-    writer.erase(player_id.strip())
-    files.publish(moves := writer.flush())
-    stderr.print(f"Files that named the player, and no longer do: {len(moves):,}.")
+    migrate(files)
+    Erasures(files).add(player_id.strip(), time.time())
+    stderr.print(f"Files that named an erased player, and no longer do: {sweep(files):,}.")
+    if unreadable := read_progress(files).unreadable:
+        raise UserError(
+            f"These cannot be read, and may name the player. Restore or delete them: {', '.join(unreadable)}"
+        )

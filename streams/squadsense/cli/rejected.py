@@ -14,7 +14,7 @@ from squadsense.cli import options
 from squadsense.cli.recordings import stderr
 from squadsense.events import Fault, LimitExceeded, Reader
 from squadsense.events.outputs import RejectedEvent
-from squadsense.records import RECORDING
+from squadsense.records import RESENT
 from squadsense.runtime.admin import administer
 from squadsense.runtime.consumer import scan
 from squadsense.runtime.producer import kafka_sender
@@ -38,7 +38,7 @@ def list_(
 ) -> None:
     """Show what the rejected topic holds."""
     rejections = _read_rejections(settings, hours, ids)
-    for event in rejections:
+    for event, _ in rejections:
         if originals:
             line = b" ".join(event.original_bytes.splitlines())
         elif as_json:
@@ -54,17 +54,24 @@ def list_(
 def resend(flags: dict[str, Any], hours: Hours = 24, ids: Ids = None) -> None:
     """Read rejected events again under today's settings, and send those that can now be read.
 
-    Each is read with the profile and the query that it came with, unless flags say otherwise.
+    Each is read with the profile and the query that it came with, unless flags say otherwise. The workers leave out
+    any player who has been erased since.
     """
     input_flags = {name: flags.pop(name) for name in options.INPUT if name in flags}
     settings = load_settings(**flags)
     reader = cache(lambda query: settings.reader(**ReadingQuery.parse(query).options() | input_flags))
     rejections = _read_rejections(settings, hours, ids)
-    items = [item for event in rejections for item in _read_again(event, reader(_original_query(event, settings)))]
-    usable = [item for item in items if item is not None and not isinstance(item, Fault)]
+    messages, sent, unreadable = [], 0, 0
+    for event, arrived in rejections:
+        items = _read_again(event, reader(_original_query(event, settings)))
+        usable = [item for item in items if item is not None and not isinstance(item, Fault)]
+        messages += [
+            each._replace(first_arrived=arrived) for each in Topics.under(settings.prefix).pack(usable, RESENT)
+        ]
+        sent, unreadable = sent + len(usable), unreadable + len(items) - len(usable)
     with kafka_sender(settings) as send:
-        send(Topics.under(settings.prefix).pack(usable, RECORDING))
-    stderr.print(f"Sent {len(usable):,} events again; {len(items) - len(usable):,} still cannot be read.")
+        send(messages)
+    stderr.print(f"Sent {sent:,} events again; {unreadable:,} still cannot be read.")
 
 
 def _original_query(event: RejectedEvent, settings: Settings) -> str:
@@ -84,10 +91,14 @@ def _read_again(event: RejectedEvent, reader: Reader) -> Sequence[Event | Fault 
         return [error.fault]
 
 
-def _read_rejections(settings: Settings, hours: float, ids: list[str] | None) -> list[RejectedEvent]:
+def _read_rejections(settings: Settings, hours: float, ids: list[str] | None) -> list[tuple[RejectedEvent, float]]:
+    """Return each rejection once, with the time at which it was first made."""
     topic, since = Topics.under(settings.prefix).rejected, time.time() - hours * 3600
     with administer(settings) as admin:
         offsets = admin.offsets(topic)
     recent = [record for record in scan(settings, topic, offsets) if record.arrived >= since]
-    events = (msgspec.json.decode(r.value, type=RejectedEvent) for r in sorted(recent, key=lambda r: r.arrived))
-    return list({event.id: event for event in events if not ids or event.id in ids}.values())
+    found: dict[str, tuple[RejectedEvent, float]] = {}
+    for record in sorted(recent, key=lambda record: record.arrived):
+        event = msgspec.json.decode(record.value, type=RejectedEvent)
+        found.setdefault(event.id, (event, record.arrived))
+    return [found[id_] for id_ in found if not ids or id_ in ids]

@@ -15,11 +15,13 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
 from squadsense import metrics
 from squadsense.errors import Unavailable
-from squadsense.events import Fault, Profile
+from squadsense.events import Fault, Profile, encode
 from squadsense.events.outputs import History, Outgoing, Source, rejection
-from squadsense.records import ERASURE, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
+from squadsense.records import ERASURE, RECORDING, RESENT, UNIT_ERASURE, UNREADABLE, Fetch, Message, Position, Record
 from squadsense.runtime.partitions import Partitioner
 from squadsense.runtime.routing import Routed, Router, Shedder
 from squadsense.runtime.topics import Topics
@@ -28,8 +30,10 @@ from squadsense.stages.base import Counts, Effects, Repeat, Stage
 from squadsense.store import feeds, reports
 from squadsense.store.checkpoints import Checkpoint, Lease, claim, guard, read_checkpoints
 from squadsense.store.connection import Store
+from squadsense.store.erasure import without_erased
 from squadsense.store.migrations import adopt_format, migrate
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.schema import Event
 
 log = logging.getLogger(__name__)
 
@@ -171,6 +175,7 @@ class Worker:
     def _apply(self, records: Sequence[Record], cutoff: float, now: float) -> _PendingWrite:
         """Run records through the stage, and move the positions past them."""
         pending = _PendingWrite(Transaction(self._store), now)
+        records = [self._without_erased(record) if record.kind == RESENT else record for record in records]
         by_partition = [(n, list(run)) for n, run in groupby(records, attrgetter("partition"))]
         if self.stage.is_sink:  # faults and strays are left to the stage that they are meant for
             for n, run in by_partition:
@@ -184,6 +189,11 @@ class Worker:
             topic_id, _, arrived = self._leases[n].position
             self._leases[n].position = Position(topic_id, run[-1].offset + 1, max(arrived, *(r.arrived for r in run)))
         return pending
+
+    def _without_erased(self, record: Record) -> Record:
+        events = [item for item in self._router.decode(record) if isinstance(item, Event)]
+        kept = without_erased(self._store, events, record.first_arrived or record.arrived)
+        return replace(record, value=b"[%b]" % b",".join(map(encode, kept)), kind=RECORDING)
 
     def _run_stage(self, routed: Routed, pending: _PendingWrite) -> None:
         pending.counts += routed.counts

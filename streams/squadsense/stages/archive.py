@@ -1,54 +1,76 @@
 """The two sinks of `worker archive`. One keeps the ticks topic, and the other the history topic.
 
-Each row lands once, by a commit in two phases as in Flink's file sink. Drafts are written; Redis stores their names
-together with the partition's position; and only then are they moved into place, by this worker or by the next.
+A flush is a commit in two phases, as in Flink's file sink. Drafts are written; Redis stores their names together with
+the partition's position; and only then are they moved into place, by this worker or by the next. So a worker that has
+lost its partition changes nothing.
 """
 
+import logging
+import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from squadsense.archive.erasure import sweep
+from squadsense.archive.history_writer import HistoryWriter
+from squadsense.archive.index import migrate
 from squadsense.archive.storage import Archive
-from squadsense.archive.writer import PartitionWriter, WriterState
-from squadsense.errors import UserError
-from squadsense.events.outputs import Erased, Row
+from squadsense.archive.tick_writer import TickWriter
+from squadsense.archive.writer import PartitionWriter, Sending, WriterState
+from squadsense.errors import Unavailable, UserError
+from squadsense.events.outputs import Erased, Row, event_id
 from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import Batch, Counts, Effects, KeyFilter, Options, Stage
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
-from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_batch
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent
+
+log = logging.getLogger(__name__)
+
+W = TypeVar("W", bound=PartitionWriter)
 
 MAX_BUFFERED_ROWS = 4_000_000
 """The limit for all partitions together."""
-EXPIRE_EVERY_S = 3600
+SWEEP_EVERY_S, EXPIRE_EVERY_S = 5, 3600
+STATES = "writers"
+"""The archive's folder for a copy of each writer's state, which is read if Redis has none."""
+
+_in_background = ThreadPoolExecutor(1, "chores").submit
 
 
-class Sink(Stage):
-    """Keeps a `PartitionWriter` for each partition, under its number as text."""
+class Sink(Stage, Generic[W]):
+    """Keeps a writer for each partition, under its number as text."""
 
-    tables: ClassVar[tuple[str, ...]]
+    writer_class: type[W]
 
     def __init__(self, settings: Settings, options: Options = Options()) -> None:  # noqa: B008 (frozen)
         if settings.archive is None:
             raise UserError("Say where the archive is, with --archive DIR_OR_URL.")
         self._settings, self._archive = settings, Archive(settings.archive, create=True)
-        self._writers: dict[str, PartitionWriter] = {}
+        migrate(self._archive)
+        self._copies = f"{STATES}/{settings.prefix}.{self.name}."
+        self.skipped_matches: set[str] = set()
+        """For `replay`: the matches that the archive had already."""
+        self._writers: dict[str, W] = {}
         self._waiting_since: dict[str, float] = {}
+        self._unconfirmed: set[str] = set()
+        """The drafts of writes that may not have reached Redis."""
         self._published: Counts = Counter()
-        self._now = self._expired_at = 0.0
+        self._now = 0.0
 
     @abstractmethod
-    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
+    def buffer(self, batch: Batch, writer: W) -> None:
         """Give the writer what a batch has for this sink's tables."""
 
     def process(self, batch: Batch) -> Effects:
         key, self._now = str(batch.partition), batch.now
-        writer, effects = self._writer(key), Effects(changed={key})
+        writer, effects = self._writers.get(key) or self._start(key), Effects(changed={key})
         self._waiting_since.setdefault(key, batch.now)
         self.buffer(batch, writer)
         if writer.is_full or sum(each.buffered for each in self._writers.values()) > MAX_BUFFERED_ROWS:
@@ -56,92 +78,127 @@ class Sink(Stage):
         return effects
 
     def timer(self, watermark: float) -> Effects:
-        now = self._now = max(self._now, watermark)
-        if "0" in self._writers and self.topic == "history" and now - self._expired_at > EXPIRE_EVERY_S:
-            self._archive.expire(self._settings.archive_days)
-            self._expired_at = now
+        now = max(self._now, watermark)
+        self._now = now if now < math.inf else self._now
+        for key, writer in self._writers.items():
+            writer.close_idle(watermark - self._settings.idle_s)
+            if writer.is_waiting(self._now):
+                self._waiting_since.setdefault(key, self._now)
         due = {key for key, since in self._waiting_since.items() if self._writers[key].is_due(now - since)}
         counts, self._published = self._published, Counter()
-        return Effects(urgent=due, counts=counts)
+        return Effects(changed=set(self._waiting_since), urgent=due, counts=counts)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for key in keys:
-            writer = self._writers[key]
-            moves = writer.flush()
+            (writer := self._writers[key]).flush(self._now)
             self._waiting_since.pop(key, None)
             write.add("HSET", write.keys.archive_writers(self.name), key, msgspec.msgpack.encode(writer.state))
-            write.then(partial(self._publish, writer), on_conflict=partial(self._archive.discard, moves))
+            write.then(partial(self._publish, writer), on_conflict=partial(self._discard_drafts, write.store))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        for key, state in store.redis.hgetall(store.keys.archive_writers(self.name)).items():
-            if gained(key.decode()):
-                writer = self._writer(key.decode())
-                writer.state = msgspec.msgpack.decode(state, type=WriterState)
-                self._publish(writer)
+        stored = self._discard_drafts(store)
+        copies = (path.removeprefix(self._copies) for path in self._archive.walk(STATES))
+        for key in filter(gained, {"0", *stored, *filter(str.isdigit, copies)}):
+            self._publish(self._start(key, stored.get(key)))
 
     def release(self, lost: KeyFilter) -> None:
         for key in list(filter(lost, self._writers)):
-            del self._writers[key]
+            self._unconfirmed.update(self._writers.pop(key).drafts)
             self._waiting_since.pop(key, None)
 
     def health(self) -> dict[str, Any]:
         return {"archive": self._archive.name, "rows_waiting": sum(each.buffered for each in self._writers.values())}
 
     def keep(self, batch: Batch, *, last: bool = False) -> None:
-        """Write a batch without Redis, for `replay`. Matches that the archive has already are skipped."""
-        if not self._writers:
-            self._writer("0", "replay").skip_known_matches()
+        """Write a batch without Redis, for `replay`."""
+        writer = self._writers.get("0") or self._writers.setdefault("0", self.writer_class(self._archive))
         if self.process(batch).urgent or last:
-            self._writers["0"].flush()
-            self._publish(self._writers["0"])
+            writer.close_idle(math.inf if last else -math.inf)
+            try:
+                writer.flush(0)
+            except BaseException:
+                self._archive.delete(writer.drafts)
+                raise
+            self._publish(writer)
+            self.skipped_matches |= writer.repeated
         if last:
             self._archive.expire(self._settings.archive_days)
 
-    @property
-    def skipped_matches(self) -> set[str]:
-        return {match_id for writer in self._writers.values() for match_id in writer.skipped_matches}
-
-    def _writer(self, key: str, name: str | None = None) -> PartitionWriter:
-        if key not in self._writers:
-            every_s = self._settings.archive_every_s
-            self._writers[key] = PartitionWriter(self._archive, self.tables, name or f"p{key}", every_s)
+    def _start(self, key: str, state: WriterState | None = None) -> W:
+        self._writers[key] = self.writer_class(self._archive, self._copies + key, state)
         return self._writers[key]
 
-    def _publish(self, writer: PartitionWriter) -> None:
-        self._archive.publish(writer.state.moves)
+    def _publish(self, writer: W) -> None:
+        writer.publish()
         self._published.update({("archived", table): count for table, count in writer.written.items()})
         writer.written.clear()
 
-
-class TickSink(Sink):
-    name = "archive"
-    tables = "positions", "combat"
-
-    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
-        ticks, positions = [], []
-        for _, event in batch.events:
-            if type(event) is TickEvent:
-                ticks.append(event)
-            elif type(event) is PositionEvent and event.alive:
-                unit = Unit(event.player_id, event.x, event.z, event.y, event.yaw, event.vehicle)
-                positions.append(event.tick_of([unit]))
-            elif type(event) is CombatEvent:
-                writer.add_row(event)
-            elif type(event) is UnitErasure:
-                writer.erase(event.player_id)
-                writer.partition = event.partition, event.partitions
-        writer.add_ticks(batch.ticks)
-        writer.add_ticks(as_batch(ticks))
-        writer.add_ticks(as_batch(positions), alone=True)
+    def _discard_drafts(self, store: Store) -> dict[str, WriterState]:
+        """Delete the drafts of writes that Redis did not take, and return the states that it has."""
+        stored = store.redis.hgetall(store.keys.archive_writers(self.name))
+        states = {key.decode(): msgspec.msgpack.decode(state, type=WriterState) for key, state in stored.items()}
+        drafts = self._unconfirmed.union(*(writer.drafts for writer in self._writers.values()))
+        self._archive.delete(drafts.difference(*(state.drafts for state in states.values())))
+        self._unconfirmed = set()
+        return states
 
 
-class HistorySink(Sink):
-    name = "history"
-    tables = "matches", "formations", "tactics", "fights", "results", "alerts"
+class TickSink(Sink[TickWriter]):
+    name, writer_class = "archive", TickWriter
 
-    def buffer(self, batch: Batch, writer: PartitionWriter) -> None:
-        for event in batch.inputs:
+    def buffer(self, batch: Batch, writer: TickWriter) -> None:
+        writer.every_s = self._settings.archive_every_s
+        parsed, senders = zip(batch.ticks.headers, batch.ticks.ts.tolist(), strict=True), []
+        latest: dict[int, tuple[Sending, int]] = {}
+
+        def sending_of(match_id: str, n: int) -> Sending:
+            sending = writer.open.get(match_id)
+            sending = sending or writer.begin(match_id, batch.first_arrived.get(n) or batch.origin_of(n).arrived)
+            latest[id(sending)] = sending, n
+            return sending
+
+        for n, event in enumerate(batch.inputs):
+            if event is None:
+                header, ts = next(parsed)
+                senders.append(sending_of(header.squad.match_id, n))
+                writer.note_time(senders[-1], header.round, ts)
+            elif isinstance(event, TickEvent | PositionEvent | CombatEvent):
+                writer.add_event(sending_of(event.match_id, n), event)
+            elif isinstance(event, EndEvent):
+                writer.end(sending_of(event.match_id, n), event, event_id(*batch.origin_of(n)))
+            elif isinstance(event, UnitErasure):
+                writer.erased[event.player_id] = batch.origin_of(n).arrived
+        for sending, n in latest.values():
+            sending.last_arrived = batch.origin_of(n).arrived
+        writer.add_ticks(batch.ticks, senders)
+
+
+class HistorySink(Sink[HistoryWriter]):
+    """Its topic has one partition, so its owner also does the archive's chores, on a thread of their own."""
+
+    name, writer_class = "history", HistoryWriter
+    _chores: Future[None] | None = None
+    _swept_at = _expired_at = -math.inf
+
+    def buffer(self, batch: Batch, writer: HistoryWriter) -> None:
+        for n, event in enumerate(batch.inputs):
             if isinstance(event, Row):
-                writer.add_row(event)
+                writer.add_row(event, batch.origin_of(n).arrived)
             elif isinstance(event, Erased):
-                writer.erase(event.player_id)
+                writer.erased[event.player_id] = batch.origin_of(n).arrived
+
+    def timer(self, watermark: float) -> Effects:
+        if self._chores and self._chores.done():
+            self._chores = self._chores.result()
+        if self._writers and not self._chores and self._now - self._swept_at > SWEEP_EVERY_S:
+            self._swept_at, self._chores = self._now, _in_background(self._do_chores)
+        return super().timer(watermark)
+
+    def _do_chores(self) -> None:
+        try:
+            sweep(self._archive)
+            if self._now - self._expired_at > EXPIRE_EVERY_S:
+                self._archive.expire(self._settings.archive_days)
+                self._expired_at = self._now
+        except Unavailable as error:
+            log.warning("erasures and expiry wait", extra={"cause": str(error)})

@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 
 from squadsense.errors import UserError
-from squadsense.events.outputs import Erased
+from squadsense.events.outputs import Erased, MatchRow, event_id
 from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
 from squadsense.stages.grouping import Disbanded, Found, Grouper
+from squadsense.stages.match_ids import MatchNumbers
 from squadsense.stages.squads import LiveSquads
 from squadsense.stages.tactics import TacticInput, TacticStep
-from squadsense.store import feeds
 from squadsense.store import matches as stored
 from squadsense.store.connection import Store
+from squadsense.store.erasure import erase_unit
 from squadsense.store.transaction import Transaction
 from squadsense_models.errors import ModelError
 from squadsense_models.events.assembler import Assembler
@@ -39,7 +40,9 @@ class _BatchWork:
     """One batch on its way through the stage. Its ticks wait here, so that the model gets many at a time."""
 
     def __init__(self, batch: Batch) -> None:
-        self.now, self.effects = batch.now, Effects()
+        self.now, self.effects, self.origin_of = batch.now, Effects(), batch.origin_of
+        self.renumbered = 0
+        """How many of the outputs have their final ids."""
         self.made: list[tuple[int, TickEvent]] = []
         """Waiting ticks that the parser did not give, each with its cause."""
         self.samples: list[tuple[TickBatch, Indices]] = []
@@ -69,7 +72,7 @@ class FormationStage(Stage):
         self._grouper = Grouper(settings.limits)
         self._squads = LiveSquads(self._ensemble, settings, every_tick=options.every_tick)
         self._tactics = TacticStep(settings)
-        self._matches = self._squads.matches
+        self._matches, self._numbers = self._squads.matches, MatchNumbers()
         self._watched_until: dict[str, float] = {}
         self._stale_views: set[str] = set()
         self._shown_at = 0.0
@@ -86,6 +89,10 @@ class FormationStage(Stage):
             self._handle(cause, event, work)
         return self._conclude(work)
 
+    def prefetch(self, batch: Batch, store: Store) -> None:
+        others = (event.match_id for _, event in batch.events if hasattr(event, "match_id"))
+        self._numbers.read({squad[0] for squad in batch.ticks.squads}.union(others), store)
+
     def finish(self) -> Effects:
         work = _BatchWork(Batch([]))
         for tick in self._assembler.finish():
@@ -93,17 +100,18 @@ class FormationStage(Stage):
         self._handle_groups(TIMER, self._grouper.finish(), work)
         self._label(None, work)
         for match_id in list(self._matches):
-            self._close_match(match_id, 0.0, work)
+            self._close_match(match_id, work)
         return self._conclude(work)
 
     def timer(self, watermark: float) -> Effects:
         work, since = _BatchWork(Batch([])), watermark - self._settings.idle_s
+        self._numbers.keep_only(self._matches)
         self._squads.forget_idle(since, work.effects)
         for step in (self._assembler, self._grouper):
             work.effects.urgent.update([match_id for match_id in list(step.matches) if step.forget(match_id, since)])
         for match_id, match in list(self._matches.items()):
             if not match.squads and match.header.last_active < since:
-                self._close_match(match_id, match.header.last_active, work)
+                self._close_match(match_id, work)
         return self._conclude(work)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
@@ -120,10 +128,11 @@ class FormationStage(Stage):
                 stored.drop_match(write, match_id)
                 self._watched_until.pop(match_id, None)
         self._tactics.snapshot(keys, write)
+        self._numbers.save(write)
         self._save_views(self._stale_views.intersection(keys), write)  # so that a view never lags an event
         while self._to_erase:
             erasure, match_ids = self._to_erase.pop()
-            feeds.erase_unit(write, erasure.player_id, erasure.covers, match_ids)
+            erase_unit(write, erasure.player_id, erasure.covers, match_ids)
 
     def show(self, write: Transaction, now: float) -> None:
         if requested := stored.take_view_requests(write, self._matches) if self._matches else []:
@@ -138,6 +147,7 @@ class FormationStage(Stage):
         match_ids = list(filter(gained, stored.live_matches(store)))
         stored.drop_views(store, match_ids)
         self._tactics.restore(match_ids, store)
+        self._numbers.read(match_ids, store)
         for match_id, header, squads in stored.read_matches(store, match_ids, now):
             self._squads.restore(match_id, header, squads)
             steps = ("positions", self._assembler, header.assembler), ("groups", self._grouper, header.grouper)
@@ -155,6 +165,7 @@ class FormationStage(Stage):
             self._grouper.forget(match_id)
             self._squads.release(match_id)
             self._watched_until.pop(match_id, None)
+        self._numbers.release(self._matches)
 
     def health(self) -> dict[str, Any]:
         table, labels = self._squads.model.table, self._squads.model.labels
@@ -229,13 +240,28 @@ class FormationStage(Stage):
         self._handle_groups(cause, self._grouper.end(end), work)
         work.for_tactics.append((cause, end))
         self._run_tactics(cause, work)
-        self._squads.end(cause, end, work.now, work.effects)
+        was_live = end.match_id in self._matches
+        self._squads.end(cause, end, work.effects)
+        if end.round is None:
+            self._record_close(end.match_id, event_id(*work.origin_of(cause)), end, was_live, work)
 
-    def _close_match(self, match_id: str, now: float, work: _BatchWork) -> None:
+    def _close_match(self, match_id: str, work: _BatchWork) -> None:
         """End a match that has had no `end`."""
         work.for_tactics.append((TIMER, EndEvent(match_id)))
         self._run_tactics(None, work)
-        self._squads.close_match(match_id, now, work.effects)
+        self._squads.close_match(match_id, work.effects)
+        self._record_close(match_id, match_id, None, True, work)
+
+    def _record_close(self, match_id: str, id_: str, end: EndEvent | None, was_live: bool, work: _BatchWork) -> None:
+        """Tell the archive that it has had all of a match. What comes under the id after an `end` is another."""
+        work.effects.record(match_id, MatchRow(id_, match_id, 0, 0, bool(end), end and end.winner, [], [], False))
+        self._renumber(work)
+        self._numbers.close(match_id, is_live=was_live, ended=bool(end))
+
+    def _renumber(self, work: _BatchWork) -> None:
+        outputs = work.effects.outputs
+        outputs[work.renumbered :] = map(self._numbers.renumber, outputs[work.renumbered :])
+        work.renumbered = len(outputs)
 
     def _erase(self, cause: int, erasure: UnitErasure, work: _BatchWork) -> None:
         work.for_tactics.append((cause, erasure))
@@ -268,6 +294,7 @@ class FormationStage(Stage):
 
     def _conclude(self, work: _BatchWork) -> Effects:
         self._run_tactics(None, work)
+        self._renumber(work)
         effects = work.effects
         effects.outputs.sort(key=itemgetter(0))
         self._stale_views |= self._watched_until.keys() & (effects.changed | effects.urgent)

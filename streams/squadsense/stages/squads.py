@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from squadsense.alerts import FormationRule, OutOfPosition, SquadAlerts, SquadRule, UnitAlerts, subject_of
 from squadsense.errors import UserError
-from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, MatchRow, Outgoing, Round, event_id
+from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, Outgoing, event_id
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output
 from squadsense.store.matches import MatchHeader, SquadCheckpoint, StoredSquad
@@ -145,15 +145,13 @@ class LiveSquads:
         self._match(match_id, now).header.last_active = now
         effects.changed.add(match_id)
 
-    def end(self, cause: int, end: EndEvent, now: float, effects: Effects) -> None:
+    def end(self, cause: int, end: EndEvent, effects: Effects) -> None:
         if match := self.matches.get(end.match_id):
             squads = [match.squads[squad] for squad in sorted(match.squads, key=str)]
             self._end_round(cause, [s for s in squads if end.round is None or s.round in (None, end.round)], effects)
             effects.urgent.add(end.match_id)
-            if end.round in match.header.summary.rounds:
-                match.header.summary.rounds[end.round].winner = end.winner
         if end.round is None:
-            self.close_match(end.match_id, now, effects, end)
+            self.close_match(end.match_id, effects)
 
     def disband(self, cause: int, squad: Squad, effects: Effects) -> None:
         """Forget a group whose id will not come again."""
@@ -167,19 +165,13 @@ class LiveSquads:
         for squad in list(compress(self._table.rows, (arrived < since).tolist())):
             self._forget(TIMER, self.matches[squad.match_id].squads[squad], effects)
 
-    def close_match(self, match_id: str, now: float, effects: Effects, end: EndEvent | None = None) -> None:
-        """Drop a match, and tell the archive. A winner is worth keeping even if the match had no ticks."""
+    def close_match(self, match_id: str, effects: Effects) -> None:
+        """Drop a match, and close its spells."""
         if match := self.matches.get(match_id):
             for live in match.squads.values():
                 self._close_spell(live, effects)
             self.release(match_id)
             effects.urgent.add(match_id)
-        header, winner = match.header if match else MatchHeader(now, now), end.winner if end else None
-        if winner or header.summary.rounds:
-            summary = header.summary
-            teams, rounds = sorted(summary.teams), list(summary.rounds.values())
-            row = MatchRow(match_id, match_id, header.began, now, bool(end), winner, teams, rounds, summary.mirrored)
-            effects.record(match_id, row)
 
     def release(self, match_id: str) -> None:
         """Drop a match, with no output."""
@@ -385,11 +377,6 @@ class LiveSquads:
         if not label:
             return
         (match_id, team, squad_id), end_ts = live.header.squad, progress["ts"].item() if end_ts is None else end_ts
-        summary = self.matches[match_id].header.summary
-        span = summary.rounds.setdefault(live.round or "", Round(live.round, start_ts, end_ts))
-        span.start_ts, span.end_ts = min(span.start_ts, start_ts), max(span.end_ts, end_ts)
-        summary.teams |= {team} if team else set()
-        summary.mirrored |= live.header.mirrored
         ticks = progress["spell_ticks"]
         confidence = progress["confidence_sum"] / ticks if ticks else self._table.confidence[live.row]
         progress["confidence_sum"] = progress["spell_ticks"] = 0

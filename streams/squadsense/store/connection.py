@@ -62,6 +62,7 @@ class Store:
     redis: Any
     keys: Keys
     new_async_client: Callable[[], Any]
+    is_in_memory: bool = False
 
     def scan(self, pattern: str) -> Iterator[tuple[list[str], bool]]:
         """Yield the keys that match a page at a time, each page with whether it is the last."""
@@ -130,7 +131,7 @@ def memory_store(prefix: str) -> Store:
             client.dbsize()  # fakeredis frees them only when something counts or lists them
 
     Thread(target=free_expired_keys, daemon=True).start()
-    return Store(client, Keys(prefix), lambda: fakeredis.FakeAsyncRedis(**options))
+    return Store(client, Keys(prefix), lambda: fakeredis.FakeAsyncRedis(**options), is_in_memory=True)
 
 
 def _connect(url: str, prefix: str) -> Store:

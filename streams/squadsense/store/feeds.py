@@ -5,7 +5,7 @@ A reader keeps a cursor, which is the id of the last entry that it has had.
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -174,13 +174,15 @@ def append(transaction: Transaction, event: Outgoing, encoded: bytes, now: float
     if isinstance(event, AlertEvent):
         transaction.add("XADD", keys.alerts, "MAXLEN", ALERTS, "*", FIELD, encoded)
     if isinstance(event, StyleEvent):
-        transaction.add("SETEX", keys.output(event.id), OUTPUT_TTL_S, encoded)
+        transaction.add("SETEX", keys.output(style_event_id(event.match_id, event.player_id)), OUTPUT_TTL_S, encoded)
         _index_match(transaction, keys.player_matches(event.player_id), event.match_id, now)
     match_id = event.subject.get("match_id") if isinstance(event, AlertEvent) else event.match_id
     if match_id is not None:
         feed = keys.feed(match_id)
         transaction.add("XADD", feed, "MAXLEN", MATCH_EVENTS, "*", FIELD, encoded)
         transaction.add_once("EXPIRE", feed, MATCH_TTL_S)
+        transaction.add_once("ZADD", keys.feeds, int(now), match_id)
+        transaction.add_once("ZREMRANGEBYSCORE", keys.feeds, 0, int(now) - 2 * MATCH_TTL_S)
 
 
 def read_outputs(store: Store, event_ids: Sequence[str]) -> list[bytes | None]:
@@ -248,44 +250,3 @@ def _index_match(transaction: Transaction, index: str, match_id: str, now: float
     transaction.add("ZADD", index, int(now), match_id)
     transaction.add_once("ZREMRANGEBYSCORE", index, 0, int(now) - INDEX_TTL_S)
     transaction.add_once("EXPIRE", index, INDEX_TTL_S)
-
-
-def erase_player(transaction: Transaction, player_id: str) -> None:
-    """Take the events about a player out of their matches' feeds, the alerts and the kept outputs."""
-    keys, index = transaction.keys, transaction.keys.player_matches(player_id)
-    match_ids = _read_index(transaction.store, index)
-    mention = b'"player_id":' + to_json(player_id)  # inside a string, the quotes would be escaped
-    _delete_events(transaction, match_ids, lambda encoded: mention in encoded)
-    for match_id in match_ids:
-        transaction.add("DEL", keys.output(style_event_id(match_id, player_id)))
-    transaction.add("DEL", index)
-
-
-def erase_unit(transaction: Transaction, unit_id: str, covers: Callable[[str], bool], live: Iterable[str]) -> None:
-    """Take the events that name a unit out of the alerts, and out of the feeds of the matches that `covers` picks.
-
-    `live` are those of these matches that have the unit now.
-    """
-    index, quoted = transaction.keys.unit_matches(unit_id), to_json(unit_id)
-    indexed = list(filter(covers, _read_index(transaction.store, index)))
-
-    def names_unit(encoded: bytes) -> bool:
-        event = msgspec.json.decode(encoded) if quoted in encoded else {}
-        subject = event.get("subject", {})
-        return unit_id in event.get("members", ()) or (
-            subject.get("unit_id") == unit_id and covers(subject["match_id"])
-        )
-
-    if match_ids := {*indexed, *live}:
-        _delete_events(transaction, match_ids, names_unit)
-    transaction.add_each("ZREM", index, indexed)
-
-
-def _read_index(store: Store, index: str) -> list[str]:
-    return [match_id.decode() for match_id in store.redis.zrange(index, 0, -1)]
-
-
-def _delete_events(transaction: Transaction, match_ids: Iterable[str], picks: Callable[[bytes], bool]) -> None:
-    for key in (transaction.keys.alerts, *map(transaction.keys.feed, match_ids)):
-        entries = transaction.store.redis.xrange(key)
-        transaction.add_each("XDEL", key, [id_ for id_, entry in entries if picks(entry[FIELD])])

@@ -26,9 +26,15 @@ class Keys:
         self.catalogue_tag = v1 + "catalogue-tag"  # its hash, to compare and swap by
         self.pending = v1 + "pending"  # set: players whose results the catalogue has yet to take in
         self.firing = v1 + "firing"  # hash: player > the alerts that their latest result raised
+        self.player_index = v2 + "player-index"  # sorted set: players by style, archetype and name
+        self.listings = v2 + "listings"  # hash: player > what the index has them under
+        self.survey = v2 + "survey"  # hash: counts of writes, those that the last survey saw, and its win rates
 
         self.matches = v1 + "matches"  # sorted set: live matches, by when they began
         self.view_requests = v2 + "view-requests"  # set: live matches that someone has begun to watch
+        self.feeds = v2 + "feeds"  # sorted set: the matches that have a feed, by its latest event
+        self.stream_copy = v2 + "stream-copy"  # exists only within the script that rewrites a stream
+        self.erased_stem = v1 + "erased:"
         self.alerts = v1 + "alerts"  # stream
         self.rejected = v1 + "rejected"  # stream
         self.webhooks_gone = v2 + "webhooks-gone"  # set: webhooks that have answered 410. Expires.
@@ -78,8 +84,8 @@ class Keys:
         return f"{self._v2}fielded:{player_id}"
 
     def erased(self, player_id: str) -> str:
-        """When a player's erasure arrived. It is under a hash, since their id must go. Expires."""
-        return f"{self._v1}erased:{blake2b(player_id.encode(), digest_size=16).hexdigest()}"
+        """When a player's erasure arrived. It is under a hash, since their id must go."""
+        return self.erased_stem + blake2b(player_id.encode(), digest_size=16).hexdigest()
 
     def output(self, event_id: str) -> str:
         """A style event, to send again if its result is repeated. Expires."""
@@ -88,6 +94,10 @@ class Keys:
     def match(self, match_id: str) -> str:
         """Hash: a live match's rounds, and each squad's window, latest tick and alerts."""
         return f"{self._v2}match:{match_id}"
+
+    def match_count(self, match_id: str) -> str:
+        """How many matches have had this id. Expires."""
+        return f"{self._v2}match-count:{match_id}"
 
     def battle(self, match_id: str) -> str:
         """Hash: a live match's tactics, and a frame for each second of its last minute."""

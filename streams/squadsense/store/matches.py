@@ -8,14 +8,14 @@ import logging
 import math
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from redis import OutOfMemoryError, ReadOnlyError
 
 from squadsense.alerts import SquadAlerts, UnitAlerts
-from squadsense.events.outputs import Round, to_json
+from squadsense.events.outputs import to_json
 from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
@@ -94,14 +94,6 @@ class Rounds(msgspec.Struct, array_like=True):
         self.over[squad[1:]] = self.numbers.get(round_, -1)
 
 
-class Summary(msgspec.Struct, array_like=True):
-    """What the archive will be told of a match. `rounds` are by name, which is empty where the ticks have none."""
-
-    rounds: dict[str, Round] = {}
-    teams: set[str] = set()
-    mirrored: bool = False
-
-
 class MatchHeader(msgspec.Struct, array_like=True):
     """All of a match's checkpoint but its squads. The times are by the wall clock."""
 
@@ -111,7 +103,8 @@ class MatchHeader(msgspec.Struct, array_like=True):
     rounds: Rounds = msgspec.field(default_factory=Rounds)
     assembler: bytes = b""
     grouper: bytes = b""
-    summary: Summary = msgspec.field(default_factory=Summary)
+    reserved: Any = ()
+    """Unused, but the fields are stored by their order."""
     names: dict[str, str] = {}
     """What to call each unit that has been given a name."""
 

@@ -21,9 +21,10 @@ from squadsense.errors import UserError
 from squadsense.events.outputs import AlertEvent
 from squadsense.records import Position
 from squadsense.settings import Settings
-from squadsense.store import feeds
+from squadsense.store import erasure
 from squadsense.store.checkpoints import advance_epoch, read_checkpoints
 from squadsense.store.connection import Store, open_store
+from squadsense.store.erasure import erased_at as erased_at
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
 
@@ -31,7 +32,6 @@ log = logging.getLogger(__name__)
 
 PLAYERS_PER_WRITE = 1000
 SEARCHED_PAGES = 25  # of a scan, for a person who is browsing
-ERASED_TTL_S = 7 * 24 * 3600
 ALERT_STATE_TTL_S = 30 * 24 * 3600
 LOCK_TTL_S = 20
 
@@ -173,19 +173,13 @@ def is_known(store: Store, player_id: str) -> bool:
 
 
 def erase(transaction: Transaction, player_id: str, arrived: float) -> None:
-    """Delete all that is stored of a player, and remember for a week when the erasure arrived."""
+    """Delete all that is stored of a player, and remember for good when the erasure arrived."""
     keys = transaction.keys
-    feeds.erase_player(transaction, player_id)
+    erasure.erase_player(transaction, player_id)
     own = (keys.player(player_id), keys.alert_state(player_id))
     transaction.add("DEL", *own, *map(keys.set_aside, (*own, keys.player_matches(player_id))))
-    transaction.add("SETEX", keys.erased(player_id), ERASED_TTL_S, arrived)
+    transaction.add("SET", keys.erased(player_id), arrived)
     transaction.add("SREM", keys.pending, player_id)
-
-
-def erased_at(store: Store, player_ids: Collection[str]) -> dict[str, float]:
-    """Return when each player's erasure arrived, for those who were erased lately."""
-    stored = store.redis.mget(list(map(store.keys.erased, player_ids))) if player_ids else []
-    return {id_: float(arrived) for id_, arrived in zip(player_ids, stored, strict=True) if arrived}
 
 
 @contextmanager

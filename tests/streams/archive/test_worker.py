@@ -20,7 +20,7 @@ def test_a_file_grows_and_small_ones_do_not_pile_up(sink, tmp_path, rows):
         sink.process(march("wedge", start, start + 1))
         sink.wait(LONG_S)
         assert len(rows(tmp_path, "positions")) == 50 * (start + 1)
-    assert len(list((tmp_path / "positions").rglob("p0-*.parquet"))) == 1
+    assert len(list((tmp_path / "positions").rglob("v2-*.parquet"))) == 1
 
 
 def test_rows_that_died_with_their_worker_are_read_again(sink, tmp_path, rows):
