@@ -115,9 +115,9 @@ class Assembler:
 
     def _begin(self, position: PositionEvent, now: float) -> TickEvent | Fault | None:
         key = position.team, position.squad_id
-        old = self.matches.get(position.match_id, {}).get(key)
-        if old is None and self._squads >= self._most_squads:
-            return too_many_squads(self._most_squads).fault(encode(position))
+        old = (match := self.matches.get(position.match_id, {})).get(key)
+        if old is None and (self._squads >= self._most_squads or len(match) >= self._limits.squads_per_match):
+            return too_many_squads(self._most_squads, len(match), self._limits).fault(encode(position))
         self._squads += old is None
         players = {position.player_id: _Player(position)}
         squad = _Squad(position.round, players, round_before=old.round if old else None, arrived=now)
