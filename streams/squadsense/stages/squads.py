@@ -271,8 +271,8 @@ class LiveSquads:
                 return rows[:n], list(match.squads.values())
             elif live:
                 return rows[:n], [live]
-            elif len(self._table.rows) >= self._limits.live_squads:
-                fault = self._limits.too_many_squads(ticks.tick(n))
+            elif not self._limits.has_room(in_match := len(match.squads) if match else 0, len(self._table.rows)):
+                fault = self._limits.too_many_squads(ticks.tick(n), in_match)
                 effects.outputs.append(Output(causes.item(n), squad.match_id, fault))
             else:
                 rows[n] = self._begin(ticks.headers[n], ticks.ts.item(n), now)
