@@ -50,7 +50,7 @@ def ambush(match_id="m1", hz=2, seconds=55):
 
 
 def skirmish(match_id="m1", kills=6, **fields):
-    """A minute in which everyone stands still, and the first so many of six people die.
+    """A minute in which everyone walks north, and the first so many of six people die.
 
     Blue's alpha is ordered into line, but b0 is far from it between 5 s and 25 s. Its b4, called Ada, kills two of
     red's column, moves to charlie at 40 s, and kills a third. Red's r3 kills a friend and then himself, and c0 falls.
@@ -66,12 +66,13 @@ def skirmish(match_id="m1", kills=6, **fields):
     events = []
     for ts in range(61):
         about, dead = {"match_id": match_id, "ts": ts, **fields}, {id_ for at, _, id_ in deaths[:kills] if at < ts}
-        line = [{"id": f"b{n}", "x": 4 * n - 16, "z": -40 * (n == 0 and 5 <= ts < 25), "yaw": 0} for n in range(6)]
+        line = [{"id": f"b{n}", "x": 4 * n - 16, "z": -40 * (n == 0 and 5 <= ts < 25)} for n in range(6)]
         line[4] |= {"name": "Ada <b>"} if ts == 0 else {}
         huddle = [{"id": f"c{n}", "x": 30 + n, "z": n % 2} for n in range(3)] + ([line.pop(4)] if ts >= 40 else [])
-        column = [{"id": f"r{n}", "x": 0, "z": 100 + 4 * n, "yaw": 180} for n in range(6)]
+        column = [{"id": f"r{n}", "x": 0, "z": 100 + 4 * n} for n in range(6)]
         for team, squad_id, units in (("blue", "alpha", line), ("blue", "charlie", huddle), ("red", "bravo", column)):
-            tick = {"team": team, "squad_id": squad_id, "units": [unit for unit in units if unit["id"] not in dead]}
+            walking = [unit | {"z": unit["z"] + 2 * ts} for unit in units if unit["id"] not in dead]
+            tick = {"team": team, "squad_id": squad_id, "units": walking}
             events.append(about | tick | ({"order": "line"} if squad_id == "alpha" else {}))
         kill = about | {"type": "combat", "kind": "kill", "weapon": "rifle"}
         events += [kill | {"attacker": by, "victim": victim} for at, by, victim in deaths[:kills] if at == ts]

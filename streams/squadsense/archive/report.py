@@ -1,7 +1,7 @@
 """Find what goes with winning, and show it as one HTML page.
 
 1. `summarize_matches` reduces each match to a few sums. DuckDB does that within a fixed amount of memory, by the
-   statements in `report.sql`. Positions are never read.
+   statements in `report.sql`.
 2. `estimate_sections` gives each figure an interval by resampling whole matches, since a match's squads and minutes
    are not independent. With many figures at 95% each, one in twenty would seem clear by chance. So the intervals are
    widened until they all hold together (Bonferroni): the overall ones as one family, and the split ones as another.
@@ -12,19 +12,16 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from jinja2 import Environment, StrictUndefined
 from numpy.typing import NDArray
 from scipy.stats import t as student
 
-from squadsense.archive.schema import TABLES
+from squadsense.archive.review import run_script, scored_archive
 from squadsense.archive.storage import Archive
-from squadsense_models.tables import database
 
 RESAMPLES = 400
 MIN_MATCHES = 10
@@ -33,16 +30,6 @@ FAMILY_ALPHA = 0.025
 """The chance, in each of the two families, that some interval misses."""
 MAX_VALUES = 12
 """Only this many of a field's commonest values get a section."""
-
-_SPELL_COLUMNS = ["match_id", "round", "team", "squad_id", "label", "start_ts", "end_ts"]
-_STYLE_COLUMNS = ["style_id", "style_name", "archetype_id", "archetype_name"]
-_COLUMNS = {
-    "matches": ["match_id", "winner", "rounds"],
-    "formations": [*_SPELL_COLUMNS, "members"],
-    "tactics": [*_SPELL_COLUMNS, "phase"],
-    "combat": ["match_id", "round", "ts", "kind", "attacker", "victim"],
-    "results": ["match_id", "ts", "team", "won", "map", "mode", "extras", *_STYLE_COLUMNS],
-}
 
 
 class Evidence(NamedTuple):
@@ -58,22 +45,19 @@ class Evidence(NamedTuple):
     sums: pa.Table
     fields: dict[str, dict[str, list[int]]]
     """For each field and each of its values, the numbers of the matches that have that value."""
+    found: set[str]
+    """The keys of `LACKS` that the archive does not lack."""
 
 
 def summarize_matches(archive: Archive, by: Sequence[str]) -> Evidence:
     """Sum up every match, and group the matches by the fields of their results that `by` names."""
-    with TemporaryDirectory() as spill, database(spill) as db:
-        for name, columns in _COLUMNS.items():
-            empty = TABLES[name].schema.empty_table().select(columns)
-            db.from_arrow(empty).create(name)
-            for path in archive.paths(TABLES[name]):
-                rows = archive.read(path, columns)
-                rows = rows.filter(pc.field("kind") == "kill") if name == "combat" else rows
-                db.from_arrow(rows.cast(empty.schema)).insert_into(name)
-        db.execute(Path(__file__).with_suffix(".sql").read_text())
+    with scored_archive(archive) as db:
+        run_script(db, "report")
+        found = {what for (what,) in db.table("found").fetchall()}
         [(matches, decided)] = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchall()
         sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
-        return Evidence(matches, decided, sums.to_arrow_table(), {field: _matches_by_value(db, field) for field in by})
+        fields = {field: _matches_by_value(db, field) for field in by}
+        return Evidence(matches, decided, sums.to_arrow_table(), fields, found)
 
 
 def _matches_by_value(db: Any, field: str) -> dict[str, list[int]]:
@@ -95,7 +79,7 @@ class Figure:
     matches: int
     """How many matches it occurs in."""
     cases: int
-    """The sum of its weights: matches, or spells."""
+    """The sum of its weights: matches, spells or fights."""
     one: float
     other: float
     error: float | None
@@ -163,32 +147,50 @@ def _with_margins(family: Sequence[Section]) -> Iterator[Section]:
 
 
 class Topic(NamedTuple):
-    """The words around one table of the page."""
+    """The words around one table of the page. `needs` are keys of `LACKS`, and `cases` is what the weights count."""
 
     title: str
     about: str
+    needs: tuple[str, ...]
+    cases: str = ""
     one: str = "Winners"
     other: str = "Losers"
-    needs: str = "matches that have ticks with a team, and a winner"
 
     @property
     def is_share(self) -> bool:
         return self.one == "Winners"
 
 
-_USE = "The share of their squads' time that each side spent in it."
+LACKS = {
+    "ticks": "The archive has no ticks.",
+    "formations": "No squad was ever in a formation.",
+    "tactics": "No tactic was found in these matches.",
+    "sides": "No match has both a winner and ticks of two teams.",
+    "kills": "The archive has no kills.",
+    "fights": "No fight had a winner.",
+    "outcomes": "No result says whether its player won, or has a team in a match with a winner.",
+    "archetypes": "No player has an archetype yet.",
+    "styles": "No player has a style yet.",
+}
+_USE = "The share of their squads' time that each side spent in it, averaged over matches, so each counts the same."
+_FIGHT = "How often the squad that won a fight, and the one that lost it, went in with this."
 _AFTER = "A squad's kills less its deaths in the minute after it began, beside the same squad's usual minute."
-_IN_FIGHTS = "Minute after", "Usual minute", "ticks and kills"
-_OF_RESULTS = "Winners", "Losers", "results with `won`, or with a `team` and the match's winner"
+_MINUTES = "Times", "Minute after", "Usual minute"
+_KNOWN = " Only matches in which every player has one, then or later, are compared."
+_SHARE = "The share of each side's players who were of it, averaged over matches." + _KNOWN
+_MIX = "How often each side had both." + _KNOWN
 TOPICS = {
-    "formation use": Topic("Formations that winners use", _USE),
-    "tactic use": Topic("Tactics that winners use", _USE),
-    "formation after": Topic("The minute after a formation", _AFTER, *_IN_FIGHTS),
-    "tactic after": Topic("The minute after a tactic", _AFTER, *_IN_FIGHTS),
-    "archetype share": Topic("Archetypes", "The share of each side's players who were of it.", *_OF_RESULTS),
-    "archetype mix": Topic("Mixes of archetypes", "How often each side had both.", *_OF_RESULTS),
-    "style share": Topic("Styles", "The share of each side's players who were of it after the match.", *_OF_RESULTS),
-    "style mix": Topic("Mixes of styles", "How often each side had both.", *_OF_RESULTS),
+    "fight edge": Topic("Numbers in a fight", _FIGHT, ("ticks", "fights"), "Fights"),
+    "fight formation": Topic("Formations going into a fight", _FIGHT, ("ticks", "fights", "formations"), "Fights"),
+    "fight tactic": Topic("Tactics going into a fight", _FIGHT, ("ticks", "fights", "tactics"), "Fights"),
+    "formation use": Topic("Formations that winners use", _USE, ("ticks", "formations", "sides")),
+    "tactic use": Topic("Tactics that winners use", _USE, ("ticks", "tactics", "sides")),
+    "formation after": Topic("The minute after a formation", _AFTER, ("ticks", "formations", "kills"), *_MINUTES),
+    "tactic after": Topic("The minute after a tactic", _AFTER, ("ticks", "tactics", "kills"), *_MINUTES),
+    "archetype share": Topic("Archetypes", _SHARE, ("outcomes", "archetypes")),
+    "archetype mix": Topic("Mixes of archetypes", _MIX, ("outcomes", "archetypes")),
+    "style share": Topic("Styles", _SHARE, ("outcomes", "styles")),
+    "style mix": Topic("Mixes of styles", _MIX, ("outcomes", "styles")),
 }
 
 
@@ -196,13 +198,14 @@ def render_page(evidence: Evidence, sections: Sequence[Section]) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"amount": _format_amount, "half_scale": _half_scale}
     template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    return template.render(evidence=evidence, sections=sections, topics=TOPICS, fewest=MIN_MATCHES)
+    return template.render(evidence=evidence, sections=sections, topics=TOPICS, lacks=LACKS, fewest=MIN_MATCHES)
 
 
 def _format_amount(value: float, topic: Topic, signed: bool = False) -> str:
-    sign = "+" if signed else ""
-    text = f"{100 * value:{sign}.1f}{'' if signed else '%'}" if topic.is_share else f"{value:+.2f}"
-    return text.replace("-", "\N{MINUS SIGN}")
+    text = f"{100 * value:+z.1f}" if topic.is_share else f"{value:+z.2f}"
+    if topic.is_share and not signed:
+        return f"{text[1:]}%"
+    return text.replace("-", "\N{MINUS SIGN}") if float(text) else text[1:]
 
 
 def _half_scale(figures: Sequence[Figure]) -> float:

@@ -69,7 +69,9 @@ PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
             "learn evaluate adapt add_shape train distil ablate",
         ),
         _group("tactics", "Train, adapt and evaluate the tactics model.", "train adapt evaluate"),
-        _group("matches", "Learn from past matches, export one, or erase a player.", "report export erase"),
+        _group(
+            "matches", "Review or export a match, learn from many, or erase a player.", "review report export erase"
+        ),
     ],
 }
 

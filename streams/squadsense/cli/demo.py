@@ -3,8 +3,11 @@
 import asyncio
 import heapq
 import itertools
+import math
+import socket
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,17 +15,22 @@ from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
+import uvicorn
+from starlette.responses import HTMLResponse
+from starlette.types import Receive, Scope, Send
 from tenacity import AsyncRetrying, retry_if_exception_type, wait_fixed
 
 from squadsense.cli import options
+from squadsense.cli.compile import PARTS, show_compiling
 from squadsense.cli.recordings import pace_events, read_batches
+from squadsense.cli.simulate import as_match
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault
 from squadsense.events.outputs import rejection
 from squadsense.records import RECORDING, Message
 from squadsense.runtime.system import System
 from squadsense.runtime.topics import Topics
-from squadsense.service import Service, run
+from squadsense.service import Service, listen, run, url_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.store.connection import Store
@@ -30,15 +38,17 @@ from squadsense.store.feeds import append_rejections
 from squadsense.store.matches import live_matches, read_view
 from squadsense.store.players import read_catalogue, save_players, swap_catalogue
 from squadsense.store.transaction import Conflict, Transaction
-from squadsense_models.events.schema import EndEvent, Event, as_game_event
+from squadsense_models.events.schema import EndEvent, Event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
 from squadsense_models.tactics.labels import TACTICS
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
+from squadsense_models.ticks import Tick
 
 ARENAS = {"harbour": 420, "quarry": 360, "airfield": 300}  # a match's seconds, which differ so that they end apart
 SQUADS, HZ = 4, 10
 HEAD_START_S = 45  # played at once, so that the first look finds a timeline and some alerts
+WANDER_M, WANDER_EVERY_S = 14, 40
 FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
 
 PLAYERS, STYLES = 150, 6
@@ -47,6 +57,7 @@ PAST_RESULTS, PAST_S = 20_000, 28 * 24 * 3600
 LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
 
 PRINT_EVERY_S = 0.5
+STARTING_PAGE = Path(__file__).parents[1] / "gateway" / "static" / "starting.html"
 
 Recording = Iterable[Event | Fault | None]
 Schedule = Iterator[tuple[float, Sequence[Message]]]
@@ -75,8 +86,31 @@ def demo(
     if not settings.archive:
         scratch = TemporaryDirectory(prefix="squadsense-demo-")
         settings.archive, clean_up = scratch.name, scratch.cleanup
-    stages, play = list(stages_for(settings)), Demo(recording, speed, seconds).run
-    run(Service(stages, gateway=True, embedded=True, companion=play, at_exit=clean_up), settings)
+    game = Demo(recording, speed, seconds)
+    service = Service(list(stages_for(settings)), gateway=True, embedded=True, companion=game.play, at_exit=clean_up)
+    listener = listen(service, settings)
+    typer.echo(f"\n  The dashboard is at {url_of(listener)}  (Ctrl-C stops the demo)\n")
+    steps = {f"Loading the models for {name}": part for name, part in PARTS.items()}
+    with show_compiling(with_tactics=True):
+        _run_with_progress_page(steps | {"Setting up the game": lambda: game.prepare(settings.styles)}, listener)
+    run(service, settings, listener)
+
+
+def _run_with_progress_page(steps: dict[str, Callable[[], None]], listener: socket.socket) -> None:
+    """Run the steps, and meanwhile answer on the gateway's socket with a page that says which is under way."""
+    started, done, template = time.monotonic(), 0, STARTING_PAGE.read_text("utf-8")
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        page = template.format(step=list(steps)[done], done=done, steps=len(steps), seconds=time.monotonic() - started)
+        await HTMLResponse(page, 200 if scope["path"] == "/" else 503, {"Retry-After": "1"})(scope, receive, send)
+
+    server = uvicorn.Server(uvicorn.Config(answer, log_config=None, access_log=False, lifespan="off", ws="none"))
+    thread = threading.Thread(target=server.run, args=[[listener.dup()]], daemon=True)
+    thread.start()
+    for done, step in enumerate(steps.values()):  # noqa: B007
+        step()
+    server.should_exit = True
+    thread.join()
 
 
 class Demo:
@@ -84,52 +118,41 @@ class Demo:
 
     def __init__(self, recording: Recording | None, speed: float, seconds: float | None) -> None:
         self._recording, self._speed, self._seconds = recording, speed, seconds
-        self._has_something_to_show = asyncio.Event()
 
-    async def run(self, system: System, url: str) -> None:
-        topics = Topics.under(system.settings.prefix)
+    def prepare(self, config: StyleConfig) -> None:
+        """Do all that is slow, so that the game's clock starts only when it can be watched."""
         if self._recording is None:
-            typer.echo("Setting up a simulated game. The first run compiles the models, which takes a while.")
-            schedules = [*(schedule_arena(name, topics) for name in ARENAS), _schedule_fights(topics)]
-            matches = heapq.merge(*schedules, key=lambda entry: entry[0])
-            games = [_publish(system, matches, self._speed), self._play_results(system, topics)]
-        else:
+            season = simulate_results(
+                players=PLAYERS, results=PAST_RESULTS + LATER_RESULTS, styles=STYLES, strength=STYLE_STRENGTH
+            )
+            self._past = learn_past_season(config, season.results[:PAST_RESULTS], time.time())
+            self._later = season.results[PAST_RESULTS:]
+
+    async def play(self, system: System, _url: str) -> None:
+        topics = Topics.under(system.settings.prefix)
+        if self._recording is not None:
             games = [_publish(system, _schedule_recording(self._recording, self._speed, system.store, topics), 1)]
-            self._has_something_to_show.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None) as limit:
-                await asyncio.gather(*games, self._print_news(system, url, limit))
-
-    async def _play_results(self, system: System, topics: Topics) -> None:
-        """Store a past season's styles at once, and then publish a trickle of new results."""
-        # numba compiles one function at a time, so the squads go first.
-        while not await asyncio.to_thread(live_matches, system.store, 1):
-            await asyncio.sleep(0.1)
-        size = PAST_RESULTS + LATER_RESULTS
-        season = await asyncio.to_thread(
-            simulate_results, players=PLAYERS, results=size, styles=STYLES, strength=STYLE_STRENGTH
-        )
-        past, later = season.results[:PAST_RESULTS], season.results[PAST_RESULTS:]
-        is_stored = await asyncio.to_thread(store_past_season, system.store, system.settings.styles, past, time.time())
-        self._has_something_to_show.set()
-        if is_stored:
-            await _publish(system, schedule_results(later, topics), self._speed)
         else:
-            typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
+            schedules = [*(schedule_arena(name, topics) for name in ARENAS), _schedule_fights(topics)]
+            if store_styles(system.store, self._past):
+                schedules.append(schedule_results(self._later, topics))
+            else:
+                typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
+            games = [_publish(system, heapq.merge(*schedules, key=lambda entry: entry[0]), self._speed)]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds):
+                await asyncio.gather(*games, _print_news(system))
 
-    async def _print_news(self, system: System, url: str, limit: asyncio.Timeout) -> None:
-        """Print the URL, and then whatever is new at each look. However fast the game runs, that is a few lines."""
-        await self._has_something_to_show.wait()
-        typer.echo(f"\n  The dashboard is at {url}  (Ctrl-C stops the demo)\n")
-        if self._seconds is not None:
-            limit.reschedule(asyncio.get_running_loop().time() + self._seconds)
-        printed: dict[object, str] = {}
-        while True:
-            lines = await asyncio.to_thread(dict, _describe_state(system))
-            for line in (line for key, line in lines.items() if key not in printed):
-                typer.echo("".join(filter(str.isprintable, line)))  # a recording's names must not steer the terminal
-            printed = lines
-            await asyncio.sleep(PRINT_EVERY_S)
+
+async def _print_news(system: System) -> None:
+    """Print whatever is new at each look. However fast the game runs, that is a few lines."""
+    printed: dict[object, str] = {}
+    while True:
+        lines = await asyncio.to_thread(dict, _describe_state(system))
+        for line in (line for key, line in lines.items() if key not in printed):
+            typer.echo("".join(filter(str.isprintable, line)))  # a recording's names must not steer the terminal
+        printed = lines
+        await asyncio.sleep(PRINT_EVERY_S)
 
 
 async def _publish(system: System, schedule: Schedule, speed: float) -> None:
@@ -158,15 +181,23 @@ def schedule_arena(name: str, topics: Topics) -> Schedule:
     for n in itertools.count():
         match_id, start = f"{name}-{n + 1}", n * seconds - HEAD_START_S
         seed = n * len(ARENAS) + list(ARENAS).index(name)
-        ticks = simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed)
+        ticks = map(_give_order, simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed))
         end = topics.pack([EndEvent(match_id)])
         if n == 0:
-            # An earlier demo on the same Redis may have left this match open, so it is ended first. The head start
-            # is sent as a recording, so that it is not shed while the models compile.
+            # An earlier demo on the same Redis may have left this match open, so it is ended first.
             yield 0, end + topics.pack(itertools.islice(ticks, HEAD_START_S * HZ * SQUADS), RECORDING)
         for due, batch in pace_events(ticks, 1):
             yield max(start, 0) + due, topics.pack(batch)
         yield start + seconds, end
+
+
+def _give_order(tick: Tick) -> Tick:
+    """Put a squad under orders once it has formed up. Now and then its last member wanders off, and comes back."""
+    if tick.label in (None, "none", "cluster"):
+        return tick
+    swing = math.sin(2 * math.pi * (tick.ts / WANDER_EVERY_S + len(tick.unit_ids) / 4))
+    tick.xz[-1] += WANDER_M * max(swing, 0)
+    return replace(tick, order=tick.label)
 
 
 def _schedule_fights(topics: Topics) -> Schedule:
@@ -174,13 +205,13 @@ def _schedule_fights(topics: Topics) -> Schedule:
     start = 0.0
     for n, script in enumerate(itertools.cycle(FIGHTS), start=1):
         match_id = f"skirmish-{n}"
-        events = list(map(as_game_event, simulate_fight(match_id, n, Telemetry(HZ, bystanders=0), script, 70)))
-        head_start = sum(event.ts < HEAD_START_S for event in events) if n == 1 else 0
+        *events, end = as_match(simulate_fight(match_id, n, Telemetry(HZ, bystanders=0), script, 70))
+        head_start = sum(getattr(event, "ts", 0) < HEAD_START_S for event in events) if n == 1 else 0
         yield start, topics.pack([EndEvent(match_id), *events[:head_start]], RECORDING)
         for due, batch in pace_events(events[head_start:], 1):
             yield start + due, topics.pack(batch)
         start += due
-        yield start, topics.pack([EndEvent(match_id, winner="blue")])
+        yield start, topics.pack([end])
 
 
 def schedule_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:
@@ -190,15 +221,17 @@ def schedule_results(results: Sequence[MatchResult], topics: Topics) -> Schedule
         yield n * RESULT_EVERY_S, topics.pack([played_now])
 
 
-def store_past_season(store: Store, config: StyleConfig, results: Sequence[MatchResult], now: float) -> bool:
-    """Store the styles of a season that has just ended. Return False, and store nothing, if Redis has styles already.
-
-    The season is learned in memory. Through the worker it would take many times longer, and raise a season's alerts.
-    """
-    if read_catalogue(store)[1]:
-        return False
+def learn_past_season(config: StyleConfig, results: Sequence[MatchResult], now: float) -> StyleModel:
+    """Learn a season that has just ended. Through the worker it would take far longer, and raise a season's alerts."""
     model = StyleModel(config)
     model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(results))) for n, result in enumerate(results, 1))
+    return model
+
+
+def store_styles(store: Store, model: StyleModel) -> bool:
+    """Store a model's styles and players. Return False, and store nothing, if Redis has styles already."""
+    if read_catalogue(store)[1]:
+        return False
     transaction = Transaction(store)
     swap_catalogue(transaction, model.catalogue, old_tag=b"")
     save_players(transaction, model.players, model.pending)

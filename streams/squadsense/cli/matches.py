@@ -1,4 +1,4 @@
-"""`squadsense matches`: study the archive, export a match from it, or erase a player."""
+"""`squadsense matches`: review a match, study the archive, export a match from it, or erase a player."""
 
 import time
 from pathlib import Path
@@ -9,15 +9,26 @@ import typer
 from squadsense.archive.erasure import Erasures, read_progress, sweep
 from squadsense.archive.index import migrate
 from squadsense.archive.reader import ArchivedMatch
+from squadsense.archive.review import review_season
 from squadsense.archive.storage import Archive
-from squadsense.cli.options import OutFile, OutPage
+from squadsense.cli.options import OutFile, OutPage, with_settings
 from squadsense.cli.recordings import open_output, stderr
 from squadsense.errors import UserError
 from squadsense.events import encode
+from squadsense.gateway.pages import review_page, season_page
+from squadsense.settings import Settings
 from squadsense_models.events.normalize import field_name
 
 Location = Annotated[str, typer.Argument(metavar="DIR_OR_URL", help="The archive.")]
+MatchId = Annotated[str, typer.Argument(help="The match.")]
 DEFAULT_SPLITS = ["map", "mode", "patch"]
+
+
+@with_settings()
+def review(archive: Location, match_id: MatchId, out: OutPage = Path("review.html"), *, settings: Settings) -> None:
+    """Write a match's review and playback as one HTML file, which needs no server."""
+    out.write_text(review_page(ArchivedMatch(Archive(archive), match_id), settings.maps), "utf-8")
+    stderr.print(f"Wrote {out}.")
 
 
 def report(
@@ -27,8 +38,18 @@ def report(
         list[str] | None,
         typer.Option(help="A field of the results to split by. Repeat it.", show_default=", ".join(DEFAULT_SPLITS)),
     ] = None,
+    team: Annotated[str | None, typer.Option(help="Write this team's season.")] = None,
+    squad: Annotated[str | None, typer.Option(help="Write this squad's season; on one side only, with --team.")] = None,
+    player: Annotated[str | None, typer.Option(help="Write the season of the player with this id or name.")] = None,
 ) -> None:
-    """Write one HTML page on which formations, tactics, styles and archetypes go with winning."""
+    """Write one HTML page on what goes with winning, or on the season of a team, a squad or a player."""
+    if team or squad or player:
+        if by:
+            raise UserError("A season cannot be split with --by.")
+        season = review_season(Archive(archive), team, squad, player)
+        out.write_text(season_page(season), "utf-8")
+        stderr.print(f"Wrote {out}. Matches: {len(season['matches']):,}. Fights: {len(season['fights']):,}.")
+        return
     from squadsense.archive.report import estimate_sections, render_page, summarize_matches  # SciPy is slow to load
 
     evidence = summarize_matches(Archive(archive), list(map(field_name, by or DEFAULT_SPLITS)))
@@ -42,7 +63,7 @@ def report(
     )
 
 
-def export(archive: Location, match_id: Annotated[str, typer.Argument(help="The match.")], out: OutFile = None) -> None:
+def export(archive: Location, match_id: MatchId, out: OutFile = None) -> None:
     """Write a match's ticks, combat and end as JSON Lines that `replay` takes, with no --profile."""
     match = ArchivedMatch(Archive(archive), match_id)
     with open_output(out) as file:

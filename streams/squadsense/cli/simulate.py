@@ -1,8 +1,9 @@
 """`squadsense simulate`: write synthetic events, with the true labels."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Annotated
 
 import typer
@@ -13,8 +14,10 @@ from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.events.schema import EndEvent, Event, as_game_event
 from squadsense_models.formations import simulate_match
+from squadsense_models.records import Combat
 from squadsense_models.styles import MatchResult, simulate_results
-from squadsense_models.tactics.simulate import Telemetry, simulate_fight
+from squadsense_models.tactics.simulate import TEAMS, Telemetry, simulate_fight
+from squadsense_models.ticks import Tick
 
 BATCH_SIZE = 1000
 _RESULTS, _TICKS = "Results", "Ticks"
@@ -46,6 +49,7 @@ def simulate(
 
     A tick has its `label`, except while its squad re-forms. A result has its `true_style`, and its `true_kind` of
     player: single, hybrid or switcher. In a fight, a tick has its `tactic` and `phase` unless they are in doubt.
+    The team that scores more, or in a fight loses fewer, wins.
     """
     size = PAPER_SIZE if paper else {"players": players, "results": results}
     ticks = (
@@ -54,7 +58,9 @@ def simulate(
         )
         for n in range(matches)
     )
-    fight_events = (_simulate_fight(f"sim{seed}-fight-{n + 1}", seed * 100_003 + n, hz) for n in range(fights))
+    fight_events = (
+        as_match(simulate_fight(f"sim{seed}-fight-{n + 1}", seed * 100_003 + n, Telemetry(hz))) for n in range(fights)
+    )
     events = chain(_simulate_results(**size, styles=styles, seed=seed), *ticks, chain.from_iterable(fight_events))
     lines = map(encode, events)
     written = 0
@@ -66,9 +72,15 @@ def simulate(
     stderr.print(f"Wrote {written:,} events" + (f" to {out}." if out else "."))
 
 
-def _simulate_fight(match_id: str, seed: int, hz: float) -> Iterator[Event]:
-    yield from map(as_game_event, simulate_fight(match_id, seed, Telemetry(hz)))
-    yield EndEvent(match_id)
+def as_match(fight: Sequence[Tick | Combat]) -> list[Event]:
+    """Return a simulated fight as a game would send it, with an end. The team that lost fewer has won."""
+    teams = {id_: event.squad.team for event in fight if isinstance(event, Tick) for id_ in event.unit_ids}
+    lost = Counter(
+        teams.get(event.victim or "") for event in fight if isinstance(event, Combat) and event.kind == "kill"
+    )
+    winner = min(TEAMS, key=lost.__getitem__) if lost[TEAMS[0]] != lost[TEAMS[1]] else None
+    events = list(map(as_game_event, fight))
+    return [*events, EndEvent(events[0].match_id, winner=winner)]
 
 
 def _simulate_results(players: int, results: int, styles: int, seed: int) -> Iterator[MatchResult]:
@@ -79,6 +91,10 @@ def _simulate_results(players: int, results: int, styles: int, seed: int) -> Ite
     except ValueError as error:
         raise UserError(f"Cannot simulate that: {error}.") from error
     kinds = dict.fromkeys(season.hybrids, "hybrid") | dict.fromkeys(season.switchers, "switcher")
-    for index, result in enumerate(season.results):
-        truth = {"true_style": f"style-{season.label(index)}", "true_kind": kinds.get(result.player_id, "single")}
-        yield replace(result, match_id=f"sim{seed}-{result.match_id}", extras=truth)
+    for match_id, lobby in groupby(enumerate(season.results), lambda numbered: numbered[1].match_id):
+        seats = [(TEAMS[index % 2], index, result) for index, result in lobby]
+        winner = max(TEAMS, key=lambda team: sum(result.score for side, _, result in seats if side == team))
+        for team, index, result in seats:
+            truth = {"true_style": f"style-{season.label(index)}", "true_kind": kinds.get(result.player_id, "single")}
+            outcome = {"team": team, "won": float(team == winner)}
+            yield replace(result, match_id=f"sim{seed}-{match_id}", extras=truth | outcome)

@@ -1,5 +1,6 @@
 """The dashboard: its page, its files, and the data that only the page needs. None of this is in the public API."""
 
+import secrets
 import time
 from base64 import b64encode
 from collections.abc import Callable
@@ -9,17 +10,20 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from pydantic import FiniteFloat
 
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, to_json
 from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.errors import refused_requests, sign_in_page
 from squadsense.gateway.history import ArchiveViews
 from squadsense.runtime.system import System
+from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
-from squadsense.store.matches import read_model_snapshot, read_view
+from squadsense.store.matches import read_model_snapshot, read_names, read_view
 from squadsense.store.reports import WorkerReport, lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.ticks import Squad
@@ -83,13 +87,14 @@ class HealthView:
     rejected: list[Rejections]
     state_lost_at: float | None
     archived: bool
+    has_keys: bool
 
 
 def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) -> APIRouter:
-    router = APIRouter(dependencies=[auth.require("read")], include_in_schema=False)
-    store = system.store
+    router = APIRouter(dependencies=[auth.require("read")])
+    store, settings = system.store, system.settings
     files = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES}
-    ensemble = cache(lambda: Ensemble.load(system.settings.model, "cpu"))  # only its raster is used, so never a GPU
+    ensemble = cache(lambda: Ensemble.load(settings.model, "cpu"))  # only its raster is used, so never a GPU
 
     @router.get("/")
     def page() -> Response:
@@ -104,8 +109,9 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
 
     @router.get("/dashboard/health")
     def health() -> HealthView:
-        reports, rejected = read_reports(store, time.time()), rejections_by_cause(store)[:REJECTIONS]
-        return HealthView(reports, rejected, lost_at(store), system.settings.archive is not None)
+        rejected = sorted([*rejections_by_cause(store), *refused_requests()], key=lambda cause: -cause.at)[:REJECTIONS]
+        has_keys = any(keys for _, keys in settings.keys)
+        return HealthView(read_reports(store, time.time()), rejected, lost_at(store), bool(settings.archive), has_keys)
 
     @router.get("/dashboard/alerts")
     def alerts() -> list[AlertEvent]:
@@ -115,12 +121,47 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
     def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
         return _draw_raster(store, ensemble, Squad(match_id, team, squad_id))
 
-    router.include_router(_archive_routes(archive))
-    return router
+    @router.get("/dashboard/names")
+    def names(match_id: str) -> dict[str, str]:
+        return read_names(store, match_id)
+
+    outer = APIRouter(include_in_schema=False)
+    outer.add_api_route("/sign-out", _sign_out)
+    router.include_router(_archive_routes(archive, settings))
+    outer.include_router(router)
+    return outer
 
 
-def _archive_routes(archive: ArchiveViews) -> APIRouter:
+def _sign_out(request: Request, once: Annotated[str, Query(pattern="^[0-9a-f]{0,16}$")] = "") -> Response:
+    """Refuse the browser's key once, which is what makes it forget the key and ask for another."""
+    if not once:
+        return RedirectResponse(f"?once={secrets.token_hex(8)}")
+    if request.cookies.get("signed_out") == once:
+        return RedirectResponse("./")
+    response = sign_in_page(HTTPException(401, "You are signed out.", {"WWW-Authenticate": 'Basic realm="squadsense"'}))
+    response.set_cookie("signed_out", once, httponly=True)
+    return response
+
+
+def _archive_routes(archive: ArchiveViews, settings: Settings) -> APIRouter:
     router = APIRouter()
+
+    @router.get("/dashboard/maps")
+    def maps() -> list[dict[str, object]]:
+        return [{"name": name, "bounds": each.bounds} for name, each in settings.maps.items()]
+
+    @router.get("/dashboard/map")
+    def map_picture(name: str) -> Response:
+        if name not in settings.maps:
+            raise HTTPException(404, "The settings have no such map.")
+        return FileResponse(settings.maps[name].picture, media_type=settings.maps[name].media_type, headers=HEADERS)
+
+    @router.get("/dashboard/review.html")
+    def review_file(match_id: str) -> Response:
+        from squadsense.gateway.pages import review_page  # Arrow is slow to load
+
+        page = review_page(archive.open_match(match_id), settings.maps)
+        return HTMLResponse(page, headers={"Content-Disposition": "attachment"})
 
     @router.get("/dashboard/window")
     def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:

@@ -1,19 +1,17 @@
 """The routes on past matches, which read the archive. Arrow is loaded only when someone first asks."""
 
-import json
-import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, HTTPException, Path, Query
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from squadsense.errors import Unavailable, UserError
-from squadsense.events.outputs import event_id
+from squadsense.events.outputs import FightEvent, event_id
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, error_responses
 from squadsense.settings import Settings
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
 Cells = dict[str, Any]
 
 CACHE_S = 10
-LONGEST_WINDOW_S, TRACK_STEP_S, MOST_SHOTS = 120, 0.25, 3000
+LONGEST_WINDOW_S, MOST_POINTS, MOST_SHOTS = 120, 100_000, 3000
 LEAST_CONFIDENT = 20
 
 
@@ -95,6 +93,48 @@ class PastMatchView(PastMatchSummary):
     marks: list[MarkView]
 
 
+class Score(BaseModel):
+    """`kills` leaves out `team_kills`. Each counts for the squad that the player was in at that moment."""
+
+    team: str | None
+    kills: int
+    deaths: int
+    team_kills: int
+
+
+class TeamScore(Score):
+    players: int
+
+
+class SquadScore(TeamScore):
+    squad_id: str
+
+
+class PlayerScore(Score):
+    """`team` and `squad_id` are where they spent longest. `in_slot` is a share of their time under orders."""
+
+    id: str
+    name: str | None
+    ai: bool
+    squad_id: str | None
+    in_slot: float | None
+    longest_m: float | None
+    weapon: str | None
+
+
+class ReviewView(PastMatchSummary):
+    """`openings` has each side's formation and tactic as a fight began, and `strength` each team's units in play."""
+
+    map: str | None
+    teams: list[TeamScore]  # type: ignore[assignment]
+    squads: list[SquadScore]
+    players: list[PlayerScore]
+    fights: list[FightEvent]
+    openings: list[Cells]
+    kills: list[Cells]
+    strength: list[Cells]
+
+
 class PastMatchesView(BaseModel):
     """The latest to have ended first."""
 
@@ -128,7 +168,7 @@ class ArchiveViews:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._open_cached: Callable[[str, float], ArchivedMatch] = lru_cache(64)(
-            lambda match_id, _: self._open_match(match_id)
+            lambda match_id, _: self.open_match(match_id)
         )
 
     @cached_property
@@ -144,38 +184,30 @@ class ArchiveViews:
 
     def match(self, match_id: str) -> Cells:
         """Return a match's summary, spells, kills and marks."""
-        from squadsense.archive.schema import COMBAT, FORMATIONS, TACTICS
+        from squadsense.archive.review import spells_and_marks
+        from squadsense.archive.schema import COMBAT
 
-        match = self._open_match(match_id)
+        match = self.open_match(match_id)
         combat = match.rows(COMBAT).sort_by("ts")
         kills = combat.filter(combat["kind"].to_numpy() == "kill").to_pylist()
-        tactics = [spell | {"evidence": json.loads(spell["evidence"])} for spell in match.spells(TACTICS)]
-        spells = {"formations": match.spells(FORMATIONS), "tactics": tactics}
-        return match.summary | spells | {"kills": kills, "marks": match.marks()}
+        return match.summary | spells_and_marks(match) | {"kills": kills}
+
+    def review(self, match_id: str) -> Cells:
+        from squadsense.archive.review import review_match
+
+        return review_match(self.open_match(match_id))
 
     def tracks(self, match_id: str, round_: int, start: float, end: float) -> Cells:
-        """Return each unit's track through a short stretch of the round with this index, and the combat in it."""
-        from squadsense.archive.reader import combat_in_round, positions_in_round
+        """Return each unit's track through a short stretch of the round with this index, and the fire in it."""
+        from squadsense.archive.reader import positions_in_round
+        from squadsense.archive.review import pack_tracks
         from squadsense.archive.schema import COMBAT, POSITIONS
 
         match, end = self._open_cached(match_id, time.time() // CACHE_S), min(end, start + LONGEST_WINDOW_S)
         if round_ >= len(rounds := match.summary["rounds"]):
             raise HTTPException(404, "The match has no such round.")
-        rows = positions_in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"]).sort_by("ts")
-        tracks: dict[tuple[Any, ...], list[tuple[float, ...]]] = defaultdict(list)
-        columns = (rows[name].to_pylist() for name in ("unit_id", "team", "squad_id", "ts", "x", "z"))
-        for *unit, ts, x, z in zip(*columns, strict=True):
-            track = tracks[tuple(unit)]
-            if not track or math.floor(ts / TRACK_STEP_S) > math.floor(track[-1][0] / TRACK_STEP_S):
-                track.append((ts, round(x, 2), round(z, 2)))
-        fire = combat_in_round(match.rows(COMBAT, start, end), rounds, round_).to_pylist()
-        step = len(fire) // MOST_SHOTS + 1
-        return {
-            "units": [
-                {"id": id_, "team": team, "squad_id": squad, "track": t} for (id_, team, squad), t in tracks.items()
-            ],
-            "fire": [shot for n, shot in enumerate(fire) if n % step == 0 or shot["kind"] == "kill"],
-        }
+        positions = positions_in_round(match.rows(POSITIONS, start, end), rounds[round_]["round"])
+        return pack_tracks(positions, match.rows(COMBAT, start, end), MOST_POINTS, MOST_SHOTS)
 
     def least_confident(self) -> list[Cells]:
         from squadsense.archive.reader import least_confident_spells
@@ -188,14 +220,21 @@ class ArchiveViews:
 
         if mark["label"] not in (labels := self.labels[mark["kind"]]):
             raise HTTPException(422, f"label: a {mark['kind']} is one of {', '.join(labels)}")
-        if not any(
-            all(spell[name] == mark[name] for name in ("round", "team", "squad_id"))
-            and spell["start_ts"] <= mark["end_ts"]
-            and mark["start_ts"] <= spell["end_ts"]
-            for spell in self._open_match(mark["match_id"]).spells(FORMATIONS)
-        ):
+        match, squad = self.open_match(mark["match_id"]), itemgetter("round", "team", "squad_id")
+        own = [spell for spell in match.spells(FORMATIONS) if squad(spell) == squad(mark)]
+        if not any(spell["start_ts"] <= mark["end_ts"] and mark["start_ts"] <= spell["end_ts"] for spell in own):
             raise HTTPException(422, "The match has no such squad at that time. Check round, team and squad_id.")
-        return write_mark(self._archive, mark)
+        start, end = max(mark["start_ts"], own[0]["start_ts"]), min(mark["end_ts"], own[-1]["end_ts"])
+        mark |= {"start_ts": start, "end_ts": end}
+        mark["id"] = event_id("mark", mark)
+        repeats = [last for last in match.marks()[-1:] if last["id"] == mark["id"]]
+        return repeats[0] if repeats else write_mark(self._archive, mark)
+
+    def remove_mark(self, mark_id: str) -> None:
+        from squadsense.archive.reader import remove_mark
+
+        if not remove_mark(self._archive, mark_id):
+            raise HTTPException(404, "There is no such mark.")
 
     @cached_property
     def _archive(self) -> "Archive":
@@ -210,7 +249,7 @@ class ArchiveViews:
         except UserError as error:
             raise Unavailable(str(error)) from error
 
-    def _open_match(self, match_id: str) -> "ArchivedMatch":
+    def open_match(self, match_id: str) -> "ArchivedMatch":
         from squadsense.archive.reader import ArchivedMatch
         from squadsense.archive.storage import NotArchived
 
@@ -241,6 +280,15 @@ def history_routes(archive: ArchiveViews, auth: Authorizer) -> APIRouter:
     def past_match_by_query(match_id: str) -> PastMatchView:
         return past_match(match_id)
 
+    @router.get("/dashboard/review", dependencies=[may_read], include_in_schema=False)
+    def review_by_query(match_id: str) -> ReviewView:
+        return review(match_id)
+
+    @router.get("/v1/history/matches/{match_id:path}/review", dependencies=[may_read])
+    def review(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> ReviewView:
+        """One match's scores by team, squad and player, its kills and fights, and each side's strength over time."""
+        return ReviewView.model_validate(archive.review(match_id))
+
     @router.get("/v1/history/matches/{match_id:path}", dependencies=[may_read])
     def past_match(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PastMatchView:
         """One match's summary, its spells of formations and tactics, its kills, and any marks."""
@@ -249,7 +297,11 @@ def history_routes(archive: ArchiveViews, auth: Authorizer) -> APIRouter:
     @router.post("/v1/history/marks", dependencies=[auth.require("admin")], responses=error_responses(400, 408, 413))
     def mark(mark: Mark) -> MarkView:
         """Correct a label, for `adapt` and `evaluate`. The spells themselves stay as they were announced."""
-        cells = mark.model_dump()
-        return MarkView.model_validate(archive.add_mark(cells | {"id": event_id("mark", cells)}))
+        return MarkView.model_validate(archive.add_mark(mark.model_dump()))
+
+    @router.delete("/v1/history/marks/{mark_id}", dependencies=[auth.require("admin")], status_code=204)
+    def take_back_mark(mark_id: str) -> None:
+        """Take a correction back."""
+        archive.remove_mark(mark_id)
 
     return router

@@ -7,6 +7,7 @@ from itertools import islice
 import httpx
 import orjson
 
+from deploy.local.services import Squadsense, free_port
 from squadsense.cli import demo
 from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
@@ -17,13 +18,23 @@ from squadsense_models.styles import StyleConfig, simulate_results
 TOPICS = Topics.under("game")
 
 
-def test_once_the_url_is_printed_there_are_moving_squads_and_styles_but_no_old_alerts(embedded):
-    server = embedded("demo")
+def test_the_address_comes_first_and_then_a_game_with_strays_styles_and_an_ambush_yet_to_be_sprung(tmp_path, request):
+    server = Squadsense(tmp_path, "demo", free_port(), ["demo"], {})
+    request.addfinalizer(lambda: server.stop(grace_s=0))
+    server.start()
     server.wait_until(lambda: f"The dashboard is at {server.url}" in server.log.read_text())
+    assert "The demo is starting" in httpx.get(server.url, timeout=60).raise_for_status().text
+    server.wait()
 
     def get(path):
         return httpx.get(server.url + path, timeout=60).raise_for_status().json()
 
+    def tactics():
+        return [event["phase"] for event in get("/v1/matches/skirmish-1/events")["events"] if event["type"] == "tactic"]
+
+    server.wait_until(tactics)
+    assert tactics() == ["set"]
+    server.wait_until(lambda: [alert for alert in get("/v1/alerts")["events"] if alert["rule"] == "out_of_position"])
     assert len(get("/v1/styles")["styles"]) >= 3
     assert get("/v1/players/p0")["style_name"]
     squads = "/v1/matches/harbour-1/squads"
@@ -60,10 +71,13 @@ def test_it_stops_by_itself_when_given_seconds(tmp_path):
 
 def test_the_past_is_stored_but_never_over_styles_that_exist():
     store, now = memory_store("game"), 2e9
-    assert demo.store_past_season(store, StyleConfig(), simulate_results(players=10, results=300).results, now)
+    first, second = (
+        demo.learn_past_season(StyleConfig(), simulate_results(players=n, results=300).results, now) for n in (10, 20)
+    )
+    assert demo.store_styles(store, first)
     _, tag = read_catalogue(store)
 
-    assert not demo.store_past_season(store, StyleConfig(), simulate_results(players=20, results=300).results, now)
+    assert not demo.store_styles(store, second)
     assert read_catalogue(store)[1] == tag
     model = read_model(store, Settings())
     assert len(model.players) == 10

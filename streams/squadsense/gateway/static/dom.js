@@ -2,11 +2,15 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const SVG_TAGS = new Set(["svg", "path"]);
+
 /** `el("a.chip", { href }, "text", child)`. The attributes are optional. Null and false are left out. */
 export function el(selector, ...content) {
   const [tag, ...classes] = selector.split(".");
-  const node = document.createElement(tag);
-  if (classes.length) node.className = classes.join(" ");
+  const node = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  if (classes.length) node.setAttribute("class", classes.join(" "));
   const attributes = content[0]?.constructor === Object ? content.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (value != null) setAttribute(node, name, value);
@@ -53,6 +57,14 @@ function setAttribute(node, name, value) {
   if (name === "style")
     node.style.cssText = value; // the content security policy forbids the attribute itself
   else node.setAttribute(name, value);
+}
+
+/** Scroll the list that a node is in until it shows, and leave the page where it is. */
+export function reveal(node, list) {
+  const [inner, outer] = [node, list].map((each) => each?.getBoundingClientRect());
+  if (inner && (inner.top < outer.top || inner.bottom > outer.bottom)) {
+    list.scrollTop += inner.top - outer.top - (outer.height - inner.height) / 2;
+  }
 }
 
 export const withoutNulls = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));

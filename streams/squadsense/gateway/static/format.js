@@ -17,6 +17,20 @@ export function duration(seconds) {
   return `${seconds < 0 ? "−" : ""}${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
 }
 
+/** The seconds in "1:23", "1:23.5" or "83", or else NaN. */
+export function parseDuration(text) {
+  const [, minutes = 0, seconds] = text.trim().match(/^(?:(\d+):(?=[0-5]\d))?(\d+(?:\.\d+)?)$/) ?? [];
+  return 60 * minutes + Number(seconds);
+}
+
+/** A name without its middle, since long ones often differ only at the end. */
+export function shortened(name, most = 22) {
+  const letters = [...name];
+  return letters.length > most ? `${letters.slice(0, most - 9).join("")}…${letters.slice(-8).join("")}` : name;
+}
+
+export const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
+
 const DATE = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 /** A game's `ts` is match time or Unix time. No match lasts the three years that tell them apart. */

@@ -3,6 +3,7 @@
 import { byId, withoutNulls } from "./dom.js";
 
 const TIMEOUT_MS = 15_000;
+const SILENCE_MS = 2500;
 const RETRY_MS = 2000;
 
 // Without the address's user and password, which fetch refuses; with its path, which a proxy may have added.
@@ -15,27 +16,47 @@ export class Refusal extends Error {
   }
 }
 
+export const urlOf = (path, query = {}) => new URL(`${path}?${withoutNulls(query)}`, ROOT);
+
 /** The JSON at a path. Once the signal has aborted this throws, so a late answer never reaches another view. */
 export async function get(path, query, signal) {
-  const answer = ask(`${path}?${withoutNulls(query)}`, { cache: "no-store" });
+  const answer = ask(urlOf(path, query), { cache: "no-store" });
   await Promise.allSettled([answer]);
   signal.throwIfAborted();
   return answer;
 }
 
 /** A key takes the place of the one that the reader signed in with. */
-export function post(path, content, key) {
+export function send(method, path, content, key) {
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-  return ask(path, { method: "POST", body: JSON.stringify(content), headers });
+  return ask(new URL(path, ROOT), { method, body: JSON.stringify(content), headers });
 }
 
-async function ask(path, options) {
+let pictures;
+
+/** The maps' backgrounds. They are asked for once, unless that fails. */
+export async function mapPictures(signal) {
+  const withUrl = (picture) => ({ ...picture, url: urlOf("dashboard/map", { name: picture.name }) });
+  return (pictures ??= (await get("dashboard/maps", {}, signal)).map(withUrl));
+}
+
+let answers = 0;
+let isSilent = false;
+
+/** One request may be slow for a reason of its own, so the gateway is silent only if no other is answered either. */
+async function ask(url, options) {
+  const answersBefore = answers;
+  const watchdog = setTimeout(() => answers === answersBefore && ((isSilent = true), showConnection()), SILENCE_MS);
   let response, body;
   try {
-    response = await fetch(new URL(path, ROOT), { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
-    body = await response.json();
+    response = await fetch(url, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    body = response.status === 204 ? null : await response.json();
+    answers++;
   } catch {
     throw new Refusal("The gateway does not answer.");
+  } finally {
+    clearTimeout(watchdog);
+    isSilent = false;
   }
   if (!response.ok) throw new Refusal(body.reason ?? `The gateway answered ${response.status}.`, response.status);
   return body;
@@ -69,11 +90,12 @@ const refusals = new Map();
 
 function showConnection() {
   const [refusal] = refusals.values();
-  const state = refusal ? "Disconnected" : "Connected";
-  const outage = refusal ? `${refusal.message} What you see may be out of date. Trying again…` : "";
+  const problem = refusal?.message ?? (isSilent && "No answer is coming from the gateway.");
+  const state = !problem ? "Connected" : !refusal ? "Waiting" : refusal.status ? "Interrupted" : "Disconnected";
+  const outage = problem ? `${problem} What you see may be out of date. Trying again…` : "";
   // A screen reader speaks each time these are written.
   if (byId("connection").textContent !== state) byId("connection").textContent = state;
   if (byId("outage").textContent !== outage) byId("outage").textContent = outage;
-  byId("outage").hidden = !refusal;
-  document.body.dataset.connection = state.toLowerCase();
+  byId("outage").hidden = !problem;
+  document.body.dataset.connection = problem ? "disconnected" : "connected";
 }

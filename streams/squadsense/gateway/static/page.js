@@ -12,12 +12,17 @@ const VIEWS = { live: openLive, matches: openMatches, styles: openStyles, player
 
 let visit = new AbortController();
 
-function navigate() {
+const tab = (name) => document.querySelector(`.masthead [href^="#${name}"]`);
+
+function navigate(event) {
+  const left = event && new URL(event.oldURL).hash;
+  if (left?.startsWith("#live")) tab("live").href = location.hash.startsWith("#live") ? "#live" : left;
+  else if (location.hash.startsWith("#live")) tab("live").href = "#live";
   const [asked, query] = location.hash.slice(1).split("?");
   const current = Object.hasOwn(VIEWS, asked) ? asked : "live";
   for (const name of Object.keys(VIEWS)) {
     byId(`${name}-view`).hidden = name !== current;
-    document.querySelector(`.masthead [href="#${name}"]`).ariaCurrent = name === current ? "page" : null;
+    tab(name).ariaCurrent = name === current ? "page" : null;
   }
   visit.abort();
   visit = new AbortController();

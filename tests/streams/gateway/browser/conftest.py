@@ -7,6 +7,10 @@ INKED = "map => map.getContext('2d').getImageData(0, 0, map.width, map.height).d
 expect.set_options(timeout=PATIENCE_MS)
 
 
+def picture(canvas):
+    return canvas.evaluate("canvas => canvas.toDataURL()")
+
+
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other modules' tests must not meet
 def browser(program):
     with sync_playwright() as playwright:
@@ -18,10 +22,10 @@ def new_page(browser):
     """Opens a page. The test fails if the page throws, breaks its security policy or asks another origin."""
     pages, faults = [], []
 
-    def open_(url, **options):
+    def open_(url, origin=None, **options):
         page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | options)
         page.set_default_timeout(PATIENCE_MS)
-        origin = url.partition("/#")[0]
+        origin = origin or url.partition("/#")[0], "data:"
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))

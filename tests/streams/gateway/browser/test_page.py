@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 
 from squadsense.events import encode
 from squadsense_models.styles import simulate_results
-from tests.streams.gateway.browser.conftest import INKED
+from tests.game import ambush, skirmish
+from tests.streams.gateway.browser.conftest import INKED, picture
 
 MARKUP = '<img src=x onerror="alert(1)">/&?#%'
 HUDDLE = [(0, 0), (1.2, 0.3), (-1, 0.6), (0.3, -1.1), (-0.6, -0.8), (0.4, 1.2)]
@@ -37,10 +38,6 @@ def visit(server, new_page):
     return lambda view, viewport=None, **query: new_page(
         f"{server.url}/#{view}?{urlencode(query)}", **({"viewport": viewport} if viewport else {})
     )
-
-
-def picture(canvas):
-    return canvas.evaluate("canvas => canvas.toDataURL()")
 
 
 def test_a_match_shows_its_labels_raster_and_alerts(visit):
@@ -94,18 +91,81 @@ def test_a_squad_that_has_stopped_sending_is_dimmed_and_keeps_its_history(server
     send(server, march("hush", "alpha", seconds=(0, 10)))
     row = visit("live", match="hush").locator(".squad")
     expect(row).to_contain_text("silent")
+    expect(row.page.locator(".reading")).to_have_text(
+        re.compile(r"blue alphasilentLast heard from \S+ ago, when.*column\.$")
+    )
     httpx.post(f"{server.url}/v1/matches/hush/end").raise_for_status()
     expect(row).to_contain_text("gone")
     expect(row.locator(".spell").last).to_have_text("column")
 
 
-def test_the_chosen_squad_outlasts_going_back(visit):
+def test_the_chosen_squad_and_following_it_outlast_a_look_at_health(visit):
     page = visit("live", match="patrol")
     page.get_by_role("button", name="red huddle").click()
-    page.get_by_role("link", name="Health").click()
-    page.go_back()
+    page.get_by_label("Follow squad").check()
+    for go_back in (page.go_back, page.get_by_role("link", name="Live", exact=True).click):
+        page.get_by_role("link", name="Health").click()
+        go_back()
+        expect(page).to_have_url(re.compile("patrol.*huddle.*follow=1"))
+        expect(page.get_by_role("button", name="red huddle")).to_have_attribute("aria-pressed", "true")
+        expect(page.get_by_label("Follow squad")).to_be_checked()
+
+
+def test_a_match_that_is_not_listed_is_opened_by_its_id(visit):
+    page = visit("health")
+    page.route("**/v1/matches?*", lambda route: route.fulfill(json={"match_ids": list(map(str, range(50)))}))
+    page.get_by_role("link", name="Live", exact=True).click()
+    page.get_by_label("Match id").fill("patrol")
+    page.get_by_label("Match id").press("Enter")
     expect(page.locator("#map-title")).to_have_text("patrol")
-    expect(page.get_by_role("button", name="red huddle")).to_have_attribute("aria-pressed", "true")
+
+
+def as_if_just_heard(route):
+    """Squads that a test has sent all at once would soon count as silent."""
+    view = route.fetch().json()
+    route.fulfill(json=view | {"silent_s": [0] * len(view["squads"])})
+
+
+def test_a_stray_is_named_and_an_order_that_is_not_kept_says_so(server, visit, send, march):
+    ticks = [event for event in skirmish("stray") if event["ts"] < 15]
+    for unit in (unit for tick in ticks for unit in tick["units"] if unit["id"] == "b0"):
+        unit["name"] = MARKUP
+    send(server, ticks + [tick | {"order": "line"} for tick in march("stray", "late", team="grey", seconds=(0, 14))])
+    page = visit("live", match="stray")
+    page.route("**/dashboard/live?*", as_if_just_heard)
+    page.get_by_role("button", name="red bravo").click()
+    expect(page.get_by_label("Legend")).to_contain_text("out of position")
+    page.get_by_role("button", name="blue alpha").click()
+    expect(page.locator(".reading")).to_contain_text(f"Out of position: {MARKUP} (")
+    expect(page.locator(".feed")).to_contain_text(f"{MARKUP} of squad alpha is")
+    page.get_by_role("button", name="grey late").click()
+    expect(page.locator(".reading")).to_contain_text(
+        re.compile(r"column.*Ordered into line\. \d+% are in their slots for that")
+    )
+    page.unroute_all(behavior="ignoreErrors")
+
+    httpx.delete(f"{server.url}/v1/players/b0").raise_for_status()
+    server.wait_until(lambda: httpx.get(f"{server.url}/dashboard/names?match_id=stray").json() == {"b4": "Ada <b>"})
+
+
+def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, visit, send):
+    renamed = {"blue": "Team Blue", "red": "Axis"}
+    send(
+        server,
+        [
+            event | {"team": renamed[event["team"]]} if "team" in event else event
+            for event in ambush("trap", seconds=48)
+        ],
+    )
+    page = visit("live", match="trap")
+    page.route("**/dashboard/live?*", as_if_just_heard)
+    page.get_by_role("button", name="Axis bravo").click()
+    why = r"Team Blue alpha is springing an ambush on Axis bravo\. Called 0:0\d ago\. 5 people had kept still for \d+ s"
+    expect(page.locator(".why")).to_contain_text(re.compile(why))
+    expect(page.locator(".squad", has_text="Team Blue").locator(".team")).to_have_css(
+        "background-color", "rgb(96, 165, 250)"
+    )
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_focus_stays_on_its_match_when_another_begins_and_long_ids_are_told_apart(server, visit, send, march):
@@ -171,10 +231,13 @@ def test_a_search_leads_to_a_players_profile(server, visit):
 
 
 def test_health_shows_the_workers_and_why_an_event_was_rejected(server, visit, send):
-    page = visit("health")
-    (verdict,) = send(server, [{"match_id": "m", "player_id": "p", "ts": 0, "score": MARKUP}])["rejected"]
+    page = visit("health", {"width": 360, "height": 740})
+    assert httpx.post(f"{server.url}/v1/events?profile=nonsense", json=[]).status_code == 422
+    (verdict,) = send(server, [{"match_id": 'Dust, "2"', "player_id": "p", "ts": 0, "score": MARKUP}])["rejected"]
     expect(page.locator("#rejected td").first).to_contain_text(verdict["reason"])
-    expect(page.locator("#rejected tbody tr").first.locator("td")).to_contain_text(["score", "m", "1"])
+    expect(page.locator("#rejected tbody tr").first.locator("td")).to_contain_text(["score", 'Dust, "2"', "1"])
+    expect(page.locator("#rejected")).to_contain_text("A whole request was refused: query.profile")
+    assert page.locator("#rejected td").first.bounding_box()["width"] > 280
     expect(page.locator("#problems")).to_contain_text("Every worker is running")
     expect(page.locator(".worker").first).to_contain_text(
         re.compile("Lag.*Latency.*Batch.*Device(cpu|cuda)Model version")
@@ -189,6 +252,16 @@ def test_a_missing_worker_is_flagged_in_every_view(visit):
     )
     page.get_by_role("link", name="Health ⚠ 2").click()
     expect(page.locator("#problems")).to_contain_text("No formations worker is reporting")
+
+
+def test_a_hung_gateway_and_an_absent_redis_are_each_called_what_they_are(visit):
+    page, held = visit("health"), []
+    expect(page.locator("#connection")).to_have_text("Connected")
+    page.route("**/dashboard/health?*", lambda route: held.append(route))
+    expect(page.locator("#connection")).to_have_text("Waiting")
+    held[0].fulfill(status=503, json={"reason": "Redis is away."})
+    expect(page.locator("#problems")).to_contain_text("Redis is away. Nothing is known of the workers")
+    expect(page.locator("#connection")).to_have_text("Interrupted")
 
 
 def test_ids_and_names_from_the_game_are_shown_as_text(visit):
@@ -256,9 +329,30 @@ def test_an_empty_gateway_says_what_to_send_and_the_page_outlives_its_restart(em
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_a_browser_gives_the_key_as_its_password(embedded, new_page):
-    key = "r" * 24
-    page = new_page(
-        embedded("serve", SQUADSENSE_KEYS__READ=key).url, http_credentials={"username": "", "password": key}
+def test_a_reader_who_gave_the_wrong_key_can_give_another_and_can_sign_out(embedded, new_page):
+    read, ingest = "r" * 24, "i" * 24
+    url = embedded("serve", SQUADSENSE_KEYS__READ=read, SQUADSENSE_KEYS__INGEST=ingest).url
+    page, typed = new_page("about:blank", origin=url), [ingest, read]
+
+    def sign_in(asked):
+        """Answer the browser's prompt with the next key, and cancel it when there are no more."""
+        answer = (
+            {"response": "ProvideCredentials", "username": "me", "password": typed.pop(0)}
+            if typed
+            else {"response": "CancelAuth"}
+        )
+        prompts.send("Fetch.continueWithAuth", {"requestId": asked["requestId"], "authChallengeResponse": answer})
+
+    prompts = page.context.new_cdp_session(page)
+    prompts.on("Fetch.authRequired", sign_in)
+    prompts.on(
+        "Fetch.requestPaused", lambda paused: prompts.send("Fetch.continueRequest", {"requestId": paused["requestId"]})
     )
+    prompts.send("Fetch.enable", {"handleAuthRequests": True, "patterns": [{"resourceType": "Document"}]})
+    page.goto(url)
+    expect(page.locator("body")).to_contain_text("This key lacks the read scope.")
+    page.get_by_role("link", name="Sign in").click()
     expect(page.locator("#connection")).to_have_text("Connected")
+    page.get_by_role("link", name="Sign out").click()
+    expect(page.locator("body")).to_contain_text("You are signed out.")
+    assert page.goto(url).status == 401

@@ -6,11 +6,14 @@ import { get, poll } from "../gateway.js";
 import { Charts } from "./charts.js";
 import { JOBS, problemsOf, workerCard } from "./workers.js";
 
+const HEADINGS = ["Reason", "Field", "Match", "Of the last 100", "Latest"];
+
 export function watchHealth(signal) {
   const charts = new Charts(byId("charts"), JOBS);
   poll(2000, signal, async () => {
     const health = await get("dashboard/health", {}, signal).catch((error) => {
-      show(byId("problems"), el("p.notice", "⚠ Nothing is known of the workers while the gateway does not answer."));
+      show(byId("problems"), el("p.notice", `⚠ ${error.message} Nothing is known of the workers until that changes.`));
+      show(byId("problem-count"), " ⚠");
       show(byId("workers"));
       charts.add(Date.now() / 1000, []);
       throw error;
@@ -21,6 +24,7 @@ export function watchHealth(signal) {
     show(byId("problem-count"), problems.length > 0 && ` ⚠ ${problems.length}`);
     show(byId("workers"), health.workers.map(workerCard));
     show(byId("rejected"), rejections(health.rejected));
+    byId("sign-out").hidden = !health.has_keys;
     charts.add(Date.now() / 1000, health.workers);
   });
 }
@@ -30,9 +34,10 @@ function rejections(events) {
     return empty("Nothing has been rejected", "An event that cannot be used is listed here, with why.");
   const row = ({ at, match_id: match, count, reason, field, source }) => {
     const origin = Object.entries(source).map((pair) => pair.join(" "));
-    const cells = [el("code", field ?? "–"), match ?? "–", figure(count), moment(at)].map((cell) => el("td", cell));
+    const facts = [el("code", field ?? "–"), match ?? "–", figure(count), moment(at)];
+    const cells = facts.map((fact, n) => el("td", { "data-title": HEADINGS[n + 1] }, fact));
     return el("tr", el("td", reason, el("p.quiet", origin.join(", "))), cells);
   };
-  const headings = ["Reason", "Field", "Match", "Of the last 100", "Latest"].map((heading) => el("th", heading));
+  const headings = HEADINGS.map((heading) => el("th", heading));
   return el("table", el("thead", el("tr", headings)), el("tbody", events.map(row)));
 }

@@ -2,6 +2,7 @@
 
 import { get } from "../gateway.js";
 import { FIRE_LASTS_S } from "../map/fighting.js";
+import { least, metresApart } from "../map/geometry.js";
 import { keyOf, nameOf } from "../map/lanes.js";
 import { Sides } from "../map/symbols.js";
 import { Motion } from "./motion.js";
@@ -12,13 +13,14 @@ const GONE_KEPT = 20;
 const SILENT = { intervals: 2.5, leastS: 3, usualIntervalS: 5 };
 
 export class Match {
-  /** As the gateway gives them, each with a `key`, `name` and `side`, and whether it is `silent` or even `gone`. */
+  /** As the gateway gives them, each with a `key`, `name` and `look`, and whether it is `silent` or even `gone`. */
   squads = [];
   /** The newest first. */
   alerts = [];
   #changes = { formation: new Map(), tactic: new Map() };
   #fire = new Map();
   #sides = new Sides();
+  #names = new Map();
   #chosenKey;
   #cursor;
 
@@ -40,6 +42,15 @@ export class Match {
     this.#chosenKey = key ?? this.#chosenKey;
   }
 
+  nameOf(id) {
+    return this.#names.get(id) ?? id;
+  }
+
+  /** Why a squad is not sending: "silent", "gone", or how it ended, such as "wiped out". */
+  absence(squad) {
+    return squad.gone ? (this.#changes.formation.get(squad.key)?.at(-1).gone?.replace("_", " ") ?? "gone") : "silent";
+  }
+
   /** A squad's spells of formations and of tactics, the oldest first. */
   history(squad) {
     const spells = (changes) =>
@@ -56,19 +67,37 @@ export class Match {
     return {
       squads: live.map((squad) => ({
         ...squad,
-        trails: [...squad.motion.trails(now).values()],
+        units: this.#unitsAt(squad, now),
         target: squad.tactic?.against && keyOf(squad.tactic.against),
         chosen: squad === chosen,
       })),
       fire: [...this.#fire.values()].map((shot) => ({ ...shot, age: (now - shot.seenAt) / 1000 })),
+      sides: this.#sides,
       mirrored: live.some(({ mirrored }) => mirrored),
     };
+  }
+
+  /** A unit glides towards where it was last seen, and its slot keeps its distance from it. */
+  #unitsAt(squad, now) {
+    const trails = squad.motion.trails(now);
+    return squad.units.map((unit, n) => {
+      const [trail, slot] = [trails.get(unit.id) ?? [unit], squad.slots[n]];
+      const [drawn, out] = [trail.at(-1), slot?.out && (squad.order !== null || squad === this.chosen)];
+      const ring = slot && { x: slot.x + drawn.x - unit.x, z: slot.z + drawn.z - unit.z };
+      return { name: this.nameOf(unit.id), trail, out, slot: (out || squad === this.chosen) && ring };
+    });
+  }
+
+  async readNames(signal) {
+    if (this.id !== null)
+      this.#names = new Map(Object.entries(await get("dashboard/names", { match_id: this.id }, signal)));
   }
 
   async readSquads(signal) {
     if (this.id === null) return;
     const { squads, silent_s: silences, fire } = await get("dashboard/live", { match_id: this.id }, signal);
     const now = performance.now();
+    this.#sides = new Sides([...this.#sides.keys(), ...squads.map(({ team }) => team)]);
     const before = new Map(this.squads.map((squad) => [squad.key, squad]));
     const live = squads.map((squad, n) => this.#follow(squad, before.get(keyOf(squad)), silences[n], now));
     for (const { key } of live) before.delete(key);
@@ -101,7 +130,7 @@ export class Match {
     motion.observe(squad, now);
     const intervalS = was && squad.ts > was.ts ? Math.min(squad.ts - was.ts, SILENT.usualIntervalS) : was?.intervalS;
     const silent = silentS > Math.max(SILENT.leastS, SILENT.intervals * (intervalS ?? SILENT.usualIntervalS));
-    const told = { key: keyOf(squad), name: nameOf(squad), side: this.#sides.of(squad.team) };
+    const told = { key: keyOf(squad), name: nameOf(squad), look: this.#sides.of(squad.team) };
     return { ...squad, ...told, motion, intervalS, silent, silentS, heardAt: now - 1000 * silentS };
   }
 
@@ -113,12 +142,19 @@ export class Match {
       let key = `${ts} ${kind}`;
       while (told.has(key)) key += "+";
       told.add(key);
-      if (!this.#fire.has(key))
-        this.#fire.set(key, { kind, source: point(source), target: point(target), seenAt: now });
+      if (this.#fire.has(key)) continue;
+      const killer = kind === "kill" && source && this.#unitNearest(point(source));
+      this.#fire.set(key, { kind, source: point(source), target: point(target), seenAt: now, ...killer });
     }
     for (const [key, { seenAt }] of this.#fire) {
       if (!told.has(key) && now - seenAt > 1000 * FIRE_LASTS_S) this.#fire.delete(key);
     }
+  }
+
+  /** Live fire comes as places alone. Whose squad it was is plain from that, though not which of its members. */
+  #unitNearest(place) {
+    const units = this.live.flatMap(({ units, look, name }) => units.map((unit) => ({ unit, look, by: name })));
+    return least(units, ({ unit }) => metresApart(unit, place));
   }
 
   #noteChange(changes, event) {

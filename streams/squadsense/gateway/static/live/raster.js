@@ -1,9 +1,9 @@
 // The image that the networks classify, one channel at a time.
 
-import { cut, el, empty, show } from "../dom.js";
+import { el, empty, show } from "../dom.js";
 import { counted, duration, percent } from "../format.js";
-import { nameOf } from "../map/lanes.js";
-import { formationName, tactic, tacticWords, teamMark } from "../map/symbols.js";
+import { tacticNotes } from "../map/evidence.js";
+import { formationName, teamName } from "../map/symbols.js";
 
 const KINDS = {
   aligned: {
@@ -14,19 +14,24 @@ const KINDS = {
 };
 
 /** `raster` is undefined until it has come, and null if there is none. */
-export function showRaster(panel, squad, raster) {
+export function showRaster(panel, match, raster) {
+  const squad = match.chosen;
   if (!squad) return show(panel, empty("No squad to show"));
   const heading = el(
     "div.reading",
-    el("p.name", teamMark(squad.side), cut(squad.name)),
-    formationName(squad.label),
-    el("p", `${percent(squad.confidence)} confident`),
-    el("p.quiet", `${counted(squad.units.length, "unit")}, held ${duration(squad.ts - squad.since)}`),
-    squad.fit !== null && el("p.quiet", `${percent(squad.fit)} in their slots${squad.order ? `, as ordered` : ""}`),
-    squad.tactic && tacticNote(squad.tactic),
+    teamName(squad.name, squad.look),
+    squad.silent ? lastSeen(squad, match) : reading(squad, match),
   );
-  if (raster === undefined || squad.gone) return show(panel, heading);
-  if (!raster) return show(panel, heading, empty("Too few units", "The networks look at squads of three or more."));
+  const notes =
+    !squad.silent &&
+    tacticNotes(
+      squad,
+      match.live.filter(({ silent }) => !silent),
+      ({ since }) => squad.ts - since,
+    );
+  if (raster === undefined || squad.silent) return show(panel, heading, notes);
+  if (!raster)
+    return show(panel, heading, notes, empty("Too few units", "The networks look at squads of three or more."));
 
   const { about = raster.kind, channels: names = [] } = KINDS[raster.kind] ?? {};
   const [units, ...others] = raster.channels.map((_, index) => {
@@ -39,14 +44,30 @@ export function showRaster(panel, squad, raster) {
     );
   });
   const caption = el("p.quiet", `${raster.pixels} × ${raster.pixels} pixels, ${about}.`);
-  show(panel, el("div.lead", units, heading), el("div.channels", others), caption);
+  show(panel, el("div.lead", units, heading), notes, el("div.channels", others), caption);
   panel.querySelectorAll("canvas").forEach((canvas, index) => paint(canvas, raster.channels[index], index > 0));
 }
 
-function tacticNote({ label, phase, against, evidence }) {
-  const facts = Object.entries(evidence).map(([name, value]) => `${name} ${value}`);
-  const name = el("b", { style: `color: ${tactic(label).colour}` }, tacticWords({ label, phase }));
-  return el("p", { title: facts.join("\n") }, name, against && ` against ${nameOf(against)}`);
+const lastSeen = (squad, match) => [
+  el("b", match.absence(squad)),
+  el("p.quiet", `Last heard from ${duration(squad.silentS)} ago, when it read as ${squad.label}.`),
+];
+
+/** A squad that has an order is measured against that, whatever it is in. */
+function reading({ label, confidence, units, ts, since, fit, order, slots }, match) {
+  const strays = slots.filter(({ out }) => out).map(({ id, off_m: m }) => `${match.nameOf(id)} (${Math.round(m)} m)`);
+  const ordered = order === null ? "" : order === label ? "As ordered. " : `Ordered into ${order}. `;
+  return [
+    formationName(label),
+    el("p", `${percent(confidence)} confident`),
+    el("p.quiet", `${counted(units.length, "unit")}, held ${duration(ts - since)}`),
+    el(
+      "p.quiet",
+      ordered,
+      fit !== null && `${percent(fit)} are in their slots${order && order !== label ? " for that" : ""}.`,
+    ),
+    strays.length > 0 && el("p.strays", `Out of position: ${strays.join(", ")}`),
+  ];
 }
 
 /** A signed channel has grey for zero, and is darker below it. */

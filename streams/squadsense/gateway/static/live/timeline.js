@@ -18,7 +18,7 @@ export function timeline(match, spanS) {
 /** Each squad keeps its own time. For one that has fallen silent, that runs on without it. */
 function row(squad, match, spanS) {
   const now = squad.ts + (squad.silent ? squad.silentS : 0);
-  const absence = el("span.absence", `${squad.gone ? "gone" : "silent"} ${duration(squad.silentS)}`);
+  const absence = el("span.absence", `${match.absence(squad)} ${duration(squad.silentS)}`);
   return el(
     squad.silent ? "button.squad.silent" : "button.squad",
     { value: squad.key, "data-key": squad.key, "aria-pressed": squad === match.chosen },

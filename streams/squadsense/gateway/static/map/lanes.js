@@ -2,47 +2,39 @@
 
 import { between, cut, el } from "../dom.js";
 import { duration, percent } from "../format.js";
+import { clamp } from "./geometry.js";
 import { formation, formationIcon, formationName, tactic, tacticWords, teamMark } from "./symbols.js";
+
+const ROOM_FOR_WORDS = 0.01; // a narrower spell is drawn bare, since a long match has thousands
 
 export const keyOf = ({ team, squad_id }) => JSON.stringify([team, squad_id]);
 
 export const nameOf = ({ team, squad_id }) => [team, squad_id].filter(Boolean).join(" ");
 
-export const laneName = ({ name, side }) => el("span.name", { title: name }, teamMark(side), cut(name));
+export const laneName = ({ name, look }) => el("span.name", { title: name }, teamMark(look), cut(name));
 
-export const laneLabel = ({ label, confidence }) => [
+export const laneLabel = ({ label, confidence, corrected }) => [
   formationName(label),
-  el("span.confidence", { title: "Confidence" }, percent(confidence)),
+  corrected
+    ? el("span.confidence", { title: "Corrected" }, "✎")
+    : el("span.confidence", { title: "Confidence" }, percent(confidence)),
 ];
 
 /** Spells have a `label`, a `start_ts` and an `end_ts`. The track shows the time from `from` to `to`. */
 export function track({ formations, tactics, marks = [] }, from, to) {
-  const place = (ts) => Math.min(1, Math.max(0, (ts - from) / (to - from)));
-  const drawn = (spells, selector, words, colour, ...icon) =>
-    spells
-      .filter((spell) => place(spell.end_ts) > place(spell.start_ts))
-      .map((spell) => {
-        const style = `${between(place(spell.start_ts), place(spell.end_ts))}; color: ${colour(spell)}`;
-        const title = `${words(spell)} for ${duration(spell.end_ts - spell.start_ts)}`;
-        return el(
-          spell.phase === "set" ? `${selector}.set` : selector,
-          { style, title },
-          icon.map((draw) => draw(spell.label)),
-          el("span.word", words(spell)),
-        );
-      });
-  const colourOf = ({ kind, label }) => (kind === "tactic" ? tactic : formation)(label).colour;
+  const place = (ts) => clamp((ts - from) / (to - from), 0, 1);
+  const draw = (selector, spell, words, { colour }, icon) => {
+    const [left, right] = [place(spell.start_ts), place(spell.end_ts)];
+    if (!(right > left)) return null;
+    const title = `${words} for ${duration(spell.end_ts - spell.start_ts)}`;
+    const content = right - left > ROOM_FOR_WORDS && [icon?.(spell.label), el("span.word", words)];
+    return el(selector, { style: `${between(left, right)}; color: ${colour}`, title }, content);
+  };
   return el(
     "span.track",
-    drawn(
-      formations,
-      "span.spell",
-      ({ label }) => label,
-      ({ label }) => formation(label).colour,
-      formationIcon,
-    ),
-    drawn(tactics, "span.tactic", tacticWords, ({ label }) => tactic(label).colour),
-    drawn(marks, "span.mark", ({ label }) => `marked ${label}`, colourOf),
+    formations.map((s) => draw("span.spell", s, s.label, formation(s.label), formationIcon)),
+    tactics.map((s) => draw(s.phase === "set" ? "span.tactic.set" : "span.tactic", s, tacticWords(s), tactic(s.label))),
+    marks.map((m) => draw("span.mark", m, `marked ${m.label}`, (m.kind === "tactic" ? tactic : formation)(m.label))),
   );
 }
 

@@ -1,82 +1,145 @@
-// A match from above, live or past. It is redrawn only while something moves.
+// A match from above, live or past, with its controls and legend. It is redrawn only while something moves.
 //
-// A scene has `squads`, `fire` and `mirrored`. A squad has a `key`, `name`, `side`, `label`, `confidence` and `trails`,
-// and may have `slots`, a `tactic`, the key of its `target`, and be `chosen` or `silent`.
+// A scene has `sides` and `mirrored`, and any of `squads`, `fire`, `deaths` and `pins`. A squad has a `key`, `name`,
+// `look`, `label`, `confidence` and `units`, and may have a `tactic`, the key of its `target`, and be `chosen` or
+// `silent`. A unit has a `name` and a `trail` that ends where it stands, and may have a `slot` and be `out` of it.
 
+import { el, show } from "../dom.js";
 import { Camera } from "./camera.js";
-import { drawGrid, drawSlots, drawTags, drawTrails, drawUnits } from "./drawing.js";
-import { drawFire, drawTactic } from "./fighting.js";
+import { drawGrid, drawNames, drawPicture, drawSlots, drawTags, drawTrails, drawUnits } from "./drawing.js";
+import { drawDeaths, drawFire, drawPins, drawTactic } from "./fighting.js";
+import { distance, least } from "./geometry.js";
+import { listenForGestures, ZOOM_STEP } from "./gestures.js";
+import { teamName } from "./symbols.js";
 
 const FRAME_MS = 30;
-const SETTLES_MS = 2000;
-const REACH_PX = 60;
+const REACH_PX = 40;
 
 export class MatchMap {
   #camera = new Camera();
+  #legend = el("ul.legend", { "aria-label": "Legend" });
+  #symbols = new Set();
+  #picture;
   #targets = [];
   #drawnAt = 0;
   #awakeUntil = 0;
   #scheduled = false;
 
-  /** `sceneAt` takes the page's clock. */
-  constructor(canvas, sceneAt, followToggle, signal) {
+  /**
+   * `sceneAt` takes the page's clock. `onPick` is given the squad, death or pin that was clicked. `onFollow` is for a
+   * map that can follow a squad. `pictures` are the backgrounds on offer, and `mapName` says which to begin with.
+   */
+  constructor(parent, { id, label, sceneAt, onPick, onFollow, follow, pictures, mapName }, signal) {
+    const about = `${label} The arrow keys pan, plus and minus zoom, and 0 fits.`;
+    const canvas = el("canvas", { id, role: "img", tabindex: 0, "aria-label": about });
+    const followToggle = el("input", { type: "checkbox" });
     Object.assign(this, { canvas, sceneAt, followToggle, signal });
-    followToggle.addEventListener("change", () => this.wake(), { signal });
-    addEventListener("resize", () => this.wake(), { signal });
+
+    const move = (...how) => (this.#camera.move(...how), this.wake());
+    const fit = () => ((this.#camera.held = false), this.wake());
+    const click = (spot) => this.#targetAt(spot) && onPick(this.#targetAt(spot));
+    const hover = (spot) => (canvas.title = this.#targetAt(spot)?.title ?? "");
+    listenForGestures(canvas, { move, fit, click, hover });
+    Object.assign(followToggle, { checked: follow, onchange: () => (fit(), onFollow()) });
+
+    const button = (text, name, onclick) => Object.assign(el("button", { "aria-label": name }, text), { onclick });
+    const tools = el(
+      "div.map-tools",
+      pictures.length > 0 && this.#pictureChooser(pictures, mapName),
+      onFollow && el("label.toggle", followToggle, "Follow squad"),
+      button("+", "Zoom in", () => move(0, 0, ZOOM_STEP)),
+      button("−", "Zoom out", () => move(0, 0, 1 / ZOOM_STEP)),
+      button("Fit", "Fit", fit),
+    );
+    parent.replaceChildren(canvas, this.#legend, tools);
+    const resizes = new ResizeObserver(() => this.wake());
+    resizes.observe(canvas);
+    signal.addEventListener("abort", () => resizes.disconnect());
   }
 
-  wake() {
-    this.#awakeUntil = performance.now() + SETTLES_MS;
-    this.#schedule();
-  }
-
-  /** The key of the squad with a unit or its tag nearest to a point on the canvas, if any is near. */
-  squadAt(x, y) {
-    const distance = ({ at }) => Math.hypot(at[0] - x, at[1] - y);
-    return this.#targets.filter((target) => distance(target) < REACH_PX).sort((a, b) => distance(a) - distance(b))[0]
-      ?.key;
-  }
-
-  #schedule() {
+  /** Draw again, and go on drawing for so long. */
+  wake(forMs = 0) {
+    this.#awakeUntil = Math.max(this.#awakeUntil, performance.now() + forMs);
     if (this.#scheduled) return;
     this.#scheduled = true;
     requestAnimationFrame(() => {
       this.#scheduled = false;
       if (this.signal.aborted) return;
       const now = performance.now();
-      if (now - this.#drawnAt >= FRAME_MS) this.#draw(now);
-      if (this.#drawnAt < this.#awakeUntil) this.#schedule();
+      if (now - this.#drawnAt < FRAME_MS || this.#draw(now) || now < this.#awakeUntil) this.wake();
     });
   }
 
+  /** A match that does not say which map it is on may have it in its id. */
+  #pictureChooser(pictures, mapName) {
+    const options = pictures.map(({ name }) => el("option", name));
+    const chooser = el("select", { "aria-label": "Background" }, el("option", "No background"), options);
+    const named = pictures.filter(({ name }) => mapName?.toLowerCase().includes(name.toLowerCase()));
+    chooser.selectedIndex = 1 + pictures.indexOf(least(named, ({ name }) => -name.length));
+    chooser.onchange = () => {
+      const { url, bounds } = pictures[chooser.selectedIndex - 1] ?? {};
+      this.#picture = url && { bounds, image: Object.assign(new Image(), { src: url, onload: () => this.wake() }) };
+      this.wake();
+    };
+    chooser.onchange();
+    return chooser;
+  }
+
+  #targetAt(spot) {
+    const near = this.#targets.filter(({ at }) => distance(at, spot) < REACH_PX);
+    return least(near, ({ at, radius = 0 }) => distance(at, spot) - radius);
+  }
+
+  /** Return whether the camera is still moving. */
   #draw(now) {
     this.#drawnAt = now;
-    const scene = this.sceneAt(now);
-    const pen = blank(this.canvas);
-    const squads = scene.squads.filter(({ trails }) => trails.length);
-    if (!squads.length) return;
-
-    const camera = this.#camera;
+    const { squads: all = [], fire = [], deaths = [], pins = [], focus = [], sides, mirrored } = this.sceneAt(now);
+    const [pen, camera] = [blank(this.canvas), this.#camera];
+    const squads = all.filter(({ units }) => units.length);
     const chosen = this.followToggle.checked && squads.find((squad) => squad.chosen);
     const followed = chosen ? squads.filter(({ key }) => key === chosen.key || key === chosen.target) : squads;
-    const inView = followed.flatMap(({ trails }) => trails.map((path) => path.at(-1)));
-    camera.frame(inView, this.canvas.clientWidth, this.canvas.clientHeight, scene.mirrored, now);
+    const standing = followed.flatMap(({ units }) => units.map(({ trail }) => trail.at(-1)));
+    const inView = focus.length && this.followToggle.checked ? focus : [...standing, ...deaths];
+    if (!inView.length || !this.canvas.clientWidth) return false;
+
+    const isMoving = camera.frame(inView, this.canvas.clientWidth, this.canvas.clientHeight, mirrored, now);
     for (const squad of squads) {
-      squad.paths = squad.trails.map((path) => path.map((point) => camera.toScreen(point)));
+      squad.paths = squad.units.map(({ trail }) => trail.map((point) => camera.toScreen(point)));
       squad.spots = squad.paths.map((path) => path.at(-1));
     }
+    if (this.#picture) drawPicture(pen, this.#picture, camera);
     drawGrid(pen, camera);
     for (const squad of squads) drawTrails(pen, squad);
-    drawFire(pen, scene.fire, camera);
     const arrows = [];
     for (const squad of squads) {
       const target = squads.find(({ key }) => key === squad.target);
       if (squad.tactic) arrows.push(...drawTactic(pen, squad, target));
-      if (squad.chosen) drawSlots(pen, squad, camera);
+      drawSlots(pen, squad, camera);
     }
     for (const squad of squads) drawUnits(pen, squad, camera);
-    const tags = drawTags(pen, squads, arrows, camera);
-    this.#targets = [...tags, ...squads.flatMap(({ key, spots }) => spots.map((at) => ({ key, at })))];
+    const captions = drawFire(pen, fire, camera);
+    const tags = drawTags(pen, squads, arrows, captions, camera);
+    drawNames(pen, squads, [...tags, ...captions], camera);
+    const units = squads.flatMap(({ key, name, units, spots }) =>
+      spots.map((at, n) => ({ key, at, title: `${units[n].name}, ${name}` })),
+    );
+    this.#targets = [...tags, ...units, ...drawDeaths(pen, deaths, camera), ...drawPins(pen, pins, camera)];
+    this.#showLegend(sides, squads, fire, pins);
+    return isMoving;
+  }
+
+  /** A symbol is explained from when it first appears. */
+  #showLegend(sides, squads, fire, pins) {
+    const units = squads.flatMap((squad) => squad.units);
+    for (const { kind } of fire) this.#symbols.add(kind);
+    if (units.some(({ slot }) => slot)) this.#symbols.add("slot");
+    if (units.some(({ out }) => out)) this.#symbols.add("out of position");
+    if (pins.length) this.#symbols.add("fight");
+    show(
+      this.#legend,
+      [...sides].map(([team, look]) => el("li", teamName(team, look))),
+      [...this.#symbols].map((name) => el("li", el("i.symbol", { "data-symbol": name }), name)),
+    );
   }
 }
 

@@ -1,6 +1,6 @@
 // How formations, tactics and teams are told apart: by a shape and a name, with colour only as a help.
 
-import { el } from "../dom.js";
+import { cut, el } from "../dom.js";
 
 // The dots are column and row on a grid from 0 to 4, with the squad moving up.
 const FORMATIONS = new Map([
@@ -24,12 +24,15 @@ const TACTICS = new Map([
   ["fortify", "#67e8f9"],
 ]);
 
-const TEAMS = [
-  { name: "blue", colour: "#60a5fa", shape: "circle" },
-  { name: "red", colour: "#fb8a6b", shape: "diamond" },
-  { name: "green", colour: "#86efac", shape: "square" },
-  { name: "purple", colour: "#e9d5ff", shape: "triangle" },
+// A team whose name has one of these words is always drawn in that colour. Arma's sides have colours of their own.
+const LOOKS = [
+  { words: /blu|west/i, colour: "#60a5fa", shape: "circle" },
+  { words: /(?<![a-z])red|opfor|east|orange/i, colour: "#fb8a6b", shape: "diamond" },
+  { words: /green|guer|independent/i, colour: "#86efac", shape: "square" },
+  { words: /purple|civ/i, colour: "#d8b4fe", shape: "triangle" },
+  { words: /yellow|gold/i, colour: "#fde047", shape: "pentagon" },
 ];
+const NO_TEAM = { colour: "#cbd5e1", shape: "circle" };
 
 export const formation = (label) => FORMATIONS.get(label) ?? TAUGHT;
 
@@ -37,18 +40,21 @@ export const tactic = (label) => ({ colour: TACTICS.get(label) ?? formation("non
 
 export const tacticWords = ({ label, phase }) => (phase ? `${label} ${phase}` : label);
 
-export const team = (side) => TEAMS[side % TEAMS.length];
+export const tacticName = (spell) => el("b", { style: `color: ${tactic(spell.label).colour}` }, tacticWords(spell));
 
-/** Gives each team the first side that is free, unless it is named for the colour of another. */
+/** Each team's look, by its name. Those that are named for a colour choose first. */
 export class Sides extends Map {
+  constructor(teams = []) {
+    const names = [...new Set(teams)].filter((name) => name != null);
+    super(names.map((name) => [name, null]));
+    const free = () => LOOKS.filter((look) => ![...this.values()].includes(look));
+    const namedFor = (name) => free().find(({ words }) => words.test(name));
+    for (const name of names) this.set(name, namedFor(name));
+    names.forEach((name, n) => this.set(name, this.get(name) ?? free()[0] ?? LOOKS[n % LOOKS.length]));
+  }
+
   of(name) {
-    if (!this.has(name)) {
-      const own = TEAMS.findIndex((look) => look.name === name?.toLowerCase());
-      let side = Math.max(own, 0);
-      while ([...this.values()].includes(side)) side++;
-      this.set(name, side);
-    }
-    return this.get(name);
+    return this.get(name) ?? NO_TEAM;
   }
 }
 
@@ -63,4 +69,7 @@ export function formationIcon(label) {
 export const formationName = (label) =>
   el("span.formation", { style: `color: ${formation(label).colour}` }, formationIcon(label), el("b", label));
 
-export const teamMark = (side) => el(`i.team.${team(side).shape}`, { style: `background: ${team(side).colour}` });
+export const teamMark = ({ shape, colour }) => el(`i.team.${shape}`, { style: `background: ${colour}` });
+
+/** A team, a squad or a player, after the mark of their side. */
+export const teamName = (name, look) => el("span.who", { title: name }, teamMark(look), cut(name));

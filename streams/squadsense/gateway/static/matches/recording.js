@@ -1,41 +1,46 @@
 // One round of a past match. Its spells are all here, and its positions are fetched a window at a time.
 
-import { get } from "../gateway.js";
 import { FIRE_LASTS_S } from "../map/fighting.js";
-import { lerp } from "../map/geometry.js";
+import { clamp, lerp } from "../map/geometry.js";
 import { keyOf, nameOf } from "../map/lanes.js";
-import { Sides } from "../map/symbols.js";
 
 const WINDOW_S = 60;
 const TRAIL_S = 15;
 const WINDOWS_KEPT = 12;
+const RETRY_MS = 2000;
+const FIGHT = { s: 30, marginM: 25 };
 const ABSENT = { intervals: 2.5, leastS: 2, mostS: 12 };
 
 export class Recording {
+  /** Why the last positions that were asked for did not come, if they did not. */
+  failure = null;
   #windows = new Map();
   #fetching = false;
-  #sides = new Sides();
 
   /** `onWindow` is called when more can be shown. */
   constructor(match, roundIndex, onWindow, signal) {
-    const { round, start_ts: start, end_ts: end } = match.rounds[roundIndex];
-    Object.assign(this, { match, roundIndex, round, start, end, onWindow, signal });
+    const { round, start_ts: start, end_ts: end } = match.review.rounds[roundIndex];
+    Object.assign(this, { match, round, start, end, onWindow, signal });
     const own = (rows) => rows.filter((row) => row.round === round);
-    const [formations, tactics] = [match.formations, match.tactics].map((all) => Map.groupBy(own(all), keyOf));
+    const against = (spell) => ({ ...spell, against: { team: spell.against_team, squad_id: spell.against_squad_id } });
+    const [formations, tactics] = [match.formations, match.tactics.map(against)].map((all) =>
+      Map.groupBy(own(all), keyOf),
+    );
     this.squads = [...formations].map(([key, spells]) => ({
       key,
       team: spells[0].team,
       squad_id: spells[0].squad_id,
       name: nameOf(spells[0]),
-      side: this.#sides.of(spells[0].team),
+      look: match.sides.of(spells[0].team),
       formations: spells,
       tactics: tactics.get(key) ?? [],
-      marks: own(match.marks).filter((mark) => keyOf(mark) === key),
+      get marks() {
+        return own(match.marks).filter((mark) => keyOf(mark) === key);
+      },
     }));
     this.squads.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-    this.kills = match.kills.filter(
-      (kill) => (kill.round ?? round) === round && start <= kill.ts && kill.ts <= end + 10,
-    );
+    this.kills = own(match.review.kills.map((kill, number) => ({ ...kill, number })));
+    this.fights = own(match.review.fights);
   }
 
   /** Whether the positions at this time have come. Asking fetches them, and then the next ones. */
@@ -46,34 +51,67 @@ export class Recording {
     return this.#windows.has(number);
   }
 
-  /** Only for a time that it `has`. */
-  sceneAt(ts, chosenKey) {
+  /** Only for a time that it `has`. The chosen kill is drawn from a little before it happens. */
+  sceneAt(ts, chosenKey, chosenKill) {
     const { units, fire, byId } = this.#windows.get(this.#number(ts));
-    const squads = new Map(this.squads.map((squad) => [squad.key, { ...squad, ...standing(squad, ts), trails: [] }]));
+    const { sides, nameOf: nameOfUnit, review } = this.match;
+    const squads = new Map(this.squads.map((squad) => [squad.key, { ...squad, ...standing(squad, ts), units: [] }]));
     // The units of a team that has no squads are in whichever group has them now.
     const groups = new Map([...squads.values()].flatMap((squad) => squad.members.map((id) => [id, squad])));
-    for (const unit of units) {
-      const trail = trailOf(unit.track, ts);
-      if (!trail) continue;
+    // Someone who has just changed squads has a track in each, and the later one stands.
+    const seen = units.map((unit) => ({ ...unit, ...trailOf(unit.track, ts) })).filter(({ trail }) => trail);
+    for (const unit of new Map(seen.sort((a, b) => a.seenTs - b.seenTs).map((each) => [each.id, each])).values()) {
       const key = keyOf(unit);
-      const squad = squads.get(key) ?? groups.get(unit.id) ?? { key, side: this.#sides.of(unit.team), trails: [] };
-      squads.set(squad.key, squad).get(squad.key).trails.push(trail);
+      const squad = squads.get(key) ??
+        groups.get(unit.id) ?? { key, name: nameOf(unit), look: sides.of(unit.team), units: [] };
+      squads.set(squad.key, squad);
+      squad.units.push({ name: nameOfUnit(unit.id), trail: unit.trail });
     }
-    const place = (id, at) =>
-      byId
-        .get(id)
-        ?.map(({ track }) => placeOn(track, at))
-        .at(-1);
+    const place = (id, at) => {
+      const tracks = byId.get(id)?.map(({ track }) => track) ?? [];
+      const track = tracks.find((each) => each[0][0] <= at && at <= each.at(-1)[0]) ?? tracks[0];
+      return track && placeOn(track, at);
+    };
+    const isFresh = (event) => event.ts <= ts && ts - event.ts < FIRE_LASTS_S;
+    const isChosen = (kill) => kill.number === chosenKill && Math.abs(ts - kill.ts) < FIRE_LASTS_S;
+    const isOwn = ({ round }) => round === null || this.round === null || round === this.round;
+    const shots = fire
+      .filter((shot) => isFresh(shot) && isOwn(shot))
+      .map(({ kind, ts: at, attacker, victim, impact_x: x, impact_z: z }) => {
+        return {
+          kind,
+          age: ts - at,
+          source: place(attacker, at),
+          target: place(victim, at) ?? (x !== null && { x, z }),
+        };
+      });
+    const kills = this.kills
+      .filter((kill) => isFresh(kill) || isChosen(kill))
+      .map(({ ts: at, attacker, victim, number }) => ({
+        kind: "kill",
+        age: ts - at,
+        source: attacker?.at,
+        target: victim?.at,
+        look: attacker && sides.of(attacker.team),
+        by: attacker && [nameOfUnit(attacker.id), attacker.squad_id].filter(Boolean).join(", "),
+        chosen: number === chosenKill,
+      }));
     return {
       squads: [...squads.values()].map((squad) => ({ ...squad, chosen: squad.key === chosenKey })),
-      fire: fire
-        .filter((shot) => shot.ts <= ts && ts - shot.ts < FIRE_LASTS_S)
-        .map(({ kind, ts: at, attacker, victim, impact_x: x, impact_z: z }) => {
-          const target = place(victim, at) ?? (x !== null && { x, z });
-          return { kind, age: ts - at, source: place(attacker, at), target };
-        }),
-      mirrored: this.match.mirrored,
+      fire: [...shots, ...kills],
+      sides,
+      mirrored: review.mirrored,
     };
+  }
+
+  /** The places to frame for a squad that is in a fight, or for the chosen kill: both ends of the kills near in time. */
+  fightAround(ts, key, chosenKill) {
+    const isOwn = ({ attacker, victim }) => [attacker, victim].some((who) => who && keyOf(who) === key);
+    const near = this.kills.filter((kill) => Math.abs(kill.ts - ts) < FIGHT.s && isOwn(kill));
+    const chosen = near.filter(({ number }) => number === chosenKill);
+    const places = (chosen.length ? chosen : near).flatMap(({ attacker, victim }) => [attacker?.at, victim?.at]);
+    const corners = ({ x, z }) => [-FIGHT.marginM, FIGHT.marginM].map((by) => ({ x: x + by, z: z + by }));
+    return places.filter(Boolean).flatMap(corners);
   }
 
   #number(ts) {
@@ -84,33 +122,54 @@ export class Recording {
   async #fetch(number) {
     this.#fetching = true;
     const from = this.start + number * WINDOW_S;
-    const span = { start: from - TRAIL_S - ABSENT.mostS, end: from + WINDOW_S + ABSENT.mostS };
     try {
-      const query = { match_id: this.match.match_id, round: this.roundIndex, ...span };
-      const window = await get("dashboard/window", query, this.signal);
-      this.#windows.set(number, { ...window, byId: Map.groupBy(window.units, ({ id }) => id) });
+      const { units: packed, fire } = await this.match.window(
+        this.round,
+        from - TRAIL_S - ABSENT.mostS,
+        from + WINDOW_S + ABSENT.mostS,
+      );
+      const units = packed.filter(({ track }) => track.length);
+      this.#windows.set(number, { units, fire, byId: Map.groupBy(units, ({ id }) => id) });
       if (this.#windows.size > WINDOWS_KEPT) this.#windows.delete(this.#windows.keys().next().value);
-    } catch {
-      await new Promise((wake) => setTimeout(wake, 1000)); // the health poll says that the gateway is away
+      this.failure = null;
+    } catch (error) {
+      this.failure = error.message;
+      if (!this.signal.aborted) this.onWindow();
+      await new Promise((wake) => setTimeout(wake, RETRY_MS));
     }
     this.#fetching = false;
     if (!this.signal.aborted) this.onWindow();
   }
 }
 
+/** A unit comes with `steps`: each point's milliseconds and decimetres from the last. Its `track` is of `[ts, x, z]`. */
+export function unpack({ steps, ...unit }) {
+  const track = [];
+  for (let [n, ms, x, z] = [0, 0, 0, 0]; n < steps.length; n += 3) {
+    track.push([(ms += steps[n]) / 1000, (x += steps[n + 1]) / 10, (z += steps[n + 2]) / 10]);
+  }
+  return { ...unit, track };
+}
+
 export const spellAt = (spells, ts) => spells.findLast((spell) => spell.start_ts <= ts && ts <= spell.end_ts);
 
-/** What a squad was doing. Before and after its time it has no `label`. */
+/** What a squad was doing, as corrected. Before and after its time it has no `label`. */
 export function standing(squad, ts) {
-  const { label, confidence, members = [] } = spellAt(squad.formations, ts) ?? {};
-  const tactic = spellAt(squad.tactics, ts);
-  const target = tactic && keyOf({ team: tactic.against_team, squad_id: tactic.against_squad_id });
-  return { label, confidence, members, tactic, target };
+  const [formation, tactic] = ["formation", "tactic"].map((kind) => {
+    const spell = spellAt(squad[`${kind}s`], ts);
+    const mark = spellAt(
+      squad.marks.filter((each) => each.kind === kind),
+      ts,
+    );
+    return mark ? { ...spell, label: mark.label, phase: null, corrected: true } : spell;
+  });
+  const { label, confidence, corrected, members = [] } = formation ?? {};
+  const held = tactic?.label === "none" ? undefined : tactic;
+  return { label, confidence, corrected, members, tactic: held, target: held?.against && keyOf(held.against) };
 }
 
 const point = ([, x, z]) => ({ x, z });
 
-/** A track is a list of `[ts, x, z]`. */
 function placeOn(track, ts) {
   const next = track.findIndex(([at]) => at > ts);
   const [before, after] = [track.at(next === -1 ? -1 : Math.max(next - 1, 0)), track[next]];
@@ -120,9 +179,10 @@ function placeOn(track, ts) {
 
 /** Null for a unit that is not there: it has yet to come, or its ticks have stopped. */
 function trailOf(track, ts) {
-  const past = track.filter(([at]) => ts - TRAIL_S <= at && at <= ts);
+  const past = track.filter(([at]) => ts - TRAIL_S <= at && at <= ts + 0.01); // an address rounds its time
   if (!past.length) return null;
   const intervalS = track.length > 1 ? (track.at(-1)[0] - track[0][0]) / (track.length - 1) : ABSENT.mostS;
-  const patienceS = Math.min(Math.max(ABSENT.intervals * intervalS, ABSENT.leastS), ABSENT.mostS);
-  return ts - past.at(-1)[0] > patienceS ? null : [...past.map(point), placeOn(track, ts)];
+  const [seenTs] = past.at(-1);
+  const isThere = ts - seenTs <= clamp(ABSENT.intervals * intervalS, ABSENT.leastS, ABSENT.mostS);
+  return isThere ? { trail: [...past.map(point), placeOn(track, ts)], seenTs } : null;
 }
