@@ -72,7 +72,7 @@ class Limits(events.Limits):
         """Return whether one more squad may begin, beside so many in its match and in the process."""
         return in_match < self.squads_per_match and in_all < self.live_squads
 
-    def too_many_squads(self, tick: Event | Tick, in_match: int = 0) -> events.Fault:
+    def too_many_squads(self, tick: Event | Tick, in_match: int) -> events.Fault:
         """Return the fault that rejects a tick whose squad has no room."""
         return too_many_squads(self.live_squads, in_match, self).fault(events.encode(tick))
 

@@ -147,7 +147,7 @@ def too_many_units(count: int, limits: Limits) -> EventError:
     return past_limit("units", f"The squad has {count} units", "units_per_squad", limits.units_per_squad)
 
 
-def too_many_squads(live_squads: int, in_match: int = 0, limits: Limits = Limits()) -> EventError:
+def too_many_squads(live_squads: int, in_match: int, limits: Limits) -> EventError:
     """Name the limit that a new squad is past, given how many its match has."""
     if in_match >= (allowed := limits.squads_per_match):
         return past_limit("squad_id", "This squad would be one too many in its match", "squads_per_match", allowed)

@@ -114,3 +114,14 @@ def test_a_damaged_match_is_named_and_starts_afresh(bench, caplog):
 
     assert b.process(march("wedge", 3, 6), worker=b.another_worker())[-1]["label"] == "wedge"
     assert [record.match_id for record in caplog.records] == ["m1"]
+
+
+@pytest.mark.parametrize("fresh", ["squad_id", "team", "positions"])
+def test_a_match_that_sends_ever_new_squads_is_held_to_its_limit_and_others_go_on(bench, fresh):
+    b, tick = bench("formations", limits={"squads_per_match": 4}), march("wedge", match_id="flood")[0]
+    position = {"type": "position", "match_id": "flood", "player_id": "p", "ts": 0, "x": 0, "z": 0}
+    sent = {"squad_id": tick, "team": tick | {"squad_id": None}, "positions": position}[fresh]
+    events = b.process([sent | {"team" if fresh == "team" else "squad_id": str(n)} for n in range(10)], march("wedge"))
+    reasons = [event["reason"] for event in of_type("rejected", events)]
+    assert (len(reasons), all("limits.squads_per_match is 4" in reason for reason in reasons)) == (6, True)
+    assert [event["label"] for event in events if event.get("match_id") == "m1"][-1] == "wedge"
