@@ -13,9 +13,10 @@ from benchmarks.formations.recordings import GAMEPAD_SEED
 from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Tick, simulate_match
 from squadsense_models.formations.classifier import Card
-from squadsense_models.formations.corpus import RECIPES, corpus_from_ticks, labels_of
+from squadsense_models.formations.corpus import RECIPES, labels_of
 from squadsense_models.formations.evaluate import predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
+from squadsense_models.formations.learning import collect_poses
 from squadsense_models.ticks import TickBatch
 
 TICKS_A_BATCH = 1000
@@ -34,7 +35,7 @@ def label(ensemble: Ensemble, batches: list[TickBatch]) -> None:
 
 
 def compare(devices: dict[str, Ensemble], ticks: list[Tick], frame_counts: tuple[int, ...]) -> dict[str, object]:
-    poses = corpus_from_ticks(ticks, devices["cpu"].labels).poses
+    poses = collect_poses(ticks)[0]
     batches = [TickBatch.of(ticks[i : i + TICKS_A_BATCH]) for i in range(0, len(ticks), TICKS_A_BATCH)]
     some = [poses.part(0, count) for count in frame_counts]
     return {

@@ -19,8 +19,9 @@ from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.classifier import Card, Classifier
-from squadsense_models.formations.corpus import RECIPES, corpus_from_ticks, labels_of
+from squadsense_models.formations.corpus import RECIPES, labels_of
 from squadsense_models.formations.ensemble import CpuRuntime
+from squadsense_models.formations.learning import collect_poses
 from squadsense_models.formations.networks import Networks
 from squadsense_models.ticks import TickBatch, TickHeader
 
@@ -71,7 +72,7 @@ def frames_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path) -> dict
     assert student is not None
     networks = Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).eval()
     networks.save(folder / "paper")
-    poses = corpus_from_ticks(ticks, ensemble.labels).poses.part(0, 10_000)
+    poses = collect_poses(ticks)[0].part(0, 10_000)
     frames = recipe.raster.draw(poses.part(0, PAPER_FRAMES))
     jobs: dict[str, Callable[[], object]] = {
         "the student": partial(student.probabilities, poses),

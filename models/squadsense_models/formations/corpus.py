@@ -1,10 +1,10 @@
-"""What a model is trained on: a recipe, and the corpus of labelled poses that is simulated from it or recorded.
+"""What a model is trained on: a recipe, and the corpus of labelled poses that is simulated from it.
 
 The poses pass through the same window as live ticks, so training sees what serving will. Nothing here needs torch.
 """
 
 import cmath
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -18,20 +18,15 @@ from squadsense_models.formations.classifier import Backbone, Card
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses, Raster
 from squadsense_models.formations.shapes import NONE, SHAPES, Outline, Shape, check_distinct, has_mirror_image
 from squadsense_models.formations.simulate import Scene, add_recording_faults, simulate_disorder, simulate_formation
-from squadsense_models.formations.state import SquadTable
-from squadsense_models.formations.tracking import Timing
 from squadsense_models.formations.window import (
-    IN_BODY,
     MIN_UNITS,
     ROPE_M,
     SIGHTING,
     Window,
     empty_window,
-    slide,
     slide_whole,
 )
 from squadsense_models.nn import Progress, silently
-from squadsense_models.ticks import Tick, TickBatch
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -79,18 +74,6 @@ class Recipe(msgspec.Struct, frozen=True):
             raster = msgspec.structs.replace(raster, handed=any(outline.handed for outline in outlines))
         return msgspec.structs.replace(self, outlines=outlines, raster=raster)
 
-    def shortened(self, steps: int, rate_share: float, seed: int) -> Self:
-        """Return a brief, gentle run, for networks that this recipe has already trained."""
-        return msgspec.structs.replace(
-            self,
-            steps=steps,
-            samples=min(self.samples, steps * self.batch_size // 2),
-            learning_rate=self.learning_rate * rate_share,
-            warmup_share=0.1,
-            pretrained=False,
-            seed=seed,
-        )
-
 
 SMALL_RESNET = Backbone("resnet10t", {"channels": [32, 32, 64, 64], "stem_width": 16})
 SMALL_EFFICIENTNET = Backbone("test_efficientnet")
@@ -120,8 +103,6 @@ RECIPES = {
 }
 
 
-UNLABELLED = -1
-
 STEPS_A_SCENE = 12
 POSES_A_SCENE = 3
 SQUAD_SIZES = (3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9, 10, 11, 12)
@@ -130,7 +111,7 @@ SECONDS_BETWEEN_UPDATES = (0.25, 0.3, 0.3, 0.3, 0.5, 1.0, 2.0, 5.0)
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
-    """Poses, each with a target: an index into the model's labels, or `UNLABELLED`."""
+    """Poses, each with a target: an index into the model's labels."""
 
     poses: Poses
     targets: NDArray[np.int64]
@@ -178,45 +159,6 @@ def simulate_corpus(recipe: Recipe, samples: int, chance: Chance, progress: Prog
         targets += [labels.index(label)] * len(seen)
         progress("simulating", min(len(windows), samples), samples)
     return Corpus(Poses.of(windows[:samples]), np.array(targets[:samples]))
-
-
-def corpus_from_ticks(ticks: Iterable[Tick], labels: Sequence[str]) -> Corpus:
-    """Collect the poses that the model would see in a recording. A tick's label must be one of `labels`, or None."""
-    table = SquadTable()
-    windows, mirrored, targets = [], [], []
-    for tick in ticks:
-        if tick.label is not None and tick.label not in labels:
-            raise ModelError(
-                f"A tick is labelled {tick.label!r}, but the model knows only {', '.join(labels)}. "
-                "Correct the label, or first train a model with that shape."
-            )
-        rows = table.rows_of([tick.squad])
-        [step], sightings, _ = table.update_windows(TickBatch.of([tick]), rows)
-        is_usable = step["timing"] == Timing.FOLLOWS and step["count"] >= MIN_UNITS
-        if not is_usable or (not step["moved"] and tick.label is None):
-            continue
-        window = table.window(rows[0])
-        if not step["moved"]:  # Labels are scarce, so one that falls between two updates is given a window of its own.
-            window = slide(window, float(tick.ts), sightings)
-        if np.count_nonzero(window.units["role"] == IN_BODY) < MIN_UNITS:
-            continue
-        windows.append(window)
-        mirrored.append(bool(tick.mirrored))
-        targets.append(UNLABELLED if tick.label is None else labels.index(tick.label))
-    return Corpus(Poses.of(windows, mirrored), np.array(targets, np.int64))
-
-
-def jitter_poses(poses: Poses, chance: Chance) -> Poses:
-    """Nudge, resize and turn each pose a little, so that it is still the same formation."""
-    sizes, units = np.diff(poses.starts), len(poses.position)
-    spread = np.repeat([squad.std() for squad in np.split(poses.position, poses.starts[1:-1])], sizes)
-    resize = np.repeat(np.exp(chance.normal(0, 0.1, len(poses))), sizes)
-    return Poses(
-        position=(poses.position + 0.06 * spread * chance.blob(units)) * resize,
-        velocity=poses.velocity * np.exp(0.2 * chance.blob(units)),
-        heading=poses.heading * np.exp(0.1 * chance.blob(len(poses))),
-        starts=poses.starts,
-    )
 
 
 def _simulate_positions(chance: Chance, shape: Shape | None, variety: Variety) -> tuple[Points, float]:

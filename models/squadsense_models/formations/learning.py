@@ -39,7 +39,10 @@ from squadsense_models.formations.shapes import NONE, Outline
 from squadsense_models.formations.state import SquadTable
 from squadsense_models.formations.window import MIN_UNITS
 from squadsense_models.nn import Floats
-from squadsense_models.ticks import Indices, Tick, TickBatch
+from squadsense_models.ticks import Indices, Tick, TickBatch, order_name
+
+Examples = dict[str, Indices]
+"""For each label, the pose of each of its ticks."""
 
 TREES, STEPS, COPIES_A_STEP = 40, 100, 15
 """A step makes so many varied copies of each label's poses, and takes as many as they are."""
@@ -56,7 +59,7 @@ PSEUDO_LABEL_CONFIDENCE = 0.8
 def learn(ticks: Sequence[Tick], *, seed: int = 0) -> Ensemble:
     """Return a model of the ticks' labels, under their own names. Raise ModelError if fewer than two can be learned."""
     chance, close_m = Chance(seed), _find_widest_gap(ticks)
-    poses, examples = _collect_examples(ticks, close_m)
+    poses, examples, complete = _collect_examples(ticks, close_m)
     if len(examples) < 2:
         found = f"only {next(iter(examples))!r}" if examples else "no label"
         raise ModelError(
@@ -67,7 +70,7 @@ def learn(ticks: Sequence[Tick], *, seed: int = 0) -> Ensemble:
     features = {labels.index(label): _describe(poses, chosen, STEPS, chance) for label, chosen in examples.items()}
     scattered = _scatter(poses.take(chance.choice(np.concatenate([*examples.values()]), STEPS * COPIES_A_STEP)), chance)
     features[len(labels) - 1] = [*features.get(len(labels) - 1, ()), measure_poses(scattered)]
-    forest = _grow(features, Shapes(_learn_shapes(poses, examples, chance), close_m=close_m), chance)
+    forest = _grow(features, Shapes(_learn_shapes(poses, complete, chance), close_m=close_m), chance)
     return _as_model(forest, labels, {"learned": {label: len(chosen) for label, chosen in examples.items()}})
 
 
@@ -82,8 +85,8 @@ def adapt(
 ) -> Ensemble:
     """Return `parent`, taught a recording's labels. With `consistency`, what it is sure of stands for a missing one."""
     chance, close_m = Chance(seed), max(parent.close_m, _find_widest_gap(ticks))
-    poses, examples = _collect_examples(ticks, close_m)
-    labelled, shapes = sum(map(len, examples.values())), _learn_shapes(poses, examples, chance)
+    poses, examples, complete = _collect_examples(ticks, close_m)
+    labelled, shapes = sum(map(len, examples.values())), _learn_shapes(poses, complete, chance)
     unlabelled = np.setdiff1d(np.arange(len(poses)), np.concatenate([[], *examples.values()]))
     if consistency:
         answers = parent.probabilities(poses.take(unlabelled))
@@ -174,7 +177,7 @@ SETTLING_S, STEADY_SHARE = 3.0, 0.6
 
 def label_from_orders(ticks: Sequence[Tick]) -> list[Tick]:
     """Label each tick with its order, or `none` if it has none, unless the squad is still re-forming."""
-    orders = np.array([tick.order or NONE for tick in ticks])
+    orders = np.array([order_name(tick.order) or NONE for tick in ticks])
     poses, pose_of = collect_poses(ticks, close_m=np.inf)
     reshaping = np.append(measure_poses(poses)[:, RESHAPING], np.inf)[pose_of]
     keep = np.zeros(len(ticks), np.bool_)
@@ -206,7 +209,7 @@ def collect_poses(ticks: Sequence[Tick], close_m: float = 0.0) -> tuple[Poses, I
         if is_new or (moved and not has_body):
             latest[row], count = count if is_new else -1, count + is_new
         pose_of[n] = -1 if is_stale else latest.get(row, -1)
-    return poses, pose_of
+    return dataclasses.replace(poses, seconds=None), pose_of
 
 
 def vary_poses(poses: Poses, chance: Chance) -> Poses:
@@ -227,14 +230,14 @@ def vary_poses(poses: Poses, chance: Chance) -> Poses:
     return Poses(position[stays], velocity[stays], heading, np.append(0, stays.cumsum())[poses.starts])
 
 
-def _collect_examples(ticks: Sequence[Tick], close_m: float) -> tuple[Poses, dict[str, Indices]]:
-    """Return a recording's poses, and for each label the pose of each of its ticks."""
+def _collect_examples(ticks: Sequence[Tick], close_m: float) -> tuple[Poses, Examples, Examples]:
+    """Return a recording's poses, each label's, and those of them that show the whole squad, if a label has any."""
     poses, pose_of = collect_poses(ticks, close_m)
-    examples = defaultdict(list)
-    for tick, pose in zip(ticks, pose_of.tolist(), strict=True):
-        if tick.label and pose >= 0:
-            examples[tick.label].append(pose)
-    return poses, {label: np.array(examples[label]) for label in sorted(examples)}
+    labels = np.where(pose_of >= 0, [tick.label or "" for tick in ticks], "")
+    is_whole = np.append(np.diff(poses.starts), 0)[pose_of] == [len(tick.xz) for tick in ticks]
+    chosen = {label: labels == label for label in sorted(set(labels.tolist()) - {""})}
+    complete = {label: pose_of[each & is_whole if is_whole[each].any() else each] for label, each in chosen.items()}
+    return poses, {label: pose_of[each] for label, each in chosen.items()}, complete
 
 
 def _find_widest_gap(ticks: Sequence[Tick]) -> float:
@@ -288,7 +291,7 @@ ALIKE_SPACINGS, LEEWAY_SPACINGS = 0.6, (1.5, 3.0)
 """Two poses are one layout if every unit is this near its match. Sloppier people get more leeway, within bounds."""
 
 
-def _learn_shapes(poses: Poses, examples: Mapping[str, Indices], chance: Chance) -> list[LearnedShape]:
+def _learn_shapes(poses: Poses, examples: Examples, chance: Chance) -> list[LearnedShape]:
     turned = poses.rotated(-np.angle(poses.heading)).position.conj()
     shapes, sizes = [], np.diff(poses.starts)
     for label in sorted(examples.keys() - {NONE}):

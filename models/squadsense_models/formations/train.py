@@ -1,17 +1,17 @@
-"""Training the ensemble on simulated squads, adapting it to a studio's own, and distilling its student.
+"""Training the ensemble on simulated squads, and distilling its student.
 
-Adapting is the paper's future work, and distilling follows Hinton et al. 2015. `ablate` rebuilds the paper's two tables
-with networks that are small enough for a CPU. All of this needs the `torch` extra.
+Distilling follows Hinton et al. 2015. `ablate` rebuilds the paper's two tables with networks that are small enough
+for a CPU. All of this needs the `torch` extra.
 """
 
 import copy
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,36 +20,27 @@ from msgspec.structs import replace
 
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.classifier import SHIPPED, Backbone, Card, Layers, Student, features_of, layer_sizes
+from squadsense_models.formations.classifier import Backbone, Card, Layers, Student, features_of, layer_sizes
 from squadsense_models.formations.corpus import (
     RECIPES,
     SMALL_EFFICIENTNET,
     SMALL_RESNET,
     SQUAD_SIZES,
-    UNLABELLED,
     Corpus,
     Recipe,
     Variety,
-    corpus_from_ticks,
-    jitter_poses,
     labels_of,
     simulate_corpus,
 )
 from squadsense_models.formations.evaluate import Scores, predict_labels
+from squadsense_models.formations.learning import collect_poses, vary_poses
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Dots, Poses
-from squadsense_models.formations.shapes import NONE, Outline
+from squadsense_models.formations.shapes import NONE
 from squadsense_models.formations.simulate import simulate_match
 from squadsense_models.formations.tracking import Probabilities
 from squadsense_models.nn import Progress, silently
-from squadsense_models.nn_torch import (
-    REAL_SHARE,
-    Descent,
-    cosine_annealing,
-    export_layer,
-    fit_temperature,
-    import_layer,
-)
+from squadsense_models.nn_torch import Descent, cosine_annealing, export_layer, fit_temperature
 from squadsense_models.ticks import Tick
 
 CALIBRATION_SAMPLES = 10_000
@@ -59,43 +50,28 @@ def train(
     recipe: Recipe,
     *,
     device: str = "cpu",
-    start_from: Networks | None = None,
     checkpoint: Path | None = None,
     resume: bool = False,
     progress: Progress = silently,
 ) -> Networks:
-    """Simulate squads, fit the networks to them, and calibrate. `start_from` lends its weights."""
+    """Simulate squads, fit the networks to them, and calibrate."""
     torch.manual_seed(recipe.seed)
-    history = (*(start_from.card.history if start_from else ()), {"trained": msgspec.to_builtins(recipe)})
+    history = ({"trained": msgspec.to_builtins(recipe)},)
     card = Card(labels_of(recipe), recipe.raster, recipe.backbones, history=history)
     networks = Networks(card, pretrained=recipe.pretrained and not resume)
     _check_raster_fits(networks)
-    if start_from:
-        _inherit_weights(networks, start_from)
-    descent = PoseDescent(networks, recipe, device)
+    descent = Descent(networks, recipe, device)
     if checkpoint and resume:
         descent.resume(checkpoint)
 
     corpus = simulate_corpus(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
     networks.train()
-    descent.run(
-        lambda chance: descent.cross_entropy(corpus.sample(recipe.batch_size, chance), chance), progress, checkpoint
-    )
+
+    def loss(chance: Chance) -> torch.Tensor:
+        return _cross_entropy(networks, corpus.sample(recipe.batch_size, chance), recipe, device, chance)
+
+    descent.run(loss, progress, checkpoint)
     return calibrate(networks, recipe)
-
-
-def add_shapes(
-    parent: Networks,
-    outlines: Sequence[Outline],
-    *,
-    steps: int,
-    seed: int = 0,
-    device: str = "cpu",
-    progress: Progress = silently,
-) -> Networks:
-    """Train a model that knows `outlines` as well as all of its parent's labels."""
-    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.4, seed=seed).with_shapes(outlines)
-    return train(recipe, device=device, start_from=parent, progress=progress)
 
 
 def _check_raster_fits(networks: Networks) -> None:
@@ -108,37 +84,12 @@ def _check_raster_fits(networks: Networks) -> None:
         raise ModelError(f"The networks cannot read {raster.pixels} pixels ({error}). Raise --pixels.") from error
 
 
-def _inherit_weights(networks: Networks, parent: Networks) -> None:
-    """Copy the parent's weights. In the last layer, each label that both know keeps its own row."""
-    shared = [label for label in networks.labels if label in parent.labels]
-    rows, parent_rows = ([each.labels.index(label) for label in shared] for each in (networks, parent))
-    heads = {p.data_ptr() for member in networks.members for p in member.get_classifier().parameters()}  # type: ignore[operator]
-    theirs = parent.state_dict()
-    for name, tensor in networks.state_dict().items():
-        if tensor.data_ptr() in heads:
-            tensor[rows] = theirs[name][parent_rows]
-        else:
-            tensor.copy_(theirs[name])
-
-
-class PoseDescent(Descent[Networks]):
-    """Gradient descent on poses, which training and adapting share."""
-
-    _recipe: Recipe
-
-    def frames(self, poses: Poses) -> torch.Tensor:
-        """Draw frames of shape (poses, channels, h, w), on the networks' device."""
-        frames = torch.from_numpy(self.networks.raster.draw(poses))
-        return frames.to(self._device, memory_format=torch.channels_last)
-
-    def cross_entropy(self, batch: Corpus, chance: Chance) -> torch.Tensor:
-        """Return the loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
-        poses = batch.poses
-        if self._recipe.variety.rotation:
-            poses = poses.rotated(chance.uniform(0, 2 * math.pi, len(batch)))
-        targets = torch.from_numpy(batch.targets).to(self._device)
-        each = self.networks.each(self.frames(poses))
-        return torch.stack([torch.nn.functional.cross_entropy(logits, targets) for logits in each]).sum()
+def _cross_entropy(networks: Networks, batch: Corpus, recipe: Recipe, device: str, chance: Chance) -> torch.Tensor:
+    """Return the loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
+    poses = batch.poses.rotated(chance.uniform(0, 2 * math.pi, len(batch))) if recipe.variety.rotation else batch.poses
+    frames = torch.from_numpy(networks.raster.draw(poses)).to(device, memory_format=torch.channels_last)
+    targets = torch.from_numpy(batch.targets).to(device)
+    return torch.stack([torch.nn.functional.cross_entropy(logits, targets) for logits in networks.each(frames)]).sum()
 
 
 def calibrate(networks: Networks, recipe: Recipe) -> Networks:
@@ -149,61 +100,8 @@ def calibrate(networks: Networks, recipe: Recipe) -> Networks:
     return networks
 
 
-PSEUDO_LABEL_CONFIDENCE = 0.8
-"""As in FixMatch (Sohn et al. 2020), an unlabelled pose counts only if the ensemble is this sure of it."""
-
-
-def adapt(
-    parent: Networks,
-    ticks: Iterable[Tick],
-    *,
-    steps: int = 100,
-    consistency: bool = True,
-    seed: int = 0,
-    device: str = "cpu",
-    progress: Progress = silently,
-) -> Networks:
-    """Fine-tune a copy of `parent` on a recording. Ticks without a label count only with `consistency`."""
-    real = corpus_from_ticks(ticks, parent.labels)
-    labelled = real.take(np.flatnonzero(real.targets != UNLABELLED))
-    unlabelled = real.take(np.flatnonzero((real.targets == UNLABELLED) & consistency))
-    if not labelled and not unlabelled:
-        wanted = "ticks" if consistency else "ticks with a `label`"
-        raise ModelError(f"There is nothing to learn from. Give {wanted}, from squads of three or more seen twice.")
-
-    recipe = Recipe.of(parent.card).shortened(steps, rate_share=0.1, seed=seed)
-    rehearsal = simulate_corpus(recipe, recipe.samples, Chance(seed, 3), progress)
-    # Batch statistics stay as they were: a few real squads are no sample of what the networks will meet.
-    descent = PoseDescent(copy.deepcopy(parent).eval(), recipe, device)
-    size = max(2, round(REAL_SHARE * recipe.batch_size))
-
-    def loss(chance: Chance) -> torch.Tensor:
-        total = descent.cross_entropy(rehearsal.sample(recipe.batch_size, chance), chance)
-        if labelled:
-            batch = labelled.sample(size, chance)
-            jittered = Corpus(jitter_poses(batch.poses, chance), batch.targets)
-            total += REAL_SHARE * descent.cross_entropy(jittered, chance)
-        if unlabelled:
-            total += REAL_SHARE * _consistency_loss(descent, unlabelled.sample(size, chance).poses, chance)
-        return total
-
-    descent.run(loss, progress)
-    stage = {"adapted": {"labelled": len(labelled), "unlabelled": len(unlabelled), "steps": steps, "seed": seed}}
-    descent.networks.card = replace(parent.card, history=(*parent.card.history, stage))
-    return calibrate(descent.networks, recipe)
-
-
-def _consistency_loss(descent: PoseDescent, poses: Poses, chance: Chance) -> torch.Tensor:
-    """Return how far each network, shown a jittered pose, is from what the ensemble makes of the pose as it was."""
-    with torch.no_grad():
-        sureness, guesses = descent.networks(descent.frames(poses)).softmax(dim=1).max(dim=1)
-    each = descent.networks.each(descent.frames(jitter_poses(poses, chance)))
-    losses = torch.stack([torch.nn.functional.cross_entropy(logits, guesses, reduction="none") for logits in each])
-    return torch.where(sureness >= PSEUDO_LABEL_CONFIDENCE, losses, 0.0).mean(dim=1).sum()
-
-
 STUDENT_BATCH_POSES, STUDENT_BATCH_UNITS = 256, 3000
-STUDENT_LEARNING_RATE, WARM_LEARNING_RATE = 5e-3, 1.5e-3
+STUDENT_LEARNING_RATE = 5e-3
 POSES_A_STEP, FEWEST_POSES, MOST_POSES = 16, 600, 400_000
 ASKED_AT_ONCE = 2000
 
@@ -237,35 +135,16 @@ class TorchStudent(torch.nn.Module):
     def export(self) -> Layers:
         return Layers._make(map(export_layer, self.layers))
 
-    def inherit(self, layers: Layers, theirs: Sequence[str], ours: Sequence[str]) -> Self:
-        """Take another student's weights. In the last layer, each label that both know keeps its own."""
-        output = self.export().output
-        for label in set(ours) & set(theirs):
-            output[:, ours.index(label)] = layers.output[:, theirs.index(label)]
-        for layer, weights in zip(self.layers, layers._replace(output=output), strict=True):
-            import_layer(layer, weights)
-        return self
-
-
-def warm_start(folder: Path | None) -> tuple[Student, Sequence[str]] | None:
-    """Return the student of the model in `folder` and its labels, or the shipped model's if that has none."""
-    for source in (folder or SHIPPED, SHIPPED):
-        card = Card.read(source)
-        if student := Student.read(source, card):
-            return student, card.labels
-    return None
-
 
 def distil(
     networks: Networks,
     *,
     steps: int,
     ticks: Sequence[Tick] = (),
-    start_from: tuple[Student, Sequence[str]] | None = None,
     seed: int = 0,
     progress: Progress = silently,
 ) -> Distilled | None:
-    """Train a student of `networks` on simulated squads and any recorded `ticks`. `start_from` lends its weights.
+    """Train a student of `networks` on simulated squads and any recorded `ticks`.
 
     Networks that read the paper's raster get none, since the student does not see what they see.
     """
@@ -282,10 +161,7 @@ def distil(
 
     torch.manual_seed(seed)
     network = TorchStudent(len(card.labels))
-    if start_from:
-        network.inherit(start_from[0].layers, start_from[1], card.labels)
-    rate = WARM_LEARNING_RATE if start_from else STUDENT_LEARNING_RATE
-    _fit_student(network, _group_by_size(training_sets, card.raster.handed), steps, rate, chance, progress)
+    _fit_student(network, _group_by_size(training_sets, card.raster.handed), steps, chance, progress)
     untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
     attempts = [(untested.probabilities(poses), answers) for poses, answers in test_sets]
     threshold = max(lowest_threshold(*attempt) for attempt in attempts)
@@ -322,14 +198,10 @@ def _gather_poses(
             shapes=[*card.shapes().values()],
         )
     )
-    yield _poses_in(patrols)
-    if len(real := _poses_in(ticks)):
+    yield collect_poses(list(patrols))[0]
+    if len(real := collect_poses(ticks)[0]):
         real = real.take(np.sort(chance.integers(len(real), size=samples // 4)))
-        yield from (real, jitter_poses(real, chance))
-
-
-def _poses_in(ticks: Iterable[Tick]) -> Poses:
-    return corpus_from_ticks((dataclasses.replace(tick, label=None) for tick in ticks), labels=()).poses
+        yield from (real, vary_poses(real, chance))
 
 
 def _ask_ensemble(networks: Networks, sources: Sequence[Poses], progress: Progress) -> Iterator[Probabilities]:
@@ -361,7 +233,6 @@ def _fit_student(
     network: TorchStudent,
     groups: Sequence[tuple[torch.Tensor, torch.Tensor]],
     steps: int,
-    learning_rate: float,
     chance: Chance,
     progress: Progress,
 ) -> None:
@@ -371,7 +242,7 @@ def _fit_student(
         features, answers = groups[group]
         size = min(STUDENT_BATCH_POSES, STUDENT_BATCH_UNITS // features.shape[1] + 1)
         batch = torch.from_numpy(chance.integers(len(answers), size=size))
-        optimiser.param_groups[0]["lr"] = learning_rate * cosine_annealing(step, steps, warmup_share=0.05)
+        optimiser.param_groups[0]["lr"] = STUDENT_LEARNING_RATE * cosine_annealing(step, steps, warmup_share=0.05)
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(network(features[batch]), answers[batch]).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -8,9 +6,7 @@ from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
 from squadsense_models.formations.corpus import (
     RECIPES,
-    UNLABELLED,
     Variety,
-    corpus_from_ticks,
     labels_of,
     simulate_corpus,
 )
@@ -66,15 +62,3 @@ def test_the_papers_recipe_has_its_five_labels():
 def test_a_shape_cannot_take_a_label_that_is_in_use(name):
     with pytest.raises(ModelError, match="another name"):
         labels_of(replace(SHIPPED, outlines=(Outline(name, (((0, 0), (1, 1)),)),)))
-
-
-def test_a_recording_gives_every_labelled_tick_and_each_look_at_the_rest(walk):
-    ticks = walk("line", seconds=1)
-    ticks[4].label = "line"
-    corpus = corpus_from_ticks(ticks + ticks, ["wedge", "line"])
-    assert corpus.targets.tolist() == [UNLABELLED, 1, UNLABELLED, UNLABELLED]
-
-
-def test_a_label_that_the_model_lacks_is_refused(walk):
-    with pytest.raises(ModelError, match=r"'box'.*knows only line"):
-        corpus_from_ticks([dataclasses.replace(walk("line")[0], label="box")], ["line"])

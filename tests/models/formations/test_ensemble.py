@@ -12,8 +12,8 @@ import pytest
 
 from squadsense_models.formations import Ensemble, ModelError
 from squadsense_models.formations.classifier import SHIPPED, Student
-from squadsense_models.formations.corpus import corpus_from_ticks
 from squadsense_models.formations.gamepad import gamepad_sessions
+from squadsense_models.formations.learning import collect_poses
 from squadsense_models.nn import choose_device
 
 needs_gpu = pytest.mark.skipif(choose_device("auto") != "cuda", reason="there is no CUDA GPU, or no torch for it")
@@ -26,7 +26,7 @@ def folder(tmp_path):
 
 @pytest.fixture(scope="module")
 def poses(ensemble):
-    return corpus_from_ticks(gamepad_sessions(2, seed=1), ensemble.labels).poses
+    return collect_poses(list(gamepad_sessions(2, seed=1)))[0]
 
 
 def edit_card(folder, **changes):

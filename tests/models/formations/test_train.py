@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -11,24 +9,17 @@ import torch
 from squadsense_models import nn_torch as descent
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.classifier import Backbone, features_of
-from squadsense_models.formations.corpus import RECIPES, Variety, corpus_from_ticks, simulate_corpus
-from squadsense_models.formations.networks import Networks
+from squadsense_models.formations.classifier import Backbone, Student, features_of
+from squadsense_models.formations.corpus import RECIPES, Variety, simulate_corpus
 from squadsense_models.formations.raster import Dots
-from squadsense_models.formations.shapes import Outline
 from squadsense_models.formations.train import (
     TorchStudent,
-    adapt,
-    add_shapes,
-    distil,
     lowest_threshold,
     train,
-    warm_start,
 )
 from squadsense_models.nn_torch import fit_temperature
 
 BRIEF = replace(RECIPES["shipped"], samples=64, steps=6, batch_size=8)
-SLANT = [0, -1 + 1j, -2 + 2j, -3 + 3j, -4 + 4j]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,17 +32,6 @@ def one_thread():
 
 def same_weights(one, other):
     return all(torch.equal(a, b) for a, b in zip(one.state_dict().values(), other.state_dict().values(), strict=True))
-
-
-def answers(networks, ticks):
-    logits = networks.logits(corpus_from_ticks(ticks, networks.card.labels).poses)
-    return {networks.card.labels[index] for index in logits.argmax(axis=1)}
-
-
-def answers_of_student(networks, ticks, taught=()):
-    student, _ = distil(networks, steps=150, start_from=warm_start(None), ticks=taught)
-    probabilities = student.probabilities(corpus_from_ticks(ticks, networks.card.labels).poses)
-    return {networks.card.labels[index] for index in probabilities.argmax(axis=1)}
 
 
 def test_training_learns_the_formations():
@@ -101,13 +81,13 @@ def test_the_temperature_undoes_overconfidence():
     assert fit_temperature(3 * logits, targets) == pytest.approx(3, rel=0.05)
 
 
-def test_the_student_is_served_as_it_was_trained(ensemble):
+def test_the_student_is_served_as_it_was_trained():
     poses = simulate_corpus(BRIEF, 60, Chance(0)).poses
-    network = TorchStudent(6).inherit(ensemble.student.layers, ensemble.labels, ensemble.labels[::-1])
+    network = TorchStudent(6)
     dots = Dots.of(poses)
     squads = torch.from_numpy(features_of(dots)).split(np.diff(dots.starts).tolist())
     trained = torch.cat([network(squad[None]) for squad in squads]).softmax(dim=1).detach().numpy()
-    assert ensemble.student.probabilities(poses) == pytest.approx(trained[:, ::-1], abs=1e-4)
+    assert Student(network.export(), 1.0).probabilities(poses) == pytest.approx(trained, abs=1e-4)
 
 
 def test_a_student_is_trusted_only_where_it_agrees_with_the_ensemble_on_every_label():
@@ -117,29 +97,3 @@ def test_a_student_is_trusted_only_where_it_agrees_with_the_ensemble_on_every_la
     students[:30:3] = 0.1, 0.85, 0.05
     assert lowest_threshold(students, ensembles) == 0.9
     assert lowest_threshold(np.roll(ensembles, 1, axis=1), ensembles) == 1
-
-
-def test_a_new_shape_is_learnt_and_the_old_ones_are_kept(walk):
-    networks = add_shapes(Networks.load(), [Outline("echelon", (((0, 0), (1, -1)),))], steps=80)
-    assert answers(networks, walk(SLANT)) == answers_of_student(networks, walk(SLANT)) == {"echelon"}
-    for shape in ("wedge", "line", "column", "arrow", "cluster"):
-        assert answers(networks, walk(shape)) == {shape}
-
-
-def test_labelled_ticks_teach_a_studios_own_reading(walk):
-    parent, ticks = Networks.load(), walk([0, 1j, -1, -1 + 1j, -2 + 0.5j, 0.2 + 2j], spacing=20)
-    assert answers(parent, ticks) != {"cluster"}
-    child = adapt(parent, [dataclasses.replace(tick, label="cluster") for tick in ticks], steps=25)
-    assert answers(child, ticks) == answers_of_student(child, ticks, taught=ticks) == {"cluster"}
-    assert answers(child, walk("line")) == {"line"}
-    assert same_weights(parent, Networks.load())
-
-
-def test_unlabelled_ticks_count_only_with_the_consistency_loss(walk):
-    parent, labelled = Networks.load(), [dataclasses.replace(tick, label="line") for tick in walk("line")]
-    ticks = labelled + walk("wedge", name="bravo")
-    without = adapt(parent, ticks, steps=2, consistency=False)
-    assert same_weights(without, adapt(parent, labelled, steps=2))
-    assert not same_weights(without, adapt(parent, ticks, steps=2))
-    with pytest.raises(ModelError, match="ticks with a `label`"):
-        adapt(parent, walk("wedge"), consistency=False)

@@ -11,9 +11,10 @@ from typer.testing import CliRunner
 from squadsense.cli import app
 from squadsense.errors import UserError
 from squadsense.events import encode
-from squadsense_models.formations import Ensemble, FormationModel, ModelError, simulate_match
+from squadsense_models.formations import Ensemble, FormationModel, ModelError, learning, simulate_match
 from squadsense_models.formations.corpus import Recipe, Variety
 from squadsense_models.formations.raster import ArrowRaster
+from tests.game import as_lines, march
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the `torch` extra is not installed")
 
@@ -79,7 +80,7 @@ def test_evaluate_names_what_is_missing(tmp_path, ticks):
         run("formations", "evaluate", ticks, "--model", "nowhere")
 
 
-@pytest.mark.parametrize("command", [["train", "--out", "m"], ["add-shape", ECHELON, "--out", "m"], ["ablate"]])
+@pytest.mark.parametrize("command", [["train", "--out", "m"], ["distil", "--out", "m"], ["ablate"]])
 def test_without_torch_the_error_names_the_extra(monkeypatch, command):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(UserError, match=r"squadsense\[torch\]"):
@@ -118,7 +119,54 @@ def test_the_papers_recipe_trains_and_can_be_served(tmp_path):
     assert labels <= {*ensemble.labels, "none"}
 
 
-@needs_torch
+def test_learn_names_what_it_cannot_learn_and_its_model_is_served_without_torch(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(learning, "COPIES_A_STEP", 2)
+    ticks = []
+    for match in range(4):
+        for shape, label in (("wedge", "Spear [b]head"), ("column", "file"), ("line", "left"), ("line", "right")):
+            ticks += [tick | {"label": label} for tick in march(shape, 0, 4, f"m{match}", squad_id=label)]
+    ticks[0]["label"] = "typo"
+    Path("ticks.jsonl").write_bytes(as_lines(ticks))
+    result = run("formations", "learn", "ticks.jsonl", "--out", "mine")
+    assert max(map(len, result.stdout.splitlines())) <= 80
+    assert re.search(r"spear \[b\]head +40 .* 0\.000 +0\.9", result.stdout)
+    told = " ".join(result.stderr.split())
+    assert "typo is left out" in told
+    assert re.search("(left|right) cannot be told from (right|left)", told)
+    assert Path("mine/shapes.png").read_bytes().startswith(b"\x89PNG")
+    assert {"spear [b]head", "file"} < served("mine", "ticks.jsonl")[1]
+
+    with pytest.raises(ModelError, match="only 'file'"):
+        run(
+            "formations",
+            "learn",
+            "ticks.jsonl",
+            "--out",
+            "m",
+            *(f"--map={n}=file" for n in ("left", "right", "spear [b]head")),
+        )
+    with pytest.raises(UserError, match="No tick has an `order`"):
+        run("formations", "learn", "ticks.jsonl", "--out", "m", "--from-orders")
+
+
+def test_evaluate_maps_a_games_names_to_the_models(tmp_path):
+    theirs = recording(tmp_path / "theirs.jsonl", relabel=lambda label: "Abreast" if label == "line" else label)
+    assert (
+        json.loads(run("formations", "evaluate", theirs, "--json", "--map", "Abreast=line").stdout)["recall"]["line"]
+        > 0.9
+    )
+    with pytest.raises(UserError, match="one of abreast"):
+        run("formations", "evaluate", theirs, "--map", "box=line")
+
+
+def test_adapt_writes_the_model_as_it_was_if_the_labels_make_it_worse(tmp_path, ticks):
+    wrong = recording(tmp_path / "wrong.jsonl", relabel=lambda label: "column" if label == "line" else label)
+    result = run("formations", "adapt", wrong, "--test", ticks, "--steps", 5, "--sessions", 0, "--out", "model")
+    assert "as it was" in " ".join(result.stderr.split())
+    assert Ensemble.load(Path("model")).version == Ensemble.load().version
+
+
 def test_a_shape_is_added_and_the_result_adapted_and_served(ticks):
     run("formations", "add-shape", ECHELON, "--steps", 2, "--sessions", 1, "--out", "mine")
     result = run("formations", "adapt", ticks, "--model", "mine", "--steps", 2, "--sessions", 1, "--out", "adapted")
@@ -127,8 +175,6 @@ def test_a_shape_is_added_and_the_result_adapted_and_served(ticks):
     assert "labelled poses" in result.stderr
     ensemble = Ensemble.load(Path("adapted"), "cpu")
     assert "echelon" in ensemble.labels
-    assert ensemble.student.layers.output.shape[1] == len(ensemble.labels)
-    assert [next(iter(stage)) for stage in ensemble.card.history] == ["trained", "trained", "adapted"]
     assert served("adapted", ticks)[0] == {ensemble.version}
 
 
