@@ -6,7 +6,7 @@ Each `...Alerts` class remembers what the rules need of one subject, and is stor
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -21,7 +21,10 @@ if TYPE_CHECKING:  # the settings import this file, and must not load the models
     from squadsense_models.tactics.model import TacticChange
 
 ROUNDING_S = 0.001
-"""A squad is woken this long before an alert is due, so that rounding cannot make the alert a tick late."""
+"""An alert is due this much early, so that rounding cannot make it a tick late."""
+
+SPAWN_M, SETTING_OUT_SPEED = 40.0, 0.5
+"""A squad has set out once it is this far from where it was first seen, or has left at this mean speed."""
 
 SETTLING_MATCHES = 25
 """A player must have been in a style for this many matches before leaving it is news."""
@@ -53,6 +56,11 @@ class FormationRule(Rule):
     seconds: Seconds
     on_foot: bool = False
     """The rule ignores a squad in vehicles, and counts its `seconds` from when the squad dismounts."""
+    moving: bool | None = None
+    """The rule is only for a squad that is travelling, or with False that is not, and counts from when that began."""
+
+    def suits(self, mounted: bool, moving: bool) -> bool:
+        return not (self.on_foot and mounted) and self.moving in (None, moving)
 
 
 class SquadRule(FormationRule):
@@ -66,14 +74,17 @@ class FormationHeld(SquadRule):
 
     kind: Literal["formation_held"]
     seconds: Seconds = 30
+    at_spawn: bool = True
+    """Whether it fires for a squad that has yet to set out."""
 
 
 class FormationBroken(SquadRule):
-    """A squad that had kept a formation for `seconds` is now in none."""
+    """A squad that had kept a formation for `seconds` has been in none for `lapse_s`, and not for want of members."""
 
     kind: Literal["formation_broken"]
     severity: Severity = "warning"
     seconds: Seconds = 10
+    lapse_s: Seconds = 6
 
 
 class OutOfPosition(FormationRule):
@@ -86,8 +97,8 @@ class OutOfPosition(FormationRule):
     on_foot: bool = True
     ordered_only: bool = True
 
-    def applies(self, formation: str, ordered: bool, mounted: bool) -> bool:
-        exempt = (self.ordered_only and not ordered) or (self.on_foot and mounted)
+    def applies(self, formation: str, ordered: bool, mounted: bool, moving: bool) -> bool:
+        exempt = (self.ordered_only and not ordered) or not self.suits(mounted, moving)
         return not exempt and (self.labels is None or formation in self.labels)
 
 
@@ -150,6 +161,7 @@ DEFAULT_RULES: dict[str, dict[str, Any]] = {
         "labels": ["cluster"],
         "seconds": 10,
         "on_foot": True,
+        "at_spawn": False,
         "severity": "warning",
     },
     "out_of_position": {"kind": "out_of_position"},
@@ -195,6 +207,15 @@ def subject_of(squad: Squad, round_: str | None) -> dict[str, str]:
     return {field: id_ for field, id_ in {**squad._asdict(), "round": round_}.items() if id_ is not None}
 
 
+class Situation(NamedTuple):
+    """What the rules know of a squad besides its label. `place` is one number for the whole squad, x + iz."""
+
+    mounted: bool = False
+    moving: bool = False
+    place: complex | None = None
+    too_few: bool = False
+
+
 class SquadAlerts(msgspec.Struct, array_like=True):
     """Alerts on one squad, in its own time. They fire while their condition holds, and clear when it stops."""
 
@@ -205,9 +226,13 @@ class SquadAlerts(msgspec.Struct, array_like=True):
     firing: dict[str, AlertEvent] = {}
     fired_at: dict[str, float] = {}
     due: float = -math.inf
-    """Until this time, `observe` returns no alerts unless the label or `mounted` changes."""
+    """Until this time, `observe` returns no alerts unless the label, `mounted` or `moving` changes."""
     mounted: bool = False
     dismounted_at: float = -math.inf
+    moving: bool = False
+    moving_changed_at: float = -math.inf
+    spawn: tuple[float, float, float] | None = None
+    """When the squad was first seen, and its x and z then."""
 
     def observe(
         self,
@@ -216,7 +241,7 @@ class SquadAlerts(msgspec.Struct, array_like=True):
         label: str,
         ts: float,
         round_: str | None = None,
-        mounted: bool = False,
+        now: Situation = Situation(),  # noqa: B008 (immutable)
     ) -> list[AlertEvent]:
         alerts = []
         if label != self.label:
@@ -224,38 +249,55 @@ class SquadAlerts(msgspec.Struct, array_like=True):
             alerts = self.clear(ts)
             self.previous, self.previous_held_s = self.label, ts - self.since
             self.label, self.since = label, ts
-        if mounted:
-            alerts += [
-                clear(self.firing.pop(name), ts) for name in rules if name in self.firing and rules[name].on_foot
-            ]
-        elif self.mounted:
-            self.dismounted_at = ts
-        self.due, self.mounted = math.inf, mounted
+        self.dismounted_at = ts if self.mounted and not now.mounted else self.dismounted_at
+        self.moving_changed_at = ts if self.moving != now.moving else self.moving_changed_at
+        self.due, self.mounted, self.moving, at_spawn = math.inf, now.mounted, now.moving, self._is_at_spawn(now, ts)
+        if now.too_few or (at_spawn and self.since == ts):  # what it had was not broken, or was there by chance
+            self.previous = None
         for name, rule in rules.items():
-            if name in self.firing or not self._applies(rule):
-                continue
-            wait_s = rule.seconds if rule.kind == "formation_held" else 0
-            since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
-            if ts - since >= wait_s and _has_cooled_down(rule, self.fired_at.get(name), ts):
-                subject = subject_of(squad, round_)
-                self.firing[name] = fire(name, rule, subject, ts, f"Squad {squad.squad_id} {self._describe(rule, ts)}.")
-                self.fired_at[name] = ts
-                alerts.append(self.firing[name])
-            else:
-                cooled_at = self.fired_at.get(name, -math.inf) + rule.cooldown_s
-                self.due = min(self.due, max(since + wait_s, cooled_at) - ROUNDING_S)
+            if not rule.suits(self.mounted, self.moving):
+                alerts += [clear(self.firing.pop(name), ts)] if name in self.firing else []
+            elif name not in self.firing and self._applies(rule):
+                due = self._find_due(rule, self.fired_at.get(name), ts, at_spawn)
+                if ts >= due:
+                    message = f"Squad {squad.squad_id} {self._describe(rule, ts)}."
+                    self.firing[name], self.fired_at[name] = (
+                        fire(name, rule, subject_of(squad, round_), ts, message),
+                        ts,
+                    )
+                    alerts.append(self.firing[name])
+                else:
+                    self.due = min(self.due, due)
         return alerts
+
+    def resumed(self, label: str, ts: float) -> "SquadAlerts":
+        """Return what is left after ticks were lost: the cool-downs and the spawn, and nothing of what it held."""
+        return SquadAlerts(label, ts, fired_at=self.fired_at, spawn=self.spawn)
 
     def clear(self, ts: float) -> list[AlertEvent]:
         firing, self.firing = self.firing, {}
         return [clear(alert, ts) for alert in firing.values()]
 
-    def _applies(self, rule: SquadRule) -> bool:
-        if rule.on_foot and self.mounted:
+    def _is_at_spawn(self, now: Situation, ts: float) -> bool:
+        if now.place is None:
             return False
+        since, x, z = self.spawn = self.spawn or (ts, now.place.real, now.place.imag)
+        return abs(now.place - complex(x, z)) < min(SPAWN_M, SETTING_OUT_SPEED * (ts - since))
+
+    def _applies(self, rule: SquadRule) -> bool:
         if rule.kind == "formation_held":
             return rule.covers(self.label)
         return self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous)
+
+    def _find_due(self, rule: SquadRule, fired_at: float | None, ts: float, at_spawn: bool) -> float:
+        """Return when a rule that applies may fire. A squad at its spawn is looked at again each second."""
+        since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
+        since = since if rule.moving is None else max(since, self.moving_changed_at)
+        due = since + (rule.lapse_s if isinstance(rule, FormationBroken) else rule.seconds)
+        if fired_at is not None and not _has_cooled_down(rule, fired_at, ts):
+            due = max(due, fired_at + rule.cooldown_s)
+        waits = at_spawn and isinstance(rule, FormationHeld) and not rule.at_spawn
+        return (max(due, ts + 1) if waits else due) - ROUNDING_S
 
     def _describe(self, rule: SquadRule, ts: float) -> str:
         if rule.kind == "formation_held":

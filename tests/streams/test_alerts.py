@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from squadsense.alerts import SquadAlerts, SquadRule
+from squadsense.alerts import Situation, SquadAlerts, SquadRule
 from squadsense.events.outputs import AlertEvent
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch, Options
@@ -29,10 +29,23 @@ def test_a_held_formation_fires_once_and_clears_when_it_changes():
 
 
 def test_a_formation_is_broken_only_if_it_had_been_held_and_the_squad_is_now_in_none():
-    assert story(("wedge", 9), ("none", 5), ("line", 15), ("column", 15), ("none", 5), ("wedge", 1)) == [
-        (44, "formation_broken", "firing"),
-        (49, "formation_broken", "cleared"),
+    assert story(("wedge", 9), ("none", 7), ("line", 13), ("column", 15), ("none", 9), ("wedge", 1)) == [
+        (50, "formation_broken", "firing"),
+        (53, "formation_broken", "cleared"),
     ]
+
+
+def test_a_lapse_of_a_few_seconds_breaks_nothing():
+    assert story(("column", 20), ("none", 5), ("column", 20)) == []
+
+
+def test_a_rule_for_squads_that_move_counts_from_when_they_set_off_and_clears_at_a_halt():
+    rules = load_settings(rules={"bunched_up": {"moving": True}}).rules_of(SquadRule)
+    watch, squad = SquadAlerts("cluster", 0), Squad("m1", None, "alpha")
+    alerts = [
+        a for ts in range(60) for a in watch.observe(rules, squad, "cluster", ts, None, Situation(moving=20 <= ts < 45))
+    ]
+    assert [(alert.ts, alert.state) for alert in alerts] == [(30, "firing"), (45, "cleared")]
 
 
 def test_a_huddle_is_bunching_up_and_neither_held_nor_broken():

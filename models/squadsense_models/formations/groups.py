@@ -3,7 +3,7 @@
 Each pair of units has a bond, in seconds, that grows while they are near and move alike, and wanes otherwise. Near is
 relative to their own nearest companions, so the same rule serves at arm's length and across a field. A group splits
 where no bond holds it. Two groups join only once they have gone the same way for a while, the longer the older they
-are, which is what lets them cross.
+are, which is what lets them cross. The team's own pace sets the scale for those who have halted, or are fighting.
 """
 
 import math
@@ -19,7 +19,7 @@ from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.tracking import CLOCK, UPDATE_EVERY_S, Timing, advance_clock, record_interval
 from squadsense_models.formations.window import TOP_SPEED, Record, Records
-from squadsense_models.ticks import Indices
+from squadsense_models.ticks import Floats, Indices
 
 VELOCITY_S = 3.0
 """The time constant of a unit's velocity."""
@@ -39,8 +39,15 @@ STILL_M_S, STILL_REACH_M = 0.3, 15.0
 MATES_REACH = 1.7
 """The members of a group stay near for this many times as far."""
 
-HUDDLE_M = 3.0
-"""Within this distance, the members of a group may move as they like."""
+HUDDLE_M, HUDDLE_S = 3.0, 1.5
+"""Within this distance, or this many seconds at the team's pace, the members of a group may move as they like."""
+
+PACE_S = 120.0
+"""A team's pace is the speed of those who travel. When they slow down, it falls by a factor of e in this time."""
+
+PROBATION_S, SURE_SIZE, OPENING_S = 12.0, 4, 30.0
+"""A pair becomes a group once it has kept together this long, since most soon join another or part. Three take a third
+of that. `SURE_SIZE` or more do not wait, nor does anyone in a team's opening seconds."""
 
 LONGEST_BOND_S, PARTING_S = 10.0, 4.0
 """The longest that two groups must travel together to join, and the longest that a bond outlasts their parting."""
@@ -64,10 +71,10 @@ MEMBER = np.dtype(
         ("seen", "<f8"),  # when an update last found it
         ("tracked_s", "<f8"),  # for how long its velocity has been measured, or -1 before its first update
         ("group", "<i8"),
-        ("since", "<f8"),  # when that group formed
+        ("since", "<f8"),  # when that group formed, or when the unit was last on its own
     ]
 )
-TEAM = np.dtype([("clock", CLOCK), ("updated", "<f8"), ("groups_made", "<i8")])
+TEAM = np.dtype([("clock", CLOCK), ("updated", "<f8"), ("groups_made", "<i8"), ("pace", "<f8")])
 
 Matrix: TypeAlias = NDArray[np.float32]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -95,8 +102,9 @@ class Groups:
     def observe(self, ts: float, unit_ids: Sequence[str], xz: NDArray[np.float64]) -> dict[int, list[int]] | None:
         """Take in a tick of the whole team, and return each group's number with its members' indices in the tick.
 
-        A number is never used again once its group has ended. A group has two members or more, but for a moment they
-        may be missing from the ticks, and are then not listed. A tick that is late or repeated gives None.
+        A number is never used again once its group has ended. A group begins with two members or more, and outlasts
+        their deaths while one is left. For a moment they may be missing from the ticks, and are then not listed.
+        A tick that is late or repeated gives None.
 
         Args:
             ts: The tick's time in seconds.
@@ -141,6 +149,8 @@ class Groups:
             ids, team, members, pairs, bonds = msgspec.msgpack.decode(
                 data, type=tuple[list[str], bytes, bytes, bytes, bytes]
             )
+            if len(team) == 64:  # the first format, whose clock had 48 bytes, and which had no pace
+                team = team[:48].ljust(CLOCK.itemsize, b"\0") + team[48:] + bytes(8)
             groups._team = np.frombuffer(team, TEAM).reshape(1).copy()
             groups._rows = {unit: row for row, unit in enumerate(ids)}
             groups._members = np.frombuffer(members, MEMBER).reshape(len(groups._rows)).copy()
@@ -158,7 +168,7 @@ class Groups:
             seen = self._members["seen"].tolist()
             recent = [unit for unit, row in self._rows.items() if unit in present or 0 <= ts - seen[row] <= MISSING_S]
             new = sorted(present - self._rows.keys())
-            if len(recent) + len(new) > 2 * len(present) + 16:
+            if not present or len(recent) + len(new) > 2 * len(present) + 16:
                 recent = [unit for unit in recent if unit in present]
             if new or len(recent) < len(self._rows):
                 self._rebuild(recent, new)
@@ -202,7 +212,12 @@ def _update_groups(
         if not measured[row]:
             for other in range(len(members)):
                 bonds[row, other] = bonds[other, row] = 0
-    distances = _update_bonds(members, bonds, measured, ts, seconds)
+    speeds = squares = 0.0
+    for i in range(len(members)):
+        speed = measured[i] * length(members[i].velocity)
+        speeds, squares = speeds + speed, squares + speed**2
+    team.pace = max(team.pace * math.exp(-seconds / PACE_S), squares / (speeds + 1e-6))
+    distances = _update_bonds(members, bonds, measured, ts, seconds, team.pace)
     _number_groups(team, members, _find_parts(members, bonds, distances, ts), ts)
 
 
@@ -221,7 +236,7 @@ def _track_member(member: Record, ts: float, position: complex) -> bool:
 
 
 @inner
-def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float) -> Matrix:
+def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float, pace: float) -> Matrix:
     """Let `seconds` pass for each pair that was measured. Return the distances of the pairs that are together."""
     distances, gaps = _find_companions(members, measured)
     velocities = np.empty(len(members), np.complex128)
@@ -237,8 +252,9 @@ def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, s
             reach = max(REACH * math.sqrt(spacings[i].real * spacings[j].real), REACH_S * min(*speeds))
             reach = max(REACH_M[0], min(REACH_M[1], reach))
             if _are_mates(one, other):
-                alike = _are_alike(one.velocity, other.velocity, UNITS_ALIKE) or distances[i, j] <= HUDDLE_M
-                reach, rate = MATES_REACH * reach, 1.0 if alike else -1.0
+                huddled = distances[i, j] <= max(HUDDLE_M, HUDDLE_S * pace)
+                reach = MATES_REACH * max(reach, min(REACH_M[1], REACH_S * pace))
+                rate = 1.0 if huddled or _are_alike(one.velocity, other.velocity, UNITS_ALIKE) else -1.0
             elif max(*speeds) < STILL_M_S:  # two groups that halt side by side are slow to join
                 reach, rate = min(reach, STILL_REACH_M), 1.0 if one.group == ALONE or other.group == ALONE else 0.25
             elif one.group == ALONE or other.group == ALONE or ts - max(one.since, other.since) < YOUNG_S:
@@ -351,16 +367,17 @@ def _find_group_in(members: Records, parts: Indices, root: int) -> int:
 
 @inner
 def _number_groups(team: Record, members: Records, parts: Indices, ts: float) -> None:
-    """Give each old group's number to the part that has most of its members, and new numbers to the other parts."""
+    """Give each old group's number to the part that has most of its members, or to its last survivor."""
     count = len(members)
-    sizes, shares = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    sizes, shares, mates = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
     for i in range(count):
         sizes[parts[i]] += 1
         for j in range(count):
+            mates[i] += _are_mates(members[i], members[j])
             shares[i] += parts[j] == parts[i] and _are_mates(members[i], members[j])
     numbers, since = np.empty(count, np.int64), np.empty(count)
     for i in range(count):
-        shares[i] *= sizes[parts[i]] > 1
+        shares[i] *= sizes[parts[i]] > 1 or mates[i] == 1
         numbers[i], since[i] = ALONE, ts
     heir = _find_heir(members, shares)
     while heir >= 0:
@@ -369,10 +386,26 @@ def _number_groups(team: Record, members: Records, parts: Indices, ts: float) ->
             if parts[i] == parts[heir] or members[i].group == members[heir].group:
                 shares[i] = 0
         heir = _find_heir(members, shares)
-    for i in range(count):
-        if sizes[parts[i]] > 1 and numbers[parts[i]] == ALONE:
-            numbers[parts[i]] = team.groups_made = team.groups_made + 1
-        members[i].group, members[i].since = numbers[parts[i]], since[parts[i]]
+    _admit_members(team, members, parts, sizes, numbers, since, ts)
+
+
+@inner
+def _admit_members(
+    team: Record, members: Records, parts: Indices, sizes: Indices, numbers: Indices, since: Floats, ts: float
+) -> None:
+    """Put each unit in its part's group. A part that has no number gets one once its probation is over."""
+    waited, watched_s = np.zeros(len(members)), 0.0
+    for i in range(len(members)):
+        waited[parts[i]] += (members[i].group == ALONE) * (ts - members[i].since)
+        watched_s = max(watched_s, members[i].tracked_s)
+    for i in range(len(members)):
+        part, size = parts[i], sizes[parts[i]]
+        if size > 1 and numbers[part] == ALONE:
+            if size >= SURE_SIZE or watched_s < OPENING_S or waited[part] * (size - 1) >= 2 * PROBATION_S:
+                numbers[part] = team.groups_made = team.groups_made + 1
+            elif members[i].group == ALONE:
+                continue
+        members[i].group, members[i].since = numbers[part], since[part]
 
 
 @inner

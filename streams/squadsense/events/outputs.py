@@ -11,19 +11,20 @@ from hashlib import blake2b
 from typing import Any, Literal
 
 import msgspec
+import pydantic
 
 from squadsense_models.events.faults import Fault
 from squadsense_models.records import Heading, Place, Side, Slot
 
 Severity = Literal["info", "warning", "critical"]
+GoneReason = Literal["wiped_out", "merged", "scattered"]
 Source = dict[str, str | int]
 
 # Escaping can make JSON text six times longer, and the event must still fit in a Kafka record.
 ORIGINAL_BYTES = 128 * 1024
 
 
-@dataclass(kw_only=True)
-class FormationEvent:
+class FormationEvent(msgspec.Struct, kw_only=True):  # not a dataclass, which could have no field called `from`
     """A squad's label changed, or it got its first. The label describes its `members` who are not `detached`."""
 
     type: Literal["formation"] = "formation"
@@ -37,14 +38,27 @@ class FormationEvent:
     confidence: float
     previous: str | None
     model_version: str
-    members: list[str] = field(default_factory=list)
-    detached: list[str] = field(default_factory=list)
+    members: list[str] = []
+    detached: list[str] = []
     heading: Heading | None = None
     fit: float | None = None
-    slots: list[Slot] = field(default_factory=list)
+    slots: list[Slot] = []
     ranks: int | None = None
     files: int | None = None
     moving: bool = False
+    gone: GoneReason | None = None
+    from_: list[str] = msgspec.field(default_factory=list, name="from")
+    into: str | None = None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, handler: Callable[[type], object]) -> object:
+        """Describe the event for the API's documents."""
+        infos = msgspec.structs.fields(cls)
+        fields: dict[str, Any] = {
+            f.encode_name: (f.type, ... if f.required else [] if f.default is msgspec.NODEFAULT else f.default)
+            for f in infos
+        }
+        return handler(pydantic.create_model(cls.__name__, __doc__=cls.__doc__, **fields))
 
 
 @dataclass
@@ -282,6 +296,7 @@ class ResultRow(Row, tag="results"):
     archetype_name: str | None = None
     expected_log_score: float | None = None
     surprise: float | None = None
+    name: str | None = None
 
 
 class AlertRow(Row, tag="alerts"):

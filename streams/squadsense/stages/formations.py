@@ -16,9 +16,9 @@ from squadsense.events.outputs import Erased, MatchRow, event_id
 from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, Input, KeyFilter, Options, Output, Stage
-from squadsense.stages.grouping import Disbanded, Found, Grouper
+from squadsense.stages.grouping import Formed, Found, Grouper
 from squadsense.stages.match_ids import MatchNumbers
-from squadsense.stages.squads import LiveSquads
+from squadsense.stages.squads import Gone, LiveSquads
 from squadsense.stages.tactics import TacticInput, TacticStep
 from squadsense.store import matches as stored
 from squadsense.store.connection import Store
@@ -213,9 +213,12 @@ class FormationStage(Stage):
 
     def _handle_groups(self, cause: int, found: Iterable[Found], work: _BatchWork) -> None:
         for item in found:
-            if isinstance(item, Disbanded):
+            if isinstance(item, Gone):
                 self._label(cause, work)
-                self._squads.disband(cause, item.squad, work.effects)
+                self._squads.disband(cause, item, work.effects)
+                work.for_tactics += [(cause, item)] if item.reason else []
+            elif isinstance(item, Formed):
+                self._squads.origins[item.squad] = item.origins
             else:
                 self._handle(cause, item, work)
 
@@ -227,6 +230,10 @@ class FormationStage(Stage):
         if self._tactics.is_on and has_room:
             self._keep_alive(cause, combat.match_id, work)
             work.for_tactics.append((cause, combat))
+        if combat.kind == "kill":
+            self._label(cause, work)
+            if gone := self._squads.kill(cause, combat, work.effects):
+                work.for_tactics.append((cause, gone))
 
     def _keep_alive(self, cause: int, match_id: str, work: _BatchWork) -> None:
         if match_id not in self._matches:  # matches must begin in the input's order, as `finish` ends them in it

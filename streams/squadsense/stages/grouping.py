@@ -1,7 +1,9 @@
 """Turn the ticks of a team that has no squads into a tick for each group that is found in it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 from squadsense.events import Fault, encode
 from squadsense.settings import Limits
 from squadsense.stages.base import Counts
+from squadsense.stages.squads import Gone
 from squadsense_models.events.faults import too_many_units
 from squadsense_models.events.schema import EndEvent, TickEvent
 from squadsense_models.formations import Groups, Squad
@@ -20,14 +23,18 @@ ROUNDS_REMEMBERED = 16
 LATE_S = 60.0
 """A part that is further behind than this may be on a clock that has started again, which `Groups` judges."""
 
+ORIGIN_S = 30.0
+"""A new group comes `from` those that its members were in this recently."""
 
-class Disbanded(NamedTuple):
-    """A group has broken up or joined another."""
+
+class Formed(NamedTuple):
+    """A group is new. `origins` are the ids of those that it came out of."""
 
     squad: Squad
+    origins: list[str]
 
 
-Found = TickEvent | Disbanded | Fault
+Found = TickEvent | Formed | Gone | Fault
 
 
 class _Team(msgspec.Struct, array_like=True):
@@ -44,6 +51,8 @@ class _Team(msgspec.Struct, array_like=True):
     in_parts: bool = False
     """Whether each of its ticks has only some of its units, as when squads' ticks have lost their ids."""
     parts: list[TickEvent] = []
+    last_groups: dict[str, tuple[int, float]] = {}
+    """The group that each unit was last in, and when."""
 
 
 class Grouper:
@@ -61,7 +70,7 @@ class Grouper:
     def add(self, tick: TickEvent, now: float, counts: Counts) -> list[Found]:
         """Return the groups' ticks. They are counted as they are labelled, so correct the count to the team's one."""
         found = list(self._add(tick, now))
-        counts["in", "tick"] += 1 - sum(type(item) is not Disbanded for item in found)
+        counts["in", "tick"] += 1 - sum(type(item) not in (Formed, Gone) for item in found)
         counts["skipped", "late"] += self._late
         self._late = 0
         return found
@@ -113,7 +122,7 @@ class Grouper:
         """Take a unit out of a match, and return whether it was there."""
         known = False
         for team in self.matches.get(match_id, {}).values():
-            known |= team.groups.forget(unit_id) | (unit_id in team.roster)
+            known |= team.groups.forget(unit_id) | (unit_id in team.roster) | bool(team.last_groups.pop(unit_id, None))
             team.roster = [id_ for id_ in team.roster if id_ != unit_id]
             for part in team.parts:
                 known |= any(unit.id == unit_id for unit in part.units)
@@ -158,19 +167,21 @@ class Grouper:
         if groups is None:
             self._late += 1
             return
-        yield from (_disbanded(tick.match_id, tick.team, number) for number in team.numbers if number not in groups)
+        yield from _trace_groups(team, tick, groups)
         team.numbers, team.ts, team.roster = list(groups), tick.ts, ids or team.roster
         for number, members in groups.items():
-            if len(members) > 1:
-                squad_id = _group_id(tick.team, number)
+            team.last_groups |= {ids[n]: (number, tick.ts) for n in members}
+            if members:
+                squad_id = _group_of(tick.match_id, tick.team, number).squad_id
                 yield replace(tick, squad_id=squad_id, round=team.round, units=[units[n] for n in members])
 
     def _end_round(self, match_id: str, name: str | None, team: _Team) -> Iterator[Found]:
         yield from self._group_parts(team)
-        yield from (_disbanded(match_id, name, number) for number in team.numbers)
+        yield from (Gone(_group_of(match_id, name, number), team.ts) for number in team.numbers)
         if team.round is not None:
             team.rounds_over = [*team.rounds_over, team.round][-ROUNDS_REMEMBERED:]
         team.round, team.groups, team.numbers, team.ts, team.roster = None, Groups(), [], -math.inf, []
+        team.last_groups = {}
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=Groups.snapshot).encode
@@ -179,9 +190,24 @@ _decode: Callable[[bytes], dict[str | None, _Team]] = msgspec.msgpack.Decoder(
 ).decode
 
 
-def _group_id(team: str | None, number: int) -> str:
-    return f"group-{number}" if team is None else f"{team}-group-{number}"
+def _group_of(match_id: str, team: str | None, number: int) -> Squad:
+    return Squad(match_id, team, f"group-{number}" if team is None else f"{team}-group-{number}")
 
 
-def _disbanded(match_id: str, team: str | None, number: int) -> Disbanded:
-    return Disbanded(Squad(match_id, team, _group_id(team, number)))
+def _trace_groups(team: _Team, tick: TickEvent, groups: dict[int, list[int]]) -> Iterator[Formed | Gone]:
+    """Say what became of each of the team's groups that this tick lacks, and where each new one came from."""
+    group = partial(_group_of, tick.match_id, tick.team)
+    last = team.last_groups = {id_: at for id_, at in team.last_groups.items() if 0 <= tick.ts - at[1] <= ORIGIN_S}
+    for number in (number for number in team.numbers if number not in groups):
+        survivors = {n for n, unit in enumerate(tick.units) if last.get(unit.id) == (number, team.ts)}
+        shares = Counter({other: len(survivors.intersection(members)) for other, members in groups.items()})
+        host, share = (shares.most_common(1) or [(0, 0)])[0]
+        if not 0 <= tick.ts - team.ts <= LATE_S:  # the clock has started again, which is a new round
+            yield Gone(group(number), tick.ts)
+        elif share and 2 * share >= len(survivors):
+            yield Gone(group(number), tick.ts, "merged", group(host).squad_id)
+        else:
+            yield Gone(group(number), tick.ts, "scattered" if survivors else "wiped_out")
+    for number in (number for number in groups if number not in team.numbers):
+        origins = {last[id_][0] for n in groups[number] if (id_ := tick.units[n].id) in last}
+        yield Formed(group(number), [group(origin).squad_id for origin in sorted(origins)])

@@ -1,7 +1,8 @@
 """Tell apart the matches to which a game has given one id, so that their events' ids differ."""
 
 from collections.abc import Container, Iterable
-from dataclasses import replace
+from copy import copy
+from functools import partial
 
 from squadsense.events.outputs import event_id
 from squadsense.records import nth_match_id
@@ -32,8 +33,10 @@ class MatchNumbers:
         if (number := self._number(match_id)) == 1 or isinstance(event, Fault | Repeat):
             return output
         salt = nth_match_id(match_id, number)
-        ids = {name: event_id(getattr(event, name), salt) for name in ("id", "fight_id") if hasattr(event, name)}
-        return Output(cause, match_id, replace(event, **ids))  # type: ignore[arg-type]
+        event = copy(event)
+        for name in filter(partial(hasattr, event), ("id", "fight_id")):
+            setattr(event, name, event_id(getattr(event, name), salt))
+        return Output(cause, match_id, event)
 
     def read(self, match_ids: Iterable[str], store: Store) -> None:
         if new := [match_id for match_id in match_ids if match_id not in self._counts]:

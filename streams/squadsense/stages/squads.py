@@ -7,6 +7,7 @@ order, members or vehicles, or in who is out of position.
 
 import logging
 import math
+import statistics
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
@@ -14,21 +15,22 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from squadsense.alerts import FormationRule, OutOfPosition, SquadAlerts, SquadRule, UnitAlerts, subject_of
+from squadsense.alerts import FormationRule, OutOfPosition, Situation, SquadAlerts, SquadRule, UnitAlerts, subject_of
 from squadsense.errors import UserError
-from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, Outgoing, event_id
+from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, GoneReason, Outgoing, event_id
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output
 from squadsense.store.matches import MatchHeader, SquadCheckpoint, StoredSquad
 from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
-from squadsense_models.events.schema import EndEvent
+from squadsense_models.events.schema import CombatEvent, EndEvent
 from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.model import FormationModel, ReadingColumns
 from squadsense_models.formations.slots import Placements
+from squadsense_models.formations.tracking import SLOWEST_INTERVAL_S
+from squadsense_models.formations.window import MIN_UNITS
 from squadsense_models.ticks import Indices, Squad, TickBatch, TickHeader
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ PROGRESS = np.dtype(
         ("sampled_second", "f8"),  # tactics have had a tick of the second that ends then
         ("confidence_sum", "f8"),  # over the ticks of the present spell
         ("spell_ticks", "i8"),
+        ("interval", "f8"),  # the longest recent time between its ticks
         ("unsaved", "?"),
         # A tick is news if it reaches `due`, or differs in either of the other two.
         ("due", "f8"),
@@ -59,6 +62,7 @@ LABELLED_TICK = np.dtype(
         ("mounted", "?"),
         ("stale", "?"),
         ("news", "?"),
+        ("after_gap", "?"),  # ticks before it were lost, so nothing is known of that time
         ("sampled", "?"),  # it is its squad's first tick of a second
     ],
     align=True,
@@ -66,6 +70,24 @@ LABELLED_TICK = np.dtype(
 """One tick, and what the model made of it."""
 
 REFUSED = -1
+
+GAP_INTERVALS, SHORTEST_GAP_S = 3.5, 3.0
+"""Ticks are missing if the next comes later than both of these."""
+
+
+class Gone(NamedTuple):
+    """A squad has ended. `reason` is None if that was not during play, and then no event says so."""
+
+    squad: Squad
+    ts: float
+    reason: GoneReason | None = None
+    into: str | None = None
+
+    @property
+    def match_id(self) -> str:
+        return self.squad.match_id
+
+
 MOST_NAMES = 2048
 """The live views know about this many names in a match."""
 
@@ -102,6 +124,11 @@ class _Labelled(NamedTuple):
     readings: ReadingColumns
     placements: Placements
 
+    def situation(self, n: int) -> Situation:
+        units = self.ticks.xz[self.ticks.starts[n] : self.ticks.starts[n + 1]].T.tolist()
+        place = complex(*map(statistics.median, units)) if units[0] else None
+        return Situation(self.readings.mounted.item(n), False, place, len(units[0]) < MIN_UNITS)
+
 
 class LiveSquads:
     """Labels squads, and follows each squad, round and match from its first tick to its end."""
@@ -111,6 +138,8 @@ class LiveSquads:
             if unknown := ", ".join(sorted(set(rule.labels or ()) - set(ensemble.labels))):
                 raise UserError(f"The rule {name} names {unknown}, which the model has no label for.")
         self.matches: dict[str, LiveMatch] = {}
+        self.origins: dict[Squad, list[str]] = {}
+        """The groups that a new group came out of, until its first event has named them."""
         self.model = FormationModel(ensemble)
         self._table = self.model.table
         self._table.add_column("progress", np.zeros((), PROGRESS))
@@ -130,7 +159,7 @@ class LiveSquads:
         """Put ticks through the model, and emit what is new. Return which are their squad's first of a second."""
         sampled, start = np.zeros(len(ticks), np.bool_), 0
         while start < len(ticks):
-            rows, ended = self._admit(ticks.between(start, len(ticks)), causes[start:], now, effects)
+            rows, ended, emptied = self._admit(ticks.between(start, len(ticks)), causes[start:], now, effects)
             admitted = start + (rows != REFUSED).nonzero()[0]
             if len(admitted):
                 run = ticks if len(admitted) == len(ticks) else ticks.take(admitted)
@@ -138,6 +167,9 @@ class LiveSquads:
             start += len(rows)
             if ended:
                 self._end_round(causes.item(start), ended, effects)
+            elif emptied and (ts := ticks.ts.item(start - 1)) > self._progress["ts"][emptied.row]:
+                sampled[start - 1] = True
+                self.retire(causes.item(start - 1), Gone(emptied.header.squad, ts, "wiped_out"), effects)
         return sampled
 
     def keep_alive(self, match_id: str, now: float, effects: Effects) -> None:
@@ -153,12 +185,51 @@ class LiveSquads:
         if end.round is None:
             self.close_match(end.match_id, effects)
 
-    def disband(self, cause: int, squad: Squad, effects: Effects) -> None:
-        """Forget a group whose id will not come again."""
-        if match := self.matches.get(squad.match_id):
-            match.header.rounds.over.pop(squad[1:], None)
-            if squad in match.squads:
-                self._forget(cause, match.squads[squad], effects)
+    def disband(self, cause: int, gone: Gone, effects: Effects) -> None:
+        """Retire a group, whose id will not come again."""
+        self.retire(cause, gone, effects)
+        if match := self.matches.get(gone.match_id):
+            match.header.rounds.over.pop(gone.squad[1:], None)
+            match.header.gone.pop(gone.squad[1:], None)
+
+    def kill(self, cause: int, kill: CombatEvent, effects: Effects) -> Gone | None:
+        """Take a victim out of its squad, unless a later tick has shown it alive. The dead may send no more ticks."""
+        match, progress = self.matches.get(kill.match_id), self._progress
+        squads = [live for live in match.squads.values() if kill.victim in live.header.unit_ids] if match else []
+        live = max(squads, key=lambda live: (progress["ts"][live.row], str(live.header.squad)), default=None)
+        if not (live and kill.victim and kill.round in (None, live.round) and kill.ts >= progress["ts"][live.row]):
+            return None
+        if len(live.header.unit_ids) == 1:
+            self.retire(cause, gone := Gone(live.header.squad, kill.ts, "wiped_out"), effects)
+            return gone
+        self._remove_member(live, kill.victim)
+        progress["due"][live.row], progress["unsaved"][live.row] = -math.inf, True
+        effects.changed.add(kill.match_id)
+        return None
+
+    def retire(self, cause: int, gone: Gone, effects: Effects) -> None:
+        """Forget a squad, with a last event if it ended during play. Its ticks from before then are late."""
+        self.origins.pop(gone.squad, None)
+        match = self.matches.get(gone.match_id)
+        if not (match and (live := match.squads.get(gone.squad))):
+            return
+        if gone.reason:
+            event = FormationEvent(
+                id=event_id(_formation_id(live, gone.ts, "none"), gone.reason),
+                **gone.squad._asdict(),
+                round=live.round,
+                ts=gone.ts,
+                label="none",
+                confidence=1.0,
+                previous=live.alerts.label,
+                model_version=self._version,
+                gone=gone.reason,
+                into=gone.into,
+            )
+            effects.emit(cause, gone.match_id, [event])
+            self._progress["ts"][live.row] = gone.ts
+            match.header.note_gone(gone.squad, live.round, gone.ts)
+        self._forget(cause, live, effects)
 
     def forget_idle(self, since: float, effects: Effects) -> None:
         arrived = self._progress["arrived"][list(self._table.rows.values())]
@@ -183,15 +254,11 @@ class LiveSquads:
         match = self.matches[match_id]
         found = match.header.names.pop(unit_id, None) is not None or unit_id in match.indexed_units
         match.indexed_units.discard(unit_id)
-        for squad, live in match.squads.items():
+        for live in match.squads.values():
             found |= live.unit_alerts is not None and live.unit_alerts.erase(unit_id)
-            if unit_id in (unit_ids := live.header.unit_ids):
-                self.model.remove_member(squad, unit_ids.index(unit_id))
-                others = tuple(id_ for id_ in unit_ids if id_ != unit_id)
-                live.header = replace(live.header, unit_ids=others, vehicles=None, full_order=None)
-                live.restored_xz = b""
+            if unit_id in live.header.unit_ids:
+                self._remove_member(live, unit_id)
                 found = True
-                self._schedule(live)
         return found
 
     def pop_unsaved(self, match_ids: Collection[str]) -> dict[str, list[SquadCheckpoint]]:
@@ -227,9 +294,12 @@ class LiveSquads:
                 sampled_second=second,
                 confidence_sum=total,
                 spell_ticks=ticks,
+                interval_s=interval,
                 slots=slots,
             )
-            for live, (ts, arrived, second, total, ticks, *_), confidence, slots in zip(squads, *columns, strict=True)
+            for live, (ts, arrived, second, total, ticks, interval, *_), confidence, slots in zip(
+                squads, *columns, strict=True
+            )
         ]
 
     def restore(self, match_id: str, header: MatchHeader, squads: Sequence[SquadCheckpoint]) -> None:
@@ -244,17 +314,25 @@ class LiveSquads:
             match.squads[stored.squad] = LiveSquad(
                 row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz
             )
-            spell = stored.confidence_sum, stored.spell_ticks
+            spell = stored.confidence_sum, stored.spell_ticks, stored.interval_s
             at_once = -math.inf, 0, False  # since the rules may have changed
             self._progress[row] = stored.ts, stored.arrived, stored.sampled_second, *spell, False, *at_once
+
+    def _remove_member(self, live: LiveSquad, unit_id: str) -> None:
+        header = live.header
+        self.model.remove_member(header.squad, header.unit_ids.index(unit_id))
+        others = tuple(id_ for id_ in header.unit_ids if id_ != unit_id)
+        live.header = TickHeader(header.squad, header.round, header.order, header.mirrored, others, None)
+        live.restored_xz = b""
+        self._schedule(live)
 
     def _match(self, match_id: str, now: float) -> LiveMatch:
         return self.matches.get(match_id) or self.matches.setdefault(match_id, LiveMatch(MatchHeader(now, now)))
 
     def _admit(
         self, ticks: TickBatch, causes: Indices, now: float, effects: Effects
-    ) -> tuple[Indices, list[LiveSquad]]:
-        """Return the ticks' rows, up to the first tick that ends a round, and the squads whose round that is."""
+    ) -> tuple[Indices, list[LiveSquad], LiveSquad | None]:
+        """Return the ticks' rows as far as one that ends squads, and those whose round it ends or that it empties."""
         rows = np.fromiter(map(self._table.rows.get, ticks.squads, repeat(REFUSED)), np.int64, len(ticks))
         is_usual = rows != REFUSED
         is_usual[is_usual] = self._progress["header_hash"][rows[is_usual]] == ticks.header_hashes[is_usual]
@@ -264,25 +342,31 @@ class LiveSquads:
             live = match.squads.get(squad) if match else None
             rows[n] = REFUSED
             if live and round_ in (None, live.round):
+                if not ticks.unit_ids[n]:
+                    effects.counts["in", "tick"] += 1
+                    return rows[: n + 1], [], live
                 rows[n] = live.row
-            elif match and round_ is not None and match.header.rounds.is_over(round_, squad):
+            elif match and match.header.is_late(squad, round_, ticks.ts.item(n)):
                 effects.counts["skipped", "late"] += 1
             elif match and round_ is not None and match.squads and match.header.rounds.is_new(round_):
-                return rows[:n], list(match.squads.values())
+                return rows[:n], list(match.squads.values()), None
             elif live:
-                return rows[:n], [live]
+                return rows[:n], [live], None
+            elif not ticks.unit_ids[n]:
+                effects.counts["in", "tick"] += 1
             elif not self._limits.has_room(in_match := len(match.squads) if match else 0, len(self._table.rows)):
                 fault = self._limits.too_many_squads(ticks.tick(n), in_match)
                 effects.outputs.append(Output(causes.item(n), squad.match_id, fault))
             else:
                 rows[n] = self._begin(ticks.headers[n], ticks.ts.item(n), now)
-        return rows, []
+        return rows, [], None
 
     def _begin(self, header: TickHeader, ts: float, now: float) -> int:
         squad = header.squad
         match, row = self._match(squad.match_id, now), self._table.row_of(squad)
         match.squads[squad] = LiveSquad(row, header, header.round, SquadAlerts("", ts))
-        self._progress[["ts", "sampled_second"]][row] = ts, -math.inf
+        self._progress[["ts", "sampled_second", "interval"]][row] = ts, -math.inf, SLOWEST_INTERVAL_S
+        match.header.gone.pop(squad[1:], None)
         if header.round is not None:
             match.header.rounds.enter(header.round, squad)
         return row
@@ -306,10 +390,10 @@ class LiveSquads:
         steps["news"] = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
         labelled, n = _Labelled(ticks, causes, readings, placements), -1
         while (n := _follow_until_news(progress, steps, n)) < len(steps):
-            self._announce(labelled, n, effects)
+            self._announce(labelled, n, steps["after_gap"].item(n), effects)
         return steps["sampled"]
 
-    def _announce(self, labelled: _Labelled, n: int, effects: Effects) -> None:
+    def _announce(self, labelled: _Labelled, n: int, after_gap: bool, effects: Effects) -> None:
         """Emit the events of the `n`th tick. The squad's progress is still as of its tick before."""
         header, ts, readings = labelled.ticks.headers[n], labelled.ticks.ts.item(n), labelled.readings
         match_id, label = header.squad.match_id, self.model.labels[readings.label[n]]
@@ -317,17 +401,20 @@ class LiveSquads:
         live = match.squads[header.squad]
         if header.names and len(match.header.names) < MOST_NAMES:
             match.header.names |= {id_: name for id_, name in zip(header.unit_ids, header.names, strict=True) if name}
-        if readings.changed[n] or readings.restarted[n]:
-            self._close_spell(live, effects, None if readings.restarted[n] else ts)
+        is_afresh = readings.restarted[n] or after_gap
+        if readings.changed[n] or is_afresh:
+            self._close_spell(live, effects, None if is_afresh else ts)
         if readings.changed[n] or self._every_tick:
             events.append(self._formation_event(live, labelled, n))
         if readings.restarted[n]:
             effects.counts["squads", "restarted" if live.alerts.label else "begun"] += 1
+        if is_afresh:
             events += live.clear_alerts(self._progress["ts"].item(live.row))
-            live.alerts, live.unit_alerts = SquadAlerts(label, ts), None
+            live.alerts = SquadAlerts(label, ts) if readings.restarted[n] else live.alerts.resumed(label, ts)
+            live.unit_alerts = None
         if not readings.stale[n]:
-            live.header, live.restored_xz, mounted = header, b"", readings.mounted.item(n)
-            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, mounted)
+            live.header, live.restored_xz = header, b""
+            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, labelled.situation(n))
             events += self._check_units(live, labelled.placements, n, ts)
             self._schedule(live)
         if events:
@@ -349,13 +436,14 @@ class LiveSquads:
             confidence=round(readings.confidence.item(n), 4),
             previous=None if readings.previous[n] < 0 else labels[readings.previous[n]],
             model_version=self._version,
+            from_=self.origins.pop(header.squad, []),
             **labelled.placements.one(n, list(header.unit_ids))._asdict(),
         )
 
     def _check_units(self, live: LiveSquad, placements: Placements, n: int, ts: float) -> list[AlertEvent]:
-        order, mounted = self._order_of(live), live.alerts.mounted
+        order, gait = self._order_of(live), (live.alerts.mounted, live.alerts.moving)
         formation, ordered = order or live.alerts.label, order is not None
-        rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, mounted)}
+        rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, *gait)}
         if not (rules or live.unit_alerts):
             return []
         out = [slot for slot in placements.one(n, list(live.header.unit_ids)).slots if slot.out]
@@ -428,9 +516,13 @@ def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], handled: int
         step = steps[n]
         squad = progress[step.row]
         differs = step.header_hash != squad.header_hash or step.mounted != squad.mounted
-        if n > handled and (step.news or (not step.stale and (differs or step.ts >= squad.due))):
+        seconds = step.ts - squad.ts
+        step.after_gap = not step.stale and seconds > max(SHORTEST_GAP_S, GAP_INTERVALS * squad.interval)
+        if n > handled and (step.news or step.after_gap or (not step.stale and (differs or step.ts >= squad.due))):
             return n
         if not step.stale:
+            # The model believes the third tick after a gap, so this is the interval if the ticks have only slowed.
+            squad.interval = max(seconds / 3 if step.after_gap else seconds, 0.7 * squad.interval)
             second = np.ceil(step.ts)
             step.sampled = second != squad.sampled_second
             squad.ts, squad.sampled_second = step.ts, second

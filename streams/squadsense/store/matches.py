@@ -20,6 +20,7 @@ from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.formations.slots import PLACED_SQUAD, PLACED_UNIT, Placement, Placements
+from squadsense_models.formations.tracking import RESTART_JUMP_S
 from squadsense_models.ticks import Squad, Tick
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ WATCH_S = 30
 NO_EXPIRY = -1
 """The TTL of a view that a worker of version 0.1 keeps up unasked."""
 FIRST_VIEW_S, POLL_S = 0.15, 0.01
-ROUNDS_REMEMBERED = 256
+ROUNDS_REMEMBERED = GONE_REMEMBERED = 256
 
 SquadKey = tuple[str | None, str]
 """A squad's team and id, which tell it from the others in its match."""
@@ -58,6 +59,7 @@ class StoredSquad(msgspec.Struct, array_like=True, gc=False):
     spell_ticks: int = 0
     slots: tuple[bytes, bytes] | None = None
     """From `Placements.packed`, so that a reader needs no model."""
+    interval_s: float = 5.0
 
     def latest_tick(self) -> Tick:
         return Tick(self.squad, self.ts, self.unit_ids, np.frombuffer(self.xz).reshape(-1, 2))
@@ -107,6 +109,19 @@ class MatchHeader(msgspec.Struct, array_like=True):
     """Unused, but the fields are stored by their order."""
     names: dict[str, str] = {}
     """What to call each unit that has been given a name."""
+    gone: dict[SquadKey, tuple[str | None, float]] = {}
+    """The round and the time at which each squad ended during play, unless it has come back."""
+
+    def note_gone(self, squad: Squad, round_: str | None, ts: float) -> None:
+        self.gone[squad[1:]] = round_, ts
+        if len(self.gone) > GONE_REMEMBERED:
+            del self.gone[next(iter(self.gone))]
+
+    def is_late(self, squad: Squad, round_: str | None, ts: float) -> bool:
+        """Return whether a tick is from before its squad was gone, or of a round that is over for it."""
+        last_round, gone_ts = self.gone.get(squad[1:], (None, -math.inf))
+        was_alive = round_ in (None, last_round) and 0 <= gone_ts - ts <= RESTART_JUMP_S
+        return was_alive or (round_ is not None and self.rounds.is_over(round_, squad))
 
 
 class MatchView(NamedTuple):

@@ -24,6 +24,18 @@ def test_four_squads_are_found_at_any_scale_and_cross_without_merging(spacing_m,
     assert 2 * right / (grouped + true) > 0.95
 
 
+def test_a_group_outlasts_a_halt_in_which_its_members_mill_about_and_the_deaths_of_all_but_one():
+    groups, chance, seen = Groups(), np.random.default_rng(0), []
+    at = 4 * np.arange(5, dtype=complex)
+    for ts in np.arange(0, 120, 0.5):
+        circling = 1.5 * np.exp(1j * (0.4 * ts + 2 * np.arange(5))) + 0.1 * chance.normal(size=5)
+        at = at + (circling if 40 <= ts < 70 else 4j)
+        living = 5 if ts < 80 else 2 if ts < 100 else 1
+        seen.append(groups.observe(ts, "abcde"[:living], at[:living].view(float).reshape(-1, 2)))
+    assert {number for found in seen for number in found} == {1}
+    assert (seen[150], seen[-1]) == ({1: [0, 1, 2, 3, 4]}, {1: [0]})
+
+
 def test_a_lone_walker_is_in_no_group_and_a_group_that_splits_leaves_its_id_to_the_larger_part():
     groups, start = Groups(), np.array([0, 3, 6, 9, 12, 500], complex)
     seen = []

@@ -78,3 +78,73 @@ def test_groups_keep_their_ids_when_their_worker_changes(bench):
     b.wait()
     after = b.process(ticks[100:], worker=b.another_worker())
     assert {alert["subject"]["squad_id"] for alert in after} == before
+
+
+def kill(victim, ts):
+    return {"type": "combat", "kind": "kill", "match_id": "m1", "ts": ts, "victim": victim}
+
+
+def endings(events):
+    return [(e["squad_id"], e["gone"], e["into"]) for e in of_type("formation", events) if e["gone"]]
+
+
+def test_a_squad_that_is_killed_says_so_once_and_may_come_back(bench):
+    b, ticks = bench("formations"), march("wedge", 0, 15)
+    b.process([*ticks, kill("u0", 3), kill("u1", 15), kill("u2", 15)])  # u0 has been seen alive since
+    b.wait()
+    events = b.process([kill("u3", 15), kill("u4", 15)], worker=(heir := b.another_worker()))
+    assert endings(events) == []
+    [last] = of_type("formation", b.process([kill("u0", 16), kill("u0", 16), *ticks[-3:]], worker=heir))
+    assert [last[key] for key in ("gone", "label", "previous", "members", "ts")] == [
+        "wiped_out",
+        "none",
+        "wedge",
+        [],
+        16,
+    ]
+    assert of_type("formation", b.process(march("line", 30, 33), worker=heir))[-1]["label"] == "line"
+
+
+def test_empty_ticks_end_a_squad_once_and_break_no_formation_but_an_end_is_no_death(bench):
+    empty = [tick | {"units": []} for tick in march("wedge", 15, 30)]
+    events = bench("formations").process([*march("wedge", 0, 15), *empty])
+    assert (endings(events), of_type("alert", events)) == ([("alpha", "wiped_out", None)], [])
+    assert endings(bench("formations").process([*march("wedge"), *team(), {"type": "end", "match_id": "m1"}])) == []
+
+
+def test_groups_say_what_they_came_from_and_how_they_ended(bench):
+    def place(n, ts):
+        """Half of eight stray between 20 s and 60 s. From 100 s each goes their own way."""
+        aside = (n >= 4) * 3 * max(0, 20 - abs(ts - 40))
+        return 3 * n + aside + 3j * ts + 5 * max(0, ts - 100) * 1j ** (n / 2)
+
+    ticks = [
+        {
+            "match_id": "m1",
+            "ts": ts,
+            "units": [{"id": n, "x": place(n, ts).real, "z": place(n, ts).imag} for n in range(8)],
+        }
+        for ts in range(130)
+    ]
+    events = bench("formations").process(ticks)
+    assert [(e["squad_id"], e["from"]) for e in of_type("formation", events) if e["from"]] == [("group-2", ["group-1"])]
+    assert endings(events) == [("group-2", "merged", "group-1"), ("group-1", "scattered", None)]
+
+
+def firings(events):
+    return [(alert["rule"], round(alert["ts"])) for alert in of_type("alert", events) if alert["state"] == "firing"]
+
+
+def test_no_alert_speaks_for_a_gap_in_the_ticks(bench):
+    assert firings(bench("formations").process(march("wedge", 0, 12) + march("wedge", 43, 75))) == [
+        ("formation_held", 73)
+    ]
+
+
+def test_a_huddle_at_the_spawn_and_a_squad_with_two_left_raise_nothing(bench):
+    def halted(ticks, at):
+        return [tick | {"units": ticks[min(n, at)]["units"]} for n, tick in enumerate(ticks)]
+
+    assert firings(bench("formations").process(halted(march("cluster", 0, 30), at=0))) == []
+    assert firings(bench("formations").process(halted(march("cluster", 0, 30), at=50))) == [("bunched_up", 10)]
+    assert firings(bench("formations").process(march("wedge", 0, 15) + march("none", 15, 30))) == []
