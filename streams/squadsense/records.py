@@ -141,8 +141,8 @@ KIND_OF: dict[type, Kind] = {kind.schema: kind for kind in KINDS} | {MatchResult
 
 
 def nth_match_id(match_id: str, n: int) -> str:
-    """Return the archive's id for the nth match, from the second on, to which a game has given one id."""
-    return f"{match_id}~{n}"
+    """Return the archive's id for the nth match to which a game has given one id."""
+    return f"{match_id}~{n}" if n > 1 else match_id
 
 
 def key_of(event: Event | Erasure | UnitErasure) -> str:

@@ -1,7 +1,9 @@
 """`archive-1` is `replay --tactics on --archive` of `ambush()`, a result and an end. It is never written again."""
 
+import shutil
 from pathlib import Path
 
+import duckdb
 import pyarrow.parquet as pq
 
 from squadsense.archive.reader import ArchivedMatch, list_matches
@@ -9,7 +11,7 @@ from squadsense.archive.report import summarize_matches
 from squadsense.archive.schema import TABLES, TACTICS
 from squadsense.archive.storage import Archive
 from squadsense.events import Reader
-from tests.game import ambush, as_lines, end
+from tests.game import ambush, as_lines, end, replay
 
 FOLDER = Path(__file__).parent / "archive-1"
 
@@ -22,6 +24,19 @@ def test_its_match_is_listed_reported_on_and_exported_whole():
     assert [spell["phase"] for spell in match.spells(TACTICS) if spell["team"] == "blue"] == ["set", "sprung"]
     assert [mark["label"] for mark in match.marks()] == ["line"]
     assert list(match.events()) == Reader().events(as_lines([*ambush(), end(winner="blue")]))
+
+
+def test_it_is_indexed_in_place_and_then_knows_its_match_when_it_comes_again(tmp_path):
+    copy = shutil.copytree(FOLDER, tmp_path / "copy")
+    replay([*ambush(), end(winner="blue"), *ambush("m2", seconds=45)], "--tactics", "on", "--archive", copy)
+    assert all((copy / old.relative_to(FOLDER)).read_bytes() == old.read_bytes() for old in FOLDER.rglob("*.parquet"))
+    archive = Archive(str(copy))
+    assert (archive.format, [match["match_id"] for match in list_matches(archive, 10)]) == (2, ["m2", "m1"])
+    assert list(ArchivedMatch(archive, "m1").events()) == list(ArchivedMatch(Archive(str(FOLDER)), "m1").events())
+    for table in TABLES:
+        assert duckdb.sql(f"FROM '{copy}/{table}/**/*.parquet'").to_arrow_table().num_rows == sum(
+            len(archive.read(path)) for path in archive.paths(TABLES[table])
+        )
 
 
 def test_every_stored_column_is_still_one_of_its_tables():

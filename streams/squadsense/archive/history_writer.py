@@ -1,20 +1,27 @@
 """Write what the models found, and list each match once its ticks are in the archive too."""
 
 import logging
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from squadsense.archive.index import MAX_ROUNDS, Entry, Receipt, Span, merge_spans, read_entry, summarize
-from squadsense.archive.schema import FORMATIONS, MATCHES, RowDict
+from squadsense.archive.schema import FORMATIONS, MATCHES, RESULTS, RowDict
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import GIVE_UP_S, Closing, PartitionWriter, Sending, WriterState
-from squadsense.events.outputs import AlertRow, MatchRow, ResultRow, Row, TacticSpell, event_id, to_json
+from squadsense.events.outputs import AlertRow, MatchRow, ResultRow, Row, TacticSpell, event_id, style_event_id, to_json
+from squadsense.records import nth_match_id
 
 log = logging.getLogger(__name__)
 
+SAME_MATCH_S = 60
+"""Results that are this near in `ts` are of one match."""
 TACTIC_LAG_S = 2
 """Tactics keep their own clock, which may be this far from a squad's ticks."""
 
@@ -54,8 +61,8 @@ class HistoryWriter(PartitionWriter):
         of_players, self._of_players = self._of_players, {}
         self._read_entries(of_players, "history")
         self._read_entries({each.match_id for each in self.state.sendings}, "ticks")
-        for match_id, sending in of_players.items():
-            self._add(sending, match_id, sending.rows)
+        for sending in of_players.values():
+            self._add_results(sending)
         waiting = set()
         for sending in self.state.sendings:
             spells = sending.rows.get(FORMATIONS.name, ())
@@ -69,6 +76,32 @@ class HistoryWriter(PartitionWriter):
                 self._hold(sending)
                 waiting.add(match_id)
                 yield sending
+
+    def _add_results(self, sending: Sending) -> None:
+        """Add results and their alerts. A player's second result under an id, if it is later, begins another match."""
+        match_id, times = sending.match_id, self._entry(sending.match_id).result_times
+        earlier: dict[str, float] | None = None  # each player's latest ts. It is read only if need be.
+        results = sorted(sending.rows.get(RESULTS.name, ()), key=itemgetter("ts"))
+        for n, row in enumerate(results):
+            if times and row["ts"] > times[-1] + SAME_MATCH_S and earlier is None:
+                earlier = {r["player_id"]: r["ts"] for r in [*self._stored_results(match_id, len(times)), *results[:n]]}
+            last_ts = (earlier or {}).get(row["player_id"], math.inf)
+            if not times or times[-1] - SAME_MATCH_S <= last_ts < row["ts"] - SAME_MATCH_S:
+                times.append(row["ts"])
+            if earlier is not None:
+                earlier[row["player_id"]] = row["ts"]
+        for name, rows in sending.rows.items():
+            for row in rows:
+                number = max(1, bisect_right(times, row["ts"] + SAME_MATCH_S))
+                if name == RESULTS.name and number > 1:  # as its style event has it, whatever the styles remember
+                    row["id"] = event_id(style_event_id(match_id, row["player_id"]), row["ts"])
+                self._add_rows(sending, nth_match_id(match_id, number), name, [row])
+
+    def _stored_results(self, match_id: str, number: int) -> Iterator[RowDict]:
+        match_id = nth_match_id(match_id, number)
+        for path in self._entry(match_id).paths(RESULTS):
+            rows = self._read(path, ["match_id", "player_id", "ts"], match_id=(match_id, match_id))
+            yield from rows.filter(pc.field("match_id") == match_id).to_pylist()
 
     def _try_to_close(self, sending: Sending, now: float) -> bool:
         """Add a sending's rows and list its match, if its ticks have been written or never will be."""

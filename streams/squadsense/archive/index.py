@@ -75,6 +75,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     summary: RowDict | None = None
     """Its latest row of `matches`."""
     last_receipt: str | None = None
+    result_times: list[float] = []
+    """The `ts` of the first result of each match that has had this id."""
 
     def paths(self, table: TableSpec, start: float = -LATEST, end: float = LATEST) -> list[str]:
         """Return those of a table's files that may have the match's rows from `start` to `end`."""

@@ -171,16 +171,26 @@ def _check_models(settings: Settings) -> Iterator[Finding]:
 def _check_archive(settings: Settings) -> Iterator[Finding]:
     if settings.archive is None:
         return
-    from squadsense.archive.reader import list_matches  # Arrow is slow to load
+    from squadsense.archive.erasure import Erasures, read_progress  # Arrow is slow to load
+    from squadsense.archive.reader import list_matches
     from squadsense.archive.storage import Archive
 
     try:
         latest = list_matches(archive := Archive(settings.archive), 1)
+        markers, progress = Erasures(archive).version, read_progress(archive)
     except (UserError, Unavailable) as error:
         yield _wrong("Archive", str(error))
     else:
         news = f"its latest match ended at {latest[0]['ended_at']:%Y-%m-%d %H:%M} UTC" if latest else None
         yield _ok("Archive", f"at {archive.name}; {news or 'it has no match yet'}")
+        if progress.unreadable:
+            fix = "Restore or delete them, since they may name an erased player."
+            yield _wrong("Erasures", f"In the archive, {', '.join(progress.unreadable)} cannot be read. {fix}")
+        if markers != progress.done:
+            yield _warning("Erasures", "The archive's worker has not yet been through every file.")
+        if markers and not archive.is_local:
+            fix = "Expire them with a lifecycle rule that has NoncurrentVersionExpiration."
+            yield _ok("Erasures", f"If the bucket keeps versions, the old ones still name erased players. {fix}")
 
 
 def _check_redis(store: Store) -> Iterator[Finding]:
@@ -203,6 +213,10 @@ def _check_redis(store: Store) -> Iterator[Finding]:
         yield _wrong("Redis", "This is a replica, which takes no writes. Name the primary with --redis.")
     if limit and used > MEMORY_NEARLY_FULL * limit:
         yield _wrong("Redis", f"{used / limit:.0%} of maxmemory is used. Raise it: when full, workers wait.")
+    if erased := store.redis.get(store.keys.last_erasure):
+        when = f"{datetime.fromtimestamp(float(erased), UTC):%Y-%m-%d %H:%M} UTC"
+        fix = "Run BGREWRITEAOF and BGSAVE on each server, and delete older copies and snapshots."
+        yield _ok("Erasures", f"Redis's files from before {when} still name an erased player. {fix}")
     yield from _check_durability(store, info)
 
 

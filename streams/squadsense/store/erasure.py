@@ -55,6 +55,7 @@ def erase_player(transaction: Transaction, player_id: str) -> None:
     for match_id in match_ids:
         transaction.add("DEL", keys.output(style_event_id(match_id, player_id)))
     transaction.add("DEL", index)
+    transaction.add("SET", keys.last_erasure, time.time())
 
 
 def erase_unit(transaction: Transaction, unit_id: str, covers: Callable[[str], bool], live: Iterable[str]) -> None:

@@ -34,6 +34,7 @@ class Keys:
         self.view_requests = v2 + "view-requests"  # set: live matches that someone has begun to watch
         self.feeds = v2 + "feeds"  # sorted set: the matches that have a feed, by its latest event
         self.stream_copy = v2 + "stream-copy"  # exists only within the script that rewrites a stream
+        self.last_erasure = v2 + "last-erasure"  # when it was made, for `status`
         self.erased_stem = v1 + "erased:"
         self.alerts = v1 + "alerts"  # stream
         self.rejected = v1 + "rejected"  # stream

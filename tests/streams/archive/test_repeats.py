@@ -125,6 +125,15 @@ def test_an_id_that_is_reused_many_times_can_be_replayed(keep, contents, tmp_pat
     assert (len(before["matches"]), contents(tmp_path)) == (12, before)
 
 
+def test_results_go_with_their_own_match_of_a_reused_id(keep, rows, tmp_path):
+    first = [result(ts=1000), result(player_id="left late", ts=1500)]
+    second = [result(player_id="new", ts=4999), result(ts=5000, score=900)]
+    for results in (first, second, first + second, second):
+        keep(results, tmp_path)
+    found = sorted((row["match_id"], row["player_id"]) for row in rows(tmp_path, "results"))
+    assert found == [("m1", "left late"), ("m1", "p1"), ("m1~2", "new"), ("m1~2", "p1")]
+
+
 def test_what_trails_an_end_or_follows_a_stray_one_is_no_other_match(keep, rows, tmp_path):
     keep([end(), *march("line", 0, 3), end(), *march("line", 3, 3.2), SHOT], tmp_path)
     assert (list(winners(tmp_path)), len(rows(tmp_path, "positions")), len(rows(tmp_path, "combat"))) == (

@@ -1,11 +1,13 @@
 """`worker archive`'s stages on a real Redis."""
 
+from collections import Counter
+
 import pytest
 
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
 from squadsense.store.transaction import Conflict
-from tests.game import ambush, march
+from tests.game import ambush, end, march
 
 LONG_S = 61
 
@@ -71,12 +73,94 @@ def test_identical_shots_all_count_unless_they_share_an_id(sink, tmp_path, rows)
     assert sorted(str(row["event_id"]) for row in rows(tmp_path, "combat")) == ["None", "None", "once"]
 
 
-def test_an_erasure_reaches_what_is_written_and_what_waits_but_not_what_follows(sink, tmp_path, rows):
+def counts(rows, archive):
+    return [len(rows(archive, table)) for table in ("positions", "combat")]
+
+
+def test_an_older_copy_of_redis_doubles_nothing_even_of_a_reused_id(sink, tmp_path, rows):
+    other = [event | {"ts": event["ts"] + 100} for event in ambush()]
+    copies = []
+    for part in (ambush()[:190], [*ambush()[190:], end()], other[:190], [*other[190:], end()]):
+        sink.process(part)
+        sink.wait(LONG_S)
+        copies.append(sink.dump())
+    for copy in [{}, *copies]:
+        sink.load(copy)
+        sink.worker = sink.another_worker()
+        sink.process()
+        sink.wait(LONG_S)
+        assert counts(rows, tmp_path) == [2 * 1075, 2 * 30]
+
+
+def test_an_emptied_redis_loses_nothing_that_was_held(sink, tmp_path, rows):
+    sink.process([*march("line"), end(), *march("wedge", 0, 2)])
+    sink.wait(LONG_S)
+    sink.load({})
+    sink.log_start, sink.worker = len(sink.log[0]), sink.another_worker()  # the offset that was committed
+    sink.process([*march("wedge", 2, 3), end()])
+    sink.wait(LONG_S)
+    assert Counter(row["match_id"] for row in rows(tmp_path, "positions")) == {"m1": 150, "m1~2": 150}
+    assert not any((tmp_path / ".drafts").iterdir())
+
+
+def test_a_flush_that_fails_leaves_no_draft(sink, tmp_path, rows, monkeypatch):
+    write, room = Archive.write_draft, [True]
+
+    def write_if_there_is_room(*arguments):
+        if not room:
+            raise Unavailable("the disk is full")
+        return room.pop() and write(*arguments)
+
+    sink.process(ambush())
+    with monkeypatch.context() as patch:
+        patch.setattr(Archive, "write_draft", write_if_there_is_room)
+        with pytest.raises(Unavailable):
+            sink.wait(LONG_S)
+    sink.process()
+    assert not any((tmp_path / ".drafts").iterdir())
+    sink.wait(LONG_S)
+    assert counts(rows, tmp_path) == [1075, 30]
+
+
+@pytest.mark.parametrize("ending", [[end(winner="blue")], []])
+def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path, rows, ending):
+    formations, history = bench("formations"), bench("history", archive=str(tmp_path))
+    formations.worker = formations.another_worker(keeps_history=True)
+    for wait_s, values in ((0, [[*ambush(), *ending]]), (200, [])):
+        formations.now = history.now = formations.now + wait_s
+        formations.process(*values)
+        for message in (each for each in formations.messages if each.topic == formations.topics.history):
+            history.append_message(message)
+    history.process()
+    history.wait(LONG_S)
+    assert (bool(rows(tmp_path, "formations")), rows(tmp_path, "matches")) == (True, [])
+
+    sink.process([*ambush(), *ending])
+    sink.wait(200)
+    history.wait(LONG_S)
+    history.wait(LONG_S)
+    assert [(row["start_ts"], row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [
+        (0, 54.5, bool(ending))
+    ]
+
+
+def test_the_events_of_a_reused_id_differ_across_a_restart(bench):
+    formations, ids = bench("formations"), []
+    for ending in ([end()], [], [end()]):
+        ids += [event["id"] for event in formations.process([*march("wedge"), *ending])]
+        formations.wait(200)
+        formations.process(end())  # it ends a match that has gone idle, and otherwise nothing
+        formations.worker = formations.another_worker()
+    assert len(set(ids)) == len(ids) >= 3
+
+
+def test_an_erasure_keeps_a_player_out_of_the_matches_so_far_but_not_of_the_next(sink, tmp_path, rows):
     sink.process(march("wedge", 0, 1))
     sink.wait(LONG_S)
     sink.process(march("wedge", 1, 2))
     sink.append_message(sink.topics.unit_erasure("u1", 0)._replace(first_arrived=sink.now))
-    sink.process(march("wedge", 2, 3))
+    sink.now += 1
+    sink.process(march("wedge", 2, 3), march("wedge", match_id="m2"))
     sink.wait(LONG_S)
-    assert min(row["ts"] for row in rows(tmp_path, "positions") if row["unit_id"] == "u1") == 2
-    assert len(rows(tmp_path, "positions")) == 130
+    assert {row["match_id"] for row in rows(tmp_path, "positions") if row["unit_id"] == "u1"} == {"m2"}
+    assert len(rows(tmp_path, "positions")) == 120 + 150

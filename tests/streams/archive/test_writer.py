@@ -13,8 +13,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from deploy.local.services import free_port
-from squadsense.archive.reader import list_matches
-from squadsense.archive.schema import POSITIONS, TABLES
+from squadsense.archive.reader import ArchivedMatch, list_matches
+from squadsense.archive.schema import POSITIONS
 from squadsense.archive.storage import Archive
 from squadsense.errors import UserError
 from squadsense_models.formations import simulate_match
@@ -102,26 +102,6 @@ def test_a_match_that_is_not_there_is_named(archived):
     assert (done.returncode, b"no match m9" in done.stderr) == (1, True)
 
 
-def test_an_erased_player_is_in_no_file_and_the_rest_stay(archived, tmp_path, rows):
-    archive = shutil.copytree(archived[0], tmp_path / "copy")
-    before = {table: rows(archive, table) for table in TABLES}
-    assert squadsense("matches", "erase", archive, "b1").returncode == 0
-    after = {table: rows(archive, table) for table in TABLES}
-
-    assert {table for table in TABLES if "'b1'" in str(before[table])} == {
-        "positions",
-        "formations",
-        "combat",
-        "results",
-    }
-    assert "'b1'" not in str(after)
-    assert after["positions"] == [row for row in before["positions"] if row["unit_id"] != "b1"]
-    assert [len(after[table]) for table in ("combat", "formations")] == [
-        len(before["combat"]),
-        len(before["formations"]),
-    ]
-
-
 def test_days_past_retention_go(archived, tmp_path):
     archive = shutil.copytree(archived[0], tmp_path / "copy")
     (today,) = (archive / "positions").iterdir()
@@ -130,6 +110,13 @@ def test_days_past_retention_go(archived, tmp_path):
         shutil.copytree(today, today.with_name(day))
     Archive(str(archive)).expire(7)
     assert {day.name for day in (archive / "positions").iterdir()} == {today.name, days[2]}
+
+
+def test_names_and_bots_are_kept_and_exported_once(archived):
+    match = ArchivedMatch(Archive(str(archived[0])), "m1")
+    assert match.players() == {"b1": {"name": "Bea Eins", "ai": False}, "r2": {"name": None, "ai": True}}
+    units = [unit for event in match.events() for unit in getattr(event, "units", ())]
+    assert [unit.id for unit in units if unit.name or unit.ai] == ["b1", "r2"]
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -172,6 +159,16 @@ def test_it_all_works_on_s3(bucket, archived, game, tmp_path):
     archive = Archive(bucket)
     units = {id_ for path in archive.paths(POSITIONS) for id_ in archive.read(path)["unit_id"].to_pylist()}
     assert ("b1" in units, "b2" in units) == (False, True)
+
+
+def test_on_s3_a_published_file_never_changes(bucket, bench):
+    sink, sizes = bench("archive", archive=bucket), []
+    for start in range(2):
+        sink.process(march("wedge", start, start + 1))
+        sink.wait(301)
+        archive = Archive(bucket)
+        sizes.append({path: len(archive.read(path)) for path in archive.paths(POSITIONS)})
+    assert (sizes[0].items() < sizes[1].items(), sum(sizes[1].values())) == (True, 100)
 
 
 def test_a_bucket_that_is_not_there_is_named_without_its_secret(bucket):

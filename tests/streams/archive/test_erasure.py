@@ -1,0 +1,124 @@
+"""An erasure finishes, and leaves nothing in the archive."""
+
+import shutil
+import threading
+import time
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from deploy.local.deployment import until
+from squadsense.archive import erasure
+from squadsense.archive.erasure import Erasures, read_progress, sweep
+from squadsense.archive.schema import COMBAT, TABLES
+from squadsense.archive.storage import Archive
+from squadsense.archive.writer import PartitionWriter
+from squadsense.events.outputs import Erased
+from tests.game import march, squadsense
+
+
+@pytest.fixture
+def folder(archived, tmp_path):
+    return shutil.copytree(archived[0], tmp_path / "copy")
+
+
+def erase(folder, player_id):
+    Erasures(archive := Archive(str(folder))).add(player_id, time.time())
+    return sweep(archive)
+
+
+def naming(folder, *texts):
+    """Return the folders that have some text in a file, even in a dictionary that no row uses."""
+    found = set()
+    for path in (path for path in folder.rglob("*") if path.is_file()):
+        content = path.read_bytes()
+        if content.startswith(b"PAR1"):
+            names = [field.name for field in pq.read_schema(path) if field.type == pa.string()]
+            rows = pq.ParquetFile(path, read_dictionary=names).read()
+            content = [[c.dictionary.to_pylist() for c in rows[name].chunks] for name in names], rows.to_pylist()
+        found |= {path.relative_to(folder).parts[0] for text in texts if text in str(content)}
+    return found
+
+
+def test_an_erased_player_is_in_no_file_and_the_rest_stay(folder, rows):
+    before = {table: rows(folder, table) for table in TABLES}
+    tables = {"positions", "players", "formations", "tactics", "fights", "combat", "results"}
+    assert naming(folder, "'b1'", "Bea Eins") == tables
+    assert squadsense("matches", "erase", folder, "b1").returncode == 0
+    assert not naming(folder, "'b1'", '"b1"', "Bea Eins")
+    assert rows(folder, "positions") == [row for row in before["positions"] if row["unit_id"] != "b1"]
+    for table in ("combat", "formations", "tactics", "fights"):
+        assert str(rows(folder, table)) == str(before[table]).replace("'b1', 'b2'", "'b2'").replace("'b1'", "None")
+
+
+def test_their_match_sent_again_neither_brings_them_back_nor_doubles(folder, keep, game, contents):
+    erase(folder, "b1")
+    before = contents(folder)
+    keep([*game, *march("line", match_id="m3")], folder, tactics="on")
+    assert {table: [row for row in rows if "m3" not in row] for table, rows in contents(folder).items()} == before
+    assert not naming(folder, "'b1'", "Bea Eins")
+
+
+def test_it_reaches_what_a_writer_has_drafted_but_not_yet_published(keep, tmp_path, monkeypatch):
+    publish = Archive.publish
+
+    def publish_after_an_erasure_that_missed_it(archive, moves):
+        Erasures(archive).add("u1", time.time())
+        publish(archive, moves)
+
+    monkeypatch.setattr(Archive, "publish", publish_after_an_erasure_that_missed_it)
+    keep(march("line"), tmp_path)
+    assert (naming(tmp_path, "'u1'"), naming(tmp_path, "'u2'")) == (set(), {"positions", "formations"})
+
+
+def test_it_reaches_held_and_abandoned_drafts(folder, keep, monkeypatch):
+    monkeypatch.setattr(PartitionWriter, "is_full", True)
+    monkeypatch.setattr(erasure, "DRAFT_WRITE_S", 0)
+    keep(march("line"), folder, finish=False)
+    (folder / ".drafts" / "cutshort").write_bytes(b"PAR 'u1'")
+    erase(folder, "u1")
+    assert (naming(folder, "'u1'"), naming(folder, "'u2'")) == (set(), {".drafts"})
+
+
+def test_it_passes_an_unreadable_file_and_comes_back_to_it(folder):
+    archive = Archive(str(folder))
+    damaged = folder / (path := archive.paths(COMBAT)[-1])
+    content = damaged.read_bytes()
+    damaged.write_bytes(b"not Parquet")
+    erase(folder, "b1")
+    assert (read_progress(archive).unreadable, naming(folder, "'b1'")) == ([path], set())
+    damaged.write_bytes(content)
+    assert (sweep(archive), read_progress(archive).unreadable, naming(folder, "'b1'")) == (1, [], set())
+
+
+def test_it_goes_on_from_where_it_was_stopped(folder, monkeypatch):
+    seen, apply = [], Erasures.apply_to_files
+
+    def apply_or_die(erasures, paths):
+        seen.extend(paths)
+        if len(seen) % 5 == 0:
+            raise KeyboardInterrupt
+        return apply(erasures, paths)
+
+    monkeypatch.setattr(erasure, "SAVE_EVERY_S", -1)
+    monkeypatch.setattr(Erasures, "apply_to_files", apply_or_die)
+    Erasures(archive := Archive(str(folder))).add("b1", time.time())
+    for _ in range(5):
+        with suppress(KeyboardInterrupt):
+            sweep(archive)
+    assert (read_progress(archive).done, naming(folder, "'b1'")) == (Erasures(archive).version, set())
+
+
+def test_a_worker_sweeps_on_another_thread(bench, folder, monkeypatch):
+    may_go_on, rewrite = threading.Event(), Archive.rewrite
+    monkeypatch.setattr(Archive, "rewrite", lambda *arguments: may_go_on.wait(60) and rewrite(*arguments))
+    history = bench("history", archive=str(folder))
+    history.now = time.time()
+    history.append_message(*history.topics.encode_history([Erased("b1")]))
+    for _ in range(5):
+        history.wait(10)
+    assert naming(folder, "'b1'")
+    may_go_on.set()
+    until(lambda: not (history.wait(10) or naming(folder, "'b1'")), 60, "the sweep")

@@ -1,0 +1,70 @@
+"""What an erasure leaves in Redis, as a dump would show it."""
+
+import pytest
+
+from squadsense.events import Reader
+from squadsense.records import RESENT
+from squadsense.store import erasure
+from squadsense.store.feeds import FIELD
+from tests.game import as_lines, march, result
+
+
+@pytest.fixture
+def styles(bench):
+    styles = bench("styles")
+    styles.store.redis.config_set("rdbcompression", "no")  # so that a dump shows text as it is
+    return styles
+
+
+def erase(styles, player_id):
+    styles.append_message(styles.topics.erasure(player_id))
+    styles.process()
+    styles.wait(5)
+
+
+def naming(bench, text):
+    return [key for key, value in bench.dump().items() if text in key or text.encode() in value]
+
+
+def test_no_dump_has_the_id_though_the_indexes_have_expired(styles, monkeypatch):
+    redis, keys = styles.store.redis, styles.store.keys
+    monkeypatch.setattr(erasure, "OLDEST_FEEDS", 0)
+    redis.xadd(keys.feed("long"), {FIELD: b'{"members": ["erase-me"]}'}, "5-0")
+    redis.xadd(keys.feed("long"), {FIELD: b'{"sides": [{"members": ["erase-me"]}]}'}, "6-0")
+    redis.xadd(keys.alerts, {FIELD: b'{"subject": {"unit_id": "erase-me"}}'})
+    styles.process(result("long", "p2"), result("m1", "erase-me"), result("m1", "p2"), result(ts="erase-me"))
+    assert keys.rejected in naming(styles, "erase-me")
+    erase(styles, "erase-me")
+    assert naming(styles, "erase-me") == []
+    assert [(redis.xlen(feed), redis.ttl(feed) > 0) for feed in map(keys.feed, ("long", "m1"))] == [(1, True)] * 2
+    assert redis.ttl(keys.erased("erase-me")) == -1
+
+
+def test_the_alerts_keep_their_ids_and_each_webhook_its_place(styles):
+    redis, alerts = styles.store.redis, styles.store.keys.alerts
+    subjects = ["erase-me", "a", "b", "c", "erase-me"]
+    events = [b'{"subject": {"player_id": "%b"}}' % subject.encode() for subject in subjects]
+    ids = [redis.xadd(alerts, {FIELD: event}, maxlen=4, approximate=False) for event in events]
+    redis.xgroup_create(alerts, "hook", "0")
+    redis.xreadgroup("hook", "gateway", {alerts: ">"}, count=2)
+    redis.xack(alerts, "hook", ids[1])
+    erase(styles, "erase-me")
+    stream = redis.xinfo_stream(alerts)
+    assert (naming(styles, "erase-me"), stream["entries-added"], stream["last-generated-id"]) == ([], 5, ids[4])
+    for cursor, due in (("0", ids[2]), (">", ids[3])):
+        assert [id_ for id_, _ in redis.xreadgroup("hook", "gateway", {alerts: cursor})[0][1]] == [due]
+
+
+def test_what_was_rejected_before_is_sent_again_without_them(bench, styles):
+    formations, rejected_at = bench("formations", prefix=styles.settings.prefix), styles.now - 1
+    erase(styles, "u1")
+
+    def resend(worker, events, first_arrived):
+        for message in worker.topics.pack(Reader().events(as_lines(events)), RESENT):
+            worker.append_message(message._replace(first_arrived=first_arrived))
+        return worker.process()
+
+    results = [result(player_id="u1"), result(player_id="u2")]
+    assert [event["player_id"] for event in resend(styles, results, rejected_at)] == ["u2"]
+    assert resend(formations, march("line"), rejected_at)[0]["members"] == ["u0", "u2", "u3", "u4"]
+    assert [event["player_id"] for event in resend(styles, results[:1], styles.now)] == ["u1"]
