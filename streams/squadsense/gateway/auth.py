@@ -1,26 +1,40 @@
-"""Check API keys and their scopes, and keep other sites' pages away from a gateway that has no keys."""
+"""Check API keys and their scopes, give out tokens, and keep other sites' pages away from a gateway with no keys."""
 
+import hmac
 import re
-from base64 import b64decode
+import secrets
+import time
+from base64 import b64decode, urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
-from hmac import compare_digest
 from ipaddress import ip_address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from fastapi import Depends, HTTPException, Request
+import orjson
+from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
+from pydantic import BaseModel, Field
 
 from squadsense.errors import UserError
+from squadsense.gateway.errors import Id, error_responses
 from squadsense.settings import Keys, Settings
 
 Scope = Literal["ingest", "read", "admin"]
 
-_BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
-OPENAPI_SECURITY: list[dict[str, list[str]]] = [{_BEARER.scheme_name: []}]
+BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
+OPENAPI_SECURITY: list[dict[str, list[str]]] = [{BEARER.scheme_name: []}]
 """How OpenAPI says that a route needs a key."""
+TOKEN_PREFIX = b"sst."
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")
+
+
+class Grant(NamedTuple):
+    """What a token allows."""
+
+    match_id: str
+    team: str | None
+    expires_at: float
 
 
 def is_loopback(host: str | None) -> bool:
@@ -44,13 +58,15 @@ class Authorizer:
     def __init__(self, keys: Keys) -> None:
         # Digests are all one length, so comparing them gives away nothing, not even a key's length.
         self._digests = [
-            (scope, sha256(key.get_secret_value().encode()).digest()) for scope, secrets in keys for key in secrets
+            (scope, sha256(key.get_secret_value().encode()).digest()) for scope, listed in keys for key in listed
         ]
+        # A token is signed with the key that asked for it. So every gateway takes it, until that key is withdrawn.
+        self._signers = [digest for scope, digest in self._digests if scope != "ingest"] or [secrets.token_bytes()]
 
     def require(self, scope: Scope) -> Any:
         """Return a dependency that refuses any request without this scope."""
 
-        async def check(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
+        async def check(request: Request, _: Annotated[object, Depends(BEARER)]) -> None:
             self.check(request, scope)
 
         return Depends(check)
@@ -59,19 +75,69 @@ class Authorizer:
         # A browser lends its stored key, and its reach to loopback, to whatever page it has open.
         if request.method != "GET" and _is_from_another_site(request):
             raise HTTPException(403, "Another site's page may not write to this gateway.")
+        if _offered_key(request).startswith(TOKEN_PREFIX):
+            raise HTTPException(403, "A token reads only its match's events, stream and squads.")
         if self._digests:
             self._check_key(request, scope)
         elif not all(map(_names_loopback, request.headers.getlist("host"))):
             raise HTTPException(403, "This gateway has no API keys, so it answers only as localhost or 127.0.0.1.")
 
+    def check_for_match(self, request: Request, match_id: str, token: str | None) -> Grant | None:
+        """Refuse a request that may not read this match. Return what its token allows, or None if it has a key."""
+        offered = _offered_key(request) if token is None else token.encode(errors="replace")
+        if token is None and not offered.startswith(TOKEN_PREFIX):
+            self.check(request, "read")
+            return None
+        claims, _, signature = offered.removeprefix(TOKEN_PREFIX).partition(b".")
+        if not any(hmac.compare_digest(signature, _sign(signer, claims)) for signer in self._signers):
+            raise HTTPException(401, "This is no token of this gateway's, or its key has been withdrawn.")
+        grant = Grant(*orjson.loads(urlsafe_b64decode(claims + b"==")))
+        if grant.expires_at <= time.time():
+            raise HTTPException(401, "The token has expired. Ask the game's server for another.")
+        if grant.match_id != match_id:
+            raise HTTPException(403, "The token is for another match.")
+        return grant
+
+    def issue_token(self, request: Request, grant: Grant) -> str:
+        signer = sha256(_offered_key(request)).digest() if self._digests else self._signers[0]
+        claims = urlsafe_b64encode(orjson.dumps(list(grant))).rstrip(b"=")
+        return (TOKEN_PREFIX + claims + b"." + _sign(signer, claims)).decode()
+
     def _check_key(self, request: Request, scope: Scope) -> None:
         offered = sha256(_offered_key(request)).digest()
-        scopes = {granted for granted, digest in self._digests if compare_digest(offered, digest)}
+        scopes = {granted for granted, digest in self._digests if hmac.compare_digest(offered, digest)}
         if not scopes:
             reason = "Send an API key as `Authorization: Bearer KEY`. In a browser, give it as the password."
             raise HTTPException(401, reason, {"WWW-Authenticate": 'Basic realm="squadsense"'})
         if not scopes & {scope, "admin"}:
             raise HTTPException(403, f"This key lacks the {scope} scope.")
+
+
+class TokenRequest(BaseModel, extra="forbid"):  # a misspelt `team` would give away both teams
+    match_id: Id = Field(max_length=1024)
+    team: Id | None = Field(None, description="Show only this team's squads, and no tactic or fight.")
+    ttl_s: float = Field(4 * 3600, gt=0, le=7 * 86_400, description="How long it lasts.")
+
+
+class Token(BaseModel):
+    token: str
+    expires_at: float
+
+
+def token_routes(auth: Authorizer) -> APIRouter:
+    router = APIRouter(dependencies=[auth.require("read")], responses=error_responses(400, 401, 403, 422))
+
+    @router.post("/v1/tokens", tags=["following"])
+    def create_token(request: Request, wanted: TokenRequest) -> Token:
+        """A token that reads only one match. With `team`, it is safe on a player's machine."""
+        grant = Grant(wanted.match_id, wanted.team, time.time() + wanted.ttl_s)
+        return Token(token=auth.issue_token(request, grant), expires_at=grant.expires_at)
+
+    return router
+
+
+def _sign(signer: bytes, claims: bytes) -> bytes:
+    return hmac.new(signer, claims, sha256).hexdigest().encode()
 
 
 def _is_from_another_site(request: Request) -> bool:

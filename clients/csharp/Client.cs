@@ -1,5 +1,5 @@
 // A client for the squadsense gateway. It needs only .NET Standard 2.0, and no call waits for the network unless it
-// returns a Task. docs/game-servers.md describes it.
+// returns a Task. README.md describes it.
 using System;
 using System.Collections.Concurrent;
 using System.Collections.Generic;
@@ -22,7 +22,10 @@ namespace Squadsense
         public string Url = "http://127.0.0.1:8080";
         public string Key;
         public string Profile = "unity";
+        /// <summary>A query for the coordinates of answers, such as "profile=godot". Empty means metres on x and z.</summary>
+        public string AnswersIn = "";
         public int BatchSize = 500;
+        /// <summary>Past this many unsent events, the oldest tick is dropped.</summary>
         public int MostQueued = 20000;
         /// <summary>How long events gather before they are sent.</summary>
         public TimeSpan Linger = TimeSpan.FromMilliseconds(50);
@@ -48,7 +51,8 @@ namespace Squadsense
     /// <summary>Any thread may call it. It calls nothing back, so a game takes what it has heard on its own thread.</summary>
     public sealed class Client : IDisposable
     {
-        const int BatchBytes = 1 << 20, MostProblems = 100, PollSeconds = 25;
+        const int BatchBytes = 1 << 20, MostProblems = 100, PollSeconds = 25, IdsKept = 4000;
+        static readonly string[] Types = { "formation", "tactic", "fight", "style", "alert" };
 
         readonly ClientOptions options;
         readonly HttpClient http;
@@ -58,6 +62,8 @@ namespace Squadsense
         readonly HashSet<string> warnings = new HashSet<string>();
         readonly ConcurrentQueue<Heard> heard = new ConcurrentQueue<Heard>();
         readonly ConcurrentQueue<string> problems = new ConcurrentQueue<string>();
+        List<Queued> leaving = new List<Queued>();
+        int dropped;
 
         public Client(ClientOptions options)
         {
@@ -72,15 +78,18 @@ namespace Squadsense
             Task.Run(SendForever);
         }
 
-        /// <summary>Queues a copy of the event. Returns false, and drops it, if MostQueued are already waiting.</summary>
+        /// <summary>Queues a copy of the event. Returns false, and drops it, if the queue is full and has no tick.</summary>
         public bool Send(GameEvent gameEvent)
         {
             var queued = new Queued { Json = Json.Write(gameEvent), IsTick = gameEvent is Tick, At = clock.Elapsed };
             lock (queue)
             {
-                if (queue.Count >= options.MostQueued) return false;
                 queue.Add(queued);
-                return true;
+                if (queue.Count <= options.MostQueued) return true;
+                var oldestTick = queue.FindIndex(each => each.IsTick);
+                queue.RemoveAt(oldestTick < 0 ? queue.Count - 1 : oldestTick);
+                dropped++;
+                return 0 <= oldestTick && oldestTick < queue.Count;
             }
         }
 
@@ -90,7 +99,7 @@ namespace Squadsense
             for (var called = clock.Elapsed; ; await Task.Delay(10).ConfigureAwait(false))
             {
                 lock (queue)
-                    if (queue.Count == 0 || queue[0].At > called) return true;
+                    if (leaving.Concat(queue).Take(1).All(oldest => oldest.At > called)) return true;
                 if (clock.Elapsed - called > patience) return false;
             }
         }
@@ -110,7 +119,7 @@ namespace Squadsense
         /// <summary>A match's squads and their slots as they stand. It is not retried, and throws GatewayException.</summary>
         public async Task<LiveSquad[]> SquadsAsync(string matchId)
         {
-            var view = await Ask<View>(MatchPath(matchId) + "/squads", null, 0, closing.Token).ConfigureAwait(false);
+            var view = await Ask<View>(MatchPath(matchId) + "/squads?" + options.AnswersIn, null, 0, closing.Token).ConfigureAwait(false);
             return view.Squads;
         }
 
@@ -144,7 +153,7 @@ namespace Squadsense
                 bool behind;
                 lock (queue)
                 {
-                    queue.RemoveRange(0, batch.Count);
+                    leaving.Clear();
                     behind = queue.Count >= options.BatchSize;
                 }
                 if (!behind) await Task.Delay(options.Linger, closing.Token).ConfigureAwait(false);
@@ -155,11 +164,14 @@ namespace Squadsense
         {
             lock (queue)
             {
-                var dropped = queue.RemoveAll(queued => queued.IsTick && clock.Elapsed - queued.At > options.TickLifetime);
-                if (dropped > 0) Report(dropped + " ticks were too old to send.");
-                var size = 0;
-                var next = queue.Take(options.BatchSize).Select(queued => queued.Json);
-                return next.TakeWhile(json => (size += json.Length) - json.Length < BatchBytes).ToList();
+                queue.InsertRange(0, leaving); // they are still there if the last request failed
+                dropped += queue.RemoveAll(queued => queued.IsTick && clock.Elapsed - queued.At > options.TickLifetime);
+                if (dropped > 0) Report(dropped + " events were dropped, as stale ticks or from a full queue.");
+                var size = dropped = 0;
+                var next = queue.Take(options.BatchSize);
+                leaving = next.TakeWhile(queued => (size += queued.Json.Length) - queued.Json.Length < BatchBytes).ToList();
+                queue.RemoveRange(0, leaving.Count);
+                return leaving.ConvertAll(queued => queued.Json);
             }
         }
 
@@ -170,7 +182,7 @@ namespace Squadsense
             foreach (var verdict in receipt.Rejected ?? new Verdict[0])
                 Report("Rejected: " + verdict.Reason + " " + batch.ElementAtOrDefault(verdict.Index));
             foreach (var warning in receipt.Warnings ?? new string[0])
-                if (warnings.Count < MostProblems && warnings.Add(warning)) Report(warning);
+                if (warnings.Add(string.Concat(warning.Where(char.IsLetter)))) Report(warning); // its figures vary
         }
 
         async Task FollowForever(string matchId, CancellationToken stop)
@@ -178,13 +190,20 @@ namespace Squadsense
             using (var either = CancellationTokenSource.CreateLinkedTokenSource(stop, closing.Token))
             {
                 var cursor = "";
+                HashSet<string> seen = new HashSet<string>(), seenBefore = seen;
                 for (var failures = 0; !either.IsCancellationRequested;)
                 {
                     try
                     {
-                        var path = MatchPath(matchId) + "/events?wait=" + PollSeconds + "&cursor=" + cursor;
+                        var path = MatchPath(matchId) + "/events?wait=" + PollSeconds + "&cursor=" + cursor + "&" + options.AnswersIn;
                         var page = await Ask<Page>(path, null, PollSeconds, either.Token).ConfigureAwait(false);
-                        foreach (var next in page.Events ?? new Heard[0]) heard.Enqueue(next);
+                        foreach (var next in page.Events ?? new Heard[0])
+                            if (Types.Contains(next.Type) && !seenBefore.Contains(next.Id) && seen.Add(next.Id)) heard.Enqueue(next);
+                        if (seen.Count > IdsKept)
+                        {
+                            seenBefore = seen;
+                            seen = new HashSet<string>();
+                        }
                         cursor = page.Cursor ?? cursor;
                         failures = 0;
                     }

@@ -1,5 +1,7 @@
 // Put this on the server's squad object, with the two files in ../csharp beside it, and fill in `units`.
 // It reports the living ones ten times a second, and keeps the squad's formation and slots.
+// It exists only in a Dedicated Server build, and takes its key from SQUADSENSE_KEY, so that players get neither.
+#if UNITY_SERVER
 using System;
 using System.Collections.Generic;
 using System.Threading.Tasks;
@@ -9,7 +11,6 @@ using UnityEngine;
 public class SquadsenseSquad : MonoBehaviour
 {
     public string gateway = "http://127.0.0.1:8080";
-    public string apiKey = "";
     public string matchId = "m1";
     public string team = "blue";
     public string squadId = "alpha";
@@ -69,7 +70,8 @@ public class SquadsenseSquad : MonoBehaviour
         match = matches.Find(other => other.Id == matchId && other.Gateway == gateway);
         if (match == null)
         {
-            var client = new Client(new ClientOptions { Url = gateway, Key = apiKey });
+            var key = Environment.GetEnvironmentVariable("SQUADSENSE_KEY");
+            var client = new Client(new ClientOptions { Url = gateway, Key = key });
             matches.Add(match = new Match { Id = matchId, Gateway = gateway, Client = client });
             client.Follow(matchId);
         }
@@ -132,3 +134,4 @@ public class SquadsenseSquad : MonoBehaviour
         }
     }
 }
+#endif

@@ -40,6 +40,7 @@ namespace Squadsense
         [DataMember(Name = "id")] public string Id;
         [DataMember(Name = "yaw", EmitDefaultValue = false)] public double? Yaw;
         [DataMember(Name = "vehicle", EmitDefaultValue = false)] public string Vehicle;
+        [DataMember(Name = "name", EmitDefaultValue = false)] public string Name;
     }
 
     [DataContract]
@@ -66,6 +67,7 @@ namespace Squadsense
         [DataMember(Name = "attacker", EmitDefaultValue = false)] public string Attacker;
         [DataMember(Name = "victim", EmitDefaultValue = false)] public string Victim;
         [DataMember(Name = "impact", EmitDefaultValue = false)] public Position Impact;
+        [DataMember(Name = "weapon", EmitDefaultValue = false)] public string Weapon;
         [DataMember(Name = "event_id")] public string EventId = Guid.NewGuid().ToString("N");
     }
 
@@ -77,7 +79,7 @@ namespace Squadsense
         [DataMember(Name = "winner", EmitDefaultValue = false)] public string Winner;
     }
 
-    /// <summary>What formation events and the live view both say of a squad. Positions are in metres.</summary>
+    /// <summary>What formation events and the live view both say of a squad, in the coordinates of ClientOptions.AnswersIn.</summary>
     [DataContract]
     public abstract class SquadState
     {
@@ -90,6 +92,7 @@ namespace Squadsense
         [DataMember(Name = "members")] public string[] Members { get; set; }
         [DataMember(Name = "detached")] public string[] Detached { get; set; }
         [DataMember(Name = "heading")] public Point Heading { get; set; }
+        [DataMember(Name = "moving")] public bool Moving { get; set; }
         [DataMember(Name = "fit")] public double? Fit { get; set; }
         [DataMember(Name = "slots")] public Slot[] Slots { get; set; }
     }
@@ -112,6 +115,12 @@ namespace Squadsense
         [DataMember(Name = "phase")] public string Phase { get; set; }
         [DataMember(Name = "against")] public Target Against { get; set; }
         [DataMember(Name = "evidence")] public Dictionary<string, double> Evidence { get; set; }
+        [DataMember(Name = "gone")] public string Gone { get; set; }
+        [DataMember(Name = "at")] public Point At { get; set; }
+        [DataMember(Name = "probability")] public double? Probability { get; set; }
+        [DataMember(Name = "sides")] public Side[] Sides { get; set; }
+        [DataMember(Name = "first_blood")] public int? FirstBlood { get; set; }
+        [DataMember(Name = "winner")] public int? Winner { get; set; }
         [DataMember(Name = "player_id")] public string PlayerId { get; set; }
         [DataMember(Name = "style_name")] public string StyleName { get; set; }
         [DataMember(Name = "rule")] public string Rule { get; set; }
@@ -121,16 +130,25 @@ namespace Squadsense
     }
 
     [DataContract]
-    public sealed class Target
+    public class Target
     {
         [DataMember(Name = "team")] public string Team { get; set; }
         [DataMember(Name = "squad_id")] public string SquadId { get; set; }
     }
 
     [DataContract]
+    public sealed class Side : Target
+    {
+        [DataMember(Name = "members")] public string[] Members { get; set; }
+        [DataMember(Name = "lost")] public int Lost { get; set; }
+    }
+
+    /// <summary>Only the two ground axes are filled in.</summary>
+    [DataContract]
     public class Point
     {
         [DataMember(Name = "x")] public double X { get; set; }
+        [DataMember(Name = "y")] public double Y { get; set; }
         [DataMember(Name = "z")] public double Z { get; set; }
     }
 
