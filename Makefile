@@ -4,6 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 # Tests run side by side, and spare threads would only spin.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 JARS := .local/kafka-jars/.fetched
+NODE_MODULES := clients/typescript/node_modules/.installed
 OLDEST := .local/oldest
 OLDEST_TESTS := tests/streams tests/models/events tests/system/test_security.py \
 	--ignore tests/streams/gateway/browser --ignore tests/streams/cli/test_tactics.py \
@@ -21,8 +22,9 @@ down: .venv/.base
 	$(BIN)/python -m deploy.local.stack down
 
 test: services .venv/.dev  ## every check
+	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose \
+		mcs mono godot3-server minetestserver node npm
 	$(MAKE) --jobs 2 lint compiled
-	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose mcs mono
 	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
@@ -38,7 +40,8 @@ oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions th
 chaos: compiled services  ## every fault, with a table of what held; ARGS="--seed 7"
 	$(BIN)/python -m chaos $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.dev $(NODE_MODULES)
+	npm run --silent --prefix clients/typescript check
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -64,6 +67,10 @@ $(BIN)/pip:
 	@echo "Installing squadsense, its tools and torch (about 3 GB) into .venv"
 	$(INSTALL) '.[local,torch,dev]'
 	@touch $@ .venv/.base
+
+$(NODE_MODULES): clients/typescript/package.json
+	cd clients/typescript && npm install --silent --no-audit --no-fund
+	@touch $@
 
 $(JARS): deploy/local/pom.xml
 	deploy/local/install.sh java mvn redis-server

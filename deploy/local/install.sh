@@ -2,6 +2,7 @@
 # Installs those of the named programs that are missing. Without the rights, prints the one command to run.
 set -eu
 
+PATH=$PATH:/usr/games # where Debian puts minetestserver
 missing= debian= homebrew=
 for program in "$@"; do
     command -v "$program" >/dev/null && continue
@@ -14,6 +15,8 @@ for program in "$@"; do
             debian="$debian mono-mcs libmono-system-net-http4.0-cil libmono-system-runtime-serialization4.0-cil"
             homebrew="$homebrew mono" ;;
         mono) debian="$debian mono-runtime" homebrew="$homebrew mono" ;;
+        minetestserver) debian="$debian minetest-server" homebrew="$homebrew luanti" ;;
+        node) debian="$debian nodejs" homebrew="$homebrew node" ;;
         promtool) debian="$debian prometheus" homebrew="$homebrew prometheus" ;;
         *) debian="$debian $program" homebrew="$homebrew $program" ;;
     esac

@@ -118,6 +118,7 @@ class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     ai: tuple[bool, ...] | None = None
     full_order: Order | None = None
     """The order, if it came as an object. `order` is always just the formation's name."""
+    expect_combat: bool = False
 
 
 @dataclass(eq=False)

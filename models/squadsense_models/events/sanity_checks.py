@@ -12,10 +12,12 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
+
 from squadsense_models.events.reorder import LONGEST_WAIT_S
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_event
 from squadsense_models.records import MatchResult
-from squadsense_models.ticks import TickBatch
+from squadsense_models.ticks import Floats, TickBatch
 
 InputWarning = tuple[str, str]
 """A word for the kind of warning, and its text."""
@@ -38,7 +40,6 @@ _WARNINGS = {
     "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
     "backwards": "The clock runs backwards or starts again, and late ticks are ignored. "
     "Send them oldest first by ts, and give each round its own round.",
-    "yaw": "Units look where they go only if yaw is in radians. Send degrees, or a facing vector.",
     "attacker": "No attacker in combat is the id of a unit. Send ids, not names, or pass --column attacker=NAME.",
     "victim": "No victim in combat is the id of a unit. Send ids, not names, or pass --column victim=NAME.",
     "shared": "Units of two teams or squads have the same id, so combat cannot tell them apart. Make each id unique.",
@@ -56,6 +57,8 @@ _TOO_LONG_S = 2 * 86_400
 _LONG_SILENCE_S = 5.0
 _MIN_EVIDENCE, _MIN_COMBAT = 8, 4
 _LARGE_SHARE = 0.8
+_YAW_FITS = 30.0  # degrees
+_LONGEST_SIDESTEP_S = 8.0
 SAMPLED_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
 _LONGEST_SAMPLE, _LONGEST_PAUSE, _STEP = 20_000, 100_000, 100  # events
 
@@ -125,7 +128,7 @@ class InputSample:
     def warnings(self, shortest_match_s: float) -> Iterator[InputWarning]:
         squads = [_split_into_tracks(events) for events in self._squads.values()]
         tracks = [track for squad in squads for track in squad]
-        kinds = ["groups"] * self.is_ungrouped + ["axes"] * _has_flat_axis(squads) + ["yaw"] * _is_in_radians(tracks)
+        kinds = ["groups"] * self.is_ungrouped + ["axes"] * _has_flat_axis(squads)
         for events, squad in zip(self._squads.values(), squads, strict=True):
             kinds += _check_members(events, squad)
         openings = [events[:_MIN_EVIDENCE] for events in self._squads.values() if len(events) >= _MIN_EVIDENCE]
@@ -134,6 +137,7 @@ class InputSample:
             (kind, _WARNINGS[kind]) for kind in dict.fromkeys([*kinds, *_check_clock(tracks), *self._check_combat()])
         )
         yield from _check_scale(squads, tracks)
+        yield from _check_yaw(tracks)
         yield from _check_durations([result.duration_s for result in self._results], shortest_match_s)
 
     def motion(self) -> tuple[float, float, float]:
@@ -319,23 +323,43 @@ def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[I
         yield "frames", f"{cause}, so it may count frames or milliseconds. {fix}"
 
 
-def _is_in_radians(tracks: list[_Track]) -> bool:
-    """Compare yaw with the way of travel, since people mostly look where they go. An engine's 0 is 0° or 90° here."""
+def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
+    """Compare yaw with the way of travel, since people mostly look where they go."""
     angles = [
         (b.at.yaw, math.degrees(math.atan2(b.at.x - a.at.x, b.at.z - a.at.z)))
         for track in tracks
         for a, b in pairwise(track)
         if b.at.yaw is not None and _distance(a, b)
     ]
-    for zero in (0, 90):
-        if len(angles) >= 2 * _MIN_EVIDENCE and all(abs(_wrap_degrees(yaw - zero)) <= math.tau for yaw, _ in angles):
-            as_degrees = median(abs(_wrap_degrees(yaw - course)) for yaw, course in angles)
-            as_radians = median(
-                abs(_wrap_degrees(zero + math.degrees(_wrap_degrees(yaw - zero)) - course)) for yaw, course in angles
-            )
-            if as_radians + 20 < as_degrees and as_radians < 45:
-                return True
-    return False
+    if len(angles) < 2 * _MIN_EVIDENCE:
+        return
+    yaws, courses = np.array(angles).T
+
+    def error(bearings: Floats) -> float:
+        return float(abs(_wrap_degrees(bearings - courses)).mean())
+
+    # A squad may sidestep for a while, but not for long, nor whichever way it goes.
+    is_winding = abs(np.exp(1j * np.radians(courses)).mean()) < _LARGE_SHARE
+    is_long = max(track[-1].ts - track[0].ts for track in tracks) >= _LONGEST_SIDESTEP_S
+    readings, units = {}, [("", "", yaws)]  # the engines' own come first, since a straight march fits several
+    for zero in (0, 90):  # where the profile in force has put the game's 0
+        if abs(turns := _wrap_degrees(yaws - zero)).max() <= math.tau + 0.01:
+            if zero == 0:
+                readings["in radians, anticlockwise. Pass --profile luanti"] = -np.degrees(turns)
+                readings["in radians, from -z. Pass --profile godot"] = 180 + np.degrees(turns)
+            readings["in radians. Send degrees"] = zero + np.degrees(turns)
+            units.append(("in radians, and ", "Send degrees. ", zero + np.degrees(turns)))
+    for unit, unit_fix, degrees in units:
+        readings[f"{unit}of the other sign. {unit_fix}Negate it"] = -degrees
+        for turn, way in ((90, "clockwise"), (-90, "anticlockwise")) if is_winding or is_long else ():
+            readings[f"{unit}a quarter turn off. {unit_fix}Turn it 90 degrees {way}"] = degrees + turn
+        for turn in (90, 180, 270) if is_winding else ():
+            readings[f"{unit}mirrored. {unit_fix}Subtract it from {turn} degrees"] = turn - degrees
+    errors = {reading: error(bearings) for reading, bearings in readings.items()}
+    best = next(reading for reading in errors if errors[reading] <= min(errors.values()) + 1)
+    as_it_is = min(error(yaws), error(yaws + 180))  # backing away is no mistake
+    if errors[best] < min(_YAW_FITS, as_it_is - _YAW_FITS / 2):
+        yield "yaw", f"Units look where they go only if yaw is {best}, or send a facing vector."
 
 
 def _check_durations(durations: list[float | None], shortest_s: float) -> Iterator[InputWarning]:
@@ -351,7 +375,7 @@ def _check_durations(durations: list[float | None], shortest_s: float) -> Iterat
         )
 
 
-def _wrap_degrees(degrees: float) -> float:
+def _wrap_degrees(degrees: Floats) -> Floats:
     return (degrees + 180) % 360 - 180
 
 

@@ -82,6 +82,7 @@ class TickEvent(Schema, tag="tick", kw_only=True):
     units: list[Unit]
     order: str | Order | None = None
     mirrored: bool = False
+    expect_combat: bool = False
     label: str | None = None
     tactic: str | None = None
     phase: str | None = None
@@ -126,6 +127,7 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     ai: bool = False
     order: str | Order | None = None
     mirrored: bool = False
+    expect_combat: bool = False
     label: str | None = None
     tactic: str | None = None
     phase: str | None = None
@@ -157,6 +159,7 @@ class PositionEvent(Schema, tag="position", kw_only=True):
             units=units,
             order=self.order,
             mirrored=self.mirrored,
+            expect_combat=self.expect_combat,
             label=self.label,
             tactic=self.tactic,
             phase=self.phase,
@@ -333,8 +336,8 @@ def header_of(tick: TickEvent) -> TickHeader:
     ids = tuple([unit.id for unit in units])
     columns = [unit.vehicle for unit in units], [unit.name for unit in units], [unit.ai for unit in units]
     vehicles, names, ai = (tuple(column) if any(column) else None for column in columns)
-    full_order = tick.order if isinstance(tick.order, Order) else None
-    return TickHeader(squad, tick.round, order_name(tick.order), tick.mirrored, ids, vehicles, names, ai, full_order)
+    order, full_order = order_name(tick.order), tick.order if isinstance(tick.order, Order) else None
+    return TickHeader(squad, tick.round, order, tick.mirrored, ids, vehicles, names, ai, full_order, tick.expect_combat)
 
 
 def as_batch(ticks: Sequence[TickEvent]) -> TickBatch:

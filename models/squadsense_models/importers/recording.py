@@ -111,7 +111,7 @@ class Match:
             player.team = team
             player.postings[team, roles] += elapsed
         self._ts, self._squads = ts, [squad for squad, units in squads.items() if units]
-        frame = {"match_id": self._id, "round": self.round, "ts": ts, "tactics": True}
+        frame = {"match_id": self._id, "round": self.round, "ts": ts, "expect_combat": True}
         for (team, squad_id), units in squads.items():
             yield frame | {"team": team, "squad_id": squad_id, "units": units}
 

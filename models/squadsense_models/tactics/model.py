@@ -346,6 +346,8 @@ class TacticModel:
         if not battle.window.add_tick(header, ts, xz, yaw):
             battle = self._begin_round(match_id, battle.state.round, ts, cause)
             battle.window.add_tick(header, ts, xz, yaw)
+        if header.expect_combat:
+            battle.state.active_from = -math.inf
         clock = battle.state.clock
         if clock.completed - WINDOW_S < ts <= clock.second:
             battle.state.fights.add_roster(ts, header.squad[1:], header.unit_ids)

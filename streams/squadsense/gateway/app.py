@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from squadsense import __version__
-from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.auth import Authorizer, open_to_any_page_with_a_token, token_routes
 from squadsense.gateway.dashboard import dashboard_routes
 from squadsense.gateway.errors import ANSWERED_ERRORS, add_error_handlers, answer_error, error_responses
 from squadsense.gateway.feeds import EventStream, feed_routes
@@ -38,6 +38,7 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
     add_error_handlers(app)
 
     app.include_router(ingest)
+    app.include_router(token_routes(auth))
     app.include_router(feed_routes(system, auth, async_redis))
     app.include_router(player_routes(system, auth))
     app.include_router(squad_routes(system, auth))
@@ -68,6 +69,7 @@ class _Shortcut:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or scope["path"] != self._path:
             streams: list[EventStream] = []
+            send = open_to_any_page_with_a_token(scope, send)
             await self._app({**scope, "streams": streams}, receive, send)
             for stream in streams:
                 await stream.send_until_closed(receive, send)

@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from base64 import b64decode, urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -15,6 +16,8 @@ import orjson
 from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field
+from starlette.datastructures import QueryParams
+from starlette.types import Message, Send
 
 from squadsense.errors import UserError
 from squadsense.gateway.errors import Id, error_responses
@@ -25,7 +28,8 @@ Scope = Literal["ingest", "read", "admin"]
 BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
 OPENAPI_SECURITY: list[dict[str, list[str]]] = [{BEARER.scheme_name: []}]
 """How OpenAPI says that a route needs a key."""
-TOKEN_PREFIX = b"sst."
+TOKEN_PREFIX, EXPIRED = b"sst.", "The token has expired. Ask the game's server for another."
+_TOKEN_ROUTES = re.compile(r"/v1/matches/.+/(events|stream|squads)")
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")
 
 
@@ -93,7 +97,7 @@ class Authorizer:
             raise HTTPException(401, "This is no token of this gateway's, or its key has been withdrawn.")
         grant = Grant(*orjson.loads(urlsafe_b64decode(claims + b"==")))
         if grant.expires_at <= time.time():
-            raise HTTPException(401, "The token has expired. Ask the game's server for another.")
+            raise HTTPException(401, EXPIRED)
         if grant.match_id != match_id:
             raise HTTPException(403, "The token is for another match.")
         return grant
@@ -134,6 +138,19 @@ def token_routes(auth: Authorizer) -> APIRouter:
         return Token(token=auth.issue_token(request, grant), expires_at=grant.expires_at)
 
     return router
+
+
+def open_to_any_page_with_a_token(scope: Mapping[str, Any], send: Send) -> Send:
+    """Let another site's page, such as an overlay, read the answer. Given a `token`, no stored key counts."""
+
+    async def send_opened(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            opened = (b"access-control-allow-origin", b"*"), (b"access-control-expose-headers", b"retry-after")
+            message["headers"] = [*message["headers"], *opened]
+        await send(message)
+
+    has_token = _TOKEN_ROUTES.fullmatch(scope.get("path", "")) and "token" in QueryParams(scope["query_string"])
+    return send_opened if has_token else send
 
 
 def _sign(signer: bytes, claims: bytes) -> bytes:

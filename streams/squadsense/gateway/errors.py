@@ -52,7 +52,10 @@ they happen while Redis is away, so they are not stored."""
 
 @dataclass(frozen=True)
 class Refusal:
+    """`retry_after_s` repeats the Retry-After header, for hosts that cannot read headers."""
+
     reason: str
+    retry_after_s: int = 0
 
 
 def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -77,7 +80,9 @@ async def answer_error(request: Request, error: Exception) -> Response:
         _refused.append((time.time(), refusal.status_code, refusal.detail[:500]))
     if refusal.status_code in (401, 403) and request.scope["path"] == "/":
         return sign_in_page(refusal)
-    return JSONResponse({"reason": refusal.detail}, refusal.status_code, refusal.headers)
+    wait_s = (refusal.headers or {}).get("Retry-After")
+    body = {"reason": refusal.detail} | ({"retry_after_s": int(wait_s)} if wait_s else {})
+    return JSONResponse(body, refusal.status_code, refusal.headers)
 
 
 def sign_in_page(refusal: AnyHTTPException) -> Response:

@@ -6,10 +6,11 @@ Each reader goes at its own pace, so a slow one holds up nobody. They take turns
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from copy import copy
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Path, Query, Response
+from fastapi import APIRouter, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from redis import RedisError
 from starlette.types import Receive, Scope, Send
@@ -17,8 +18,9 @@ from starlette.types import Receive, Scope, Send
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.auth import Authorizer
-from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
+from squadsense.gateway.errors import error_responses
 from squadsense.gateway.limits import Capacity, make_room_for_readers
+from squadsense.gateway.viewpoint import ViewedFeeds, Viewpoint, viewpoint_of_request
 from squadsense.runtime.system import System
 from squadsense.store import feeds
 from squadsense.store.feeds import CLIENTS_PER_TURN, START, Entry, Feed, FeedReader, Trimmed
@@ -41,15 +43,12 @@ class Page:
 
 
 def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
-    router = APIRouter(
-        dependencies=[auth.require("read")],
-        responses=error_responses(401, 403, 404, 410, 422, 429, 503),
-        tags=["following"],
-    )
+    router = APIRouter(responses=error_responses(401, 403, 404, 410, 422, 429, 503), tags=["following"])
+    needs_key = [auth.require("read")]
     keys = system.store.keys
     alerts = Feed(keys.alerts, feeds.ALERTS)
     readers = Readers(FeedReader(redis), make_room_for_readers(system.settings.limits.readers))
-    MatchId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length), AS_IN_EVENTS]
+    View = Annotated[Viewpoint, viewpoint_of_request(system.settings, auth)]
     as_stream: dict[str, Any] = {
         "response_class": StreamingResponse,
         "responses": {200: {"content": {"text/event-stream": {}}}},
@@ -59,26 +58,26 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
         return Feed(keys.feed(match_id), feeds.MATCH_EVENTS)
 
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
-    async def match_events(match_id: MatchId, cursor: Cursor = "", wait: Wait = 0) -> Response:
+    async def match_events(view: View, cursor: Cursor = "", wait: Wait = 0) -> Response:
         """A match's formation, tactic, fight, style and alert events. A match that has not been seen has none."""
-        return await readers.poll(match_feed(match_id), cursor, wait)
+        return await readers.seeing(view).poll(match_feed(view.match_id), cursor, wait)
 
-    @router.get("/dashboard/events", include_in_schema=False)
+    @router.get("/dashboard/events", dependencies=needs_key, include_in_schema=False)
     async def events_by_query(match_id: str, cursor: Cursor = "") -> Response:
         """A browser would tidy a match called `..` out of a path."""
         return await readers.poll(match_feed(match_id), cursor, 0)
 
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
-    async def match_stream(match_id: MatchId, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
+    async def match_stream(view: View, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same events, as server-sent events whose ids are cursors."""
-        return await readers.stream(match_feed(match_id), cursor, last_event_id)
+        return await readers.seeing(view).stream(match_feed(view.match_id), cursor, last_event_id)
 
-    @router.get("/v1/alerts", response_model=Page)
+    @router.get("/v1/alerts", dependencies=needs_key, response_model=Page)
     async def alert_events(cursor: Cursor = "", wait: Wait = 0) -> Response:
         """The alerts of every match, and those on styles."""
         return await readers.poll(alerts, cursor, wait)
 
-    @router.get("/v1/alerts/stream", **as_stream)
+    @router.get("/v1/alerts/stream", dependencies=needs_key, **as_stream)
     async def alert_stream(cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same alerts, as server-sent events."""
         return await readers.stream(alerts, cursor, last_event_id)
@@ -103,9 +102,18 @@ class Readers:
     """Answers the polls and the streams, of which at most `limit` may wait at once."""
 
     def __init__(self, feeds: FeedReader, limit: int) -> None:
-        self._feeds = feeds
+        self._feeds: FeedReader | ViewedFeeds = feeds
+        self._whole_feeds = feeds
         self._room = Capacity(limit, f"{limit} readers are waiting, which is all that limits.readers allows here.")
         self._turns = asyncio.Semaphore(CLIENTS_PER_TURN)
+
+    def seeing(self, view: Viewpoint) -> "Readers":
+        """Return the same readers' room and turns, with feeds that show only what the viewpoint sees."""
+        if view.sees_it_as_stored:
+            return self
+        narrowed = copy(self)
+        narrowed._feeds = ViewedFeeds(self._whole_feeds, view)
+        return narrowed
 
     async def poll(self, feed: Feed, cursor: str, wait_s: float) -> Response:
         """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
@@ -163,6 +171,6 @@ def _as_server_sent(entries: list[Entry]) -> bytes:
 async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:
     async with aclosing(rest):
         yield first
-        with suppress(Trimmed):  # the client reconnects with its last id, and is given the status then
+        with suppress(Trimmed, HTTPException):  # the client reconnects with its last id, and is given the status then
             async for chunk in rest:
                 yield chunk

@@ -4,11 +4,13 @@ import time
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+import msgspec
+from fastapi import APIRouter, Query, Response
 
-from squadsense.events.outputs import AlertEvent, Target
+from squadsense.events.outputs import AlertEvent, Target, to_json
 from squadsense.gateway.auth import Authorizer
-from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
+from squadsense.gateway.errors import error_responses
+from squadsense.gateway.viewpoint import Viewpoint, viewpoint_of_request
 from squadsense.runtime.system import System
 from squadsense.store.battles import BattleView
 from squadsense.store.matches import StoredSquad, live_matches, read_view
@@ -84,21 +86,21 @@ class MatchesView:
 
 
 def squad_routes(system: System, auth: Authorizer) -> APIRouter:
-    router = APIRouter(
-        dependencies=[auth.require("read")], responses=error_responses(401, 403, 422, 503), tags=["lookups"]
-    )
+    router = APIRouter(responses=error_responses(401, 403, 422, 503), tags=["lookups"])
+    needs_key = [auth.require("read")]
 
-    @router.get("/v1/matches")
+    @router.get("/v1/matches", dependencies=needs_key)
     def matches(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> MatchesView:
         """The matches that have live squads."""
         return MatchesView(live_matches(system.store, limit))
 
-    @router.get("/v1/matches/{match_id:path}/squads", responses=error_responses(404))
-    def squads(match_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> SquadsView:
+    @router.get("/v1/matches/{match_id:path}/squads", responses=error_responses(404), response_model=SquadsView)
+    def squads(view: Annotated[Viewpoint, viewpoint_of_request(system.settings, auth)]) -> Response:
         """A match's live squads: where they are, the label and tactic that each holds, and their slots."""
-        return SquadsView(live(match_id).squads)
+        shown = view.show_squads(msgspec.to_builtins(live(view.match_id).squads))
+        return Response(to_json({"squads": shown}), media_type="application/json")
 
-    @router.get("/dashboard/live", include_in_schema=False)
+    @router.get("/dashboard/live", dependencies=needs_key, include_in_schema=False)
     def live(match_id: str) -> LiveView:
         squads, battle = read_view(system.store, match_id)
         squads.sort(key=lambda stored: (stored.squad.team or "", stored.squad.squad_id))

@@ -13,7 +13,7 @@ from fastapi import Depends, HTTPException, Path, Query, Request
 from squadsense.alerts import FormationRule
 from squadsense.errors import UserError
 from squadsense.events import Profile
-from squadsense.gateway.auth import BEARER, Authorizer
+from squadsense.gateway.auth import BEARER, EXPIRED, Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS
 from squadsense.settings import Settings
 from squadsense.store.feeds import Entry, Feed, FeedReader
@@ -89,10 +89,6 @@ def viewpoint_of_request(settings: Settings, auth: Authorizer) -> Any:
     return Depends(viewpoint)
 
 
-class Expired(Exception):
-    """A token ran out while its reader waited."""
-
-
 class ViewedFeeds:
     """A `FeedReader` as one reader sees it. Neither its cursors nor its waking show that a hidden event has come."""
 
@@ -108,7 +104,7 @@ class ViewedFeeds:
 
     async def wait(self, feed: Feed, cursor: str | None, count: int, wait_s: float) -> list[Entry]:
         if (left_s := self._view.expires_at - time.time()) <= 0:
-            raise Expired
+            raise HTTPException(401, EXPIRED)
         shown: list[Entry] = []
         with suppress(TimeoutError):
             async with asyncio.timeout(min(wait_s, left_s)):

@@ -1,4 +1,4 @@
-// Plays a short match through the client, and prints what it hears as lines for test_csharp.py.
+// Plays a short match through the client, and prints what it hears as lines.
 using System;
 using System.Linq;
 using System.Threading;
@@ -8,11 +8,11 @@ static class Check
 {
     static readonly double[,] Wedge = { { 0, 0 }, { -4, -4 }, { 4, -4 }, { -8, -8 }, { 8, -8 } };
 
-    static void Main(string[] arguments)
+    static void Main()
     {
         Thread.CurrentThread.CurrentCulture = new System.Globalization.CultureInfo("de-DE"); // decimal commas
-        var match = arguments[2];
-        var options = new ClientOptions { Url = arguments[0], Key = arguments[1], BatchSize = 10, Timeout = TimeSpan.FromSeconds(2) };
+        var match = "a match/é?";
+        var options = new ClientOptions { Url = Environment.GetEnvironmentVariable("SQUADSENSE_URL"), Key = Environment.GetEnvironmentVariable("SQUADSENSE_KEY") };
         options.TickLifetime = TimeSpan.FromSeconds(60);
         using (var client = new Client(options))
         {

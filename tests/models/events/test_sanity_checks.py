@@ -171,3 +171,35 @@ def test_ticks_without_squads_are_read_and_said_to_be_grouped_just_once(warnings
     ticks = [{name: value for name, value in tick.items() if name != "squad_id"} for tick in march(ticks=2_000)]
     assert warnings(ticks).count("--column squad_id") == 1
     assert read(ticks[0]).keys() == {"match_id", "ts", "units"}
+
+
+def walk(courses, yaw):
+    """Four walk for 5 s on each bearing in turn. `yaw` makes what the game sends of the bearing."""
+    ticks, place = [], 0j
+    for step, course in enumerate(course for course in courses for _ in range(25)):
+        place += 0.5 * complex(math.cos(math.radians(course)), math.sin(math.radians(course)))
+        units = [{"id": n, "x": place.imag + 3 * n, "z": place.real, "yaw": yaw(course + 4 * n - 6)} for n in range(4)]
+        ticks.append({"match_id": "m1", "squad_id": "a", "ts": step / 5, "units": units})
+    return ticks
+
+
+@pytest.mark.parametrize(
+    ("courses", "yaw", "fix"),
+    [
+        ([90, 90], lambda bearing: math.radians(-bearing % 360), "--profile luanti"),
+        ([40, 200], lambda bearing: math.radians(-bearing % 360), "--profile luanti"),
+        ([40, 200], lambda bearing: math.radians(bearing - 180), "--profile godot"),
+        ([40, 200], math.radians, "in radians. Send degrees,"),
+        ([60, 60], lambda bearing: -bearing, "Negate it,"),
+        ([30] * 13, lambda bearing: bearing + 90, "90 degrees anticlockwise"),
+        ([30, 170], lambda bearing: bearing - 90, "90 degrees clockwise"),
+        ([30, 170], lambda bearing: 90 - bearing, "Subtract it from 90 degrees"),
+    ],
+)
+def test_a_yaw_that_disagrees_with_the_way_of_travel_gets_its_fix_named(warnings, courses, yaw, fix):
+    assert fix in warnings(walk(courses, yaw))
+
+
+@pytest.mark.parametrize("yaw", [lambda bearing: bearing, lambda bearing: bearing + 180, lambda _: 75])
+def test_walking_forwards_backwards_or_watching_one_place_is_no_mistake(warnings, yaw):
+    assert warnings(walk([10, 130, 250], yaw)) == ""
