@@ -1,4 +1,4 @@
-// Put this on the server's squad object, with the two files in ../csharp beside it, and fill in `units`.
+// Put this on the server's squad object, with the two .cs files of ../csharp beside it, and fill in `units`.
 // It reports the living ones ten times a second, and keeps the squad's formation and slots.
 // It exists only in a Dedicated Server build, and takes its key from SQUADSENSE_KEY, so that players get neither.
 #if UNITY_SERVER

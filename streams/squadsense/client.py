@@ -143,7 +143,7 @@ class Client:
         batch_size: int = 100,
         linger_s: float = 0.1,
         retry_s: float = 30,
-        timeout_s: float = 15,
+        timeout_s: float = 10,
         most_queued: int = 20_000,
     ) -> None:
         self.warnings: list[str] = []

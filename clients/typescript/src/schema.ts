@@ -9,8 +9,9 @@ export interface Tick {
   round?: string | number | null;
   ts: number;
   units: Array<Unit>;
-  order?: string | null;
+  order?: string | Order | null;
   mirrored?: boolean;
+  expect_combat?: boolean;
   label?: string | null;
   tactic?: string | null;
   phase?: string | null;
@@ -27,6 +28,15 @@ export interface Unit {
   alive?: boolean;
   name?: string | null;
   ai?: boolean;
+}
+
+/** A formation to take, and how to stand in it. The squad decides whatever is left out. */
+export interface Order {
+  formation: string;
+  spacing?: number | null;
+  ranks?: number | null;
+  facing?: number | null;
+  leader?: string | null;
 }
 
 /** Where one player stands. A squad's positions are assembled into ticks. */
@@ -46,8 +56,9 @@ export interface Position {
   alive?: boolean;
   name?: string | null;
   ai?: boolean;
-  order?: string | null;
+  order?: string | Order | null;
   mirrored?: boolean;
+  expect_combat?: boolean;
   label?: string | null;
   tactic?: string | null;
   phase?: string | null;
@@ -109,6 +120,9 @@ export interface Formation {
   heading: Heading | null;
   fit: number | null;
   slots: Array<Slot>;
+  ranks: number | null;
+  files: number | null;
+  moving: boolean;
 }
 
 /** A unit vector on the ground. */

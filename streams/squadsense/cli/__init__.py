@@ -53,7 +53,7 @@ def _group(module: str, summary: str, functions: str) -> TyperGroup:
 
 
 PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
-    "Try it": [LazyCommand(name, name) for name in ("demo", "replay", "simulate", "send")],
+    "Try it": [LazyCommand(name.rstrip("_"), name) for name in ("open_", "demo", "replay", "simulate", "send")],
     "Run it": [
         *(LazyCommand("serve", name) for name in ("serve", "worker", "gateway")),
         LazyCommand("compile", "compile_"),

@@ -146,7 +146,8 @@ func _completed(result, status, headers, body, purpose):
 		for header in headers:
 			if header.to_lower().begins_with("retry-after:"):
 				retry_after_s = header.split(":")[1].to_int() if header.count(":") == 1 else 0
-		_fail(line, status, answer.get("reason", reason) if answer is Dictionary else reason, retry_after_s)
+		reason = answer.get("reason", reason) if answer is Dictionary else reason
+		_fail(line, status, reason, retry_after_s)
 
 
 func _fail(line, status, reason, retry_after_s):

@@ -1,5 +1,5 @@
 extends Node
-## All that differs between Godot 4 and Godot 3. The other scripts are written in what the two share.
+## All that differs between Godot 4 and Godot 3. The other scripts suit both.
 
 ## Where the gateway listens. SQUADSENSE_URL overrides it, and the key comes from SQUADSENSE_KEY.
 @export var url := "http://127.0.0.1:8080"

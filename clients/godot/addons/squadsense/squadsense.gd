@@ -1,7 +1,7 @@
 extends "client.gd"
-## Reports the 2D or 3D nodes in a group ten times a second, and signals what squadsense makes of them.
+## Reports the 2D or 3D nodes in a group ten times a second, and signals what comes of it.
 ##
-## A node's team and squad_id are its properties of those names. Its id is its unit_id, or else its name.
+## A node's team and squad_id are properties of its own. Its id is its unit_id, or else its name.
 
 const REPORT_EVERY_S = 0.1
 
