@@ -132,33 +132,35 @@ def group_forbidden(trial: Trial) -> str:
 
 
 def partitions_added(trial: Trial) -> str:
-    """Partitions are added to both input topics under running workers, and then while ticks wait for stopped ones."""
+    """Partitions are added while ticks wait for stopped workers, and then to both input topics under running ones."""
     deployment, (_, *workers) = trial.deployment, trial.start(*JOBS, "formations")
-    ticks = list(traffic.lasting(9, traffic.battles(deployment.settings, 48, per_match=2, kind=traffic.RECORDING)))
+    ticks = list(traffic.lasting(12, traffic.battles(deployment.settings, 48, per_match=2, kind=traffic.RECORDING)))
 
     def play(start_s: int) -> None:
         traffic.Producer(deployment.settings).play(timed for timed in ticks if start_s <= timed[0] < start_s + 3)
 
     trial.game.produce(120)
-    deployment.drain("styles")
-    added = time.monotonic()
-    for topic in (trial.topics.matches, trial.topics.ticks):
-        trial.tools.add_partitions(topic, 5)
-    trial.game.produce(120)
     play(0)
     deployment.drain(*JOBS)
-    seconds = time.monotonic() - added
-    require(seconds < NOTICE_LIMIT_S, f"they were read after {seconds:.0f} s")
-
     for worker in workers:
         worker.stop()
     play(3)
-    trial.tools.add_partitions(trial.topics.ticks, 8)
+    trial.tools.add_partitions(trial.topics.ticks, 5)
     play(6)
     for worker in workers:
         worker.start()
     for worker in workers:
         worker.wait()
+    deployment.drain(*JOBS)
+
+    added = time.monotonic()
+    for topic in (trial.topics.matches, trial.topics.ticks):
+        trial.tools.add_partitions(topic, 8)
+    trial.game.produce(120)
+    play(9)
+    deployment.drain(*JOBS)
+    seconds = time.monotonic() - added
+    require(seconds < NOTICE_LIMIT_S, f"they were read after {seconds:.0f} s")
     verified = trial.verify()
     late = sum(worker.metric("events_skipped_total", reason="late") for worker in workers)
     require(not late, f"{late:,.0f} ticks were ignored as late")

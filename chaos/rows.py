@@ -65,7 +65,7 @@ ROWS = {
         Row(redis_cluster.slot_moved),
         Row(workers.long_gap),
         Row(workers.upgrade),
-        Row(workers.upgrade_beside),
+        Row(workers.way_back),
         Row(outages.kafka_closed),
         Row(outages.redis_silent),
         Row(outages.redis_closed),

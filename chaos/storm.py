@@ -49,7 +49,9 @@ def storm(trial: Trial, count: int) -> str:
     linked = trial.start_linked(*JOBS, *JOBS, "archive", "gateway")
     processes, erasures = [each.process for each in linked], Erasures(trial)
     targets = _targets(trial, linked) | {"a player": {"erased": erasures.of_a_live_player}}
-    waves = draw(trial.chance, {target: list(harms) for target, harms in targets.items()}, count)
+    choices = {target: list(harms) for target, harms in targets.items()}
+    choices["Redis"] += ["Redis restored"] * 2  # or a whole run might draw none
+    waves = draw(trial.chance, choices, count)
     journal = trial.enter_context((trial.deployment.folder / "faults.log").open("w", buffering=1))
     writing, slowest = threading.Lock(), 0.0
 

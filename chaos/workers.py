@@ -3,14 +3,14 @@
 import statistics
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import msgspec
 import orjson
 
-from chaos.trial import ALL, JOBS, Trial
+from chaos.trial import ALL, HTTP, JOBS, PLAYERS, Trial
 from chaos.verifier import Broken, require
 from deploy.local import traffic
 from deploy.local.deployment import until
@@ -205,33 +205,43 @@ def upgrade(trial: Trial) -> str:
 
         trial.wait_for_work(*trial.start(*JOBS))
         time.sleep(3 if trial.short else 20)
-    verified = trial.verify()
+    verified = trial.verify(labels="continuous")
 
     require(unsent <= _ids_sent(trial), "an output that was stored was never sent")
     return f"{len(unsent)} unsent outputs sent; {verified}"
 
 
-def upgrade_beside(trial: Trial) -> str:
-    """These workers share the partitions with the last release's, hand them back, and then take them all."""
-    old = trial.start(*JOBS, env=release())
+def way_back(trial: Trial) -> str:
+    """The manual's steps to upgrade from the last release, to go back to it, and to upgrade again, under load."""
+    everyone, snapshot, first_archive = (*JOBS, "archive"), trial.deployment.folder / "before.snapshot", trial.archive
+    workers = []
+
+    def run_for_a_while(env: Mapping[str, str], erasing: str) -> None:
+        workers.extend(running := trial.start(*everyone, env=env))
+        trial.game.produce(40)
+        trial.game.write([trial.game.erasure(erasing)])
+        trial.wait_for_work(*running)
+        for worker in running:
+            worker.stop()
+
     with trial.under_load():
-        trial.wait_for_work(*old)
-        new = trial.start(*JOBS)
-        trial.wait_for_work(*new, *old)
-        time.sleep(3 if trial.short else 10)
-        for worker in new:  # a rollback: the last release must read what these stored
-            worker.stop()
-        trial.wait_for_work(*old)
-        time.sleep(3)
-        for worker in new:
-            worker.start()
-        trial.wait_for_work(*new, *old)
-        for worker in old:
-            worker.stop()
-        trial.wait_for_work(*new)
-    errors = [line for worker in (*old, *new) for line in worker.logged("error")]
+        run_for_a_while(release(), PLAYERS[0])
+        trial.run("state", "export", snapshot, env=release())
+        run_for_a_while({}, PLAYERS[1])
+        trial.run("state", "rebuild", snapshot, env=release())
+        trial.archive = trial.deployment.folder / "archive-after-going-back"
+        run_for_a_while(release(), PLAYERS[2])
+        trial.archive = first_archive
+        workers += trial.start(*everyone)
+        trial.wait_for_work(*workers[-3:])
+    errors = [line for worker in workers for line in worker.logged("error") if "afresh" not in line["message"]]
     require(not errors, f"{len(errors)} errors were logged, such as {errors[:1]}")
-    return trial.verify()
+    verified, (gateway,) = trial.verify(labels="restarted", relearned=True), trial.start("gateway")
+
+    found = set(HTTP.get(f"{gateway.url}/dashboard/players?containing=player-0").json()["player_ids"])
+    stored = {player_id for player_id in trial.counts() if player_id.startswith("player-0")}
+    require(found == stored, f"a search finds {sorted(found)}, where {sorted(stored)} are stored")
+    return verified
 
 
 def _measure_capacity(trial: Trial, worker: Squadsense) -> float:

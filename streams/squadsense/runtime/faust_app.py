@@ -179,7 +179,8 @@ class Agent:
         await self._publish(messages)
         self._worker.mark_sent(messages)
         self._health.cannot_write = self._worker.cannot_write
-        self._next_offsets.update(fetch.ends)
+        if not self._health.cannot_write:  # or the records are still waiting, though they have been read
+            self._next_offsets.update(fetch.ends)
         self._sent = self._worker.checkpoints
         self._health.observe_batch(fetch.records, time.time())
 
@@ -219,9 +220,7 @@ class Agent:
                     self._start_waiting(cause)
                 self._interrupt_reading()
                 continue
-            stored = {n: at.position.offset for n, at in self._sent.items() if self._health.cannot_write}
-            reached = self._next_offsets | stored
-            self._health.observe_lag(sum(max(end - reached.get(n, end), 0) for n, end in ends.items()), now)
+            self._health.observe_lag(sum(max(end - self._next_offsets.get(n, end), 0) for n, end in ends.items()), now)
             if target.keys() != ends.keys() or any(ends[n] < end for n, end in target.items()):
                 target, target_at = ends, now
             elif self._sent and all(self._next_offsets.get(n, 0) >= end for n, end in target.items()):
