@@ -22,8 +22,9 @@ from squadsense.store.feeds import FIELD, MATCH_EVENTS
 EVENT = orjson.dumps({"type": "formation", "padding": "x" * 600})
 RESULT = {"match_id": "posted", "player_id": "p", "ts": 0, "score": 500}
 READERS_PER_MATCH, JOINERS, CONNECTING_AT_ONCE = 10, 1000, 50
+EARLIER_EVENTS = 30  # in each match's feed when its readers connect
 LIVE_S, EVENT_EVERY_S, POST_EVERY_S = 10, 2, 0.02
-LIMIT_S = 300  # for each stretch of load
+LIMIT_S = 600  # for each stretch of load
 
 
 class Stream(asyncio.Protocol):
@@ -108,9 +109,9 @@ async def run(load: Load, readers: int) -> dict[str, object]:
         for step in range(10 * LIVE_S):
             await asyncio.to_thread(load.append, matches[step % (10 * EVENT_EVERY_S) :: 10 * EVENT_EVERY_S])
             await asyncio.sleep(0.1)
-        await received(streams, LIVE_S // EVENT_EVERY_S)
+        await received(streams, EARLIER_EVENTS + LIVE_S // EVENT_EVERY_S)
 
-    load.append(["full"] * MATCH_EVENTS)
+    load.append(["full"] * MATCH_EVENTS + matches * EARLIER_EVENTS)
     await load.measure(asyncio.sleep(1))  # to warm up
     found: dict[str, object] = {
         "no readers": await load.measure(asyncio.sleep(5)),

@@ -171,6 +171,7 @@ def _as_server_sent(entries: list[Entry]) -> bytes:
 async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncIterator[bytes]:
     async with aclosing(rest):
         yield first
+        del first  # or the stream would keep it for life
         with suppress(Trimmed, HTTPException):  # the client reconnects with its last id, and is given the status then
             async for chunk in rest:
                 yield chunk
