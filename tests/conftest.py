@@ -4,6 +4,7 @@ import socket
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 from hypothesis import settings
 
@@ -81,6 +82,22 @@ def embedded(tmp_path_factory):
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """An archive's address on a local S3 server."""
+    from moto.server import ThreadedMotoServer  # slow to import
+
+    port = free_port()
+    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    httpx.put(f"http://127.0.0.1:{port}/games").raise_for_status()
+    yield f"s3://user:hush@games/past?scheme=http&endpoint_override=127.0.0.1:{port}&region=us-east-1"
+    server.stop()
 
 
 @pytest.fixture

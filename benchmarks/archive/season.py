@@ -8,8 +8,9 @@ from squadsense.archive.history_writer import HistoryWriter
 from squadsense.archive.storage import Archive
 from squadsense.archive.tick_writer import TickWriter
 from squadsense.archive.writer import GIVE_UP_S
-from squadsense.events.outputs import FormationSpell, MatchRow, ResultRow, Row, TacticSpell
+from squadsense.events.outputs import FightRow, FormationSpell, MatchRow, ResultRow, Row, TacticSpell
 from squadsense_models.events.schema import CombatEvent
+from squadsense_models.records import Side
 
 TEAMS, SECONDS = ("blue", "red"), 900
 FORMATIONS = ("wedge", "line", "column", "cluster", "none")
@@ -18,7 +19,9 @@ ARCHETYPES = ("Medic", "Sniper", "Engineer")
 
 
 def write_season(location: str, matches: int, *, squads: int = 2, planted: bool = False, seed: int = 0) -> None:
-    """`squads` are of each team. With `planted`, winners favour the wedge and medics, and a flank brings a kill."""
+    """`squads` are of each team. With `planted`, winners favour the wedge and medics, a flank brings a kill, and a
+    squad that meets an enemy in line wins the fight.
+    """
     archive = Archive(location, create=True)
     chance = random.Random(seed)
     ticks, history = TickWriter(archive), HistoryWriter(archive)
@@ -38,6 +41,7 @@ def write_season(location: str, matches: int, *, squads: int = 2, planted: bool 
 def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> Iterator[Row | CombatEvent]:
     winner, map_ = chance.choice(TEAMS), chance.choice(("metro", "caspian"))
     members = {(team, str(n)): [f"{team}-{n}-{unit}" for unit in range(4)] for team in TEAMS for n in range(squads)}
+    lines = set()
     for (team, squad_id), own in members.items():
         enemies = [unit for (other, _), units in members.items() if other != team for unit in units]
         favoured = planted and team == winner
@@ -50,6 +54,7 @@ def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> 
                 chance.choices(FORMATIONS, habits),
             )
             yield FormationSpell(*about, label, start, start + 15, 0.9, "", own)
+            lines |= {(team, squad_id, start)} if label == "line" else set()
             if chance.random() < 0.05:
                 tactic = chance.choice(TACTICS)
                 yield TacticSpell(*about, tactic, start, start + 10, 0.9, "", None, None, None, {})
@@ -64,4 +69,11 @@ def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> 
             )
             result.archetype_id = result.archetype_name = name
             yield result
+    for start in range(0, SECONDS, 90):
+        sides = [Side(team, str(start % squads), members[team, str(start % squads)]) for team in TEAMS]
+        odds = [1 + 5 * (planted and (side.team, side.squad_id, start) in lines) for side in sides]
+        id_, ts, (won,) = f"{match_id}-{start}", start + 5, chance.choices((0, 1), odds)
+        yield FightRow(
+            id_, match_id, id_, None, ts, "ended", None, None, ts, ts, None, None, 0, won, sides, "", None, None
+        )
     yield MatchRow("end", match_id, 0, 0, True, winner, [], [], False)

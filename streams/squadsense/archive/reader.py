@@ -3,7 +3,7 @@
 import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
 from heapq import merge
@@ -121,16 +121,6 @@ class ArchivedMatch:
 
 def positions_in_round(rows: pa.Table, round_: str | None) -> pa.Table:
     return rows.filter(pc.field("round").is_null() if round_ is None else pc.field("round") == round_)
-
-
-def combat_in_round(rows: pa.Table, rounds: Sequence[RowDict], n: int) -> pa.Table:
-    """Keep the combat of the `n`th round. An event that names no round belongs to the first whose times it fits."""
-    fits = [(pc.field("ts") >= each["start_ts"]) & (pc.field("ts") <= each["end_ts"]) for each in rounds[: n + 1]]
-    unnamed = pc.field("round").is_null() & (fits[n] if len(rounds) > 1 else True)
-    for earlier in fits[:n]:
-        unnamed &= ~earlier
-    named = (pc.field("round") == rounds[n]["round"]) if rounds[n]["round"] else pc.scalar(len(rounds) == 1)
-    return rows.filter(unnamed | named)
 
 
 def read_marks(archive: Archive, match_id: str | None = None) -> list[RowDict]:

@@ -24,6 +24,7 @@ from squadsense_models.tables import database
 FINEST_STEP_S = 0.25
 """A track has a point this often at most."""
 
+_FIRE = ["round", "ts", "kind", "attacker", "victim", "impact_x", "impact_z"]
 _SPELL = "match_id round team squad_id label start_ts end_ts"
 _COLUMNS = {
     "matches": "match_id winner rounds end_ts ended_at",
@@ -111,7 +112,7 @@ def pack_tracks(positions: pa.Table, combat: pa.Table, most_points: int, most_sh
         [(tens,)] = db.sql("SELECT count(DISTINCT (round, unit_id, floor(ts / 10))) FROM positions").fetchall()
         step = 10 * tens / most_points if len(positions) > most_points else 0
         units = db.sql(_TRACKS, params={"step": max(step, FINEST_STEP_S)}).to_arrow_table().to_pylist()
-    fire = combat.filter(pc.field("kind") != "kill").drop_columns(["match_id", "event_id", "weapon"])
+    fire = combat.filter(pc.field("kind") != "kill").select(_FIRE)
     return {"units": units, "fire": fire[:: math.ceil(len(fire) / most_shots) or 1].to_pylist()}
 
 

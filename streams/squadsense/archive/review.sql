@@ -72,7 +72,7 @@ LEFT JOIN in_slot USING (unit_id)
 ORDER BY score.kills DESC, score.deaths, id;
 
 CREATE VIEW review_fights AS
-SELECT 'fight' AS type, * EXCLUDE (came_true, kill_ts) FROM fights WHERE phase = 'ended' ORDER BY rowid;
+SELECT 'fight' AS type, * EXCLUDE (came_true, kill_ts, received_at) FROM fights WHERE phase = 'ended' ORDER BY rowid;
 
 CREATE VIEW review_openings AS SELECT * EXCLUDE (match_id) FROM openings ORDER BY ALL;
 

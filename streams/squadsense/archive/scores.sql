@@ -1,11 +1,12 @@
 -- Says who was in which squad when, and so whom each kill and each fight counts for. `combat` has only the kills.
 
--- A match that names no winner has the team of its results that say `won`.
+-- A match that names no winner has the one team whose results say `won`.
 CREATE TABLE winners AS
 SELECT match_id, coalesce(named, by_results) AS winner, map
-FROM (SELECT match_id, any_value(winner) AS named FROM matches GROUP BY ALL)
+FROM (SELECT match_id, arg_max(winner, ended_at) AS named FROM matches GROUP BY ALL)
 FULL JOIN (
-    SELECT match_id, mode(team) FILTER (won) AS by_results, mode(map) AS map FROM results GROUP BY ALL
+    SELECT match_id, if(count(DISTINCT team) FILTER (won) = 1, min(team) FILTER (won), NULL) AS by_results, mode(map) AS map
+    FROM results GROUP BY match_id
 ) USING (match_id);
 
 CREATE TABLE rounds AS

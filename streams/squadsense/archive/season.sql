@@ -19,7 +19,7 @@ FROM (FROM roster UNION ALL BY NAME FROM memberships WHERE getvariable('player')
 WHERE is_subject(r, [unit_id]);
 
 CREATE VIEW season_matches AS
-SELECT match_id, team, map, coalesce(lower(team) = lower(winner), own_result) AS won, unnest(score)
+SELECT match_id, team, map, coalesce(own_result, if(is_a_team, lower(team) = lower(winner), NULL)) AS won, unnest(score)
 FROM (
     SELECT a.match_id, a.team, scores(credit) AS score
     FROM appearances a
@@ -27,9 +27,11 @@ FROM (
     ON c.match_id = a.match_id AND (c.team IS NOT DISTINCT FROM a.team OR getvariable('player') IS NOT NULL)
     GROUP BY a.match_id, a.team
 )
-JOIN winners USING (match_id)
+JOIN (SELECT *, (match_id, lower(winner)) IN (SELECT match_id, lower(team) FROM roster) AS is_a_team FROM winners) USING (match_id)
 JOIN dates USING (match_id)
-LEFT JOIN (SELECT match_id, won AS own_result FROM results WHERE player_id = getvariable('player')) USING (match_id)
+LEFT JOIN (
+    SELECT match_id, bool_or(won) AS own_result FROM results WHERE player_id = getvariable('player') GROUP BY match_id
+) USING (match_id)
 ORDER BY played, match_id, team;
 
 CREATE VIEW season_fights AS

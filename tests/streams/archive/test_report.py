@@ -1,9 +1,17 @@
+import random
+from itertools import product
+
+import duckdb
 import pytest
 
 from benchmarks.archive.season import write_season
-from squadsense.archive.report import estimate_sections, summarize_matches
+from squadsense.archive.history_writer import HistoryWriter
+from squadsense.archive.report import estimate_sections, render_page, summarize_matches
 from squadsense.archive.storage import Archive
-from tests.game import ambush, end, replay, result, squadsense
+from squadsense.archive.writer import GIVE_UP_S
+from squadsense.events.outputs import ResultRow
+from tests.game import ambush, end, replay, result, skirmish, squadsense
+from tests.test_docs import blocks
 
 
 def findings(archive, matches, **options):
@@ -16,6 +24,7 @@ def findings(archive, matches, **options):
 def test_planted_effects_are_found_overall_and_on_each_map(tmp_path):
     _, (overall, *by_map) = findings(tmp_path, 400, planted=True)
     planted = {("formation use", "wedge"), ("tactic after", "flank"), ("archetype share", "Medic")}
+    planted |= {("fight formation", "line")}
     assert planted <= {what for what, helps in overall.items() if helps}
     assert not [what for what in overall if what[0] == "tactic use"]
     assert [found["tactic after", "flank"] for found in by_map] == [True, True]
@@ -26,6 +35,43 @@ def test_with_none_planted_none_is_found(tmp_path, seed):
     overall, clear = findings(tmp_path, 150, seed=seed)
     assert sum(figure.margin is not None for figure in overall.figures) > 20
     assert clear == [{}, {}, {}]
+
+
+def test_fights_tell_what_a_few_dozen_matches_cannot(tmp_path):
+    _, (overall, *_) = findings(tmp_path, 30, planted=True)
+    assert overall["fight formation", "line"]
+    assert ("archetype share", "Medic") not in overall
+
+
+@pytest.mark.parametrize("newcomers", ["are found later", "never come back"])
+def test_players_who_are_not_known_yet_are_no_finding(tmp_path, newcomers):
+    """Every side has one player in each role, but the winners' tank is often too new to have an archetype."""
+    writer, chance = HistoryWriter(Archive(str(tmp_path), create=True)), random.Random(0)
+    for n, won, role in product(range(200), (True, False), ("Tank", "Healer", "Scout")):
+        is_new = won and role == "Tank" and n < 190 and chance.random() < 0.5
+        player = f"stranger{n}" if is_new and newcomers == "never come back" else f"{role}{won}"
+        row = ResultRow(f"{n}{player}", f"m{n}", player, n, 1, None, (), None, None, None, str(won), won, "{}")
+        row.archetype_id = row.archetype_name = None if is_new else role
+        writer.add_row(row, 0)
+    writer.flush(GIVE_UP_S)
+    writer.publish()
+    (overall,) = estimate_sections(summarize_matches(Archive(str(tmp_path)), []))
+    shares = [figure for figure in overall.figures if figure.topic == "archetype share"]
+    assert [figure.difference for figure in shares] == [0, 0, 0]
+    assert (shares[0].matches == 200) == (newcomers == "are found later")
+
+
+def test_the_documented_query_gives_the_shares_on_the_page(tmp_path):
+    overall, _ = findings(tmp_path, 5, planted=True)
+    (query,) = blocks("docs/reviews.md", "sql")
+    shares = {
+        (label, won): share for label, won, share in duckdb.sql(query.replace("'archive/", f"'{tmp_path}/")).fetchall()
+    }
+    on_page = [figure for figure in overall.figures if figure.topic == "formation use"]
+    assert len(on_page) == 4
+    assert shares == pytest.approx(
+        {(f.name, won): share for f in on_page for won, share in ((True, f.one), (False, f.other))}
+    )
 
 
 def test_a_few_matches_cannot_tell_however_large_the_effect(tmp_path):
@@ -43,7 +89,16 @@ def test_the_page_calls_its_figures_associations_and_keeps_a_games_text_as_text(
     page = (tmp_path / "page.html").read_text()
     for words in ("association", "ambush sprung", "Cannot tell: too few matches", "&lt;script&gt;a"):
         assert words in page
-    assert "<script" not in page
+    for fault in ("<script", "1 matches", "`", "\N{MINUS SIGN}0.0<", "\N{MINUS SIGN}0.00"):
+        assert fault not in page
+
+
+def test_a_table_that_is_empty_names_what_is_lacking(tmp_path):
+    replay([*skirmish(), end(winner="blue")], "--archive", tmp_path, "--tactics", "off")
+    evidence = summarize_matches(Archive(str(tmp_path)), [])
+    page = " ".join(render_page(evidence, estimate_sections(evidence)).split())
+    assert "Tactics that winners use:</b> nothing to show. No tactic was found" in page
+    assert "1 match, of which 1 has a winner" in page
 
 
 def test_an_empty_archive_has_a_page_that_says_so(tmp_path):

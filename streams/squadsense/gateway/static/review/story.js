@@ -62,7 +62,8 @@ export function turningPoint({ kills, winner, teams }, clock) {
     .sort((a, b) => a.at - b.at);
   const longestS = clamp(SWING.share * clock.length, SWING.shortestS, SWING.longestS);
   let best = null;
-  for (const team of teams.length < 2 ? [] : winner === null ? teams.map((each) => each.team) : [winner]) {
+  for (const team of teams.length < 2 ? [] : teams.map((each) => each.team)) {
+    if (winner !== null && team !== winner) continue;
     let lead = 0;
     const lastLevel = deaths
       .map(({ victim }) => (lead += victim.team === team ? -1 : 1))
