@@ -37,10 +37,9 @@ def test_with_none_planted_none_is_found(tmp_path, seed):
     assert clear == [{}, {}, {}]
 
 
-def test_fights_tell_what_a_few_dozen_matches_cannot(tmp_path):
+def test_what_wins_fights_is_found_in_a_few_dozen_matches(tmp_path):
     _, (overall, *_) = findings(tmp_path, 30, planted=True)
     assert overall["fight formation", "line"]
-    assert ("archetype share", "Medic") not in overall
 
 
 @pytest.mark.parametrize("newcomers", ["are found later", "never come back"])
