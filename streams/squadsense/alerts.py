@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from squadsense.events.outputs import AlertEvent, Severity, StyleEvent, event_id
+from squadsense.events.outputs import AlertEvent, FightEvent, Severity, StyleEvent, event_id
 from squadsense_models.records import Slot
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.ticks import Squad
@@ -121,6 +121,25 @@ class TacticRule(Rule):
         return label in (self.labels or LABELS[1:]) and self.phase in (None, phase)
 
 
+class FightRule(Rule):
+    """A fight has reached `phase`. A forecast must also have at least `probability`."""
+
+    kind: Literal["fight"]
+    phase: Literal["likely", "began", "ended"] | None = None
+    """By default `began`, or `likely` if a probability is given."""
+    probability: Annotated[float, Field(ge=0, le=1)] | None = None
+
+    def fire(self, name: str, fight: FightEvent, phase: str, ts: float) -> list[AlertEvent]:
+        """Return the alert for a phase of a fight, if there is one. The same fight always gives the same alert."""
+        wanted = self.phase or ("began" if self.probability is None else "likely")
+        if phase != wanted or (fight.probability or 1) < (self.probability or 0):
+            return []
+        subject = {"match_id": fight.match_id, "round": fight.round, "fight_id": fight.fight_id}
+        squads = " and ".join(" ".join(filter(None, (side.team, side.squad_id))) for side in fight.sides)
+        news = {"likely": "are likely to fight", "began": "are fighting", "ended": "have stopped fighting"}[phase]
+        return [fire(name, self, {key: id_ for key, id_ in subject.items() if id_}, ts, f"Squads {squads} {news}.")]
+
+
 class ResultRule(Rule):
     cooldown_s: Seconds = 3600
     expires_s: Seconds = 600
@@ -149,7 +168,7 @@ class NewStyle(ResultRule):
 
 
 AnyRule = Annotated[
-    FormationHeld | FormationBroken | OutOfPosition | TacticRule | StyleChanged | HotStreak | NewStyle,
+    FormationHeld | FormationBroken | OutOfPosition | TacticRule | FightRule | StyleChanged | HotStreak | NewStyle,
     Field(discriminator="kind"),
 ]
 

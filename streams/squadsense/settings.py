@@ -193,6 +193,7 @@ class Settings(BaseSettings):
     model: Path | None = None
     tactics: TacticsMode = "auto"
     tactics_model: Path | None = None
+    fights_model: Path | None = None
     device: Device = "auto"
     idle_s: float = Field(120, ge=60)
     shed_after_s: float = Field(10, gt=0)

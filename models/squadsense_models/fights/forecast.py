@@ -1,9 +1,140 @@
-"""Forecast whether two enemy squads who are not fighting will soon trade a kill."""
+"""Forecast whether two enemy squads will soon trade a kill.
 
+A logistic regression gives each side its log odds of killing first, from the two people who are nearest to each other.
+The two odds add up to those of a kill. Distances count relative to the game's own scale.
+"""
+
+import hashlib
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
+
+from squadsense_models.errors import ModelError
+from squadsense_models.ticks import Floats
+
+FORMAT = 1
+SHIPPED = Path(__file__).parent / "weights"
+FILE = "forecast.json"
+
+EVERY_S = 5
+"""A forecast is made this often, however fast the ticks come. Looking oftener would catch more flukes."""
+
+WARN_AT = 0.37
+"""A `likely` event needs this probability."""
+
+REACH_M, REACH_RANGES = 700.0, 5
+"""Squads get no forecast if they are further apart than both of these."""
 
 _FACTS = (
-    "range_m enemy_m crowding people mounted still_s facing moved_m gained_m gained_longer_m "
-    "fired_s fired_on_s fired_at_them_s party_facing party_people party_still_s fire_share squad_fired_s"
+    "range_m",  # to the nearest of the other squad
+    "enemy_m",  # to the nearest enemy of any squad
+    "people",
+    "party_people",
+    "mounted",
+    "still_s",
+    "facing",  # the cosine between where they look, and the enemy
+    "party_facing",
+    "moved_m",  # in the last 6 s
+    "gained_m",  # towards the enemy, in the last 32 s
+    "fired_s",  # since their party last fired
+    "fired_at_them_s",
 )
-CONTACT = np.dtype([("at", "<c16"), ("squad", "<u4"), *((name, "<f4") for name in _FACTS.split())], align=True)
+CONTACT = np.dtype([("at", "<c16"), ("squad", "<u4"), *((name, "<f4") for name in _FACTS)], align=True)
+"""One squad's nearest person to an enemy squad. Contacts come in rows of two."""
+
+INPUTS = 4 * len(_FACTS) - 2
+Contacts = NDArray[Any]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Scale(NamedTuple):
+    """Sums that show how far a match's people kill, and how far they walk."""
+
+    kills: float = 0.0
+    log_ranges: float = 0.0
+    walkers: float = 0.0
+    walked_m: float = 0.0
+
+    def with_kill(self, range_m: float) -> Self:
+        return self._replace(kills=self.kills + 1, log_ranges=self.log_ranges + math.log(max(range_m, 0.5)))
+
+    def with_walkers(self, contacts: Contacts) -> Self:
+        """Each person counts by the root of how far they went, which leaves out the still at any scale."""
+        moved = contacts["moved_m"][contacts["mounted"] == 0].astype(np.float64)
+        weights = np.sqrt(moved)
+        return self._replace(
+            walkers=self.walkers + weights.sum().item(), walked_m=self.walked_m + float(weights @ moved)
+        )
+
+
+class Forecaster(msgspec.Struct, frozen=True, dict=True):
+    """A model, as it is stored. `range_m` and `pace_m` are the usual ones of the game that it learned from."""
+
+    range_m: Positive
+    pace_m: Positive
+    bias: float
+    weights: Annotated[list[float], msgspec.Meta(min_length=INPUTS, max_length=INPUTS)]
+    learned_from: dict[str, Any] = {}
+    format: Annotated[int, msgspec.Meta(le=FORMAT)] = FORMAT
+
+    @classmethod
+    def load(cls, folder: Path | str | None = None) -> Self:
+        """Load a folder from `squadsense fights learn`, or the shipped model. Raise ModelError if it is unusable."""
+        path = Path(folder or SHIPPED, FILE)
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=cls)
+        except (OSError, msgspec.DecodeError) as error:
+            fix = "Give a folder that `squadsense fights learn` wrote, with this release or an earlier one."
+            raise ModelError(f"Cannot use {path}: {getattr(error, 'strerror', error)}. {fix}") from error
+
+    def save(self, folder: Path) -> None:
+        (folder / FILE).write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
+
+    @cached_property
+    def version(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:12]
+
+    def unit_m(self, scale: Scale) -> float:
+        """Return the length by which a match's distances are divided.
+
+        It is the game's usual range, unless the match's ranges and pace both say that this is a game of another size.
+        Smaller differences come from the map and the weapons, and following them makes forecasts worse.
+        """
+        ranges = (scale.log_ranges - scale.kills * math.log(self.range_m)) / (scale.kills + 1)
+        pace = math.log((scale.walked_m / self.pace_m + 1) / (scale.walkers + 1))
+        shift = (ranges + pace) / 2
+        return self.range_m * math.exp(shift * shift**4 / (shift**4 + 1))
+
+    def log_odds(self, contacts: Contacts, unit_m: float | Floats) -> Floats:
+        """Return each side's log odds of killing first, with the shape of `contacts`."""
+        return make_inputs(contacts, unit_m) @ self.weights + self.bias
+
+
+def probability_of_kill(log_odds: Floats) -> Floats:
+    odds: Floats = np.exp(log_odds.clip(max=30)).sum(axis=1)
+    return odds / (1 + odds)
+
+
+def make_inputs(contacts: Contacts, unit_m: float | Floats) -> Floats:
+    """Return shape (rows, 2, `INPUTS`): a side's own facts and its enemy's, by themselves and times the log range."""
+    unit = np.reshape(unit_m, (-1, 1))
+    range_m = contacts["range_m"] + 0.05 * unit
+    columns = (
+        np.log(range_m / unit),
+        np.log((contacts["enemy_m"] + 0.05 * unit) / range_m),
+        *(np.log1p(contacts[name]) for name in ("people", "party_people", "still_s")),
+        np.maximum(contacts["facing"], 0) ** 8,  # only a look straight at them counts
+        contacts["party_facing"],
+        contacts["mounted"],
+        np.arcsinh(10 * contacts["moved_m"] / range_m),
+        np.arcsinh(3 * contacts["gained_m"] / range_m),
+        *(np.exp(contacts[name] / -20) for name in ("fired_s", "fired_at_them_s")),
+    )
+    own = np.stack(columns, axis=-1)
+    both = np.concatenate([own, own[:, ::-1, 1:]], axis=-1)
+    return np.concatenate([both, both * both[..., :1]], axis=-1)

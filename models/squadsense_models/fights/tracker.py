@@ -13,6 +13,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
+from squadsense_models.fights.forecast import Scale
 from squadsense_models.records import Place, Side
 
 QUIET_S = 60
@@ -68,6 +69,7 @@ class Fight(msgspec.Struct, kw_only=True):
     within_s: int | None = None
     start_ts: float | None = None
     end_ts: float = -math.inf
+    """The time of the last blow, or at which a forecast was scored."""
     at: Place | None = None
     range_m: float | None = None
     first_blood: int | None = None
@@ -103,8 +105,7 @@ class Fight(msgspec.Struct, kw_only=True):
 class FightTracker(msgspec.Struct, array_like=True):
     """It is stored as it is. Its methods yield each `Fight` that has news."""
 
-    kill_ranges: tuple[float, int] = (0.0, 0)
-    """The sum of the logarithms of the match's kills' ranges, and their number."""
+    scale: Scale = Scale()
     members: dict[SquadKey, tuple[str, ...]] = {}
     """The squads that have anyone alive, with the one that changed last at the end."""
     former: dict[str, tuple[SquadKey, float]] = {}
@@ -125,10 +126,9 @@ class FightTracker(msgspec.Struct, array_like=True):
             self.waiting.append(blow)
         return has_room
 
-    def in_play(self) -> dict[SquadKey, tuple[str, ...]]:
-        """Return `members`, without the squads that are already known to go in the seconds that wait."""
-        going = {each.squad for each in self.waiting if type(each) is Roster and not each.unit_ids}
-        return {squad: unit_ids for squad, unit_ids in self.members.items() if squad not in going}
+    def in_play(self) -> set[SquadKey]:
+        """Return the living squads, without those that are already known to go in the seconds that wait."""
+        return self.members.keys() - {each.squad for each in self.waiting if type(each) is Roster and not each.unit_ids}
 
     def drop_silent(self, squad: SquadKey) -> None:
         """Count a squad that has stopped sending as gone. Nobody was seen to leave it, so its kills still count."""
@@ -152,7 +152,8 @@ class FightTracker(msgspec.Struct, array_like=True):
                 yield self._end(pair, second)
         for pair, forecast in list(self.forecasts.items()):
             if is_last or second >= forecast.ts + WITHIN_S:
-                yield msgspec.structs.replace(self.forecasts.pop(pair), came_true=forecast.kill_ts is not None)
+                forecast.end_ts, forecast.came_true = float(second), forecast.kill_ts is not None
+                yield self.forecasts.pop(pair)
         if due:
             self.recent_kills = {kill for kill in self.recent_kills if second - kill[0] < 2 * QUIET_S}
             self.former = dict(list(self.former.items())[-MAX_FORMER:])
@@ -214,7 +215,7 @@ class FightTracker(msgspec.Struct, array_like=True):
             source = locate(by, blow.attacker, blow.ts)
             fight.add_place(target if source is None else source, target)
             if blow.is_kill and source is not None:
-                self.kill_ranges = self.kill_ranges[0] + math.log1p(abs(source - target)), self.kill_ranges[1] + 1
+                self.scale = self.scale.with_kill(abs(source - target))
         if blow.is_kill:
             self._count_kill(fight, pair.index(on), blow.ts)
         if is_first:

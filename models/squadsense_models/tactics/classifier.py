@@ -49,9 +49,13 @@ RULE_BONUS = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WIT
 """What a logit gains where its strict rule holds. The network doubts all that its simulator never showed it, so each
 rule gets as much say as it has earned on real battles."""
 
+THREAT = 0.27
+"""A squad that lies in wait has set an ambush once its pair's `threat` is this high, whatever the network says."""
+
 PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
 """Where several strict rules hold, `RuleClassifier` takes the first of these."""
 
+_SET = TACTICS.index(SET) - 1
 _BONUSES = np.array([RULE_BONUS[tactic] for tactic in TACTICS[1:]], np.float32)
 _RANKS = np.array([10 * (len(PRECEDENCE) - PRECEDENCE.index(tactic)) for tactic in TACTICS[1:]], np.float32)
 
@@ -157,6 +161,8 @@ class TacticClassifier:
             if self.with_rules:
                 answers += _BONUSES * strict_rules(batch.pairs.take(asked))
             logits[asked] = np.where(allowed[asked], answers, -np.inf)
+        if self.with_rules:
+            logits[:, _SET] = gate_ambushes(batch.pairs, logits[:, _SET])
         return logits
 
 
@@ -193,6 +199,17 @@ def standardise(numbers: Floats, scales: Floats) -> Floats:
     inputs -= scales[0]
     inputs /= scales[1]
     return inputs.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=inputs)
+
+
+def gate_ambushes(pairs: Records, logits: Floats) -> Floats:
+    """Return the logits of `set`. In real battles, most squads that are still as an enemy walks by ambush nobody.
+
+    So it needs either the forecast on its side, or a textbook case: long still, long quiet, and with nobody else about.
+    """
+    f = pairs["facts"]
+    waits = (logits > -np.inf) & (f["still_s"] >= 8) & (f["enemy_closing"] > 0.4) & (f["any_fire_s"] > 30)
+    is_textbook = (f["still_s"] >= 8) & (f["any_fire_s"] > 30) & (f["others_about"] < 1) & (f["nearest"] > 0.9)
+    return np.where(waits & (pairs["threat"] >= THREAT), logits.clip(min=9), np.where(is_textbook, logits, -np.inf))
 
 
 def loose_rules(pairs: Records) -> NDArray[np.bool_]:

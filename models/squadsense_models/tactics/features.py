@@ -137,7 +137,9 @@ _FIRE_SPAN = "fired", "fired_on", "friends_fire", "other_fire", "enemy_other_fir
 SPAN = np.dtype([(name, "<f4") for name in (*_OWN_SPAN, *_ENEMY_SPAN, *_FIRE_SPAN)])
 """One span of the minute. `spread` and `range` are relative to the present, and fire is a share of the seconds."""
 
-PAIR = np.dtype([("squad", "<u4"), ("enemy", "<u4"), ("at", "<c16"), ("facts", FACTS), ("spans", SPAN, (SPANS,))])
+_ABOUT = ("squad", "<u4"), ("enemy", "<u4"), ("at", "<c16"), ("threat", "<f8")
+PAIR = np.dtype([*_ABOUT, ("facts", FACTS), ("spans", SPAN, (SPANS,))])
+"""`threat` is the forecast of a kill between the squads, where this one is the likelier to strike first."""
 
 _UNIT = np.dtype(
     [
@@ -196,7 +198,9 @@ class PairBatch(NamedTuple):
     @property
     def numbers(self) -> NDArray[np.float32]:
         """A row for each pair: its facts, and then its spans."""
-        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[:, 6:]
+        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[
+            :, np.dtype([*_ABOUT]).itemsize // 4 :
+        ]
 
 
 def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
@@ -659,50 +663,35 @@ def _measure_contacts(parties: Records, members: Records, fire: Indices, reach_m
         for e in squads[:n]:
             if parties[p].side == parties[e].side:
                 continue
-            ours, theirs, least, crowding = 0, 0, math.inf, 0.0
+            ours, theirs, least = _int64(0), _int64(0), math.inf
             for i in range(parties[p].first, parties[p].last):
                 for j in range(parties[e].first, parties[e].last):
                     apart = members[i].path[0] - members[j].path[0]
-                    square = apart.real * apart.real + apart.imag * apart.imag + 1
-                    crowding += 1 / square
+                    square = apart.real * apart.real + apart.imag * apart.imag
                     if square < least:
                         ours, theirs, least = i, j, square
             if least <= reach_m * reach_m:
-                for side, (i, j) in enumerate(((ours, theirs), (theirs, ours))):
-                    _measure_contact(contacts[count, side], members[i : i + 1], members[j], parties, members, fire)
-                    contacts[count, side].crowding = crowding * least
+                _measure_contact(contacts[count, 0], ours, members[theirs], parties, members, fire)
+                _measure_contact(contacts[count, 1], theirs, members[ours], parties, members, fire)
                 count += 1
     return contacts[:count].copy()
 
 
 @inner
-def _measure_contact(
-    contact: Record, nearest: Records, enemy: Record, parties: Records, members: Records, fire: Indices
-) -> None:
-    unit = nearest[0]
-    party, towards = parties[unit.party], enemy.path[0] - unit.path[0]
-    squad = parties[party.whole]
-    contact.squad, contact.at, contact.range_m, contact.enemy_m = (
-        unit.squad,
-        unit.path[0],
-        length(towards),
-        unit.enemy_m,
-    )
-    contact.people, contact.mounted, contact.still_s = (
-        squad.last - squad.first,
-        unit.mounted,
-        _seconds_still(nearest, _int64(0)),
-    )
-    contact.facing, contact.moved_m = _cosine(unit.gaze, towards), length(unit.path[0] - unit.path[LATELY])
-    contact.gained_m = _cosine(unit.path[0] - unit.path[LATELY], towards)
-    contact.gained_longer_m = _cosine(unit.path[0] - unit.path[2 * LONGER], towards)
-    contact.fired_s, contact.fired_on_s = _since_last(party.fired), _since_last(party.fired_on)
+def _measure_contact(contact: Record, i: int, enemy: Record, parties: Records, members: Records, fire: Indices) -> None:
+    unit, party = members[i], parties[members[i].party]
+    squad, towards = parties[party.whole], enemy.path[0] - unit.path[0]
+    contact.squad, contact.at, contact.mounted = unit.squad, unit.path[0], unit.mounted
+    contact.range_m, contact.enemy_m = length(towards), unit.enemy_m
+    contact.people, contact.party_people = squad.last - squad.first, party.people
+    contact.still_s = _seconds_still(members[i : i + 1], _int64(0))
+    contact.moved_m = length(unit.path[0] - unit.path[LATELY])
+    contact.gained_m = _cosine(unit.path[0] - unit.path[2 * LONGER], towards)
+    contact.fired_s = _since_last(party.fired)
     contact.fired_at_them_s = _since_last(fire[unit.party, parties[enemy.party].whole])
-    contact.party_facing, contact.party_people, contact.party_still_s = 0, party.people, party.still_s
+    contact.facing, contact.party_facing = _cosine(unit.gaze, towards), 0
     for other in members[party.first : party.last]:
         contact.party_facing += _cosine(other.gaze, enemy.path[0] - other.path[0]) / (party.last - party.first)
-    contact.fire_share = _fire_share(fire[unit.party, parties[enemy.party].whole], _int64(0), _int64(15))
-    contact.squad_fired_s = _since_last(squad.fired)
 
 
 # Small measures

@@ -27,6 +27,9 @@ TACTICS = (NONE, SET, SPRUNG, LURE, FLANK, ASSAULT, BOUNDING, WITHDRAW, SIEGE, F
 
 LABELS = tuple(dict.fromkeys(tactic.label for tactic in TACTICS))
 
+CAME_TRUE = dict.fromkeys(TACTICS, 1.0)
+"""How often what should follow each tactic did, in `arma-battles`. `benchmarks.tactics.hindsight` measures them."""
+
 EVIDENCE = {
     SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},
     SPRUNG: {"still_s": "waited_s", "first_shot_s_ago": "opened_s", "enemy_speed_m_s": "enemy_speed_then"},

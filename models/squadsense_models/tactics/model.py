@@ -17,13 +17,15 @@ import msgspec
 import numpy as np
 
 from squadsense_models.events.reader import read_ticks_and_combat
+from squadsense_models.fights import forecast
+from squadsense_models.fights.forecast import Contacts, Forecaster, Scale
 from squadsense_models.fights.tracker import Blow, Fight, FightTracker
 from squadsense_models.nn import Floats, softmax
 from squadsense_models.records import Combat, Place
 from squadsense_models.tables import Answers, Table
-from squadsense_models.tactics.classifier import Classifier, TacticClassifier, pool_by_squad
+from squadsense_models.tactics.classifier import THREAT, Classifier, TacticClassifier, pool_by_squad
 from squadsense_models.tactics.features import MAX_UNITS, PairBatch, Records, extract_evidence, measure_pairs
-from squadsense_models.tactics.labels import NONE, SPRUNG, TACTICS, Tactic
+from squadsense_models.tactics.labels import CAME_TRUE, NONE, SET, SPRUNG, TACTICS, Tactic
 from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, WINDOW_S, Clock, Skip, SquadKey, Window
 from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
 
@@ -41,10 +43,16 @@ SLACK = 0.2
 LIKELY = 0.6
 """A tactic that is less probable than this is never taken up."""
 
+SET_AGAIN_S = 60
+"""A squad whose ambush was set cannot set another for this long."""
+
+EDGE = 0.2
+"""A squad is the likelier to strike first if its log odds are this much higher than its enemy's."""
+
 SPECTATORS = frozenset({"spectator", "spectators", "spectating", "spec", "observer", "observers"})
 """Teams that take no part, in any letter case."""
 
-_NONE, _SPRUNG = TACTICS.index(NONE), TACTICS.index(SPRUNG)
+_NONE, _SET, _SPRUNG = map(TACTICS.index, (NONE, SET, SPRUNG))
 _CERTAINLY_NONE = [float(tactic == NONE) for tactic in TACTICS]
 
 
@@ -60,7 +68,7 @@ class TacticChange:
         ts: The second in which the tactic changed.
         label: The new tactic, or "none".
         phase: "set" or "sprung" for an ambush, and otherwise None.
-        confidence: The probability of the new tactic.
+        confidence: The probability that what should follow the new tactic does, as measured on real battles.
         previous: The label before.
         against: The team and id of the enemy squad that the tactic is aimed at, if there is one.
         evidence: A few measured facts by which a person can check the tactic.
@@ -125,10 +133,15 @@ class HeldTactic(msgspec.Struct, array_like=True):
             ended = copy.copy(self)
             self.tactic, self.since, self.against, self.evidence = rival, float(ts), None, {}
             self.rival_lead, self.confidence_sum, self.updates = 0.0, 0.0, 0
-        self.confidence = probabilities[self.tactic]
+        return ended
+
+    def calibrate(self, probabilities: list[float], threat: float) -> None:
+        """Set the confidence: how often, on real battles, what should follow the tactic does."""
+        self.confidence = probabilities[self.tactic] * CAME_TRUE[TACTICS[self.tactic]]
+        if self.tactic == _SET:
+            self.confidence = max(self.confidence, threat)
         self.confidence_sum += self.confidence
         self.updates += 1
-        return ended
 
 
 class MatchState(msgspec.Struct, array_like=True):
@@ -144,6 +157,11 @@ class MatchState(msgspec.Struct, array_like=True):
     held: dict[SquadKey, HeldTactic] = {}
     """Only the squads that hold a tactic, or may be about to."""
     fights: FightTracker = msgspec.field(default_factory=FightTracker)
+    last_forecast: float = -math.inf
+    threats: dict[tuple[int, int], float] = {}
+    """Each pair's `threat` as of the last forecast, by the squads' numbers."""
+    last_set: dict[SquadKey, int] = {}
+    """When each squad last had an ambush set."""
 
 
 class Battle(NamedTuple):
@@ -171,6 +189,8 @@ class Measurement(NamedTuple):
     pairs: Records | None
     members: dict[SquadKey, tuple[str, ...]]
     """The squads that are in play."""
+    contacts: tuple[Scale, Contacts] | None = None
+    """What the forecast saw, if one was made."""
 
 
 class FightNews(NamedTuple):
@@ -198,6 +218,7 @@ class TacticModel:
 
     Args:
         classifier: A model from `TacticClassifier.load(folder)`. By default, the shipped one is run on the CPU.
+        forecaster: A model from `Forecaster.load(folder)`, in place of the shipped one.
         wait_for_combat: Only keep a match's last minute until its first combat event. That costs far less, but
             misses an ambush that is set before the first shot.
 
@@ -208,8 +229,15 @@ class TacticModel:
     ['set', 'sprung']
     """
 
-    def __init__(self, classifier: Classifier | None = None, *, wait_for_combat: bool = False) -> None:
+    def __init__(
+        self,
+        classifier: Classifier | None = None,
+        forecaster: Forecaster | None = None,
+        *,
+        wait_for_combat: bool = False,
+    ) -> None:
         self.classifier = classifier or TacticClassifier.load(device="cpu")
+        self.forecaster = forecaster or Forecaster.load()
         self.battles: dict[str, Battle] = {}
         self.pending: list[Measurement] = []
         self.fight_news: list[FightNews] = []
@@ -306,7 +334,7 @@ class TacticModel:
             second = battle.state.clock.second
             self._report(cause, battle, battle.state.fights.settle(second, battle.window.locate, is_last=True))
             if battle.is_active:
-                self.pending.append(Measurement(cause, battle, second, None, {}))
+                self.pending.append(Measurement(cause, battle, second, None, dict(battle.state.fights.members)))
             battle.window.close()
 
     def end_all(self) -> None:
@@ -360,7 +388,7 @@ class TacticModel:
         if previous := self.battles.get(match_id):
             first_combat = [-math.inf if second < math.inf else second for second in previous.state.first_combat]
             self.end(match_id, None, cause)
-            fights.kill_ranges = previous.state.fights.kill_ranges
+            fights.scale = previous.state.fights.scale
         window, active_from = Window.starting_at(ts), min(first_combat) if self._wait_for_combat else -math.inf
         state = MatchState(round_, window.clock, active_from, first_combat, fights=fights)
         self.battles[match_id] = Battle(match_id, state, window)
@@ -375,14 +403,39 @@ class TacticModel:
             for squad in [each for each in fights.members if each not in heard and window.is_silent(each, second)]:
                 fights.drop_silent(squad)
             self._report(cause, battle, fights.settle(second, window.locate))
-            members = fights.in_play()
-            for squad in known - members.keys():
+            for squad in known - fights.in_play():
                 window.hide(squad, second)
             if second >= state.active_from:
-                self.skipped["excess_units"] += max(0, sum(map(len, members.values())) - MAX_UNITS)
-                detail = max([n for n, first in enumerate(state.first_combat, 1) if first <= second], default=0)
-                pairs, _ = measure_pairs(*window.columns(second), second, detail, 0.0)
-                self.pending.append(Measurement(cause, battle, second, pairs, members))
+                self._measure_second(Measurement(cause, battle, second, None, dict(fights.members)), may_forecast=wait)
+
+    def _measure_second(self, blank: Measurement, *, may_forecast: bool) -> None:
+        (_, state, window), second, reach_m = blank.battle, blank.second, 0.0
+        self.skipped["excess_units"] += max(0, sum(map(len, blank.members.values())) - MAX_UNITS)
+        if may_forecast and second >= state.last_forecast + forecast.EVERY_S:
+            reach_m = max(forecast.REACH_M, forecast.REACH_RANGES * self.forecaster.unit_m(state.fights.scale))
+            state.last_forecast, state.threats = float(second), {}
+        detail = max([n for n, first in enumerate(state.first_combat, 1) if first <= second], default=0)
+        pairs, contacts = measure_pairs(*window.columns(second), second, detail, reach_m)
+        if len(contacts):
+            self._forecast(blank, contacts)
+        if state.threats:
+            pairs["threat"] = [state.threats.get(pair, 0) for pair in pairs[["squad", "enemy"]].tolist()]
+        seen = (state.fights.scale, contacts) if len(contacts) else None
+        self.pending.append(blank._replace(pairs=pairs, contacts=seen))
+
+    def _forecast(self, measurement: Measurement, contacts: Contacts) -> None:
+        cause, battle, second, *_ = measurement
+        fights, squads = battle.state.fights, battle.window.squads
+        fights.scale = fights.scale.with_walkers(contacts)
+        log_odds = self.forecaster.log_odds(contacts, self.forecaster.unit_m(fights.scale))
+        chances = forecast.probability_of_kill(log_odds)
+        rows = np.flatnonzero(chances >= min(THREAT, forecast.WARN_AT))
+        columns = contacts["squad"], contacts["at"], log_odds[:, 0] - log_odds[:, 1], chances
+        for (one, other), (here, there), edge, chance in zip(*(each[rows].tolist() for each in columns), strict=True):
+            if abs(edge) >= EDGE:
+                battle.state.threats[(one, other) if edge > 0 else (other, one)] = chance
+            if chance >= forecast.WARN_AT:
+                self._report(cause, battle, fights.warn(second, {squads[one]: here, squads[other]: there}, chance))
 
     def _report(self, cause: int, battle: Battle, fights: Iterable[Fight]) -> None:
         self.fight_news += [FightNews(cause, battle, fight) for fight in fights]
@@ -411,23 +464,36 @@ def _update_tactics(measurement: Measurement, scores: _Scores, first: int, last:
         return
     rows = {window.squads[scores.squad_numbers[row]]: row for row in range(first, last)}
     for squad in sorted({*state.held, *(squad for squad, row in rows.items() if scores.has_tactic[row])}, key=str):
-        held = state.held.setdefault(squad, HeldTactic())
-        probabilities = scores.probabilities[rows[squad]].tolist() if squad in rows else _CERTAINLY_NONE
-        if held.tactic != _NONE and not measurement.members.keys() >= {squad, held.against or squad}:
-            ended: HeldTactic | None = held  # one of the two is gone
-            held = state.held[squad] = HeldTactic(at=held.at)
-        else:
-            ended = held.update(probabilities, seconds, measurement.second)
-        if squad in rows:
-            pair = scores.best_pair(rows[squad], held.tactic)
-            held.at = Place(round(pair["at"].real.item(), 2), round(pair["at"].imag.item(), 2))
-        if ended:
-            if held.tactic != _NONE:
-                held.against = window.squads.get(int(pair["enemy"]))
-                held.evidence = extract_evidence(TACTICS[held.tactic], pair["facts"])
-            yield _transition(measurement, squad, held, ended)
-        if held.tactic == _NONE and not held.rival_lead:
-            del state.held[squad]
+        yield from _update_squad(measurement, squad, scores, rows.get(squad), seconds)
+
+
+def _update_squad(
+    measurement: Measurement, squad: SquadKey, scores: _Scores, row: int | None, seconds: float
+) -> Iterator[Transition]:
+    (_, state, window), second = measurement.battle, measurement.second
+    held = state.held.setdefault(squad, HeldTactic())
+    probabilities = _CERTAINLY_NONE if row is None else scores.probabilities[row].tolist()
+    if held.tactic == _SET:
+        state.last_set[squad] = second
+    elif second < state.last_set.get(squad, -math.inf) + SET_AGAIN_S:
+        probabilities = [probabilities[_NONE] + probabilities[_SET], 0.0, *probabilities[_SET + 1 :]]
+    if held.tactic != _NONE and not measurement.members.keys() >= {squad, held.against or squad}:
+        ended: HeldTactic | None = held  # one of the two is gone
+        held = state.held[squad] = HeldTactic(at=held.at)
+        probabilities = _CERTAINLY_NONE
+    else:
+        ended = held.update(probabilities, seconds, second)
+    pair = None if row is None else scores.best_pair(row, held.tactic)
+    held.calibrate(probabilities, 0.0 if pair is None else pair["threat"].item())
+    if pair is not None:
+        held.at = Place(round(pair["at"].real.item(), 2), round(pair["at"].imag.item(), 2))
+        if ended and held.tactic != _NONE:
+            held.against = window.squads.get(int(pair["enemy"]))
+            held.evidence = extract_evidence(TACTICS[held.tactic], pair["facts"])
+    if ended:
+        yield _transition(measurement, squad, held, ended)
+    if held.tactic == _NONE and not held.rival_lead:
+        del state.held[squad]
 
 
 def _drop_tactics(end_of_round: Measurement) -> Iterator[Transition]:
@@ -438,7 +504,7 @@ def _drop_tactics(end_of_round: Measurement) -> Iterator[Transition]:
 
 
 def _transition(measurement: Measurement, squad: SquadKey, held: HeldTactic, ended: HeldTactic) -> Transition:
-    cause, battle, second, pairs, members = measurement
+    cause, battle, second, pairs, members, _ = measurement
     change = TacticChange(
         battle.match_id,
         *squad,

@@ -171,7 +171,7 @@ def _label_examples(events: Sequence[Tick | Combat]) -> Iterator[tuple[Records, 
     model = TacticModel(RuleClassifier())
     model.add_events(events)
     model.end_all()
-    for _, (match_id, state, window), second, measured, _ in model.pending:
+    for _, (match_id, state, window), second, measured, *_ in model.pending:
         if measured is None:
             continue
         for start, end in pairwise(PairBatch.of([measured]).starts.tolist()):

@@ -29,6 +29,9 @@ LONGEST_GAP_S, VOTES_TO_RESTART = 20, 4
 """A tick that is further ahead of the clock, or over a minute behind it, is a vote to restart from its time.
 Any other tick takes a vote back."""
 
+SET_BACK_S = 3
+"""So is a tick that is this far behind one of its own squad's."""
+
 MAX_FRAMES = WINDOW_S + GRACE_S + LONGEST_GAP_S + 3
 """No two frames that are kept are this many seconds apart."""
 
@@ -144,7 +147,9 @@ class Window:
     def add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes) -> bool:
         """Keep the tick if it is its squad's first of that second. Return whether the window is still open."""
         clock, second = self.clock, math.ceil(ts)
-        if (frame := self._open_frame(second)) is None:
+        later = self._frames_between(second + SET_BACK_S, clock.second) if second + SET_BACK_S <= clock.second else ()
+        is_set_back = bool(later) and any(header.squad[1:] in each.samples for each in later)
+        if is_set_back or (frame := self._open_frame(second)) is None:
             clock.votes += 1
             return not self.is_closed
         roster = self._rosters.get(header.squad)

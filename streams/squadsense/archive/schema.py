@@ -70,7 +70,7 @@ RESULTS = _table(
 ALERTS = _table(
     "alerts",
     "ts",
-    "id match_id round team squad_id ts rule state severity message unit_id player_id style_id received_at",
+    "id match_id round team squad_id ts rule state severity message unit_id player_id style_id fight_id received_at",
 )
 MARKS = _table("marks", "marked_at", f"{_STRETCH} kind marked_at")
 

@@ -63,6 +63,7 @@ FLAGS = {
         _MODELS,
     ),
     "tactics_model": _flag(Path, "--tactics-model", "A folder from `tactics train` or `adapt`.", _MODELS),
+    "fights_model": _flag(Path, "--fights-model", "A folder from `fights learn`.", _MODELS),
     "profile": _flag(Profile, "--profile", "The engine, for its axes and units.", _INPUT),
     "axes": _flag(
         str, "--axes", "The ground axes: to the right, and up the map. With x,-y, y runs down it.", _INPUT, "x,y"
@@ -83,7 +84,7 @@ FLAGS = {
 """Each flag's type and help, by the name of its setting."""
 
 SERVICES = "kafka", "redis", "prefix"
-MODELS = "model", "device", "tactics", "tactics_model"
+MODELS = "model", "device", "tactics", "tactics_model", "fights_model"
 INPUT = "profile", "axes", "units_per_metre", "tick_rate", "column", "set"
 
 

@@ -114,7 +114,7 @@ def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Re
         if is_archive(source):
             events = _read_marked(source, settings, kind)
         else:
-            events = _assemble_squads(_read_file(source, settings), settings)
+            events = assemble_squads(read_file(source, settings), settings)
         # Two recordings may well use the same ids and times.
         recording += (_prefix_match_id(event, f"{number}:") for event in events) if len(sources) > 1 else events
     if not any(isinstance(event, Tick) for event in recording):
@@ -129,7 +129,7 @@ def read_ticks(sources: Sequence[str], settings: Settings) -> list[Tick]:
     return ticks
 
 
-def _read_file(file: str, settings: Settings) -> Iterator[object]:
+def read_file(file: str, settings: Settings) -> Iterator[object]:
     rejections = Rejections(prefix="warning: ")
     for batch in read_batches([Path(file)], settings.reader()):
         yield from rejections.drop_faults(batch)
@@ -137,7 +137,7 @@ def _read_file(file: str, settings: Settings) -> Iterator[object]:
         stderr.print(f"warning: Events skipped because they could not be read: {rejections.count:,}")
 
 
-def _assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
+def assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
     """Assemble positions into ticks, and split teams into groups, as the formations stage does."""
     assembler, grouper = Assembler(settings.limits), Grouper(settings.limits)
 
@@ -172,7 +172,7 @@ def _read_marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick
         raise UserError(f"The archive {archive.name} has no marked {kind}. Mark some in the dashboard's Matches view.")
     for match_id, marks in marks_by_match.items():
         try:
-            events = _assemble_squads(ArchivedMatch(archive, match_id).events(), settings)
+            events = assemble_squads(ArchivedMatch(archive, match_id).events(), settings)
         except NotArchived:
             stderr.print(f"warning: The marked match {match_id} has passed archive_days, and is gone.")
         else:

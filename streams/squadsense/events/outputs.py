@@ -234,6 +234,8 @@ class TacticSpell(Spell, tag="tactics"):
     against_team: str | None
     against_squad_id: str | None
     evidence: dict[str, float]
+    members: Sequence[str] = ()
+    at: Place | None = None
 
 
 class FightRow(Row, tag="fights"):
@@ -313,6 +315,7 @@ class AlertRow(Row, tag="alerts"):
     unit_id: str | None = None
     player_id: str | None = None
     style_id: str | None = None
+    fight_id: str | None = None
 
 
 class Erased(msgspec.Struct, tag_field="table", tag="erased"):

@@ -63,7 +63,7 @@ LABELLED_TICK = np.dtype(
         ("stale", "?"),
         ("news", "?"),
         ("after_gap", "?"),  # ticks before it were lost, so nothing is known of that time
-        ("sampled", "?"),  # it is its squad's first tick of a second
+        ("sampled", "?"),  # it is its squad's first tick of a second, or has other members
     ],
     align=True,
 )
@@ -156,7 +156,7 @@ class LiveSquads:
         _follow_until_news(self._progress, np.zeros(0, LABELLED_TICK), 0)
 
     def label(self, ticks: TickBatch, causes: Indices, now: float, effects: Effects) -> NDArray[np.bool_]:
-        """Put ticks through the model, and emit what is new. Return which are their squad's first of a second."""
+        """Put ticks through the model, and emit what is new. Return which of them tactics need."""
         sampled, start = np.zeros(len(ticks), np.bool_), 0
         while start < len(ticks):
             rows, ended, emptied = self._admit(ticks.between(start, len(ticks)), causes[start:], now, effects)
@@ -390,6 +390,9 @@ class LiveSquads:
         steps["news"] = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
         labelled, n = _Labelled(ticks, causes, readings, placements), -1
         while (n := _follow_until_news(progress, steps, n)) < len(steps):
+            header = ticks.headers[n]
+            listed = self.matches[header.squad.match_id].squads[header.squad].header.unit_ids
+            steps["sampled"][n] = header.unit_ids != listed and not readings.stale[n]
             self._announce(labelled, n, steps["after_gap"].item(n), effects)
         return steps["sampled"]
 
@@ -524,7 +527,7 @@ def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], handled: int
             # The model believes the third tick after a gap, so this is the interval if the ticks have only slowed.
             squad.interval = max(seconds / 3 if step.after_gap else seconds, 0.7 * squad.interval)
             second = np.ceil(step.ts)
-            step.sampled = second != squad.sampled_second
+            step.sampled |= second != squad.sampled_second
             squad.ts, squad.sampled_second = step.ts, second
             squad.confidence_sum += step.confidence
             squad.spell_ticks += 1

@@ -5,24 +5,26 @@ from operator import itemgetter
 
 import msgspec
 
-from squadsense.alerts import TacticAlerts, TacticRule
+from squadsense.alerts import FightRule, TacticAlerts, TacticRule, clear
 from squadsense.errors import UserError
 from squadsense.events.outputs import FightEvent, FightRow, TacticEvent, TacticSpell, Target, event_id
 from squadsense.records import UnitErasure
 from squadsense.settings import Settings
 from squadsense.stages.base import Effects, KeyFilter
+from squadsense.stages.squads import Gone
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, EndEvent, as_combat
+from squadsense_models.fights.forecast import Forecaster
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticClassifier
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.model import FightNews, TacticChange, TacticModel, Transition
 from squadsense_models.ticks import Indices, TickBatch
 
-TacticInput = CombatEvent | EndEvent | UnitErasure
+TacticInput = CombatEvent | EndEvent | Gone | UnitErasure
 
 
 class TacticStep:
@@ -30,8 +32,9 @@ class TacticStep:
 
     def __init__(self, settings: Settings) -> None:
         self.is_on = settings.tactics != "off"
-        self._model = TacticModel(load_classifier(settings), wait_for_combat=settings.tactics != "on")
-        self._rules = settings.rules_of(TacticRule)
+        forecaster = Forecaster.load(settings.fights_model)
+        self._model = TacticModel(load_classifier(settings), forecaster, wait_for_combat=settings.tactics != "on")
+        self._rules, self._fight_rules = settings.rules_of(TacticRule), settings.rules_of(FightRule)
         self._alerts: dict[str, TacticAlerts] = {}
 
     @property
@@ -47,8 +50,8 @@ class TacticStep:
     ) -> None:
         """Add a batch's events, alerts and rows to `effects`.
 
-        `ticks` has each squad's first believed tick of each second. `causes`, which ascend, and the events' numbers are
-        places in the batch's input. A tick comes before an event of the same place.
+        `ticks` has each squad's first believed tick of each second, and any with other members. `causes`, which ascend,
+        and the events' numbers are places in the batch's input. A tick comes before an event of the same place.
         """
         if not self.is_on:
             return
@@ -58,6 +61,8 @@ class TacticStep:
                 model.add_combat(as_combat(event), cause)
             elif type(event) is EndEvent:
                 model.end(event.match_id, event.round, cause)
+            elif type(event) is Gone:
+                model.remove_squad(event.squad, event.ts)
             elif type(event) is UnitErasure:
                 covered = filter(event.covers, model.battles)
                 effects.urgent.update(id_ for id_ in covered if model.battles[id_].erase(event.player_id))
@@ -68,9 +73,8 @@ class TacticStep:
         model.fight_news.clear()
         for transition in model.classify_pending():
             self._announce(transition, effects)
-        for _, event in events:
-            if type(event) is EndEvent and event.match_id not in model.battles:
-                self._alerts.pop(event.match_id, None)
+        for match_id in {event.match_id for _, event in events if type(event) is EndEvent} - model.battles.keys():
+            self._alerts.pop(match_id, None)
 
     def snapshot(self, match_ids: Collection[str], write: Transaction) -> None:
         for match_id in match_ids:
@@ -114,16 +118,25 @@ class TacticStep:
             "match_id": match_id,
             "round": state.round,
             "end_ts": fight.end_ts if fight.phase == "ended" else None,
-            "model_version": self.version,
+            "model_version": self._model.forecaster.version,
         }
-        if fight.phase == "ended" or fight.came_true is not None:
-            effects.record(match_id, msgspec.convert(fields, FightRow))
-        if fight.came_true is None:
-            effects.emit(cause, match_id, [msgspec.convert(fields, FightEvent)])
-            effects.units_named += [(match_id, unit_id) for side in fight.sides for unit_id in side.members]
-        else:
+        event, is_scored = msgspec.convert(fields, FightEvent), fight.came_true is not None
+        if is_scored:
             effects.counts.update({("forecasts", "expected"): fight.probability})
-            effects.counts["forecasts", "came_true"] += fight.came_true
+            effects.counts["forecasts", "came_true"] += fight.kill_ts is not None
+        else:
+            effects.emit(cause, match_id, [event])
+            effects.units_named += [(match_id, unit_id) for side in fight.sides for unit_id in side.members]
+        if is_scored or fight.phase == "ended":
+            effects.record(match_id, msgspec.convert(fields, FightRow))
+        # No alert is stored. One that is to clear is made again from its fight.
+        for name, rule in self._fight_rules.items():
+            alerts = rule.fire(name, event, fight.phase, fight.ts)
+            if is_scored:
+                alerts = [clear(alert, fight.end_ts) for alert in alerts]
+            elif fight.phase == "ended":
+                alerts += [clear(alert, fight.ts) for alert in rule.fire(name, event, "began", fight.start_ts or 0)]
+            effects.emit(cause, match_id, alerts)
 
 
 def load_classifier(settings: Settings) -> TacticClassifier:
@@ -172,4 +185,6 @@ def _make_spell(transition: Transition, version: str) -> TacticSpell:
         against_team=against_team,
         against_squad_id=against_squad_id,
         evidence=held.evidence,
+        members=change.members,
+        at=held.at,
     )

@@ -4,7 +4,12 @@ from operator import itemgetter
 
 import pytest
 
-from tests.game import ambush, end, of_type
+from squadsense.events.outputs import FightRow
+from squadsense.settings import load_settings
+from squadsense.stages.base import Batch
+from squadsense.stages.formations import FormationStage
+from squadsense_models.fights.forecast import WARN_AT
+from tests.game import ambush, as_lines, end, of_type
 from tests.streams.stages.test_tactics import run_stage
 
 SQUADS = {("blue", "alpha"): ["b0", "b1"], ("blue", "charlie"): ["b2", "b3"], ("red", "bravo"): ["r0", "r1", "r2"]}
@@ -84,6 +89,43 @@ def test_a_kill_that_is_sent_twice_counts_once():
 def test_found_groups_fight():
     (ended,) = fights([{name: value for name, value in e.items() if name != "squad_id"} for e in ambush()])
     assert [(side["squad_id"], side["lost"]) for side in ended["sides"]] == [("blue-group-1", 0), ("red-group-1", 1)]
+
+
+def approach():
+    """Two squads walk up to each other, face to face, and red loses one at 40 m."""
+    events = standoff(120, [(100.5, "b0", "r0")], squads_at=lambda ts: dict(list(SQUADS.items())[::2]))
+    for event in events:
+        side = 1 if event.get("team") == "red" else -1
+        for unit in event.get("units", ()):
+            unit |= {"z": side * max(20, 320 - 3 * event["ts"]), "yaw": 90 + 90 * side}
+    return events
+
+
+def test_a_fight_is_forecast_once_and_in_time():
+    likely, began, ended = of_type("fight", run_stage(approach()))
+    assert (likely["phase"], likely["within_s"], likely["sides"][0]["members"]) == ("likely", 60, ["b0", "b1"])
+    assert likely["fight_id"] == began["fight_id"] == ended["fight_id"]
+    assert 0 < began["ts"] - likely["ts"] <= 60
+    assert WARN_AT <= likely["probability"] < 0.7
+
+
+@pytest.mark.parametrize("comes_true", [True, False])
+def test_a_forecast_is_scored_and_archived_with_what_happened(comes_true):
+    settings = load_settings(tactics="on", device="cpu")
+    events = [event for event in [*approach(), end()] if comes_true or "kind" not in event]
+    effects = FormationStage(settings).process(Batch(settings.reader().events(as_lines(events))))
+    (row,) = (row for _, row in effects.history if isinstance(row, FightRow) and row.phase == "likely")
+    assert (row.came_true, row.kill_ts) == (comes_true, 100.5 if comes_true else None)
+    assert [effects.counts["forecasts", name] for name in ("expected", "came_true")] == [row.probability, comes_true]
+
+
+def test_rules_on_fights_fire_and_clear():
+    rules = {"soon": {"probability": 0.3}, "sure": {"probability": 0.95}, "now": {}, "over": {"phase": "ended"}}
+    events = run_stage(approach(), rules={name: rule | {"kind": "fight"} for name, rule in rules.items()})
+    alerts = [alert for alert in of_type("alert", events) if alert["rule"] in rules]
+    states = {name: [alert["state"] for alert in alerts if alert["rule"] == name] for name in rules}
+    assert states == {"soon": ["firing", "cleared"], "sure": [], "now": ["firing", "cleared"], "over": ["firing"]}
+    assert {alert["subject"]["fight_id"] for alert in alerts} == {of_type("fight", events)[0]["fight_id"]}
 
 
 def melee(seed):
