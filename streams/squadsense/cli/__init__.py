@@ -69,6 +69,7 @@ PANELS: dict[str, list[LazyCommand | TyperGroup]] = {
             "learn evaluate adapt add_shape train distil ablate",
         ),
         _group("tactics", "Train, adapt and evaluate the tactics model.", "train adapt evaluate"),
+        _group("fights", "Fit the forecast of fights to your game, and score it.", "learn evaluate"),
         _group(
             "matches", "Review or export a match, learn from many, or erase a player.", "review report export erase"
         ),
