@@ -25,6 +25,8 @@ Source = Literal["ticks", "history"]
 
 MAX_ROUNDS = 10_000
 """A match's summary lists no more. The rows of later rounds are kept all the same."""
+STRAY_S = 86_400
+"""A lone `ts` that is this far from the rest, such as 0 among Unix times, is no part of the match's time."""
 DRAWS = {"draw", "tie", "none", "stalemate"}
 
 
@@ -99,8 +101,9 @@ def read_entry(archive: Archive, source: Source, match_id: str) -> Entry:
 
 def spans_of(rows: pa.Table) -> list[Span]:
     """Return the time that some positions cover, for each round and team in the order that they first come."""
-    found = rows.group_by(["round", "team"], use_threads=False).aggregate([("ts", "min"), ("ts", "max")])
-    return [Span(row["round"], row["team"], row["ts_min"], row["ts_max"]) for row in found.to_pylist()]
+    rows = rows.append_column("stretch", pa.array(rows["ts"].to_numpy() // STRAY_S))
+    found = rows.group_by(["round", "team", "stretch"], use_threads=False).aggregate([("ts", "min"), ("ts", "max")])
+    return merge_spans(Span(row["round"], row["team"], row["ts_min"], row["ts_max"]) for row in found.to_pylist())
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
@@ -108,9 +111,15 @@ def merge_spans(spans: Iterable[Span]) -> list[Span]:
     rounds: dict[str | None, dict[str | None, Span]] = defaultdict(dict)
     for span in spans:
         if span.round in rounds or len(rounds) < MAX_ROUNDS:
-            old = rounds[span.round].get(span.team, span)
-            rounds[span.round][span.team] = Span(*span[:2], min(old[2], span[2]), max(old[3], span[3]))
+            rounds[span.round][span.team] = _join(rounds[span.round].get(span.team, span), span)
     return [span for teams in rounds.values() for span in teams.values()]
+
+
+def _join(old: Span, new: Span) -> Span:
+    for lone, other in ((old, new), (new, old)):
+        if lone.start_ts == lone.end_ts and not other.start_ts - STRAY_S < lone.start_ts < other.end_ts + STRAY_S:
+            return other
+    return old._replace(start_ts=min(old.start_ts, new.start_ts), end_ts=max(old.end_ts, new.end_ts))
 
 
 def rounds_of(spans: Iterable[Span]) -> list[Span]:

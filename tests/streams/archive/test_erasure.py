@@ -121,4 +121,5 @@ def test_a_worker_sweeps_on_another_thread(bench, folder, monkeypatch):
         history.wait(10)
     assert naming(folder, "'b1'")
     may_go_on.set()
-    until(lambda: not (history.wait(10) or naming(folder, "'b1'")), 60, "the sweep")
+    until(lambda: read_progress(Archive(str(folder))).done, 60, "the sweep")
+    assert not naming(folder, "'b1'")

@@ -178,6 +178,7 @@ def test_rounds_past_the_limit_and_wild_times_are_kept_and_exported(keep, tmp_pa
     keep([ticks[0] | {"ts": 0}, *ticks, end()], tmp_path)
     match = ArchivedMatch(Archive(str(tmp_path)), "m1")
     assert [each["round"] for each in match.summary["rounds"]] == ["0", "1", "2"]
+    assert match.summary["start_ts"] == 1.7e9
     assert [event.ts for event in match.events() if hasattr(event, "ts")] == [0, *(tick["ts"] for tick in ticks)]
 
 

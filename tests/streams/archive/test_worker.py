@@ -126,10 +126,13 @@ def test_a_flush_that_fails_leaves_no_draft(sink, tmp_path, rows, monkeypatch):
 def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path, rows, ending):
     formations, history = bench("formations"), bench("history", archive=str(tmp_path))
     formations.worker = formations.another_worker(keeps_history=True)
+    formations.process()
     for wait_s, values in ((0, [[*ambush(), *ending]]), (200, [])):
         formations.now = history.now = formations.now + wait_s
-        formations.process(*values)
-        for message in (each for each in formations.messages if each.topic == formations.topics.history):
+        formations.append(*values)
+        messages = formations.worker.process(formations.fetch(formations.worker), formations.now, formations.now)
+        formations.worker.mark_sent(messages)
+        for message in (each for each in messages if each.topic == formations.topics.history):
             history.append_message(message)
     history.process()
     history.wait(LONG_S)
@@ -147,7 +150,7 @@ def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path
 def test_the_events_of_a_reused_id_differ_across_a_restart(bench):
     formations, ids = bench("formations"), []
     for ending in ([end()], [], [end()]):
-        ids += [event["id"] for event in formations.process([*march("wedge"), *ending])]
+        ids += [event["id"] for event in formations.process([*march("wedge"), *ending]) if "id" in event]
         formations.wait(200)
         formations.process(end())  # it ends a match that has gone idle, and otherwise nothing
         formations.worker = formations.another_worker()
