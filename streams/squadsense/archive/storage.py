@@ -24,7 +24,8 @@ from squadsense.archive.schema import FORMAT, TABLES, TableSpec
 from squadsense.errors import Unavailable, UserError
 
 FORMAT_FILE, DRAFTS, INDEX = "archive.json", ".drafts", "index"
-ROW_GROUP_SIZE = 131_072
+POSITIONS_PER_GROUP, ROWS_PER_GROUP = 131_072, 16_384
+"""A reader of one match must decode each row group that the match is in."""
 DRAFT_LIFETIME = timedelta(days=7)
 """A draft older than this was abandoned, and is deleted."""
 LOCK_WAIT_S = 20
@@ -265,7 +266,7 @@ def _to_parquet(rows: pa.Table) -> pa.Buffer:
         "store_schema": False,  # so that every reader takes dictionaries for plain text
     }
     with pq.ParquetWriter(sink, schema, **options) as writer:
-        writer.write_table(rows, ROW_GROUP_SIZE)
+        writer.write_table(rows, POSITIONS_PER_GROUP if "alone" in schema.names else ROWS_PER_GROUP)
         writer.add_key_value_metadata({"squadsense.format": str(FORMAT)})
     return sink.getvalue()
 
