@@ -31,5 +31,6 @@ if TYPE_CHECKING:
     from squadsense_models.styles.player import Player as Player
     from squadsense_models.styles.simulate import Simulation as Simulation
     from squadsense_models.styles.simulate import simulate_results as simulate_results
+    from squadsense_models.styles.win_rates import WinRate as WinRate
 else:  # so that reading the settings does not load the whole model
     __getattr__, __dir__, __all__ = lazy_exports(__name__)

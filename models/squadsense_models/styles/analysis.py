@@ -4,22 +4,24 @@ Each answer is a plain dataclass that serialises to JSON as it is, so its field 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
-from squadsense_models.styles.features import OTHER, Floats, Ints, Rows, Vocabulary, decode_rows
+from squadsense_models.styles.features import OTHER, Flags, Floats, Ints, Vocabulary, decode_rows
 from squadsense_models.styles.forecast import Assessment
-from squadsense_models.styles.naming import ArchetypeNamer
-from squadsense_models.styles.player import Player
-from squadsense_models.styles.regression import Contrasts
+from squadsense_models.styles.naming import ArchetypeNamer, format_time
+from squadsense_models.styles.player import MIN_MATCHES, Player
+from squadsense_models.styles.regression import Z_95, Contrasts
+from squadsense_models.tables import Answers
 
-_Z_95 = 1.96
-_CLEAR_MOVE_Z = 3.0  # more than for an interval, since dozens of choices are compared at once
+_CLEAR_Z = 3.0  # more than for an interval, since dozens of choices are compared at once
 _MIN_MOVE, _MIN_PEER_EDGE = 0.03, 0.05  # in log score
-_EDGES_OF_EACH_KIND = 3
+_PEER_EDGES = 6
+_FALSE_TIP_RATE = 0.05  # the share of players with no strength or weakness who are given a tip all the same
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class StyleSummary:
     Attributes:
         style_id: Stays the same for the style's life.
         name: May be corrected, if it stops being true.
-        size: The players whose style this was at their last reassignment.
+        size: How many players have it in their profile.
         weights: What each feature adds to a member's log score, against the average player's.
         description: What the name rests on, in plain sentences.
 
@@ -64,7 +66,7 @@ class ArchetypeSummary:
     Attributes:
         archetype_id: Stays the same for the archetype's life.
         name: May be corrected, if it stops being true.
-        size: The players whose archetype this was at their last reassignment.
+        size: How many players have it in their profile.
         description: What the name rests on, in plain sentences.
         picks: For up to eight of its commonest roles, the share of a member's recent matches in which they picked it.
 
@@ -113,23 +115,23 @@ def label_weights(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
     return [Weight(*vocabulary.features[f], round(float(weights[f]), 4)) for f in vocabulary.sorted_columns()]
 
 
-def summarise_styles(catalogue: Catalogue) -> list[StyleSummary]:
-    summaries = []
-    for k, style in enumerate(catalogue.styles):
-        weights = label_weights(style.centre - catalogue.average, catalogue.vocabulary)
-        description = catalogue.namer(k).describe(style.traits)
-        summaries.append(StyleSummary(catalogue.keys.ids[k], style.name, style.size, weights, description))
+def summarise_styles(catalogue: Catalogue, sizes: Mapping[str, int]) -> list[StyleSummary]:
+    vocabulary, summaries = catalogue.vocabulary, []
+    absent = {name for name, gain in zip(vocabulary.numeric, catalogue.gain[1:], strict=True) if not gain}
+    for k, (id_, style) in enumerate(zip(catalogue.keys.ids, catalogue.styles, strict=True)):
+        weights = [w for w in label_weights(style.centre - catalogue.average, vocabulary) if w.kind not in absent]
+        summaries.append(StyleSummary(id_, style.name, sizes[id_], weights, catalogue.namer(k).describe(style.traits)))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 
-def summarise_archetypes(catalogue: Catalogue) -> list[ArchetypeSummary]:
+def summarise_archetypes(catalogue: Catalogue, sizes: Mapping[str, int]) -> list[ArchetypeSummary]:
     archetypes, vocabulary, summaries = catalogue.archetypes, catalogue.vocabulary, []
-    for k, archetype in enumerate(archetypes.living):
+    for k, (id_, archetype) in enumerate(zip(archetypes.keys.ids, archetypes.living, strict=True)):
         shares = archetype.sums.picked / archetype.sums.mass
         commonest = [f for f in np.argsort(-shares, kind="stable")[:8].tolist() if shares[f] >= 0.01]
         picks = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
         description = ArchetypeNamer(archetypes, k, vocabulary).describe()
-        summaries.append(ArchetypeSummary(archetypes.keys.ids[k], archetype.name, archetype.size, description, picks))
+        summaries.append(ArchetypeSummary(id_, archetype.name, sizes[id_], description, picks))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 
@@ -152,13 +154,14 @@ def list_warnings(catalogue: Catalogue, config: StyleConfig) -> list[str]:
         for f, (kind, name) in enumerate(catalogue.vocabulary.features)
         if name == OTHER
     ]
-    if catalogue.results and catalogue.archetypes.habits == config.habits:
-        warnings += [
-            f"No recent result has a number above zero in `{habit}`, which `styles.habits` names."
-            for habit, amount in zip(config.habits, catalogue.archetypes.amounts[1:], strict=True)
-            if not amount
-        ]
-    return warnings
+    kinds = dict(zip(catalogue.vocabulary.kinds, catalogue.vocabulary.sum_by_kind(usage), strict=True))
+    habits = dict(zip(catalogue.archetypes.habits, catalogue.archetypes.amounts[1:], strict=True))
+    return warnings + [
+        f"No recent result has a usable value of `{field}`, which `styles.{setting}` names."
+        for setting, uses in (("categorical", kinds), ("numeric", kinds), ("habits", habits))
+        for field in getattr(config, setting)
+        if catalogue.results and uses.get(field) == 0
+    ]
 
 
 @dataclass(frozen=True)
@@ -242,7 +245,7 @@ def list_effects(catalogue: Catalogue) -> list[Effect]:
 
 
 def compare_times(catalogue: Catalogue, since: float | None, until: float | None) -> Comparison | None:
-    """Compare the last points of the trend at or before each time."""
+    """Compare the last points of the trend at or before each time, unless there are no results between them."""
     trend = catalogue.trend
     if len(trend) < 2:
         return None
@@ -250,9 +253,18 @@ def compare_times(catalogue: Catalogue, since: float | None, until: float | None
     def point_at(ts: float) -> Contrasts:
         return next((point for point in reversed(trend) if point.ts <= ts), trend[0])
 
-    settled = next((point for point in trend[:-1] if point.results >= catalogue.results / 10), trend[-2])
-    before, after = settled if since is None else point_at(since), trend[-1] if until is None else point_at(until)
+    after = trend[-1] if until is None else point_at(until)
+    settled = next(point for point in trend if point.results >= after.results / 10)
+    before = settled if since is None else point_at(since)
+    if before.results >= after.results:
+        return None
     return Comparison(before.ts, after.ts, list_moves(before, after, catalogue.vocabulary))
+
+
+def explain_no_comparison(catalogue: Catalogue) -> str:
+    times = [format_time(point.ts) for point in catalogue.trend]
+    known = f" The weights are known from {times[0]} to {times[-1]}." if len(times) > 1 else ""
+    return f"Too few results lie between those times, so there is nothing to compare.{known}"
 
 
 def list_moves(before: Contrasts, after: Contrasts, vocabulary: Vocabulary) -> list[Move]:
@@ -264,24 +276,26 @@ def list_moves(before: Contrasts, after: Contrasts, vocabulary: Vocabulary) -> l
             weights = 1 / np.sqrt(variance[columns] + 1e-4)
             change[columns] -= np.quantile(change[columns], 0.5, weights=weights, method="inverted_cdf")
     for f in np.flatnonzero(known).tolist():
-        clear = abs(change[f]) > max(_CLEAR_MOVE_Z * math.sqrt(variance[f]), _MIN_MOVE)
+        clear = abs(change[f]) > max(_CLEAR_Z * math.sqrt(variance[f]), _MIN_MOVE)
         moves.append(Move(*vocabulary.features[f], *_with_interval(change[f], variance[f]), bool(clear)))
-    return sorted(moves, key=lambda move: (not move.clear, -abs(move.change)))
+    return Answers(sorted(moves, key=lambda move: (not move.clear, -abs(move.change))))
 
 
 def _with_interval(mean: float, variance: float, digits: int = 4) -> tuple[float, float, float]:
-    margin = _Z_95 * math.sqrt(variance)
+    margin = Z_95 * math.sqrt(variance)
     return round(float(mean), digits), round(float(mean - margin), digits), round(float(mean + margin), digits)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """From `ts` on, the player was almost certainly of this style, which may since have merged or died."""
+    """From `ts` on, the player was of this style, which may since have merged or died."""
 
     ts: float
     style_id: str
     style_name: str | None
-    """None once the style has dropped out of the history."""
+    """What it was called then, or None once it has dropped out of the history."""
+    settled: bool = True
+    """False for a last stage that is likely, but not yet almost certain."""
 
 
 @dataclass(frozen=True)
@@ -290,7 +304,10 @@ class PlayerStyle:
 
     Attributes:
         matches: Their counted results, ever.
-        progression: Their last 32 changes of style, oldest first. Each has a `ts`, a `style_id` and a `style_name`.
+        memberships: The likeliest first. It is empty until their fifth match.
+        progression: Their last 32 changes of style, oldest first, and ending in `style_id`. Each has a `ts`, a
+            `style_id`, a `style_name`, and whether it is `settled`.
+        name: What to show for their id, if a result gave it.
 
     >>> from squadsense_models.styles import StyleModel, simulate_results
     >>> model = StyleModel()
@@ -311,14 +328,23 @@ class PlayerStyle:
     archetype_id: str | None
     archetype_name: str | None
     archetype_probability: float
+    name: str | None
 
 
-def profile_player(catalogue: Catalogue, player: Player, now: Assessment) -> PlayerStyle:
-    settled = [(ts, catalogue.keys.id_of(key)) for ts, key in player.progression]
-    progression = [Stage(ts, style_id, catalogue.names.get(style_id)) for ts, style_id in settled]
-    style = now.style_id, now.style_name, now.probability, now.memberships, now.sticky, now.hybrid
+def profile_player(catalogue: Catalogue, player: Player, now: Assessment, tenure: int) -> PlayerStyle:
+    ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
+    keys, memberships = catalogue.keys, dict(ranked if player.matches >= MIN_MATCHES else ())
+    stages = [Stage(ts, keys.id_of(key), catalogue.name_at(key, ts)) for ts, key in player.progression]
+    if now.style_id:
+        key = keys.living[keys.ids.index(now.style_id)]
+        if stages and keys.index.get(player.settled_in) == keys.index[key]:
+            stages[-1] = Stage(stages[-1].ts, now.style_id, now.style_name)
+        else:
+            stages = stages[:-1] if catalogue.has_moved_under(player, key, tenure) else stages
+            stages.append(Stage(player.ts or catalogue.ts, now.style_id, now.style_name, settled=False))
+    style = now.style_id, now.style_name, now.probability, memberships, now.sticky, now.hybrid
     archetype = now.archetype_id, now.archetype_name, now.archetype_probability
-    return PlayerStyle(player.matches, *style, progression, *archetype)
+    return PlayerStyle(player.matches, *style, stages, *archetype, player.name)
 
 
 @dataclass(frozen=True)
@@ -334,9 +360,10 @@ class Box:
         median: The second.
         q3: The third.
         high: The highest score within 1.5 interquartile ranges of the box.
-        average: What the average player would have scored in the same matches.
-        p_value: Of a t-test against that average, or None with fewer than three matches.
-        stars: 1, 2 or 3 for a p-value under 0.05, 0.01 or 0.001, and otherwise 0.
+        average: The average player's median in the same matches, which is this one's less `lead`.
+        lead: How far their log scores were above the average player's in the same matches, on the mean.
+        p_value: Of a t-test of that lead, or None with fewer than three matches.
+        stars: 1, 2 or 3 for a p-value under 0.05, 0.01 or 0.001, and otherwise 0. `lead` says which way.
 
     >>> from squadsense_models.styles import StyleModel, simulate_results
     >>> model = StyleModel()
@@ -355,6 +382,7 @@ class Box:
     q3: float
     high: float
     average: float
+    lead: float
     p_value: float | None
     stars: int
 
@@ -372,25 +400,23 @@ def make_boxes(catalogue: Catalogue, player: Player) -> list[Box]:
 def _make_box(kind: str, name: str, scores: Floats, residuals: Floats) -> Box:
     q1, median, q3 = np.percentile(scores, [25, 50, 75])
     inside = scores[(scores >= q1 - 1.5 * (q3 - q1)) & (scores <= q3 + 1.5 * (q3 - q1))]
-    marks = (min(inside.min(), q1), q1, median, q3, max(inside.max(), q3), np.mean(scores - residuals))
-    low, q1, median, q3, high, average = (round(float(mark), 3) for mark in marks)
-    p_value = _t_test(residuals)
+    lead, spread = residuals.mean(), max(residuals.std(ddof=len(scores) > 1), 1e-3)
+    marks = (min(inside.min(), q1), q1, median, q3, max(inside.max(), q3), median - lead, lead)
+    low, q1, median, q3, high, average, lead = (round(float(mark), 3) for mark in marks)
+    p_value = _two_sided_p(lead / spread * math.sqrt(len(scores)), len(scores) - 1) if len(scores) >= 3 else None
     stars = 0 if p_value is None else sum(p_value < level for level in (0.05, 0.01, 0.001))
-    return Box(kind, name, len(scores), low, q1, median, q3, high, average, p_value, stars)
+    return Box(kind, name, len(scores), low, q1, median, q3, high, average, lead, p_value, stars)
 
 
-def _t_test(residuals: Floats) -> float | None:
+def _two_sided_p(t: float, degrees_of_freedom: int) -> float:
     from scipy.special import stdtr  # a quarter of a second to import, which a worker has no need to spend
 
-    if len(residuals) < 3:
-        return None
-    t = residuals.mean() / max(residuals.std(ddof=1), 1e-3) * np.sqrt(len(residuals))
-    return float(f"{2 * stdtr(len(residuals) - 1, -abs(t)):.3g}")
+    return float(f"{2 * stdtr(degrees_of_freedom, -abs(t)):.3g}")
 
 
 @dataclass(frozen=True)
 class Edge:
-    """How much better than in their usual role, mode or map a player does in this one, in log score.
+    """How much better a player does with one role, mode or map than in their other matches, in log score.
 
     It rests on their own matches alone. What everyone gains there is taken out, so a map that is generous to all is
     nobody's strength.
@@ -404,7 +430,7 @@ class Edge:
     high: float
     """`low` to `high` is a 95% interval."""
     clear: bool
-    """Whether that interval leaves out zero."""
+    """Whether it is beyond chance, allowing for how many choices were tested. Only such edges are listed."""
     median_score: float
     """Of their matches with this choice."""
     usual_score: float
@@ -424,78 +450,68 @@ class PeerEdge:
 
 @dataclass(frozen=True)
 class Coaching:
-    """Where a player does best and worst. Each list has up to three choices of each kind, the largest first.
+    """Where a player clearly does best and worst, the largest first. For most players the lists are empty.
 
     Attributes:
-        best: Of what they have lately played, where they beat their usual score. Each has a `kind`, a `name` and an
-            `effect` in log score, with a 95% interval from `low` to `high`, which is `clear` if it leaves out zero.
-        worst: The same, where they fall short of it.
+        best: Of what they have lately played, where they do better than in their other matches. Each has a `kind`, a
+            `name` and an `effect` in log score, with a 95% interval from `low` to `high`.
+        worst: The same, where they do worse.
         players_like_them: The strengths and weaknesses of their style, whatever they have played themselves.
+        summary: What was tested and found, in a sentence or two.
 
     >>> from squadsense_models.styles import StyleModel, simulate_results
     >>> model = StyleModel()
     >>> _ = model.learn_many(simulate_results(players=40, results=2000, styles=2).results)
-    >>> coaching = model.coach("p0")
-    >>> coaching.worst[0].effect < 0 < coaching.best[0].effect
-    True
+    >>> model.coach("p0").summary[:19]
+    'It is too early to '
     """
 
     best: list[Edge]
     worst: list[Edge]
     players_like_them: list[PeerEdge]
+    summary: str
 
 
 def coach_player(catalogue: Catalogue, player: Player, style_id: str | None) -> Coaching:
-    """Fit a ridge regression to the player's own residuals, and contrast the choices of each kind."""
+    """Test each choice against the player's other matches, with Bonferroni's allowance for the number of tests."""
     vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
-    x = rows.dense(len(vocabulary))
-    # The prior is wider than the one for forecasts, since advice must be able to find a strength that nobody else has.
-    prior = catalogue.variances.random_effects(vocabulary)[: len(vocabulary)] + catalogue.centre_prior
-    prior[0] *= 100
-    covariance = np.asarray(np.linalg.inv((x.T / rows.noise) @ x + np.diag(1 / prior)), float)
-    weights, played = covariance @ x.T @ (rows.residual / rows.noise), (x != 0).sum(axis=0)
-
-    best, worst, peers = [], [], []
-    for kind in vocabulary.kinds[vocabulary.first_indicator :]:
-        own = np.flatnonzero(vocabulary.is_kind(kind) & (played > 0))
-        edges = sorted(_own_edges(vocabulary, rows, x, own, weights, covariance), key=lambda edge: edge.effect)
-        best += [edge for edge in edges if edge.effect > 0][-_EDGES_OF_EACH_KIND:]
-        worst += [edge for edge in edges if edge.effect < 0][:_EDGES_OF_EACH_KIND]
-        peers += _peer_edges(catalogue, catalogue.keys.ids.index(style_id), kind, played) if style_id else []
-
-    def by_size(edge: Edge | PeerEdge) -> float:
-        return -abs(edge.effect)
-
-    return Coaching(sorted(best, key=by_size), sorted(worst, key=by_size), sorted(peers, key=by_size))
-
-
-def _own_edges(
-    vocabulary: Vocabulary, rows: Rows, x: Floats, own: Ints, weights: Floats, covariance: Floats
-) -> list[Edge]:
-    """Return those of the columns `own` on which the regression, the plain residuals and the plain scores agree."""
-    if len(own) < 2:
-        return []
-    played = x[:, own].sum(axis=0)
-    contrast = np.eye(len(own)) - played / played.sum()
-    effects, variances = contrast @ weights[own], (contrast @ covariance[np.ix_(own, own)] @ contrast.T).diagonal()
-    usual, edges = np.median(rows.log_outcome), []
-    for f, effect, variance in zip(own.tolist(), effects.tolist(), variances.tolist(), strict=True):
-        there = x[:, f] != 0
-        median, lead = np.median(rows.log_outcome[there]), rows.residual[there].mean() - rows.residual.mean()
-        if effect * (median - usual) > 0 and effect * lead > 0:
-            bounds, clear = _with_interval(effect, variance, 3), abs(effect) > _Z_95 * math.sqrt(variance)
+    present = rows.dense(len(vocabulary)) != 0
+    played, usual, edges = present.sum(axis=0), np.median(rows.log_outcome), []
+    is_choice = (vocabulary.kind_of >= vocabulary.first_indicator) & [name != OTHER for _, name in vocabulary.features]
+    tested = np.flatnonzero(is_choice & (np.minimum(played, player.rows - played) >= MIN_MATCHES)).tolist()
+    for f in tested:
+        there = present[:, f]
+        sides, median = (rows.residual[there], rows.residual[~there]), np.median(rows.log_outcome[there])
+        # A few matches can agree by luck, so neither side is taken to be steadier than the two together.
+        pooled = sum(side.var() * len(side) for side in sides) / (player.rows - 2) + 1e-6
+        variance = sum(max(side.var(ddof=1), pooled) / len(side) for side in sides)
+        effect = sides[0].mean() - sides[1].mean()
+        is_clear = _two_sided_p(effect / math.sqrt(variance), player.rows - 2) < _FALSE_TIP_RATE / len(tested)
+        if is_clear and effect * (median - usual) > 0:
             scores = round(float(np.exp(median)), 1), round(float(np.exp(usual)), 1)
             kind, name = vocabulary.features[f]
-            edges.append(Edge(kind, name, int(there.sum()), *bounds, clear, *scores))
-    return edges
+            edges.append(Edge(kind, name, len(sides[0]), *_with_interval(effect, variance, 3), True, *scores))
+    edges.sort(key=lambda edge: -abs(edge.effect))
+
+    if not tested:
+        summary = f"It is too early to tell: a choice needs {MIN_MATCHES} matches with it, and as many without."
+    elif not edges:
+        summary = f"It is too early to tell: of {len(tested)} choices tested, none stands out by more than chance."
+    else:
+        summary = (
+            f"Of {len(tested)} choices tested, these stand out by more than chance. Each is set against their other "
+            "recent matches, after taking out what everyone gains there."
+        )
+    peers = _peer_edges(catalogue, catalogue.keys.ids.index(style_id), is_choice, played) if style_id else []
+    return Coaching([e for e in edges if e.effect > 0], [e for e in edges if e.effect < 0], peers, summary)
 
 
-def _peer_edges(catalogue: Catalogue, k: int, kind: str, played: Ints) -> list[PeerEdge]:
-    """Return the choices of one kind where style k clearly differs, among those that most of its members play."""
-    pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge
-    clear = abs(edge) > np.maximum(_MIN_PEER_EDGE, _Z_95 / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
-    columns = np.flatnonzero(catalogue.vocabulary.is_kind(kind) & clear & (pool.played > pool.played[0] / 2))
+def _peer_edges(catalogue: Catalogue, k: int, is_choice: Flags, played: Ints) -> list[PeerEdge]:
+    """Return the choices where style k differs most clearly, among those that most of its members play."""
+    pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge * (len(catalogue.styles) > 1)
+    clear = abs(edge) > np.maximum(_MIN_PEER_EDGE, _CLEAR_Z / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
+    columns = np.flatnonzero(is_choice & clear & (pool.played > pool.played[0] / 2))
     return [
-        PeerEdge(kind, catalogue.vocabulary.features[f].name, round(float(edge[f]), 3), int(played[f]))
-        for f in columns[np.argsort(-abs(edge[columns]))[:_EDGES_OF_EACH_KIND]].tolist()
+        PeerEdge(*catalogue.vocabulary.features[f], round(float(edge[f]), 3), int(played[f]))
+        for f in columns[np.argsort(-abs(edge[columns]))[:_PEER_EDGES]].tolist()
     ]

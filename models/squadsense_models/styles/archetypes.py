@@ -29,6 +29,7 @@ _PICK_PRIOR = 3.0  # picks' worth of belief that an archetype picks as everyone 
 _MIX_PRIOR_SD = 0.15  # with the weight of two members more than there are habits
 _MIX_HALF_WEIGHT = 5.0  # matches after which a mix is as much the player's as it is chance
 _MIX_FLOOR = 0.2  # of the usual amount, added to each mean so that zero has a logarithm
+_MAX_AMOUNT = 150.0  # times the usual amount
 _DEGREES_OF_FREEDOM = 6.0
 
 _MAX_ARCHETYPES = 12
@@ -83,6 +84,8 @@ class Behaviour(NamedTuple):
     """(J, H) the centred log ratios of their habits."""
     mix_weight: Floats
     """(J,) from 0, for no statistics, towards 1."""
+    amounts: Floats
+    """(J, H) their habits' means in a match. The model goes by the mix alone, and these keep its names true."""
 
     def take(self, chosen: Ints) -> "Behaviour":
         return Behaviour(*(values[chosen] for values in self))
@@ -103,6 +106,8 @@ class Sums:
     """The log likelihood of members' picks under each of the concentrations."""
     mix: Floats
     """(1 + H, 1 + H) the weighted sum of v vᵀ, where v is 1 and then a member's mix."""
+    amounts: Floats = field(default_factory=lambda: np.zeros(1))
+    """(1 + H,) the weighted count of members, and the weighted sums of their amounts."""
 
     @classmethod
     def of(cls, players: Behaviour, share: Floats, urn: Floats | None = None) -> Self:
@@ -118,6 +123,7 @@ class Sums:
             picked=(share / players.matches) @ players.picks,
             fit=share @ pick_log_likelihood(players.picks, rates, _CONCENTRATIONS),
             mix=(v.T * share * players.mix_weight) @ v,
+            amounts=(share * players.mix_weight) @ np.concatenate([v[:, :1], players.amounts], axis=1),
         )
 
     def __add__(self, other: Self) -> Self:
@@ -136,6 +142,10 @@ class Sums:
     @property
     def mean_mix(self) -> Floats:
         return np.asarray(self.mix[0, 1:] / (self.mix[0, 0] + 1e-9))
+
+    @property
+    def mean_amounts(self) -> Floats:
+        return np.asarray(widen(self.amounts, len(self.mix))[1:] / (self.amounts[0] + 1e-9))
 
     @property
     def mix_covariance(self) -> Floats:
@@ -254,7 +264,6 @@ def _count_draws(picks: Floats, share: Floats, urn: Floats) -> tuple[Floats, Flo
 class Archetype:
     key: int
     sums: Sums
-    size: int = 0
     name: str = ""
     named_for: tuple[int, ...] = ()
     """The columns of the roles in its name."""
@@ -279,28 +288,31 @@ class Archetypes:
         return ArchetypeMixture.of([archetype.sums for archetype in self.living])
 
     def requirements(self, features: int) -> Floats:
-        """Return (K, 1, F) the roles in each name, of which a member must have played one, or else the intercept."""
-        required = np.zeros((len(self.living), 1, features))
+        """Return (K, F) the roles in each name, of which a member must have played one, or else the intercept."""
+        required = np.zeros((len(self.living), features))
         for k, archetype in enumerate(self.living):
-            required[k, 0, list(archetype.named_for) or 0] = 1
+            required[k, list(archetype.named_for) or 0] = 1
         return required
 
-    def read_mixes(self, stored_habits: Sequence[bytes]) -> tuple[Floats, Floats]:
-        """Return the `mix` and `mix_weight` of `Behaviour`. Doing more of everything leaves a mix as it is."""
+    def read_mixes(self, stored_habits: Sequence[bytes]) -> tuple[Floats, Floats, Floats]:
+        """Return the last three fields of `Behaviour`. Doing more of everything leaves a mix as it is."""
         if not self.habits:
-            return np.zeros((len(stored_habits), 0)), np.zeros(len(stored_habits))
+            nothing = np.zeros((len(stored_habits), 0))
+            return nothing, np.zeros(len(nothing)), nothing
         matches, means = _read_habits(stored_habits, self.habits)
         usual = self.amounts[1:] / (self.amounts[0] + 1e-9) + 1e-9
-        logs = np.log(means / usual + _MIX_FLOOR).clip(max=5)
+        amounts = np.minimum(means, _MAX_AMOUNT * usual)
+        logs = np.log(amounts / usual + _MIX_FLOOR)
         mix = logs - logs.mean(axis=1, keepdims=True) if len(usual) > 1 else logs  # a lone habit cannot be centred
-        return mix, matches / (matches + _MIX_HALF_WEIGHT)
+        return mix, matches / (matches + _MIX_HALF_WEIGHT), amounts
 
     def with_habits(self, names: tuple[str, ...], stored_habits: Sequence[bytes]) -> Self:
         """Count these players into the usual amounts of the habits. What was learned of other habits is dropped."""
         new = self
         if names != self.habits:
             blank = np.zeros((1 + len(names), 1 + len(names)))
-            new = replace(self._map_sums(lambda sums: replace(sums, mix=blank)), habits=names, amounts=blank[0])
+            new = self._map_sums(lambda sums: replace(sums, mix=blank, amounts=blank[0]))
+            new = replace(new, habits=names, amounts=blank[0])
         if not names:
             return new
         matches, means = _read_habits(stored_habits, names)
@@ -361,9 +373,8 @@ def _find_merge(archetypes: Archetypes, players: Behaviour) -> tuple[int, int] |
     distance += ((mixture.mean[:, None] - mixture.mean) ** 2).sum(axis=2)
     np.fill_diagonal(distance, np.inf)
     nearest = distance.argmin(axis=1).tolist()
-    for k, archetype in enumerate(archetypes.living):
-        if mass[k] < _MIN_SHARE / 3 * mass.sum() or archetype.size < _MIN_MEMBERS / 2:
-            return k, nearest[k]
+    if mass[k := int(mass.argmin())] < max(_MIN_SHARE / 3 * mass.sum(), _MIN_MEMBERS / 2):
+        return k, nearest[k]
 
     likeliest = mixture.likeliest(players)
     sizes = np.bincount(likeliest, minlength=len(sums))
@@ -393,7 +404,7 @@ def _cross_validate_gain(members: Behaviour, side: Flags) -> Floats:
 
 def _merge(archetypes: Archetypes, k: int, heir: int) -> Archetypes:
     living, gone, kept = list(archetypes.living), archetypes.living[k], archetypes.living[heir]
-    living[heir] = replace(kept, sums=kept.sums + gone.sums, size=kept.size + gone.size)
+    living[heir] = replace(kept, sums=kept.sums + gone.sums)
     del living[k]
     successors = add_successor(archetypes.successors, gone.key, kept.key)
     return replace(archetypes, living=tuple(living), successors=successors)

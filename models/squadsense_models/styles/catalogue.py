@@ -16,11 +16,13 @@ from squadsense_models.styles.membership import Pool, RandomEffects, StyleMixtur
 from squadsense_models.styles.naming import ALL_ROUNDER, StyleNamer, Trait
 from squadsense_models.styles.player import NO_KEY, Keys, Player, add_successor, new_key
 from squadsense_models.styles.regression import Contrasts, LengthEffect, Regression, Variances, extend_trend
+from squadsense_models.styles.winning import WinRegression
 
 MEMORY = 60_000
 """The time constant, in results, with which an inactive player's weight in a style or archetype decays."""
 
 _HISTORY_KEPT = 500
+_SETTLING_REASSIGNMENTS = 3  # after a birth, while players are still finding their places
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class Style:
     pool: Pool
     share: float
     """Of the recent players who are purely of one style: the Dirichlet process's n_k / n."""
-    size: int = 0
     name: str = ""
     """Empty only within the reassignment that gives birth to the style."""
     traits: tuple[Trait, ...] = (ALL_ROUNDER,)
     """What its name says."""
     worth: dict[int, float] = field(default_factory=dict)
     """For each other style's key, the log likelihood that would be lost by handing this one's members to it."""
+    named_at: int = 0
+    """The count of reassignments after the one that gave it its name."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +88,9 @@ class Parameters(NamedTuple):
     styles: StyleMixture
     average: Floats
     """(F,) the mean of the styles' centres."""
-    style_requirements: Floats
-    """(K, 2, F) to be given a style, a player must have played one of the columns marked in each of its two rows."""
     archetypes: ArchetypeMixture
     archetype_requirements: Floats
-    """(K, 1, F) the same for an archetype."""
+    """(K, F) to be given an archetype, a player must have played one of the columns marked in its row."""
     roles: Flags
     """(F,) the columns that archetypes go by."""
 
@@ -129,6 +130,9 @@ class Catalogue:
     lengths: LengthEffect = field(default_factory=LengthEffect)
     trend: tuple[Contrasts, ...] = ()
     archetypes: Archetypes = field(default_factory=Archetypes)
+    former_names: tuple[tuple[int, float, str], ...] = ()
+    """A style's key, a time, and the name that it had until then, oldest first."""
+    wins: WinRegression = field(default_factory=WinRegression)
 
     @classmethod
     def start(cls, config: StyleConfig) -> Self:
@@ -175,6 +179,10 @@ class Catalogue:
         return {keys.id_of(key): keys.ids[k] for keys in both for key, k in keys.index.items()}
 
     @cached_property
+    def _named_at(self) -> dict[int, int]:
+        return {style.key: style.named_at for style in self.styles}
+
+    @cached_property
     def scales(self) -> Scales:
         return Scales(self.origin, self.gain, self.variances.noise_factors(self.vocabulary))
 
@@ -209,19 +217,9 @@ class Catalogue:
         return self.vocabulary.is_kind("role")
 
     @cached_property
-    def style_requirements(self) -> Floats:
-        """See `Parameters`. A trait that names no choice requires the intercept, which everyone has played."""
-        required = np.zeros((len(self.centres), 2, len(self.vocabulary)))
-        for k, style in enumerate(self.styles):
-            for t in (0, -1):
-                required[k, t, [f for f in style.traits[t].columns if f >= self.vocabulary.first_indicator] or 0] = 1
-        return required
-
-    @cached_property
     def parameters(self) -> Parameters:
-        styles = self.mixture, self.average, self.style_requirements
         archetypes = self.archetypes.mixture, self.archetypes.requirements(len(self.vocabulary))
-        return Parameters(self.scales, *styles, *archetypes, self.roles)
+        return Parameters(self.scales, self.mixture, self.average, *archetypes, self.roles)
 
     def contrasts(self) -> Contrasts:
         """Return the average player's weights now."""
@@ -229,10 +227,23 @@ class Catalogue:
         return Contrasts.of(self.ts, self.results, weights, covariance, self.variances.usage, self.vocabulary)
 
     def namer(self, k: int) -> StyleNamer:
-        played, players = self.styles[k].pool.played, sum(style.size for style in self.styles)
-        share = self.styles[k].size / players if players else float(self.shares[k])
+        played, share = self.styles[k].pool.played, float(self.shares[k])
         weights, usage, noise = self.centres - self.average, self.variances.usage, self.variances.noise
         return StyleNamer(weights, k, self.vocabulary, usage, noise, played / (played[0] or 1), share)
+
+    def name_at(self, key: int, ts: float) -> str | None:
+        """Return what a style was called at some time, or None if it has dropped out of the history."""
+        former = (name for each, until, name in self.former_names if each == key and ts < until)
+        return next(former, self.names.get(self.keys.id_of(key)))
+
+    def has_moved_under(self, player: Player, key: int, tenure: int) -> bool:
+        """Return whether a player who now fits this style, by their last `tenure` matches, is as they were before.
+
+        They are if those reach back into their last stage, and either style has since been born, renamed or retired.
+        """
+        latest = max(self._named_at.get(player.settled_in, self.reassignments), self._named_at[key])
+        has_changed = tenure < player.rows - 1 and player.matches - tenure >= player.settled_at
+        return latest > 0 and player.confirmed_at < latest + _SETTLING_REASSIGNMENTS and not has_changed
 
     def new_style_key(self, ts: float) -> int:
         return new_key({*self.keys.living, *self.successors}, self.results, ts)
@@ -294,17 +305,13 @@ class Catalogue:
         )
 
     def without_player(self, player: Player) -> Self:
-        """Take a player out of the sizes and the pools."""
+        """Take a player out of the pools."""
         if not player.pooled_at:
             return self
         styles, archetypes = list(self.styles), list(self.archetypes.living)
         weight = float(self.pooled_weight(np.array(player.pooled_at)))
-        if (k := self.keys.index.get(player.counted_in)) is not None:
-            styles[k] = replace(styles[k], size=max(styles[k].size - 1, 0))
         if (k := self.keys.index.get(player.pooled_in)) is not None:
             styles[k] = replace(styles[k], pool=styles[k].pool.without_members(weight))
-        if (k := self.archetypes.keys.index.get(player.archetype_counted_in)) is not None:
-            archetypes[k] = replace(archetypes[k], size=max(archetypes[k].size - 1, 0))
         if (k := self.archetypes.keys.index.get(player.archetype_pooled_in)) is not None:
             archetypes[k] = replace(archetypes[k], sums=archetypes[k].sums.without_members(weight))
         remaining = replace(self.archetypes, living=tuple(archetypes))
@@ -316,8 +323,7 @@ class Catalogue:
         successor, change = NO_KEY, StyleChange(ts, "death", self.keys.ids[k], gone.name)
         if heir is not None:
             kept = styles[heir]
-            size, pool, share = kept.size + gone.size, kept.pool + gone.pool, kept.share + gone.share
-            styles[heir] = replace(kept, size=size, pool=pool, share=share)
+            styles[heir] = replace(kept, pool=kept.pool + gone.pool, share=kept.share + gone.share)
             successor, change = kept.key, replace(change, kind="merge", successor_id=self.keys.ids[heir])
         del styles[k]
         history = (*self.history, change)[-_HISTORY_KEPT:] if gone.name else self.history
@@ -335,13 +341,22 @@ class Catalogue:
 
         to_name = [k for k in range(len(styles)) if not keeps_name(k)]
         taken = {style.name for k, style in enumerate(styles) if k not in to_name}
-        for k in sorted(to_name, key=lambda k: -styles[k].size):
+        former = list(self.former_names)
+        for k in sorted(to_name, key=lambda k: -styles[k].share):
             name, traits = namers[k].choose_name(taken)
             if not styles[k].name:
                 parent_id = self.keys.id_of(parents[styles[k].key]) if styles[k].key in parents else None
                 history.append(StyleChange(ts, "birth", self.keys.ids[k], name, parent_id=parent_id))
-            styles[k] = replace(styles[k], name=name, traits=traits)
+            elif name != styles[k].name:
+                former.append((styles[k].key, ts, styles[k].name))
+            named_at = styles[k].named_at if name == styles[k].name else self.reassignments + 1
+            styles[k] = replace(styles[k], name=name, traits=traits, named_at=named_at)
             taken.add(name)
         names = {self.keys.ids[k]: styles[k].name for k in to_name}
         history = [replace(each, name=names[each.style_id]) if each.style_id in names else each for each in history]
-        return replace(self, styles=tuple(styles), history=tuple(history[-_HISTORY_KEPT:]))
+        return replace(
+            self,
+            styles=tuple(styles),
+            history=tuple(history[-_HISTORY_KEPT:]),
+            former_names=tuple(former[-_HISTORY_KEPT:]),
+        )

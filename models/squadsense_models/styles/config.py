@@ -1,10 +1,15 @@
 """The styles model's settings, and which results count under them."""
 
+import logging
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import Enum
 
 from squadsense_models.records import MatchResult
+
+log = logging.getLogger(__name__)
 
 # A stored result names each feature in one byte, which limits the vocabulary and the extra fields together.
 MAX_VOCABULARY = 230
@@ -12,6 +17,10 @@ MAX_EXTRAS = 8
 
 _BUILT_IN = {"match_id", "player_id", "ts", "score", "rank", "roles", "role", "mode", "map", "intercept"}
 _CONTINUITY_CORRECTION = 0.5
+_RESULTS_TO_MISS = 30  # a field may be optional, so it takes this many without it to earn a warning
+_WON = dict.fromkeys(["win", "won", "victory", "true", "w", "t", "yes", "y"], True) | dict.fromkeys(
+    ["loss", "lose", "lost", "defeat", "fail", "false", "l", "f", "no", "n"], False
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,32 @@ class StyleConfig:
                 raise ValueError(f"{field!r} is named twice among the categorical and numeric features")
 
 
+class FieldCheck:
+    """Logs a warning, once, for each field that the settings name and the first results do not have."""
+
+    def __init__(self, config: StyleConfig) -> None:
+        settings = {"categorical": config.categorical, "numeric": config.numeric, "habits": config.habits}
+        self._missing = {field: setting for setting, fields in settings.items() for field in fields}
+        self._fields, self._results = {"score", "duration_s"}, 0
+
+    def observe(self, results: Sequence[MatchResult]) -> None:
+        if not self._missing:
+            return
+        self._fields.update(*(result.extras for result in results))
+        self._results += len(results)
+        for field, setting in list(self._missing.items()):
+            if field in self._fields:
+                del self._missing[field]
+            elif (hint := suggest(field, self._fields)) or self._results >= _RESULTS_TO_MISS:
+                log.warning(f"No result so far has the field `{field}`, which `styles.{setting}` names.{hint}")
+                del self._missing[field]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word, or nothing if none is near."""
+    return "".join(f" Did you mean `{near}`?" for near in get_close_matches(word.casefold(), sorted(known), 1, 0.7))
+
+
 class Skip(Enum):
     """Why a result left the model as it was.
 
@@ -91,7 +126,7 @@ class Skip(Enum):
     UNCOUNTED = "uncounted"
     """The match was too short, or the score too low."""
     REPEAT = "repeat"
-    """This match is among the player's last 200."""
+    """This result is among the player's last 200."""
     NO_OUTCOME = "no_outcome"
     """The field that is set as the outcome is missing, or is not a number."""
 
@@ -123,3 +158,11 @@ def read_number(result: MatchResult, field: str) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return value if math.isfinite(value) else None
+
+
+def read_won(result: MatchResult) -> bool | None:
+    """Return whether the player won, by the field `won` or else `win`. A draw, such as half a point, gives None."""
+    won = result.extras.get("won", result.extras.get("win"))
+    if isinstance(won, str):
+        return _WON.get(won.lower())
+    return None if won is None or not (won <= 0 or won >= 1) else bool(won > 0)

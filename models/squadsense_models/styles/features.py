@@ -290,6 +290,12 @@ def split_rows(data: bytes, first_indicator: int) -> list[tuple[bytes, bytes]]:
     return [(data[numbers], data[indicators]) for numbers, indicators in _row_spans(data, first_indicator)]
 
 
+def have_outcome(data: bytes, log_outcome: float) -> Flags:
+    """Return (M,) which of these rows have this log outcome."""
+    steps = (_ROW_HEAD.unpack_from(data, numbers.start - SHORTEST_ROW)[1] for numbers, _ in _row_spans(data, 0))
+    return np.asarray(np.fromiter(steps, int) == to_steps(log_outcome))
+
+
 def blank_indicators(data: bytes, columns: Collection[int], first_indicator: int) -> bytes:
     """Return rows of the same sizes, in which these indicators are no longer set."""
     blanked, rows = bytes(_BLANK_COLUMN if f in columns else f for f in range(256)), bytearray(data)

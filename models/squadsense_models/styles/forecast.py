@@ -9,7 +9,7 @@ import numpy as np
 
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import StateError
-from squadsense_models.styles.archetypes import RECENT_MATCHES, ArchetypeMixture, Behaviour, infer_archetypes
+from squadsense_models.styles.archetypes import RECENT_MATCHES, Behaviour, infer_archetypes
 from squadsense_models.styles.catalogue import Catalogue, Parameters
 from squadsense_models.styles.features import (
     Flags,
@@ -28,6 +28,7 @@ from squadsense_models.styles.regression import OUTLIER, DiagonalFilter, predict
 
 MODEL_VERSION = "styles-2"
 _MIN_LISTED = 0.001  # the least membership that an assessment shows
+_BENEFIT_OF_DOUBT = 1.1
 
 
 @dataclass(slots=True)
@@ -38,7 +39,7 @@ class Assessment:
         style_id: The player's style, or None until there is evidence.
         style_name: Its name.
         probability: The probability of `style_id`, or 0 if there is none.
-        memberships: Probabilities by style id, leaving out those under a thousandth.
+        memberships: Probabilities by style id, leaving out those under a thousandth. That of `style_id` is the highest.
         sticky: Whether one style was drawn at five of the player's last ten reassignments, and they are no hybrid.
         hybrid: Whether two styles were each drawn at four of them.
         expected_log_score: The forecast of the outcome's natural logarithm.
@@ -82,7 +83,6 @@ class Forecast(msgspec.Struct):
     tenure: int
     """How many matches the memberships rest on."""
     memberships: list[float]
-    eligible_styles: list[bool]
     archetype_probabilities: list[float]
     eligible_archetypes: list[bool]
 
@@ -102,7 +102,7 @@ def forecast_matches(
     starts = np.array([0, *accumulate([player.rows + 1 for player in players])])
     homes = catalogue.keys.indices([player.pooled_in for player in players])
     mixes = catalogue.archetypes.read_mixes([player.habits for player in players])
-    columns = _forecast_windows(windows, starts, homes, np.array(outcomes), *mixes, kalman, catalogue.parameters)
+    columns = _forecast_windows(windows, starts, homes, np.array(outcomes), mixes, kalman, catalogue.parameters)
     return list(map(Forecast, *[column.tolist() for column in columns]))
 
 
@@ -110,19 +110,27 @@ def assess(catalogue: Catalogue, player: Player, forecast: Forecast) -> tuple[As
     """Return a player's assessment, and their new style and archetype."""
     styles, archetypes = catalogue.keys, catalogue.archetypes.keys
     memberships, probabilities = forecast.memberships, forecast.archetype_probabilities
-    style = styles.update_label(player.style, player.matches, memberships, forecast.eligible_styles)
+    style = styles.update_label(player.style, player.matches, memberships, [True] * len(memberships))
     archetype = archetypes.update_label(player.archetype, player.matches, probabilities, forecast.eligible_archetypes)
 
+    if (k := styles.index.get(style.key)) is not None and memberships[k] < max(memberships):
+        memberships = _favour(memberships, k)
     listed = {id_: share for id_, share in zip(styles.ids, memberships, strict=False) if share >= _MIN_LISTED}
     expected, surprise = forecast.rounded
     assessment = Assessment(None, None, 0.0, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION)
-    if (k := styles.index.get(style.key)) is not None:
+    if k is not None:
         assessment.style_id, assessment.style_name = styles.ids[k], catalogue.styles[k].name
-        assessment.probability = listed[styles.ids[k]] = memberships[k]
+        assessment.probability = memberships[k]
     if (k := archetypes.index.get(archetype.key)) is not None:
         assessment.archetype_id, assessment.archetype_name = archetypes.ids[k], catalogue.archetypes.living[k].name
         assessment.archetype_probability = probabilities[k]
     return assessment, style, archetype
+
+
+def _favour(memberships: list[float], k: int) -> list[float]:
+    """Return memberships with style k just ahead. Until a rival's lead has lasted, it may be only a swing of form."""
+    odds = [*memberships[:k], _BENEFIT_OF_DOUBT * max(memberships), *memberships[k + 1 :]]
+    return [round(each / sum(odds), 4) for each in odds]
 
 
 @compiled
@@ -131,11 +139,10 @@ def _forecast_windows(
     starts: Ints,
     homes: Ints,
     outcomes: Floats,
-    mix: Floats,
-    mix_weight: Floats,
+    mixes: tuple[Floats, Floats, Floats],
     kalman: DiagonalFilter,
     parameters: Parameters,
-) -> tuple[Floats, Floats, Ints, Ints, Floats, Flags, Floats, Flags]:
+) -> tuple[Floats, Floats, Ints, Ints, Floats, Floats, Flags]:
     """Return the fields of `Forecast` for the last row of each of J windows.
 
     It is all one call because a keen player's results come one after another, and then a run is a single result.
@@ -173,12 +180,9 @@ def _forecast_windows(
 
     first = starts[:players]
     played = count_features(rows, first, last, len(parameters.roles))
-    behaviour = observe_behaviour(rows, first, last, parameters.roles, mix, mix_weight)
-    probabilities, eligible_archetypes = score_archetypes(
-        parameters.archetypes, parameters.archetype_requirements, behaviour, played
-    )
-    eligible_styles = meet_requirements(played, parameters.style_requirements)
-    return expected, rounded, steps, tenure, memberships, eligible_styles, probabilities, eligible_archetypes
+    behaviour = observe_behaviour(rows, first, last, parameters.roles, mixes)
+    probabilities, eligible = _score_archetypes(parameters, behaviour, played)
+    return expected, rounded, steps, tenure, memberships, probabilities, eligible
 
 
 @inner
@@ -216,7 +220,9 @@ def _round(value: float, scale: float) -> float:
 
 
 @compiled
-def observe_behaviour(rows: Rows, first: Ints, last: Ints, roles: Flags, mix: Floats, mix_weight: Floats) -> Behaviour:
+def observe_behaviour(
+    rows: Rows, first: Ints, last: Ints, roles: Flags, mixes: tuple[Floats, Floats, Floats]
+) -> Behaviour:
     """Return how J players have played in the most recent of their rows, from `first[j]` up to `last[j]`."""
     picks, matches = np.zeros((len(first), len(roles))), np.empty(len(first))
     for j in range(len(first)):
@@ -224,36 +230,19 @@ def observe_behaviour(rows: Rows, first: Ints, last: Ints, roles: Flags, mix: Fl
         matches[j] = last[j] - recent
         for at in range(rows.start[recent], rows.start[last[j]]):
             picks[j, rows.column[at]] += roles[rows.column[at]]
-    return Behaviour(picks, matches, mix, mix_weight)
+    return Behaviour(picks, matches, mixes[0], mixes[1], mixes[2])
 
 
-@compiled
-def score_archetypes(
-    mixture: ArchetypeMixture, requirements: Floats, players: Behaviour, played: Floats
-) -> tuple[Floats, Flags]:
-    """Return (J, K) each archetype's rounded probability, and whether the player may be given it."""
-    probabilities = infer_archetypes(mixture, players)
-    eligible = meet_requirements(played, requirements)
+@inner
+def _score_archetypes(parameters: Parameters, players: Behaviour, played: Floats) -> tuple[Floats, Flags]:
+    """Return (J, K) each archetype's rounded probability, and whether the player has played a role in its name."""
+    probabilities = infer_archetypes(parameters.archetypes, players)
+    eligible = np.empty(probabilities.shape, np.bool_)
     for j in range(len(played)):
-        evidence = players.mix_weight[j]
-        for f in range(played.shape[1]):
-            evidence += players.picks[j, f]
         for k in range(eligible.shape[1]):
-            probabilities[j, k] = _round(probabilities[j, k], 1e4)
-            eligible[j, k] &= evidence > 0
+            evidence, named = players.mix_weight[j], 0.0
+            for f in range(played.shape[1]):
+                evidence += players.picks[j, f]
+                named += played[j, f] * parameters.archetype_requirements[k, f]
+            probabilities[j, k], eligible[j, k] = _round(probabilities[j, k], 1e4), evidence > 0 and named > 0
     return probabilities, eligible
-
-
-@compiled
-def meet_requirements(played: Floats, requirements: Floats) -> Flags:
-    """Return (J, K) whether each name is true of each player, by the counts (J, F) of what they have played."""
-    met = np.empty((len(played), len(requirements)), np.bool_)
-    for j in range(len(played)):
-        for k in range(len(requirements)):
-            met[j, k] = True
-            for n in range(requirements.shape[1]):
-                matches = 0.0
-                for f in range(played.shape[1]):
-                    matches += played[j, f] * requirements[k, n, f]
-                met[j, k] &= matches > 0
-    return met

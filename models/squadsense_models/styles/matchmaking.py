@@ -1,7 +1,7 @@
-"""Teams of even expected score, with parties kept together and with roles and archetypes spread over them."""
+"""Teams with even chances of winning, with parties kept together and with roles and archetypes spread over them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue
+from squadsense_models.styles.config import suggest
 from squadsense_models.styles.features import Floats, Ints, decode_rows, split_rows
 from squadsense_models.styles.forecast import assess, forecast_matches
 from squadsense_models.styles.player import MIN_MATCHES, Player
 from squadsense_models.styles.regression import DiagonalFilter
 
 _RECENT_MATCHES = 12  # that show what a player will pick
-_SCORE_TOLERANCE = 0.03  # teams this far from the mean score are as bad as one doubled role or archetype
+_TOLERANCE = 0.06  # in log odds: teams this far from the mean are as bad as one doubled role or archetype
+_TEAM_WORTH = 2.0  # in log odds, shared among a team's players by their expected scores if nothing better is known
 _ENOUGH_RESULTS = 500
 _STARTS, _PACKING_TRIES = 16, 200
 
@@ -36,6 +38,7 @@ class Team:
     players: list[Pick]
     expected_score: float | None
     """The sum of the players'."""
+    win_probability: float
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,9 @@ class Lineup:
     """Teams that `StyleModel.balance` has made.
 
     Attributes:
-        teams: Each has an `expected_score` and its `players`, each with a `player_id`, an `expected_score`, their
-            usual `role` and their archetype.
-        gap: The strongest team's expected score less the weakest's, as a share of the mean.
+        teams: Each has a `win_probability`, an `expected_score` and its `players`, each with a `player_id`, an
+            `expected_score`, their usual `role` and their archetype.
+        gap: The highest expected score of a team less the lowest, as a share of the mean.
         warnings: Reasons not to trust the teams, such as too few results.
 
     >>> from squadsense_models.styles import StyleModel, simulate_results
@@ -61,6 +64,35 @@ class Lineup:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `StyleModel.balance`. `venue` has the mode and the map, by kind."""
+
+    player_ids: Sequence[str]
+    venue: dict[str, str]
+    teams: int
+    parties: Sequence[Sequence[str]]
+    ratings: Mapping[str, float]
+    skill: Mapping[str, float]
+    skill_scale: float
+
+    def __post_init__(self) -> None:
+        players = len(self.player_ids)
+        if len(set(self.player_ids)) < players:
+            raise ValueError("a player is listed twice")
+        if not 2 <= self.teams <= players:
+            raise ValueError(f"cannot make {self.teams} teams of {players} players: it takes two teams, with one each")
+        partied = [player_id for party in self.parties for player_id in party]
+        if strangers := sorted(set(partied) - set(self.player_ids)):
+            raise ValueError(f"parties names {strangers[0]!r}, who is not among the players")
+        if len(set(partied)) < len(partied):
+            raise ValueError("a player is listed twice in parties")
+        if unusable := [player_id for player_id, rating in self.ratings.items() if not 1e-9 < rating < 1e15]:
+            raise ValueError(f"the rating of {unusable[0]!r} must be an expected score, above zero and under 1e15")
+        if not (all(abs(skill) < 1e15 for skill in self.skill.values()) and 1e-9 < self.skill_scale < 1e15):
+            raise ValueError("each skill must be a number under 1e15, and skill_scale must also be above zero")
+
+
 class Candidate(NamedTuple):
     """What is expected of a player in the match to come."""
 
@@ -70,12 +102,11 @@ class Candidate(NamedTuple):
     """(F,) how often they take each."""
     archetype: int | None
     """An index among the living."""
-    matches: int
 
 
-def rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, venue: dict[str, str]) -> Candidate:
+def _rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, venue: dict[str, str]) -> Candidate:
     """Forecast a player at a venue (a mode and a map), if they pick as they lately have, or else as everyone does."""
-    vocabulary, player = catalogue.vocabulary, catalogue.refresh_player(player)
+    vocabulary = catalogue.vocabulary
     kinds = np.array([feature.kind for feature in vocabulary.features])
     free = ~np.isin(kinds, list(venue)) & (np.arange(len(kinds)) >= vocabulary.first_indicator)
     fixed = vocabulary.indicators(list(venue.items()))
@@ -94,43 +125,24 @@ def rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, ve
         log_score += float((catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average))
     _, _, label = assess(catalogue, player, forecasts[0])
     archetype = catalogue.archetypes.keys.index.get(label.key)
-    return Candidate(math.exp(log_score), picks * catalogue.roles / count, archetype, player.matches)
+    return Candidate(math.exp(log_score), picks * catalogue.roles / count, archetype)
 
 
-def check_request(
-    player_ids: Sequence[str], teams: int, parties: Sequence[Sequence[str]], ratings: Mapping[str, float]
-) -> None:
-    if len(set(player_ids)) < len(player_ids):
-        raise ValueError("a player is listed twice")
-    if not 2 <= teams <= len(player_ids):
-        raise ValueError(f"cannot make {teams} teams of {len(player_ids)} players: it takes two teams, with one each")
-    partied = [player_id for party in parties for player_id in party]
-    if strangers := sorted(set(partied) - set(player_ids)):
-        raise ValueError(f"parties names {strangers[0]!r}, who is not among the players")
-    if len(set(partied)) < len(partied):
-        raise ValueError("a player is listed twice in parties")
-    if unusable := [player_id for player_id, rating in ratings.items() if not 1e-9 < rating < 1e15]:
-        raise ValueError(f"the rating of {unusable[0]!r} must be an expected score, above zero and under 1e15")
-
-
-def make_lineup(
-    catalogue: Catalogue,
-    candidates: dict[str, Candidate],
-    teams: int,
-    parties: Sequence[Sequence[str]],
-    ratings: Mapping[str, float],
-) -> Lineup:
-    rated = {id_: ratings[id_] for id_, each in candidates.items() if id_ in ratings and each.matches < MIN_MATCHES}
-    score = np.array([rated.get(id_, each.score) for id_, each in candidates.items()], float)
+def make_lineup(catalogue: Catalogue, kalman: DiagonalFilter, players: list[Player], request: Request) -> Lineup:
+    candidates = [_rate_player(catalogue, kalman, player, request.venue) for player in players]
+    ids, teams, archetypes = request.player_ids, request.teams, catalogue.archetypes
+    forecast = np.array([each.score for each in candidates])
+    rating = np.array([request.ratings.get(id_, np.nan) for id_ in ids])
+    score = np.where(np.isfinite(rating) & [player.matches < MIN_MATCHES for player in players], rating, forecast)
     judged = bool(np.isfinite(score).any())
     score[np.isnan(score)] = np.nanmean(score) if judged else 1.0
+    strength, tolerance = _judge_strengths(catalogue, players, score, np.nan_to_num(np.log(score / forecast)), request)
 
-    archetypes = catalogue.archetypes
-    roles = np.array([each.roles for each in candidates.values()])
-    kinds = np.array([each.archetype for each in candidates.values()])[:, None] == np.arange(len(archetypes.living))
-    traits = np.column_stack([score / (score.sum() / teams) / _SCORE_TOLERANCE, roles[:, roles.any(axis=0)], kinds])
-    leader = {player_id: party[0] for party in parties for player_id in party}
-    party = np.unique([leader.get(player_id, player_id) for player_id in candidates], return_inverse=True)[1]
+    roles = np.array([each.roles for each in candidates])
+    kinds = np.array([each.archetype for each in candidates])[:, None] == np.arange(len(archetypes.living))
+    traits = np.column_stack([strength / tolerance, roles[:, roles.any(axis=0)], kinds])
+    leader = {player_id: party[0] for party in request.parties for player_id in party}
+    party = np.unique([leader.get(player_id, player_id) for player_id in ids], return_inverse=True)[1]
     team_of = _assign_teams(np.eye(party.max() + 1)[party].T @ traits, np.bincount(party), teams)[party]
 
     def rounded(points: float) -> float | None:
@@ -144,34 +156,63 @@ def make_lineup(
             None if each.archetype is None else archetypes.keys.ids[each.archetype],
             None if each.archetype is None else archetypes.living[each.archetype].name,
         )
-        for (player_id, each), points in zip(candidates.items(), score, strict=True)
+        for player_id, each, points in zip(ids, candidates, score, strict=True)
     ]
-    totals = np.bincount(team_of, score)
-    made = [Team([picks[j] for j in np.flatnonzero(team_of == t)], rounded(totals[t])) for t in range(teams)]
-    return Lineup(made, round(float(np.ptp(totals) / totals.mean()), 4), _list_warnings(catalogue, candidates, ratings))
+    totals, log_odds = np.bincount(team_of, score), np.bincount(team_of, strength)
+    chances = np.exp(log_odds - np.logaddexp.reduce(log_odds)).round(4).tolist()
+    made = [
+        Team([picks[j] for j in np.flatnonzero(team_of == t)], rounded(totals[t]), chances[t]) for t in range(teams)
+    ]
+    return Lineup(made, round(float(np.ptp(totals) / totals.mean()), 4), list(_warn(catalogue, players, request)))
 
 
-def _list_warnings(catalogue: Catalogue, candidates: dict[str, Candidate], ratings: Mapping[str, float]) -> list[str]:
-    warnings = []
+def _judge_strengths(
+    catalogue: Catalogue, players: list[Player], score: Floats, score_leads: Floats, request: Request
+) -> tuple[Floats, float]:
+    """Return (J,) what each player adds to their team's log odds of winning, and the tolerance to balance that to."""
+    team_size = len(players) / request.teams
+    skill = np.array([request.skill.get(id_, np.nan) for id_ in request.player_ids])
+    if np.isfinite(skill).any():
+        edges = np.nan_to_num(skill - np.nanmean(skill)) * math.log(10) / request.skill_scale / team_size
+        # The tolerance follows the spread, so that skill decides the balance whatever its scale.
+        return _TEAM_WORTH / team_size + edges, max(edges.std() / 20, 1e-5) if edges.any() else _TOLERANCE
+    if any(player.outcomes for player in players):
+        edges = catalogue.wins.strengths(players, catalogue.scales, score_leads)
+        return _TEAM_WORTH / team_size + edges - edges.mean(), _TOLERANCE
+    return _TEAM_WORTH / team_size * score / score.mean(), _TOLERANCE
+
+
+def _warn(catalogue: Catalogue, players: list[Player], request: Request) -> Iterator[str]:
+    ids, vocabulary = request.player_ids, catalogue.vocabulary
+    for kind, name in request.venue.items():
+        if (kind, name) not in vocabulary.columns and catalogue.results:
+            hint = suggest(name, (known for of, known in vocabulary.features if of == kind))
+            yield f"The {kind} `{name}` is not among those that the model has a weight for.{hint}"
+    for field, given in (("ratings", request.ratings), ("skill", request.skill)):
+        if absent := [id_ for id_ in given if id_ not in ids]:
+            yield f"`{field}` names {absent[0]!r}, who is not among the players."
+    if request.skill.keys() & ids:
+        if unrated := [id_ for id_ in ids if id_ not in request.skill]:
+            yield f"`skill` leaves out {len(unrated)} of the players, such as {unrated[0]!r}. They count as average."
+        return
     if catalogue.results < _ENOUGH_RESULTS:
-        warnings.append(
+        yield (
             f"Too few results to judge by: the model has taken in {catalogue.results}, and needs about "
-            f"{_ENOUGH_RESULTS}. Give `ratings` meanwhile."
+            f"{_ENOUGH_RESULTS}. Give `skill` or `ratings` meanwhile."
         )
-    if new := [id_ for id_, each in candidates.items() if each.matches < MIN_MATCHES and id_ not in ratings]:
-        warnings.append(
-            f"Too few results to judge {len(new)} of the {len(candidates)} players by, such as {new[0]!r}: with under "
+    if new := [
+        id_ for id_, p in zip(ids, players, strict=True) if p.matches < MIN_MATCHES and id_ not in request.ratings
+    ]:
+        yield (
+            f"Too few results to judge {len(new)} of the {len(ids)} players by, such as {new[0]!r}: with under "
             f"{MIN_MATCHES} matches they count as nearly average. Give them `ratings`."
         )
-    if absent := [player_id for player_id in ratings if player_id not in candidates]:
-        warnings.append(f"`ratings` names {absent[0]!r}, who is not among the players.")
-    return warnings
 
 
 def _assign_teams(traits: Floats, sizes: Ints, teams: int) -> Ints:
     """Return each party's team, where a lone player is a party of one.
 
-    Even scores, roles and archetypes come to one aim: to minimise the summed squares of the teams' totals of `traits`.
+    Even chances, roles and archetypes come to one aim: to minimise the summed squares of the teams' totals of `traits`.
     """
     rng = np.random.default_rng(0)
     packings = (team_of for _ in range(_PACKING_TRIES) if (team_of := _pack_parties(sizes, teams, rng)) is not None)
@@ -208,6 +249,6 @@ def _improve_by_swaps(team_of: Ints, traits: Floats, sizes: Ints, teams: int) ->
         drawn = overlap - overlap.diagonal()[:, None]
         change = np.where((team_of[:, None] == team_of) | (sizes[:, None] != sizes), 0, drawn + drawn.T + distance)
         i, j = np.unravel_index(change.argmin(), change.shape)
-        if change[i, j] > -1e-6:
+        if change[i, j] > -1e-6 - 1e-12 * products.max():
             return float((totals**2).sum()), team_of
         team_of[i], team_of[j] = team_of[j], team_of[i]

@@ -1,6 +1,7 @@
 """The online model: it assesses each result as it comes, and reassigns players every so often."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,17 @@ from squadsense_models.records import MatchResult
 from squadsense_models.styles import analysis, matchmaking, storage
 from squadsense_models.styles.archetypes import update_habits
 from squadsense_models.styles.catalogue import Catalogue, StyleChange
-from squadsense_models.styles.config import Skip, StyleConfig, log_length, log_outcome
+from squadsense_models.styles.config import FieldCheck, Skip, StyleConfig, log_length, log_outcome, read_won
 from squadsense_models.styles.features import encode_row
 from squadsense_models.styles.forecast import Assessment, assess, forecast_matches
 from squadsense_models.styles.player import Player
 from squadsense_models.styles.reassign import Backlog, reassign
+from squadsense_models.styles.win_rates import WinRate, WinTally
+from squadsense_models.styles.winning import encode_outcome
 from squadsense_models.tables import Answers, Table
 
 _FIRST_BATCH = 32
+_PLAYERS_AT_ONCE = 1000
 # What it takes for a style to enter a player's progression. Just after a change, old and new can pass for a third.
 _SETTLED_MATCHES, _SETTLED_PROBABILITY = 16, 0.95
 
@@ -34,8 +38,8 @@ class _Queued(msgspec.Struct):
     choices: bytes
     overflow_hash: int
     length: float
-    outcome: tuple[float, float]
-    """The log outcome, and how much of it the match's length explains."""
+    excess_length: float
+    log_outcome: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class _Snapshot:
     players: dict[str, bytes]
     bookmark: dict[int, int] | None
     source: str | None = None
+    erased: dict[str, float] | None = None
 
 
 class StyleModel:
@@ -83,6 +88,7 @@ class StyleModel:
         self.players = {} if players is None else players
         self.pending = {player_id for player_id, player in self.players.items() if player.notes}
         """Ids of the players with results that are not yet in the catalogue."""
+        self._field_check = FieldCheck(self.config)
         self._replay_backlog()
 
     def learn_one(self, result: MatchResult) -> Assessment | Skip:
@@ -106,43 +112,54 @@ class StyleModel:
 
     def learn_each(self, results: Sequence[MatchResult]) -> Iterator[Assessment | Skip]:
         """Yield each result's answer while `catalogue` is as that result left it. The caller must read to the end."""
+        self._field_check.observe(results)
         outcomes = [log_outcome(result, self.config) for result in results]
         answers = self._learn_in_runs((r, y) for r, y in zip(results, outcomes, strict=True) if isinstance(y, float))
         return (outcome if isinstance(outcome, Skip) else next(answers) for outcome in outcomes)
 
     def predict_one(self, result: MatchResult) -> Assessment:
         """Return the forecast for a match and the player's present style. The outcome is not read; nothing changes."""
-        player, catalogue = self.players.get(result.player_id) or Player(), self.catalogue
-        length, mode = log_length(result, self.config), catalogue.vocabulary.mode_column(result)
-        return self._predict(player, catalogue.vocabulary.encode(result), catalogue.lengths.predict(length, mode))
+        catalogue, vocabulary = self.catalogue, self.catalogue.vocabulary
+        player = catalogue.refresh_player(self.players.get(result.player_id) or Player())
+        excess = catalogue.lengths.excess(log_length(result, self.config), vocabulary.mode_column(result))
+        outcome = math.nan, catalogue.lengths.slope * excess
+        (forecast,) = forecast_matches(catalogue, self._kalman, [player], [vocabulary.encode(result)], [outcome])
+        return assess(catalogue, player, forecast)[0]
 
     def forget(self, player_id: str) -> None:
-        """Erase a player, who must be in `players` to be taken out of their style's size."""
+        """Erase a player, who must be in `players` to be taken out of their style's statistics."""
         if (player := self.players.pop(player_id, None)) is not None:
             self.catalogue = self.catalogue.without_player(player)
             self.pending.discard(player_id)
             self._replay_backlog()
 
-    def styles(self) -> list[analysis.StyleSummary]:
-        """Return the living styles, largest first."""
-        return analysis.summarise_styles(self.catalogue)
+    def styles(self) -> Answers[analysis.StyleSummary]:
+        """Return the living styles, largest first. Like the other lists, it has `to_pandas` and its kin."""
+        return Answers(analysis.summarise_styles(self.catalogue, self._count_members()))
 
-    def archetypes(self) -> list[analysis.ArchetypeSummary]:
+    def archetypes(self) -> Answers[analysis.ArchetypeSummary]:
         """Return the living archetypes, largest first."""
-        return analysis.summarise_archetypes(self.catalogue)
+        return Answers(analysis.summarise_archetypes(self.catalogue, self._count_members()))
 
     def members(self, group_id: str) -> list[str]:
         """Return the ids of the `players` whose `profile` has this style or archetype, with most matches first."""
-        living, now = self.resolve(group_id), {id_: self._predict(player) for id_, player in self.players.items()}
-        found = [id_ for id_, each in now.items() if living and living in (each.style_id, each.archetype_id)]
+        living, profiles = self.resolve(group_id), zip(self.players, self.profiles(), strict=True)
+        found = [id_ for id_, each in profiles if living and living in (each.style_id, each.archetype_id)]
         return sorted(found, key=lambda id_: (-self.players[id_].matches, id_))
 
-    def population(self) -> list[analysis.Effect]:
+    def population(self) -> Answers[analysis.Effect]:
         """Return what each choice is worth to the average player, by kind, and the most generous of each first."""
-        return analysis.list_effects(self.catalogue)
+        return Answers(analysis.list_effects(self.catalogue))
+
+    def win_rates(self) -> Answers[WinRate]:
+        """Return how often each choice and each archetype won. It is empty unless results say who won."""
+        tally = WinTally(self.catalogue)
+        for players, profiles in self._profile_pages(list(self.players)):
+            tally.add(players, [profile.archetype_id for profile in profiles])
+        return Answers(tally.rates())
 
     def compare(self, since: float | None = None, until: float | None = None) -> analysis.Comparison | None:
-        """Return how `population` moved between two values of `ts`, or None until there have been two reassignments.
+        """Return how `population` moved between two values of `ts`, or None if too few results lie between them.
 
         By default it compares the time when a tenth of the results had come with the present.
         """
@@ -152,9 +169,9 @@ class StyleModel:
         """Return warnings about the settings and the input, each with what to change."""
         return analysis.list_warnings(self.catalogue, self.config)
 
-    def history(self) -> list[StyleChange]:
+    def history(self) -> Answers[StyleChange]:
         """Return the last 500 births, merges and deaths, oldest first."""
-        return list(self.catalogue.history)
+        return Answers(self.catalogue.history)
 
     def resolve(self, style_id: str) -> str | None:
         """Return the living style or archetype that an id now stands for, or None if it died or never was."""
@@ -166,17 +183,22 @@ class StyleModel:
 
     def profile(self, player_id: str) -> analysis.PlayerStyle:
         """Return a player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
-        player = self.players[player_id]
-        return analysis.profile_player(self.catalogue, player, self._predict(player))
+        return self.profiles([player_id])[0]
+
+    def profiles(self, player_ids: Iterable[str] | None = None) -> Answers[analysis.PlayerStyle]:
+        """Return the `profile` of each of these players, or of all. Every size and list of members comes from these."""
+        ids = list(self.players if player_ids is None else player_ids)
+        profiles = (profile for _, page in self._profile_pages(ids) for profile in page)
+        return Answers(profiles, lambda: ({"player_id": id_} for id_ in ids))
 
     def coach(self, player_id: str) -> analysis.Coaching:
-        """Return the roles, modes and maps where a player does best and worst. Raises KeyError as `profile` does."""
+        """Return the choices with which a player clearly does best and worst. Raises KeyError as `profile` does."""
         player = self.catalogue.refresh_player(self.players[player_id])
-        return analysis.coach_player(self.catalogue, player, self._predict(player).style_id)
+        return analysis.coach_player(self.catalogue, player, self.profile(player_id).style_id)
 
-    def box_plots(self, player_id: str) -> list[analysis.Box]:
+    def box_plots(self, player_id: str) -> Answers[analysis.Box]:
         """Return a player's recent log scores: overall, and for each role, mode and map that they have played."""
-        return analysis.make_boxes(self.catalogue, self.catalogue.refresh_player(self.players[player_id]))
+        return Answers(analysis.make_boxes(self.catalogue, self.catalogue.refresh_player(self.players[player_id])))
 
     def balance(
         self,
@@ -187,8 +209,10 @@ class StyleModel:
         teams: int = 2,
         parties: Sequence[Sequence[str]] = (),
         ratings: Mapping[str, float] | None = None,
+        skill: Mapping[str, float] | None = None,
+        skill_scale: float = 400.0,
     ) -> matchmaking.Lineup:
-        """Split players into teams of even expected score, whose sizes differ by one at most.
+        """Split players into teams with even chances of winning, whose sizes differ by one at most.
 
         Args:
             player_ids: Who is playing. One whom the model does not know counts as average.
@@ -197,28 +221,35 @@ class StyleModel:
             teams: How many teams to make.
             parties: Groups of players, each of which must be in one team.
             ratings: Expected scores, by id, to use for players with under five matches.
+            skill: The game's own ratings, by id. If it is given, it decides the balance.
+            skill_scale: The lead in a team's mean `skill` that gives it odds of ten to one. The default is Elo's.
 
         Raises:
             ValueError: A player is listed twice, a rating is unusable, or no such teams can be made.
         """
-        matchmaking.check_request(player_ids, teams, parties, ratings or {})
         venue = {kind: " ".join(name.split()).casefold() for kind, name in (("mode", mode), ("map", map)) if name}
-        candidates = {
-            id_: matchmaking.rate_player(self.catalogue, self._kalman, self.players.get(id_) or Player(), venue)
-            for id_ in player_ids
-        }
-        return matchmaking.make_lineup(self.catalogue, candidates, teams, parties, ratings or {})
+        request = matchmaking.Request(player_ids, venue, teams, parties, ratings or {}, skill or {}, skill_scale)
+        players = [self.catalogue.refresh_player(self.players.get(id_) or Player()) for id_ in player_ids]
+        return matchmaking.make_lineup(self.catalogue, self._kalman, players, request)
 
-    def save(self, path: str | Path, *, bookmark: dict[int, int] | None = None, source: str | None = None) -> None:
+    def save(
+        self,
+        path: str | Path,
+        *,
+        bookmark: dict[int, int] | None = None,
+        source: str | None = None,
+        erased: dict[str, float] | None = None,
+    ) -> None:
         """Write the settings, the catalogue and all of `players` to one file.
 
         Args:
             path: The file to write or replace.
             bookmark: The offset that the model has reached in each partition of its source.
             source: The id of that source.
+            erased: When each erasure that the model has had was asked for, by a hash of the id.
         """
         players = {player_id: self.players[player_id].to_bytes() for player_id in sorted(self.players)}
-        snapshot = _Snapshot(self.config, self.catalogue.to_bytes(), players, bookmark, source)
+        snapshot = _Snapshot(self.config, self.catalogue.to_bytes(), players, bookmark, source, erased)
         # Written beside the file and then moved, so that a crash cannot spoil the last good snapshot.
         partial = Path(f"{Path(path)}.partial")
         try:
@@ -234,10 +265,21 @@ class StyleModel:
         players = {player_id: Player.from_bytes(data) for player_id, data in snapshot.players.items()}
         return cls(config or snapshot.config, Catalogue.from_bytes(snapshot.catalogue), players)
 
-    def _predict(self, player: Player, choices: bytes = b"", length_effect: float = 0.0) -> Assessment:
-        player = self.catalogue.refresh_player(player)
-        (forecast,) = forecast_matches(self.catalogue, self._kalman, [player], [choices], [(math.nan, length_effect)])
-        return assess(self.catalogue, player, forecast)[0]
+    def _profile_pages(self, player_ids: list[str]) -> Iterator[tuple[list[Player], list[analysis.PlayerStyle]]]:
+        catalogue = self.catalogue
+        for first in range(0, len(player_ids), _PLAYERS_AT_ONCE):
+            page = [catalogue.refresh_player(self.players[id_]) for id_ in player_ids[first : first + _PLAYERS_AT_ONCE]]
+            forecasts = forecast_matches(catalogue, self._kalman, page, [b""] * len(page), [(math.nan, 0)] * len(page))
+            yield (
+                page,
+                [
+                    analysis.profile_player(catalogue, player, assess(catalogue, player, forecast)[0], forecast.tenure)
+                    for player, forecast in zip(page, forecasts, strict=True)
+                ],
+            )
+
+    def _count_members(self) -> Counter[str]:
+        return Counter(filter(None, (id_ for each in self.profiles() for id_ in (each.style_id, each.archetype_id))))
 
     def _learn_in_runs(self, counted: Iterable[tuple[MatchResult, float]]) -> Iterator[Assessment | Skip]:
         """Learn results a run at a time, with one call of the kernel for each run.
@@ -250,7 +292,7 @@ class StyleModel:
             if player_id in run:
                 yield from self._learn_run(run)
             player = self.players.get(player_id) or Player()
-            if player.has_played(result.match_id):
+            if player.has_played(result.match_id, result.ts, outcome):
                 yield from self._learn_run(run)
                 yield Skip.REPEAT
                 continue
@@ -264,9 +306,9 @@ class StyleModel:
 
             catalogue, length = self.catalogue, log_length(result, self.config)
             choices = catalogue.vocabulary.encode(result, indicators)
-            effect = catalogue.lengths.predict(length, catalogue.vocabulary.mode_column(result))
+            excess = catalogue.lengths.excess(length, catalogue.vocabulary.mode_column(result))
             player = catalogue.refresh_player(player)
-            run[player_id] = _Queued(result, player, choices, overflow, length, (outcome, effect))
+            run[player_id] = _Queued(result, player, choices, overflow, length, excess, outcome)
             if self._backlog + len(run) >= self._batch_size:
                 yield from self._learn_run(run)
         yield from self._learn_run(run)
@@ -281,7 +323,8 @@ class StyleModel:
             for each in queued:
                 each.player.habits = update_habits(each.player.habits, each.result, self.config.habits)
         players, rows = [each.player for each in queued], [each.choices for each in queued]
-        forecasts = forecast_matches(catalogue, self._kalman, players, rows, [each.outcome for each in queued])
+        outcomes = [(each.log_outcome, catalogue.lengths.slope * each.excess_length) for each in queued]
+        forecasts = forecast_matches(catalogue, self._kalman, players, rows, outcomes)
 
         for each, forecast in zip(queued, forecasts, strict=True):
             result, player = each.result, each.player
@@ -289,17 +332,25 @@ class StyleModel:
             self.pending.add(result.player_id)
             outcome, residual, target, error, surprise = forecast.steps
             note = (self._turn, target, error, surprise, each.length, each.overflow_hash)
-            player.add_pending_row(result.match_id, encode_row(each.choices, outcome, residual), note)
+            won = encode_outcome(read_won(result), each.excess_length) if result.extras else 0
+            player.add_pending_row(result, encode_row(each.choices, outcome, residual), won, note)
 
             assessment, player.style, player.archetype = assess(catalogue, player, forecast)
-            is_settled = forecast.tenure >= _SETTLED_MATCHES and assessment.probability >= _SETTLED_PROBABILITY
-            if is_settled and catalogue.keys.index.get(player.settled_in) != catalogue.keys.index[player.style.key]:
-                player.add_to_progression(player.style.key, result.ts)
+            if forecast.tenure >= _SETTLED_MATCHES and assessment.probability >= _SETTLED_PROBABILITY:
+                self._settle(player, forecast.tenure)
             self._turn += 1
             self._backlog += 1
             if self._backlog >= self._batch_size:  # only ever at a run's last result
                 self._reassign(result.ts)
             yield assessment
+
+    def _settle(self, player: Player, tenure: int) -> None:
+        """Note that a player is almost certainly of their style. It is a new stage only if it was they who changed."""
+        key, catalogue = player.style.key, self.catalogue
+        if key != player.settled_in or player.confirmed_at != catalogue.reassignments:
+            if (is_renaming := catalogue.has_moved_under(player, key, tenure)) or key != player.settled_in:
+                player.add_to_progression(key, replacing_last=is_renaming)
+            player.confirmed_at = catalogue.reassignments
 
     def _make_room(self, result: MatchResult, player: Player) -> tuple[list[int], int]:
         """Take in the player's pending results and the result's new choices. Reassign early if their record is full.
@@ -334,10 +385,10 @@ class StyleModel:
         self._batch_size = min(self.config.reassign_every, max(_FIRST_BATCH + 7 * math.isqrt(seen), seen // 36))
 
 
-def read_bookmark(path: Path) -> tuple[dict[int, int], str | None]:
-    """Return the `bookmark` and the `source` that a snapshot was saved with."""
+def read_bookmark(path: Path) -> tuple[dict[int, int], str | None, dict[str, float]]:
+    """Return the `bookmark`, the `source` and the `erased` that a snapshot was saved with."""
     snapshot = _read_snapshot(path)
-    return snapshot.bookmark or {}, snapshot.source
+    return snapshot.bookmark or {}, snapshot.source, snapshot.erased or {}
 
 
 def _read_snapshot(path: Path) -> _Snapshot:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import chain, count
 from string import capwords
 from typing import NamedTuple
@@ -29,7 +30,7 @@ _LONGEST_WORD = 24
 _REMARKABLE = 0.2  # of the noise's standard deviation, or of 1; a style with nothing above this is an all-rounder
 _STILL_TRUE = 0.45  # of the strongest trait, for a name to stay
 _NEARLY_BEST = 0.65  # of the best role, mode or map, for another to be named with it
-_CHOICE_PLAYED = _Threshold(0.6, 0.5)  # of the members, who must have played each choice in the name
+_CHOICE_PLAYED = _Threshold(0.8, 0.7)  # of the members, who must have played each choice in the name
 _MAX_ELITE_SHARE = _Threshold(0.34, 0.38)  # of all players, who may be All-Stars, or Underdogs
 _EXTREME = _Threshold(1.0, 0.8)  # of the highest level, to be All-Stars, or of the lowest, to be Underdogs
 
@@ -39,6 +40,7 @@ _ROLE_PLAYED = _Threshold(0.93, 0.85)  # of the members, who must have lately pl
 _ROLE_ODDS_RATIO = _Threshold(2.5, 1.5)  # of a member picking the role, against anyone else doing so
 _ROLE_LEAD = _Threshold(0.5, 0.25)  # of the widest lead of any role, in the share of matches
 _HABIT_LEAD = _Threshold(0.15, 0.1)  # in the logarithm of a habit's share
+_AMOUNT_LEAD = _Threshold(0.08, 0.04)  # in the logarithm of its amount
 
 
 @dataclass(frozen=True)
@@ -167,25 +169,31 @@ class ArchetypeNamer:
         self._played = own.played / own.mass
         self._picked, self._picked_elsewhere = own.picked / own.mass, rest.picked / rest.mass
         self._habit_lead = own.mean_mix - rest.mean_mix
+        self._amounts, self._amounts_elsewhere = own.mean_amounts, rest.mean_amounts
         self._alone = not others
 
     def choose_roles(self) -> tuple[int, ...]:
-        """Return the roles to name: the old ones while they hold, else ones that nearly all play, else a choice."""
-        old = list(self._archetype.named_for)
-        if old and set(old) <= set(self._favoured_roles(kept=True)) and self._coverage(old) >= _ROLE_PLAYED.to_keep:
-            return tuple(old)
+        """Return the roles to name: those that set members apart, and always their commonest pick among them."""
+        roles, commonest = self._telling_roles(), int(self._picked.argmax())
+        return tuple(roles if commonest in roles or not roles else [commonest, *roles[: _MAX_ROLES - 1]])
+
+    def _telling_roles(self) -> list[int]:
+        """Return the roles in the name while they hold, else ones that nearly all members play, else a choice."""
+        old = [f for f in self._archetype.named_for if f in self._favoured_roles(kept=True)]
+        if self._coverage(old) >= _ROLE_PLAYED.to_keep:
+            return old
         favoured = self._favoured_roles()
         if common := [f for f in favoured if self._played[f] >= _ROLE_PLAYED.to_give]:
-            return tuple(common[:2])
+            return common[:2]
         choices = (favoured[:many] for many in range(2, _MAX_ROLES + 1))
-        return tuple(next((roles for roles in choices if self._coverage(roles) >= _ROLE_PLAYED.to_give), ()))
+        return next((roles for roles in choices if self._coverage(roles) >= _ROLE_PLAYED.to_give), [])
 
     def suggest_names(self, roles: tuple[int, ...]) -> Iterator[str]:
         """Yield true names, each saying more than the last."""
         habits = [f"{'high' if self._habit_lead[h] > 0 else 'low'} {self._habits[h]}" for h in self._marked_habits()]
         named = [self._features[f].name[:_LONGEST_WORD] for f in roles]
         picks = ["plays " + " or ".join(filter(None, (", ".join(named[:-1]), named[-1])))] if roles else []
-        words = picks + habits or ["varied picks"]
+        words = picks + habits or [self._describe_ratio() or "varied picks"]
         for many in range(min(len(words), 2), len(words) + 1):
             name = ", ".join(words[:many])
             yield name[0].upper() + name[1:]
@@ -197,10 +205,19 @@ class ArchetypeNamer:
         if roles := list(dict.fromkeys([*self._archetype.named_for, *self._favoured_roles()]))[:_MAX_ROLES]:
             shares = (f"{self._features[f].name} in {own[f]:.0%} (others {others[f]:.0%})" for f in roles)
             sentences.append(f"Of their recent matches, members picked {', '.join(shares)}.")
-        if marked := self._marked_habits():
-            shares = (f"{self._habits[h]} {np.expm1(self._habit_lead[h]):+.0%}" for h in marked)
-            sentences.append(f"Their mix of statistics, against other players': {', '.join(shares)}.")
-        return " ".join(sentences) or "Members favour no role and no statistic much more than other players do."
+        if self._amounts.any():
+            means = zip(self._habits, self._amounts, self._amounts_elsewhere, strict=True)
+            shares = (
+                f"{habit} {format_amount(ours)} (others {format_amount(theirs)})" for habit, ours, theirs in means
+            )
+            sentences.append(f"A member's average in a match: {', '.join(shares)}.")
+        return " ".join(sentences) or "Members favour no role much more than other players do."
+
+    def _describe_ratio(self) -> str | None:
+        """Return words for members who differ in the proportion of two habits, though in the amount of neither."""
+        if len(self._habits) < 2 or np.ptp(self._habit_lead) < _HABIT_LEAD.to_give:
+            return None
+        return f"more {self._habits[self._habit_lead.argmax()]} per {self._habits[self._habit_lead.argmin()]}"
 
     def _favoured_roles(self, *, kept: bool = False) -> list[int]:
         """Return the roles that members pick far more than others do, the widest lead first."""
@@ -214,9 +231,14 @@ class ArchetypeNamer:
         return float(1 - np.prod(1 - self._played[roles]))
 
     def _marked_habits(self) -> list[int]:
-        """Return the habits that stand out: high before low, and favouring those that are in the name already."""
+        """Return the habits that stand out in both share and amount: high before low, and those in the name first."""
         lead, named = self._habit_lead, [habit in self._archetype.name.lower() for habit in self._habits]
-        marked = [h for h in range(len(lead)) if abs(lead[h]) > _HABIT_LEAD.at(named[h])]
+        amount_lead = np.sign(lead) * np.log((self._amounts + 1e-9) / (self._amounts_elsewhere + 1e-9))
+        marked = [
+            h
+            for h in range(len(lead))
+            if abs(lead[h]) > _HABIT_LEAD.at(named[h]) and amount_lead[h] > _AMOUNT_LEAD.at(named[h])
+        ]
         return sorted(marked, key=lambda h: (lead[h] < 0, -abs(lead[h]) * (1 + named[h])))
 
 
@@ -231,6 +253,17 @@ def name_archetypes(archetypes: Archetypes, vocabulary: Vocabulary) -> Archetype
         taken.add(name)
         living.append(replace(archetype, name=name, named_for=roles))
     return replace(archetypes, living=tuple(living))
+
+
+def format_time(ts: float | str) -> str:
+    """Return a date if `ts` looks like Unix time, and otherwise seconds. A field's value is left as it is."""
+    if isinstance(ts, str):
+        return ts
+    return datetime.fromtimestamp(ts, UTC).strftime("%Y-%m-%d %H:%M") if 1e8 < ts < 1e11 else f"{ts:,.6g} s"
+
+
+def format_amount(amount: float) -> str:
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
 
 
 def format_gain(log_ratio: float) -> str:

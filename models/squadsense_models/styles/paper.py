@@ -18,7 +18,15 @@ from squadsense_models.styles.analysis import Comparison, Weight, label_weights,
 from squadsense_models.styles.archetypes import update_habits
 from squadsense_models.styles.births import MAX_STYLES, MIN_MEMBERS
 from squadsense_models.styles.catalogue import Catalogue, Style
-from squadsense_models.styles.config import Skip, StyleConfig, log_length, log_outcome, read_number
+from squadsense_models.styles.config import (
+    FieldCheck,
+    Skip,
+    StyleConfig,
+    log_length,
+    log_outcome,
+    read_number,
+    read_won,
+)
 from squadsense_models.styles.features import (
     MAX_Z_SCORE,
     SHORTEST_ROW,
@@ -36,6 +44,7 @@ from squadsense_models.styles.naming import StyleNamer
 from squadsense_models.styles.player import DRAWS_KEPT, MAX_BYTES, Player, sticky_and_hybrid
 from squadsense_models.styles.reassign import recluster
 from squadsense_models.styles.regression import OUTLIER, Contrasts, LengthEffect, Regression, Variances
+from squadsense_models.styles.winning import encode_outcome
 
 __all__ = ["Cluster", "HeldOut", "Member", "PaperFit", "compare", "fit_paper", "warm_start"]
 
@@ -67,6 +76,7 @@ class Season:
     @classmethod
     def of(cls, results: Iterable[MatchResult], config: StyleConfig) -> Self:
         counted, y = _select_counted(results, config)
+        FieldCheck(config).observe(counted)
         places: dict[str, int] = {}
         player = np.array([places.setdefault(result.player_id, len(places)) for result in counted])
         vocabulary, indicators = _indicator_columns(counted, config)
@@ -422,9 +432,10 @@ def warm_start(fit: PaperFit) -> StyleModel:
     """
     ts = float(max(result.ts for result in fit.season.results))
     residual = fit.season.y - fit.season.x @ fit.shared
-    lengths, length_effects = _fit_length_effect(fit, residual)
-    residual -= length_effects
-    catalogue, players = replace(_start_catalogue(fit, residual, ts), lengths=lengths), _make_players(fit, residual)
+    lengths, excess = _fit_length_effect(fit, residual)
+    residual -= lengths.slope * excess
+    catalogue = replace(_start_catalogue(fit, residual, ts), lengths=lengths)
+    players = _make_players(fit, residual, excess)
     everyone, unchanged = list(players.values()), 0
     for _ in range(2 * MAX_STYLES):
         before = catalogue.keys.ids + catalogue.archetypes.keys.ids
@@ -439,13 +450,13 @@ def warm_start(fit: PaperFit) -> StyleModel:
 
 
 def _fit_length_effect(fit: PaperFit, residual: Floats) -> tuple[LengthEffect, Floats]:
-    """Return the effect of length, which the paper leaves out, and how much of each residual (M,) it explains."""
+    """Return the effect of length, which the paper leaves out, and (M,) how much longer than usual each match was."""
     season, noise = fit.season, np.full(len(residual), max(fit.clustering.rmse[-1] ** 2, 1e-4))
     length = np.array([log_length(result, fit.config) for result in season.results])
     modes = np.array([season.vocabulary.mode_column(result) for result in season.results])
     blank, recent = LengthEffect(np.zeros((2, len(season.vocabulary)))), slice(-_WARM_RESULTS, None)
     lengths = blank.updated(length[recent], modes[recent], residual[recent], noise[recent])
-    return lengths, np.array(list(map(lengths.predict, length.tolist(), modes.tolist())))
+    return lengths, np.array(list(map(lengths.excess, length.tolist(), modes.tolist())))
 
 
 def _start_catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
@@ -473,7 +484,7 @@ def _start_catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
     return catalogue
 
 
-def _make_players(fit: PaperFit, residual: Floats) -> dict[str, Player]:
+def _make_players(fit: PaperFit, residual: Floats, excess_length: Floats) -> dict[str, Player]:
     season, vocabulary = fit.season, fit.season.vocabulary
     limit = 2 * OUTLIER * fit.clustering.rmse[-1]
     residual, matches = residual.clip(-limit, limit), np.bincount(season.player)
@@ -485,7 +496,7 @@ def _make_players(fit: PaperFit, residual: Floats) -> dict[str, Player]:
         for i in recent.tolist():
             result = season.results[i]
             row = encode_row(vocabulary.encode(result), to_steps(season.y[i]), to_steps(residual[i]))
-            player.add_row(result.match_id, row)
+            player.add_row(result, row, encode_outcome(read_won(result), excess_length[i]))
             player.habits = update_habits(player.habits, result, fit.config.habits)
     return players
 

@@ -12,8 +12,9 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
+from squadsense_models.records import MatchResult
 from squadsense_models.styles import storage
-from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints
+from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints, have_outcome
 
 MAX_BYTES = 3500
 DRAWS_KEPT = 10
@@ -29,9 +30,12 @@ NOTE = np.dtype(
 _NOTE = struct.Struct("<IhhhfH")
 _CHANGE = struct.Struct("<dI")
 _CHANGES_KEPT, _HASHES_KEPT, _HASH_SIZE = 32, 200, 5
-_LONGEST_HEAD = 180  # the fields of fixed size, the habits, and MessagePack's own marks
+_LONGEST_HEAD = 210  # the fields of fixed size, the habits, and MessagePack's own marks
+_LONGEST_NAME = 96  # bytes
+_REPEAT_S = 60  # a result that is no later than this after the player's latest is never a match played again
 _ROOM = MAX_BYTES - storage.HEADER.size - _LONGEST_HEAD
-_ROOM_FOR_PENDING = _ROOM - _HASHES_KEPT * _HASH_SIZE - _CHANGES_KEPT * _CHANGE.size - LONGEST_ROW - _NOTE.size
+_ROOM_FOR_ROWS = _ROOM - _HASHES_KEPT * _HASH_SIZE - _CHANGES_KEPT * _CHANGE.size - _LONGEST_NAME
+_ROOM_FOR_PENDING = _ROOM_FOR_ROWS - LONGEST_ROW - _NOTE.size - 1
 
 _CLEAR_LEAD = 1.5  # times as likely as the label that the player has
 _PATIENCE = [min(round(1.7 ** (changes - 4)), 1000) for changes in range(19)]  # matches that such a lead must last
@@ -64,7 +68,7 @@ class Player(msgspec.Struct, array_like=True):
     pooled_in: int = NO_KEY
     """The style whose statistics they then joined."""
     counted_in: int = NO_KEY
-    """The style whose size includes them."""
+    """The style that they had then."""
     settled_in: int = NO_KEY
     """The last style in their progression."""
     sticky: bool = False
@@ -85,9 +89,18 @@ class Player(msgspec.Struct, array_like=True):
     style: Label = Label()
     archetype: Label = Label()
     archetype_pooled_in: int = NO_KEY
-    archetype_counted_in: int = NO_KEY
+    unused: int = 0
     habits: bytes = b""
     """Running means of the statistics that the settings name."""
+    name: str | None = None
+    ts: float = 0.0
+    """Of their latest result."""
+    outcomes: bytes = b""
+    """Whether they won, in a byte for each of the latest rows. It is empty in a game that does not say."""
+    settled_at: int = 0
+    """Their count of matches when they last entered a style."""
+    confirmed_at: int = 0
+    """The catalogue's count of reassignments when they were last clearly of that style."""
 
     def to_bytes(self) -> bytes:
         """Encode the player in 3,500 bytes at most."""
@@ -98,30 +111,45 @@ class Player(msgspec.Struct, array_like=True):
         """Decode what `to_bytes` gave, in this release or an earlier one. Raises `StateError` if it is unusable."""
         return storage.unpack("player", data, cls)
 
-    def has_played(self, match_id: str) -> bool:
-        """Return whether this match is among their last 200."""
-        wanted = _hash_match_id(match_id)
-        at = self.match_hashes.find(wanted)
-        while at > 0 and at % _HASH_SIZE:
-            at = self.match_hashes.find(wanted, at + 1)
-        return at >= 0
+    def times_played(self, match_id: str) -> int:
+        """Return how many of their last 200 matches had this id."""
+        return self.match_hashes.count(_hash_match_id(match_id))
 
-    def add_row(self, match_id: str, row: bytes) -> None:
+    def has_played(self, match_id: str, ts: float, log_outcome: float) -> bool:
+        """Return whether a result is a repeat. A later one with another outcome is a new match under an old id."""
+        if not self.times_played(match_id):
+            return False
+        same_id = self.match_numbers() == int.from_bytes(_hash_match_id(match_id), "little")
+        return ts <= self.ts + _REPEAT_S or bool((same_id & have_outcome(self.window, log_outcome)).any())
+
+    def match_numbers(self) -> Ints:
+        """Return the hash of each row's match, or 0 where it is no longer kept."""
+        size = self.rows * _HASH_SIZE
+        digits = np.frombuffer(self.match_hashes[-size:].rjust(size, b"\0"), np.uint8).reshape(-1, _HASH_SIZE)
+        return digits @ 256 ** np.arange(_HASH_SIZE)
+
+    def add_row(self, result: MatchResult, row: bytes, outcome: int) -> None:
         self.matches += 1
         self.rows += 1
-        self.match_hashes = self.match_hashes[-(_HASHES_KEPT - 1) * _HASH_SIZE :] + _hash_match_id(match_id)
+        self.match_hashes = self.match_hashes[-(_HASHES_KEPT - 1) * _HASH_SIZE :] + _hash_match_id(result.match_id)
         self.window += row
+        self.ts = max(self.ts, float(result.ts))
+        if outcome or self.outcomes:
+            self.outcomes += bytes((outcome,))
+        if result.name:
+            self.name = result.name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
         self._trim_window()
 
-    def add_pending_row(self, match_id: str, row: bytes, note: tuple[float, ...]) -> None:
+    def add_pending_row(self, result: MatchResult, row: bytes, outcome: int, note: tuple[float, ...]) -> None:
         """Add a result that the catalogue does not know of yet. `note` has the fields of `NOTE`."""
         self.pending_size += len(row)
         self.notes += _NOTE.pack(*note)
-        self.add_row(match_id, row)
+        self.add_row(result, row, outcome)
 
-    def add_to_progression(self, style: int, ts: float) -> None:
-        self.settled_in = style
-        self.changes = self.changes[-(_CHANGES_KEPT - 1) * _CHANGE.size :] + _CHANGE.pack(ts, style)
+    def add_to_progression(self, style: int, *, replacing_last: bool = False) -> None:
+        earlier = self.changes[: -_CHANGE.size] if replacing_last else self.changes
+        self.changes = earlier[-(_CHANGES_KEPT - 1) * _CHANGE.size :] + _CHANGE.pack(self.ts, style)
+        self.settled_in, self.settled_at = style, self.matches
         self._trim_window()
 
     @property
@@ -144,13 +172,14 @@ class Player(msgspec.Struct, array_like=True):
     @property
     def is_full(self) -> bool:
         """Whether one more result could push out a row that no reassignment has seen."""
-        return self.pending_size + len(self.notes) > _ROOM_FOR_PENDING
+        return self.pending_size + len(self.notes) + len(self.outcomes) > _ROOM_FOR_PENDING
 
     def _trim_window(self) -> None:
-        room = _ROOM - len(self.match_hashes) - len(self.changes) - len(self.notes)
-        while len(self.window) > room:
+        room = _ROOM - len(self.match_hashes) - len(self.changes) - len(self.notes) - _LONGEST_NAME * bool(self.name)
+        while len(self.window) + len(self.outcomes) > room:
             self.window = self.window[self.window[0] :]
             self.rows -= 1
+            self.outcomes = self.outcomes[-self.rows :]
 
 
 @lru_cache(maxsize=256)  # a match's results come together
@@ -198,6 +227,16 @@ class Keys:
         if label.outvoted + 1 < _PATIENCE[label.changes]:
             return Label(self.living[held], label.outvoted + 1, label.changes)
         return Label(self.living[best], 0, changes)
+
+
+def id_of(prefix: str, key: int) -> str | None:
+    """Return the id of a style or an archetype, which begins with `s` or `a`."""
+    return None if key == NO_KEY else f"{prefix}{key:08x}"
+
+
+def key_of(group_id: str | None) -> int:
+    """Return the key in the id of a style or an archetype."""
+    return int(group_id[1:], 16) if group_id else NO_KEY
 
 
 def new_key(used: Container[int], results: int, ts: float) -> int:

@@ -4,7 +4,6 @@ Their pending results go into the global fit. Then they are moved between archet
 drawn into styles, the centres are fitted again, a style that is not worth its cost is retired, and names are checked.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from squadsense_models.styles.births import MAX_INFLUENCE, Cohort, try_births
 from squadsense_models.styles.catalogue import MEMORY, Catalogue, Style, TrackRecord
 from squadsense_models.styles.config import StyleConfig
 from squadsense_models.styles.features import STEP, Floats, Ints, Scales, decode_rows, robust_scale, widen
-from squadsense_models.styles.forecast import meet_requirements, observe_behaviour, score_archetypes
+from squadsense_models.styles.forecast import observe_behaviour
 from squadsense_models.styles.membership import Pool
 from squadsense_models.styles.naming import name_archetypes
 from squadsense_models.styles.player import (
@@ -24,7 +23,6 @@ from squadsense_models.styles.player import (
     MIN_MATCHES,
     NO_KEY,
     NOTE,
-    Keys,
     Player,
     new_key,
     sticky_and_hybrid,
@@ -40,7 +38,9 @@ _COST_SHARE = 0.4  # of Occam's factor; worth is measured as if out of sample, w
 def reassign(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
     """Return the next catalogue. The players, who must all be pending, are updated in place."""
     backlog = Backlog(players)
-    catalogue = recluster(backlog.fold_into(catalogue).decayed(len(backlog)), players, config, ts)
+    catalogue = backlog.fold_into(catalogue).decayed(len(backlog))
+    wins = catalogue.wins.updated(players, catalogue.scales, np.exp(-len(backlog) / MEMORY))
+    catalogue = recluster(replace(catalogue, wins=wins), players, config, ts)
     return replace(catalogue.with_trend_point(), revision=catalogue.revision + 1)
 
 
@@ -56,7 +56,7 @@ def recluster(catalogue: Catalogue, players: Sequence[Player], config: StyleConf
     drawn, partner = _draw_styles(cohort.probability, latest, rng)
     pooled = np.where(drawn == partner, drawn, -1)
     seen = np.array([min((player.matches - player.pending_count) / player.rows, 1) for player in players])
-    catalogue = _record_draws(_refit_styles(cohort, weight, seen, pooled), cohort, players, drawn, pooled)
+    catalogue = _record_draws(_refit_styles(cohort, weight, seen, pooled), players, drawn, pooled)
     catalogue = _retire_spare_style(catalogue, ts).with_style_names(ts, parents)
     return replace(catalogue, reassignments=catalogue.reassignments + 1, ts=ts)
 
@@ -142,7 +142,7 @@ def _reassign_archetypes(
     catalogue, habits = cohort.catalogue, [player.habits for player in players]
     archetypes, pooled = catalogue.archetypes.with_habits(config.habits, habits), np.full(len(players), -1)
     mixes = archetypes.read_mixes(habits)
-    everyone = observe_behaviour(cohort.rows, cohort.first, cohort.last, catalogue.roles, *mixes)
+    everyone = observe_behaviour(cohort.rows, cohort.first, cohort.last, catalogue.roles, mixes)
     has_evidence = everyone.picks.any(axis=1) | (everyone.mix_weight > 0)
     seasoned = np.flatnonzero(has_evidence & (cohort.last - cohort.first >= MIN_MATCHES))
     if not len(seasoned):
@@ -154,23 +154,9 @@ def _reassign_archetypes(
     make_key = partial(new_key, results=catalogue.results, ts=ts)
     archetypes = name_archetypes(refit_archetypes(archetypes, behaviour, leaving, rng, make_key), catalogue.vocabulary)
     pooled[seasoned] = archetypes.mixture.likeliest(behaviour)
-
-    requirements = archetypes.requirements(len(catalogue.vocabulary))
-    scores = score_archetypes(archetypes.mixture, requirements, everyone, cohort.played)
-    keys, before = archetypes.keys, [player.archetype_counted_in for player in players]
-    for player, k, probabilities, eligible in zip(players, *(a.tolist() for a in (pooled, *scores)), strict=True):
-        player.archetype_counted_in = keys.update_label(player.archetype, player.matches, probabilities, eligible).key
-        player.archetype_pooled_in = keys.living[k] if k >= 0 else NO_KEY
-    moves = _count_moves(keys, before, [player.archetype_counted_in for player in players])
-    living = tuple(replace(each, size=max(each.size + moves[k], 0)) for k, each in enumerate(archetypes.living))
-    return replace(catalogue, archetypes=replace(archetypes, living=living)), pooled
-
-
-def _count_moves(keys: Keys, before: list[int], after: list[int]) -> Counter[int | None]:
-    """Return by index the players gained less those lost, from each player's old key and new."""
-    moves = Counter(map(keys.index.get, after))
-    moves.subtract(Counter(map(keys.index.get, before)))
-    return moves
+    for player, k in zip(players, pooled.tolist(), strict=True):
+        player.archetype_pooled_in = archetypes.keys.living[k] if k >= 0 else NO_KEY
+    return replace(catalogue, archetypes=archetypes), pooled
 
 
 def _draw_styles(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
@@ -257,30 +243,21 @@ def _update_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tup
     )
 
 
-def _record_draws(
-    catalogue: Catalogue, cohort: Cohort, players: Sequence[Player], drawn: Ints, pooled: Ints
-) -> Catalogue:
-    """Write the draws into the players' records, and the moves between styles into the sizes."""
-    keys, key_of = catalogue.keys, np.array([*catalogue.keys.living, NO_KEY], "<u4")  # so that -1 is no style
+def _record_draws(catalogue: Catalogue, players: Sequence[Player], drawn: Ints, pooled: Ints) -> Catalogue:
+    """Write the draws into the players' records, and the share of them who have changed style into the catalogue."""
+    keys, key_at = catalogue.keys, np.array([*catalogue.keys.living, NO_KEY], "<u4")  # so that -1 is no style
     earlier = np.frombuffer(b"".join([player.draws for player in players]), "<u4").reshape(-1, DRAWS_KEPT)
-    draws = np.column_stack([earlier[:, 1:], key_of[drawn]]).astype("<u4")
+    draws = np.column_stack([earlier[:, 1:], key_at[drawn]]).astype("<u4")
     distinct, where = np.unique(draws, return_inverse=True)
     sticky, hybrid = sticky_and_hybrid(keys.indices(distinct.tolist())[where].reshape(draws.shape))
-    memberships = ((cohort.probability.sum(axis=2) + cohort.probability.sum(axis=1)) / 2).tolist()
-    eligible = meet_requirements(cohort.played, catalogue.style_requirements).tolist()
-
-    before = [player.counted_in for player in players]
+    old, new = keys.indices([p.counted_in for p in players]), keys.indices([p.style.key for p in players])
     for j, player in enumerate(players):
-        player.counted_in = keys.update_label(player.style, player.matches, memberships[j], eligible[j]).key
-        player.pooled_in, player.pooled_at = key_of.item(pooled[j]), catalogue.results
+        player.counted_in = player.style.key
+        player.pooled_in, player.pooled_at = key_at.item(pooled[j]), catalogue.results
         player.draws, player.sticky, player.hybrid = draws[j].tobytes(), sticky.item(j), hybrid.item(j)
         player.notes, player.pending_size = b"", 0
-    after = [player.counted_in for player in players]
-
-    moves, old, new = _count_moves(keys, before, after), keys.indices(before), keys.indices(after)
-    styles = tuple(replace(style, size=max(style.size + moves[k], 0)) for k, style in enumerate(catalogue.styles))
     moved = float(np.mean((old >= 0) & (old != new)))
-    return replace(catalogue, styles=styles, record=replace(catalogue.record, moved=moved))
+    return replace(catalogue, record=replace(catalogue.record, moved=moved))
 
 
 def _retire_spare_style(catalogue: Catalogue, ts: float) -> Catalogue:

@@ -16,6 +16,7 @@ from squadsense_models.styles.features import STEP, Floats, Ints, Rows, Vocabula
 
 OUTLIER = 4.0
 """Errors are clipped at so many standard deviations."""
+Z_95 = 1.96
 FORM_SPANS = (3, 12, 48)
 """A player's form is an offset that their latest so many matches share with their next."""
 
@@ -178,9 +179,10 @@ class LengthEffect:
         """(F,) each mode's mean length, or NaN if that is not known yet."""
         return np.asarray(self.sums[0] / np.where(self.sums[1] > 0, self.sums[1], np.nan))
 
-    def predict(self, length: float, mode: int) -> float:
+    def excess(self, length: float, mode: int) -> float:
+        """Return how much longer a match was than its mode's usually are, or 0 if that is not known."""
         excess = length - self.typical.item(mode)
-        return 0.0 if math.isnan(excess) else self.slope * clip(excess, _MAX_EXCESS_LENGTH)
+        return 0.0 if math.isnan(excess) else clip(excess, _MAX_EXCESS_LENGTH)
 
     def updated(self, lengths: Floats, modes: Ints, errors: Floats, noise: Floats) -> Self:
         """Learn from M results, given the global fit's errors after the present length effect was allowed for."""
@@ -223,10 +225,7 @@ class Contrasts:
     def of(
         cls, ts: float, results: int, weights: Floats, covariance: Floats, usage: Floats, vocabulary: Vocabulary
     ) -> Self:
-        kind = vocabulary.kind_of
-        used = usage * (kind >= vocabulary.first_indicator)
-        contrast = np.eye(len(weights)) - (kind[:, None] == kind) * used / (vocabulary.sum_by_kind(used)[kind] + 1e-12)
-        contrast[0] += used
+        contrast = usual_choice_contrasts(usage, vocabulary)
         variance = ((contrast @ covariance) * contrast).sum(axis=1).clip(min=1e-12)
         return cls(ts, results, contrast @ weights, variance * (usage > 0))
 
@@ -235,6 +234,15 @@ class Contrasts:
 
     def without_column(self, f: int) -> Self:
         return replace(self, effect=clear_column(self.effect, f), variance=clear_column(self.variance, f))
+
+
+def usual_choice_contrasts(usage: Floats, vocabulary: Vocabulary) -> Floats:
+    """Return the matrix (F, F) that moves the mean of each kind's weights into the intercept."""
+    kind = vocabulary.kind_of
+    used = usage * (kind >= vocabulary.first_indicator)
+    contrast = np.eye(len(usage)) - (kind[:, None] == kind) * used / (vocabulary.sum_by_kind(used)[kind] + 1e-12)
+    contrast[0] += used
+    return np.asarray(contrast)
 
 
 def extend_trend(trend: tuple[Contrasts, ...], latest: Contrasts) -> tuple[Contrasts, ...]:

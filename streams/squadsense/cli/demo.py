@@ -36,6 +36,7 @@ from squadsense.stages import stages_for
 from squadsense.store.connection import Store
 from squadsense.store.feeds import append_rejections
 from squadsense.store.matches import live_matches, read_view
+from squadsense.store.player_index import count_members
 from squadsense.store.players import read_catalogue, save_players, swap_catalogue
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.events.schema import EndEvent, Event
@@ -245,8 +246,9 @@ def store_styles(store: Store, model: StyleModel) -> bool:
 def _describe_state(system: System) -> Iterator[tuple[object, str]]:
     """Yield a line for each style, and each label and alert of the newest matches, keyed by the fact that it states."""
     store = system.store
-    for style in StyleModel(system.settings.styles, read_catalogue(store)[0]).styles():
-        yield style.style_id, f"{'style':<12} {style.size:4} players  {style.name}"
+    if catalogue := read_catalogue(store)[0]:
+        for style_id, size in count_members(store, catalogue.keys.ids).items():
+            yield style_id, f"{'style':<12} {size:4} players  {catalogue.names[style_id]}"
     for match_id in live_matches(store, len(ARENAS) + 1):
         squads, battle = read_view(store, match_id)
         alerts = list(battle.alerts) if battle else []

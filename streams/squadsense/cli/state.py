@@ -91,7 +91,7 @@ def rebuild(
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
     store = open_store(settings)
     with styles_paused(store) as token, show_progress("Rebuilding") as advance:
-        since = Bookmark(*read_bookmark(file)) if file else Bookmark({}, None)
+        since = Bookmark(*read_bookmark(file)[:2]) if file else Bookmark({}, None)
         ranges, ends = _plan_replay(store, settings, model, since, despite_gap=despite_gap)
         for events in _replay_topic(model, settings, ranges):
             advance(events)

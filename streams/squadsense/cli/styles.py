@@ -19,8 +19,10 @@ from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import explain_redis_errors
 from squadsense.store.players import load_styles
 from squadsense_models.styles import Comparison, MatchResult, StyleConfig, StyleModel
+from squadsense_models.styles.analysis import explain_no_comparison
 from squadsense_models.styles.paper import PaperFit, fit_paper, warm_start
 from squadsense_models.styles.paper import compare as compare_results
+from squadsense_models.styles.report import render_page, write_population, write_tables
 
 CLUSTERS_SHOWN = 12
 
@@ -94,15 +96,12 @@ def report(
         with explain_redis_errors():
             model = _learn(results, snapshot, settings) if files or snapshot else load_styles(settings)
         comparison = _compare_by_field(results, compare, model.config) if compare else model.compare(*times)
-    if comparison and (since or until) and not float(comparison.before) < float(comparison.after):
-        raise UserError("No results lie between --since and --until, so there is nothing to compare.")
+    if (since or until) and not comparison:
+        raise UserError(explain_no_comparison(model.catalogue))
     for warning in model.warnings():
         stderr.print(f"warning: {warning}")
     if unknown := [player_id for player_id in player or () if player_id not in model.players]:
         raise UserError(f"No counted result has the player id {unknown[0]!r}.")
-
-    from squadsense_models.styles.report import render_page, write_population, write_tables  # loads Matplotlib
-
     try:
         with stderr.status("Drawing"):
             page = render_page(model, player or (), comparison)

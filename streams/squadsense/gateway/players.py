@@ -1,7 +1,6 @@
 """The routes that look up players and styles, and make teams. They read only Redis."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query
@@ -10,11 +9,12 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, Id, Name, error_responses
 from squadsense.runtime.system import System
-from squadsense.store.players import find_players, read_catalogue, read_players, sample_players
+from squadsense.store.connection import Store
+from squadsense.store.player_index import EVERYONE, count_members, find_players, list_members, read_names
+from squadsense.store.players import ModelReader, read_win_rates
 from squadsense_models.styles import (
     ArchetypeSummary,
     Box,
-    Catalogue,
     Coaching,
     Comparison,
     Effect,
@@ -22,12 +22,13 @@ from squadsense_models.styles import (
     Lineup,
     PlayerStyle,
     StyleChange,
-    StyleModel,
     StyleSummary,
+    WinRate,
+    analysis,
 )
 
 LOBBY = 256
-PLAYERS, MEMBERS_SOUGHT_AMONG = 24, 2000
+PAGE, DASHBOARD_PAGE = 1000, 24
 _WARNED_OF = 10  # unknown fields
 
 
@@ -50,6 +51,8 @@ class Fixture(Lobby):
     teams: int = Field(2, ge=2, le=LOBBY)
     parties: list[Annotated[list[Id], Field(max_length=LOBBY)]] | None = Field(None, max_length=LOBBY)
     ratings: dict[Id, float] | None = Field(None, max_length=LOBBY)
+    skill: dict[Id, float] | None = Field(None, max_length=LOBBY)
+    skill_scale: float = 400
 
 
 @dataclass(frozen=True)
@@ -80,44 +83,45 @@ class StylesView:
 
 @dataclass(frozen=True)
 class PopulationView:
-    """What each choice is worth to the average player, and how that moved."""
+    """What each choice is worth to the average player, how that moved, and how often each wins."""
 
     effects: list[Effect]
     comparison: Comparison | None
+    win_rates: list[WinRate]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class MembersView:
+    """In the order of their bytes. For the next page, give the last as `after`."""
+
+    players: list[str]
 
 
 @dataclass(frozen=True)
 class SearchView:
     player_ids: list[str]
     complete: bool
+    names: dict[str, str] = field(default_factory=dict)
 
 
 def player_routes(system: System, auth: Authorizer) -> APIRouter:
     router = APIRouter(
         dependencies=[auth.require("read")], responses=error_responses(401, 403, 422, 503), tags=["lookups"]
     )
-    cached: tuple[Catalogue | None, bytes] = None, b""
-
-    def model_of(player_ids: Collection[str]) -> StyleModel:
-        """Make a model of just these players. The catalogue is read again only when its tag has changed."""
-        nonlocal cached
-        players, tag = read_players(system.store, player_ids)
-        catalogue, _ = cached = cached if tag == cached[1] else read_catalogue(system.store)
-        model = StyleModel(system.settings.styles, catalogue)
-        model.players.update(players)  # the constructor would replay their pending results, as a worker needs
-        return model
+    reader = ModelReader(system.store, system.settings.styles)
 
     @router.post("/v1/players/lookup", responses=error_responses(400, 413))
     def lobby(lobby: Lobby) -> LobbyView:
         """The styles and archetypes of a whole lobby at once."""
-        model = model_of(lobby.player_ids)
-        known = {id_: model.profile(id_) for id_ in model.players}
+        model = reader.read(lobby.player_ids)
+        known = dict(zip(model.players, model.profiles(), strict=True))
         return LobbyView({id_: known.get(id_) for id_ in lobby.player_ids}, lobby.warnings())
 
     @router.get("/v1/players/{player_id:path}", responses=error_responses(404))
     def player(player_id: Annotated[str, Path(min_length=1), AS_IN_EVENTS]) -> PlayerView:
         """A player's style, memberships, progression, coaching and recent scores."""
-        model = model_of([player_id])
+        model = reader.read([player_id])
         if player_id not in model.players:
             raise HTTPException(404, "There is no such player. One exists from their first counted result.")
         coaching, box_plots = model.coach(player_id), model.box_plots(player_id)
@@ -125,8 +129,8 @@ def player_routes(system: System, auth: Authorizer) -> APIRouter:
 
     @router.post("/v1/teams", responses=error_responses(400, 413))
     def teams(fixture: Fixture) -> Lineup:
-        """Split players into teams of even expected score, with parties together, and roles and archetypes spread."""
-        model = model_of(fixture.player_ids)
+        """Split players into teams with even chances, with parties together, and roles and archetypes spread."""
+        model = reader.read(fixture.player_ids)
         try:
             lineup = model.balance(
                 fixture.player_ids,
@@ -135,42 +139,57 @@ def player_routes(system: System, auth: Authorizer) -> APIRouter:
                 teams=fixture.teams,
                 parties=fixture.parties or (),
                 ratings=fixture.ratings,
+                skill=fixture.skill,
+                skill_scale=fixture.skill_scale,
             )
         except ValueError as error:
             raise HTTPException(422, str(error)) from error
         return replace(lineup, warnings=fixture.warnings() + lineup.warnings)
 
-    @router.get("/v1/styles")
-    def styles() -> StylesView:
-        """Every style and archetype, with its size and what its name rests on."""
-        model = model_of([])
-        return StylesView(model.styles(), model.history(), model.archetypes(), model.health(), model.warnings())
-
-    @router.get("/v1/population")
-    def population(since: float | None = None, until: float | None = None) -> PopulationView:
-        """The global weights with intervals, and how they moved between two values of `ts`."""
-        model = model_of([])
-        return PopulationView(model.population(), model.compare(since, until))
-
-    router.include_router(_search_routes(system))
+    router.include_router(_population_routes(system.store, reader))
     return router
 
 
-def _search_routes(system: System) -> APIRouter:
+def _population_routes(store: Store, reader: ModelReader) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/dashboard/players", include_in_schema=False)
-    def players(containing: str = "") -> SearchView:
-        if len(containing) > system.settings.limits.id_length:
-            return SearchView([], complete=True)
-        return SearchView(*find_players(system.store, containing, PLAYERS))
+    @router.get("/v1/styles")
+    def styles() -> StylesView:
+        """Every style and archetype, with its size and what its name rests on."""
+        model = reader.read()
+        catalogue, warnings = model.catalogue, model.warnings()
+        sizes = count_members(store, catalogue.keys.ids + catalogue.archetypes.keys.ids)
+        if catalogue.styles and read_win_rates(store) is None:
+            warnings.append("A styles worker has yet to count the stored players, so sizes and members may be short.")
+        styles, archetypes = (
+            analysis.summarise_styles(catalogue, sizes),
+            analysis.summarise_archetypes(catalogue, sizes),
+        )
+        return StylesView(styles, model.history(), archetypes, model.health(), warnings)
 
-    @router.get("/dashboard/members", include_in_schema=False)
-    def members(of: Annotated[str, Query(max_length=32)]) -> SearchView:
-        """Members of a style or an archetype, those with the most matches first."""
-        ids, complete = sample_players(system.store, MEMBERS_SOUGHT_AMONG)
-        players, _ = read_players(system.store, ids)
-        found = StyleModel(system.settings.styles, read_catalogue(system.store)[0], players).members(of)
-        return SearchView(found[:PLAYERS], complete and len(found) <= PLAYERS)
+    @router.get("/v1/styles/{id}/players", responses=error_responses(404))
+    def members(id: str, limit: Annotated[int, Query(ge=1, le=PAGE)] = PAGE, after: str = "") -> MembersView:
+        """A page of the members of a style or an archetype. An id that has merged stands for its successor."""
+        if (living := reader.read().resolve(id)) is None:
+            raise HTTPException(404, "There is no such style or archetype. `GET /v1/styles` lists them.")
+        return MembersView(list_members(store, living, limit, after))
+
+    @router.get("/v1/population")
+    def population(since: float | None = None, until: float | None = None) -> PopulationView:
+        """The global weights with intervals, how they moved between two values of `ts`, and the win rates."""
+        model = reader.read()
+        comparison = model.compare(since, until)
+        warnings = [] if comparison else [analysis.explain_no_comparison(model.catalogue)]
+        return PopulationView(model.population(), comparison, read_win_rates(store) or [], warnings)
+
+    @router.get("/dashboard/players", include_in_schema=False, response_model_exclude_defaults=True)
+    def players(containing: str = "", of: str | None = None, after: str = "") -> SearchView:
+        """Search for players, or else give a page of them all, or of a style's or an archetype's members."""
+        if containing:
+            ids, complete = find_players(store, containing, DASHBOARD_PAGE)
+        else:
+            ids = list_members(store, (reader.read().resolve(of) or "") if of else EVERYONE, DASHBOARD_PAGE + 1, after)
+            ids, complete = ids[:DASHBOARD_PAGE], len(ids) <= DASHBOARD_PAGE
+        return SearchView(ids, complete, read_names(store, ids))
 
     return router

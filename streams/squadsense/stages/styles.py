@@ -6,28 +6,30 @@ write fails, and that worker reads its batch again.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, fields
 from operator import attrgetter
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from squadsense.alerts import HotStreak, NewStyle, PlayerAlerts, StyleChanged, clear, fire
 from squadsense.events import Fault, FaultCode, encode
-from squadsense.events.outputs import AlertEvent, Erased, ResultRow, StyleEvent, style_event_id, to_json
+from squadsense.events.outputs import AlertEvent, Erased, ResultRow, StyleEvent, event_id, style_event_id, to_json
 from squadsense.records import Erasure
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Batch, Effects, KeyFilter, Options, Output, Repeat, Stage
 from squadsense.store import players as stored
 from squadsense.store.connection import Store
+from squadsense.store.erasure import erased_at
 from squadsense.store.players import Firing, pending_players, read_catalogue, read_players, save_players, swap_catalogue
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import EndEvent
 from squadsense_models.styles import Assessment, Catalogue, MatchResult, Player, Skip, StyleModel
+from squadsense_models.styles.config import read_won
 
-_WON = dict.fromkeys(["win", "won", "victory", "w", "t", "yes", "y"], True) | dict.fromkeys(
-    ["loss", "lose", "lost", "defeat", "l", "f", "no", "n"], False
-)
+_SURVEY_SLICE_S = 0.2  # of CPU, between batches
+_SURVEY_REST = 10  # times as long as a survey took, before the next
+_MIN_SURVEY_REST_S = 0.3
 _fields_of = attrgetter(*(field.name for field in fields(Assessment)))  # a style event ends with the same, in order
 
 
@@ -49,8 +51,13 @@ class StyleStage(Stage):
         self._to_erase: dict[str, float] = {}
         self._firing_changed: set[str] = set()
 
+        # One worker surveys all the players, in the time that its own results leave.
+        self._surveyor: stored.ModelReader | None = None
+        self._survey: Iterator[None] | None = None
+        self._survey_due, self._survey_s, self._is_behind = 0.0, 0.0, False
+
     def process(self, batch: Batch) -> Effects:
-        effects = Effects()
+        effects, self._is_behind = Effects(), len(batch.inputs) >= self.batch_records
         run: dict[int, MatchResult] = {}
         for cause, event in enumerate(batch.inputs):
             if isinstance(event, MatchResult):
@@ -83,7 +90,8 @@ class StyleStage(Stage):
             self._stored_tag = swap_catalogue(write, model.catalogue, self._stored_tag)
             self._stored_revision = model.catalogue.revision
             keys = list(model.players)  # a reassignment changes all who awaited it
-        save_players(write, {id_: model.players[id_] for id_ in keys if id_ in model.players}, model.pending)
+        changed = {id_: model.players[id_] for id_ in keys if id_ in model.players}
+        save_players(write, changed, model.pending, self._to_erase)
         for player_id, alert_state in self._alert_states.items():
             stored.save_alert_state(write, player_id, alert_state)
         for player_id in self._firing_changed:
@@ -93,15 +101,32 @@ class StyleStage(Stage):
             del model.players[player_id]
         self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
+    def show(self, write: Transaction, now: float) -> None:
+        """Carry the survey of all players a little further."""
+        is_behind, self._is_behind = self._is_behind, False
+        if not self._surveyor or is_behind or now < self._survey_due:
+            return
+        self._survey, started = self._survey or stored.survey_players(write.store, self._surveyor), thread_time()
+        is_done = all(thread_time() - started < _SURVEY_SLICE_S for _ in self._survey)
+        self._survey_s += thread_time() - started
+        if is_done:
+            self._survey_due = now + max(_SURVEY_REST * self._survey_s, _MIN_SURVEY_REST_S)
+            self._survey, self._survey_s = None, 0.0
+
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         pending, _ = read_players(store, list(filter(gained, pending_players(store))), set_damaged_aside=True)
         self._adopt_catalogue(store, self.model.players | pending)
         self._firing |= {firing.player_id: firing for firing in stored.read_firing(store) if gained(firing.player_id)}
+        if gained(""):  # any key would do, since just one worker has it
+            self._surveyor = stored.ModelReader(store, self._settings.styles)
+            self._survey = stored.survey_players(store, self._surveyor, afresh=True)
 
     def release(self, lost: KeyFilter) -> None:
         kept = {id_: player for id_, player in self.model.players.items() if not lost(id_)}
         self.model = StyleModel(self._settings.styles, self.model.catalogue, kept)
         self._firing = {id_: firing for id_, firing in self._firing.items() if not lost(id_)}
+        if lost(""):
+            self._surveyor = self._survey = None
         self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
     def prefetch(self, batch: Batch, store: Store) -> None:
@@ -113,7 +138,7 @@ class StyleStage(Stage):
             self._adopt_catalogue(store, self.model.players)
         self.model.players.update(players)
         self._alert_states = stored.read_alert_states(store, player_ids)
-        self._erased_at = stored.erased_at(store, {named[n] for n in batch.first_arrived if n in named})
+        self._erased_at = erased_at(store, {named[n] for n in batch.first_arrived if n in named})
 
     def health(self) -> dict[str, Any]:
         return asdict(self.model.health())
@@ -139,7 +164,7 @@ class StyleStage(Stage):
             if isinstance(assessment, Skip):
                 self._handle_skip(cause, result, assessment, effects)
             else:
-                event = _style_event(result, assessment)
+                event = _style_event(result, assessment, model.players[result.player_id])
                 if self._keeps_history:
                     effects.record(result.player_id, _result_row(result, event))
                 self._emit_event(cause, event, births, now, effects)
@@ -181,12 +206,11 @@ class StyleStage(Stage):
 
     def _birth_alerts(self, before: Catalogue, ts: float) -> list[AlertEvent]:
         """Return an alert for each style that the last reassignment gave birth to."""
-        if self.model.catalogue.keys.ids == before.keys.ids:
-            return []
+        catalogue = self.model.catalogue
         return [
-            fire(name, rule, {"style_id": style.style_id}, ts, f"A new style appeared: {style.name}.")
-            for style in self.model.styles()
-            if style.style_id not in before.keys.ids
+            fire(name, rule, {"style_id": style_id}, ts, f"A new style appeared: {catalogue.names[style_id]}.")
+            for style_id in catalogue.keys.ids
+            if style_id not in before.keys.ids
             for name, rule in self._birth_rules.items()
         ]
 
@@ -202,18 +226,15 @@ class StyleStage(Stage):
         effects.counts["in", "erasure"] += 1
 
 
-def _style_event(result: MatchResult, assessment: Assessment) -> StyleEvent:
-    event_id = style_event_id(result.match_id, result.player_id)
-    return StyleEvent(event_id, result.match_id, result.player_id, result.ts, *_fields_of(assessment))
-
-
-def _has_won(points: float) -> bool | None:
-    """A fraction of a point is a draw, as in chess, which is neither a win nor a loss."""
-    return None if 0 < points < 1 else points > 0
+def _style_event(result: MatchResult, assessment: Assessment, player: Player) -> StyleEvent:
+    id_ = style_event_id(result.match_id, result.player_id)
+    if player.times_played(result.match_id) > 1:  # another match under the same id
+        id_ = event_id(id_, result.ts)
+    return StyleEvent(id_, result.match_id, result.player_id, result.ts, *_fields_of(assessment))
 
 
 def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
-    team, won = result.extras.get("team"), result.extras.get("won")
+    team = result.extras.get("team")
     row = ResultRow(
         id=event.id if event else style_event_id(result.match_id, result.player_id),
         match_id=result.match_id,
@@ -226,7 +247,8 @@ def _result_row(result: MatchResult, event: StyleEvent | None) -> ResultRow:
         map=result.map,
         duration_s=result.duration_s,
         team=f"{team:.15g}" if isinstance(team, float) else team,
-        won=None if won is None else _WON.get(won.lower()) if isinstance(won, str) else _has_won(won),
+        won=read_won(result),
+        name=result.name,
         extras=to_json(result.extras).decode(),
     )
     if event:

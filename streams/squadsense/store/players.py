@@ -1,10 +1,9 @@
 """The styles model in Redis: the catalogue that all workers share, each player, and their alerts.
 
-It also erases a player, and replaces the whole model while the workers run.
+It also surveys all the players, erases one, and replaces the whole model while the workers run.
 """
 
 import logging
-import re
 import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,20 +17,22 @@ from redis import RedisError
 
 from squadsense.alerts import PlayerAlerts
 from squadsense.errors import UserError
-from squadsense.events.outputs import AlertEvent
+from squadsense.events.outputs import AlertEvent, to_json
 from squadsense.records import Position
 from squadsense.settings import Settings
 from squadsense.store import erasure
 from squadsense.store.checkpoints import advance_epoch, read_checkpoints
 from squadsense.store.connection import Store, open_store
-from squadsense.store.erasure import erased_at as erased_at
+from squadsense.store.player_index import EVERYONE, Listing, add_to_index, list_members, update_index
 from squadsense.store.transaction import Conflict, Transaction
-from squadsense_models.styles import Catalogue, Player, StateError, StyleModel
+from squadsense_models.styles import Catalogue, Player, StateError, StyleConfig, StyleModel, WinRate
+from squadsense_models.styles.player import id_of
+from squadsense_models.styles.win_rates import WinTally
 
 log = logging.getLogger(__name__)
 
 PLAYERS_PER_WRITE = 1000
-SEARCHED_PAGES = 25  # of a scan, for a person who is browsing
+PLAYERS_PER_SURVEY_PAGE = 500
 ALERT_STATE_TTL_S = 30 * 24 * 3600
 LOCK_TTL_S = 20
 
@@ -74,13 +75,24 @@ def read_players(
     return players, tag or b""
 
 
-def save_players(transaction: Transaction, players: Mapping[str, Player], pending: Collection[str]) -> None:
-    """Store the players. Those in `pending` have results that the catalogue has yet to take in."""
+def save_players(
+    transaction: Transaction, players: Mapping[str, Player], pending: Collection[str], erased: Collection[str] = ()
+) -> None:
+    """Store and index the players, and take the `erased` out of the index.
+
+    Those in `pending` have results that the catalogue has yet to take in.
+    """
     keys = transaction.keys
     for player_id, player in players.items():
         transaction.add("SET", keys.player(player_id), player.to_bytes())
     transaction.add_each("SADD", keys.pending, [id_ for id_ in players if id_ in pending])
     transaction.add_each("SREM", keys.pending, [id_ for id_ in players if id_ not in pending])
+    listings = {
+        id_: Listing(id_of("s", p.style.key), id_of("a", p.archetype.key), p.name) for id_, p in players.items()
+    }
+    update_index(transaction, dict.fromkeys(erased) | listings)
+    if players or erased:
+        transaction.add("HINCRBY", keys.survey, "erasures" if erased else "saves", 1)
 
 
 def pending_players(store: Store) -> list[str]:
@@ -90,7 +102,7 @@ def pending_players(store: Store) -> list[str]:
 def read_model(store: Store, settings: Settings) -> StyleModel:
     """Return the styles and every player as a model in memory. The workers need not stop."""
     players: dict[str, Player] = {}
-    for page, _ in _scan_players(store):
+    for page in _scan_players(store):
         players |= read_players(store, page)[0]
     # The catalogue is read last, so it knows every role, mode and map that the players do.
     return StyleModel(settings.styles, read_catalogue(store)[0], dict(sorted(players.items())))
@@ -101,34 +113,67 @@ def load_styles(settings: Settings) -> StyleModel:
     return read_model(open_store(settings), settings)
 
 
-def sample_players(store: Store, count: int, containing: str = "") -> tuple[set[str], bool]:
-    """Return ids that contain some text, stopping once there are over `count`, and whether there are no others.
+def _scan_players(store: Store) -> Iterator[list[str]]:
+    stem = store.keys.player("")
+    return ([key.removeprefix(stem) for key in keys] for keys, _ in store.scan(f"{stem}*"))
 
-    Players have no index, so this looks through only so many keys, however large the game.
+
+class ModelReader:
+    """Makes models of a few players at a time. It reads the catalogue again only when that has changed."""
+
+    def __init__(self, store: Store, config: StyleConfig) -> None:
+        self._store, self._config = store, config
+        self._cached: tuple[Catalogue | None, bytes] = None, b""
+
+    def read(self, player_ids: Collection[str] = (), *, set_damaged_aside: bool = False) -> StyleModel:
+        players, tag = read_players(self._store, player_ids, set_damaged_aside=set_damaged_aside)
+        catalogue, _ = self._cached = self._cached if tag == self._cached[1] else read_catalogue(self._store)
+        model = StyleModel(self._config, catalogue)
+        model.players.update(players)  # the constructor would replay their pending results, as a worker needs
+        return model
+
+
+def survey_players(store: Store, reader: ModelReader, *, afresh: bool = False) -> Iterator[None]:
+    """Judge every player against today's styles, mend the index, and count their wins. It yields after each page.
+
+    Styles are born and change while most players are away, so this is what keeps sizes and members true. It does
+    nothing if no player has been stored since the last survey. `afresh` trusts neither that nor the index, and begins
+    by scanning Redis for players.
     """
-    found, complete = set[str](), False
-    for page, complete in islice(_scan_players(store, containing), SEARCHED_PAGES):
-        found.update(page)
-        if complete or len(found) > count:
-            break
-    return found, complete
+    key, tally = store.keys.survey, None
+    for page in _scan_players(store) if afresh else ():
+        add_to_index(store, page)
+        yield
+    *changes, surveyed = store.redis.hmget(key, "saves", "erasures", "surveyed")
+    if surveyed == (revision := repr(changes).encode()) and not afresh:
+        return
+    for page in _index_pages(store):
+        while True:
+            transaction = Transaction(store)
+            transaction.only_if(key, store.redis.hget(key, "erasures") or b"", "erasures")
+            model = reader.read(page, set_damaged_aside=True)
+            profiles = model.profiles()
+            listings = [Listing(each.style_id, each.archetype_id, each.name) for each in profiles]
+            update_index(transaction, dict.fromkeys(page) | dict(zip(model.players, listings, strict=True)))
+            with suppress(Conflict):  # a player was erased or listed meanwhile
+                transaction.commit()
+                break
+        tally = tally or WinTally(model.catalogue)
+        tally.add(list(model.players.values()), [each.archetype_id for each in profiles])
+        yield
+    store.redis.hset(key, mapping={"surveyed": revision, "win_rates": to_json(tally.rates() if tally else [])})
 
 
-def find_players(store: Store, text: str, count: int) -> tuple[list[str], bool]:
-    """Return up to `count` ids that contain the text, the shortest first, and whether there are no others.
-
-    A whole id is always found.
-    """
-    found, complete = sample_players(store, count, text)
-    if store.redis.exists(store.keys.player(text)):
-        found.add(text)
-    return sorted(found, key=lambda id_: (len(id_), id_))[:count], complete and len(found) <= count
+def _index_pages(store: Store) -> Iterator[list[str]]:
+    page = [""]
+    while page := list_members(store, EVERYONE, PLAYERS_PER_SURVEY_PAGE, after=page[-1]):
+        yield page
 
 
-def _scan_players(store: Store, containing: str = "") -> Iterator[tuple[list[str], bool]]:
-    stem, literal = store.keys.player(""), re.sub(r"[\\*?\[\]]", r"\\\g<0>", containing)
-    for keys, is_last in store.scan(f"{stem}*{literal}*"):
-        yield [key.removeprefix(stem) for key in keys], is_last
+def read_win_rates(store: Store) -> list[WinRate] | None:
+    """Return what the last survey found, or None if the first has not ended."""
+    stored = store.redis.hget(store.keys.survey, "win_rates")
+    return msgspec.json.decode(stored, type=list[WinRate]) if stored else None
 
 
 class Firing(NamedTuple):
@@ -239,15 +284,16 @@ def replace_styles(store: Store, model: StyleModel, token: bytes, now: float) ->
         transaction.commit()
 
     store.redis.set(keys.lost, now)  # stays set if this is cut short
-    for page, _ in _scan_players(store):
-        if page:
-            with while_locked() as transaction:
-                transaction.add("DEL", *map(keys.player, page))
+    for page in filter(None, _scan_players(store)):
+        with while_locked() as transaction:
+            transaction.add("DEL", *map(keys.player, page))
     with while_locked() as transaction:
-        transaction.add("DEL", keys.pending)
+        transaction.add("UNLINK", keys.pending, keys.listings, keys.player_index)
         swap_catalogue(transaction, model.catalogue, store.redis.get(keys.catalogue_tag) or b"")
     players = iter(model.players.items())
     while some := dict(islice(players, PLAYERS_PER_WRITE)):
         with while_locked() as transaction:
             save_players(transaction, some, model.pending)
+    for _ in survey_players(store, ModelReader(store, model.config)):
+        pass
     store.redis.delete(keys.lost)

@@ -1,4 +1,5 @@
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -60,6 +61,29 @@ def test_habits_tell_apart_players_who_pick_alike_however_good_they_are():
     model.learn_many(map(with_statistics, Game().play(players, 30)))
     names = {(id_.partition("-")[0], model.profile(id_).archetype_name.partition(",")[0]) for id_ in players}
     assert names == {("healer", "High revives"), ("killer", "High kills")}
+
+
+def test_high_and_low_in_a_name_are_true_of_amounts_and_not_only_of_proportions():
+    chance, model = random.Random(0), StyleModel(StyleConfig(habits=("kills", "damage")))
+    usual = {"tickler": (4, 3000), "finisher": (20, 4000)}  # the first has far more damage for each kill, but less
+
+    def with_statistics(result):
+        kills, damage = (mean * chance.uniform(0.6, 1.4) for mean in usual[result.player_id.partition("-")[0]])
+        return replace(result, extras={"kills": kills, "damage": damage})
+
+    model.learn_many(map(with_statistics, Game().play(roster({kind: {} for kind in usual}, each=30), 25)))
+    assert model.profile("tickler-0").archetype_name == "Low kills"
+    description = next(each.description for each in model.archetypes() if each.name == "Low kills")
+    figures = [float(figure.replace(",", "")) for figure in re.findall(r"\d[\d,.]*\d|\d", description)]
+    assert figures == pytest.approx([4, 20, 3000, 4000], rel=0.05)
+
+
+def test_a_name_never_leaves_out_the_commonest_pick():
+    chance, model = random.Random(0), StyleModel()
+    picks = {"duelist": ["sage"] * 4 + ["jett"] * 3 + ["raze"] * 3, "anchor": ["sage"] * 4 + ["viper"] * 6}
+    played = Game().play(roster({kind: {} for kind in picks}, each=30), 30)
+    model.learn_many(replace(r, roles=(chance.choice(picks[r.player_id.partition("-")[0]]),)) for r in played)
+    assert [next(iter(each.picks)) in each.name for each in model.archetypes()] == [True, True]
 
 
 def test_archetypes_are_stored_and_an_erased_player_leaves_theirs():

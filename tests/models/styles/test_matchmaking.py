@@ -48,3 +48,9 @@ def test_parties_stay_together_and_a_rating_stands_in_for_a_newcomers_record(mod
 
 def test_with_too_few_results_a_lineup_says_so():
     assert "Too few results" in " ".join(StyleModel().balance(["a", "b"]).warnings)
+
+
+def test_a_misspelt_mode_or_map_gets_a_warning(model):
+    assert model.balance(["star-0", "weak-0"], mode="Rush", map="metro").warnings == []
+    mode, place = model.balance(["star-0", "weak-0"], mode="rsuh", map="moon").warnings
+    assert ("Did you mean `rush`?" in mode, "`moon`" in place) == (True, True)

@@ -56,6 +56,13 @@ def test_a_repeat_is_known_200_matches_later():
     assert model.players["solo"].matches == 450
 
 
+def test_a_later_result_with_another_score_is_a_new_match_under_an_old_id():
+    model, series = StyleModel(), [result(ts=900.0 * n, score=1000 + n * 300) for n in range(3)]
+    assert Skip.REPEAT not in model.learn_many(series)
+    resent, restamped, corrected = series, replace(series[1], ts=1e6), replace(series[2], score=5000)
+    assert [model.learn_one(each) for each in (*resent, restamped, corrected)] == [Skip.REPEAT] * 5
+
+
 def test_the_revision_rises_exactly_when_the_catalogue_changes(season):
     model, changes = StyleModel(), 0
     for event in season[:500]:
@@ -149,7 +156,7 @@ def test_values_past_the_vocabulary_limit_share_a_bucket():
     model.learn_many(result(match_id=str(n), map=f"map {n}") for n in range(100))
     model.learn_one(result(mode="late"))
     weights = [(weight.kind, weight.name) for weight in model.styles()[0].weights]
-    assert len(weights) == 2 + 12 + 1
+    assert len(weights) == 1 + 12 + 1  # a rank that never varies has no weight
     assert {("map", "(other)"), ("mode", "late")} <= set(weights)
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -14,9 +16,9 @@ def test_a_player_never_takes_more_than_3500_bytes(roles):
     model = StyleModel(StyleConfig(numeric=tuple(extras)[:8], categorical=tuple(extras)[8:]))
     for n in range(700):
         event = result(match_id=str(n), score=1000 + n % 7 * 900, roles=tuple(map(str, range(roles))), extras=extras)
-        model.learn_one(event)
+        model.learn_one(replace(event, name="名" * 256, extras=extras | {"won": 1.0}))
         player = model.players["someone"]
-        player.add_to_progression(n + 1, n)
+        player.add_to_progression(n + 1)
         assert len(player.to_bytes()) <= 3500
         assert Player.from_bytes(player.to_bytes()) == player
     assert (player.matches, len(player.progression)) == (700, 32)

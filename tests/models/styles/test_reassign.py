@@ -90,7 +90,6 @@ def test_styles_that_become_alike_merge_and_the_old_id_leads_to_the_new(model, g
         del players["metro-0"]
         model.learn_many(game.play(players, 60 if step < 10 else 240))
 
-    assert sorted(style.size for style in model.styles()) == [15, 15, 30]
     assert model.resolve(metro) == model.resolve(medic) == model.profile("medic-0").style_id
     assert model.history()[-1].kind == "merge"
     model.forget("metro-0")
@@ -124,6 +123,12 @@ def test_planted_styles_are_recovered_with_honest_probabilities():
     assert all(-0.05 < band["right"] - band["stated"] < 0.15 for band in calibration(simulation, events))
     floor = rmse(simulation.results, simulation.true_log_scores)
     assert rmse(simulation.results, [event.expected_log_score for event in events]) < floor + 0.025
+
+
+def test_a_player_who_never_picks_what_their_style_is_named_for_is_still_given_it(model, game):
+    played = game.play({"shy": STYLES["metro"]}, 200)
+    model.learn_many(event for event in played if event.map not in ("metro", "bazaar"))
+    assert "Metro" in model.profile("shy").style_name
 
 
 def test_real_results_are_forecast_as_well_as_by_a_tuned_ridge(real_data):

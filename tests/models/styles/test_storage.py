@@ -10,7 +10,7 @@ def test_a_snapshot_restores_whole(model, game, tmp_path):
     loaded, more = StyleModel.load(tmp_path / "styles"), game.play(roster(), 12)
     assert loaded.learn_many(more) == model.learn_many(more)
     assert stored(loaded) == stored(model)
-    assert (read_bookmark(tmp_path / "styles"), len(list(tmp_path.iterdir()))) == (({0: 17}, "topic"), 1)
+    assert (read_bookmark(tmp_path / "styles"), len(list(tmp_path.iterdir()))) == (({0: 17}, "topic", {}), 1)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from squadsense.runtime.topics import partition_of
-from squadsense.store.players import load_styles
+from squadsense.store import players
+from squadsense.store.player_index import count_members, find_players, list_members
+from squadsense.store.players import load_styles, read_win_rates
 from squadsense.store.transaction import Conflict
 from squadsense_models.events.schema import EndEvent
 from tests.game import of_type, result, season
@@ -60,6 +63,33 @@ def test_a_repeat_sends_the_stored_output_until_that_expires(bench):
     assert load_styles(b.settings).players["p1"].matches == 1
 
 
+def test_matches_under_one_id_have_events_of_their_own(bench):
+    events = bench("styles").process(*(result(ts=900 * n, score=1000 + 300 * n) for n in range(3)))
+    assert len({event["id"] for event in events}) == 3
+
+
+@pytest.mark.parametrize("was_indexed", [True, False])
+def test_a_survey_makes_the_index_agree_with_every_profile(bench, monkeypatch, was_indexed):
+    monkeypatch.setattr(players, "PLAYERS_PER_SURVEY_PAGE", 7)
+    b, results = bench("styles"), season(2000)
+    early_leavers = {f"p{n}" for n in range(10)}
+    kept = [r for n, r in enumerate(results) if n < 600 or r.player_id not in early_leavers]
+    b.append_results(replace(r, name=f"Ann {r.player_id}", extras={"won": r.score % 2}) for r in kept)
+    b.process()
+    if not was_indexed:
+        b.store.redis.delete(b.store.keys.player_index, b.store.keys.listings, b.store.keys.survey)
+        b.worker = b.another_worker()
+    b.store.redis.delete(b.store.keys.player("p3"))  # as an operator might
+    for _ in range(10):
+        b.wait(10)
+
+    model = load_styles(b.settings)
+    sizes = {s.style_id: s.size for s in model.styles()} | {a.archetype_id: a.size for a in model.archetypes()}
+    assert count_members(b.store, sizes) == sizes
+    assert all(list_members(b.store, id_, 1000) == sorted(model.members(id_)) for id_ in sizes)
+    assert (read_win_rates(b.store), find_players(b.store, "ann p39", 5)[0]) == (model.win_rates(), ["p39"])
+
+
 def test_a_result_without_the_outcome_is_rejected_by_name(bench):
     b = bench("styles", styles={"outcome": "kills"})
     rejected, styled = b.process(result(), result("m2", kills=12))
@@ -89,8 +119,8 @@ def test_a_damaged_player_is_set_aside_and_named_and_the_rest_go_on(bench, caplo
 def test_erasure_leaves_no_trace_in_redis_even_of_the_same_batch_or_of_a_damaged_record(bench):
     b = bench("styles", rules=STREAK)
     b.store.redis.set(b.store.keys.player("erase-me"), b"not a player")
-    b.process(result("m1", "erase-me"), result("m1", "p2"))
-    b.append(result("m2", "erase-me"))
+    b.process(result("m1", "erase-me", name="erase-me Smith"), result("m1", "p2"))
+    b.append(result("m2", "erase-me", name="Mr erase-me"), result("m2", "erase-me", ts=9000, score=999))
     b.append_message(b.topics.erasure("erase-me"))
     b.process()
     b.wait()
@@ -101,7 +131,7 @@ def test_erasure_leaves_no_trace_in_redis_even_of_the_same_batch_or_of_a_damaged
         command, *arguments = read[b.store.redis.type(key)].split()
         everything += key + repr(b.store.redis.execute_command(command, key, *arguments))
     assert "p2" in everything
-    assert "erase-me" not in everything
+    assert ("erase-me" in everything, "smith" in everything.lower()) == (False, False)
 
 
 def test_a_result_after_an_erasure_in_the_same_batch_starts_afresh_and_can_be_erased_in_turn(bench):
@@ -109,7 +139,7 @@ def test_a_result_after_an_erasure_in_the_same_batch_starts_afresh_and_can_be_er
     b.append(result("m1"), result("m2"))
     b.append_message(b.topics.erasure("p1"))
     b.process(result("m3"))
-    assert load_styles(b.settings).players["p1"].matches == 1
+    assert (load_styles(b.settings).players["p1"].matches, find_players(b.store, "p1", 5)[0]) == (1, ["p1"])
 
     b.append_message(b.topics.erasure("p1"))
     b.process()

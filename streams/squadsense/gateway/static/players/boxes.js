@@ -2,11 +2,12 @@
 
 import { between, el, empty } from "../dom.js";
 import { counted, figure } from "../format.js";
+import { folded } from "../styles/folded.js";
 
-const MOST_PLAYED = 9;
 const KEY =
-  "A box holds the middle half of the scores, with the median across it. ◆ is the average player in the same " +
-  "matches. Stars mark a significant difference from them: p < 0.05, 0.01, 0.001.";
+  "A box holds the middle half of the scores, with the median across it, and the line reaches the rest but for " +
+  "outliers. ◆ is where the average player’s median would be in the same matches. ▲ and ▼ say that they are above or " +
+  "below that by more than chance, and one, two or three stars mean p < 0.05, 0.01 or 0.001.";
 
 const score = (log) => figure(Math.exp(log));
 
@@ -24,10 +25,8 @@ export function boxPlots(boxes) {
   const [overall, ...features] = boxes;
   const kinds = [...new Set(features.map(({ kind }) => kind))];
   const group = (title, members) => {
-    const plots = members.sort((a, b) => b.matches - a.matches).map(plot);
-    const rest = plots.splice(MOST_PLAYED);
-    const more = rest.length > 0 && el("details", el("summary", `${rest.length} less played`), el("ul", rest));
-    return el("div", el("h3", title), el("ul", plot(overall), plots), axis(), more);
+    const plots = [overall, ...members.sort((a, b) => b.matches - a.matches)].map(plot);
+    return el("div", el("h3", title), axis(), folded(plots, "less played"));
   };
   const groups = kinds.map((kind) =>
     group(
@@ -38,7 +37,7 @@ export function boxPlots(boxes) {
   return [el("div.boxes", groups.length ? groups : group("All matches", [])), el("p.quiet", KEY)];
 }
 
-function boxPlot({ name, matches, low, q1, median, q3, high, average, stars }, place) {
+function boxPlot({ name, matches, low, q1, median, q3, high, average, lead, stars }, place) {
   const words =
     `${counted(matches, "match", "matches")}: median ${score(median)}, middle half ${score(q1)} to ${score(q3)}, ` +
     `average player ${score(average)}`;
@@ -52,6 +51,6 @@ function boxPlot({ name, matches, low, q1, median, q3, high, average, stars }, p
       mark("median", median),
       mark("average", average),
     ]),
-    el("span.stars", "★".repeat(stars)),
+    el(`span.stars.${lead < 0 ? "down" : "up"}`, stars > 0 && (lead < 0 ? "▼" : "▲"), "★".repeat(stars)),
   );
 }

@@ -4,7 +4,8 @@ import { address, card, el, empty, meter } from "../dom.js";
 import { counted, figure, gain, moment, percent } from "../format.js";
 import { boxPlots } from "./boxes.js";
 
-const EDGES_SHOWN = 3;
+const STICKY = "Sticky: they keep to one style. Five or more of their last ten reassignments put them in it.";
+const HYBRID = "Hybrid: they play between two styles. Four or more of their last ten reassignments put them in each.";
 
 const matchCount = (matches) => counted(matches, "match", "matches");
 
@@ -15,11 +16,9 @@ export function profile(player, styles) {
   return [
     el(
       "div.intro.player",
-      el("h2", player.player_id),
+      el("h2", player.name ?? player.player_id, player.name && el("small", ` ${player.player_id}`)),
       el("p", link(player.style_id, player.style_name ?? "No style yet"), ` · ${matchCount(player.matches)}`),
       player.archetype_id && el("p.archetype-of", "Archetype: ", link(player.archetype_id, player.archetype_name)),
-      player.sticky && el("span.chip", { title: "Keeps to one style" }, "sticky"),
-      player.hybrid && el("span.chip", { title: "Plays between two styles" }, "hybrid"),
     ),
     el(
       "div.portrait",
@@ -36,45 +35,37 @@ function memberships(player, names) {
     .sort(([, a], [, b]) => b - a);
   const row = ([id, share]) =>
     el("li.membership", el("span.name", link(id, names.get(id) ?? id)), meter(share), el("span.value", percent(share)));
-  return shares.length ? el("ul", shares.map(row)) : empty("No styles to belong to yet");
+  if (!shares.length) return empty("No style yet", "It takes five matches.");
+  const habit = player.hybrid ? HYBRID : player.sticky && names.size > 1 && STICKY;
+  return [el("ul", shares.map(row)), habit && el("p.quiet", habit)];
 }
 
 function progression({ progression: stages }, living) {
-  const stage = ({ ts, style_id, style_name }) =>
+  const stage = ({ ts, style_id, style_name, settled }) =>
     el(
       "li",
       el("span", style_name ?? "A former style"),
-      el("small", moment(ts), !living.has(style_id) && " · since retired"),
+      el("small", moment(ts), !settled && " · not yet settled", !living.has(style_id) && " · since retired"),
     );
   return stages.length ? el("ol.stages", stages.map(stage)) : empty("Not settled in a style yet");
 }
 
-function coaching({ best, worst, players_like_them: peers }) {
-  const likeThem =
-    peers.length > 0 && el("div.peers", el("h3", "Players of the same style"), el("p", peerWords(peers)));
-  if (!best.length && !worst.length) return [empty("Nothing stands out in their own matches"), likeThem];
-  // What is certain comes before what is merely large.
-  const pick = (edges) => edges.toSorted((a, b) => b.clear - a.clear).slice(0, EDGES_SHOWN);
-  const list = (title, edges) => el("div", el("h3", title), el("ul", pick(edges).map(edge)));
+function coaching({ best, worst, players_like_them: peers, summary }) {
+  const list = (title, edges) => edges.length > 0 && el("div", el("h3", title), el("ul", edges.map(edge)));
   return [
     el("div.coaching", list("Does best", best), list("Does worst", worst)),
-    el(
-      "p.quiet",
-      `From their own matches alone, against their usual ${figure([...best, ...worst][0].usual_score)}, with a 95% ` +
-        "interval. What everyone gains there is taken out.",
-    ),
-    likeThem,
+    el("p.quiet", summary),
+    peers.length > 0 && el("div.peers", el("h3", "Players of the same style"), el("p", peerWords(peers))),
   ];
 }
 
 const peerWords = (peers) => peers.map(({ name, effect }) => `${gain(effect)} with ${name}`).join(", ");
 
-function edge({ kind, name, matches, effect, low, high, clear, median_score: median }) {
-  const evidence = `${gain(low)} to ${gain(high)}; median ${figure(median)} in ${matchCount(matches)}`;
+function edge({ kind, name, matches, effect, low, high, median_score: median }) {
   return el(
     "li.edge",
     el("span.name", name, el("small", kind)),
-    el(`b.${clear ? (effect < 0 ? "down" : "up") : "quiet"}`, gain(effect)),
-    el("small", clear ? evidence : `${evidence}; may be chance`),
+    el(`b.${effect < 0 ? "down" : "up"}`, gain(effect)),
+    el("small", `95% interval ${gain(low)} to ${gain(high)}; median ${figure(median)} in ${matchCount(matches)}`),
   );
 }

@@ -8,10 +8,11 @@ const TYPING_MS = 250;
 
 export function openPlayers(query, signal) {
   const input = byId("player-search");
-  const group = query.get("of");
+  const list = { of: query.get("of"), after: query.get("after") };
   let chosen = query.get("id");
   let found = { player_ids: [] };
   let searchedFor;
+  input.value = query.get("containing") ?? "";
 
   byId("player-form").onsubmit = (event) => {
     event.preventDefault();
@@ -21,15 +22,15 @@ export function openPlayers(query, signal) {
   show(byId("player"), el("div.card", empty("Loading…")));
   if (chosen !== null) watch(chosen, signal);
 
-  // A search scans Redis, so it is made again only when the words change.
+  // A search is made again only when the words change.
   poll(TYPING_MS, signal, async () => {
     const containing = input.value;
     if (containing === searchedFor) return;
-    const of = containing ? null : group;
-    found = await (of ? get("dashboard/members", { of }, signal) : get("dashboard/players", { containing }, signal));
+    const asked = containing ? { containing } : list;
+    found = await get("dashboard/players", asked, signal);
     searchedFor = containing;
     if (chosen === null && found.player_ids.length) watch((chosen = found.player_ids[0]), signal);
-    show(byId("found"), chips(found, chosen, containing, of));
+    show(byId("found"), chips(found, chosen, asked));
     if (chosen === null) {
       show(
         byId("player"),
@@ -43,12 +44,17 @@ export function openPlayers(query, signal) {
   });
 }
 
-function chips({ player_ids: ids, complete }, chosen, containing, of) {
-  const href = (id) => address("players", of ? { of, id } : { id });
-  const chip = (id) => el("a.chip", { href: href(id), "aria-current": id === chosen }, id);
-  if (of) return [el("span.quiet", complete ? "Members:" : "Some members:"), ids.map(chip)];
-  if (!complete) return [ids.map(chip), el("span.quiet", "There may be more. A whole id is always found.")];
-  return ids.length || !containing ? ids.map(chip) : el("span.quiet", "No player’s id contains that.");
+function chips({ player_ids: ids, complete, names = {} }, chosen, asked) {
+  const chip = (id) => {
+    const attributes = { href: address("players", { ...asked, id }), title: id, "aria-current": id === chosen };
+    return el("a.chip", attributes, Object.hasOwn(names, id) ? names[id] : id);
+  };
+  if (!asked.containing) {
+    const next = address("players", { of: asked.of, after: ids.at(-1) });
+    return [asked.of && el("span.quiet", "Members:"), ids.map(chip), !complete && el("a", { href: next }, "More…")];
+  }
+  if (!complete) return [ids.map(chip), el("span.quiet", "There may be more. Type how an id or a name begins.")];
+  return ids.length ? ids.map(chip) : el("span.quiet", "No player’s id or name contains that.");
 }
 
 function watch(id, signal) {

@@ -1,53 +1,54 @@
 // What each choice is worth to the average player, and how that moved between two dates.
 
-import { between, byId, el, empty, show } from "../dom.js";
+import { between, byId, card, el, empty, show } from "../dom.js";
 import { figure, gain, moment } from "../format.js";
 import { get, poll } from "../gateway.js";
+import { folded } from "./folded.js";
+import { winning } from "./winning.js";
 
-const MOST_USED = 10;
-const MOVES_SHOWN = 8;
 const DAY_S = 86_400;
+const NOTES = {
+  length: "“Twice as long” is what a match gains by lasting twice as long as is usual for its mode.",
+  rank: "“Higher rank” is for one standard deviation of rank: from the middle player to one who outranks five in six.",
+};
 
 export function watchPopulation(signal) {
   const endOfDay = (id) => (byId(id).value ? byId(id).valueAsNumber / 1000 + DAY_S : null);
   poll(3000, signal, async () => {
     const dates = { since: endOfDay("since"), until: endOfDay("until") };
-    const { effects, comparison } = await get("v1/population", dates, signal);
-    show(byId("population"), effects.length ? population(effects, comparison) : empty("No results yet"));
+    const answer = await get("v1/population", dates, signal);
+    show(byId("population"), answer.effects.length ? population(answer) : empty("No results yet"));
+    show(byId("winning"), answer.win_rates.length > 0 && card("What wins", winning(answer.win_rates)));
   });
 }
 
-function population([usual, ...effects], comparison) {
+function population({ effects: [usual, ...effects], comparison, warnings }) {
   const groupOf = ({ kind, name }) => (kind === name || kind === "length" ? "numbers" : kind);
   const group = (title) => {
-    const members = effects.filter((effect) => groupOf(effect) === title);
-    const shown = new Set(members.toSorted((a, b) => b.usage - a.usage).slice(0, MOST_USED));
-    const row = intervalRow(members, "effect");
-    const rest = members.filter((effect) => !shown.has(effect));
-    return el(
-      "div",
-      el("h3", title === "numbers" ? "By length and rank" : `By ${title}`),
-      el("ul", members.filter((effect) => shown.has(effect)).map(row)),
-      rest.length > 0 && el("details", el("summary", `${rest.length} less played`), el("ul", rest.map(row))),
-    );
+    const members = effects.filter((effect) => groupOf(effect) === title).sort((a, b) => b.usage - a.usage);
+    const rows = members.map(intervalRow(members, "effect"));
+    return el("div", el("h3", title === "numbers" ? "In general" : `By ${title}`), folded(rows, "less played"));
   };
   return [
     el(
       "p.quiet",
       `A usual match brings the average player ${figure(Math.exp(usual.effect))}. Each mark is what a choice changes ` +
-        "that by, against the usual choice of its kind, with a 95% interval.",
+        "that by, with a 95% interval. It is measured against the usual choice of its kind, which is the average of " +
+        "all roles, or of all maps, weighted by how often each is played. The effect of a rare choice is shrunk " +
+        "towards zero, since a few matches can mislead.",
+      effects.map(({ kind }) => Object.hasOwn(NOTES, kind) && ` ${NOTES[kind]}`),
     ),
-    el("div.effects", comparison && moves(comparison), [...new Set(effects.map(groupOf))].map(group)),
+    el("div.effects", el("div.moves", moves(comparison, warnings)), [...new Set(effects.map(groupOf))].map(group)),
   ];
 }
 
-function moves({ before, after, moves: all }) {
-  const clear = all.filter((move) => move.clear).slice(0, MOVES_SHOWN);
-  return el(
-    "div.moves",
-    el("h3", `Moved from ${moment(before)} to ${moment(after)}`),
-    clear.length ? el("ul", clear.map(intervalRow(clear, "change"))) : el("p.quiet", "Nothing, beyond chance."),
-  );
+function moves(comparison, warnings) {
+  if (!comparison) return [el("h3", "Moved"), el("p.quiet", warnings)];
+  const clear = comparison.moves.filter((move) => move.clear);
+  return [
+    el("h3", `Moved from ${moment(comparison.before)} to ${moment(comparison.after)}`),
+    clear.length ? folded(clear.map(intervalRow(clear, "change")), "more") : el("p.quiet", "Nothing, beyond chance."),
+  ];
 }
 
 /** Makes the rows of one list, on one scale. `field` names the estimate. */

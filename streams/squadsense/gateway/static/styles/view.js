@@ -3,6 +3,7 @@
 import { address, between, byId, el, empty, meter, show } from "../dom.js";
 import { counted, figure, gain, percent } from "../format.js";
 import { get, poll } from "../gateway.js";
+import { folded } from "./folded.js";
 import { lineage } from "./lineage.js";
 import { watchPopulation } from "./population.js";
 
@@ -17,11 +18,15 @@ export function openStyles(query, signal) {
     const reach = styles.flatMap(({ weights }) => weights).reduce((most, w) => Math.max(most, Math.abs(w.weight)), 0.1);
     const card = (kind, id, group, all, ...content) =>
       el(`article.card.${kind}`, { "aria-current": id === chosen }, heading(id, group, all), content);
-    const styleCards = styles.map((style) => card("style", style.style_id, style, styles, weightBars(style, reach)));
+    const bars = (style) => styles.length > 1 && weightBars(style, reach);
+    const styleCards = styles.map((style) => card("style", style.style_id, style, styles, bars(style)));
     const archetypeCards = archetypes.map((a) => card("archetype", a.archetype_id, a, archetypes, roleBars(a)));
 
+    byId("styles-view").classList.toggle("one-style", styles.length === 1);
     show(
       byId("styles-summary"),
+      styles.length === 1 && "These players have one style, so their archetypes say more. ",
+      styles.length > 1 && key(styles[0].weights),
       summary(styles, health),
       warnings.map((words) => el("span.doubt", words)),
     );
@@ -38,6 +43,11 @@ const noStyles = () =>
   empty("No styles yet", "They form from match results sent to ", el("code", "POST /v1/events"), ".");
 
 const noArchetypes = () => empty("No archetypes yet", "They need results with roles, or the setting styles.habits.");
+
+const key = (weights) =>
+  "Each bar is how far a style’s score lies from the average player’s, on top of “overall”. Bars that rest on few " +
+  "matches are shrunk towards zero. " +
+  (weights.some(({ kind }) => kind === "rank") ? "“Higher rank” is for one standard deviation of rank. " : "");
 
 const playersIn = (groups) => groups.reduce((sum, { size }) => sum + size, 0);
 
@@ -70,11 +80,7 @@ function roleBars({ picks }) {
 
 function weightBars({ weights }, reach) {
   const bars = weights.toSorted((a, b) => Math.abs(b.weight) - Math.abs(a.weight)).map((w) => weightBar(w, reach));
-  const rest = bars.splice(STRONGEST);
-  return [
-    el("ul", bars),
-    rest.length > 0 && el("details", el("summary", counted(rest.length, "smaller weight")), el("ul", rest)),
-  ];
+  return folded(bars, "smaller", STRONGEST);
 }
 
 function weightBar({ kind, name, weight }, reach) {

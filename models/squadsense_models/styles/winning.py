@@ -1,0 +1,105 @@
+"""Winning: what a player's own record says of their next match, and how often each choice wins.
+
+The results of one match reach different workers in any order, so nothing here compares a result with the rest of its
+match while learning. Who played together is found when it is needed, from the hashes of their matches.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from squadsense_models.styles.features import Floats, Ints, Rows, Scales, decode_rows
+from squadsense_models.styles.player import Player
+
+_SPANS = np.array([200, 200, 200, 5])  # the matches over which wins, margins, scores and form are averaged
+_SHRINKAGE = np.array([12, 12, 10, 5])  # each is held towards the average with the weight of so many matches
+_PRIOR_MEAN, _PRIOR_SD = np.array([0.9, 0.5, 0.04, 0.05]), np.array([0.1, 0.2, 0.04, 0.04])
+_PACE_SCALE = 0.25  # in log length: a match this much shorter than usual was a rout
+_PACE_STEPS = 60
+
+
+def encode_outcome(won: bool | None, excess_length: float) -> int:
+    """Return a byte: 0 if the outcome is unknown, and otherwise odd for a win, and higher for a quicker match."""
+    return 0 if won is None else 2 * (1 + round(_PACE_STEPS * (1 - math.tanh(excess_length / _PACE_SCALE)))) + won
+
+
+@dataclass(frozen=True)
+class Records:
+    """The windows of J players, laid end to end as M rows. Player j has rows `bounds[j]` up to `bounds[j + 1]`."""
+
+    rows: Rows
+    bounds: Ints
+    owner: Ints
+    """(M,) the player of each row."""
+    outcome: Ints
+    """(M,) from `encode_outcome`."""
+    match: Ints
+    """(M,) a hash of the match's id."""
+
+    @classmethod
+    def of(cls, players: Sequence[Player], scales: Scales) -> Self:
+        rows, counts = decode_rows(b"".join([player.window for player in players]), scales), [p.rows for p in players]
+        outcome = np.frombuffer(b"".join([player.outcomes.rjust(player.rows, b"\0") for player in players]), np.uint8)
+        match = np.concatenate([player.match_numbers() for player in players])
+        return cls(rows, np.cumsum([0, *counts]), np.arange(len(players)).repeat(counts), outcome.astype(int), match)
+
+    @property
+    def won(self) -> Ints:
+        return self.outcome % 2
+
+    def summarise(self, first: Ints, last: Ints, win_rate: float) -> Floats:
+        """Return (N, 4) the wins, margins, scores and form in N stretches of rows, against the average player's."""
+        known, pace = self.outcome > 0, (self.outcome // 2 - 1) / _PACE_STEPS - 1
+        wins, scores = (self.won - win_rate) * known, self.rows.residual / np.sqrt(self.rows.noise)
+        values, counts = (wins, wins * pace, scores, scores), (known, known, *np.ones((2, len(known))))
+        running = np.pad(np.array([values, counts]).cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
+        start, n = np.maximum(first[:, None], last[:, None] - _SPANS), np.arange(len(_SPANS))
+        total, count = running[:, n, last[:, None]] - running[:, n, start]
+        return np.asarray(total / (count + _SHRINKAGE))
+
+
+@dataclass(frozen=True)
+class WinRegression:
+    """Equation 15: a regression of whether a player won on what their record was before the match."""
+
+    sums: Floats = field(default_factory=lambda: np.zeros((len(_SPANS) + 2, len(_SPANS) + 2)))
+    """The decayed sum of v vᵀ, where v is the record, then 1, then whether they won."""
+
+    @property
+    def win_rate(self) -> float:
+        """Of all results. It is a half for two teams, and far less in a battle royale."""
+        return float((self.sums[-2, -1] + 10) / (self.sums[-2, -2] + 20))
+
+    @property
+    def weights(self) -> Floats:
+        precision, moment = 0.25 / _PRIOR_SD**2, self.sums[:-2, -1] - self.win_rate * self.sums[:-2, -2]
+        return np.asarray(np.linalg.solve(self.sums[:-2, :-2] + np.diag(precision), moment + precision * _PRIOR_MEAN))
+
+    def updated(self, players: Sequence[Player], scales: Scales, decay: float) -> Self:
+        """Learn from these players' pending results."""
+        if not (players := [player for player in players if player.outcomes]):
+            return self
+        records = Records.of(players, scales)
+        first_pending = records.bounds[1:] - [player.pending_count for player in players]
+        new = np.flatnonzero((np.arange(len(records.owner)) >= first_pending[records.owner]) & (records.outcome > 0))
+        before = records.summarise(records.bounds[records.owner[new]], new, self.win_rate)
+        v = np.column_stack([before, np.ones(len(new)), records.won[new]])
+        return replace(self, sums=decay * self.sums + v.T @ v)
+
+    def strengths(self, players: Sequence[Player], scales: Scales, score_leads: Floats) -> Floats:
+        """Equation 16: return (J,) what each player of a lobby adds to the log odds that their team wins.
+
+        `score_leads` (J,) is how much better than their record each is said to score, in log score.
+        """
+        records, rate, weights = Records.of(players, scales), self.win_rate, self.weights
+        edges = records.summarise(records.bounds[:-1], records.bounds[1:], rate) @ weights
+        edges += weights[2:].sum() * score_leads / math.sqrt(scales.noise[0])
+        # Five who always play together each have the whole team's record, and five strangers each have their own.
+        played = np.column_stack([records.match, records.won, records.owner])[records.outcome > 0]
+        sides = Counter((match, won) for match, won, _ in set(map(tuple, played.tolist())))
+        teammates = sum(count**2 for count in sides.values()) / sides.total()
+        return np.asarray(edges / teammates / (rate * (1 - rate)))
