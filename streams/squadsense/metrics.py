@@ -17,7 +17,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 STALL_S = 30
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SKIPS = (
-    *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late"),
+    *("uncounted", "repeat", "redelivered", "shed", "forwarded", "erased", "late", "spectator"),
     *("unit_without_position", "unknown_order", "unusable_value", "unplaced_combat", "excess_units", "excess_fire"),
 )
 TABLES = ("matches", "positions", "formations", "tactics", "fights", "combat", "results", "alerts")

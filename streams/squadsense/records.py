@@ -54,6 +54,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     value: bytes
     kind: bytes | None = None
     first_arrived: float | None = None
+    key: bytes | None = None
+    """Empty if it has none, and None if that is not known."""
 
     @classmethod
     def of(
@@ -63,15 +65,16 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         arrived: float,
         value: bytes | None,
         headers: Iterable[tuple[str, bytes]] | None,
+        key: bytes | None = None,
     ) -> "Record":
         """Make a record from Kafka's fields, keeping only squadsense's own headers."""
         if not headers:
-            return cls(partition, offset, arrived, value or b"")
+            return cls(partition, offset, arrived, value or b"", None, None, key)
         named, first_arrived = dict(headers), None
         if FIRST_ARRIVED in named:
             with suppress(TypeError, ValueError):
                 first_arrived = float(named[FIRST_ARRIVED])
-        return cls(partition, offset, arrived, value or b"", named.get(KIND), first_arrived)
+        return cls(partition, offset, arrived, value or b"", named.get(KIND), first_arrived, key)
 
 
 class Fetch(NamedTuple):

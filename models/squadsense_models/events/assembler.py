@@ -2,6 +2,7 @@
 
 A squad's positions gather until one of its players reports a second time. That closes a tick, stamped with the
 earliest time among them. Everyone else then has a position on either side of that time, and is placed between the two.
+Before that, `reorder` puts the positions in time order.
 """
 
 import math
@@ -10,7 +11,8 @@ from collections.abc import Callable
 import msgspec
 
 from squadsense_models.events.faults import Fault, Limits, too_many_squads, too_many_units
-from squadsense_models.events.schema import EndEvent, PositionEvent, TickEvent, Unit, encode
+from squadsense_models.events.reorder import LONGEST_WAIT_S, QUIET_S, Reorderer, SquadKey, Timed
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, Unit, encode
 from squadsense_models.ticks import without_leader
 
 SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
@@ -18,7 +20,11 @@ SILENCE_S, SILENCE_INTERVALS = 2.0, 3.5
 _LONGEST_INTERVAL_S = 20.0
 _EXTRAPOLATED_INTERVALS = 2.0
 """A lost position is extrapolated from the player's own velocity for this long, and then from the squad's."""
-_RESTART_S = 60.0
+STRAGGLER_S = 5.0
+"""What comes of a round that is over, within this long of its last moment, is late and not the round played again."""
+_BACKLOG_S = 2.0
+
+Assembled = TickEvent | CombatEvent | Fault
 
 
 class _Player(msgspec.Struct, array_like=True, gc=False):
@@ -26,8 +32,6 @@ class _Player(msgspec.Struct, array_like=True, gc=False):
     before: PositionEvent | None = None
     reported: bool = True
     """Whether they have sent a position since the last tick."""
-    far_behind: bool = False
-    """Their last position was from long ago: a repeat, unless the next agrees that the clock has started again."""
 
 
 class _Squad(msgspec.Struct, array_like=True):
@@ -39,28 +43,117 @@ class _Squad(msgspec.Struct, array_like=True):
     round_before: str | None = None
     arrived: float = 0.0
     """The wall clock at its latest position, by which only idleness goes."""
+    ts_before: float = 0.0
+    """The time of its last tick in `round_before`."""
 
 
-_Match = dict[tuple[str | None, str | None], _Squad]
-"""By team and id."""
+class _Match(msgspec.Struct, array_like=True):
+    squads: dict[SquadKey, _Squad]
+    queue: Reorderer
+    left_round: tuple[str | None, float] = (None, 0.0)
+    """The round before the queue's, and the time at which it was left."""
 
 
 class Assembler:
-    """Gathers positions into ticks, which depend only on each squad's own positions and their order."""
+    """Gathers positions into ticks. Combat passes through it too, so as to stay in step with them."""
 
     def __init__(self, limits: Limits, most_squads: int = 2**63) -> None:
         self._limits, self._most_squads = limits, most_squads
         self.matches: dict[str, _Match] = {}
         self._squads = 0
 
-    def add(self, position: PositionEvent, now: float = 0.0) -> TickEvent | Fault | None:
-        """Return the tick that this position closes, if any, or a fault if its player or squad is one too many."""
-        match = self.matches.get(position.match_id)
-        squad = match.get((position.team, position.squad_id)) if match else None
+    def add(self, event: Timed, now: float = 0.0, sent_at: float | None = None) -> list[Assembled]:
+        """Return the ticks and combat that are now due, and a fault for each player or squad that is one too many.
+
+        `now` is the wall clock. `sent_at` is when a position reached Kafka, if its match's are on several partitions.
+        """
+        match = self.matches.get(event.match_id)
+        if isinstance(event, CombatEvent):
+            return [] if match and match.queue.hold_combat(event, now) else [event]
+        if match is None:
+            if fault := self._begin(event, now):
+                return [fault]
+            match = self.matches[event.match_id]
+        made: list[Assembled] = []
+        if event.round not in (None, match.queue.round):
+            if event.round == match.left_round[0] and abs(event.ts - match.left_round[1]) < LONGEST_WAIT_S:
+                return self._assemble([event], now)
+            match.left_round = match.queue.round, match.queue.newest
+            made = self._restart(match, event.round, now)
+        match.queue.arrived = now
+        if sent_at is not None and (now > sent_at + _BACKLOG_S or not match.queue.senders):
+            match.queue.backlog_until = now + QUIET_S / 2
+        if match.queue.add(event):
+            behind = match.queue.take_behind()
+            made += self._restart(match, match.queue.round, now)
+            for position in {(each.team, each.squad_id): each for each in reversed(behind)}.values():
+                made += filter(None, [self._begin(position, now)])
+            for position in behind:
+                match.queue.add(position)
+        return made + self.release(event.match_id, now)
+
+    def release(self, match_id: str, now: float) -> list[Assembled]:
+        """Return what need wait no longer, by the wall clock `now`."""
+        match = self.matches.get(match_id)
+        return self._assemble(match.queue.release(now), match.queue.arrived) if match else []
+
+    def end(self, end: EndEvent) -> list[Assembled]:
+        """Forget the squads of a match or a round, and give what they were gathering."""
+        made = self.release(end.match_id, math.inf)
+        ended = self._drop(end.match_id, lambda squad: end.round is None or squad.round in (None, end.round))
+        return made + [tick for squad in ended if (tick := _close_tick(squad, math.inf))]
+
+    def finish(self) -> list[Assembled]:
+        """Return what was still gathering, now that the input is over."""
+        return [item for match_id in list(self.matches) for item in self.end(EndEvent(match_id))]
+
+    def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
+        """Drop a match's squads, or only the idle ones. Return whether there were any."""
+        return match_id in self.matches and bool(self._drop(match_id, lambda squad: squad.arrived < idle_since))
+
+    def erase(self, match_id: str, player_id: str) -> bool:
+        """Take a player out of a match, and return whether they were there."""
+        if (match := self.matches.get(match_id)) is None:
+            return False
+        found = match.queue.erase(player_id)
+        for squad in match.squads.values():
+            found |= squad.players.pop(player_id, None) is not None
+            squad.units = [unit for unit in squad.units if unit.id != player_id]
+            for position in (
+                each for player in squad.players.values() for each in (player.latest, player.before) if each
+            ):
+                order, position.order = position.order, without_leader(position.order, player_id)
+                found |= order != position.order
+        return found
+
+    def snapshot(self, match_id: str) -> bytes:
+        return _encode(self.matches[match_id]) if match_id in self.matches else b""
+
+    def restore(self, match_id: str, snapshot: bytes) -> None:
+        """Carry on from a snapshot. Raise ValueError if it is damaged."""
+        if snapshot:
+            stored = _decode(snapshot)
+            self.matches[match_id] = stored if isinstance(stored, _Match) else _Match(stored, Reorderer())
+            self._squads += len(self.matches[match_id].squads)
+
+    def _restart(self, match: _Match, round_: str | None, now: float) -> list[Assembled]:
+        old, made = match.queue, self._assemble(match.queue.release(math.inf), now)
+        match.queue = Reorderer(round_, old.wait_s, arrived=now, backlog_until=old.backlog_until)
+        return made
+
+    def _assemble(self, events: list[Timed], now: float) -> list[Assembled]:
+        return list(
+            filter(None, [each if isinstance(each, CombatEvent) else self._gather(each, now) for each in events])
+        )
+
+    def _gather(self, position: PositionEvent, now: float) -> TickEvent | Fault | None:
+        """Return the tick that this position closes, if any."""
+        squad = self.matches[position.match_id].squads.get((position.team, position.squad_id))
         if squad is None:
             return self._begin(position, now)
         if position.round != squad.round and position.round is not None:
-            return None if position.round == squad.round_before else self._begin(position, now)
+            is_straggler = position.round == squad.round_before and abs(position.ts - squad.ts_before) < STRAGGLER_S
+            return None if is_straggler else self._begin(position, now)
         squad.arrived = now
         player = squad.players.get(position.player_id)
         if player is None:
@@ -75,66 +168,37 @@ class Assembler:
                 squad.players[position.player_id] = player  # even if the tick found them silent
             player.before, player.reported = latest if latest.alive else None, True
         elif position.ts <= (player.before or latest).ts:
-            was_far_behind, player.far_behind = player.far_behind, latest.ts - position.ts > _RESTART_S
-            return self._begin(position, now) if was_far_behind and player.far_behind else None
-        player.latest, player.far_behind = position, False
+            return None
+        player.latest = position
         if not position.alive and latest.alive and not any(other.latest.alive for other in squad.players.values()):
             squad.ts, tick = position.ts, position.tick_of([])  # nobody is left to close it later
         return tick
 
-    def end(self, end: EndEvent) -> list[TickEvent]:
-        """Forget the squads of a match or a round, and give the ticks that they were gathering."""
-        ended = self._drop(end.match_id, lambda squad: end.round is None or squad.round in (None, end.round))
-        return [tick for squad in ended if (tick := _close_tick(squad, math.inf))]
-
-    def finish(self) -> list[TickEvent]:
-        """Return the ticks that were still gathering, now that the input is over."""
-        return [tick for match_id in list(self.matches) for tick in self.end(EndEvent(match_id))]
-
-    def forget(self, match_id: str, idle_since: float = math.inf) -> bool:
-        """Drop a match's squads, or only the idle ones. Return whether there were any."""
-        return match_id in self.matches and bool(self._drop(match_id, lambda squad: squad.arrived < idle_since))
-
-    def erase(self, match_id: str, player_id: str) -> bool:
-        """Take a player out of a match, and return whether they were there."""
-        led = False
-        for squad in self.matches.get(match_id, {}).values():
-            for player in squad.players.values():
-                order, player.latest.order = player.latest.order, without_leader(player.latest.order, player_id)
-                led |= order != player.latest.order
-        return led | any([squad.players.pop(player_id, None) for squad in self.matches.get(match_id, {}).values()])  # noqa: C419
-
-    def snapshot(self, match_id: str) -> bytes:
-        return _encode(self.matches[match_id]) if match_id in self.matches else b""
-
-    def restore(self, match_id: str, snapshot: bytes) -> None:
-        """Carry on from a snapshot. Raise ValueError if it is damaged."""
-        if snapshot:
-            self.matches[match_id] = _decode(snapshot)
-            self._squads += len(self.matches[match_id])
-
     def _begin(self, position: PositionEvent, now: float) -> TickEvent | Fault | None:
-        key = position.team, position.squad_id
-        old = (match := self.matches.get(position.match_id, {})).get(key)
-        if old is None and (self._squads >= self._most_squads or len(match) >= self._limits.squads_per_match):
-            return too_many_squads(self._most_squads, len(match), self._limits).fault(encode(position))
+        key, match = (position.team, position.squad_id), self.matches.get(position.match_id)
+        old, others = (match.squads.get(key), len(match.squads)) if match else (None, 0)
+        if old is None and (self._squads >= self._most_squads or others >= self._limits.squads_per_match):
+            return too_many_squads(self._most_squads, others, self._limits).fault(encode(position))
         self._squads += old is None
-        players = {position.player_id: _Player(position)}
-        squad = _Squad(position.round, players, round_before=old.round if old else None, arrived=now)
-        self.matches.setdefault(position.match_id, {})[key] = squad
-        return _close_tick(old, math.inf) if old else None
+        match = match or self.matches.setdefault(position.match_id, _Match({}, Reorderer(position.round, began_at=now)))
+        squad = match.squads[key] = _Squad(position.round, {position.player_id: _Player(position)}, arrived=now)
+        if old is None:
+            return None
+        tick = _close_tick(old, math.inf)
+        squad.round_before, squad.ts_before = old.round, old.ts
+        return tick
 
     def _drop(self, match_id: str, is_over: Callable[[_Squad], bool]) -> list[_Squad]:
-        match = self.matches.get(match_id, {})
-        dropped = [match.pop(key) for key in [key for key, squad in match.items() if is_over(squad)]]
+        squads = self.matches[match_id].squads if match_id in self.matches else {}
+        dropped = [squads.pop(key) for key in [key for key, squad in squads.items() if is_over(squad)]]
         self._squads -= len(dropped)
-        if not match:
+        if not squads:
             self.matches.pop(match_id, None)
         return dropped
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Match).decode
+_decode = msgspec.msgpack.Decoder(_Match | dict[SquadKey, _Squad]).decode  # a stored match may have only its squads
 
 
 def _close_tick(squad: _Squad, now: float) -> TickEvent | None:

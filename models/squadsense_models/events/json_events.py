@@ -7,7 +7,7 @@ text into events, so that a bad one leaves the others alone, and repair the near
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import accumulate, chain, islice
@@ -116,34 +116,6 @@ class Decoder:
             return [past_limit(None, f"The event holds over {most} others", "units_per_squad", most).fault(text)]
         return [self._to_event(part, text) for part in parts]
 
-    def decode_each(self, lines: list[bytes]) -> list[Event | Fault | bytes]:
-        """Return the event of each line, or else the line itself, if it is anything but one usable event."""
-        decoded: list[Event | Fault | bytes] = list(lines)
-        tick_lines: list[int] = []
-        other_lines: list[int] = []
-        for n, line in enumerate(lines):
-            if may_be_tick(line):
-                tick_lines.append(n)
-            elif line[:1] == b"{":
-                other_lines.append(n)
-        for places in (tick_lines, other_lines):  # apart, since ticks have no tag to tell them from the rest
-            texts = [lines[n] for n in places]
-            events: Sequence[Event | Fault | bytes] = self.decode_clean(b"\n".join(texts)) or ()
-            if len(events) != len(texts):
-                events = self._decode_singly(texts)
-            for n, event in zip(places, events, strict=True):
-                decoded[n] = event
-        return decoded
-
-    def _decode_singly(self, texts: list[bytes]) -> list[Event | Fault | bytes]:
-        """Where the first text is not clean the rest seldom are, so they are not tried as clean."""
-        some_clean = self.decode_clean(texts[0]) is not None
-        decoded: list[Event | Fault | bytes] = []
-        for text in texts:
-            events = (some_clean and self.decode_clean(text)) or self._normalize(text)
-            decoded.append(events[0] if len(events) == 1 and type(events[0]) is not Fault else text)
-        return decoded
-
     def _convert(self, event: Schema) -> bool:
         """Convert an event to the clean form's coordinates. Return False if that takes more than arithmetic."""
         if not isinstance(event, TickEvent | PositionEvent):
@@ -193,10 +165,6 @@ class Decoder:
         events = chain.from_iterable([t] if isinstance(t, Fault) else self._normalize(t, shared) for t in texts)
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)
-
-
-def may_be_tick(line: bytes) -> bool:
-    return line[:1] == b"{" and line.find(b'"units"') >= 0
 
 
 def split_events(text: bytes) -> Iterable[bytes | Fault]:

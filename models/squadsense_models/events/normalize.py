@@ -246,7 +246,7 @@ _COMBAT_KINDS = get_args(get_type_hints(CombatEvent)["kind"])
 _ALIASES = frozenset({"role", "facing", *_ALIVE_FIELDS[1:]})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
 _SQUAD_FIELDS = [name for name in TickEvent.__struct_fields__ if name != "units"]
-_READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z"}
+_READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
 _RECORDS_SURVEYED, _LARGE_YAWS = 2_000, 50
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
 _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})

@@ -24,7 +24,7 @@ from squadsense_models.events.schema import (
     as_combat,
     as_tick,
 )
-from squadsense_models.events.sources import Context, ParseTicks, RecordingSource, Run, read_sources
+from squadsense_models.events.sources import Context, ParseTicks, Run, read_sources
 from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
 from squadsense_models.ticks import Tick
@@ -117,8 +117,8 @@ class Reader:
     def records_in(self, sources: Iterable[Any]) -> Iterator[tuple[str, int, Incoming | Combat | Fault]]:
         """Yield what `read_file` does for some files or tables, and combat too, each with its file and line."""
         assembler, file, line = Assembler(self.limits), "", 0
-        for file, first, events, _ in self.runs_in(sources):
-            for line, event in enumerate(events, first):
+        for file, lines, events, _ in self.runs_in(sources):
+            for line, event in zip(lines, events, strict=True):
                 yield from ((file, line, item) for item in _as_records(event, assembler))
         yield from ((file, line, _as_record(item)) for item in assembler.finish())
 
@@ -140,8 +140,8 @@ class Reader:
 
     def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
         """Yield each event of a file or a table, whatever its type, with its line number."""
-        for _, first, events, _ in self.runs_in([path]):
-            yield from enumerate(events, first)  # only `parse_ticks` gives a None
+        for _, lines, events, _ in self.runs_in([path]):
+            yield from zip(lines, events, strict=True)  # only `parse_ticks` gives a None
 
     def runs_in(self, sources: Iterable[str | Path | Table], parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
         """Yield the events of some files, folders or tables in runs, as soon as they are read and in order.
@@ -153,7 +153,7 @@ class Reader:
             usable = False
             for run in runs:
                 usable = usable or not all(isinstance(event, Fault) for event in run.events)
-                if not isinstance(source, RecordingSource):
+                if source.kind != "recording":
                     self._warn_of_events(self._checker.check(run.events, run.ticks))
                 yield run
             self._warn(self._checker.finish_sample(restart=True))
@@ -227,8 +227,8 @@ class Reader:
 
 
 def _as_records(event: Any, assembler: Assembler) -> list[Incoming | Combat | Fault]:
-    if isinstance(event, PositionEvent):
-        return list(map(_as_record, filter(None, [assembler.add(event)])))
+    if isinstance(event, PositionEvent | CombatEvent):
+        return list(map(_as_record, assembler.add(event)))
     return list(map(_as_record, assembler.end(event) if isinstance(event, EndEvent) else [event]))
 
 

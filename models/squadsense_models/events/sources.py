@@ -1,14 +1,14 @@
 """The events of files and tables.
 
-A `Source` tells its layout from its first lines, since a pipe has no name, and reads it in the quickest way that fits.
-`read_sources` reads several, and merges those that hold parts of the same matches.
+A file's layout is told from its first lines, since a pipe has no name. `read_sources` reads each in the quickest way
+that fits, and merges those that hold parts of the same matches.
 """
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice, pairwise
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -25,15 +25,15 @@ from squadsense_models.events.normalize import VECTORS, Columns, CoordinateSyste
 from squadsense_models.events.rows import Header, LocaleResolver, Rows, name_cells, split_cells
 from squadsense_models.events.schema import Event
 from squadsense_models.tables import Table
-from squadsense_models.ticks import TickBatch
+from squadsense_models.ticks import NO_TICKS, TickBatch
 
 _DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
 """Days since 1900, from 2009 to 2064: what a date is saved as once its cell has lost its format."""
 _COMBAT_TABLES = {"kill": "kill|death", "hit": "hit|damage|hurt", "shot": "shot|fire"}
 """Demo parsers write a table for each kind of combat, and only its name says which."""
 _MOVEMENT, _COMBAT = frozenset({"units", "x", *VECTORS}), frozenset({"attacker", "victim", "kind"})
-_ARCHIVES_OWN = re.compile(r"id|extras|(style|archetype)_(id|name)|expected_log_score|surprise")
-_BLOCK_BYTES = 2**18
+_ARCHIVES_OWN = re.compile(r"id|extras|received_at|(style|archetype)_(id|name)|expected_log_score|surprise")
+_BLOCK_BYTES, _EVENTS_IN_A_RUN = 2**18, 4096
 _LINES_ABOVE_A_HEADER = 50
 
 ParseTicks = Callable[[Sequence[bytes]], tuple[TickBatch, Sequence[int]]]
@@ -41,12 +41,12 @@ ParseTicks = Callable[[Sequence[bytes]], tuple[TickBatch, Sequence[int]]]
 
 
 class Run(NamedTuple):
-    """Events from consecutive lines of a file, one to a line. Each None stands for the next tick of `ticks`."""
+    """Some events of a file, and their lines. Each None stands for the next tick of `ticks`."""
 
     file: str
-    first_line: int
+    lines: Sequence[int]
     events: Sequence[Event | Fault | None]
-    ticks: TickBatch | None = None
+    ticks: TickBatch = NO_TICKS
 
 
 class Context(NamedTuple):
@@ -58,157 +58,50 @@ class Context(NamedTuple):
     parse_ticks: ParseTicks | None = None
 
 
-class Source:
-    """A file, a sheet or a table, which messages call `name`. `first` is its first record, or only its headings."""
+class Source(NamedTuple):
+    """A file, a sheet or a table. A table's rows may be in any order, JSON is a stream, and a recording is clean."""
 
-    def __init__(self, name: str, first: Fields, context: Context, *, is_pipe: bool) -> None:
-        self.name, self.first, self.is_pipe, self._context = name, first, is_pipe, context
-        self.fields = context.decoder.columns.fields_of(first)
-
-    def runs(self) -> Iterator[Run]:
-        """Yield the events, as this source alone gives them."""
-        raise NotImplementedError
-
-    def events(self) -> Iterator[tuple[int, Event | Fault]]:
-        """Yield each event with its line, in the order of the lines."""
-        raise NotImplementedError
-
-
-class TableSource(Source):
-    """Rows, which may be in any order. `read` yields them from the start."""
-
-    def __init__(self, name: str, header: Header, read: Callable[[], Rows], context: Context, *, is_pipe: bool) -> None:
-        super().__init__(name, dict.fromkeys(header.headings), context, is_pipe=is_pipe)
-        self._read, self._semicolons = read, header.delimiter == ";"
-
-    def runs(self) -> Iterator[Run]:
-        return _merge([self], self._context)
-
-    def events(self) -> Iterator[tuple[int, Event | Fault]]:
-        rows = LocaleResolver(self._read(), None if self.is_pipe else self._read, semicolons=self._semicolons).resolve()
-        for number, (line, fields, original) in enumerate(rows):
-            if isinstance(fields, Fault):
-                yield line, fields
-                continue
-            if not number and "score" in fields and _DAY_NUMBER.fullmatch(str(fields.get("ts"))):
-                fix = "If it is a spreadsheet's day number, format the column as a date."
-                self._context.warn(f"{self.name} has ts {fields['ts']}, read as seconds. {fix}")
-            for event in self._context.decoder.to_events(fields, original, is_row=True):
-                yield line, event
-
-
-class JsonSource(Source):
-    """JSON, which is a stream: it is read as it comes, unless it is one of several parts of a match."""
-
-    def __init__(self, file: File, layout: Literal["lines", "array", "pretty"], context: Context) -> None:
-        self._file, self._layout, self._decoder = file, layout, context.decoder
-        first: Fields = {}
-        for _, text in islice(self._texts(file.first_lines()), _LINES_ABOVE_A_HEADER):
-            with suppress(EventError, StopIteration):
-                if isinstance(text, bytes) and isinstance(each := next(iter(_events_on_line(text))), bytes):
-                    first = decode_object(each, self._decoder.limits)
-                    break
-        super().__init__(file.name, first, context, is_pipe=file.is_pipe)
-
-    def runs(self) -> Iterator[Run]:
-        return self._read(self._context.parse_ticks)
-
-    def events(self) -> Iterator[tuple[int, Event | Fault]]:
-        return ((n, event) for run in self._read(None) for n, event in enumerate(run.events, run.first_line) if event)
-
-    def _texts(self, chunks: Iterator[bytes]) -> Iterator[tuple[int, bytes | Fault]]:
-        longest = self._decoder.limits.body_bytes
-        if self._layout == "lines":
-            return whole_lines(chunks, longest)
-        return json_events.scan_events(chunks, longest, in_an_array=self._layout == "array")
-
-    def _read(self, parse_ticks: ParseTicks | None) -> Iterator[Run]:
-        chunks, in_lines = self._file.chunks(), self._layout == "lines"
-        for line, text in self._texts(_join_tick_chunks(chunks) if parse_ticks and not self.is_pipe else chunks):
-            is_block = in_lines and isinstance(text, bytes)
-            yield from self._read_block(line, text, parse_ticks) if is_block else self._read_text(line, text)
-        if self._file.damage:
-            yield Run(self.name, self._file.damage[0], self._file.damage[1:])
-
-    def _read_block(self, first: int, block: Any, parse_ticks: ParseTicks | None) -> Iterator[Run]:
-        """Read whole lines in the quickest way that fits them. Every way gives the same events."""
-        lines = block.removesuffix(b"\n").split(b"\n")
-        decoder, has_ticks = self._decoder, b'"units"' in block
-        if parse_ticks and has_ticks and len(block) <= decoder.longest_as_is and all(lines):
-            ticks, counts = parse_ticks([line if json_events.may_be_tick(line) else b"" for line in lines])
-            others = iter(decoder.decode_each([line for line, count in zip(lines, counts, strict=True) if not count]))
-            return self._split_runs(first, [None if count else next(others) for count in counts], ticks)
-        may_be_mixed = has_ticks and b'"type"' in block
-        if block[:1] == b"{" and not may_be_mixed and len(events := decoder.decode_clean(block) or ()) == len(lines):
-            return iter([Run(self.name, first, events)])
-        return self._split_runs(first, decoder.decode_each(lines), None)
-
-    def _split_runs(self, first: int, decoded: Sequence[Any], ticks: TickBatch | None) -> Iterator[Run]:
-        """Yield the runs between the lines that are still bytes, and read those lines one at a time."""
-        odd, taken = [n for n, item in enumerate(decoded) if type(item) is bytes], 0
-        for before, end in pairwise([-1, *odd, len(decoded)]):
-            if events := decoded[before + 1 : end]:
-                count = events.count(None) if ticks and odd else len(ticks or ())
-                yield Run(self.name, first + before + 1, events, ticks and ticks.between(taken, taken + count))
-                taken += count
-            if end < len(decoded):
-                yield from self._read_text(first + end, decoded[end])
-
-    def _read_text(self, line: int, text: bytes | Fault) -> Iterator[Run]:
-        for each in [text] if isinstance(text, Fault) else _events_on_line(text):
-            yield from (Run(self.name, line, [event]) for event in self._decoder.decode_any(each))
-
-
-class RecordingSource(JsonSource):
-    """What an importer makes of a game's own recording. It is clean and in order, so no option applies to it."""
-
-    def __init__(self, name: str, blocks: Iterator[bytes], context: Context) -> None:
-        Source.__init__(self, name, {}, context, is_pipe=True)
-        self._blocks, self._decoder = blocks, Decoder(CoordinateSystem(), context.decoder.limits, Columns())
-
-    def runs(self) -> Iterator[Run]:
-        line = 1
-        try:
-            for block in self._blocks:
-                yield from self._read_block(line, block, self._context.parse_ticks)
-                line += block.count(b"\n")
-        except UserError as error:
-            yield Run(self.name, line, [malformed(str(error)).fault(b"")])
+    name: str
+    kind: Literal["table", "json", "recording"]
+    read: Callable[[ParseTicks | None], Iterator[Run]]
+    first: Fields
+    """Its first record, or only its headings."""
+    is_pipe: bool = False
 
 
 def read_sources(given: Iterable[str | Path | Table], context: Context) -> Iterator[tuple[Source, Iterator[Run]]]:
     """Yield each source with its events. Those that are merged come together, under the first of them."""
     sources = [source for each in given for source in _open(each, context)]
     _check_columns(sources, context)
-    parts = [each for each in sources if not each.is_pipe and each.fields.keys() & {"winner", *_MOVEMENT, *_COMBAT}]
-    openings = {str(part.fields.get("match_id", part.name)) for part in parts}
-    are_streams = all(isinstance(part, JsonSource) and part.fields.keys() & _MOVEMENT for part in parts)
-    merged = set() if len(parts) < 2 or (are_streams and len(openings) == len(parts)) else set(parts)
-    for source in sources:
-        if source not in merged:
-            yield source, source.runs()
-        elif source is parts[0]:
-            yield source, _merge(parts, context)
+    firsts = {n: context.decoder.columns.fields_of(each.first) for n, each in enumerate(sources) if not each.is_pipe}
+    parts = [n for n, fields in firsts.items() if fields.keys() & {"winner", *_MOVEMENT, *_COMBAT}]
+    streams = [n for n in parts if sources[n].kind == "json" and firsts[n].keys() & _MOVEMENT]
+    are_apart = len(parts) < 2 or len({str(firsts[n].get("match_id", n)) for n in streams}) == len(parts)
+    merged = set() if are_apart else set(parts)
+    for n, source in enumerate(sources):
+        if n not in merged:
+            yield source, _merge([source], context) if source.kind == "table" else source.read(context.parse_ticks)
+        elif n == parts[0]:
+            yield source, _merge([sources[part] for part in parts], context)
 
 
 def _merge(sources: Sequence[Source], context: Context) -> Iterator[Run]:
-    rows: Iterator[Row] = ((n, line, event) for n, source in enumerate(sources) for line, event in source.events())
-    is_pipe = sources[0].is_pipe
-    rows = make_ticks(
-        rows if is_pipe else sort_rows(rows, context.warn), context.decoder.limits, context.warn, pipe=is_pipe
-    )
-    return (Run(sources[n].name, line, [event]) for n, line, event in rows)
+    runs = ((n, run) for n, source in enumerate(sources) for run in source.read(None))
+    rows: Iterator[Row] = ((n, *each) for n, run in runs for each in zip(run.lines, run.events, strict=True))  # type: ignore[misc]
+    rows = rows if sources[0].is_pipe else sort_rows(rows, context.warn)
+    for n, line, event in make_ticks(rows, context.decoder.limits, context.warn, pipe=sources[0].is_pipe):
+        yield Run(sources[n].name, [line], [event])
 
 
 def _check_columns(sources: Sequence[Source], context: Context) -> None:
     """`--column` applies to the sources that have its column. JSON has no header, so only its results are checked."""
     columns = context.decoder.columns
-    if sources and all(isinstance(source, TableSource) and source.first for source in sources):
+    if sources and all(source.kind == "table" and source.first for source in sources):
         headings = {heading: None for source in sources for heading in source.first}
         columns.require(headings, columns.fields, sources[0].name if len(sources) == 1 else "The input")
     for source in sources:
-        fields = source.fields.keys()
-        if "units" in fields and isinstance(source, JsonSource):
+        fields = columns.fields_of(source.first).keys()
+        if "units" in fields and source.kind == "json":
             columns.require(source.first, {"match_id", "squad_id", "ts"} - fields, source.name)
         elif "match_id" in fields and not fields & {"type", "players", "winner", *_MOVEMENT, *_COMBAT}:
             columns.require(source.first, {"player_id", "ts", "score"} - fields, source.name)
@@ -231,8 +124,10 @@ def _open(given: str | Path | Table, context: Context) -> Sequence[Source]:
     from squadsense_models.importers.recording import Recording
 
     recording = Recording(path, context.decoder.limits.recording_bytes, context.warn)
-    blocks = None if file.is_pipe else import_as_json(recording)
-    return [RecordingSource(file.name, blocks, context) if blocks else _open_text(file, context)]
+    if file.is_pipe or not (blocks := import_as_json(recording)):
+        return [_open_text(file, context)]
+    decoder = Decoder(CoordinateSystem(), context.decoder.limits, Columns())
+    return [Source(file.name, "recording", partial(_read_recording, file.name, blocks, decoder), {}, is_pipe=True)]
 
 
 def _open_each(openers: Sequence[Callable[[], Sequence[Source]]], context: Context) -> list[Source]:
@@ -255,15 +150,15 @@ def _open_text(file: File, context: Context) -> Source:
     fields_of, headers = _table_fields(file.path, file.path.name, context), []
     for number, line in islice(filled, _LINES_ABOVE_A_HEADER):
         if json_events.OPENS_ARRAY.match(text := line.strip()):
-            return JsonSource(file, "lines" if line.endswith((b"}]\n", b"[]\n")) else "array", context)
+            return _open_json(file, "lines" if line.endswith((b"}]\n", b"[]\n")) else "array", context)
         if text.startswith(b"{"):
             is_pretty = not text.endswith(b"}") and json_events.is_pretty_printed(line, next(filled, (0, b""))[1])
-            return JsonSource(file, "pretty" if is_pretty else "lines", context)
+            return _open_json(file, "pretty" if is_pretty else "lines", context)
         headers.append(Header.parse(number, line, fields_of))
         if not headers[-1].missing_fields:
             break
     if not headers:
-        return JsonSource(file, "lines", context)
+        return _open_json(file, "lines", context)
     header = _choose_header(headers, file.name, context)
 
     def read() -> Rows:
@@ -271,7 +166,42 @@ def _open_text(file: File, context: Context) -> Source:
         yield from name_cells(cells, header, fields_of, context.categorical)
         yield from [(*file.damage, b"")] if file.damage else []
 
-    return TableSource(file.name, header, read, context, is_pipe=file.is_pipe)
+    return _open_rows(file.name, header, read, context, is_pipe=file.is_pipe)
+
+
+def _open_json(file: File, layout: Literal["lines", "array", "pretty"], context: Context) -> Source:
+    decoder, longest, first = context.decoder, context.decoder.limits.body_bytes, Fields()
+    scan = partial(json_events.scan_events, in_an_array=layout == "array")
+    split = whole_lines if layout == "lines" else scan
+
+    def read(parse_ticks: ParseTicks | None) -> Iterator[Run]:
+        for line, text in split(
+            _join_tick_chunks(file.chunks()) if parse_ticks and not file.is_pipe else file.chunks(), longest
+        ):
+            lines = text.removesuffix(b"\n").split(b"\n") if isinstance(text, bytes) and layout == "lines" else [text]
+            yield from _read_texts(file.name, line, lines, decoder, parse_ticks if layout == "lines" else None)
+        if file.damage:
+            yield Run(file.name, file.damage[:1], file.damage[1:])
+
+    texts = (each for _, text in split(file.first_lines(), longest) for each in _split_line(text))
+    for text in islice(texts, _LINES_ABOVE_A_HEADER):
+        with suppress(EventError):
+            if isinstance(text, bytes) and (first := decode_object(text, decoder.limits)):
+                break
+    return Source(file.name, "json", read, first, file.is_pipe)
+
+
+def _open_rows(name: str, header: Header, rows: Callable[[], Rows], context: Context, *, is_pipe: bool) -> Source:
+    def read(_: object) -> Iterator[Run]:
+        resolver = LocaleResolver(rows(), None if is_pipe else rows, semicolons=header.delimiter == ";")
+        for n, (line, fields, text) in enumerate(resolver.resolve()):
+            if not n and type(fields) is dict and "score" in fields and _DAY_NUMBER.fullmatch(str(fields.get("ts"))):
+                fix = "If it is a spreadsheet's day number, format the column as a date."
+                context.warn(f"{name} has ts {fields['ts']}, read as seconds. {fix}")
+            events = [fields] if isinstance(fields, Fault) else context.decoder.to_events(fields, text, is_row=True)
+            yield Run(name, [line] * len(events), events)
+
+    return Source(name, "table", read, dict.fromkeys(header.headings), is_pipe)
 
 
 def _open_sheet(path: Path, sheet: str, rows: list[list[Any]], context: Context) -> list[Source]:
@@ -283,7 +213,7 @@ def _open_sheet(path: Path, sheet: str, rows: list[list[Any]], context: Context)
         below = enumerate(rows[header.line :], header.line + 1)
         return name_cells(((n, row, tables.to_json(row)) for n, row in below), header, fields_of, context.categorical)
 
-    return [TableSource(name, header, read, context, is_pipe=False)]
+    return [_open_rows(name, header, read, context, is_pipe=False)]
 
 
 def _open_table(table: Table, name: str, context: Context) -> Source:
@@ -307,7 +237,7 @@ def _open_table(table: Table, name: str, context: Context) -> Source:
 
     is_stream = headings is None and not isinstance(table, Mapping)
     is_stream = is_stream and (not isinstance(table, Sequence) or any("units" in row for row in table[:100]))
-    return TableSource(name, header, read, context, is_pipe=is_stream)
+    return _open_rows(name, header, read, context, is_pipe=is_stream)
 
 
 def _choose_header(rows: Sequence[Header], name: str, context: Context) -> Header:
@@ -335,6 +265,44 @@ def _table_fields(path: Path, title: str, context: Context) -> Callable[[Fields]
     return fields_of
 
 
+def _read_recording(
+    name: str, blocks: Iterator[bytes], decoder: Decoder, parse_ticks: ParseTicks | None
+) -> Iterator[Run]:
+    line = 1
+    try:
+        for block in blocks:
+            yield from _read_texts(name, line, block.splitlines(), decoder, parse_ticks)
+            line += block.count(b"\n")
+    except UserError as error:
+        yield Run(name, [line], [malformed(str(error)).fault(b"")])
+
+
+def _read_texts(
+    name: str, first: int, texts: Sequence[Any], decoder: Decoder, parse_ticks: ParseTicks | None
+) -> Iterator[Run]:
+    """Read consecutive lines in the quickest way that fits them. Every way gives the same events."""
+    block, numbers = b"" if isinstance(texts[0], Fault) else b"\n".join(texts), range(first, first + len(texts))
+    ticks = NO_TICKS
+    counts: Sequence[int] = [0] * len(texts)
+    if parse_ticks and b'"units"' in block and len(block) <= decoder.longest_as_is and all(texts):
+        ticks, counts = parse_ticks([text if text[:1] == b"{" and text.find(b'"units"') > 0 else b"" for text in texts])
+    clean = decoder.decode_clean(block) if block[:1] == b"{" and not ticks else None
+    if len(ticks) == len(texts) or len(clean or ()) == len(texts):
+        yield Run(name, numbers, clean or [None] * len(ticks), ticks)
+        return
+
+    def decode(text: bytes | Fault) -> Iterator[Event | Fault]:
+        return chain.from_iterable(map(decoder.decode_any, _split_line(text)))
+
+    lines = zip(numbers, texts, counts, strict=True)
+    found, taken = ((n, event) for n, text, count in lines for event in ([None] if count else decode(text))), 0
+    while some := list(islice(found, _EVENTS_IN_A_RUN)):
+        some_numbers, events = zip(*some, strict=True)
+        count = sum(event is None for event in events)
+        yield Run(name, some_numbers, events, ticks.between(taken, taken + count))
+        taken += count
+
+
 def _join_tick_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Join chunks that hold ticks, since each batch has a fixed cost. Other events are quicker in small chunks."""
     block = b""
@@ -347,6 +315,7 @@ def _join_tick_chunks(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield block
 
 
-def _events_on_line(line: bytes) -> Iterable[bytes | Fault]:
-    text = line.strip()
-    return json_events.split_events(text) if text.startswith(b"[") else filter(None, [text])
+def _split_line(line: bytes | Fault) -> Iterable[bytes | Fault]:
+    if isinstance(line, Fault):
+        return [line]
+    return json_events.split_events(text) if (text := line.strip()).startswith(b"[") else filter(None, [text])

@@ -96,9 +96,9 @@ def read_batches(files: Sequence[Path], reader: Reader, parse_ticks: ParseTicks 
 
 def _gather(runs: Iterable[Run]) -> Iterator[LineBatch]:
     batch = LineBatch()
-    for file, first, events, ticks in runs:
+    for file, lines, events, ticks in runs:
         batch.files += ["-" if file == STANDARD_INPUT else file] * len(events)
-        batch.numbers += range(first, first + len(events))
+        batch.numbers += lines
         batch.events += events
         batch.parsed += [ticks] if ticks else []
         if len(batch) >= BATCH_SIZE or (file == STANDARD_INPUT and _stdin_is_idle()):  # a live pipe is answered at once
@@ -129,7 +129,7 @@ def describe_input(events: Sequence[Event | Fault], ignored: Iterable[str]) -> s
     kinds = Counter(getattr(event, "kind", type(event).__name__.removesuffix("Event").lower()) for event in events)
     (sample := InputSample()).add(moves)
     rate, speed, spacing = sample.motion()
-    lines = {
+    lines: dict[str, Iterable[str | None]] = {
         "Events": [f"{n:,} {KIND_NAMES.get(kind, kind)}{'s' * (n > 1)}" for kind, n in kinds.items()],
         "Teams": [move.team for move in moves],
         "Squads": ["/".join(filter(None, (move.team, move.squad_id or "(groups to be found)"))) for move in moves],

@@ -145,7 +145,7 @@ def assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Ti
         for event in events:
             if isinstance(event, EndEvent):
                 yield from assembler.end(event)
-            yield assembler.add(event) if isinstance(event, PositionEvent) else event
+            yield from assembler.add(event) if isinstance(event, PositionEvent | CombatEvent) else [event]
         yield from assembler.finish()
 
     def grouped() -> Iterator[object]:

@@ -73,7 +73,7 @@ def patch_aiokafka() -> None:
 
 def _make_record(_: object, place: TopicPartition, raw: Any) -> Record:
     """Have consumers return squadsense's `Record`, which spares a copy of each."""
-    return Record.of(place.partition, raw.offset, raw.timestamp / 1000, raw.value, raw.headers)
+    return Record.of(place.partition, raw.offset, raw.timestamp / 1000, raw.value, raw.headers, raw.key or b"")
 
 
 def _report_as_timeout(send: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:

@@ -37,7 +37,7 @@ from squadsense.settings import AS_CLEAN, ReadingQuery, Settings
 from squadsense.stages.base import Batch, Counts, Input, Origin
 from squadsense.store.checkpoints import Lease
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded
-from squadsense_models.events.schema import EndEvent, Event
+from squadsense_models.events.schema import EndEvent, Event, PositionEvent
 from squadsense_models.ticks import NO_TICKS, Squad, TickBatch
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,10 @@ class Routed:
         first = len(self.inputs)
         self._origins.append(_Origin(first, record, places))
         self.inputs += inputs
-        if record.first_arrived:
-            self.first_arrived |= dict.fromkeys(range(first, len(self.inputs)), record.first_arrived)
+        event = inputs[0] if inputs else None
+        is_here_by_chance = type(event) is PositionEvent and record.key not in (None, event.match_id.encode())
+        if record.first_arrived or is_here_by_chance:
+            self.first_arrived |= dict.fromkeys(range(first, len(self.inputs)), record.first_arrived or record.arrived)
 
     def origin_of(self, index: int) -> tuple[Record, int]:
         """Return the record that an input came from, and its place there."""

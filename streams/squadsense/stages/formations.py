@@ -25,7 +25,7 @@ from squadsense.store.connection import Store
 from squadsense.store.erasure import erase_unit
 from squadsense.store.transaction import Transaction
 from squadsense_models.errors import ModelError
-from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.assembler import Assembled, Assembler
 from squadsense_models.events.faults import Fault
 from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, as_batch
 from squadsense_models.formations.ensemble import Ensemble
@@ -41,6 +41,7 @@ class _BatchWork:
 
     def __init__(self, batch: Batch) -> None:
         self.now, self.effects, self.origin_of = batch.now, Effects(), batch.origin_of
+        self.first_arrived = batch.first_arrived
         self.renumbered = 0
         """How many of the outputs have their final ids."""
         self.made: list[tuple[int, TickEvent]] = []
@@ -95,8 +96,7 @@ class FormationStage(Stage):
 
     def finish(self) -> Effects:
         work = _BatchWork(Batch([]))
-        for tick in self._assembler.finish():
-            self._handle(TIMER, tick, work)
+        self._handle_assembled(TIMER, self._assembler.finish(), work)
         self._handle_groups(TIMER, self._grouper.finish(), work)
         self._label(None, work)
         for match_id in list(self._matches):
@@ -106,6 +106,12 @@ class FormationStage(Stage):
     def timer(self, watermark: float) -> Effects:
         work, since = _BatchWork(Batch([])), watermark - self._settings.idle_s
         self._numbers.keep_only(self._matches)
+        for match_id in list(self._assembler.matches):
+            if released := self._assembler.release(match_id, watermark):
+                work.now = self._assembler.matches[match_id].queue.arrived
+                self._handle_assembled(TIMER, released, work)
+                self._label(None, work)
+                work.effects.urgent.add(match_id)
         self._squads.forget_idle(since, work.effects)
         for step in (self._assembler, self._grouper):
             work.effects.urgent.update([match_id for match_id in list(step.matches) if step.forget(match_id, since)])
@@ -191,7 +197,9 @@ class FormationStage(Stage):
         elif type(event) is TickEvent:
             self._handle_team(cause, event, work)
         elif type(event) is CombatEvent:
-            self._handle_combat(cause, event, work)
+            work.effects.counts["in", "combat"] += 1
+            work.effects.changed.update(self._assembler.matches.keys() & {event.match_id})
+            self._handle_assembled(cause, self._assembler.add(event, work.now), work)
         elif type(event) is EndEvent:
             self._end(cause, event, work)
         elif type(event) is UnitErasure:
@@ -201,10 +209,19 @@ class FormationStage(Stage):
 
     def _handle_position(self, cause: int, position: PositionEvent, work: _BatchWork) -> None:
         work.effects.counts["in", "position"] += 1
-        if tick := self._assembler.add(position, work.now):
-            self._handle(cause, tick, work)
+        if assembled := self._assembler.add(position, work.now, work.first_arrived.get(cause)):
+            self._handle_assembled(cause, assembled, work)
         if position.match_id in self._assembler.matches:
             self._keep_alive(cause, position.match_id, work)
+
+    def _handle_assembled(self, cause: int, assembled: list[Assembled], work: _BatchWork) -> None:
+        for item in assembled:
+            if not isinstance(item, CombatEvent):
+                self._handle(cause, item, work)
+                continue
+            self._handle_combat(cause, item, work)
+            if item is not assembled[-1]:  # or tactics would take all the ticks of this cause first
+                self._run_tactics(cause, work)
 
     def _handle_team(self, cause: int, tick: TickEvent, work: _BatchWork) -> None:
         self._handle_groups(cause, self._grouper.add(tick, work.now, work.effects.counts), work)
@@ -223,7 +240,6 @@ class FormationStage(Stage):
                 self._handle(cause, item, work)
 
     def _handle_combat(self, cause: int, combat: CombatEvent, work: _BatchWork) -> None:
-        work.effects.counts["in", "combat"] += 1
         if self._tactics.is_on and combat.match_id not in self._matches:
             self._label(cause, work)  # the ticks before it may begin its match, or take the last room
         has_room = combat.match_id in self._matches or len(self._matches) < self._settings.limits.live_squads
@@ -242,8 +258,7 @@ class FormationStage(Stage):
 
     def _end(self, cause: int, end: EndEvent, work: _BatchWork) -> None:
         work.effects.counts["in", "end"] += 1
-        for tick in self._assembler.end(end):
-            self._handle(cause, tick, work)
+        self._handle_assembled(cause, self._assembler.end(end), work)
         self._handle_groups(cause, self._grouper.end(end), work)
         work.for_tactics.append((cause, end))
         self._run_tactics(cause, work)

@@ -31,7 +31,8 @@ from squadsense_models.formations.model import FormationModel, ReadingColumns
 from squadsense_models.formations.slots import Placements
 from squadsense_models.formations.tracking import SLOWEST_INTERVAL_S
 from squadsense_models.formations.window import MIN_UNITS
-from squadsense_models.ticks import Indices, Squad, TickBatch, TickHeader
+from squadsense_models.tactics.model import SPECTATORS
+from squadsense_models.ticks import Indices, Squad, Tick, TickBatch, TickHeader
 
 log = logging.getLogger(__name__)
 
@@ -346,7 +347,9 @@ class LiveSquads:
                     effects.counts["in", "tick"] += 1
                     return rows[: n + 1], [], live
                 rows[n] = live.row
-            elif match and match.header.is_late(squad, round_, ticks.ts.item(n)):
+            elif (squad.team or "").lower() in SPECTATORS:
+                effects.counts["skipped", "spectator"] += 1
+            elif match and match.header.is_late(ticks.tick(n)):
                 effects.counts["skipped", "late"] += 1
             elif match and round_ is not None and match.squads and match.header.rounds.is_new(round_):
                 return rows[:n], list(match.squads.values()), None
@@ -358,17 +361,17 @@ class LiveSquads:
                 fault = self._limits.too_many_squads(ticks.tick(n), in_match)
                 effects.outputs.append(Output(causes.item(n), squad.match_id, fault))
             else:
-                rows[n] = self._begin(ticks.headers[n], ticks.ts.item(n), now)
+                rows[n] = self._begin(ticks.headers[n], ticks.tick(n), now)
         return rows, [], None
 
-    def _begin(self, header: TickHeader, ts: float, now: float) -> int:
-        squad = header.squad
+    def _begin(self, header: TickHeader, tick: Tick, now: float) -> int:
+        squad, ts = header.squad, tick.ts
         match, row = self._match(squad.match_id, now), self._table.row_of(squad)
         match.squads[squad] = LiveSquad(row, header, header.round, SquadAlerts("", ts))
         self._progress[["ts", "sampled_second", "interval"]][row] = ts, -math.inf, SLOWEST_INTERVAL_S
         match.header.gone.pop(squad[1:], None)
         if header.round is not None:
-            match.header.rounds.enter(header.round, squad)
+            match.header.rounds.enter(header.round, tick)
         return row
 
     def _advance(
@@ -497,6 +500,7 @@ class LiveSquads:
         squad, (ts, arrived, *_) = live.header.squad, self._progress.item(live.row)
         match = self.matches[squad.match_id]
         self._close_spell(live, effects)
+        match.header.rounds.note_last_tick(live.round, ts)
         effects.emit(cause, squad.match_id, live.clear_alerts(ts))
         effects.urgent.add(squad.match_id)
         match.header.last_active, match.must_replace = max(match.header.last_active, arrived), True

@@ -7,6 +7,7 @@ the reader answers from the checkpoint. A view lasts `WATCH_S`, and its readers 
 import logging
 import math
 import time
+import zlib
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from squadsense.events.outputs import to_json
 from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
+from squadsense_models.events.assembler import STRAGGLER_S
 from squadsense_models.formations.slots import PLACED_SQUAD, PLACED_UNIT, Placement, Placements
 from squadsense_models.formations.tracking import RESTART_JUMP_S
 from squadsense_models.ticks import Squad, Tick
@@ -30,6 +32,8 @@ NO_EXPIRY = -1
 """The TTL of a view that a worker of version 0.1 keeps up unasked."""
 FIRST_VIEW_S, POLL_S = 0.15, 0.01
 ROUNDS_REMEMBERED = GONE_REMEMBERED = 256
+AFTERMATH_S = 15.0
+"""How long a game may go on sending ticks of a round after its end."""
 
 SquadKey = tuple[str | None, str]
 """A squad's team and id, which tell it from the others in its match."""
@@ -71,6 +75,30 @@ class StoredSquad(msgspec.Struct, array_like=True, gc=False):
         )
 
 
+class RoundSpan(msgspec.Struct, array_like=True):
+    """A round's first tick and its last moment, and the latest run of ticks that have come since it was over."""
+
+    opener: SquadKey
+    start: float
+    checksum: int
+    stop: float
+    late_since: float = -math.inf
+    late_ts: float = -math.inf
+    is_resent: bool = False
+
+    def is_played_again(self, tick: Tick) -> bool:
+        """Tell a round that is restored or played again from its stragglers, and from its ticks sent again."""
+        if tick.squad[1:] == self.opener and tick.ts <= self.start:
+            self.is_resent = zlib.crc32(tick.xz.tobytes()) == self.checksum
+            if not self.is_resent:
+                return True
+        follows, is_past = abs(tick.ts - self.late_ts) <= STRAGGLER_S, tick.ts > self.stop + STRAGGLER_S
+        self.late_since, self.late_ts = self.late_since if follows else tick.ts, tick.ts
+        return (is_past and not follows) or (
+            tick.ts > self.late_since + AFTERMATH_S and (is_past or not self.is_resent)
+        )
+
+
 class Rounds(msgspec.Struct, array_like=True):
     """A match's rounds, numbered as they began, and the last that is over for each squad.
 
@@ -79,21 +107,34 @@ class Rounds(msgspec.Struct, array_like=True):
 
     numbers: dict[str, int] = {}
     over: dict[SquadKey, int] = {}
+    spans: dict[str, RoundSpan] = {}
 
     def is_new(self, round_: str) -> bool:
         return round_ not in self.numbers
 
-    def is_over(self, round_: str, squad: Squad) -> bool:
-        return self.numbers.get(round_, math.inf) <= self.over.get(squad[1:], -1)
+    def is_over(self, round_: str, tick: Tick) -> bool:
+        """Return whether the round is over for the tick's squad. A round that is played again becomes a new one."""
+        if self.numbers.get(round_, math.inf) > self.over.get(tick.squad[1:], -1):
+            return False
+        if round_ in self.spans and self.spans[round_].is_played_again(tick):
+            self.numbers[f"{round_}\n"] = self.numbers.pop(round_)  # its number stays taken, under a name that is no id
+            del self.spans[round_]
+        return round_ in self.numbers
 
-    def enter(self, round_: str, squad: Squad) -> None:
+    def enter(self, round_: str, tick: Tick) -> None:
         number = self.numbers.setdefault(round_, max(self.numbers.values(), default=-1) + 1)
-        self.over[squad[1:]] = number - 1
+        self.over[tick.squad[1:]] = number - 1
+        self.spans.setdefault(round_, RoundSpan(tick.squad[1:], tick.ts, zlib.crc32(tick.xz.tobytes()), tick.ts))
         if len(self.numbers) > ROUNDS_REMEMBERED:
-            del self.numbers[next(iter(self.numbers))]
+            self.spans.pop(oldest := next(iter(self.numbers)), None)
+            del self.numbers[oldest]
 
     def leave(self, round_: str, squad: Squad) -> None:
         self.over[squad[1:]] = self.numbers.get(round_, -1)
+
+    def note_last_tick(self, round_: str | None, ts: float) -> None:
+        if span := self.spans.get(round_ or ""):
+            span.stop = max(span.stop, ts)
 
 
 class MatchHeader(msgspec.Struct, array_like=True):
@@ -117,11 +158,13 @@ class MatchHeader(msgspec.Struct, array_like=True):
         if len(self.gone) > GONE_REMEMBERED:
             del self.gone[next(iter(self.gone))]
 
-    def is_late(self, squad: Squad, round_: str | None, ts: float) -> bool:
+    def is_late(self, tick: Tick) -> bool:
         """Return whether a tick is from before its squad was gone, or of a round that is over for it."""
-        last_round, gone_ts = self.gone.get(squad[1:], (None, -math.inf))
-        was_alive = round_ in (None, last_round) and 0 <= gone_ts - ts <= RESTART_JUMP_S
-        return was_alive or (round_ is not None and self.rounds.is_over(round_, squad))
+        if tick.round is not None and self.rounds.is_over(tick.round, tick):
+            return True
+        last_round, gone_ts = self.gone.get(tick.squad[1:], (None, -math.inf))
+        is_same_round = tick.round is None or (tick.round == last_round and not self.rounds.is_new(tick.round))
+        return is_same_round and 0 <= gone_ts - tick.ts <= RESTART_JUMP_S
 
 
 class MatchView(NamedTuple):

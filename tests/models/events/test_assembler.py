@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from squadsense.events import Fault, Limits
 from squadsense_models.events.assembler import Assembler
-from squadsense_models.events.schema import EndEvent, PositionEvent, as_tick
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, as_tick
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
 
 
@@ -21,7 +22,7 @@ def walk(seconds, players=range(4), lost=lambda player, step: False, start=0):
 
 def assembled(positions, assembler=None):
     assembler = assembler or Assembler(Limits())
-    return [tick for position in positions if (tick := assembler.add(position))]
+    return [tick for position in positions for tick in assembler.add(position)]
 
 
 def assert_in_step(ticks, players=4):
@@ -81,6 +82,57 @@ def test_a_clock_that_starts_again_is_followed():
     assert_in_step([tick for tick in assembled(walk(1, start=100) + walk(1)) if 0.2 < tick.ts < 1])
 
 
+def test_a_clock_that_is_set_back_a_little_is_followed_but_a_repeat_is_not():
+    first, again = walk(20), [replace(position, x=position.x + 50) for position in walk(10, start=5)]
+    ticks = assembled(first + again)[200:]
+    assert [tick.ts for tick in ticks] == [step / 10 for step in range(50, 149)]
+    assert assembled(first + walk(10, start=5) + walk(2, start=20)) == assembled(walk(22))
+
+
+def test_one_players_clock_may_start_again():
+    sent = [replace(p, ts=p.ts - 105) if p.player_id == "2" and p.ts > 105 else p for p in walk(15, start=100)]
+    for tick in assembled(sent)[1:]:
+        assert [unit.z for unit in tick.units] == pytest.approx([2 * tick.ts] * 4, abs=0.1)
+
+
+def uploaded(events, every, staggered=False):
+    """Each player sends what they have every few seconds, and combat is sent at once."""
+
+    def due(event):
+        if isinstance(event, CombatEvent):
+            return event.ts, ""
+        phase = int(event.player_id) * staggered
+        return ((event.ts - phase) // every + 1) * every + phase, event.player_id
+
+    return sorted(events, key=due)
+
+
+@pytest.mark.parametrize("every", [1, 5, 12])
+def test_positions_that_come_in_bunches_give_the_same_ticks_with_combat_in_its_place(every):
+    events = sorted([*walk(36), CombatEvent(kind="hit", match_id="m1", ts=20.55)], key=lambda event: event.ts)
+    assembler = Assembler(Limits())
+    assert assembled(uploaded(events, every), assembler) + assembler.release("m1", now=100) == assembled(events)
+
+
+def test_staggered_uploads_settle_and_one_who_stops_is_waited_for_only_so_long():
+    ticks = assembled(uploaded(walk(60, lost=lambda player, step: player == 3 and step > 300), 5, staggered=True))
+    assert_in_step([tick for tick in ticks if 5 < tick.ts < 30])
+    assert (len(ticks[-1].units), ticks[-1].ts > 50) == (3, True)
+
+
+def test_a_backlog_from_several_partitions_is_put_in_order_however_long():
+    assembler, sent = Assembler(Limits()), sorted(walk(100), key=lambda position: int(position.player_id) // 2)
+    assert not [tick for position in sent for tick in assembler.add(position, now=500, sent_at=400)]
+    assert assembler.release("m1", now=504) == assembled(walk(100))
+
+
+def test_an_erasure_reaches_what_waits():
+    assembler = Assembler(Limits())
+    assembled([replace(p, player_id=f"gone-{p.player_id}") for p in uploaded(walk(5), 5)], assembler)
+    assert assembler.erase("m1", "gone-2")
+    assert (b"gone-2" in assembler.snapshot("m1"), b"gone-1" in assembler.snapshot("m1")) == (False, True)
+
+
 def test_a_new_round_starts_afresh_and_an_end_names_its_squads():
     assembler = Assembler(Limits())
     old, straggler = [at(0, 9.0, round="1"), at(1, 9.0, round="1")], at(1, 9.1, round="1")
@@ -98,6 +150,7 @@ def test_one_player_too_many_is_refused_by_name():
 
 def test_a_snapshot_carries_on_exactly_from_any_point():
     positions = walk(4, lost=lambda player, step: (3 * step + player) % 7 == 0 or (player == 1 and step > 10))
+    positions += uploaded(walk(6, start=4), 2)
     ticks, assembler = [], Assembler(Limits())
     for position in positions:
         ticks += assembled([position], assembler)

@@ -51,10 +51,10 @@ def test_a_line_reads_the_same_in_a_block_as_alone(tmp_path, odd):
     assert [(n, comparable(event)) for n, event in Reader().events_in_file(path)] == expected
 
     reader, found, parsed = Reader(), [], 0
-    for _, first, events, batch in reader.runs_in([path], parse_ticks):
+    for _, numbers, events, batch in reader.runs_in([path], parse_ticks):
         ticks = [batch.tick(n) for n in range(len(batch))] if batch else []
         parsed += len(ticks)
-        found += [(n, comparable(event or ticks.pop(0))) for n, event in enumerate(events, first)]
+        found += [(n, comparable(event or ticks.pop(0))) for n, event in zip(numbers, events, strict=True)]
         assert not ticks
     assert found == expected
     assert reader.values_ignored == alone.values_ignored

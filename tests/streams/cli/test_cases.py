@@ -11,8 +11,11 @@ from squadsense.cli import app
 from tests.conftest import SHARED_DATA
 from tests.game import from_lines
 
-CASES = SHARED_DATA.with_name("cases")
-ROWS = list(csv.DictReader((CASES / "cases.tsv").read_text().splitlines(), delimiter="\t")) if CASES.is_dir() else []
+ROWS = [
+    row | {"file": table.with_name(row["file"])}
+    for table in sorted(SHARED_DATA.parent.glob("cases*/cases.tsv"))
+    for row in csv.DictReader(table.read_text().splitlines(), delimiter="\t")
+]
 
 COMPARED = ("type", "squad_id", "player_id", "label", "rule", "state", "expected_log_score", "surprise")
 
@@ -27,9 +30,9 @@ def replayed(file, *flags):
 
 
 @pytest.mark.skipif(not ROWS, reason="the cases are not in ../shared/cases")
-@pytest.mark.parametrize("case", ROWS or [None], ids=lambda case: case and case["file"])
+@pytest.mark.parametrize("case", ROWS or [None], ids=lambda case: case and case["file"].name)
 def test_it_is_read_rightly_or_the_cause_is_named(case, caplog):
-    file = CASES / case["file"]
+    file = case["file"]
     said, times, messages = replayed(file, *shlex.split(case["flags"]))
     told = " ".join([*caplog.messages, *messages]).replace(str(file), "").strip()
     expected, expected_times, _ = replayed(file.with_suffix(".clean.jsonl"))

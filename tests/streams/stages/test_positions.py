@@ -44,6 +44,20 @@ def test_a_file_with_two_rounds_gives_what_a_worker_does_and_its_last_tick_too(b
     assert (len(from_lines(done.stdout)), b"ticks: 300." in done.stderr) == (60, True)
 
 
+def test_uploads_in_bunches_give_the_events_of_positions_in_order(bench):
+    sent = positions(march("wedge", 0, 10) + march("line", 10, 20))
+    b = bench("formations")
+    events = b.process(sorted(sent, key=lambda position: (position["ts"] // 5, position["player_id"])))
+    assert events == bench("formations").process(sent)
+    assert labels(events) == [(None, "wedge"), (None, "line")]
+
+
+def test_a_lone_players_positions_wait_only_a_few_seconds(bench):
+    b = bench("formations")
+    assert b.process(positions(march("wedge"))[::5]) == []
+    assert [event["label"] for event in b.wait(7)] == ["none"]
+
+
 def test_an_end_labels_the_tick_that_was_gathering_and_leaves_nothing(bench):
     b = bench("formations")
     events = b.process(positions(march("wedge", 0, 0.1)), {"type": "end", "match_id": "m1"})
