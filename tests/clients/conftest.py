@@ -1,12 +1,14 @@
 import shutil
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from tests.clients import hosts
+from deploy.local import hosts
 from tests.conftest import missing
 
+GAMES = Path(__file__).with_name("games")
 KEY = "game-server-0123456789"
 
 

@@ -15,8 +15,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
+from deploy.local import hosts
 from deploy.local.services import free_port
-from tests.clients import hosts
+from tests.clients.conftest import GAMES
 
 KEY, TIMEOUT_S, RETRY_AFTER_S = "game-server-0123456789", 2, 2
 TROUBLES = "restart", "429", "410", "stall", "wrong key"
@@ -108,7 +109,9 @@ def runs(request, require, tmp_path_factory):
         for trouble in TROUBLES:
             gateway, folder = stack.enter_context(Gateway(trouble).serving()), tmp_path_factory.mktemp("game")
             url = f"http://127.0.0.1:{gateway.port}"
-            game = hosts.playing(require(request.param), "contract", folder, url, KEY, SQUADSENSE_MATCH_ID="m/1 é")
+            game = hosts.playing(
+                require(request.param), GAMES / "contract", folder, url, KEY, SQUADSENSE_MATCH_ID="m/1 é"
+            )
             started[trouble] = gateway, stack.enter_context(game)
         return {
             trouble: SimpleNamespace(lines=finish(), **vars(gateway)) for trouble, (gateway, finish) in started.items()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients import hosts
-from tests.clients.hosts import CLIENTS, GAMES
+from deploy.local import hosts
+from deploy.local.hosts import CLIENTS
+from tests.clients.conftest import GAMES
 
 PATROLS = {
     "godot 3D": (hosts.godot, {}, "label wedge -1"),
@@ -24,7 +25,9 @@ def patrols(require, gateway, tmp_path_factory):
     with ExitStack() as stack:
         yield {
             name: stack.enter_context(
-                hosts.playing(require(host), "patrol", tmp_path_factory.mktemp("game"), gateway.url, gateway.key, **env)
+                hosts.playing(
+                    require(host), GAMES / "patrol", tmp_path_factory.mktemp("game"), gateway.url, gateway.key, **env
+                )
             )
             for name, (host, env, _) in PATROLS.items()
         }
@@ -38,7 +41,7 @@ def test_a_label_comes_back_a_bot_is_steered_to_its_slot_and_a_kill_gives_a_figh
 
 
 def test_csharp_plays_a_match_with_a_death_and_a_bad_event(require, gateway, tmp_path):
-    with hosts.playing(require(hosts.csharp), "check", tmp_path, gateway.url, gateway.key) as finish:
+    with hosts.playing(require(hosts.csharp), GAMES / "check", tmp_path, gateway.url, gateway.key) as finish:
         lines = finish()
     heard = [line.split()[1:] for line in lines if line.startswith("heard")]
     assert {("formation", "wedge"), ("style", "u0")} <= {tuple(words) for _, *words in heard}
