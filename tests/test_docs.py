@@ -12,7 +12,8 @@ from squadsense.cli import app
 from squadsense.settings import Limits, Settings, load_settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "clients" / "README.md"]
+PAGES += sorted(ROOT.glob("clients/*/README.md"))
 
 
 def blocks(page, language):
@@ -71,6 +72,6 @@ def test_the_first_label_comes_as_the_guide_says(embedded, program):
         return subprocess.run([*command, "-c", script], capture_output=True, text=True, check=True).stdout
 
     program("curl")
-    assert '"label":"wedge"' in said_by("sh", script=first_label)
+    assert re.findall('"label":"(.*?)"', said_by("sh", script=first_label)) == ["none", "wedge"]
     assert '"accepted":1' in said_by("sh", script=match_end)
     assert "formation" in said_by(sys.executable, script=client)

@@ -92,7 +92,7 @@ def _open_part(files: list[Path], place: str, settings: Settings, styles: StyleM
         return known
     reader, pipeline = settings.reader(), Pipeline(settings, Options(styles=styles))
     first, rejections = "", Rejections(prefix="")
-    with show_progress(f"Opening {files[0].name}, {place}") as advance:
+    with show_progress(f"Opening {files[0].name}, {place}", beside_events=False) as advance:
         for batch in read_batches(files, reader, TickParser(settings.limits).parse):
             ticks = batch.ticks
             ids = (

@@ -190,9 +190,9 @@ def open_output(out: Path | None) -> AbstractContextManager[IO[bytes]]:
 
 
 @contextmanager
-def show_progress(title: str) -> Iterator[Callable[[int], None]]:
+def show_progress(title: str, *, beside_events: bool = True) -> Iterator[Callable[[int], None]]:
     """Yield a function to call with each batch's size. A terminal gets a live line, and a log a line now and then."""
-    is_live = stderr.is_terminal and not sys.stdout.isatty()  # a live line would tangle with the events
+    is_live = stderr.is_terminal and not (beside_events and sys.stdout.isatty())  # a live line would tangle with them
     started = logged = time.monotonic()
     done = 0
 
