@@ -159,6 +159,16 @@ def test_players_lobbies_teams_and_styles_can_be_looked_up(http, match):
     teams = http.post("/v1/teams", json={"player_ids": lobby, "mode": results[0].mode}).json()["teams"]
     assert [len(team["players"]) for team in teams] == [4, 4]
     assert http.post("/v1/teams", json={"player_ids": ["alone"]}).status_code == 422
+    duel = http.post("/v1/teams", json={"player_ids": ["a", "b"], "skill": {"a": 1900, "b": 1500}}).json()
+    assert sorted(team["win_probability"] for team in duel["teams"]) == [0.0909, 0.9091]
+
+    def members_of_their_style(**query):
+        style_id = http.get(f"/v1/players/{lobby[0]}").json()["style_id"]
+        return http.get(f"/v1/styles/{style_id}/players", params=query).json().get("players", [])
+
+    until(lambda: lobby[0] in members_of_their_style())
+    assert lobby[0] not in members_of_their_style(after=lobby[0], limit=2)
+    assert http.get("/v1/styles/s00000000/players").status_code == 404
 
 
 def test_an_erased_player_is_gone_from_lookups_and_feeds_and_starts_afresh(http, match):

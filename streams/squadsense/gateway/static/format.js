@@ -31,7 +31,7 @@ export function shortened(name, most = 22) {
 
 export const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
 
-const DATE = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const DATE = { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 
 /** A game's `ts` is match time or Unix time. No match lasts the three years that tell them apart. */
 export const moment = (ts) => (ts < 1e8 ? duration(ts) : new Date(1000 * ts).toLocaleString("en", DATE));

@@ -23,12 +23,18 @@ READY = {"live": ".squad", "styles": ".style", "players": ".box", "health": ".wo
 def server(embedded, send, march):
     server = embedded("serve", SQUADSENSE_IDLE_S="3600")
     results = [json.loads(encode(r)) for r in simulate_results(players=30, results=600, styles=2, strength=2).results]
+    results = [
+        result | {"won": n % 2, "name": f"Ann {MARKUP} {result['player_id']}"} for n, result in enumerate(results)
+    ]
     last = [{**result, "player_id": MARKUP, "match_id": str(n), "map": MARKUP} for n, result in enumerate(results[-9:])]
     send(server, results + last)
     send(server, march("patrol", "file") + march("patrol", "huddle", team="red", seconds=(0, 15), slots=HUDDLE))
     send(server, march(MARKUP, MARKUP, team=MARKUP, seconds=(0, 15), slots=HUDDLE))
     server.wait_until(
-        lambda: httpx.get(f"{server.url}/dashboard/players?containing=img", timeout=90).json()["player_ids"]
+        lambda: (
+            httpx.get(f"{server.url}/dashboard/players?containing=<img", timeout=90).json()["player_ids"][:1]
+            == [MARKUP]
+        )
     )
     return server
 
@@ -195,6 +201,24 @@ def test_styles_show_their_sizes_and_every_weight(server, visit):
     largest.locator("summary").click()
     expect(largest.locator(".weight:visible")).to_have_count(len(styles[0]["weights"]))
     expect(page.locator(".life.living")).to_have_count(len(styles))
+    expect(page.locator("li.win").first).to_contain_text("%")
+    page.get_by_label("Compare from").fill("2040-01-01")
+    expect(page.locator(".moves")).to_contain_text("nothing to compare")
+
+
+def test_members_are_the_styles_own_even_after_a_search_and_everyone_can_be_paged_through(server, visit):
+    page = visit("players")
+    expect(page.locator("#found .chip")).to_have_count(24)
+    page.get_by_role("link", name="More…").click()
+    expect(page.locator("#found .chip")).to_have_count(31 - 24)
+    page.get_by_role("searchbox").fill("p17")
+    expect(page.locator("#found .chip")).to_have_count(1)
+    page.get_by_role("link", name="Styles", exact=True).click()
+    page.locator(".style").last.get_by_role("link", name="members").click()
+    smallest = httpx.get(f"{server.url}/v1/styles").json()["styles"][-1]["style_id"]
+    members = httpx.get(f"{server.url}/v1/styles/{smallest}/players?limit=24").json()["players"]
+    expect(page.locator("#found .chip")).to_have_count(len(members))
+    assert [chip.get_attribute("title") for chip in page.locator("#found .chip").all()] == members
 
 
 def test_a_styles_life_ends_in_a_merge_or_a_death(visit):
@@ -220,14 +244,14 @@ def test_a_search_leads_to_a_players_profile(server, visit):
     expect(page.locator("#player")).to_contain_text("There is no such player")
 
     search.fill("17")
-    expect(page.locator("#found a")).to_have_text(["p17"])
+    expect(page.locator("#found a")).to_have_text([f"Ann {MARKUP} p17"])
     search.press("Enter")
     player = httpx.get(f"{server.url}/v1/players/p17", timeout=90).json()
     expect(page.locator(".player")).to_contain_text(f"p17{player['style_name']} · {player['matches']} matches")
     expect(page.locator(".membership").first).to_contain_text(player["style_name"])
     expect(page.locator(".stages li")).to_have_count(len(player["progression"]))
     expect(page.locator(".box").first).to_contain_text(f"overall{player['box_plots'][0]['matches']}")
-    expect(page.locator(".edge").first).to_contain_text("+")
+    expect(page.locator("#player")).to_contain_text(player["coaching"]["summary"])
 
 
 def test_health_shows_the_workers_and_why_an_event_was_rejected(server, visit, send):
