@@ -64,7 +64,7 @@ def test_the_notebook_example_runs():
 
 def test_the_first_label_comes_as_the_guide_says(embedded, program):
     url = embedded("serve").url
-    _, first_label, match_end, _ = blocks("docs/game-servers.md", "sh")
+    _, first_label, match_end, _, token = blocks("docs/game-servers.md", "sh")
     client, *_ = blocks("docs/game-servers.md", "python")
 
     def said_by(*command, script):
@@ -74,4 +74,5 @@ def test_the_first_label_comes_as_the_guide_says(embedded, program):
     program("curl")
     assert re.findall('"label":"(.*?)"', said_by("sh", script=first_label)) == ["none", "wedge"]
     assert '"accepted":1' in said_by("sh", script=match_end)
+    assert '"token":"sst.' in said_by("sh", script=token)
     assert "formation" in said_by(sys.executable, script=client)

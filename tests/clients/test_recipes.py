@@ -38,6 +38,17 @@ def test_the_bonus_is_given_each_time_that_the_formation_is_held(recipes, tmp_pa
     assert held == [True, False, True, False]
 
 
+def test_a_squad_that_walks_briefly_and_then_stands_idle_gets_no_bonus(tmp_path):
+    (tmp_path / "bonus.toml").write_text("\n".join(blocks("docs/game-servers.md", "toml")))
+    walk = march("wedge", 0, 3)
+    events = replay(
+        walk + [walk[-1] | {"ts": 3 + step / 10} for step in range(300)], "--config", tmp_path / "bonus.toml"
+    )
+    assert [event.get("label") or event["rule"] for event in events if event.get("rule") != "formation_held"][
+        -1
+    ] == "wedge"
+
+
 def test_scattered_bots_that_are_steered_form_a_wedge(recipes, gateway):
     chance = random.Random(0)
     bots = {f"bot{n}": [chance.uniform(-20, 20), chance.uniform(-20, 20)] for n in range(5)}

@@ -65,6 +65,24 @@ def test_rejections_outlast_an_end_that_fails(gateway):
     assert [rejection.reason for rejection in client.end("m1")] == ["No ts."]
 
 
+def test_the_last_flushs_rejections_are_kept_and_logged(gateway, caplog):
+    gateway.answers += [httpx.Response(200, json={"rejected": [{"index": 0, "field": "ts", "reason": "No ts."}]})]
+    with Client(linger_s=3600) as client:
+        client.send({"n": 1})
+    assert ([rejection.event for rejection in client.rejections], caplog.messages) == ([{"n": 1}], ["Rejected: No ts."])
+
+
+def test_identical_blows_get_their_own_ids_and_the_same_ones_when_the_match_is_sent_again(gateway):
+    gateway.answers += [ACCEPTED] * 2
+    client = Client(linger_s=3600)
+    for _ in range(2):
+        for ts in (1, 1, 2):
+            client.send({"type": "combat", "kind": "hit", "match_id": "m1", "ts": ts})
+        client.flush()
+    first, again = ([blow["event_id"] for blow in orjson.loads(request.content)] for request in gateway.requests)
+    assert (len(set(first)), again) == (3, first)
+
+
 def test_a_trimmed_cursor_is_reported_once_and_then_dropped(gateway):
     page = httpx.Response(200, json={"events": [], "cursor": "5-0"})
     gateway.answers += [page, httpx.Response(410, json={"reason": "Trimmed."}), page]
