@@ -227,12 +227,17 @@ def subject_of(squad: Squad, round_: str | None) -> dict[str, str]:
 
 
 class Situation(NamedTuple):
-    """What the rules know of a squad besides its label. `place` is one number for the whole squad, x + iz."""
+    """What the rules know of a squad at a tick, besides its label."""
 
     mounted: bool = False
     moving: bool = False
     place: complex | None = None
+    """The middle of the squad, as x + iz."""
     too_few: bool = False
+    is_split: bool = False
+    """Its main body, which is what the label describes, is half of it or less."""
+    last_ts: float = math.inf
+    """The time of its tick before."""
 
 
 class SquadAlerts(msgspec.Struct, array_like=True):
@@ -252,6 +257,8 @@ class SquadAlerts(msgspec.Struct, array_like=True):
     moving_changed_at: float = -math.inf
     spawn: tuple[float, float, float] | None = None
     """When the squad was first seen, and its x and z then."""
+    was_split: bool = False
+    """The label was taken by half of the squad or less, so the squad has no formation to break."""
 
     def observe(
         self,
@@ -266,8 +273,9 @@ class SquadAlerts(msgspec.Struct, array_like=True):
         if label != self.label:
             # No condition outlasts a change of label.
             alerts = self.clear(ts)
-            self.previous, self.previous_held_s = self.label, ts - self.since
-            self.label, self.since = label, ts
+            self.previous = None if self.was_split else self.label
+            self.previous_held_s = min(ts, now.last_ts) - self.since
+            self.label, self.since, self.was_split = label, ts, now.is_split
         self.dismounted_at = ts if self.mounted and not now.mounted else self.dismounted_at
         self.moving_changed_at = ts if self.moving != now.moving else self.moving_changed_at
         self.due, self.mounted, self.moving, at_spawn = math.inf, now.mounted, now.moving, self._is_at_spawn(now, ts)
@@ -306,15 +314,16 @@ class SquadAlerts(msgspec.Struct, array_like=True):
     def _applies(self, rule: SquadRule) -> bool:
         if rule.kind == "formation_held":
             return rule.covers(self.label)
-        return self.label == "none" and self.previous_held_s >= rule.seconds and rule.covers(self.previous)
+        return self.label == "none" and self.previous_held_s + ROUNDING_S >= rule.seconds and rule.covers(self.previous)
 
     def _find_due(self, rule: SquadRule, fired_at: float | None, ts: float, at_spawn: bool) -> float:
         """Return when a rule that applies may fire. A squad at its spawn is looked at again each second."""
         since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
         since = since if rule.moving is None else max(since, self.moving_changed_at)
         due = since + (rule.lapse_s if isinstance(rule, FormationBroken) else rule.seconds)
-        if fired_at is not None and not _has_cooled_down(rule, fired_at, ts):
-            due = max(due, fired_at + rule.cooldown_s)
+        if fired_at is not None and not _has_cooled_down(rule, fired_at, due):
+            # A formation that is held is still news after the cool-down, and a break is not.
+            due = math.inf if isinstance(rule, FormationBroken) else fired_at + rule.cooldown_s
         waits = at_spawn and isinstance(rule, FormationHeld) and not rule.at_spawn
         return (max(due, ts + 1) if waits else due) - ROUNDING_S
 

@@ -39,6 +39,15 @@ def test_a_lapse_of_a_few_seconds_breaks_nothing():
     assert story(("column", 20), ("none", 5), ("column", 20)) == []
 
 
+@pytest.mark.parametrize(("seconds", "is_split", "fires"), [(15, False, True), (10, False, False), (15, True, False)])
+def test_only_a_formation_that_most_of_the_squad_was_seen_to_keep_can_break(seconds, is_split, fires):
+    rules, watch = load_settings().rules_of(SquadRule), SquadAlerts("none", -5)
+    for ts in range(0, 40, 5):
+        now = Situation(is_split=is_split, last_ts=ts - 5)
+        watch.observe(rules, Squad("m1", None, "alpha"), "column" if ts < seconds else "none", ts, None, now)
+    assert ("formation_broken" in watch.firing) == fires
+
+
 def test_a_rule_for_squads_that_move_counts_from_when_they_set_off_and_clears_at_a_halt():
     rules = load_settings(rules={"bunched_up": {"moving": True}}).rules_of(SquadRule)
     watch, squad = SquadAlerts("cluster", 0), Squad("m1", None, "alpha")

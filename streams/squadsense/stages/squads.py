@@ -125,10 +125,12 @@ class _Labelled(NamedTuple):
     readings: ReadingColumns
     placements: Placements
 
-    def situation(self, n: int) -> Situation:
-        units = self.ticks.xz[self.ticks.starts[n] : self.ticks.starts[n + 1]].T.tolist()
-        place = complex(*map(statistics.median, units)) if units[0] else None
-        return Situation(self.readings.mounted.item(n), False, place, len(units[0]) < MIN_UNITS)
+    def situation(self, n: int, last_ts: float) -> Situation:
+        readings, units = self.readings, slice(*self.ticks.starts[n : n + 2].tolist())
+        xs, zs = self.ticks.xz[units].T.tolist()
+        place = complex(statistics.median(xs), statistics.median(zs)) if xs else None
+        is_split = 2 * np.count_nonzero(readings.detached[units]) >= len(xs)
+        return Situation(readings.mounted.item(n), False, place, len(xs) < MIN_UNITS, bool(is_split), last_ts)
 
 
 class LiveSquads:
@@ -407,7 +409,7 @@ class LiveSquads:
         live = match.squads[header.squad]
         if header.names and len(match.header.names) < MOST_NAMES:
             match.header.names |= {id_: name for id_, name in zip(header.unit_ids, header.names, strict=True) if name}
-        is_afresh = readings.restarted[n] or after_gap
+        is_afresh, last_ts = readings.restarted[n] or after_gap, self._progress["ts"].item(live.row)
         if readings.changed[n] or is_afresh:
             self._close_spell(live, effects, None if is_afresh else ts)
         if readings.changed[n] or self._every_tick:
@@ -415,12 +417,13 @@ class LiveSquads:
         if readings.restarted[n]:
             effects.counts["squads", "restarted" if live.alerts.label else "begun"] += 1
         if is_afresh:
-            events += live.clear_alerts(self._progress["ts"].item(live.row))
+            events += live.clear_alerts(last_ts)
             live.alerts = SquadAlerts(label, ts) if readings.restarted[n] else live.alerts.resumed(label, ts)
             live.unit_alerts = None
         if not readings.stale[n]:
             live.header, live.restored_xz = header, b""
-            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, labelled.situation(n))
+            situation = labelled.situation(n, last_ts)
+            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, situation)
             events += self._check_units(live, labelled.placements, n, ts)
             self._schedule(live)
         if events:
