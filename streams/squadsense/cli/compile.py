@@ -106,6 +106,7 @@ def _run_formations() -> None:
     from squadsense.settings import load_settings
     from squadsense.stages.formations import FormationStage
     from squadsense_models.formations import FormationModel, Groups, simulate_match
+    from squadsense_models.formations.forest import NODE, Forest, Shapes
 
     ticks = list(simulate_match("m", squads=2, units=None, seconds=20, hz=5, seed=0))
     TickParser(Limits()).parse(list(map(encode, ticks)))
@@ -116,6 +117,7 @@ def _run_formations() -> None:
     model = FormationModel()
     model.observe_many(ticks)
     model.frame(ticks[0].squad)
+    Forest(np.array([(0, -1, 0)], NODE), np.zeros(1, np.int64), Shapes()).votes(model.table.pose(0), choices=1)
 
 
 def _run_tactics() -> None:
