@@ -158,3 +158,19 @@ def test_a_header_that_is_not_utf8_costs_only_its_record_which_can_still_be_scan
     assert [(source["partition"], source["offset"]) for source in sources] == [(partition, first + 1)]
     scanned = scan(game.settings, game.topics.matches, {partition: range(first, first + 3)})
     assert [record.kind for record in scanned] == [None, UNREADABLE, None]
+
+
+def test_positions_keyed_by_player_give_a_steady_label_after_a_backlog(deploy):
+    game, ticks = deploy(), march("wedge", 0, 60)
+    about = {"match_id": "m1", "team": "blue", "squad_id": "alpha"}
+    positions = [about | {"ts": tick["ts"]} | unit for tick in ticks for unit in tick["units"]]
+    with kafka_sender(game.settings) as produce:
+        produce([Message(game.topics.ticks, each["id"].encode(), orjson.dumps(each)) for each in positions])
+    game.start("worker", "formations").wait()
+
+    def labels():
+        return [event["label"] for event in of_type("formation", game.read(game.topics.labels))]
+
+    until(lambda: "wedge" in labels(), 120, "a wedge")
+    replayed = from_lines(squadsense("replay", "-", input=as_lines(positions)).stdout)
+    assert labels() == [event["label"] for event in of_type("formation", replayed)]
