@@ -49,8 +49,8 @@ RULE_BONUS = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WIT
 """What a logit gains where its strict rule holds. The network doubts all that its simulator never showed it, so each
 rule gets as much say as it has earned on real battles."""
 
-THREAT = 0.27
-"""A squad that lies in wait has set an ambush once its pair's `threat` is this high, whatever the network says."""
+THREAT, CERTAIN = 0.3, 100.0
+"""A squad that lies in wait has set an ambush once its pair's `threat` is this high. Its logit then gains the second."""
 
 PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
 """Where several strict rules hold, `RuleClassifier` takes the first of these."""
@@ -159,10 +159,9 @@ class TacticClassifier:
         if len(asked := np.flatnonzero(allowed.any(axis=1))):
             answers = self.forward(standardise(batch.numbers[asked], self.weights.scales)) / self.card.temperature
             if self.with_rules:
-                answers += _BONUSES * strict_rules(batch.pairs.take(asked))
+                answers[:, _SET] += gate_ambushes(pairs := batch.pairs.take(asked), answers[:, _SET])
+                answers += _BONUSES * strict_rules(pairs)
             logits[asked] = np.where(allowed[asked], answers, -np.inf)
-        if self.with_rules:
-            logits[:, _SET] = gate_ambushes(batch.pairs, logits[:, _SET])
         return logits
 
 
@@ -202,14 +201,15 @@ def standardise(numbers: Floats, scales: Floats) -> Floats:
 
 
 def gate_ambushes(pairs: Records, logits: Floats) -> Floats:
-    """Return the logits of `set`. In real battles, most squads that are still as an enemy walks by ambush nobody.
+    """Return what to add to the network's logits of `set`.
 
-    So it needs either the forecast on its side, or a textbook case: long still, long quiet, and with nobody else about.
+    In real battles, most squads that are still as an enemy walks by ambush nobody. So either the network must be sure
+    without its rule's help, or the forecast must say that this squad will soon kill one who is walking up to it.
     """
     f = pairs["facts"]
-    waits = (logits > -np.inf) & (f["still_s"] >= 8) & (f["enemy_closing"] > 0.4) & (f["any_fire_s"] > 30)
-    is_textbook = (f["still_s"] >= 8) & (f["any_fire_s"] > 30) & (f["others_about"] < 1) & (f["nearest"] > 0.9)
-    return np.where(waits & (pairs["threat"] >= THREAT), logits.clip(min=9), np.where(is_textbook, logits, -np.inf))
+    waits = (f["still_s"] >= 8) & (f["any_fire_s"] > 30)
+    is_forecast = waits & (pairs["threat"] >= THREAT) & (f["enemy_closing"] > 0.8) & (f["range_m"] < 200)
+    return np.where(is_forecast, CERTAIN, np.where(waits & (logits > 0) & (f["nearest"] > 0.7), 0, -np.inf))
 
 
 def loose_rules(pairs: Records) -> NDArray[np.bool_]:

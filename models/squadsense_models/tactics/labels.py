@@ -27,8 +27,11 @@ TACTICS = (NONE, SET, SPRUNG, LURE, FLANK, ASSAULT, BOUNDING, WITHDRAW, SIEGE, F
 
 LABELS = tuple(dict.fromkeys(tactic.label for tactic in TACTICS))
 
-CAME_TRUE = dict.fromkeys(TACTICS, 1.0)
-"""How often what should follow each tactic did, in `arma-battles`. `benchmarks.tactics.hindsight` measures them."""
+TRUST = dict(zip(TACTICS, (1.0, 0.3, 0.49, 0.55, 0.48, 0.67, 0.57, 0.75, 0.58, 0.88), strict=True))
+"""Each tactic's probability times this is how often what should follow it does, in `arma-battles`.
+
+`benchmarks.tactics.hindsight` measures that. Two cases of each outcome are added, since some tactics have few.
+"""
 
 EVIDENCE = {
     SET: {"still_s": "still_s", "passes_at_m": "miss_m", "enemy_speed_m_s": "enemy_speed"},

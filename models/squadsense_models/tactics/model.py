@@ -25,7 +25,7 @@ from squadsense_models.records import Combat, Place
 from squadsense_models.tables import Answers, Table
 from squadsense_models.tactics.classifier import THREAT, Classifier, TacticClassifier, pool_by_squad
 from squadsense_models.tactics.features import MAX_UNITS, PairBatch, Records, extract_evidence, measure_pairs
-from squadsense_models.tactics.labels import CAME_TRUE, NONE, SET, SPRUNG, TACTICS, Tactic
+from squadsense_models.tactics.labels import NONE, SET, SPRUNG, TACTICS, TRUST, Tactic
 from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, WINDOW_S, Clock, Skip, SquadKey, Window
 from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
 
@@ -46,7 +46,7 @@ LIKELY = 0.6
 SET_AGAIN_S = 60
 """A squad whose ambush was set cannot set another for this long."""
 
-EDGE = 0.2
+EDGE = 0.1
 """A squad is the likelier to strike first if its log odds are this much higher than its enemy's."""
 
 SPECTATORS = frozenset({"spectator", "spectators", "spectating", "spec", "observer", "observers"})
@@ -137,7 +137,7 @@ class HeldTactic(msgspec.Struct, array_like=True):
 
     def calibrate(self, probabilities: list[float], threat: float) -> None:
         """Set the confidence: how often, on real battles, what should follow the tactic does."""
-        self.confidence = probabilities[self.tactic] * CAME_TRUE[TACTICS[self.tactic]]
+        self.confidence = probabilities[self.tactic] * TRUST[TACTICS[self.tactic]]
         if self.tactic == _SET:
             self.confidence = max(self.confidence, threat)
         self.confidence_sum += self.confidence
