@@ -175,6 +175,19 @@ tests:
           - {labels: '{alertname="SquadsenseFormationsMostlyNone"}', value: 1}
           - {labels: '{alertname="SquadsenseFormationsUnsure"}', value: 1}
 
+  - name: forecasts of fights come true, and then stop
+    interval: 1m
+    input_series:
+      - {series: 'up{job="squadsense-gateway", instance="g"}', values: 1x240}
+      - {series: 'squadsense_consumer_lag{worker="styles", instance="s"}', values: 0x240}
+      - {series: 'squadsense_consumer_lag{worker="formations", instance="f"}', values: 0x240}
+      - {series: 'squadsense_fights_expected_total{instance="f"}', values: 0+2x240}
+      - {series: 'squadsense_fights_came_true_total{instance="f"}', values: 0x40 100+2x80 260x119}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 39m, exp_samples: []}
+      - {expr: *firing, eval_time: 120m, exp_samples: []}
+      - {expr: *firing, eval_time: 230m, exp_samples: [{labels: '{alertname="SquadsenseFightForecastsOff"}', value: 1}]}
+
   - name: styles go wrong, until the reassignments stop
     interval: 1m
     input_series:

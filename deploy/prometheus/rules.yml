@@ -124,6 +124,15 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The mean confidence of formation labels is {{ $value | humanizePercentage }}."}
 
+      - alert: SquadsenseFightForecastsOff
+        # With 100 expected, chance alone parts the two by about 7%.
+        expr: |
+          abs(sum(increase(squadsense_fights_came_true_total[6h]))
+            / (sum(increase(squadsense_fights_expected_total[6h])) > 100) - 1) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Forecasts of fights are off by {{ $value | humanizePercentage }}."}
+
       - alert: SquadsenseStylesPredictBadly
         # In a game with no styles the two errors are equal but for noise, which the 2% allows for.
         expr: max(squadsense_prediction_rmse{model="styles"} / ignoring (model) squadsense_prediction_rmse{model="global"}) > 1.02

@@ -8,6 +8,7 @@ from squadsense.events.outputs import to_json
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
+from squadsense_models.tactics import TacticModel
 from squadsense_models.tactics.window import hash_id
 from tests.game import ambush, as_lines, end, of_type
 
@@ -193,3 +194,19 @@ def test_an_erased_player_leaves_the_stored_minute(bench):
     b.append_message(b.topics.unit_erasure("b3", 0)._replace(first_arrived=b.now))
     b.wait()
     assert key not in stored()
+
+
+def test_an_ambush_is_not_set_again_within_a_minute():
+    def with_halt(event):
+        """Red stops for a quarter of a minute, and walks on."""
+        late = min(max(event["ts"] - 15, 0), 15) * 2.5 * (event.get("team") == "red")
+        return event | {"units": [unit | {"z": unit["z"] - late - 40} for unit in event["units"]]}
+
+    events = of_type("tactic", run_stage(list(map(with_halt, ambush(seconds=40)))))
+    assert [event["label"] for event in events] == ["ambush", "none"]
+
+
+def test_tactics_follow_a_clock_that_is_set_back():
+    model, first = TacticModel(), [event for event in ambush(seconds=30) if event["team"] == "red"]
+    model.observe_many(first)
+    assert [c.phase for c in model.observe_many(ambush()) if c.label == "ambush"] == ["set", "sprung"]
