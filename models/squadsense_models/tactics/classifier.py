@@ -50,7 +50,7 @@ RULE_BONUS = {SET: 7, SPRUNG: 5, LURE: 2, FLANK: 4, ASSAULT: 5, BOUNDING: 2, WIT
 rule gets as much say as it has earned on real battles."""
 
 THREAT, CERTAIN = 0.3, 100.0
-"""A squad that lies in wait has set an ambush once its pair's `threat` is this high. Its logit then gains the second."""
+"""A squad that lies in wait has set an ambush once its pair's `threat` is this high, and its logit gains this."""
 
 PRECEDENCE = (SIEGE, SPRUNG, BOUNDING, LURE, FLANK, ASSAULT, WITHDRAW, FORTIFY, SET)
 """Where several strict rules hold, `RuleClassifier` takes the first of these."""

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable
 from copy import copy
 from functools import partial
 
-from squadsense.events.outputs import event_id
+from squadsense.events.outputs import AlertEvent, event_id
 from squadsense.records import nth_match_id
 from squadsense.stages.base import Output, Repeat
 from squadsense.store.connection import Store
@@ -36,6 +36,8 @@ class MatchNumbers:
         event = copy(event)
         for name in filter(partial(hasattr, event), ("id", "fight_id")):
             setattr(event, name, event_id(getattr(event, name), salt))
+        if isinstance(event, AlertEvent) and "fight_id" in event.subject:
+            event.subject = event.subject | {"fight_id": event_id(event.subject["fight_id"], salt)}
         return Output(cause, match_id, event)
 
     def read(self, match_ids: Iterable[str], store: Store) -> None:
