@@ -130,7 +130,7 @@ def test_learn_names_what_it_cannot_learn_and_its_model_is_served_without_torch(
     Path("ticks.jsonl").write_bytes(as_lines(ticks))
     result = run("formations", "learn", "ticks.jsonl", "--out", "mine")
     assert max(map(len, result.stdout.splitlines())) <= 80
-    assert re.search(r"spear \[b\]head +40 .* 0\.000 +0\.9", result.stdout)
+    assert re.search(r"spear \[b\]head +40 .* 0\.000 +1\.000", result.stdout)
     told = " ".join(result.stderr.split())
     assert "typo is left out" in told
     assert re.search("(left|right) cannot be told from (right|left)", told)
