@@ -128,7 +128,7 @@ def review_season(archive: Archive, team: str | None, squad: str | None, player:
         if not parts["matches"]:
             some = db.sql(f"SELECT {column} FROM roster GROUP BY 1 ORDER BY count({column}) DESC, 1 LIMIT 5").fetchall()
             raise UserError(f"The archive has no {kind} {name}. It has: {', '.join(str(id_) for (id_,) in some)}.")
-    return parts | {"kind": kind, "name": name}
+    return parts | {"kind": kind, "name": parts["matches"][0]["team"] if kind == "team" else name}
 
 
 def _find_player(db: Any, words: str) -> tuple[str, str]:

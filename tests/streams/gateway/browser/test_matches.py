@@ -42,7 +42,8 @@ def server(embedded, send, march, archive, config):
     long = march("..", "alpha", team="green", seconds=(0, 900))
     drill = march("drill", "alpha", seconds=(0, 40), slots=DIAMOND)
     turn = march("turn", "alpha", seconds=(0, 20)) + march("turn", "alpha", seconds=(21, 40), slots=ABREAST)
-    battle = [*skirmish("battle"), result("battle", "r3", name=MARKUP), end("battle", winner="blue")]
+    battle = [*skirmish("battle"), result("battle", "r3"), end("battle", winner="blue")]
+    battle[2]["units"][3]["name"] = MARKUP
     events = [*ambush(), end(winner="blue"), *battle, *long, end(".."), *drill, end("drill"), *turn, end("turn")]
     send(server, events, headers={"X-API-Key": ADMIN})
     server.wait_until(lambda: len(ask(server, "v1/history/matches").json().get("matches", ())) == 5)

@@ -155,7 +155,7 @@ def test_a_stray_is_named_and_an_order_that_is_not_kept_says_so(server, visit, s
 
 
 def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, visit, send):
-    renamed = {"blue": "Team Blue", "red": "Axis"}
+    renamed = {"blue": "WEST", "red": "Axis"}
     send(
         server,
         [
@@ -166,9 +166,9 @@ def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, visit, sen
     page = visit("live", match="trap")
     page.route("**/dashboard/live?*", as_if_just_heard)
     page.get_by_role("button", name="Axis bravo").click()
-    why = r"Team Blue alpha is springing an ambush on Axis bravo\. Called 0:0\d ago\. 5 people had kept still for \d+ s"
+    why = r"WEST alpha is springing an ambush on Axis bravo\. Called 0:0\d ago\. 5 people had kept still for \d+ s"
     expect(page.locator(".why")).to_contain_text(re.compile(why))
-    expect(page.locator(".squad", has_text="Team Blue").locator(".team")).to_have_css(
+    expect(page.locator(".squad", has_text="WEST").locator(".team")).to_have_css(
         "background-color", "rgb(96, 165, 250)"
     )
     page.unroute_all(behavior="ignoreErrors")

@@ -55,10 +55,14 @@ export function drawDeaths(pen, deaths, camera) {
 
 /** Each is a `number` above a place. Returns them with their places on the canvas. */
 export function drawPins(pen, pins, camera) {
-  return pins.toReversed().map((pin) => {
-    const [x, y] = camera.toScreen(pin);
-    const [at, text] = [[x, y - 2.5 * PIN_PX], String(pin.number)];
-    stroke(pen, INK.text, 1.5, [[[x, y], at]]);
+  const heads = [];
+  return pins.map((pin) => {
+    const foot = camera.toScreen(pin);
+    const around = [0, 1, -1, 2, -2].map((turn) => along(foot, 1.1 * turn - Math.PI / 2, 2.5 * PIN_PX));
+    const at = around.find((spot) => heads.every((head) => distance(head, spot) > 2 * PIN_PX)) ?? around[0];
+    const [[x], text] = [at, String(pin.number)];
+    heads.push(at);
+    stroke(pen, INK.text, 1.5, [[foot, at]]);
     drawMark(pen, { colour: INK.tag }, at, PIN_PX);
     write(pen, text, x - measure(pen, text, "600 12px") / 2, at[1] + 4, INK.text, "600 12px");
     return { ...pin, at, radius: PIN_PX };

@@ -9,7 +9,9 @@ const ROOM_FOR_WORDS = 0.01; // a narrower spell is drawn bare, since a long mat
 
 export const keyOf = ({ team, squad_id }) => JSON.stringify([team, squad_id]);
 
-export const nameOf = ({ team, squad_id }) => [team, squad_id].filter(Boolean).join(" ");
+/** A group that was found has its team in its id already. */
+export const nameOf = ({ team, squad_id }) =>
+  squad_id?.startsWith(`${team}-group-`) ? squad_id : [team, squad_id].filter(Boolean).join(" ");
 
 export const laneName = ({ name, look }) => el("span.name", { title: name }, teamMark(look), cut(name));
 

@@ -26,10 +26,10 @@ const TACTICS = new Map([
 
 // A team whose name has one of these words is always drawn in that colour. Arma's sides have colours of their own.
 const LOOKS = [
-  { words: /blu|west/i, colour: "#60a5fa", shape: "circle" },
-  { words: /(?<![a-z])red|opfor|east|orange/i, colour: "#fb8a6b", shape: "diamond" },
-  { words: /green|guer|independent/i, colour: "#86efac", shape: "square" },
-  { words: /purple|civ/i, colour: "#d8b4fe", shape: "triangle" },
+  { words: /blu|\bwest\b/i, colour: "#60a5fa", shape: "circle" },
+  { words: /(?<![a-z])red|opfor|\beast\b|orange/i, colour: "#fb8a6b", shape: "diamond" },
+  { words: /green|\bguer\b|independent/i, colour: "#86efac", shape: "square" },
+  { words: /purple|\bciv/i, colour: "#d8b4fe", shape: "triangle" },
   { words: /yellow|gold/i, colour: "#fde047", shape: "pentagon" },
 ];
 const NO_TEAM = { colour: "#cbd5e1", shape: "circle" };

@@ -1,5 +1,6 @@
 // One round of a past match. Its spells are all here, and its positions are fetched a window at a time.
 
+import { sum } from "../format.js";
 import { FIRE_LASTS_S } from "../map/fighting.js";
 import { clamp, lerp } from "../map/geometry.js";
 import { keyOf, nameOf } from "../map/lanes.js";
@@ -8,6 +9,7 @@ const WINDOW_S = 60;
 const TRAIL_S = 15;
 const WINDOWS_KEPT = 12;
 const RETRY_MS = 2000;
+const FLEETING = 0.05; // a squad that lasts less than this share of the round is listed last
 const FIGHT = { s: 30, marginM: 25 };
 const ABSENT = { intervals: 2.5, leastS: 2, mostS: 12 };
 
@@ -38,7 +40,8 @@ export class Recording {
         return own(match.marks).filter((mark) => keyOf(mark) === key);
       },
     }));
-    this.squads.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+    const isFleeting = ({ formations: all }) => sum(all, (s) => s.end_ts - s.start_ts) < FLEETING * (end - start);
+    this.squads.sort((a, b) => isFleeting(a) - isFleeting(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
     this.kills = own(match.review.kills.map((kill, number) => ({ ...kill, number })));
     this.fights = own(match.review.fights);
   }
@@ -58,8 +61,11 @@ export class Recording {
     const squads = new Map(this.squads.map((squad) => [squad.key, { ...squad, ...standing(squad, ts), units: [] }]));
     // The units of a team that has no squads are in whichever group has them now.
     const groups = new Map([...squads.values()].flatMap((squad) => squad.members.map((id) => [id, squad])));
+    const diedAt = new Map(this.kills.filter((kill) => kill.ts <= ts).map((kill) => [kill.victim?.id, kill.ts]));
+    const seen = units
+      .map((unit) => ({ ...unit, ...trailOf(unit.track, ts) }))
+      .filter(({ id, trail, seenTs }) => trail && !(seenTs <= diedAt.get(id)));
     // Someone who has just changed squads has a track in each, and the later one stands.
-    const seen = units.map((unit) => ({ ...unit, ...trailOf(unit.track, ts) })).filter(({ trail }) => trail);
     for (const unit of new Map(seen.sort((a, b) => a.seenTs - b.seenTs).map((each) => [each.id, each])).values()) {
       const key = keyOf(unit);
       const squad = squads.get(key) ??

@@ -35,7 +35,7 @@ function rangeBand(metres) {
 // Each way to divide the fights: a title, what a fight counts as, and how that reads in a sentence.
 const SPLITS = [
   [
-    "First blood",
+    "First blood, which settles most short fights",
     (f) => f.struck_first !== null && (f.struck_first ? "struck first" : "were struck first"),
     (words) => `when they ${words}`,
   ],
