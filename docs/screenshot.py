@@ -46,7 +46,9 @@ def main() -> None:
         save(page, "dashboard.png")
 
         page.goto(f"{url}/#matches?match=skirmish-1")
-        page.locator(".moments button", has_text="killed").first.click()
+        page.locator(".fight").first.wait_for()
+        save(page, "review.png")
+        page.locator(".fight").first.click()
         page.get_by_role("button", name="Play").click()
         page.wait_for_timeout(WAIT_FOR_SHOTS_MS)
         save(page, "dashboard-matches.png")

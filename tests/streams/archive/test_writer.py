@@ -1,6 +1,5 @@
 """What `replay --archive` writes, and the commands that work on it."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -8,11 +7,8 @@ import sys
 from datetime import date, timedelta
 from itertools import pairwise
 
-import httpx
 import pytest
-from moto.server import ThreadedMotoServer
 
-from deploy.local.services import free_port
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.schema import POSITIONS
 from squadsense.archive.storage import Archive
@@ -133,20 +129,6 @@ def test_the_queries_in_the_docs_run(archived):
     (code,) = blocks("docs/archive.md", "python")
     code = code.replace('"archive/', f'"{archived[0]}/')
     assert re.search(rb"ambush +\d", subprocess.run([sys.executable, "-c", code], capture_output=True).stdout)
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    """On a local S3 server."""
-    port = free_port()
-    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
-    server.start()
-    httpx.put(f"http://127.0.0.1:{port}/games").raise_for_status()
-    yield f"s3://user:hush@games/past?scheme=http&endpoint_override=127.0.0.1:{port}&region=us-east-1"
-    server.stop()
 
 
 def test_it_all_works_on_s3(bucket, archived, game, tmp_path):
