@@ -16,8 +16,8 @@ from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.chance import Chance
 from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick, simulate_match
 from squadsense_models.formations.gamepad import gamepad_sessions
-from squadsense_models.formations.shapes import SHAPES
-from squadsense_models.formations.slots import OUT_SPACINGS, Layouts
+from squadsense_models.formations.shapes import OUT_SPACINGS, SHAPES
+from squadsense_models.formations.slots import Layouts
 from squadsense_models.ticks import TickBatch
 
 ORDERS = ("wedge", "line", "column", "arrow")

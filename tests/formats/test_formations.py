@@ -26,7 +26,7 @@ def ticks():
         yield Tick(SQUAD, step / 10, IDS, places.view(float).reshape(-1, 2))
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version):
     ensemble, match = Ensemble.load(device="cpu"), list(ticks())
     unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)

@@ -5,7 +5,7 @@
 True
 
 A batch of ticks goes through `tracking` (with `window`), `ensemble` (with `raster` and `classifier`) and `slots` (with
-`fitting`), in that order. `model` drives them, and `state` holds every squad between batches.
+`ranks` and `fitting`), in that order. `model` drives them, and `state` holds every squad between batches.
 """
 
 from squadsense_models.errors import ModelError
@@ -14,6 +14,17 @@ from squadsense_models.formations.groups import Groups
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.simulate import simulate_match
 from squadsense_models.records import Slot
-from squadsense_models.ticks import Squad, Tick
+from squadsense_models.ticks import Order, Squad, Tick
 
-__all__ = ["Ensemble", "FormationModel", "Groups", "ModelError", "Reading", "Slot", "Squad", "Tick", "simulate_match"]
+__all__ = [
+    "Ensemble",
+    "FormationModel",
+    "Groups",
+    "ModelError",
+    "Order",
+    "Reading",
+    "Slot",
+    "Squad",
+    "Tick",
+    "simulate_match",
+]

@@ -46,6 +46,17 @@ GOOD_ENOUGH = 0.4
 ANCHORS = 16
 """The most slots that a search tries for the central unit."""
 
+MATCHED_AT_ONCE = 32
+"""Matching takes cubic time, so a larger squad is matched a stretch at a time."""
+
+
+class Give(NamedTuple):
+    """The unknowns of (1) that a fit may change. The stretch goes with the spacing."""
+
+    spacing: bool
+    turn: bool
+    bend: bool
+
 
 class Transform(NamedTuple):
     """The unknowns of (1), in metres."""
@@ -74,7 +85,7 @@ def total_loss(places: Points, points: Points, counted: Flags, transform: Transf
 
 
 @inner
-def fit_transform(places: Points, points: Points, counted: Flags, before: Transform, bends: bool) -> Transform:
+def fit_transform(places: Points, points: Points, counted: Flags, before: Transform, give: Give) -> Transform:
     """Fit equation (1), with each unit at its own index in `points`. All but the centre starts from `before`."""
     count, spacing = len(places), before.spacing
     misses, weights, term = np.empty(count, np.complex128), np.empty(count), np.empty(count, np.complex128)
@@ -82,10 +93,11 @@ def fit_transform(places: Points, points: Points, counted: Flags, before: Transf
     for i in range(count):
         misses[i] = places[i] - slot_at(before, points[i]) + before.centre
         depth, width = max(depth, abs(points[i].real)), max(width, abs(points[i].imag))
-    centre = _median_point(misses, counted, weights)
+    centre = median_point(misses, counted, weights)
     unknowns, tidy = np.array([spacing, before.turn, before.stretch, before.bend]), (spacing, 0.0, 0.0, 0.0)
     # To stretch a single row is only to change its spacing.
-    leeways = (0.5, MOST_TURN, MOST_STRETCH * (min(depth, width) > 0.1), MOST_BEND * bends / max(depth, 1.0))
+    stretch = MOST_STRETCH * (give.spacing and min(depth, width) > 0.1)
+    leeways = (0.5 * give.spacing, MOST_TURN * give.turn, stretch, MOST_BEND * give.bend / max(depth, 1.0))
     for i in range(count):
         misses[i] -= centre
 
@@ -115,7 +127,7 @@ def fit_transform(places: Points, points: Points, counted: Flags, before: Transf
 
 @inner
 def search_layouts(
-    places: Points, layouts: Points, counted: Flags, spacing: float, bends: bool
+    places: Points, layouts: Points, counted: Flags, spacing: float, give: Give
 ) -> tuple[Points, Transform, float]:
     """Return each unit's point, the transform and the loss, for the best of `layouts`, which follow one another.
 
@@ -135,8 +147,8 @@ def search_layouts(
                 else _start_anchored(places, layout, counted, scale * spacing)
             )
             for round_ in range(2):
-                points = _match_units(places, layout, counted, transform, whole and round_ == 0)
-                transform = fit_transform(places, points, counted, transform, bends)
+                points = match_units(places, layout, counted, transform, whole and round_ == 0)
+                transform = fit_transform(places, points, counted, transform, give)
             total = total_loss(places, points, counted, transform, spacing) + UNUSUAL_LAYOUT * (first > 0)
             if total < least - 1e-9:
                 best, best_transform, least = points, transform, total
@@ -156,7 +168,7 @@ def median_spacing(places: Points, counted: Flags) -> float:
                 if counted[j] and j != i:
                     nearest = min(nearest, _squared_length(places[i] - places[j]))
             gaps[found], found = math.sqrt(nearest), found + 1
-    return _median(gaps[:found])
+    return median(gaps[:found])
 
 
 @inner
@@ -178,44 +190,79 @@ def _start_overlaid(places: Points, layout: Points, spacing: float) -> Transform
 def _start_anchored(places: Points, layout: Points, counted: Flags, spacing: float) -> Transform:
     """Put the most central unit in whichever slot leaves the fewest slots empty. Strays cannot spoil this start."""
     count = len(places)
-    middle, central = _median_point(places, counted, np.empty(count)), -1
+    middle, central = median_point(places, counted, np.empty(count)), -1
     for i in range(count):
         if counted[i] and (
             central < 0 or _squared_length(places[i] - middle) < _squared_length(places[central] - middle)
         ):
             central = i
     best, least = middle, math.inf
+    sample = layout[:: 1 + count // MATCHED_AT_ONCE]
+    slots = np.empty(len(sample), np.complex128)
     for anchor in layout[:: 1 + count // ANCHORS]:
-        centre, total = places[central] - spacing * anchor, 0.0
-        for point in layout:
-            nearest = math.inf
-            for i in range(count):
-                nearest = min(
-                    nearest, _squared_length(places[i] - centre - spacing * point) if counted[i] else math.inf
-                )
-            total += nearest / (spacing**2 + nearest)
-        if total < least:
-            best, least = centre, total
+        centre = places[central] - spacing * anchor
+        for i in range(len(sample)):
+            slots[i] = centre + spacing * sample[i]
+        empty = count_empty_slots(slots, places, counted, spacing)
+        if empty < least:
+            best, least = centre, empty
     return Transform(best, spacing, 0.0, 0.0, 0.0)
 
 
 @inner
-def _match_units(places: Points, layout: Points, counted: Flags, transform: Transform, in_order: bool) -> Points:
+def count_empty_slots(slots: Points, places: Points, counted: Flags, spacing: float) -> float:
+    """Return equation (2) for each slot and the unit that is nearest to it."""
+    total = 0.0
+    for slot in slots:
+        nearest = math.inf
+        for i in range(len(places)):
+            nearest = min(nearest, _squared_length(places[i] - slot) if counted[i] else math.inf)
+        total += nearest / (spacing**2 + nearest)
+    return total
+
+
+@inner
+def match_units(places: Points, layout: Points, counted: Flags, transform: Transform, in_order: bool) -> Points:
     """Return each unit's point in the cheapest matching.
 
     With `in_order` the cost is the squared distance, which keeps units in their order. Otherwise it is the loss, under
     which a stray takes the empty slot and nobody moves up.
     """
-    costs, points = np.empty((len(places), len(places))), np.empty(len(places), np.complex128)
-    for slot in range(len(layout)):
-        at = slot_at(transform, layout[slot])
-        for i in range(len(places)):
-            distance = length(places[i] - at) / transform.spacing
-            cost = distance**2 if in_order else distance**2 / (1 + distance**2) + 0.05 * distance
-            costs[slot, i] = cost if counted[i] else 1e-3 * cost
-    for i, slot in enumerate(_solve_assignment(costs)):
-        points[i] = layout[slot]
+    count = len(places)
+    points, at = np.empty(count, np.complex128), np.empty(count, np.complex128)
+    seated, taken, axis = np.zeros(count, np.bool_), np.zeros(count, np.bool_), 0j
+    for slot in range(count):
+        at[slot], axis = slot_at(transform, layout[slot]), axis + layout[slot] ** 2
+        for i in range(count if count > MATCHED_AT_ONCE and not in_order else 0):
+            if _squared_length(places[i] - at[slot]) < transform.spacing**2 / 4 and not seated[i]:
+                points[i], seated[i], taken[slot] = layout[slot], True, True
+                break
+    axis = 1 + 0j if axis.real > 0 else 1j  # the longer
+    all_units, all_slots = _order_along(axis, places, seated), _order_along(axis, at, taken)
+    for first in range(0, len(all_units), MATCHED_AT_ONCE):
+        units, slots = all_units[first : first + MATCHED_AT_ONCE], all_slots[first : first + MATCHED_AT_ONCE]
+        costs = np.empty((len(units), len(units)))
+        for row, slot in enumerate(slots):
+            for column, i in enumerate(units):
+                distance = length(places[i] - at[slot]) / transform.spacing
+                cost = distance**2 if in_order else distance**2 / (1 + distance**2) + 0.05 * distance
+                costs[row, column] = cost if counted[i] else 1e-3 * cost
+        for column, row in enumerate(_solve_assignment(costs)):
+            points[units[column]] = layout[slots[row]]
     return points
+
+
+@inner
+def _order_along(axis: complex, points: Points, left_out: Flags) -> NDArray[np.int64]:
+    """Return the indices of the points that are not `left_out`, in their order along an axis."""
+    order, found = np.empty(len(points), np.int64), 0
+    for i in range(len(points)):
+        if not left_out[i]:
+            j, found = found, found + 1
+            while j > 0 and ((points[order[j - 1]] - points[i]) * axis.conjugate()).real > 0:
+                order[j], j = order[j - 1], j - 1
+            order[j] = i
+    return order[:found]
 
 
 @inner
@@ -240,26 +287,33 @@ def _subtract_mean(values: Points, weights: NDArray[np.float64]) -> complex:
 
 
 @inner
-def _median_point(points: Points, counted: Flags, scratch: NDArray[np.float64]) -> complex:
+def median_point(points: Points, counted: Flags, scratch: NDArray[np.float64]) -> complex:
     """Return the median along each axis."""
-    median = 0j
+    middle = 0j
     for axis in (1 + 0j, 1j):
         found = 0
         for i in range(len(points)):
             if counted[i]:
                 scratch[found], found = (points[i] * axis.conjugate()).real, found + 1
-        median += axis * _median(scratch[:found])
-    return median
+        middle += axis * median(scratch[:found])
+    return middle
 
 
 @inner
-def _median(values: NDArray[np.float64]) -> float:
-    """Sort in place, by insertion. numba's own median takes seconds to compile, and is slower for so few."""
-    for i in range(1, len(values)):
-        while i > 0 and values[i] < values[i - 1]:
-            values[i], values[i - 1] = values[i - 1], values[i]
-            i -= 1
+def median(values: NDArray[np.float64]) -> float:
+    """Return the median, and leave the values sorted."""
+    sort(values)
     return float(values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2
+
+
+@inner
+def sort(values: NDArray[np.float64]) -> None:
+    """Sort in place, by Shell's method. numba's own sort takes seconds to compile, and is slower for so few."""
+    for gap in (57, 23, 10, 1):
+        for i in range(gap, len(values)):
+            while i >= gap and values[i] < values[i - gap]:
+                values[i], values[i - gap] = values[i - gap], values[i]
+                i -= gap
 
 
 @inner

@@ -1,5 +1,8 @@
 """The formations model: ticks in, and each squad's label and slots out."""
 
+import cmath
+import functools
+import math
 from collections.abc import Iterable
 from itertools import compress, pairwise
 from typing import NamedTuple
@@ -16,11 +19,11 @@ from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, NONE, SHAPES
 from squadsense_models.formations.slots import Layouts, Placements, place_rows, seat_ticks
-from squadsense_models.formations.state import SquadTable
+from squadsense_models.formations.state import SquadTable, unit_key
 from squadsense_models.formations.tracking import NO_LABEL, STEP, steady_labels
 from squadsense_models.formations.window import MIN_UNITS, SIGHTING, Records
 from squadsense_models.records import Slot
-from squadsense_models.ticks import Indices, Squad, Tick, TickBatch
+from squadsense_models.ticks import Indices, Order, Squad, Tick, TickBatch
 
 
 class Reading(msgspec.Struct, frozen=True, gc=False):
@@ -39,6 +42,8 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
         detached: The members who are away from the main body.
         heading: Which way the main body faces, as x and z of a unit vector. None if that is not known.
         mounted: Most of the main body is in vehicles, or moves as fast as if it were.
+        moving: The main body is travelling.
+        ranks, files: How deep and how wide it stands. None unless it is a line, a column or a filled wedge.
         fit: How well the squad fills its slots, from 0 to 1. None without slots.
         slots: Each member's `Slot` in the tick's `order`, or else in `label` unless that is `none` or `cluster`.
 
@@ -62,6 +67,9 @@ class Reading(msgspec.Struct, frozen=True, gc=False):
     mounted: bool = False
     fit: float | None = None
     slots: tuple[Slot, ...] = ()
+    moving: bool = False
+    ranks: int | None = None
+    files: int | None = None
 
 
 class ReadingColumns(NamedTuple):
@@ -78,6 +86,10 @@ class ReadingColumns(NamedTuple):
     heading: NDArray[np.complex128]
     """x + iz, or 0."""
     mounted: NDArray[np.bool_]
+    moving: NDArray[np.bool_]
+    ranks: NDArray[np.int32]
+    """0, like `files`, where there are none."""
+    files: NDArray[np.int32]
     detached: NDArray[np.bool_]
     """This has an entry for each unit, as `TickBatch.xz` has."""
 
@@ -124,12 +136,14 @@ class FormationModel:
         ticks = read_ticks(ticks)
         batch = TickBatch.of(ticks)
         columns, placements = self.advance(batch, self.table.rows_of(batch.squads), watch_all=True)
-        label, confidence, changed, previous, *flags, heading, mounted, away = (column.tolist() for column in columns)
+        lists = (column.tolist() for column in columns)
+        label, confidence, changed, previous, *flags, heading, mounted, moving, ranks, files, away = lists
         name = (*self.labels, None).__getitem__
         spans = zip(batch.unit_ids, pairwise(batch.starts.tolist()), strict=True)
         detached = [tuple(compress(ids, away[start:end])) for ids, (start, end) in spans]
         body = batch.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
-        slots = placements.fits(), placements.slots(batch.unit_ids)
+        extents = [[count or None for count in column] for column in (ranks, files)]
+        slots = placements.fits(), placements.slots(batch.unit_ids), moving, *extents
         readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body, *slots)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 
@@ -155,6 +169,9 @@ class FormationModel:
     def _seat(self, batch: TickBatch, steps: Records, sightings: Records, watch_all: bool) -> Placements:
         table, formations = self.table, self._layouts.formations
         steps["order"] = [formations.get(order, NO_LABEL) for order in batch.orders] if batch.orders else NO_LABEL
+        for n, header in enumerate(batch.headers if batch.orders else ()):
+            if header.full_order and header.order in formations:
+                steps["terms"][n] = _terms_of(header.full_order)
         placements, layouts = Placements.blank(batch.starts), self._layouts.table_for(steps["count"])
         seating = table["plan"], table.blocks, table.seats
         seat_ticks(*seating, layouts, steps, sightings, bool(watch_all), placements.squads, placements.units)
@@ -210,3 +227,9 @@ class FormationModel:
     def warm_up_slots(self) -> None:
         """Load or compile only the code for slots, so that another process can do the rest meanwhile."""
         self._seat(TickBatch.of([]), np.zeros(0, STEP), np.zeros(0, SIGHTING), watch_all=False)
+
+
+@functools.lru_cache(4096)
+def _terms_of(order: Order) -> tuple[float, int, complex, int]:
+    facing = 0j if order.facing is None else cmath.rect(1, math.radians(90 - order.facing))
+    return order.spacing or 0.0, order.ranks or 0, facing, unit_key(order.leader) if order.leader else 0

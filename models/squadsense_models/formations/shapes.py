@@ -8,7 +8,7 @@ ranks, which stand one behind another, and files, which stand side by side.
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -20,10 +20,13 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
+from squadsense_models.formations.ranks import stand_in_ranks
 from squadsense_models.formations.window import HUDDLE_RADIUS_M
 
 NONE = "none"
 """The label of a squad that is in no formation."""
+
+OUT_SPACINGS = 1.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +47,10 @@ class Shape:
     """Its mirror image is not the same formation."""
     filled: Callable[[Chance, int], Points | None] = lambda _chance, _units: None
     """Draws the shape more than one unit thick, or returns None if there are too few units for that."""
+    layouts: Callable[[int], Sequence[Points]] | None = None
+    """For a shape that was learned: how a squad of some size stands, in metres, with the usual way first."""
+    leeway: float = OUT_SPACINGS
+    """A unit is out of position when it is more spacings than this from its slot."""
 
 
 def _uneven_distances(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:
@@ -97,27 +104,12 @@ def _draw_column(chance: Chance, units: int, sloppy: float) -> Points:
     return slots
 
 
-def stand_in_ranks(widths: Iterable[int], units: int, depth: float, stagger: float = 0, lean: float = 0) -> Points:
-    """Fill ranks of these `widths` from the front, `depth` apart, until the units run out.
-
-    Every other rank is moved `stagger` to the right. A short last rank is centred, unless it has a `lean`.
-    """
-    slots: list[complex] = []
-    for rank, width in enumerate(widths):
-        if (count := min(width, units - len(slots))) == 0:
-            break
-        middle = stagger * (rank % 2) + lean * (width - count) / 2
-        slots += [complex(-depth * rank, middle + file - (count - 1) / 2) for file in range(count)]
-    return np.array(slots)
-
-
 def draw_block(chance: Chance, units: int, files: int) -> Points:
     """Draw ranks of `files`, which either cover each other, or stand in each other's gaps."""
-    widths, stagger = chance.one_of((((files,), 0), ((files,), 0), ((files,), 0.5), ((files, files - 1), 0)))
-    if files == 1:
-        widths, stagger = (1,), 1
+    notch, stagger = chance.one_of(((0, 0), (0, 0), (0, 0.5), (1, 0)) if files > 1 else [(0, 1)])
     lean = chance.one_of((0, 0, -1, 1, chance.uniform(-1, 1)))
-    return stand_in_ranks(itertools.cycle(widths), units, chance.between(0.45, 2.8), stagger, lean)
+    points = stand_in_ranks(units, files, 0, notch, stagger, lean)
+    return points.real * chance.between(0.45, 2.8) + 1j * points.imag
 
 
 def _is_clearly_longer(along: NDArray[np.float64], across: NDArray[np.float64]) -> bool:
@@ -148,7 +140,8 @@ def _fill_wedge(chance: Chance, units: int) -> Points | None:
         return None
     widening = chance.one_of((1, 1, 2)) if units >= 9 else 1
     depth = chance.between(0.7, 2.5) if units >= 9 else chance.between(0.85, 2.5)
-    return stand_in_ranks(itertools.count(1, widening), units, depth, lean=chance.one_of((0, 0, 0, -1, 1)))
+    points = stand_in_ranks(units, 1, widening, 0, 0, lean=chance.one_of((0, 0, 0, -1, 1)))
+    return points.real * depth + 1j * points.imag
 
 
 def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:

@@ -4,6 +4,9 @@ A shape has a few tidy layouts for each size of squad. A squad's seating says wh
 is reviewed now and then, on the squad's own clock, and kept in between. Where the slots lie follows from the seating
 and the latest tick, and changes no state, so it is worked out only when somebody asks.
 
+Without an order, the slots lean, stretch and bend as the squad does. An order's slots are for steering by, so they are
+square to the squad's facing and keep their spacing: slots that followed the squad would only lead it further astray.
+
 A point of a layout is forward + i * right, in spacings.
 """
 
@@ -19,17 +22,31 @@ from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.fitting import (
     Flags,
+    Give,
     Transform,
     count_flags,
     fit_transform,
+    match_units,
+    median,
+    median_point,
     median_spacing,
     search_layouts,
     slot_at,
     total_loss,
 )
-from squadsense_models.formations.shapes import ARROW, SHAPES, WEDGE, Shape
-from squadsense_models.formations.tracking import NO_LABEL
-from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, Record, Records
+from squadsense_models.formations.ranks import (
+    DEEP,
+    POINTED,
+    UNFILLED,
+    WIDE,
+    count_ranks,
+    find_ranks,
+    measure_skew,
+    stand_in_ranks,
+)
+from squadsense_models.formations.shapes import ARROW, COLUMN, LINE, OUT_SPACINGS, SHAPES, WEDGE, Shape
+from squadsense_models.formations.tracking import NO_LABEL, TERMS
+from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, Record, Records, centroid, find_unit
 from squadsense_models.records import Heading, Slot
 from squadsense_models.ticks import Indices
 
@@ -38,15 +55,24 @@ PLAN = np.dtype(
         ("formation", "<i8"),  # the label whose slots these are
         ("count", "<i8"),
         ("ordered", "?"),
+        ("terms", TERMS),
         ("heading", "<c16"),  # as of the latest tick, or 0
-        ("facing", "<c16"),  # the heading at the last review, or else the way that suits where the units stand
+        ("facing", "<c16"),  # of the slots
         ("spacing", "<f8"),
         ("turn", "<f8"),
         ("stretch", "<f8"),
         ("bend", "<f8"),
+        ("kept_spacing", "<f8"),  # of an order's slots
         ("reviewed", "<f8"),
+        ("reviewed_facing", "<c16"),
+        ("to_go_m", "<f8"),  # how far the members were from an order's slots at the last review, in all
+        ("closing", "?"),  # and that was less than the time before
         ("cusum", "<f8"),  # Page's cumulative sum of what another seating would save
         ("mirrored", "?"),
+        ("filled", "?"),  # the layout is more than one unit thick
+        ("proven", "?"),  # everyone has been near their slot since the seats were given
+        ("ranks", "<i4"),  # 0, like `files`, unless the body stood in its seats at the last review
+        ("files", "<i4"),
     ]
 )
 """A squad's seating: its formation, and the `Transform` that lays it over the members."""
@@ -130,6 +156,8 @@ FORM = np.dtype(
         ("layouts", "<i8"),  # 0 for a label that is no shape
         ("closest_m", "<f8"),
         ("widest_m", "<f8"),
+        ("leeway", "<f8"),
+        ("filling", "<i8"),
         ("leeway_m", "<f8"),  # nobody who is this near their slot is out of position, however tight the shape
         ("bends", "?"),
         ("huddle", "?"),  # has slots only when it is ordered
@@ -170,9 +198,14 @@ class Layouts:
     def _add_size(self, size: int) -> None:
         forms, points = self._table
         for label, shape in self.shapes.items():
-            layouts = _distinct_layouts(_candidate_layouts(shape, size))
+            layouts, bounds_m = _distinct_layouts(_candidate_layouts(shape, size)), shape.spacing_m
+            if shape.layouts:
+                gap = max(0.1, median_spacing(layouts[0], np.ones(size, np.bool_))) if size > 1 else 1.0
+                layouts, bounds_m = [layout / gap for layout in layouts], (0.8 * gap, 1.25 * gap)
             leeway_m = HUDDLE_RADIUS_M * math.sqrt(size) if shape.squeezed else 1.0
-            forms[label, size] = len(points), len(layouts), *shape.spacing_m, leeway_m, shape.bends, shape.squeezed
+            filling = WIDE if shape is LINE else DEEP if shape is COLUMN else POINTED if shape is WEDGE else UNFILLED
+            form = *bounds_m, shape.leeway, filling, leeway_m, shape.bends, shape.squeezed
+            forms[label, size] = len(points), len(layouts), *form
             points = np.concatenate([points, *layouts])
         self._table, self._drawn[size] = LayoutTable(forms, points), True
 
@@ -181,6 +214,8 @@ def _candidate_layouts(shape: Shape, size: int) -> Iterator[Points]:
     """Yield a shape's tidy layouts. Wings are listed here, since the simulator varies them only when it is sloppy."""
     if size == 1:
         yield np.zeros(1, np.complex128)
+    elif shape.layouts:
+        yield from shape.layouts(size)
     elif shape is WEDGE or (shape is ARROW and size < 4):
         yield from _arrow_layouts(size, shaft=0, lopsided=2 * (size >= 5))
     elif shape is ARROW:
@@ -211,20 +246,28 @@ def _distinct_layouts(layouts: Iterable[Points]) -> list[Points]:
     return list(distinct.values())[:MOST_LAYOUTS]
 
 
-OUT_SPACINGS = 1.5
-"""A unit is out of position when it is further than this from its slot."""
+REVIEW_EVERY_S, REVIEW_CLOSING_S, REVIEWED_UNITS = 1.0, 0.35, 64
+"""Seats are reviewed this often, and while the squad closes on them. A larger squad waits longer in proportion."""
 
-REVIEW_EVERY_S, REVIEW_TURN = 1.0, math.radians(40)
-"""Seats are reviewed this often, and once the squad has turned this far."""
+RESEATING_TURN = math.radians(40)
+"""A squad that turns this far between two reviews is seated afresh."""
 
-SEATED_SPACINGS = 0.8
-"""While everyone is this near their slot, no other seating is looked for."""
+SEATED_SPACINGS, SEATED_LOSS = 0.8, 0.08
+"""While everyone is this near their slot, and the mean loss is this low, no other seating is looked for."""
 
-FORMED_LOSS = 0.25
-"""With a mean loss below this, the squad is standing in the shape."""
+CLOSING_SHARE, KEPT_SHARE = 0.02, 0.1
+"""A squad that closes this share of its way to an order's slots in a second is left to finish. One that has come to
+rest at a spacing which differs by this share, or by less if it is large, has chosen that spacing."""
+
+FILLED_LOSS = 0.4
+"""The loss that a layout in ranks must make up for, since one of so many will suit any squad a little."""
+
+FORMED_LOSS, NEAT_LOSS = 0.25, 0.05
+"""With a mean loss below the first, the squad is standing in the shape, and below the second it stands neatly."""
 
 LEAST_SAVING, PATIENCE = 0.55, 1.0
-"""Another seating takes over once the loss that it saves, less `LEAST_SAVING` at each review, adds up to `PATIENCE`."""
+"""Another seating takes over once the loss that it saves, less `LEAST_SAVING` at each review, adds up to `PATIENCE`.
+A neat one need save less, and seats that the squad has never stood in get no patience."""
 
 RALLY_SPACING_M = (3.0, 15.0)
 """The bounds on the spacing for a squad that is told to form up and is in no formation now."""
@@ -270,15 +313,15 @@ def seat_ticks(
         ordered, label = step.order != NO_LABEL and count > 0, step.label
         in_shape = label < len(forms) and forms[label, count].layouts > 0 and not forms[label, count].huddle
         formation = step.order if ordered else label if in_shape else NO_LABEL
-        afresh = not kept or step.restarted or formation != plan.formation or step.mirrored != plan.mirrored
-        afresh |= plan.heading == 0 and step.heading != 0
-        watched = ordered or watch_all
-        squad.news = ordered != plan.ordered or (afresh and watched)
-        plan.formation, plan.count, plan.ordered = formation, count, ordered
-        plan.heading, plan.mirrored = step.heading, step.mirrored
-        if formation != NO_LABEL and (afresh or (step.moved and _is_review_due(plan, step.ts))):
-            _review_seating(plan, seats[first : first + count], layouts, afresh, in_shape)
-            plan.reviewed, step.moved = step.ts, True
+        changed = not kept or step.restarted or formation != plan.formation or step.mirrored != plan.mirrored
+        watched, was_ordered = ordered or watch_all, plan.ordered
+        afresh = _update_plan(plan, step, formation, ordered, changed)
+        squad.news = ordered != was_ordered or (afresh and watched)
+        wait = (REVIEW_CLOSING_S if plan.closing else REVIEW_EVERY_S) * max(1.0, count / REVIEWED_UNITS)
+        if formation != NO_LABEL and (afresh or step.changed or (step.moved and step.ts - plan.reviewed >= wait)):
+            _review_seating(plan, seats[first : first + count], layouts, step, afresh, in_shape)
+            plan.reviewed, plan.reviewed_facing, step.moved = step.ts, plan.facing, True
+        step.ranks, step.files = (plan.ranks, plan.files) if formation == label else (np.int32(0), np.int32(0))
 
         if watched or step.changed:
             _place_squad(plan, seats[first : first + count], forms, squad, units[start : start + count])
@@ -317,61 +360,162 @@ def _reorder_seats(seats: Records, count: int, sightings: Records) -> bool:
 
 
 @inner
-def _is_review_due(plan: Record, ts: float) -> bool:
-    turned = plan.heading != 0 and (plan.heading * plan.facing.conjugate()).real < math.cos(REVIEW_TURN)
-    return turned or ts - plan.reviewed >= REVIEW_EVERY_S  # type: ignore[no-any-return]
+def _update_plan(plan: Record, step: Record, formation: int, ordered: bool, changed: bool) -> bool:
+    """Take in a tick, and return whether to seat the squad afresh. The slots turn only while it travels, or as told."""
+    ours, given = plan.terms, step.terms
+    changed = changed or given.ranks != ours.ranks
+    afresh = changed or given.leader != ours.leader or (plan.heading == 0 and step.heading != 0)
+    if step.restarted or not plan.ordered:
+        plan.kept_spacing = 0.0
+    plan.formation, plan.count, plan.ordered, plan.filled = formation, step.count, ordered, plan.filled and not changed
+    plan.heading, plan.mirrored = step.heading, step.mirrored
+    ours.spacing, ours.ranks, ours.facing, ours.leader = given.spacing, given.ranks, given.facing, given.leader
+    if given.spacing:
+        plan.spacing = plan.kept_spacing = given.spacing
+        plan.stretch = 0.0
+    if given.facing != 0:
+        plan.facing, plan.turn = given.facing, 0.0
+    elif step.moving and step.heading != 0:
+        plan.facing = step.heading
+    has_turned = (plan.facing * plan.reviewed_facing.conjugate()).real < math.cos(RESEATING_TURN)
+    return bool(afresh or (has_turned and formation != NO_LABEL))
 
 
 @inner
-def _review_seating(plan: Record, seats: Records, table: LayoutTable, afresh: bool, in_shape: bool) -> None:
+def _review_seating(
+    plan: Record, seats: Records, table: LayoutTable, step: Record, afresh: bool, in_shape: bool
+) -> None:
     """Keep the seats, unless the squad has come to stand in the shape in some other way."""
-    form, count = table.forms[plan.formation, plan.count], plan.count
-    plan.facing = plan.heading if plan.heading != 0 or afresh else plan.facing
+    form, count, agrees = table.forms[plan.formation, plan.count], plan.count, step.label == plan.formation
     places, points, counted = _to_squad_frame(seats, plan.facing, plan.mirrored)
-    formed, current = FORMED_LOSS * count_flags(counted), _load_transform(plan)
+    formed, current = _formed_loss(counted), _load_transform(plan)
     if not afresh:
-        current = fit_transform(places, points, counted, current, form.bends)
-        if total_loss(places, points, counted, current, current.spacing) < formed:
-            _store_transform(plan, current, form)
-        furthest = 0.0
-        for i in range(count):
-            furthest = max(furthest, counted[i] * length(places[i] - slot_at(current, points[i])))
-        if furthest < SEATED_SPACINGS * current.spacing:
+        current, is_seated = _follow_squad(plan, form, places, points, counted, step.ts)
+        if is_seated or plan.closing:
             plan.cusum = 0.0
             return
 
     layouts = table.points[form.first : form.first + form.layouts * count]
+    if plan.terms.ranks and form.filling in (WIDE, DEEP):
+        layouts = stand_in_ranks(count, -(-count // plan.terms.ranks), 0, 0, 0.0, 0.0)
+        layouts -= centroid(layouts)
     spacing = max(form.closest_m, min(form.widest_m, median_spacing(places, counted) if count > 1 else 0.0))
-    facing, best_points, transform, least = _search_facings(plan, seats, layouts, spacing, form.bends)
+    in_huddle = step.label < len(table.forms) and table.forms[step.label, count].huddle
+    bearings = BEARINGS if afresh or count <= REVIEWED_UNITS else 1
+    # A crowd can be taken for ranks of any kind, so unless the label agrees it must stand in them neatly, but for one.
+    most = math.inf if agrees or plan.filled else 1 + NEAT_LOSS * count if not in_huddle else 0.0
+    facing, best, transform, least, filled = _search_facings(plan, seats, layouts, form, spacing, most, bearings)
     if not afresh:
-        saved = total_loss(places, points, counted, current, spacing) - least
-        plan.cusum = max(0.0, plan.cusum + saved - LEAST_SAVING) if least < formed else 0.0
-        if plan.cusum < PATIENCE:
+        loss = total_loss(places, points, counted, current, max(spacing, plan.filled * current.spacing))
+        saved = loss - least + FILLED_LOSS * (plan.filled - filled) - LEAST_SAVING * min(1, least / count / NEAT_LOSS)
+        plan.cusum = max(0.0, plan.cusum + saved) if least < formed else 0.0
+        if plan.cusum <= (PATIENCE if plan.proven else 0.1):
             return
-    elif least >= formed:
-        if not in_shape:
-            spacing = min(form.widest_m, max(form.closest_m, RALLY_SPACING_M[0], min(RALLY_SPACING_M[1], spacing)))
-        facing, best_points, transform, _ = _search_facings(plan, seats, layouts[:count], spacing, form.bends)
-        transform = Transform(0j, spacing, 0.0, 0.0, 0.0)
-    plan.facing, plan.cusum = facing, 0.0
+
+    if plan.kept_spacing == 0:  # a squad takes the spacing that it has into the formation that it is told to take
+        rally_m = max(form.closest_m, RALLY_SPACING_M[0], min(RALLY_SPACING_M[1], spacing))
+        plan.kept_spacing = transform.spacing if agrees and least < formed else spacing if in_shape else rally_m
+    plan.kept_spacing = plan.terms.spacing or max(form.closest_m, min(form.widest_m, plan.kept_spacing))
+    places, _, _ = _to_squad_frame(seats, facing, plan.mirrored)
+    if least >= formed:
+        centre, filled = median_point(places, counted, np.empty(count)), plan.filled
+        transform = Transform(centre, plan.kept_spacing, 0.0, 0.0, 0.0)
+        best = match_units(places, points if filled else layouts[:count], counted, transform, True)
+    _put_leader_in_front(best, _find_leader(plan, seats))
+    plan.facing, plan.filled, plan.cusum, plan.closing, plan.to_go_m = facing, filled, 0.0, plan.ordered, math.inf
+    plan.proven = _furthest(places, best, counted, transform) < SEATED_SPACINGS
     _store_transform(plan, transform, form)
+    _store_ranks(plan, form, best, counted, least < formed)
     for i in range(count):
-        seats[i].point = best_points[i]
+        seats[i].point = best[i]
+
+
+@inner
+def _follow_squad(
+    plan: Record, form: Record, places: Points, points: Points, counted: Flags, ts: float
+) -> tuple[Transform, bool]:
+    """Fit the seats that the squad has, and note how it stands in them. Return the fit, and whether it is close."""
+    fitted = fit_transform(places, points, counted, _load_transform(plan), _give_of(plan, form))
+    square, to_go_m = _square_up(plan, fitted, places, points, counted), 0.0
+    for i in range(len(places)):
+        to_go_m += counted[i] * length(places[i] - slot_at(square, points[i]))
+    plan.closing = plan.ordered and to_go_m < plan.to_go_m * (1 - CLOSING_SHARE * (ts - plan.reviewed))
+    plan.to_go_m = to_go_m
+    loss = total_loss(places, points, counted, fitted, fitted.spacing)
+    if loss < _formed_loss(counted):
+        _store_transform(plan, fitted, form)
+        if not plan.closing and abs(plan.spacing - plan.kept_spacing) > plan.spacing * min(KEPT_SHARE, 1 / len(places)):
+            plan.kept_spacing = plan.spacing
+    _store_ranks(plan, form, points, counted, loss < _formed_loss(counted))
+    is_near = _furthest(places, points, counted, fitted) < SEATED_SPACINGS
+    plan.proven |= is_near
+    return fitted, is_near and loss < SEATED_LOSS * count_flags(counted)
+
+
+@inner
+def _formed_loss(counted: Flags) -> float:
+    """Return the most loss at which a squad stands in a shape. Even four may have one stray, if the rest are neat."""
+    count = count_flags(counted)
+    return max(FORMED_LOSS * count, (count > MIN_UNITS) * (1 + NEAT_LOSS * count))
+
+
+@inner
+def _furthest(places: Points, points: Points, counted: Flags, transform: Transform) -> float:
+    """Return how many spacings the furthest member of the body is from their slot."""
+    metres = 0.0
+    for i in range(len(places)):
+        metres = max(metres, counted[i] * length(places[i] - slot_at(transform, points[i])))
+    return metres / transform.spacing
 
 
 @inner
 def _search_facings(
-    plan: Record, seats: Records, layouts: Points, spacing: float, bends: bool
-) -> tuple[complex, Points, Transform, float]:
-    """Return the best facing, and what `search_layouts` finds for it. A known heading is the only one tried."""
-    best = 0j, layouts, Transform(0j, spacing, 0.0, 0.0, 0.0), math.inf
-    for bearing in range(BEARINGS if plan.heading == 0 else 1):
-        facing = 1j * cmath.exp(2j * math.pi * bearing / BEARINGS) if plan.heading == 0 else plan.heading
+    plan: Record, seats: Records, layouts: Points, form: Record, spacing: float, most: float, bearings: int
+) -> tuple[complex, Points, Transform, float, bool]:
+    """Return the best facing, what `search_layouts` finds for it, and whether that is in ranks.
+
+    A facing that is given or known is the only one tried. Ranks count only with a loss under `most`.
+    """
+    known, give = plan.terms.facing if plan.terms.facing != 0 else plan.heading, Give(True, True, form.bends)
+    best = 0j, layouts, Transform(0j, spacing, 0.0, 0.0, 0.0), math.inf, False
+    for bearing in range(bearings if known == 0 else 1):
+        guess = 1j * cmath.exp(2j * math.pi * bearing / BEARINGS) if bearings > 1 else plan.facing
+        facing = known if known != 0 else guess
         places, _, counted = _to_squad_frame(seats, facing, plan.mirrored)
-        points, transform, total = search_layouts(places, layouts, counted, spacing, bends)
-        if total < best[3] - 1e-6:
-            best = facing, points, transform, total
+        points, transform, total = search_layouts(places, layouts, counted, spacing, give)
+        if total < best[3] + FILLED_LOSS * best[4] - 1e-6:
+            best = facing, points, transform, total, False
+        most = min(most, best[3] - FILLED_LOSS * (not best[4]))
+        if form.filling == UNFILLED or plan.count <= MIN_UNITS or most <= 0:
+            continue
+        skew = measure_skew(places, spacing)
+        squared_up = places * skew.conjugate()
+        layout = find_ranks(squared_up, counted, spacing, form.filling, plan.terms.ranks, most + FILLED_LOSS)
+        if len(layout):
+            points, transform, _ = search_layouts(squared_up, layout, counted, spacing, give)
+            turned = complex(transform.spacing, transform.turn) * skew
+            transform = Transform(0j, turned.real, turned.imag, transform.stretch, transform.bend)
+            transform = fit_transform(places, points, counted, transform, give)
+            total = total_loss(places, points, counted, transform, max(spacing, transform.spacing))
+            if total < most:
+                best = facing, points, transform, total, True
     return best
+
+
+@inner
+def _find_leader(plan: Record, seats: Records) -> int:
+    return find_unit(seats, plan.terms.leader, 0) if plan.terms.leader else -1
+
+
+@inner
+def _put_leader_in_front(points: Points, leader: int) -> None:
+    """Swap the leader's point for the nearest of the front rank."""
+    front = leader
+    for i in range(len(points) if leader >= 0 else 0):
+        is_nearer = length(points[i] - points[leader]) < length(points[front] - points[leader])
+        if points[i].real > points[front].real or (points[i].real == points[front].real and is_nearer):
+            front = i
+    points[leader], points[front] = points[front], points[leader]
 
 
 @inner
@@ -381,15 +525,44 @@ def _place_squad(plan: Record, seats: Records, forms: Records, squad: Record, un
         units[i].detached = seats[i].detached
     if plan.formation == NO_LABEL:
         return
-    form, facing = forms[plan.formation, plan.count], plan.facing if plan.heading == 0 else plan.heading
-    places, points, counted = _to_squad_frame(seats, facing, plan.mirrored)
-    transform = fit_transform(places, points, counted, _load_transform(plan), form.bends)
-    allowed_m = max(OUT_SPACINGS * transform.spacing, form.leeway_m)
+    form, leader = forms[plan.formation, plan.count], _find_leader(plan, seats)
+    places, points, counted = _to_squad_frame(seats, plan.facing, plan.mirrored)
+    fitted = fit_transform(places, points, counted, _load_transform(plan), _give_of(plan, form))
+    shown = _square_up(plan, fitted, places, points, counted)
+    shown_shift = places[leader] - slot_at(shown, points[leader]) if leader >= 0 else 0j
+    fitted_shift = places[leader] - slot_at(fitted, points[leader]) if leader >= 0 else 0j
+    allowed_m = max(form.leeway * fitted.spacing, form.leeway_m)
     for i in range(len(seats)):
-        to_go = slot_at(transform, points[i]) - places[i]
-        units[i].slot = seats[i].position + facing * (to_go if plan.mirrored else to_go.conjugate())
-        units[i].off_m, units[i].out = length(to_go), length(to_go) > allowed_m
+        to_go = slot_at(shown, points[i]) + shown_shift - places[i]
+        units[i].slot = seats[i].position + plan.facing * (to_go if plan.mirrored else to_go.conjugate())
+        # Nobody is to blame for a wheel or a bend that the whole squad makes.
+        astray = min(length(to_go), length(slot_at(fitted, points[i]) + fitted_shift - places[i]))
+        units[i].off_m, units[i].out = length(to_go), astray > allowed_m
         squad.fit += math.exp(-((OUT_SPACINGS * length(to_go) / allowed_m) ** 2)) / len(seats)
+
+
+@inner
+def _square_up(plan: Record, fitted: Transform, places: Points, points: Points, counted: Flags) -> Transform:
+    """Return where the slots lie: as they were fitted, or under an order square about the middle of all but strays.
+
+    The members' ways to those slots add up to nothing, so that steering by them does not turn the squad.
+    """
+    if not plan.ordered:
+        return fitted
+    square, misses = Transform(fitted.centre, plan.kept_spacing, 0.0, 0.0, 0.0), np.empty(len(places))
+    for i in range(len(places)):
+        misses[i] = length(places[i] - slot_at(square, points[i])) if counted[i] else 0.0
+    stray_m, total, weights = max(1.3 * plan.kept_spacing, 4 * median(misses)), 0j, 1e-30
+    for i in range(len(places)):
+        miss = places[i] - slot_at(square, points[i])
+        weight = counted[i] / (1 + (length(miss) / stray_m) ** 8)
+        total, weights = total + weight * miss, weights + weight
+    return Transform(fitted.centre + total * (1 / weights), plan.kept_spacing, 0.0, 0.0, 0.0)
+
+
+@inner
+def _give_of(plan: Record, form: Record) -> Give:
+    return Give(plan.terms.spacing == 0, plan.terms.facing == 0, form.bends)
 
 
 @inner
@@ -413,5 +586,12 @@ def _load_transform(plan: Record) -> Transform:
 
 @inner
 def _store_transform(plan: Record, transform: Transform, form: Record) -> None:
-    plan.spacing = max(form.closest_m, min(form.widest_m, transform.spacing))
-    plan.turn, plan.stretch, plan.bend = transform.turn, transform.stretch, transform.bend
+    plan.spacing = plan.terms.spacing or max(form.closest_m, min(form.widest_m, transform.spacing))
+    give = _give_of(plan, form)
+    plan.turn, plan.stretch, plan.bend = give.turn * transform.turn, give.spacing * transform.stretch, transform.bend
+
+
+@inner
+def _store_ranks(plan: Record, form: Record, points: Points, counted: Flags, is_formed: bool) -> None:
+    has_ranks = is_formed and (plan.filled or form.filling in (WIDE, DEEP))
+    plan.ranks, plan.files = count_ranks(points, counted) if has_ranks else (0, 0)

@@ -1,6 +1,6 @@
 """The one table that holds the state of every live squad, and the snapshots that store its rows.
 
-A snapshot is a byte that names its format, and then MessagePack. Format 2 holds the table's own little-endian records,
+A snapshot is a byte that names its format, and then MessagePack. Format 3 holds the table's own little-endian records,
 so a change to the layout of `TRACK`, `UNIT`, `PLAN` or `SEAT` makes a new format.
 """
 
@@ -20,7 +20,7 @@ from squadsense_models.formations.tracking import NO_LABEL, STEP, TRACK, update_
 from squadsense_models.formations.window import ON_FOOT, SIGHTING, UNIT, UNNAMED_VEHICLE, Records, Window
 from squadsense_models.ticks import Indices, Squad, TickBatch, TickHeader
 
-SNAPSHOT_FORMAT = b"\x02"
+SNAPSHOT_FORMAT = b"\x03"
 
 BLOCK = np.dtype([("start", "<i8"), ("room", "<i8")])
 """A row's part of the pools. It has `room` seats from `start`, and from twice `start` it has `room` units for its

@@ -25,6 +25,7 @@ from squadsense_models.formations.window import (
     Window,
     find_unit,
     is_riding,
+    measure_body_motion,
     measure_relative_speeds,
     next_window,
     write_pose,
@@ -43,6 +44,7 @@ CLOCK = np.dtype(
         ("rival_ts", "<f8"),
         ("rival_interval", "<f8"),
         ("rival_ticks", "<i8"),  # 0 while there is no rival
+        ("marks", "u1", 64),
     ]
 )
 
@@ -82,9 +84,13 @@ TRACK = np.dtype(
         ("mirrored", "?"),
         ("mounted", "?"),  # most of the main body rides
         ("huddled", "?"),
+        ("moving", "?"),
     ]
 )
 """What is remembered of one squad from tick to tick."""
+
+TERMS = np.dtype([("spacing", "<f8"), ("ranks", "<i8"), ("facing", "<c16"), ("leader", "<u8")])
+"""What an order gives besides its formation. Each is 0 if it is not given, and `leader` is a unit's key."""
 
 STEP = np.dtype(
     [
@@ -94,6 +100,7 @@ STEP = np.dtype(
         ("start", "<i8"),  # of its sightings
         ("count", "<i8"),
         ("order", "<i8"),
+        ("terms", TERMS),
         ("mirrored", "?"),
         # From the classifier
         ("close_m", "<f8"),
@@ -107,6 +114,8 @@ STEP = np.dtype(
         ("moved", "?"),  # the window was updated, or later, the seats were reviewed
         ("classified", "?"),
         ("mounted", "?"),
+        ("moving", "?"),
+        ("reforming", "?"),  # it is on its way from one shape to another
         ("has_body", "?"),
         ("may_form", "?"),  # the body has marched far enough to be in a formation
         ("setting_out", "?"),  # it is new, and has yet to show whether it is in step
@@ -117,6 +126,9 @@ STEP = np.dtype(
         ("previous", "<i4"),
         ("confidence", "<f8"),
         ("changed", "?"),
+        # From `seat_ticks`
+        ("ranks", "<i4"),
+        ("files", "<i4"),
     ],
     align=True,
 )
@@ -137,6 +149,12 @@ JUMP_CHANGE, GLITCH_S = 0.25, 1.3
 
 PASSING_SPEED = 1.0
 """Metres a second. Units that keep moving this fast relative to each other are not staying together."""
+
+MOVING_SPEED = (0.3, 0.2)
+"""Metres a second. A body is travelling once its centre moves faster than the first, and until under the second."""
+
+REFORMING_RATE = 0.07
+"""Radians a second. A body is re-forming while the diagonal of its depth and width turns faster than this."""
 
 PASSING_SEEN_S = 1.5
 """With updates further apart, those who have just gathered cannot be told from those who pass."""
@@ -163,7 +181,7 @@ def update_tracks(
                 count, heading[written] = write_pose(window, step.mirrored, position[start:], velocity[start:])
                 seconds[written], starts[written + 1] = step.seconds, start + count
                 written += 1
-        step.heading, step.mounted = _known_heading(track.window), track.mounted
+        step.heading, step.mounted, step.moving = _known_heading(track.window), track.mounted, track.moving
         remembered = units[: track.window.count]
         for unit in range(len(seen)):
             row = find_unit(remembered, seen[unit].key, unit)
@@ -217,7 +235,10 @@ def _assess_body(track: Record, step: Record, window: Window) -> None:
             count, riders, centre = count + 1, riders + is_riding(units[i]), centre + units[i].position
     step.has_body, step.may_form = count >= MIN_UNITS, window.marched_m >= FORMING_MARCH_M or not step.needs_march
     step.setting_out = HEAD_START_M <= window.marched_m < FORMING_MARCH_M
+    speed, rate = measure_body_motion(window)
+    track.moving = speed > MOVING_SPEED[1 if track.moving else 0]
     if step.seconds <= PASSING_SEEN_S:
+        step.reforming = min(rate, window.shape_change / step.seconds) > REFORMING_RATE
         now, lately = measure_relative_speeds(units)
         step.passing = min(now, lately) > PASSING_SPEED
     if count and not step.may_form:
@@ -385,7 +406,7 @@ def steady_labels(
             if step.restarted or (step.setting_out and not held.settled):
                 step.changed = guess_label(held, allowed, none)
             else:
-                step.changed = weigh_label(held, allowed, step.seconds)
+                step.changed = weigh_label(held, allowed, step.seconds, none if step.reforming else NO_LABEL)
         step.label, step.previous, step.confidence = held.label, held.previous, held.confidence
 
 
@@ -418,15 +439,19 @@ def guess_label(held: Record, probabilities: Probabilities, none: int) -> bool:
 
 
 @inner
-def weigh_label(held: Record, probabilities: Probabilities, seconds: float) -> bool:
-    """Take in the probabilities of the last `seconds`. Return whether the label changed."""
+def weigh_label(held: Record, probabilities: Probabilities, seconds: float, only: int = NO_LABEL) -> bool:
+    """Take in the probabilities of the last `seconds`. Return whether the label changed.
+
+    With `only`, a change to any other label waits.
+    """
     label, best = held.label, _find_likeliest(probabilities, len(probabilities))
     if not held.settled and probabilities[best] >= CLEAR_PROBABILITY:
         label, held.settled = best, True
     else:
         lead = probabilities[_find_likeliest(probabilities, label)] - _probability_of(probabilities, label)
-        held.cusum = max(0.0, held.cusum + (lead - LEAST_LEAD) * seconds)
-        if held.cusum >= PATIENCE_S * (1 - LEAST_LEAD):
+        enough = PATIENCE_S * (1 - LEAST_LEAD)
+        held.cusum = max(0.0, min(enough, held.cusum + (lead - LEAST_LEAD) * seconds))
+        if held.cusum == enough and only in (NO_LABEL, best):
             label = best
     return _hold_label(held, label, _probability_of(probabilities, label))
 

@@ -414,12 +414,15 @@ def _count_incumbents(units: Records, part: Records) -> int:
 
 @inner
 def _assign_roles(units: Records, body: Records) -> None:
-    """Give each unit its role, and riders their crew."""
+    """Give each unit its role, and riders their crew. Those who are only fast are no crew while others run close by."""
+    in_a_crowd = False
+    for i in range(1, len(body)):
+        in_a_crowd |= not body[i].same_vehicle and body[i].metres < 1.5 * SAME_VEHICLE_M
     for i in range(len(units)):
         units[i].role = DETACHED
     for i in range(len(body)):
         units[body[i].row].role = IN_BODY
-        if i and body[i].same_vehicle:
+        if i and body[i].same_vehicle and (units[body[i].row].aboard or not in_a_crowd):
             units[body[i].row].crew = units[body[i].to].crew
 
 
@@ -449,6 +452,9 @@ SLOWEST_DRIFT = 0.1
 DISPLACING_SHARE, DISPLACEMENT_S = (0.34, 0.55), 20.0
 """A body that re-forms as it goes is not in step, but its centre moves. A move counts towards the displacement as the
 share who go together rises through this range, and fades with this time constant."""
+
+THIN_SHARE = 0.2
+"""A body that is this thin for its length is between no two shapes."""
 
 WIDE_DECAY_SPEED = 0.5
 """Metres a second by which a wide body's march wears off while it is not travelling, besides what its units move."""
@@ -503,6 +509,35 @@ def measure_relative_speeds(units: Records) -> tuple[float, float]:
             now += length(unit.velocity - share * velocity)
             lately += length(unit.drift - share * drift)
     return share * now, share * lately
+
+
+@inner
+def measure_body_motion(window: Window) -> tuple[float, float]:
+    """Return the speed of the body's centre, and the radians a second at which it trades width for depth.
+
+    Each is the lesser by velocities and by drifts, so that neither a twitch nor what is over counts.
+    """
+    units, count, centre, velocity, drift = window.units, 0, 0j, 0j, 0j
+    for unit in units:
+        if unit.role == IN_BODY and _is_tracked(unit):
+            count, centre = count + 1, centre + unit.position
+            velocity, drift = velocity + unit.velocity, drift + unit.drift
+    share, turn = 1 / max(count, 1), window.heading.conjugate()
+    squares = now = lately = 0j  # the real parts are along the heading, and the imaginary parts across it
+    for unit in units:
+        if unit.role == IN_BODY and _is_tracked(unit):
+            place = (unit.position - share * centre) * turn
+            squares, now = squares + _by_parts(place, place), now + _by_parts(place, unit.velocity * turn)
+            lately += _by_parts(place, unit.drift * turn)
+    is_thick = min(squares.real, squares.imag) > THIN_SHARE**2 * max(squares.real, squares.imag)
+    scale = is_thick / (math.sqrt(squares.real * squares.imag) * (squares.real + squares.imag) + 1e-30)
+    rates = (now.conjugate() * squares).imag * scale, (lately.conjugate() * squares).imag * scale
+    return share * min(length(velocity), length(drift)), max(0.0, min(rates), -max(rates))
+
+
+@inner
+def _by_parts(one: complex, other: complex) -> complex:
+    return complex(one.real * other.real, one.imag * other.imag)
 
 
 @inner

@@ -96,7 +96,7 @@ def test_restoring_after_every_tick_is_the_same_as_never_stopping(ensemble, unbr
         saved[tick.squad] = model.snapshot(tick.squad)
     assert readings == unbroken
     parts = [msgspec.msgpack.decode(snapshot[1:]) for snapshot in saved.values()]
-    assert max(len(msgspec.msgpack.encode(window)) for *window, _ in parts) < 900
+    assert max(len(msgspec.msgpack.encode(window)) for *window, _ in parts) < 1000
     assert max(len(msgspec.msgpack.encode(seating)) for *_, seating in parts) < 550
 
 

@@ -74,6 +74,14 @@ def test_a_halted_line_that_turns_to_a_flank_is_a_column(model, walk):
     assert model.observe_many(looking(walk("line"), ALONG_X) + looking(halted, 0))[-1].label == "column"
 
 
+@pytest.mark.parametrize("seconds", [4, 8, 16])
+@pytest.mark.parametrize("labels", [("line", "column"), ("column", "line")], ids="-".join)
+def test_a_squad_that_re_forms_is_in_no_third_formation_on_the_way(model, walk, labels, seconds):
+    first, last = (walk(label)[0].xz @ [1, 1j] for label in labels)
+    ticks = walk(first, spacing=1, seconds=30, path=lambda t: 3 * t + (last - first) * np.clip((t - 5) / seconds, 0, 1))
+    assert tuple(r.label for r in model.observe_many(ticks) if r.changed and r.label != "none") == labels
+
+
 def test_recall_when_strafing_with_yaw_that_is_off(ensemble):
     ticks = list(strafing(gamepad_sessions(12, 5, yaw=True), 5, 20))
     assert Scores.of(predict_labels(ensemble, ticks)).mean_recall > 0.92
