@@ -115,7 +115,7 @@ STEP = np.dtype(
         ("classified", "?"),
         ("mounted", "?"),
         ("moving", "?"),
-        ("reforming", "?"),  # it is on its way from one shape to another
+        ("reforming", "<f8"),  # the radians a second at which the diagonal of its depth and width turns
         ("has_body", "?"),
         ("may_form", "?"),  # the body has marched far enough to be in a formation
         ("setting_out", "?"),  # it is new, and has yet to show whether it is in step
@@ -152,9 +152,6 @@ PASSING_SPEED = 1.0
 
 MOVING_SPEED = (0.3, 0.2)
 """Metres a second. A body is travelling once its centre moves faster than the first, and until under the second."""
-
-REFORMING_RATE = 0.07
-"""Radians a second. A body is re-forming while the diagonal of its depth and width turns faster than this."""
 
 PASSING_SEEN_S = 1.5
 """With updates further apart, those who have just gathered cannot be told from those who pass."""
@@ -238,7 +235,7 @@ def _assess_body(track: Record, step: Record, window: Window) -> None:
     speed, rate = measure_body_motion(window)
     track.moving = speed > MOVING_SPEED[1 if track.moving else 0]
     if step.seconds <= PASSING_SEEN_S:
-        step.reforming = min(rate, window.shape_change / step.seconds) > REFORMING_RATE
+        step.reforming = min(rate, window.shape_change / step.seconds)
         now, lately = measure_relative_speeds(units)
         step.passing = min(now, lately) > PASSING_SPEED
     if count and not step.may_form:
@@ -379,15 +376,27 @@ PATIENCE_S = 0.7
 LEAST_LEAD = 0.15
 """A lead in probability below this never adds up to a change."""
 
+REFORMING_RATE = 0.05
+"""A squad that goes from line to column passes through other shapes. It takes none of them while it re-forms faster."""
+
 CLEAR_PROBABILITY = 0.7
 """A new squad takes a label that is this probable without waiting."""
 
 
 @compiled
 def steady_labels(
-    tracks: Records, answers: Probabilities, steps: Records, new_answers: Probabilities, cluster: int, none: int
+    tracks: Records,
+    answers: Probabilities,
+    steps: Records,
+    new_answers: Probabilities,
+    cluster: int,
+    none: int,
+    fastest: NDArray[np.float64],
 ) -> None:
-    """Apply each step to its squad's label, taking the next row of `new_answers` for each that was classified."""
+    """Apply each step to its squad's label, taking the next row of `new_answers` for each that was classified.
+
+    A label is taken only while the squad re-forms no faster than that label's `fastest`.
+    """
     taken, allowed = 0, np.empty(max(answers.shape[1], none + 1))
     for i in range(len(steps)):
         step = steps[i]
@@ -406,7 +415,8 @@ def steady_labels(
             if step.restarted or (step.setting_out and not held.settled):
                 step.changed = guess_label(held, allowed, none)
             else:
-                step.changed = weigh_label(held, allowed, step.seconds, none if step.reforming else NO_LABEL)
+                may_change = step.reforming <= fastest[_find_likeliest(allowed, len(allowed))]
+                step.changed = weigh_label(held, allowed, step.seconds, may_change)
         step.label, step.previous, step.confidence = held.label, held.previous, held.confidence
 
 
@@ -439,11 +449,8 @@ def guess_label(held: Record, probabilities: Probabilities, none: int) -> bool:
 
 
 @inner
-def weigh_label(held: Record, probabilities: Probabilities, seconds: float, only: int = NO_LABEL) -> bool:
-    """Take in the probabilities of the last `seconds`. Return whether the label changed.
-
-    With `only`, a change to any other label waits.
-    """
+def weigh_label(held: Record, probabilities: Probabilities, seconds: float, may_change: bool = True) -> bool:
+    """Take in the probabilities of the last `seconds`. Return whether the label changed."""
     label, best = held.label, _find_likeliest(probabilities, len(probabilities))
     if not held.settled and probabilities[best] >= CLEAR_PROBABILITY:
         label, held.settled = best, True
@@ -451,7 +458,7 @@ def weigh_label(held: Record, probabilities: Probabilities, seconds: float, only
         lead = probabilities[_find_likeliest(probabilities, label)] - _probability_of(probabilities, label)
         enough = PATIENCE_S * (1 - LEAST_LEAD)
         held.cusum = max(0.0, min(enough, held.cusum + (lead - LEAST_LEAD) * seconds))
-        if held.cusum == enough and only in (NO_LABEL, best):
+        if held.cusum == enough and may_change:
             label = best
     return _hold_label(held, label, _probability_of(probabilities, label))
 

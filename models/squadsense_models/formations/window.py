@@ -453,9 +453,6 @@ DISPLACING_SHARE, DISPLACEMENT_S = (0.34, 0.55), 20.0
 """A body that re-forms as it goes is not in step, but its centre moves. A move counts towards the displacement as the
 share who go together rises through this range, and fades with this time constant."""
 
-THIN_SHARE = 0.2
-"""A body that is this thin for its length is between no two shapes."""
-
 WIDE_DECAY_SPEED = 0.5
 """Metres a second by which a wide body's march wears off while it is not travelling, besides what its units move."""
 
@@ -529,8 +526,7 @@ def measure_body_motion(window: Window) -> tuple[float, float]:
             place = (unit.position - share * centre) * turn
             squares, now = squares + _by_parts(place, place), now + _by_parts(place, unit.velocity * turn)
             lately += _by_parts(place, unit.drift * turn)
-    is_thick = min(squares.real, squares.imag) > THIN_SHARE**2 * max(squares.real, squares.imag)
-    scale = is_thick / (math.sqrt(squares.real * squares.imag) * (squares.real + squares.imag) + 1e-30)
+    scale = 1 / (math.sqrt(squares.real * squares.imag) * (squares.real + squares.imag) + 1e-30)
     rates = (now.conjugate() * squares).imag * scale, (lately.conjugate() * squares).imag * scale
     return share * min(length(velocity), length(drift)), max(0.0, min(rates), -max(rates))
 

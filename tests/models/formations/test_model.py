@@ -97,7 +97,7 @@ def test_restoring_after_every_tick_is_the_same_as_never_stopping(ensemble, unbr
     assert readings == unbroken
     parts = [msgspec.msgpack.decode(snapshot[1:]) for snapshot in saved.values()]
     assert max(len(msgspec.msgpack.encode(window)) for *window, _ in parts) < 1000
-    assert max(len(msgspec.msgpack.encode(seating)) for *_, seating in parts) < 550
+    assert max(len(msgspec.msgpack.encode(seating)) for *_, seating in parts) < 600
 
 
 def test_squads_that_grow_shrink_and_come_and_go_do_not_disturb_each_other(ensemble, model, walk):
