@@ -25,7 +25,7 @@ from squadsense_models.formations.window import (
     Window,
     find_unit,
     is_riding,
-    measure_body_motion,
+    measure_body,
     measure_relative_speeds,
     next_window,
     write_pose,
@@ -85,6 +85,7 @@ TRACK = np.dtype(
         ("mounted", "?"),  # most of the main body rides
         ("huddled", "?"),
         ("moving", "?"),
+        ("aspect", "<f8"),  # as `measure_body` gave it at the last update
     ]
 )
 """What is remembered of one squad from tick to tick."""
@@ -115,7 +116,7 @@ STEP = np.dtype(
         ("classified", "?"),
         ("mounted", "?"),
         ("moving", "?"),
-        ("reforming", "<f8"),  # the radians a second at which the diagonal of its depth and width turns
+        ("reforming", "<f8"),  # the share a second by which the proportions of its body change
         ("has_body", "?"),
         ("may_form", "?"),  # the body has marched far enough to be in a formation
         ("setting_out", "?"),  # it is new, and has yet to show whether it is in step
@@ -152,6 +153,9 @@ PASSING_SPEED = 1.0
 
 MOVING_SPEED = (0.3, 0.2)
 """Metres a second. A body is travelling once its centre moves faster than the first, and until under the second."""
+
+THINNING_WEIGHT = 2.5
+"""A squad that settles into a row slows down as it gets there, so growing thinner counts for this much more."""
 
 PASSING_SEEN_S = 1.5
 """With updates further apart, those who have just gathered cannot be told from those who pass."""
@@ -232,10 +236,12 @@ def _assess_body(track: Record, step: Record, window: Window) -> None:
             count, riders, centre = count + 1, riders + is_riding(units[i]), centre + units[i].position
     step.has_body, step.may_form = count >= MIN_UNITS, window.marched_m >= FORMING_MARCH_M or not step.needs_march
     step.setting_out = HEAD_START_M <= window.marched_m < FORMING_MARCH_M
-    speed, rate = measure_body_motion(window)
+    speed, aspect = measure_body(window)
+    change = abs(aspect - track.aspect) * (THINNING_WEIGHT if abs(aspect) > abs(track.aspect) else 1.0)
+    track.aspect = aspect
     track.moving = speed > MOVING_SPEED[1 if track.moving else 0]
     if step.seconds <= PASSING_SEEN_S:
-        step.reforming = min(rate, window.shape_change / step.seconds)
+        step.reforming = change / max(step.seconds, SECOND_UPDATE_S)
         now, lately = measure_relative_speeds(units)
         step.passing = min(now, lately) > PASSING_SPEED
     if count and not step.may_form:
@@ -376,7 +382,7 @@ PATIENCE_S = 0.7
 LEAST_LEAD = 0.15
 """A lead in probability below this never adds up to a change."""
 
-REFORMING_RATE = 0.05
+REFORMING_RATE = 0.22
 """A squad that goes from line to column passes through other shapes. It takes none of them while it re-forms faster."""
 
 CLEAR_PROBABILITY = 0.7

@@ -509,31 +509,22 @@ def measure_relative_speeds(units: Records) -> tuple[float, float]:
 
 
 @inner
-def measure_body_motion(window: Window) -> tuple[float, float]:
-    """Return the speed of the body's centre, and the radians a second at which it trades width for depth.
+def measure_body(window: Window) -> tuple[float, float]:
+    """Return the speed of the body's centre, and the log of its depth over its width.
 
-    Each is the lesser by velocities and by drifts, so that neither a twitch nor what is over counts.
+    The speed is the lesser by velocities and by drifts, so that neither a twitch nor a march that is over counts.
     """
-    units, count, centre, velocity, drift = window.units, 0, 0j, 0j, 0j
-    for unit in units:
-        if unit.role == IN_BODY and _is_tracked(unit):
+    count, centre, velocity, drift = 0, 0j, 0j, 0j
+    for unit in window.units:
+        if unit.role == IN_BODY:
             count, centre = count + 1, centre + unit.position
-            velocity, drift = velocity + unit.velocity, drift + unit.drift
-    share, turn = 1 / max(count, 1), window.heading.conjugate()
-    squares = now = lately = 0j  # the real parts are along the heading, and the imaginary parts across it
-    for unit in units:
-        if unit.role == IN_BODY and _is_tracked(unit):
-            place = (unit.position - share * centre) * turn
-            squares, now = squares + _by_parts(place, place), now + _by_parts(place, unit.velocity * turn)
-            lately += _by_parts(place, unit.drift * turn)
-    scale = 1 / (math.sqrt(squares.real * squares.imag) * (squares.real + squares.imag) + 1e-30)
-    rates = (now.conjugate() * squares).imag * scale, (lately.conjugate() * squares).imag * scale
-    return share * min(length(velocity), length(drift)), max(0.0, min(rates), -max(rates))
-
-
-@inner
-def _by_parts(one: complex, other: complex) -> complex:
-    return complex(one.real * other.real, one.imag * other.imag)
+            velocity, drift = velocity + _known_velocity(unit), drift + unit.drift
+    share, depth, width = 1 / max(count, 1), 1e-30, 1e-30
+    for unit in window.units:
+        if unit.role == IN_BODY:
+            place = (unit.position - share * centre) * window.heading.conjugate()
+            depth, width = depth + place.real**2, width + place.imag**2
+    return share * min(length(velocity), length(drift)), math.log((depth + width / 1000) / (width + depth / 1000)) / 2
 
 
 @inner
