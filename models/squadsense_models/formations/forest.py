@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.chance import Chance, Points
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations.raster import Poses
 from squadsense_models.formations.shapes import Outline, Shape
@@ -56,11 +56,12 @@ class LearnedShape(msgspec.Struct, frozen=True):
         return [_resize(np.array(layout) @ [1, 1j], size) for layout in chosen]
 
     def shape(self) -> Shape:
-        def draw(chance: Chance, size: int, _sloppy: float) -> Points:
-            layout = chance.one_of(self.layouts_for(size))
-            return layout / max(float(np.median(np.sort(abs(layout[:, None] - layout))[:, min(size - 1, 1)])), 0.1)
-
-        return Shape(self.name, draw, spacing_m=(0.5, 120.0), handed=True)
+        return Shape(
+            self.name,
+            lambda _chance, size, _sloppy: self.layouts_for(size)[0],
+            layouts=self.layouts_for,
+            leeway=self.leeway,
+        )
 
 
 def _resize(layout: Points, size: int) -> Points:

@@ -114,7 +114,7 @@ class Groups:
         positions = np.array(xz, np.float64, order="C").reshape(-1).view(np.complex128)
         if len(positions) != len(unit_ids) or len(set(unit_ids)) < len(unit_ids):
             raise ValueError("Each of `unit_ids` must be distinct, and needs one row of `xz`.")
-        due = _check_clock(self._team, self._members, float(ts))
+        due = _check_clock(self._team, self._members, float(ts), positions.sum())
         if due < 0:
             return None
         if due:
@@ -183,10 +183,10 @@ class Groups:
 
 
 @compiled
-def _check_clock(teams: Records, members: Records, ts: float) -> int:
+def _check_clock(teams: Records, members: Records, ts: float, place: complex) -> int:
     """Check a tick against the team's clock. Return -1 if it is stale, 1 if an update is due, and otherwise 0."""
     team = teams[0]
-    timing = advance_clock(team.clock, ts, team.updated)
+    timing = advance_clock(team.clock, ts, team.updated, place)
     if timing == Timing.STALE:
         return -1
     if timing != Timing.FOLLOWS:

@@ -20,7 +20,7 @@ from squadsense_models.formations.migrations import decode_snapshot
 from squadsense_models.formations.shapes import CLUSTER, COLUMN, LINE, NONE, SHAPES
 from squadsense_models.formations.slots import Layouts, Placements, place_rows, seat_ticks
 from squadsense_models.formations.state import SquadTable, unit_key
-from squadsense_models.formations.tracking import NO_LABEL, REFORMING_RATE, STEP, steady_labels
+from squadsense_models.formations.tracking import NO_LABEL, STEP, steady_labels
 from squadsense_models.formations.window import MIN_UNITS, SIGHTING, Records
 from squadsense_models.records import Slot
 from squadsense_models.ticks import Indices, Order, Squad, Tick, TickBatch
@@ -126,7 +126,7 @@ class FormationModel:
         self.table = SquadTable(ensemble.labels, *body_rules)
         self._none = self.labels.index(NONE)
         self._cluster = self.labels.index(CLUSTER.name) if CLUSTER.name in self.labels else self._none
-        self._fastest = np.where(np.isin(self.labels, [LINE.name, COLUMN.name, NONE]), math.inf, REFORMING_RATE)
+        self._is_row = np.isin(self.labels, [LINE.name, COLUMN.name])
 
     def observe_one(self, tick: Tick) -> Reading:
         """Return the reading after one tick. `observe_many` is many times cheaper for each tick."""
@@ -161,7 +161,7 @@ class FormationModel:
         answers = np.empty((len(poses), table["answer"].shape[1]))
         if len(poses):
             answers[:] = self._ensemble.probabilities(poses)
-        steady_labels(table["track"], table["answer"], steps, answers, self._cluster, self._none, self._fastest)
+        steady_labels(table["track"], table["answer"], steps, answers, self._cluster, self._none, self._is_row)
 
         placements = self._seat(batch, steps, sightings, watch_all)
         columns = [steps[field] for field in ReadingColumns._fields[:-1]]

@@ -172,7 +172,10 @@ def update_tracks(
         step = steps[i]
         track, block, seen = tracks[step.row], blocks[step.row], sightings[step.start : step.start + step.count]
         units = pool[2 * block.start : 2 * (block.start + block.room)]
-        _schedule_update(track, step)
+        place = 0j
+        for unit in range(len(seen)):
+            place += seen[unit].position
+        _schedule_update(track, step, place)
         if step.moved:
             window = _update_window(track, units, step.ts, seen, step.close_m)
             _assess_body(track, step, window)
@@ -191,10 +194,10 @@ def update_tracks(
 
 
 @inner
-def _schedule_update(track: Record, step: Record) -> None:
+def _schedule_update(track: Record, step: Record, place: complex) -> None:
     """Check the tick against the squad's clock, and set `step.moved` if the window is due for an update."""
     clock, window = track.clock, track.window
-    timing = advance_clock(clock, step.ts, window.ts)
+    timing = advance_clock(clock, step.ts, window.ts, place)
     step.timing, step.stale = timing.value, timing == Timing.STALE
     if timing == Timing.FOLLOWS:
         step.seconds = step.ts - window.ts
@@ -297,7 +300,7 @@ def _clear_window(stored: Record) -> None:
 # keep to it, and is dropped as soon as one follows the squad's own clock again.
 
 RESTART_JUMP_S = 60.0
-"""A believed jump of more than this, either way, is a new round. A tick that is less far behind is only late."""
+"""A believed jump ahead of more than this is a new round, as is any jump back. Repeats are known for this long."""
 
 SLOWEST_INTERVAL_S = 5.0
 """The interval that is assumed until a squad has shown its own."""
@@ -323,8 +326,21 @@ class Timing(IntEnum):
 
 
 @inner
-def advance_clock(clock: Record, ts: float, updated_ts: float) -> Timing:
-    """Move the clock to `ts`, unless the tick is stale. `updated_ts` is minus infinity before the first update."""
+def advance_clock(clock: Record, ts: float, updated_ts: float, place: complex) -> Timing:
+    """Move the clock to `ts`, unless the tick is stale. `updated_ts` is minus infinity before the first update.
+
+    `place` is the sum of the tick's positions. The clock keeps a hash of each recent second's last update, which tells
+    ticks that are sent again from a clock that was set back.
+    """
+    second, mark = math.floor(ts), int(ts % 1 * 9973 + place.real * 1009 + place.imag * 7919) % 255 + 1
+    timing = _judge_time(clock, ts, updated_ts, clock.marks[second % 64] == 0 or clock.marks[second % 64] == mark)
+    if ts - updated_ts >= UPDATE_EVERY_S and timing != Timing.STALE:
+        clock.marks[second % 64] = mark
+    return timing
+
+
+@inner
+def _judge_time(clock: Record, ts: float, updated_ts: float, may_be_repeat: bool) -> Timing:
     if updated_ts == -math.inf:
         _set_clock(clock, ts, 0.0)
         return Timing.RESTARTS
@@ -334,14 +350,17 @@ def advance_clock(clock: Record, ts: float, updated_ts: float) -> Timing:
         return Timing.RESTARTS if ahead > RESTART_JUMP_S else Timing.FOLLOWS
 
     unconfirmed = clock.interval == 0 and clock.ts == updated_ts  # the clock rests on a single tick
+    is_rival_far_behind = clock.rival_ticks > 0 and clock.rival_since < clock.ts - RESTART_JUMP_S
+    if -RESTART_JUMP_S <= ahead < 0 and may_be_repeat and not (unconfirmed or is_rival_far_behind):
+        if clock.rival_since < clock.ts:  # what seemed a clock set back is only being sent again
+            clock.rival_ticks = 0
+        return Timing.STALE
     step = ts - clock.rival_ts if clock.rival_ticks else -math.inf
     repeats_rival = step <= 0 and clock.rival_ticks > 0 and ts >= clock.rival_since
     if ahead == 0 or repeats_rival:
         return Timing.STALE
     if 0 < step <= _leeway(max(max(clock.interval, clock.rival_interval), SLOWEST_INTERVAL_S)):
         clock.rival_ticks += 1
-    elif -RESTART_JUMP_S <= ahead < 0 and not unconfirmed:
-        return Timing.STALE
     else:
         clock.rival_since, clock.rival_ticks = ts, 1
     clock.rival_ts, clock.rival_interval = ts, max(step, 0.0)
@@ -382,8 +401,8 @@ PATIENCE_S = 0.7
 LEAST_LEAD = 0.15
 """A lead in probability below this never adds up to a change."""
 
-REFORMING_RATE = 0.22
-"""A squad that goes from line to column passes through other shapes. It takes none of them while it re-forms faster."""
+REFORMING_RATE = 0.24
+"""Between line and column a squad passes through other shapes. It takes none of them while it re-forms faster."""
 
 CLEAR_PROBABILITY = 0.7
 """A new squad takes a label that is this probable without waiting."""
@@ -397,11 +416,11 @@ def steady_labels(
     new_answers: Probabilities,
     cluster: int,
     none: int,
-    fastest: NDArray[np.float64],
+    is_row: NDArray[np.bool_],
 ) -> None:
     """Apply each step to its squad's label, taking the next row of `new_answers` for each that was classified.
 
-    A label is taken only while the squad re-forms no faster than that label's `fastest`.
+    `is_row` says which labels are a line or a column.
     """
     taken, allowed = 0, np.empty(max(answers.shape[1], none + 1))
     for i in range(len(steps)):
@@ -421,7 +440,9 @@ def steady_labels(
             if step.restarted or (step.setting_out and not held.settled):
                 step.changed = guess_label(held, allowed, none)
             else:
-                may_change = step.reforming <= fastest[_find_likeliest(allowed, len(allowed))]
+                best, left = _find_likeliest(allowed, len(allowed)), held.previous if held.label == none else held.label
+                is_on_the_way = 0 <= left < len(is_row) and is_row[left] and best != none and not is_row[best]
+                may_change = not (is_on_the_way and step.reforming > REFORMING_RATE)
                 step.changed = weigh_label(held, allowed, step.seconds, may_change)
         step.label, step.previous, step.confidence = held.label, held.previous, held.confidence
 

@@ -224,9 +224,12 @@ class Spell(Row):
 
 
 class FormationSpell(Spell, tag="formations"):
-    """`members` are those of the spell's last tick."""
+    """`members` are those of the spell's last tick, and the rest are as in the event that began it."""
 
     members: Sequence[str]
+    ranks: int | None = None
+    files: int | None = None
+    moving: bool | None = None
 
 
 class TacticSpell(Spell, tag="tactics"):

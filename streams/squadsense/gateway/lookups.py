@@ -57,6 +57,7 @@ class SquadView:
     alerts: list[AlertEvent]
     order: str | None
     mirrored: bool
+    moving: bool
     members: list[str]
     detached: list[str]
     heading: Heading | None
@@ -135,6 +136,7 @@ def _squad_view(live: StoredSquad, battle: BattleView | None) -> SquadView:
         alerts=firing,
         order=live.order,
         mirrored=live.mirrored,
+        moving=alerts.moving,
         tactic=_tactic_view(battle.held.get(squad[1:]) if battle else None),
         **live.placement()._asdict(),
     )

@@ -22,7 +22,7 @@ from squadsense.errors import UserError
 from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, GoneReason, Outgoing, event_id
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output
-from squadsense.store.matches import MatchHeader, SquadCheckpoint, StoredSquad
+from squadsense.store.matches import MatchHeader, SquadCheckpoint, Stance, StoredSquad
 from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
 from squadsense_models.events.schema import CombatEvent, EndEvent
@@ -45,10 +45,11 @@ PROGRESS = np.dtype(
         ("spell_ticks", "i8"),
         ("interval", "f8"),  # the longest recent time between its ticks
         ("unsaved", "?"),
-        # A tick is news if it reaches `due`, or differs in either of the other two.
+        # A tick is news if it reaches `due`, or differs in any of the others.
         ("due", "f8"),
         ("header_hash", "i8"),
         ("mounted", "?"),
+        ("moving", "?"),
     ],
     align=True,
 )
@@ -61,6 +62,7 @@ LABELLED_TICK = np.dtype(
         ("confidence", "f8"),
         ("header_hash", "i8"),
         ("mounted", "?"),
+        ("moving", "?"),
         ("stale", "?"),
         ("news", "?"),
         ("after_gap", "?"),  # ticks before it were lost, so nothing is known of that time
@@ -104,6 +106,7 @@ class LiveSquad:
     unit_alerts: UnitAlerts | None = None
     restored_xz: bytes = b""
     """Its positions until its next tick, if the model's snapshot was damaged or too old to have them."""
+    stance: Stance = (None, None, False)
 
     def clear_alerts(self, ts: float) -> list[AlertEvent]:
         return self.alerts.clear(ts) + (self.unit_alerts.clear(ts) if self.unit_alerts else [])
@@ -125,12 +128,17 @@ class _Labelled(NamedTuple):
     readings: ReadingColumns
     placements: Placements
 
+    def stance(self, n: int) -> Stance:
+        return self.readings.ranks.item(n) or None, self.readings.files.item(n) or None, self.readings.moving.item(n)
+
     def situation(self, n: int, last_ts: float) -> Situation:
         readings, units = self.readings, slice(*self.ticks.starts[n : n + 2].tolist())
         xs, zs = self.ticks.xz[units].T.tolist()
         place = complex(statistics.median(xs), statistics.median(zs)) if xs else None
         is_split = 2 * np.count_nonzero(readings.detached[units]) >= len(xs)
-        return Situation(readings.mounted.item(n), False, place, len(xs) < MIN_UNITS, bool(is_split), last_ts)
+        return Situation(
+            readings.mounted.item(n), readings.moving.item(n), place, len(xs) < MIN_UNITS, bool(is_split), last_ts
+        )
 
 
 class LiveSquads:
@@ -299,6 +307,7 @@ class LiveSquads:
                 spell_ticks=ticks,
                 interval_s=interval,
                 slots=slots,
+                stance=live.stance,
             )
             for live, (ts, arrived, second, total, ticks, interval, *_), confidence, slots in zip(
                 squads, *columns, strict=True
@@ -315,10 +324,10 @@ class LiveSquads:
             row = self._table.row_of(stored.squad)
             tick = TickHeader(stored.squad, stored.round, stored.order, stored.mirrored, stored.unit_ids, None)
             match.squads[stored.squad] = LiveSquad(
-                row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz
+                row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz, stored.stance
             )
             spell = stored.confidence_sum, stored.spell_ticks, stored.interval_s
-            at_once = -math.inf, 0, False  # since the rules may have changed
+            at_once = -math.inf, 0, False, False  # since the rules may have changed
             self._progress[row] = stored.ts, stored.arrived, stored.sampled_second, *spell, False, *at_once
 
     def _remove_member(self, live: LiveSquad, unit_id: str) -> None:
@@ -392,6 +401,7 @@ class LiveSquads:
         progress["arrived"][rows], progress["unsaved"][rows] = now, True
         steps["row"], steps["ts"], steps["header_hash"] = rows, ticks.ts, ticks.header_hashes
         steps["confidence"], steps["mounted"], steps["stale"] = readings.confidence, readings.mounted, readings.stale
+        steps["moving"] = readings.moving
         steps["news"] = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
         labelled, n = _Labelled(ticks, causes, readings, placements), -1
         while (n := _follow_until_news(progress, steps, n)) < len(steps):
@@ -412,6 +422,7 @@ class LiveSquads:
         is_afresh, last_ts = readings.restarted[n] or after_gap, self._progress["ts"].item(live.row)
         if readings.changed[n] or is_afresh:
             self._close_spell(live, effects, None if is_afresh else ts)
+            live.stance = labelled.stance(n)
         if readings.changed[n] or self._every_tick:
             events.append(self._formation_event(live, labelled, n))
         if readings.restarted[n]:
@@ -434,6 +445,7 @@ class LiveSquads:
     def _formation_event(self, live: LiveSquad, labelled: _Labelled, n: int) -> FormationEvent:
         header, ts, readings = labelled.ticks.headers[n], labelled.ticks.ts.item(n), labelled.readings
         (match_id, team, squad_id), labels = header.squad, self.model.labels
+        ranks, files, moving = labelled.stance(n)
         return FormationEvent(
             id=_formation_id(live, ts, labels[readings.label[n]]),
             match_id=match_id,
@@ -445,6 +457,9 @@ class LiveSquads:
             confidence=round(readings.confidence.item(n), 4),
             previous=None if readings.previous[n] < 0 else labels[readings.previous[n]],
             model_version=self._version,
+            ranks=ranks,
+            files=files,
+            moving=moving,
             from_=self.origins.pop(header.squad, []),
             **labelled.placements.one(n, list(header.unit_ids))._asdict(),
         )
@@ -464,6 +479,7 @@ class LiveSquads:
         progress = self._progress[live.row]
         progress["due"] = min(live.alerts.due, live.unit_alerts.due if live.unit_alerts else math.inf)
         progress["header_hash"], progress["mounted"] = hash(live.header), live.alerts.mounted
+        progress["moving"] = live.alerts.moving
 
     def _order_of(self, live: LiveSquad) -> str | None:
         return live.header.order if live.header.order in self.model.formations else None
@@ -489,6 +505,7 @@ class LiveSquads:
             confidence=round(float(confidence), 4),
             model_version=self._version,
             members=live.header.unit_ids,
+            **dict[str, Any](zip(("ranks", "files", "moving"), live.stance, strict=True)),
         )
         effects.record(match_id, spell)
 
@@ -525,7 +542,7 @@ def _follow_until_news(progress: NDArray[Any], steps: NDArray[Any], handled: int
     for n in range(max(handled, 0), len(steps)):
         step = steps[n]
         squad = progress[step.row]
-        differs = step.header_hash != squad.header_hash or step.mounted != squad.mounted
+        differs = step.header_hash != squad.header_hash or step.mounted != squad.mounted or step.moving != squad.moving
         seconds = step.ts - squad.ts
         step.after_gap = not step.stale and seconds > max(SHORTEST_GAP_S, GAP_INTERVALS * squad.interval)
         if n > handled and (step.news or step.after_gap or (not step.stale and (differs or step.ts >= squad.due))):

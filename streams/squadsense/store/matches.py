@@ -38,6 +38,9 @@ AFTERMATH_S = 15.0
 SquadKey = tuple[str | None, str]
 """A squad's team and id, which tell it from the others in its match."""
 
+Stance = tuple[int | None, int | None, bool]
+"""A squad's ranks and files, and whether it is moving."""
+
 _HEADER = b"match"  # the field beside the squads', whose names are JSON arrays
 
 
@@ -64,6 +67,8 @@ class StoredSquad(msgspec.Struct, array_like=True, gc=False):
     slots: tuple[bytes, bytes] | None = None
     """From `Placements.packed`, so that a reader needs no model."""
     interval_s: float = 5.0
+    stance: Stance = (None, None, False)
+    """As of the tick that began its spell."""
 
     def latest_tick(self) -> Tick:
         return Tick(self.squad, self.ts, self.unit_ids, np.frombuffer(self.xz).reshape(-1, 2))

@@ -148,3 +148,13 @@ def test_a_huddle_at_the_spawn_and_a_squad_with_two_left_raise_nothing(bench):
     assert firings(bench("formations").process(halted(march("cluster", 0, 30), at=0))) == []
     assert firings(bench("formations").process(halted(march("cluster", 0, 30), at=50))) == [("bunched_up", 10)]
     assert firings(bench("formations").process(march("wedge", 0, 15) + march("none", 15, 30))) == []
+
+
+def test_events_say_how_a_squad_stands_and_an_order_may_be_an_object(bench):
+    ticks = [tick | {"order": {"formation": "line", "spacing": 9}} for tick in march("line", 0, 5)]
+    event = of_type("formation", bench("formations").process(ticks))[-1]
+    assert (event["label"], event["moving"], len(event["slots"])) == ("line", True, len(ticks[0]["units"]))
+    first, *others = (complex(slot["x"], slot["z"]) for slot in event["slots"])
+    assert round(min(abs(other - first) for other in others), 2) == 9
+    plain = of_type("formation", bench("formations").process(march("line", 0, 5, match_id="m2")))[-1]
+    assert (plain["ranks"], plain["files"]) == (1, len(ticks[0]["units"]))
