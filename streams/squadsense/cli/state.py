@@ -5,7 +5,7 @@ A rebuild begins from a snapshot, and applies the results and erasures since the
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -22,6 +22,7 @@ from squadsense.runtime.topics import Topics, group_of, partition_of
 from squadsense.settings import Settings
 from squadsense.store.checkpoints import read_checkpoints
 from squadsense.store.connection import Store, explain_redis_errors, open_store
+from squadsense.store.erasure import marker_of, read_markers, reconcile_markers
 from squadsense.store.migrations import read_checkpoints_of_any_format
 from squadsense.store.players import move_positions, read_model, replace_styles, styles_paused
 from squadsense.store.reports import lost_at
@@ -53,10 +54,10 @@ def export(file: Snapshot, settings: Settings) -> None:
     if lost_at(store):
         raise UserError("Redis has lost its state, and this would back up the loss. Run `squadsense state rebuild`.")
     # The bookmark comes first: a result that is in the snapshot and after the bookmark is only a repeat.
-    reached, model = _read_stored_bookmark(store), read_model(store, settings)
+    reached, erased, model = _read_stored_bookmark(store), read_markers(store), read_model(store, settings)
     if not model.players:
         raise UserError(f"There are no players under the prefix {settings.prefix}. Check --redis and --prefix.")
-    model.save(file, bookmark=reached.offsets, source=reached.topic_id)
+    model.save(file, bookmark=reached.offsets, source=reached.topic_id, erased=erased)
     stderr.print(f"Wrote {_describe_size(model)} to {file}.")
 
 
@@ -67,11 +68,15 @@ def import_(
     settings: Settings,
     replace: Annotated[bool, typer.Option("--replace", help="Discard the styles and players now in Redis.")] = False,
 ) -> None:
-    """Load a file from `state export` or `styles fit --save` into Redis. Running workers wait, then go on from it."""
+    """Load a file from `state export` or `styles fit --save` into Redis. Running workers wait, then go on from it.
+
+    Players who have been erased since are left out.
+    """
     model, store = StyleModel.load(file, settings.styles), open_store(settings)
     with styles_paused(store) as token:
         if store.redis.exists(store.keys.catalogue) and not replace:
             raise UserError(f"Redis already has styles under the prefix {settings.prefix}. --replace discards them.")
+        reconcile_markers(store, model, read_bookmark(file)[2])
         replace_styles(store, model, token, time.time())
     stderr.print(f"Loaded {_describe_size(model)}.")
 
@@ -91,10 +96,10 @@ def rebuild(
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
     store = open_store(settings)
     with styles_paused(store) as token, show_progress("Rebuilding") as advance:
-        since = Bookmark(*read_bookmark(file)[:2]) if file else Bookmark({}, None)
-        ranges, ends = _plan_replay(store, settings, model, since, despite_gap=despite_gap)
-        for events in _replay_topic(model, settings, ranges):
-            advance(events)
+        offsets, topic_id, known = read_bookmark(file) if file else ({}, None, {})
+        ranges, ends = _plan_replay(store, settings, model, Bookmark(offsets, topic_id), despite_gap=despite_gap)
+        erased = _replay_topic(model, settings, ranges, advance)
+        reconcile_markers(store, model, known | {marker_of(store, id_): at for id_, at in erased.items()})
         move_positions(store, ends)
         replace_styles(store, model, token, time.time())
     stderr.print(f"Rebuilt {_describe_size(model)} from {sum(map(len, ranges.values())):,} records.")
@@ -143,8 +148,10 @@ def _plan_replay(
     return ranges, {n: Position(located[n].topic_id, end) for n, end in ends.items()}
 
 
-def _replay_topic(model: StyleModel, settings: Settings, ranges: Mapping[int, range]) -> Iterator[int]:
-    """Apply results and erasures to the model in their order of arrival, and yield the number in each record.
+def _replay_topic(
+    model: StyleModel, settings: Settings, ranges: Mapping[int, range], advance: Callable[[int], None]
+) -> dict[str, float]:
+    """Apply results and erasures to the model in their order of arrival, and return when each erasure arrived.
 
     A result outside its key's partition was either forwarded, or sent before partitions were added. So it counts where
     it is, and its forwarded copy does not.
@@ -166,7 +173,8 @@ def _replay_topic(model: StyleModel, settings: Settings, ranges: Mapping[int, ra
                 if partition_of(item.player_id, len(ranges)) != record.partition:
                     misplaced.add(identity)
                 model.learn_one(item)
-        yield len(items)
+        advance(len(items))
+    return erased
 
 
 def _is_in_this_topic(

@@ -96,7 +96,8 @@ class Sink(Stage, Generic[W]):
             write.then(partial(self._publish, writer), on_conflict=partial(self._discard_drafts, write.store))
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        stored = self._discard_drafts(store)
+        self._discard_drafts(store)
+        stored = self._stored_states(store)
         copies = (path.removeprefix(self._copies) for path in self._archive.walk(STATES))
         for key in filter(gained, {"0", *stored, *filter(str.isdigit, copies)}):
             self._publish(self._start(key, stored.get(key)))
@@ -133,14 +134,15 @@ class Sink(Stage, Generic[W]):
         self._published.update({("archived", table): count for table, count in writer.written.items()})
         writer.written.clear()
 
-    def _discard_drafts(self, store: Store) -> dict[str, WriterState]:
-        """Delete the drafts of writes that Redis did not take, and return the states that it has."""
+    def _stored_states(self, store: Store) -> dict[str, WriterState]:
         stored = store.redis.hgetall(store.keys.archive_writers(self.name))
-        states = {key.decode(): msgspec.msgpack.decode(state, type=WriterState) for key, state in stored.items()}
+        return {key.decode(): msgspec.msgpack.decode(state, type=WriterState) for key, state in stored.items()}
+
+    def _discard_drafts(self, store: Store) -> None:
+        """Delete the drafts of writes that Redis did not take."""
         drafts = self._unconfirmed.union(*(writer.drafts for writer in self._writers.values()))
-        self._archive.delete(drafts.difference(*(state.drafts for state in states.values())))
+        self._archive.delete(drafts.difference(*(state.drafts for state in self._stored_states(store).values())))
         self._unconfirmed = set()
-        return states
 
 
 class TickSink(Sink[TickWriter]):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,6 +12,9 @@ from squadsense.store.feeds import FIELD, INDEX_TTL_S
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, Event, TickEvent
 from squadsense_models.ticks import order_name
+
+if TYPE_CHECKING:
+    from squadsense_models.styles import StyleModel
 
 OLDEST_FEEDS = 20
 """These are searched whatever their age, beside all that reach back further than the players' indexes."""
@@ -75,18 +78,26 @@ def erased_at(store: Store, player_ids: Collection[str]) -> dict[str, float]:
 
 def read_markers(store: Store) -> dict[str, float]:
     """Return when each erasure arrived, by the hash of its player's id."""
-    markers, stem = {}, store.keys.erased_stem
+    markers, stem = dict[str, float](), store.keys.erased_stem
     for keys, _ in store.scan(f"{stem}*"):
         times = store.redis.mget(keys) if keys else []
         markers |= {key.removeprefix(stem): float(at) for key, at in zip(keys, times, strict=True) if at}
     return markers
 
 
-def save_markers(store: Store, markers: Mapping[str, float]) -> None:
-    pipeline = store.redis.pipeline(transaction=False)
-    for name, arrived in markers.items():
-        pipeline.set(store.keys.erased_stem + name, arrived)
+def reconcile_markers(store: Store, model: "StyleModel", known: Mapping[str, float]) -> None:
+    """Take out of a model the players whose erasure is not among those `known` to it, and give Redis those that are."""
+    markers, pipeline = read_markers(store), store.redis.pipeline(transaction=False)
+    for player_id in list(model.players):
+        if markers.get(name := marker_of(store, player_id), 0) > known.get(name, 0):
+            model.forget(player_id)
+    for name, arrived in known.items():
+        pipeline.set(store.keys.erased_stem + name, max(arrived, markers.get(name, 0)))
     pipeline.execute()
+
+
+def marker_of(store: Store, player_id: str) -> str:
+    return store.keys.erased(player_id).removeprefix(store.keys.erased_stem)
 
 
 def without_erased(store: Store, events: Iterable[Event], arrived: float) -> list[Event]:

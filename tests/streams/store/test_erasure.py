@@ -1,11 +1,15 @@
 """What an erasure leaves in Redis, as a dump would show it."""
 
+import inspect
+
 import pytest
 
+from squadsense.cli import state
 from squadsense.events import Reader
 from squadsense.records import RESENT
 from squadsense.store import erasure
 from squadsense.store.feeds import FIELD
+from squadsense.store.players import read_model
 from tests.game import as_lines, march, result
 
 
@@ -53,6 +57,22 @@ def test_the_alerts_keep_their_ids_and_each_webhook_its_place(styles):
     assert (naming(styles, "erase-me"), stream["entries-added"], stream["last-generated-id"]) == ([], 5, ids[4])
     for cursor, due in (("0", ids[2]), (">", ids[3])):
         assert [id_ for id_, _ in redis.xreadgroup("hook", "gateway", {alerts: cursor})[0][1]] == [due]
+
+
+def test_only_a_snapshot_from_after_the_erasure_keeps_the_player_and_it_takes_the_marker_along(bench, styles, tmp_path):
+    def run(command, name, worker, **flags):
+        inspect.unwrap(command)(tmp_path / name, worker.settings, **flags)
+        return set(read_model(worker.store, worker.settings).players)
+
+    styles.process(result("m1", "erase-me"), result("m1", "p2"))
+    run(state.export, "before", styles)
+    erase(styles, "erase-me")
+    styles.process(result("m2", "erase-me"))
+    run(state.export, "after", styles)
+    assert run(state.import_, "before", styles, replace=True) == {"p2"}
+    elsewhere = bench("styles")
+    assert run(state.import_, "after", elsewhere) == {"erase-me", "p2"}
+    assert run(state.import_, "before", elsewhere, replace=True) == {"p2"}
 
 
 def test_what_was_rejected_before_is_sent_again_without_them(bench, styles):
