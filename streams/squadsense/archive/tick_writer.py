@@ -1,8 +1,9 @@
 """Write positions, players and combat, and decide which match each sending is."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, pairwise, repeat
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import compress, count, pairwise, repeat
 from typing import Any
 
 import msgspec
@@ -22,7 +23,7 @@ from squadsense_models.ticks import NO_TICKS, TickBatch
 
 REMEMBERED = 1000
 """A sending remembers this many rounds, and this many combat events that have no `event_id`."""
-COMBAT_CONTENT = "round", "ts", "kind", "attacker", "victim", "impact_x", "impact_z", "weapon"
+COMBAT_CONTENT = "ts", "kind", "attacker", "victim", "impact_x", "impact_z", "weapon"
 SKEW_S = 5
 """Events that belong together may be this far apart in `ts`."""
 MAX_HELD_POSITIONS = 4_000_000
@@ -42,19 +43,21 @@ class TickWriter(PartitionWriter):
         self._senders: list[Sending] = []
         self._alone: list[bool] = []
         """Whether each tick came as one player's `position` event."""
+        self._clocks: dict[str, dict[Hashable, float]] = defaultdict(dict)
+        """By match, the last `ts` of each squad or player. It is not stored, since it may name players."""
         self._events: list[tuple[TickEvent, Sending, bool]] = []
 
-    def note_time(self, sending: Sending, round_: str | None, ts: float) -> None:
-        """Follow a sending's clock through one of its ticks."""
+    def note_time(self, sending: Sending, round_: str | None, who: Hashable, ts: float) -> None:
+        """Follow a sending's clock through a tick of a squad or a player."""
         sending.round, times = round_, sending.times.get(round_ or "")
         if times is None:
-            _remember(sending.times, round_ or "", [ts, ts])
-        elif ts >= times[1]:
-            times[1] = ts
-        elif ts <= times[0] or ts < times[1] - SKEW_S:  # it has gone back, so the combat that follows comes again too
-            times[0] = min(times[0], ts)
-            times[1] = ts
-            sending.combat_counts.clear()
+            _remember(sending.times, round_ or "", times := [ts, ts])
+        clocks = self._clocks[sending.match_id]
+        if ts < clocks.get((round_, who), times[1] if ts <= times[0] else ts):
+            sending.combat_counts.clear()  # it has gone back, so the combat that follows comes again too
+        clocks[round_, who] = ts
+        if not times[0] <= ts <= times[1]:
+            times[:] = min(times[0], ts), max(times[1], ts)
 
     def add_ticks(self, parsed: TickBatch, senders: Sequence[Sending]) -> None:
         """Buffer a batch's parsed ticks, given each one's sending, and pack those that came as events with them."""
@@ -69,7 +72,8 @@ class TickWriter(PartitionWriter):
         if isinstance(event, CombatEvent):
             self._add_combat(sending, event)
         elif isinstance(event, TickEvent) or event.alive:
-            self.note_time(sending, event.round, event.ts)
+            who = event.match_id, event.team, getattr(event, "player_id", event.squad_id)
+            self.note_time(sending, event.round, who, event.ts)
             tick = event if isinstance(event, TickEvent) else event.tick_of([event.as_unit()])
             self._events.append((tick, sending, tick is not event))
             self.buffered += 1
@@ -80,22 +84,27 @@ class TickWriter(PartitionWriter):
         row["round"] = event.round or _round_at(sending, event.ts)
         if event.event_id is None:
             content = event_id(*(row[name] for name in COMBAT_CONTENT))
-            _remember(sending.combat_counts, content, nth := sending.combat_counts.get(content, 0) + 1)
+            key = f"{content} {row['round']}"
+            _remember(sending.combat_counts, key, nth := sending.combat_counts.get(key, 0) + 1)
             row["id"] = f"{content} {nth}"
         else:
-            row["id"] = event_id(row["round"], event.event_id)
+            row["id"] = event_id(event.event_id)
         sending.rows.setdefault(COMBAT.name, []).append(row)
         self.buffered += 8
 
     def end(self, sending: Sending, end: EndEvent, origin: str) -> None:
         if end.round is None:
-            self.open.pop(end.match_id).closing = Closing(origin, True, end.winner)
+            self._close(end.match_id, Closing(origin, True, end.winner))
         elif end.winner and len(sending.round_winners) < MAX_ROUNDS:
             sending.round_winners[end.round] = end.winner
 
     def close_idle(self, since: float) -> None:
         for match_id in [match_id for match_id, sending in self.open.items() if sending.last_arrived < since]:
-            self.open.pop(match_id).closing = Closing()
+            self._close(match_id, Closing())
+
+    def _close(self, match_id: str, closing: Closing) -> None:
+        self.open.pop(match_id).closing = closing
+        self._clocks.pop(match_id, None)
 
     def _settle(self, now: float) -> Iterator[Sending]:
         self.repeated = set()
@@ -140,9 +149,9 @@ class TickWriter(PartitionWriter):
             entry.mirrored |= pc.any(new["mirrored"]).as_py()
         elif len(sent):
             self.repeated.add(match_id)
-        rows[COMBAT.name] = _not_in_format_1(rows[COMBAT.name], entry)
-        for name, its_rows in rows.items():
-            self._add_rows(sending, match_id, name, [row | {"id": event_id(row["id"], match_id)} for row in its_rows])
+        players = [row | {"id": event_id(row["id"], match_id)} for row in rows[PLAYERS.name]]
+        self._add_rows(sending, match_id, PLAYERS.name, players)
+        self._add_rows(sending, match_id, COMBAT.name, _as_of_match(rows[COMBAT.name], sending, match_id, entry))
         entry.round_winners = sending.round_winners | entry.round_winners
         if closing := sending.closing:
             entry.winner = entry.winner or closing.winner
@@ -176,7 +185,7 @@ class TickWriter(PartitionWriter):
         winners = [(winner, entry.winner), *((w, entry.round_winners.get(r)) for r, w in sending.round_winners.items())]
         if any(one and other and one.casefold() != other.casefold() for one, other in winners):
             return False, False
-        combat = _not_in_format_1(combat, entry)
+        combat = _as_of_match(combat, sending, match_id, entry)
         new_combat = self._new_combat(match_id, combat)
         if not len(sent):
             return True, len(new_combat) < len(combat)
@@ -195,9 +204,9 @@ class TickWriter(PartitionWriter):
         return not differs, len(new) < len(sent)
 
     def _new_combat(self, match_id: str, combat: list[RowDict]) -> list[RowDict]:
-        ids, waiting = [event_id(row["id"], match_id) for row in combat], {r["id"] for r in self._new_rows[COMBAT.name]}
-        is_new = self._unknown(COMBAT, pa.array(ids, pa.string()), [match_id]).to_pylist()
-        return [row for row, id_, new in zip(combat, ids, is_new, strict=True) if new and id_ not in waiting]
+        waiting = {row["id"] for row in self._new_rows[COMBAT.name]}
+        is_new = self._unknown(COMBAT, pa.array([row["id"] for row in combat], pa.string()), [match_id]).to_pylist()
+        return [row for row in compress(combat, is_new) if row["id"] not in waiting]
 
     def _stored_beside(self, match_id: str, sent: pa.Table) -> pa.Table:
         """Return what the match has of positions in the time that some others cover."""
@@ -218,9 +227,16 @@ def _round_at(sending: Sending, ts: float) -> str | None:
     return sending.round if first <= ts <= last + SKEW_S else next(fitting, sending.round)
 
 
-def _not_in_format_1(combat: list[RowDict], match: Entry) -> list[RowDict]:
-    until = match.old_combat
-    return [row for row in combat if row["ts"] > until.get(row["round"], until.get("", -math.inf))]
+def _as_of_match(combat: list[RowDict], sending: Sending, match_id: str, match: Entry) -> list[RowDict]:
+    """Give combat its ids in a match, and a round if it came before any tick. Drop what format 1 had of it."""
+    spans = [*sending.times.items(), *((span.round, span[2:]) for span in reversed(rounds_of(match.spans)))]
+    rounds, until, rows = [span for span in spans if span[0]], match.old_combat, []
+    for row in combat:
+        fitting = (name for name, (first, last) in rounds if first - SKEW_S <= row["ts"] <= last + SKEW_S)
+        round_ = row["round"] or next(fitting, None)
+        if row["ts"] > until.get(round_ or "", until.get("", -math.inf)):
+            rows.append(row | {"round": round_, "id": event_id(row["id"], round_, match_id)})
+    return rows
 
 
 def _any_within(match: Entry, times: Iterable[tuple[str | None, float]], margin_s: float) -> bool:

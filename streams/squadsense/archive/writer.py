@@ -164,7 +164,9 @@ class PartitionWriter(ABC):
         }
         moves += map(Move, in_parallel(self._write_draft, entries.values()), entries)
         if self._state_path:
-            copy = msgspec.msgpack.encode(WriterState(sendings=state.sendings))
+            # Whoever needs the copy may read some combat again, which must not count as more of the same.
+            sendings = [msgspec.structs.replace(each, combat_counts={}) for each in state.sendings]
+            copy = msgspec.msgpack.encode(WriterState(sendings=sendings))
             moves.append(Move(self._write_draft(copy), self._state_path))
         # The index names only files that are in place, and a match is listed only once it can be opened.
         state.moves = sorted(moves, key=lambda move: move.path.startswith(MATCHES.name))

@@ -163,7 +163,7 @@ class TickSink(Sink[TickWriter]):
             if event is None:
                 header, ts = next(parsed)
                 senders.append(sending_of(header.squad.match_id, n))
-                writer.note_time(senders[-1], header.round, ts)
+                writer.note_time(senders[-1], header.round, header.squad, ts)
             elif isinstance(event, TickEvent | PositionEvent | CombatEvent):
                 writer.add_event(sending_of(event.match_id, n), event)
             elif isinstance(event, EndEvent):

@@ -146,15 +146,16 @@ def test_what_trails_an_end_or_follows_a_stray_one_is_no_other_match(keep, rows,
 def test_identical_shots_all_count_until_the_ticks_start_again(keep, rows, tmp_path):
     sending = [*march("line", 0, 1.1), SHOT, *march("line", 1.1, 2), SHOT, SHOT]
     for _ in range(2):
-        keep(sending * 2, tmp_path)
+        keep(sending * 2 + sending[8:], tmp_path)
         assert len(rows(tmp_path, "combat")) == 3
 
 
 @pytest.mark.parametrize("fields", [{}, {"event_id": 7}])
 def test_each_round_keeps_its_own_combat(keep, rows, tmp_path, fields):
     rounds = [[*(tick | {"round": n} for tick in march("line", 0, 1.5)), SHOT | fields] for n in (1, 2)]
-    keep(rounds[0] + rounds[1], tmp_path)
-    assert sorted(row["round"] for row in rows(tmp_path, "combat")) == ["1", "2"]
+    for events in (rounds[0] + rounds[1], [rounds[1][-1], *rounds[1][10:-1]], rounds[1][-1:]):
+        keep(events, tmp_path)
+        assert sorted(row["round"] for row in rows(tmp_path, "combat")) == ["1", "2"]
 
 
 def test_thinned_positions_tell_a_repeat_from_another_match(keep, rows, tmp_path):
