@@ -96,7 +96,7 @@ class File:
 def files_in(folder: Path) -> list[Path]:
     """Return the files under a folder by name, 2 before 10, but for hidden ones. Of an archive, only its input."""
     tops = [folder / name for name in _ARCHIVED_INPUT] if (folder / "archive.json").exists() else [folder]
-    paths = [path for top in tops for path in top.rglob("*") if path.is_file()]
+    paths = [path for top in tops for path in top.rglob("*") if path.is_file() and path.name != "empty.parquet"]
     visible = [path for path in paths if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
     if not visible:
         raise UserError(f"{folder} is a folder with no files; check the path.")

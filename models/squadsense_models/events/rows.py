@@ -68,7 +68,7 @@ class Header(NamedTuple):
     @property
     def missing_fields(self) -> list[str]:
         """The required fields that are absent, for the kind of row that these headings come nearest to."""
-        if "players" in self.fields or FIELDS & self.fields <= {"match_id", "winner", "mirrored"} <= self.fields:
+        if "players" in self.fields or {"match_id", "began_at", "winner"} <= self.fields:
             return []  # whole matches: with their players, or as the archive lists them
         provides = self.fields | {field for field, others in _STAND_INS.items() if self.fields.intersection(others)}
         kinds = _REQUIRED_COLUMNS if "attacker" in provides else _REQUIRED_COLUMNS[:-1]

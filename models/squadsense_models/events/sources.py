@@ -32,7 +32,7 @@ _DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
 _COMBAT_TABLES = {"kill": "kill|death", "hit": "hit|damage|hurt", "shot": "shot|fire"}
 """Demo parsers write a table for each kind of combat, and only its name says which."""
 _MOVEMENT, _COMBAT = frozenset({"units", "x", *VECTORS}), frozenset({"attacker", "victim", "kind"})
-_ARCHIVES_OWN = re.compile(r"id|extras|received_at|(style|archetype)_(id|name)|expected_log_score|surprise")
+_ARCHIVES_OWN = re.compile(r"id|date|extras|received_at|(style|archetype)_(id|name)|expected_log_score|surprise")
 _BLOCK_BYTES, _EVENTS_IN_A_RUN = 2**18, 4096
 _LINES_ABOVE_A_HEADER = 50
 
@@ -227,17 +227,23 @@ def _open_table(table: Table, name: str, context: Context) -> Source:
     def read() -> Rows:
         for line, text in enumerate(tables.json_rows(table), 1):
             try:
-                record = decode_object(text, context.decoder.limits)
-                if "extras" in record and "style_id" in record:  # a row of the archive's results
-                    extras = decode_object(str(record["extras"]).encode(), context.decoder.limits)
-                    record = {key: value for key, value in record.items() if not _ARCHIVES_OWN.fullmatch(key)} | extras
-                yield line, fields_of(record), text
+                yield line, _from_archive(fields_of(decode_object(text, context.decoder.limits)), context), text
             except EventError as error:
                 yield line, error.fault(text), text
 
     is_stream = headings is None and not isinstance(table, Mapping)
     is_stream = is_stream and (not isinstance(table, Sequence) or any("units" in row for row in table[:100]))
     return _open_rows(name, header, read, context, is_pipe=is_stream)
+
+
+def _from_archive(fields: Fields, context: Context) -> Fields:
+    """Turn a row of the archive's `matches` or `results` back into what was sent. Leave any other as it is."""
+    if "began_at" in fields and "winner" in fields:
+        return {"type": "end", "match_id": fields.get("match_id"), "winner": fields["winner"]}
+    if "extras" in fields and "style_id" in fields:
+        extras = decode_object(str(fields["extras"]).encode(), context.decoder.limits)
+        return {key: value for key, value in fields.items() if not _ARCHIVES_OWN.fullmatch(key)} | extras
+    return fields
 
 
 def _choose_header(rows: Sequence[Header], name: str, context: Context) -> Header:

@@ -114,7 +114,7 @@ def with_overview(batches: Iterable[LineBatch], reader: Reader) -> Iterator[Line
     for batch in (rest := iter(batches)):
         ticks = map(partial(unpack_tick, batch.ticks), count())
         opening += [event or next(ticks) for event in batch.events[:OVERVIEW_EVENTS]]
-        if len(opening) >= OVERVIEW_EVENTS / 10:  # a live pipe is not kept waiting for these
+        if len(opening) >= OVERVIEW_EVENTS / 10 or batch.files[-1] != "-":  # a live pipe is not kept waiting
             rest = chain([batch], rest)
             break
         yield batch

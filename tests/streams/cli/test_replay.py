@@ -69,6 +69,13 @@ def test_it_begins_with_what_it_understood():
     )
 
 
+def test_an_archive_can_be_replayed(tmp_path):
+    first = replay([*ambush(), result(team="blue", kills=3), {"type": "end", "match_id": "m1"}], "--archive", tmp_path)
+    again = squadsense("replay", tmp_path)
+    assert {event["id"] for event in from_lines(again.stdout)} == {event["id"] for event in first}
+    assert b"warning" not in again.stderr
+
+
 def test_a_warm_start_brings_its_players(tmp_path):
     model = StyleModel()
     model.learn_many(season(300, players=10))
