@@ -21,7 +21,7 @@ from squadsense_models.tables import database
 
 STANDARD_INPUT = "standard input"
 PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_GZIP_PIECE_BYTES = 64
+_GZIP_PIECE_BYTES = 128
 """xopen loses the piece in which a gzip file breaks off, so a piece is smaller than an event."""
 _ARCHIVED_INPUT = ("positions", "combat", "results", "matches")
 
