@@ -17,7 +17,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense.alerts import FormationRule, OutOfPosition, Situation, SquadAlerts, SquadRule, UnitAlerts, subject_of
+from squadsense.alerts import (
+    DEFAULT_RULES,
+    FormationRule,
+    OutOfPosition,
+    Situation,
+    SquadAlerts,
+    SquadRule,
+    UnitAlerts,
+    subject_of,
+)
 from squadsense.errors import UserError
 from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, GoneReason, Outgoing, event_id
 from squadsense.settings import Settings
@@ -146,7 +155,8 @@ class LiveSquads:
 
     def __init__(self, ensemble: Ensemble, settings: Settings, *, every_tick: bool) -> None:
         for name, rule in settings.rules_of(FormationRule).items():
-            if unknown := ", ".join(sorted(set(rule.labels or ()) - set(ensemble.labels))):
+            defaults = DEFAULT_RULES.get(name, {}).get("labels", ())  # a game's own model may have no `cluster`
+            if unknown := ", ".join(sorted(set(rule.labels or ()) - {*ensemble.labels, *defaults})):
                 raise UserError(f"The rule {name} names {unknown}, which the model has no label for.")
         self.matches: dict[str, LiveMatch] = {}
         self.origins: dict[Squad, list[str]] = {}
