@@ -27,7 +27,6 @@ SquadKey = tuple[str | None, str | None]
 class _Sender(msgspec.Struct, array_like=True):
     """One player's clock. `ts` is their latest time, and `before` the one before, which no stray `ts` can spoil."""
 
-    squad: SquadKey
     ts: float = -math.inf
     before: float = -math.inf
     alive: bool = True
@@ -44,7 +43,7 @@ class Reorderer(msgspec.Struct, array_like=True):
 
     round: str | None = None
     wait_s: float = 0.0
-    senders: dict[tuple[str | None, str], _Sender] = {}
+    senders: dict[tuple[SquadKey, str], _Sender] = {}
     held: list[tuple[float, int, Timed]] = []
     count: int = 0
     squad_times: dict[SquadKey, float] = {}
@@ -58,11 +57,11 @@ class Reorderer(msgspec.Struct, array_like=True):
 
     def add(self, position: PositionEvent) -> bool:
         """Hold a position. Return True if its squad's clock has started again."""
-        key, squad = (position.team, position.player_id), (position.team, position.squad_id)
-        if (sender := self.senders.get(key)) is None:
+        squad = position.team, position.squad_id
+        if (sender := self.senders.get((squad, position.player_id))) is None:
             if len(self.senders) >= _MOST_SENDERS:
-                del self.senders[next(iter(self.senders))]
-            sender = self.senders[key] = _Sender(squad)
+                self.senders, self.squad_times = {}, {}
+            sender = self.senders[squad, position.player_id] = _Sender()
         if sender.offset and abs(position.ts - self.newest) > abs(position.ts + sender.offset - self.newest):
             position = msgspec.structs.replace(position, ts=position.ts + sender.offset)
         ts, squad_ts = position.ts, self.squad_times.get(squad, -math.inf)
@@ -72,7 +71,7 @@ class Reorderer(msgspec.Struct, array_like=True):
             sender.before = sender.ts
             if ts // 1 != sender.ts // 1:
                 sender.marks[math.floor(ts) % 64] = _mark(position)
-        sender.squad, sender.ts, sender.alive, sender.behind = squad, ts, position.alive, []
+        sender.ts, sender.alive, sender.behind = ts, position.alive, []
         if sender.before > squad_ts:
             self.squad_times[squad], self.newest = sender.before, max(self.newest, sender.before)
         if squad_ts - ts > _LATE_S:
@@ -128,7 +127,7 @@ class Reorderer(msgspec.Struct, array_like=True):
         if sender.marks[math.floor(position.ts) % 64] == _mark(position):
             sender.behind = []
             return False
-        squad = [each for each in self.senders.values() if each.squad == sender.squad]
+        squad = [each for (key, _), each in self.senders.items() if key == (position.team, position.squad_id)]
         squad_ts = max(each.ts for each in squad)
         if not sender.behind or position.ts <= sender.behind[-1].ts or len(sender.behind) == _MOST_BEHIND:
             sender.behind, sender.behind_since = [], squad_ts

@@ -38,7 +38,7 @@ _WARNINGS = {
     "Send them on the match's clock and in time order, or in smaller batches.",
     "still": "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
     "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
-    "backwards": "The clock runs backwards or starts again, and late ticks are ignored. "
+    "backwards": "The clock runs backwards, is set back or starts again, and late ticks are ignored. "
     "Send them oldest first by ts, and give each round its own round.",
     "attacker": "No attacker in combat is the id of a unit. Send ids, not names, or pass --column attacker=NAME.",
     "victim": "No victim in combat is the id of a unit. Send ids, not names, or pass --column victim=NAME.",
@@ -298,8 +298,10 @@ def _check_clock(tracks: list[_Track]) -> Iterator[str]:
                 seen.add((ts, at.x, at.z))
                 steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
                 latest = max(latest, ts)
-    if max(still, behind) >= (enough := max(_MIN_EVIDENCE, steps / 4)):
-        yield "still" if still >= enough else "backwards"
+    if still >= max(_MIN_EVIDENCE, steps / 4):
+        yield "still"
+    elif behind >= max(_MIN_EVIDENCE, steps / 20):
+        yield "backwards"
 
 
 def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[InputWarning]:

@@ -130,13 +130,10 @@ class Summary:
         if self._fights:
             said, came_true = self._fights["likely"], counts["forecasts", "came_true"]
             lines.append(f"Fights: {self._fights['ended']:,}. Forecasts: {said:,}, of which {came_true:,} came true.")
-        if late := counts["skipped", "late"]:
-            lines.append(f"Ticks ignored as late or repeated: {late:,}.")
-        if restarts := counts["squads", "restarted"]:
-            lines.append(
-                f"Squads begun afresh by a jump of over a minute in ts, which must be in seconds: {restarts:,}."
-            )
         ignored = {
+            "Ticks ignored as late or repeated": counts["skipped", "late"],
+            "Ticks of spectators": counts["skipped", "spectator"],
+            "Squads begun afresh by a jump in ts, which must be in seconds": counts["squads", "restarted"],
             "Ticks whose order is ignored, as none of the model's formations": counts["skipped", "unknown_order"],
             "Units past the limit of tactics, summed over the seconds": counts["skipped", "excess_units"],
             "Combat events past the limit of tactics for one second": counts["skipped", "excess_fire"],

@@ -54,6 +54,13 @@ def test_all_of_the_last_minute_can_be_sent_again(ensemble, patrol):
     assert_leaves_no_trace(ensemble, ticks, 1000, ticks[400:1000])
 
 
+@pytest.mark.parametrize("hz", [1, 10])
+def test_a_clock_that_is_set_back_by_under_a_minute_is_followed(model, walk, hz):
+    model.observe_many(walk("line", hz=hz, seconds=40))
+    readings = model.observe_many(walk("wedge", hz=hz, start=10, seconds=15))
+    assert (sum(reading.restarted for reading in readings), readings[-1].label) == (1, "wedge")
+
+
 def test_old_ticks_among_live_ones_never_add_up_to_a_jump(model, patrol):
     ticks = patrol(10)
     model.observe_many(ticks[:1000])
