@@ -42,7 +42,8 @@ class StyleSummary:
         style_id: Stays the same for the style's life.
         name: May be corrected, if it stops being true.
         size: How many players have it in their profile.
-        weights: What each feature adds to a member's log score, against the average player's.
+        weights: What each feature adds to a member's log score, against the average player's. The intercept's is for a
+            usual match, and each choice's is against the usual choice of its kind.
         description: What the name rests on, in plain sentences.
 
     >>> from squadsense_models.styles import StyleModel, simulate_results
@@ -119,8 +120,9 @@ def summarise_styles(catalogue: Catalogue, sizes: Mapping[str, int]) -> list[Sty
     vocabulary, summaries = catalogue.vocabulary, []
     absent = {name for name, gain in zip(vocabulary.numeric, catalogue.gain[1:], strict=True) if not gain}
     for k, (id_, style) in enumerate(zip(catalogue.keys.ids, catalogue.styles, strict=True)):
-        weights = [w for w in label_weights(style.centre - catalogue.average, vocabulary) if w.kind not in absent]
-        summaries.append(StyleSummary(id_, style.name, sizes[id_], weights, catalogue.namer(k).describe(style.traits)))
+        namer = catalogue.namer(k)
+        weights = [weight for weight in label_weights(namer.edge, vocabulary) if weight.kind not in absent]
+        summaries.append(StyleSummary(id_, style.name, sizes[id_], weights, namer.describe(style.traits)))
     return sorted(summaries, key=lambda summary: -summary.size)
 
 

@@ -21,7 +21,8 @@ MIN_MEMBERS = 4
 MAX_INFLUENCE = 40.0
 """The most nats that any one player adds to the case for a style."""
 
-_LOG_CONCENTRATION = -5.0  # of the Dirichlet process: a new style needs a Bayes factor of 150
+_LOG_CONCENTRATION = -5.0  # of the Dirichlet process: a second style needs a Bayes factor of 150
+_MAX_CONCENTRATION_GAIN = 8  # nats, one for each further style: a game that has shown many probably has more
 _MAX_TRIAL_PLAYERS = 200
 _MIN_ROWS = 5
 _MAX_BIRTHS_AT_ONCE = 4
@@ -267,7 +268,8 @@ def _test_split(cohort: Cohort, proposal: _Proposal) -> _Fit | None:
         if (a.centre[0] - b.centre[0]) ** 2 <= 3 * (a.level_variance + b.level_variance):
             return None
     one = max((trial.fit(trial.belonging[:, None]) for trial in trials), key=_Fit.score)
-    log_odds = _log_bayes_factor(several, one, trials[0].prior) + _LOG_CONCENTRATION * (start.shape[1] - 1)
+    gain = min(len(cohort.catalogue.styles) - 1, _MAX_CONCENTRATION_GAIN) * (proposal.by == "weights")
+    log_odds = _log_bayes_factor(several, one, trials[0].prior) + _LOG_CONCENTRATION * (start.shape[1] - 1) + gain
     return several if log_odds > 0 else None
 
 

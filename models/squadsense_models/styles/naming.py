@@ -12,6 +12,7 @@ import numpy as np
 
 from squadsense_models.styles.archetypes import Archetypes
 from squadsense_models.styles.features import OTHER, Floats, Vocabulary
+from squadsense_models.styles.regression import usual_choice_contrasts
 
 
 class _Threshold(NamedTuple):
@@ -30,7 +31,7 @@ _LONGEST_WORD = 24
 _REMARKABLE = 0.2  # of the noise's standard deviation, or of 1; a style with nothing above this is an all-rounder
 _STILL_TRUE = 0.45  # of the strongest trait, for a name to stay
 _NEARLY_BEST = 0.65  # of the best role, mode or map, for another to be named with it
-_CHOICE_PLAYED = _Threshold(0.8, 0.7)  # of the members, who must have played each choice in the name
+_CHOICE_PLAYED = _Threshold(0.7, 0.6)  # of the members, who must have played each choice in the name
 _MAX_ELITE_SHARE = _Threshold(0.34, 0.38)  # of all players, who may be All-Stars, or Underdogs
 _EXTREME = _Threshold(1.0, 0.8)  # of the highest level, to be All-Stars, or of the lowest, to be Underdogs
 
@@ -66,13 +67,11 @@ class StyleNamer:
     ) -> None:
         self._vocabulary, self._played, self._share, self._alone = vocabulary, played, share, len(weights) == 1
         self._remarkable = _REMARKABLE * min(float(np.sqrt(noise)), 1)
-        indicators = slice(vocabulary.first_indicator, None)
-        levels = weights[:, 0] + weights[:, indicators] @ usage[indicators]
+        contrasts = weights @ usual_choice_contrasts(usage, vocabulary).T
+        levels = contrasts[:, 0]
         self._level, self._lowest, self._highest = float(levels[k]), float(levels.min()), float(levels.max())
-        typical = vocabulary.sum_by_kind(usage * weights[k]) / (vocabulary.sum_by_kind(usage) + 1e-9)
-        self.edge = weights[k].copy()
-        """(F,) how much better members do with each choice than with their usual one of its kind."""
-        self.edge[indicators] -= typical[vocabulary.kind_of[indicators]]
+        self.edge = contrasts[k]
+        """(F,) the members' level, then how much better they do with each choice than with the usual of its kind."""
         self.edge[[f for f, feature in enumerate(vocabulary.features) if feature.name == OTHER]] = 0
 
     def choose_name(self, taken: Collection[str]) -> tuple[str, tuple[Trait, ...]]:
@@ -197,6 +196,8 @@ class ArchetypeNamer:
         for many in range(min(len(words), 2), len(words) + 1):
             name = ", ".join(words[:many])
             yield name[0].upper() + name[1:]
+        for f in [f for f in self._favoured_roles() if f not in roles][:1]:
+            yield f"{name[0].upper()}{name[1:]}, often {self._features[f].name[:_LONGEST_WORD]}"
 
     def describe(self) -> str:
         if self._alone:

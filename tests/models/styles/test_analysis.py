@@ -23,6 +23,7 @@ def test_weights_are_against_the_average_player(model):
     style = next(style for style in model.styles() if style.style_id == model.profile("medic-0").style_id)
     weight = {(weight.kind, weight.name): weight.weight for weight in style.weights}
     assert weight["role", "medic"] - weight["role", "recon"] == pytest.approx(1.2 - 1.2 / 4, abs=0.15)
+    assert f"{abs(math.expm1(weight['role', 'medic'])):.0%} more" in style.description
 
 
 def test_health_sets_the_model_beside_the_global_fit_alone(model):
