@@ -51,7 +51,7 @@ def fit(
             with stderr.status("Merging the clusters into live styles"):
                 model = warm_start(fitted)
             model.save(save)
-            stderr.print(f"Wrote {len(model.players):,} players to {save}. Live styles: {len(model.styles())}.")
+            stderr.print(f"Wrote {len(model.players):,} players to {save}. Live styles: {model.health().styles}.")
 
 
 @options.with_flags("redis", "prefix", *options.INPUT)
