@@ -29,7 +29,7 @@ export function showRaster(panel, match, raster) {
       match.live.filter(({ silent }) => !silent),
       ({ since }) => squad.ts - since,
     );
-  if (raster === undefined || squad.silent) return show(panel, heading, notes);
+  if (raster === undefined || squad.gone) return show(panel, heading, notes);
   if (!raster)
     return show(panel, heading, notes, empty("Too few units", "The networks look at squads of three or more."));
 
