@@ -105,7 +105,7 @@ def _run_with_progress_page(steps: dict[str, Callable[[], None]], listener: sock
         page = template.format(step=list(steps)[done], done=done, steps=len(steps), seconds=time.monotonic() - started)
         await HTMLResponse(page, 200 if scope["path"] == "/" else 503, {"Retry-After": "1"})(scope, receive, send)
 
-    server = uvicorn.Server(uvicorn.Config(answer, log_config=None, access_log=False, lifespan="off", ws="none"))
+    server = uvicorn.Server(uvicorn.Config(answer, log_config=None, lifespan="off", timeout_graceful_shutdown=1))
     thread = threading.Thread(target=server.run, args=[[listener.dup()]], daemon=True)
     thread.start()
     for done, step in enumerate(steps.values()):  # noqa: B007
