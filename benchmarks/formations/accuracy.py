@@ -8,13 +8,14 @@ import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import typer
 
-from benchmarks.formations.recordings import labelled_sets, write
+from benchmarks.formations.recordings import drill, labelled_sets, spread_out, write
 from benchmarks.formations.results import publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.chance import Chance
@@ -64,6 +65,9 @@ def main(data: Path | None = None) -> None:
         "gamepad at 0.2 Hz": [tick for tick in sets["gamepad"] if tick.ts % 5 == 0],
         "abrupt changes": abrupt_changes(),
     }
+    if data:
+        extras["0ad-drill"] = [replace(tick, order=None) for tick in drill(data)]
+        extras["0ad-drill, spread out"] = spread_out(extras["0ad-drill"])
     scores = {
         "squadsense": {name: replayed(ticks) for name, ticks in (sets | extras).items()},
         "templates": {name: Scores.of(predict_labels(rival, ticks)) for name, ticks in (sets | extras).items()},

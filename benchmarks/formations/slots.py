@@ -1,17 +1,20 @@
 """Who is blamed when one unit leaves an ordered formation, beside a least-squares fit, and what slots cost.
 
-python -m benchmarks.formations.slots
+python -m benchmarks.formations.slots --data FOLDER_OF_REAL_RECORDINGS
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import typer
 from scipy.optimize import linear_sum_assignment
 
+from benchmarks.formations.recordings import drill, spread_out
 from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.chance import Chance
 from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick, simulate_match
@@ -53,12 +56,12 @@ def out_by(ensemble: Ensemble, run: list[Tick]) -> Out:
     return {tick.ts: {slot.id for slot in read.slots if slot.out} for tick, read in zip(run, readings, strict=True)}
 
 
-def ordered_runs(ticks: Iterable[Tick]) -> Iterator[list[Tick]]:
+def ordered_runs(ticks: Iterable[Tick], shortest_s: float = SHORTEST_RUN_S) -> Iterator[list[Tick]]:
     """Each stretch in which a squad holds a formation, as a squad of its own that has been told to."""
     by_squad = sorted(ticks, key=lambda tick: str(tick.squad))
     for number, ((_, label), run) in enumerate(groupby(by_squad, lambda tick: (tick.squad, tick.label))):
         ordered = [replace(tick, squad=Squad(str(number), None, "alpha"), order=label) for tick in run]
-        if label in ORDERS and ordered[-1].ts - ordered[0].ts >= SHORTEST_RUN_S:
+        if label in ORDERS and ordered[-1].ts - ordered[0].ts >= shortest_s:
             yield ordered
 
 
@@ -122,7 +125,32 @@ def microseconds(ensemble: Ensemble) -> dict[str, float]:
     return {name: 1e6 * seconds / len(ticks) for name, seconds in best_seconds(jobs, 3).items()}
 
 
-def main() -> None:
+def large_squads(ensemble: Ensemble) -> dict[str, float]:
+    """The model's microseconds for a tick of a squad that is told to form a line, whether it stands in one or not."""
+    chance, jobs = Chance(SEED), {}
+    for units, way in product((80, 256), ("in line", "in four ranks", "scattered")):
+        index, ids = np.arange(units), tuple(map(str, range(units)))
+        places = {"in line": 1j * index, "in four ranks": index % 4 + 1j * (index // 4)}.get(
+            way, 20 * chance.disc(units)
+        )
+        path = (3 * (places + 0.1 * chance.blob(units)) + 0.3 * np.arange(400)[:, None]).view(float).reshape(400, -1, 2)
+        batch = TickBatch.of([Tick(Squad("m", None, "a"), n / 10, ids, xz, order="line") for n, xz in enumerate(path)])
+
+        def run(batch: TickBatch = batch) -> None:
+            model = FormationModel(ensemble)
+            model.advance(batch, model.table.rows_of(batch.squads))
+
+        jobs[f"{units} {way}"] = run
+    return {name: 1e6 * seconds / 400 for name, seconds in best_seconds(jobs, 2).items()}
+
+
+def blamed_in_drill(ensemble: Ensemble, ticks: list[Tick]) -> float:
+    """The share of labelled ticks with someone out, when each order stands from the moment that the engine gave it."""
+    readings = zip(ticks, FormationModel(ensemble).observe_many(ticks), strict=True)
+    return float(np.mean([any(slot.out for slot in reading.slots) for tick, reading in readings if tick.label]))
+
+
+def main(data: Path | None = None) -> None:
     ensemble = Ensemble.load(device="cpu")
     sets = {
         "gamepad": gamepad_sessions(25, SEED),
@@ -138,8 +166,17 @@ def main() -> None:
             "least squares": blame(runs, by_least_squares, SEED)._asdict(),
             "swaps_a_minute": swaps_a_minute(ensemble, runs),
         }
-    publish("slots", found | {"us_a_tick": microseconds(ensemble)})
+    drills = {"0ad-drill": drill(data), "0ad-drill, spread out": spread_out(drill(data))} if data else {}
+    for name, ordered in drills.items():
+        runs = list(ordered_runs(ordered, shortest_s=6.0))
+        found[name] = {
+            "runs": len(runs),
+            "squadsense": blame(runs, partial(out_by, ensemble), SEED)._asdict(),
+            "least squares": blame(runs, by_least_squares, SEED)._asdict(),
+            "blamed_under_the_engines_orders": blamed_in_drill(ensemble, [tick for tick in ordered if tick.order]),
+        }
+    publish("slots", found | {"us_a_tick": microseconds(ensemble), "us_a_large_tick": large_squads(ensemble)})
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

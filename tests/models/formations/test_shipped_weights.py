@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
+from benchmarks.formations.recordings import drill, spread_out
+from benchmarks.formations.slots import blamed_in_drill
 from squadsense.events import read_events
 from squadsense_models.formations.classifier import SHIPPED
 from squadsense_models.formations.corpus import RECIPES, Recipe
@@ -91,3 +93,10 @@ def test_real_people(ensemble, real_data, name, target):
     scores = Scores.of(predict_labels(ensemble, list(read_events([real_data / f"{name}.jsonl.gz"]))))
     assert scores.mean_recall >= target
     assert scores.changes_a_minute < 1
+
+
+def test_a_real_engines_ranks_and_files_and_their_slots(ensemble, real_data):
+    ticks = [tick for tick in drill(real_data) if tick.order and tick.match_id.endswith(("6", "12"))]
+    for ordered in (ticks, spread_out(ticks)):
+        assert Scores.of(predict_labels(ensemble, ordered)).mean_recall >= 0.92
+        assert blamed_in_drill(ensemble, ordered) < 0.05
