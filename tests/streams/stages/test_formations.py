@@ -122,6 +122,7 @@ def test_a_match_that_sends_ever_new_squads_is_held_to_its_limit_and_others_go_o
     position = {"type": "position", "match_id": "flood", "player_id": "p", "ts": 0, "x": 0, "z": 0}
     sent = {"squad_id": tick, "team": tick | {"squad_id": None}, "positions": position}[fresh]
     events = b.process([sent | {"team" if fresh == "team" else "squad_id": str(n)} for n in range(10)], march("wedge"))
+    events += b.wait(10)  # positions wait a moment for any that are out of order
     reasons = [event["reason"] for event in of_type("rejected", events)]
     assert (len(reasons), all("limits.squads_per_match is 4" in reason for reason in reasons)) == (6, True)
     assert [event["label"] for event in events if event.get("match_id") == "m1"][-1] == "wedge"
