@@ -51,6 +51,10 @@ class Order(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     facing: Annotated[float, msgspec.Meta(gt=-1e9, lt=1e9)] | None = None
     leader: str | None = None
 
+    def __post_init__(self) -> None:
+        if not (0.1 <= (self.spacing or 1) <= 1000 and (self.ranks or 1) >= 1 and abs(self.facing or 0) < 1e9):
+            raise ValueError("An order takes a spacing of 0.1 to 1,000 m, ranks of 1 or more, and a finite facing.")
+
 
 def order_name(order: str | Order | None) -> str | None:
     """Return the formation that an order names."""

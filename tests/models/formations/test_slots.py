@@ -100,6 +100,25 @@ def test_the_others_form_up_on_the_leader_who_is_in_front(steered):
     assert (readings[-1].label, at.real.argmax()) == ("wedge", 0)
 
 
+def test_any_order_gives_any_squad_finite_slots(model, walk):
+    rng = np.random.default_rng(0)
+    for step in range(300):
+        count, scale = rng.choice([1, 2, 3, 4, 9, 40]), rng.choice([0, 1e-3, 1, 1e6])
+        terms = [
+            rng.choice(values) for values in ([None, 0.1, 1000], [None, 1, 3, 1000], [None, 45], [None, "p0", "x"])
+        ]
+        order = Order(rng.choice(["line", "column", "wedge", "arrow", "cluster"]), *terms)
+        points = rng.integers(-3, 3, 2 * count).astype(float).view(complex)
+        for reading in model.observe_many(told(order, walk(points, spacing=scale, start=step, seconds=1, hz=4))):
+            assert (len(reading.slots), np.isfinite(places(reading)).all(), 0 <= reading.fit <= 1.001) == (count, 1, 1)
+
+
+@pytest.mark.parametrize("terms", [{"ranks": -1}, {"spacing": np.nan}, {"facing": np.inf}])
+def test_an_impossible_order_is_refused(terms):
+    with pytest.raises(ValueError, match="An order takes"):
+        Order("line", **terms)
+
+
 def test_a_squad_that_settles_at_another_spacing_gets_its_slots_at_that(model, walk):
     ticks = walk("line") + walk("line", start=5, spacing=5.5)
     assert gaps(places(model.observe_many(told("line", ticks))[-1])) == pytest.approx(5.5, rel=0.05)
