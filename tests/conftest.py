@@ -95,7 +95,7 @@ def bucket(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
     server.start()
-    httpx.put(f"http://127.0.0.1:{port}/games").raise_for_status()
+    httpx.put(f"http://127.0.0.1:{port}/games", timeout=60).raise_for_status()
     yield f"s3://user:hush@games/past?scheme=http&endpoint_override=127.0.0.1:{port}&region=us-east-1"
     server.stop()
 

@@ -194,11 +194,9 @@ def schedule_arena(name: str, topics: Topics) -> Schedule:
 
 def _give_order(tick: Tick) -> Tick:
     """Put a squad under orders once it has formed up. Now and then its last member wanders off, and comes back."""
-    if tick.label in (None, "none", "cluster"):
-        return tick
     swing = math.sin(2 * math.pi * (tick.ts / WANDER_EVERY_S + len(tick.unit_ids) / 4))
     tick.xz[-1] += WANDER_M * max(swing, 0)
-    return replace(tick, order=tick.label)
+    return tick if tick.label in (None, "none", "cluster") else replace(tick, order=tick.label)
 
 
 def _schedule_fights(topics: Topics) -> Schedule:
