@@ -1,4 +1,4 @@
-"""The archive worker beside the formations worker on the same ticks, its files' size, and the report's cost."""
+"""The archive worker beside the formations worker on the same ticks, its files' size, and the cost of reading it."""
 
 import resource
 import subprocess
@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
 import pyarrow.parquet as pq
 
@@ -13,9 +14,12 @@ from benchmarks.archive.season import write_season
 from benchmarks.publishing import publish
 from benchmarks.system.rig import WARM_UP_S, play, rig, start
 from deploy.local import traffic
+from squadsense.archive.reader import ArchivedMatch
+from squadsense.archive.schema import TABLES
+from squadsense.archive.storage import Archive
 
 SECONDS = 90
-MATCHES, SQUADS_A_TEAM = (1000, 4000), 4
+MATCHES, SQUADS_A_TEAM = (400, 1000, 4000), 4
 
 
 def writing(archive: Path) -> dict[str, object]:
@@ -41,7 +45,14 @@ def reporting(archive: Path, matches: int) -> dict[str, float]:
     started = time.monotonic()
     subprocess.run(command, check=True)
     peak_mb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024
-    return {"seconds": round(time.monotonic() - started, 1), "peak_mb": peak_mb}
+    return {"seconds": round(time.monotonic() - started, 1), "peak_mb": peak_mb, "open_a_match_ms": opening(archive)}
+
+
+def opening(archive: Path) -> float:
+    """Return the least of several times to read every table of one match."""
+    files = Archive(str(archive))
+    seconds = repeat(lambda: list(map(ArchivedMatch(files, "m7").rows, TABLES.values())), number=1, repeat=9)
+    return round(1000 * min(seconds), 1)
 
 
 def main() -> None:

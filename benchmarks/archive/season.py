@@ -76,4 +76,4 @@ def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> 
         yield FightRow(
             id_, match_id, id_, None, ts, "ended", None, None, ts, ts, None, None, 0, won, sides, "", None, None
         )
-    yield MatchRow("end", match_id, 0, 0, True, winner, [], [], False)
+    yield MatchRow("end", match_id, True, winner)

@@ -1,19 +1,24 @@
-"""`archive-1` is `replay --tactics on --archive` of `ambush()`, a result and an end. It is never written again."""
+"""Archives that `replay --tactics on --archive` wrote. They are never written again.
+
+`archive-1` has `ambush()`, a result and an end. `archive-2` has `REUSED`, after which `matches erase` took out b0.
+"""
 
 import shutil
 from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
+import pytest
 
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.report import summarize_matches
-from squadsense.archive.schema import TABLES, TACTICS
+from squadsense.archive.schema import POSITIONS, TABLES, TACTICS
 from squadsense.archive.storage import Archive
 from squadsense.events import Reader
-from tests.game import ambush, as_lines, end, replay
+from tests.game import ambush, as_lines, end, march, replay, result
 
 FOLDER = Path(__file__).parent / "archive-1"
+REUSED = [*ambush(hz=1), result(), end(winner="blue"), *march("line", stop=1), end(winner="red")]
 
 
 def test_its_match_is_listed_reported_on_and_exported_whole():
@@ -39,8 +44,18 @@ def test_it_is_indexed_in_place_and_then_knows_its_match_when_it_comes_again(tmp
         )
 
 
-def test_every_stored_column_is_still_one_of_its_tables():
-    folder = Archive(str(FOLDER))
+def test_format_2_still_knows_its_matches_and_its_erasure_when_they_come_again(tmp_path):
+    copy = shutil.copytree(FOLDER.with_name("archive-2"), tmp_path / "copy")
+    before = {path: path.read_bytes() for path in copy.rglob("*.parquet")}
+    replay(REUSED, "--tactics", "on", "--archive", copy)
+    assert {path: path.read_bytes() for path in copy.rglob("*.parquet")} == before
+    matches = [ArchivedMatch(Archive(str(copy)), match_id) for match_id in ("m1", "m1~2")]
+    assert [(match.summary["winner"], len(match.rows(POSITIONS))) for match in matches] == [("blue", 483), ("red", 50)]
+
+
+@pytest.mark.parametrize("root", [FOLDER, FOLDER.with_name("archive-2")])
+def test_every_stored_column_is_still_one_of_its_tables(root):
+    folder = Archive(str(root))
     for table in TABLES.values():
         for path in folder.paths(table):
-            assert all(table.schema.field(field.name).type == field.type for field in pq.read_schema(FOLDER / path))
+            assert all(table.schema.field(field.name).type == field.type for field in pq.read_schema(root / path))

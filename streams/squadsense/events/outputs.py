@@ -262,23 +262,14 @@ class FightRow(Row, tag="fights"):
     kill_ts: float | None
 
 
-class Round(msgspec.Struct, gc=False):
-    round: str | None
-    start_ts: float
-    end_ts: float
-    winner: str | None = None
-
-
 class MatchRow(Row, tag="matches"):
-    """`began_at` and `ended_at` are by the workers' clock. `ended` is false if it went idle, or its file ran out."""
+    """All of a match's rows have been sent. `ended` is false if it went idle, or its file ran out.
 
-    began_at: float
-    ended_at: float
-    ended: bool
-    winner: str | None
-    teams: list[str]
-    rounds: list[Round]
-    mirrored: bool
+    `id` is made from the origin of its `end`, which the archive has read too. Without one, it is the `match_id`.
+    """
+
+    ended: bool = False
+    winner: str | None = None
 
 
 class ResultRow(Row, tag="results"):

@@ -265,20 +265,22 @@ class FormationStage(Stage):
         was_live = end.match_id in self._matches
         self._squads.end(cause, end, work.effects)
         if end.round is None:
-            self._record_close(end.match_id, event_id(*work.origin_of(cause)), end, was_live, work)
+            self._record_close(
+                MatchRow(event_id(*work.origin_of(cause)), end.match_id, True, end.winner), was_live, work
+            )
 
     def _close_match(self, match_id: str, work: _BatchWork) -> None:
         """End a match that has had no `end`."""
         work.for_tactics.append((TIMER, EndEvent(match_id)))
         self._run_tactics(None, work)
         self._squads.close_match(match_id, work.effects)
-        self._record_close(match_id, match_id, None, True, work)
+        self._record_close(MatchRow(match_id, match_id), True, work)
 
-    def _record_close(self, match_id: str, id_: str, end: EndEvent | None, was_live: bool, work: _BatchWork) -> None:
+    def _record_close(self, row: MatchRow, was_live: bool, work: _BatchWork) -> None:
         """Tell the archive that it has had all of a match. What comes under the id after an `end` is another."""
-        work.effects.record(match_id, MatchRow(id_, match_id, 0, 0, bool(end), end and end.winner, [], [], False))
+        work.effects.record(row.match_id, row)
         self._renumber(work)
-        self._numbers.close(match_id, is_live=was_live, ended=bool(end))
+        self._numbers.close(row.match_id, is_live=was_live, ended=row.ended)
 
     def _renumber(self, work: _BatchWork) -> None:
         outputs = work.effects.outputs
