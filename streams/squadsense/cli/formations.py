@@ -128,7 +128,9 @@ def learn(
     settings: Settings,
 ) -> None:
     """Learn your game's own formations and their slots, under its own names. This needs no torch."""
-    ticks = training.read_ticks(training.list_sources(files, archive), settings)
+    ticks = training.read_ticks(
+        training.list_sources(files, archive), settings, "order" if from_orders else "formation"
+    )
     if from_orders and not any(tick.order for tick in ticks):
         raise UserError("No tick has an `order`. If the field has another name, give it as --column order=NAME.")
     ticks = _map_labels(learning.label_from_orders(ticks) if from_orders else ticks, label_map)

@@ -31,11 +31,14 @@ from squadsense_models.nn import choose_device
 from squadsense_models.records import Combat
 from squadsense_models.tactics.window import WINDOW_S
 
-Kind = Literal["formation", "tactic"]
+Kind = Literal["formation", "tactic", "order"]
 Recording = list[Tick | Combat]
 
 CONTEXT_S = {"formation": 15, "tactic": WINDOW_S + 10}
 """How much of the play before a mark each model needs to see."""
+
+LATEST_MATCHES = 100
+"""How many of an archive's matches are read for their orders."""
 
 
 def start_torch(device: str, threads: int | None) -> str:
@@ -104,15 +107,15 @@ def list_sources(files: Sequence[str] | None, archive: str | None) -> list[str]:
 
 
 def is_archive(source: str) -> bool:
-    return "://" in source or Path(source).is_dir()
+    return "://" in source or Path(source, "archive.json").exists()
 
 
 def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Recording:
-    """Read the ticks and combat of files and archives. An archive gives only the stretches with a mark of `kind`."""
+    """Read the ticks and combat of files and archives. An archive gives its marks of `kind`, or else its orders."""
     recording = Recording()
     for number, source in enumerate(sources, start=1):
         if is_archive(source):
-            events = _read_marked(source, settings, kind)
+            events = _read_latest(source, settings) if kind == "order" else _read_marked(source, settings, kind)
         else:
             events = assemble_squads(read_file(source, settings), settings)
         # Two recordings may well use the same ids and times.
@@ -122,8 +125,8 @@ def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Re
     return recording
 
 
-def read_ticks(sources: Sequence[str], settings: Settings) -> list[Tick]:
-    ticks = [event for event in read_recording(sources, settings, "formation") if isinstance(event, Tick)]
+def read_ticks(sources: Sequence[str], settings: Settings, kind: Kind = "formation") -> list[Tick]:
+    ticks = [event for event in read_recording(sources, settings, kind) if isinstance(event, Tick)]
     for tick in (tick for tick in ticks if tick.round is not None):  # a new round starts a squad afresh
         tick.squad = tick.squad._replace(squad_id=f"{tick.squad.squad_id} in round {tick.round}")
     return ticks
@@ -159,6 +162,14 @@ def assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Ti
     for event in grouped():
         if isinstance(event, TickEvent | CombatEvent):
             yield as_tick(event) if isinstance(event, TickEvent) else as_combat(event)
+
+
+def _read_latest(location: str, settings: Settings) -> Iterator[Tick | Combat]:
+    from squadsense.archive.reader import ArchivedMatch, list_matches  # Arrow is slow to load
+    from squadsense.archive.storage import Archive
+
+    for match in list_matches(archive := Archive(location), LATEST_MATCHES):
+        yield from assemble_squads(ArchivedMatch(archive, match["match_id"]).events(), settings)
 
 
 def _read_marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick | Combat]:

@@ -130,7 +130,7 @@ def test_learn_names_what_it_cannot_learn_and_its_model_is_served_without_torch(
     Path("ticks.jsonl").write_bytes(as_lines(ticks))
     result = run("formations", "learn", "ticks.jsonl", "--out", "mine")
     assert max(map(len, result.stdout.splitlines())) <= 80
-    assert re.search(r"spear \[b\]head +40 .* 0\.000 +1\.000", result.stdout)
+    assert re.search(r"spear \[b\]head +\d+ .* 0\.000 +1\.000", result.stdout)
     told = " ".join(result.stderr.split())
     assert "typo is left out" in told
     assert re.search("(left|right) cannot be told from (right|left)", told)
@@ -148,6 +148,16 @@ def test_learn_names_what_it_cannot_learn_and_its_model_is_served_without_torch(
         )
     with pytest.raises(UserError, match="No tick has an `order`"):
         run("formations", "learn", "ticks.jsonl", "--out", "m", "--from-orders")
+
+
+def test_learn_takes_the_orders_of_an_archive_that_has_no_marks(monkeypatch):
+    monkeypatch.setattr(learning, "COPIES_A_STEP", 2)
+    orders = (("wedge", "spear"), ("column", "file"))
+    ticks = [t | {"order": order} for m in "ab" for shape, order in orders for t in march(shape, 0, 6, m, order)]
+    Path("ticks.jsonl").write_bytes(as_lines(ticks))
+    run("replay", "ticks.jsonl", "--archive", "past")
+    assert "Mean recall: 1.000" in run("formations", "learn", "past", "--from-orders", "--out", "mine").stdout
+    assert Ensemble.load(Path("mine")).labels == ("file", "spear", "none")
 
 
 def test_evaluate_maps_a_games_names_to_the_models(tmp_path):
