@@ -16,7 +16,8 @@ const UNIX_TIME = 1e8;
 
 export const section = (title, note, ...content) => el("section.card", el("header", el("h2", title), note), content);
 
-export const tally = (value, words) => el("div", el("dd", value), el("dt", words));
+export const tally = (value, words) =>
+  el("div", el("dd", value), el("dt", value === "1" ? words.replace(/s\b/, "") : words));
 
 export function reviewPage(match, signal) {
   const { review } = match;
