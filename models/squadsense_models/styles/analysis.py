@@ -513,7 +513,8 @@ def _peer_edges(catalogue: Catalogue, k: int, is_choice: Flags, played: Ints) ->
     pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge * (len(catalogue.styles) > 1)
     clear = abs(edge) > np.maximum(_MIN_PEER_EDGE, _CLEAR_Z / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
     columns = np.flatnonzero(is_choice & clear & (pool.played > pool.played[0] / 2))
+    features = catalogue.vocabulary.features
     return [
-        PeerEdge(*catalogue.vocabulary.features[f], round(float(edge[f]), 3), int(played[f]))
+        PeerEdge(features[f].kind, features[f].name, round(float(edge[f]), 3), int(played[f]))
         for f in columns[np.argsort(-abs(edge[columns]))[:_PEER_EDGES]].tolist()
     ]

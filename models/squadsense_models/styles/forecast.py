@@ -239,7 +239,7 @@ def _score_archetypes(parameters: Parameters, players: Behaviour, played: Floats
     probabilities = infer_archetypes(parameters.archetypes, players)
     eligible = np.empty(probabilities.shape, np.bool_)
     for j in range(len(played)):
-        for k in range(eligible.shape[1]):
+        for k in range(probabilities.shape[1]):
             evidence, named = players.mix_weight[j], 0.0
             for f in range(played.shape[1]):
                 evidence += players.picks[j, f]

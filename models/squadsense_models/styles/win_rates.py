@@ -102,7 +102,7 @@ class WinTally:
         labels = [*vocabulary.features, *(("archetype", each.name) for each in catalogue.archetypes.living)]
         kind_of = np.append(vocabulary.kind_of, [len(vocabulary.kinds)] * len(self._picks))
         return [
-            WinRate(*labels[c], int(results[c]), int(wins[c]), *figures[c][: 6 if variance[c] else 3])
+            WinRate(labels[c][0], labels[c][1], int(results[c]), int(wins[c]), *figures[c][: 6 if variance[c] else 3])
             for c in np.lexsort((-results, kind_of))
             if c >= vocabulary.first_indicator and results[c]
         ]
