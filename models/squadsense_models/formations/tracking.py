@@ -247,7 +247,7 @@ def _assess_body(track: Record, step: Record, window: Window) -> None:
         step.reforming = change / max(step.seconds, SECOND_UPDATE_S)
         now, lately = measure_relative_speeds(units)
         step.passing = min(now, lately) > PASSING_SPEED
-    if count and not step.may_form:
+    if count:
         for i in range(len(units)):
             if units[i].role == IN_BODY:
                 reach = max(reach, length(units[i].position - centre * (1 / count)))
@@ -404,6 +404,9 @@ LEAST_LEAD = 0.15
 REFORMING_RATE = 0.24
 """Between line and column a squad passes through other shapes. It takes none of them while it re-forms faster."""
 
+HUDDLE_PATIENCE = 3.0
+"""A huddle often looks like a small wedge or arrow for a moment, so a cluster waits this much longer to become one."""
+
 CLEAR_PROBABILITY = 0.7
 """A new squad takes a label that is this probable without waiting."""
 
@@ -441,9 +444,11 @@ def steady_labels(
                 step.changed = guess_label(held, allowed, none)
             else:
                 best, left = _find_likeliest(allowed, len(allowed)), held.previous if held.label == none else held.label
-                is_on_the_way = 0 <= left < len(is_row) and is_row[left] and best != none and not is_row[best]
-                may_change = not (is_on_the_way and step.reforming > REFORMING_RATE)
-                step.changed = weigh_label(held, allowed, step.seconds, may_change)
+                is_thick = best != none and not is_row[best]
+                is_on_the_way = is_thick and 0 <= left < len(is_row) and is_row[left]
+                is_by_chance = is_thick and step.huddled and held.label == cluster != none and best != cluster
+                seconds = step.seconds / HUDDLE_PATIENCE if is_by_chance else step.seconds
+                step.changed = weigh_label(held, allowed, seconds, not is_on_the_way or step.reforming < REFORMING_RATE)
         step.label, step.previous, step.confidence = held.label, held.previous, held.confidence
 
 
