@@ -113,7 +113,7 @@ def train(
     with training.checkpoint_in(out, resume) as checkpoint:
         with training.progress_bars() as progress:
             networks = trainer.train(chosen, device=target, checkpoint=checkpoint, resume=resume, progress=progress)
-        _distil_and_save(networks, out, steps=min(chosen.steps, DISTILLING_STEPS), seed=seed)
+        _distil_and_save(networks, out, steps=min(2 * chosen.steps, DISTILLING_STEPS), seed=seed)
 
 
 @options.with_settings(*options.INPUT)
