@@ -161,7 +161,11 @@ class Decoder:
         if outer.keys() & {"units", "score", "player_id"}:
             return None
         texts = split_events(text[start : end + 1])
-        shared = {name: value for name, value in outer.items() if name in TickEvent.__struct_fields__}
+        shared = {
+            name: value
+            for name, value in outer.items()
+            if name in (*TickEvent.__struct_fields__, "mode", "map", "duration_s")
+        }
         events = chain.from_iterable([t] if isinstance(t, Fault) else self._normalize(t, shared) for t in texts)
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)

@@ -49,6 +49,8 @@ def split_players(record: Fields, columns: Columns) -> Iterator[Fields]:
 def _find_players(record: Fields) -> Iterator[Fields]:
     """Each player also stands in the place of their list, for a dotted `--column` such as `players.account_id`."""
     for key, value in record.items():
+        if field_name(key) in _PLAYER_LISTS and type(value) is dict:
+            value = [{"player_id": id_} | each for id_, each in value.items() if type(each) is dict]
         is_list = type(value) is list
         for child in (each for each in (value if is_list else [value]) if type(each) is dict):
             for player in [child] if is_list and field_name(key) in _PLAYER_LISTS else _find_players(child):

@@ -247,7 +247,11 @@ _ALIASES = frozenset({"role", "facing", *_ALIVE_FIELDS[1:]})
 _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
 _SQUAD_FIELDS = [name for name in TickEvent.__struct_fields__ if name != "units"]
 _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
-_RECORDS_SURVEYED, _LARGE_YAWS = 2_000, 50
+_RECORDS_SURVEYED, _LARGE_YAWS = 20_000, 50
+_OF_LIFE, _OF_TEAM = (
+    re.compile(r"(^|_)(dead|alive|life|hp|spectat\w+|observ\w+)(_|$)"),
+    re.compile(r"(team|side|faction)(_\w+)?"),
+)
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
 _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
 _WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
@@ -310,7 +314,9 @@ class Normalizer:
         if tag != "result":
             self._survey(fields)
             fields = _with_combat_names(fields) if tag == "combat" else fields
-            fields = fields | {"team": fields["side"]} if "side" in fields and "team" not in fields else fields
+            if "side" in fields and "team" not in fields and tag in ("tick", "position"):
+                fields = fields | {"team": fields["side"]}
+                self.warnings["side"] = "There is no team, so side is read as the team. Say so with --column team=side."
         event = self._convert_directly(tag, fields, is_row) or self._parse_and_convert(tag, fields, is_row)
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
             event.extras = self._parse_extras(fields)
@@ -326,9 +332,16 @@ class Normalizer:
         return self._coordinates.yaw(yaw)
 
     def _survey(self, fields: Fields) -> None:
-        if self._surveyed < _RECORDS_SURVEYED and len(self.unknown_fields) <= _KEYS_QUOTED:
-            self._surveyed += 1
-            self.unknown_fields |= fields.keys() - _READ
+        """Note the unknown fields of the first records, and warn of any that may say who is in play, and for whom."""
+        self._surveyed += 1
+        for name in fields.keys() - _READ if self._surveyed < _RECORDS_SURVEYED else ():
+            self.unknown_fields.update([name] * (len(self.unknown_fields) < _KEYS_QUOTED))
+            if _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in ("dead", "spectator")):
+                self.warnings["life"] = (
+                    f"{name} is ignored. If it marks the dead or spectators, send alive: false for them."
+                )
+            if _OF_TEAM.fullmatch(name) and fields.keys().isdisjoint(("team", "side", "attacker", "victim")):
+                self.warnings["team"] = f"{name} is ignored. If it is the team, pass --column team={name}."
 
     def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
         """Try the shortcut that fits most records: leave out unknown fields, and read a row's numbers from text."""
@@ -478,7 +491,8 @@ class Normalizer:
         if stray := [unit for unit in units if unit is not None and type(unit) is not dict]:
             raise invalid("units", stray, f"but each unit must be an object {_EXAMPLE_UNIT}")
         units = [self._columns.rename(unit) for unit in units if unit]
-        self._survey(units[0] if units else {})
+        for unit in units:
+            self._survey(unit)
         named = [(unit, _first_present(unit, self._ids)) for unit in units]
         return [self._parse_unit(unit, id_, "id") for unit, id_ in named if id_ or not self._is_unset(unit)]
 

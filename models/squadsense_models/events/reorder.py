@@ -15,6 +15,8 @@ LONGEST_WAIT_S = 30.0
 QUIET_S = 6.0
 """By the wall clock: how long a lone player waits for the others' first uploads, and a backlog for its other parts."""
 _LATE_S = 0.2
+_LONGEST_STEP_S = 5.0
+"""A player's time that is further ahead of their last is believed only once another follows."""
 _FORGOTTEN_S = 60.0
 _SET_BACK_S = 3.0
 """A clock that goes back a little must keep going for this long to be believed."""
@@ -54,6 +56,8 @@ class Reorderer(msgspec.Struct, array_like=True):
     """By the wall clock, as are the next two."""
     arrived: float = 0.0
     backlog_until: float = -math.inf
+    slack_s: float = 0.0
+    """How far a player's positions may overtake their own."""
 
     def add(self, position: PositionEvent) -> bool:
         """Hold a position. Return True if its squad's clock has started again."""
@@ -65,15 +69,20 @@ class Reorderer(msgspec.Struct, array_like=True):
         if sender.offset and abs(position.ts - self.newest) > abs(position.ts + sender.offset - self.newest):
             position = msgspec.structs.replace(position, ts=position.ts + sender.offset)
         ts, squad_ts = position.ts, self.squad_times.get(squad, -math.inf)
-        if ts <= sender.before:
-            return self._add_behind(sender, position)
-        if ts > sender.ts:
-            sender.before = sender.ts
-            if ts // 1 != sender.ts // 1:
+        if 0 <= sender.ts - ts <= _SET_BACK_S:
+            if not self.wait_s:  # most likely sent again, which is no reason to begin waiting
+                self._hold(position)
+                return False
+            self.slack_s = max(self.slack_s, min(2 * (sender.ts - ts), _SET_BACK_S))
+        else:
+            if ts <= sender.before:
+                return self._add_behind(sender, position)
+            if ts > sender.ts and ts // 1 != sender.ts // 1:
                 sender.marks[math.floor(ts) % 64] = _mark(position)
-        sender.ts, sender.alive, sender.behind = ts, position.alive, []
-        if sender.before > squad_ts:
-            self.squad_times[squad], self.newest = sender.before, max(self.newest, sender.before)
+            sender.before = sender.ts if ts > sender.ts else sender.before
+            sender.ts, sender.alive, sender.behind = ts, position.alive, []
+            if (believed := ts if ts - sender.before <= _LONGEST_STEP_S else sender.before) > squad_ts:
+                self.squad_times[squad], self.newest = believed, max(self.newest, believed)
         if squad_ts - ts > _LATE_S:
             self.wait_s, self.late_at = max(self.wait_s, min(2 * (squad_ts - ts) + 1, LONGEST_WAIT_S)), self.newest
         self.began = min(self.began, ts)
@@ -114,13 +123,14 @@ class Reorderer(msgspec.Struct, array_like=True):
         if len(self.senders) == 1 and now < self.began_at + QUIET_S and self.newest < self.began + LONGEST_WAIT_S:
             return -math.inf  # this may be only the first of several uploads
         if self.newest > max(self.late_at, self.began) + _FORGOTTEN_S + self.wait_s:
-            self.wait_s = 0.0
+            self.wait_s = self.slack_s = 0.0
         if not self.wait_s or now > self.arrived + self.wait_s:
             return math.inf
         given_up = self.newest - self.wait_s
         if given_up < self.began:  # some players may not have been heard from yet
             return given_up
-        return min((each.ts for each in self.senders.values() if each.alive and each.ts > given_up), default=math.inf)
+        awaited = (each.ts for each in self.senders.values() if each.alive and each.ts > given_up)
+        return max(given_up, min(awaited, default=math.inf) - self.slack_s)
 
     def _add_behind(self, sender: _Sender, position: PositionEvent) -> bool:
         """Drop a repeat. Otherwise keep the position until it is clear whose clock has started again."""

@@ -33,9 +33,12 @@ _WARNINGS = {
     "is split between packets. Put all its units in each tick, or send each player's as a position event.",
     "empty": "Every squad is empty from the start. If its units are not dead, alive or health means something else.",
     "origin": "Units stand at the origin (0, 0), far from their squad. If they are dead, send alive: false.",
-    "silent": "Players go silent while they stand still, and so leave their squad. Keep sending their positions.",
+    "silent": "Some players have stopped sending, and the silent leave their squad. Keep sending the positions of "
+    "those who stand still, and send alive: false for the dead.",
     "late": f"Some players' positions come over {LONGEST_WAIT_S:g} s behind their squad's, and may be ignored. "
     "Send them on the match's clock and in time order, or in smaller batches.",
+    "lagging": "Some squads' ticks come seconds behind the others', so tactics see them late. "
+    "Send all of a match's events in time order, by ts, and not in a batch for each squad or team.",
     "still": "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
     "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
     "backwards": "The clock runs backwards, is set back or starts again, and late ticks are ignored. "
@@ -54,7 +57,7 @@ _TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
 _TOO_FAR_APART_AT_REST_M = 150.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
-_LONG_SILENCE_S = 5.0
+_LONG_SILENCE_S, _OUT_OF_TURN_S = 5.0, 3.0
 _MIN_EVIDENCE, _MIN_COMBAT = 8, 4
 _LARGE_SHARE = 0.8
 _YAW_FITS = 30.0  # degrees
@@ -97,6 +100,8 @@ class InputSample:
         self._squads: dict[tuple[str | None, ...], list[_Movement]] = {}
         self._units: dict[str, dict[str, _Sighting]] = {}
         self._results: list[MatchResult] = []
+        self._newest: dict[tuple[str | None, ...], float] = {}
+        self._lagging_ticks = 0
 
     @property
     def is_full(self) -> bool:
@@ -132,6 +137,7 @@ class InputSample:
         for events, squad in zip(self._squads.values(), squads, strict=True):
             kinds += _check_members(events, squad)
         openings = [events[:_MIN_EVIDENCE] for events in self._squads.values() if len(events) >= _MIN_EVIDENCE]
+        kinds += ["silent"] * any(self._count_silent(match_id) >= 2 for match_id in self._units)
         kinds += ["empty"] * (bool(openings) and not any(_living(event) for events in openings for event in events))
         yield from (
             (kind, _WARNINGS[kind]) for kind in dict.fromkeys([*kinds, *_check_clock(tracks), *self._check_combat()])
@@ -153,16 +159,33 @@ class InputSample:
         if self.room > 0 and (key in self._squads or len(self._squads) < SAMPLED_SQUADS):
             self._squads.setdefault(key, []).append(event)
             self.room -= len(units) + isinstance(event, TickEvent) or 1
+        if isinstance(event, TickEvent) and units:
+            newest = self._newest[key[:2]] = max(event.ts, self._newest.get(key[:2], event.ts))
+            before = seen.get(units[0][0])
+            self._lagging_ticks += (before.point.ts if before else -math.inf) < event.ts < newest - _OUT_OF_TURN_S
+        if isinstance(event, PositionEvent) and not event.alive:
+            seen.pop(event.player_id, None)
         for id_, point in units:
             last = seen.get(id_) or seen.setdefault(id_, _Sighting(squad, point, event.ts))
             last.still_since = event.ts if _distance(last.point, point) else last.still_since
             last.squad, last.point, last.transfers = squad, point, last.transfers + (squad != last.squad)
+
+    def _count_silent(self, match_id: str) -> int:
+        """Count the players who have stopped sending positions, though nothing says that they died."""
+        points = {
+            id_: unit.point for id_, unit in self._units[match_id].items() if isinstance(unit.point.at, PositionEvent)
+        }
+        heard_until = max((point.ts for point in points.values()), default=0) - 3 * _LONG_SILENCE_S
+        killed = {event.victim for event, _ in self.combat if event.kind == "kill"}
+        return sum(point.ts < heard_until and id_ not in killed for id_, point in points.items())
 
     def _check_combat(self) -> Iterator[str]:
         if not self.combat:
             return
         if any(unit.transfers >= _MIN_EVIDENCE for units in self._units.values() for unit in units.values()):
             yield "shared"
+        if self._lagging_ticks >= _MIN_EVIDENCE:
+            yield "lagging"
         if all(team is None for _, _, team, _ in self._squads):
             yield "teams"
         for role in ("attacker", "victim"):
@@ -296,7 +319,11 @@ def _check_clock(tracks: list[_Track]) -> Iterator[str]:
         for ts, at in track:
             if (ts, at.x, at.z) not in seen:  # what is sent again is no fault of the clock's
                 seen.add((ts, at.x, at.z))
-                steps, still, behind = steps + 1, still + (ts == latest), behind + (ts < latest)
+                steps, still, behind = (
+                    steps + 1,
+                    still + (ts == latest),
+                    behind + (ts < latest - _OUT_OF_TURN_S * isinstance(at, PositionEvent)),
+                )
                 latest = max(latest, ts)
     if still >= max(_MIN_EVIDENCE, steps / 4):
         yield "still"

@@ -107,11 +107,18 @@ def uploaded(events, every, staggered=False):
     return sorted(events, key=due)
 
 
-@pytest.mark.parametrize("every", [1, 5, 12])
+@pytest.mark.parametrize("every", [0.5, 5, 12])
 def test_positions_that_come_in_bunches_give_the_same_ticks_with_combat_in_its_place(every):
     events = sorted([*walk(36), CombatEvent(kind="hit", match_id="m1", ts=20.55)], key=lambda event: event.ts)
     assembler = Assembler(Limits())
     assert assembled(uploaded(events, every), assembler) + assembler.release("m1", now=100) == assembled(events)
+
+
+def test_positions_that_overtake_one_another_are_soon_in_step():
+    chance = np.random.default_rng(0)
+    ticks = assembled(sorted(walk(20), key=lambda position: position.ts + chance.random()))
+    assert np.diff([tick.ts for tick in ticks if 3 < tick.ts < 17]) == pytest.approx(0.1, abs=0.03)
+    assert_in_step(ticks[30:])
 
 
 def test_staggered_uploads_settle_and_one_who_stops_is_waited_for_only_so_long():

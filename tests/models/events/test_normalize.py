@@ -88,6 +88,9 @@ def test_only_a_plain_count_is_divided_by_the_tick_rate(ts, seconds):
         ({"alive": 2}, "alive is 2"),
         ({"type": "damage", "target": "p9"}, '"type": "combat"'),
         ({"squad_id": None, "score": 5, "map": "metro"}, '"type": "result"'),
+        ({"lifeState": 0}, "life_state is ignored"),
+        ({"status": "Dead"}, "status is ignored"),
+        ({"faction": "west"}, "--column team=faction"),
         ({"yaw": 170}, "degrees"),
     ],
 )
@@ -208,6 +211,13 @@ def test_an_array_may_be_wrapped_in_an_object_that_names_its_match(read_all, rea
     wrapped = {"count": 2, "matchId": "m1", "Items": [nameless, result], "next": None}
     assert read_all(wrapped) == [event for _, event in read_file(json.dumps(wrapped, indent=1))] == [tick, result]
     assert read_all({"Items": []}) == []
+
+
+@pytest.mark.parametrize(
+    "held", [{"results": [{"player_id": "p7", "score": 900}]}, {"players": {"p7": {"score": 900}}}]
+)
+def test_results_take_the_mode_of_the_match_that_holds_them(read, held):
+    assert read({"match_id": "m1", "ts": 1, "mode": "rush"} | held) == SCORED | {"mode": "rush"}
 
 
 def test_a_bad_events_own_array_is_not_taken_for_a_wrapped_one(read, result):

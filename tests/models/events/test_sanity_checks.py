@@ -79,6 +79,11 @@ def fight(team="red", enemy="r{}".format, start=0, **combat):
         (fight(team=None), "--column team"),
         (fight(kind="kill"), "killed"),
         ([e for e in fight() if e.get("team") != "blue" or not e["ts"]], "silent"),
+        (
+            [t | u | {"units": None} for t in march(ticks=800) for u in t["units"] if u["id"] < 2 or not t["ts"]],
+            "silent",
+        ),
+        (sorted(fight(), key=lambda event: (event["ts"] // 8, event.get("team", "z"))), "time order"),
         (fight(start=3_000, attacker="Player 1"), "attacker"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 10} for n in range(60)], "duration_s"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 6e5} for n in range(60)], "7 days"),
