@@ -202,7 +202,7 @@ def render_page(evidence: Evidence, sections: Sequence[Section]) -> str:
 
 
 def _format_amount(value: float, topic: Topic, signed: bool = False) -> str:
-    text = f"{100 * value:+z.1f}" if topic.is_share else f"{value:+z.2f}"
+    text = f"{100 * np.clip(value, -1, 1):+z.1f}" if topic.is_share else f"{value:+z.2f}"
     if topic.is_share and not signed:
         return f"{text[1:]}%"
     return text.replace("-", "\N{MINUS SIGN}") if float(text) else text[1:]

@@ -96,5 +96,5 @@ def _simulate_results(players: int, results: int, styles: int, seed: int) -> Ite
         winner = max(TEAMS, key=lambda team: sum(result.score for side, _, result in seats if side == team))
         for team, index, result in seats:
             truth = {"true_style": f"style-{season.label(index)}", "true_kind": kinds.get(result.player_id, "single")}
-            outcome = {"team": team, "won": float(team == winner)}
-            yield replace(result, match_id=f"sim{seed}-{match_id}", extras=truth | outcome)
+            outcome: dict[str, str | float] = {"team": team, "won": float(team == winner)}
+            yield replace(result, match_id=f"sim{seed}-{match_id}", extras={**truth, **outcome})

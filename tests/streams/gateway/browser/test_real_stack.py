@@ -10,8 +10,9 @@ from tests.streams.gateway.browser.conftest import INKED
 
 def test_a_match_is_watched_live_and_then_reviewed_and_corrected(deploy, bucket, new_page, send):
     stack = deploy(archive=bucket, partitions=1)
-    gateway, *workers = stack.start("gateway"), stack.start("worker", "formations"), stack.start("worker", "archive")
-    for process in (gateway, *workers):
+    gateway, formations = stack.start("gateway"), stack.start("worker", "formations")
+    archive = stack.start("worker", "archive", module="tests.streams.gateway.browser.impatient")
+    for process in (gateway, formations, archive):
         process.wait()
 
     send(gateway, skirmish())
