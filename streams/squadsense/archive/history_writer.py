@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,9 @@ class HistoryWriter(PartitionWriter):
         super().__init__(archive, state_path, state)
         self._of_players: dict[str, Sending] = {}
         self._relisted: dict[str, list[str]] = defaultdict(list)
+        # Where Redis has lost the state, the formations stage has forgotten these matches and will never close them.
+        for sending in () if state else self.open.values():
+            sending.closing, sending.last_arrived = sending.closing or Closing(), time.time()
 
     def add_row(self, row: Row, arrived: float) -> None:
         match_id, values = row.match_id, msgspec.to_builtins(row)

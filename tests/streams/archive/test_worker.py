@@ -6,6 +6,7 @@ import pytest
 
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
+from squadsense.events.outputs import FormationSpell
 from squadsense.store.transaction import Conflict
 from tests.game import ambush, end, march
 
@@ -145,6 +146,21 @@ def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path
     assert [(row["start_ts"], row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [
         (0, 54.5, bool(ending))
     ]
+
+
+def test_a_match_whose_process_was_killed_is_listed_by_the_next(bench, sink, tmp_path, rows):
+    history = bench("history", archive=str(tmp_path))
+    spell = FormationSpell("id", "m1", None, "blue", "alpha", "line", 0, 1, 1, "", [])
+    history.append_message(*history.topics.encode_history([spell]))
+    sink.append(march("line"))
+    for each in (sink, history):
+        each.process()
+        each.wait(LONG_S)
+        each.load({})
+        each.log_start, each.worker = 1, each.another_worker()
+    for each in (sink, sink, history, history):
+        each.wait(200)
+    assert [(row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [(2.9, False)]
 
 
 def test_the_events_of_a_reused_id_differ_across_a_restart(bench):
