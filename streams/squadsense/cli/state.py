@@ -188,7 +188,7 @@ def _is_in_this_topic(
     before = {n: range(max(held[n].start, end - RECORDS_TO_RECOGNISE), end) for n, end in since.offsets.items()}
     router = Router(settings, "matches")
     known = [
-        item.player_id in model.players and model.players[item.player_id].has_played(item.match_id)
+        item.player_id in model.players and model.players[item.player_id].times_played(item.match_id) > 0
         for record in scan(settings, Topics.under(settings.prefix).matches, before)
         for item in router.decode(record)
         if isinstance(item, MatchResult) and not isinstance(log_outcome(item, model.config), Skip)
