@@ -16,7 +16,7 @@ def test_a_match_is_watched_live_and_then_reviewed_and_corrected(deploy, bucket,
         process.wait()
 
     send(gateway, skirmish())
-    page = new_page(gateway.url)
+    page = new_page(f"{gateway.url}/#live?match=m1")
     expect(page.locator(".squad .name")).to_have_text(["blue alpha", "blue charlie", "red bravo"])
     expect(page.locator(".feed")).to_contain_text("out of place in its line")
     expect(page.get_by_role("link", name="Health ⚠ 1")).to_be_visible()  # there is no styles worker
