@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import orjson
 import pyarrow.parquet as pq
+from pyarrow.types import is_primitive
 
 from chaos.archive import check_archive
 from chaos.trial import JOBS, Trial
@@ -73,7 +74,8 @@ class Erasures:
         for path in self._trial.archive.rglob("*.parquet"):
             with path.open("rb") as file:
                 columns = pq.ParquetFile(file).read(use_threads=False).columns
-            if any(text in str((each if each.type.num_fields else each.unique()).to_pylist()) for each in columns):
+            texts = (each if each.type.num_fields else each.unique() for each in columns if not is_primitive(each.type))
+            if any(text in str(each.to_pylist()) for each in texts):
                 found.append(str(path.relative_to(self._trial.archive)))
         return found
 
