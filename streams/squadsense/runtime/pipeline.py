@@ -35,7 +35,9 @@ class Pipeline:
         """Those that have started, by name. The sinks are not among them."""
         self._settings, self._options = settings, replace(options, keeps_history=bool(settings.archive))
         self._topics = {name: spec.topic for name, spec in stages_for(settings).items() if not spec.is_sink}
-        self.sinks = [cast("Sink", spec.load()(settings)) for spec in stages_for(settings).values() if spec.is_sink]
+        self.sinks = [
+            cast("Sink[Any]", spec.load()(settings)) for spec in stages_for(settings).values() if spec.is_sink
+        ]
         if any(map(settings.given, ("model", "tactics_model", "fights_model", "device", "rules"))):
             self._start("formations")  # only the models can tell if these are wrong, and that should show at once
 
