@@ -7,7 +7,7 @@ classes' docstrings are published in the gateway's JSON Schemas.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
@@ -334,6 +334,7 @@ def as_tick(event: TickEvent) -> Tick:
 def header_of(tick: TickEvent) -> TickHeader:
     squad, units = Squad(tick.match_id, tick.team, tick.squad_id or ""), tick.units
     ids = tuple([unit.id for unit in units])
+    columns: Sequence[list[Any]]
     columns = [unit.vehicle for unit in units], [unit.name for unit in units], [unit.ai for unit in units]
     vehicles, names, ai = (tuple(column) if any(column) else None for column in columns)
     order, full_order = order_name(tick.order), tick.order if isinstance(tick.order, Order) else None
