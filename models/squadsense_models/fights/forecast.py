@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
 from squadsense_models.ticks import Floats
 
@@ -65,7 +66,7 @@ class Scale(NamedTuple):
 
     def with_walkers(self, contacts: Contacts) -> Self:
         """Each person counts by the root of how far they went, which leaves out the still at any scale."""
-        moved = contacts["moved_m"][contacts["mounted"] == 0].astype(np.float64)
+        moved = contacts["moved_m"].ravel() * (1 - contacts["mounted"].ravel())
         weights = np.sqrt(moved)
         return self._replace(
             walkers=self.walkers + weights.sum().item(), walked_m=self.walked_m + float(weights @ moved)
@@ -112,7 +113,8 @@ class Forecaster(msgspec.Struct, frozen=True, dict=True):
 
     def log_odds(self, contacts: Contacts, unit_m: float | Floats) -> Floats:
         """Return each side's log odds of killing first, with the shape of `contacts`."""
-        return make_inputs(contacts, unit_m) @ self.weights + self.bias
+        inputs = make_inputs(contacts, np.full(len(contacts), unit_m)).reshape(-1, INPUTS)
+        return (inputs @ self.weights + self.bias).reshape(-1, 2)
 
 
 def probability_of_kill(log_odds: Floats) -> Floats:
@@ -120,21 +122,31 @@ def probability_of_kill(log_odds: Floats) -> Floats:
     return odds / (1 + odds)
 
 
-def make_inputs(contacts: Contacts, unit_m: float | Floats) -> Floats:
+@compiled
+def make_inputs(contacts: Contacts, units_m: Floats) -> Floats:
     """Return shape (rows, 2, `INPUTS`): a side's own facts and its enemy's, by themselves and times the log range."""
-    unit = np.reshape(unit_m, (-1, 1))
-    range_m = contacts["range_m"] + 0.05 * unit
-    columns = (
-        np.log(range_m / unit),
-        np.log((contacts["enemy_m"] + 0.05 * unit) / range_m),
-        *(np.log1p(contacts[name]) for name in ("people", "party_people", "still_s")),
-        np.maximum(contacts["facing"], 0) ** 8,  # only a look straight at them counts
-        contacts["party_facing"],
-        contacts["mounted"],
-        np.arcsinh(10 * contacts["moved_m"] / range_m),
-        np.arcsinh(3 * contacts["gained_m"] / range_m),
-        *(np.exp(contacts[name] / -20) for name in ("fired_s", "fired_at_them_s")),
-    )
-    own = np.stack(columns, axis=-1)
-    both = np.concatenate([own, own[:, ::-1, 1:]], axis=-1)
-    return np.concatenate([both, both * both[..., :1]], axis=-1)
+    inputs, half = np.empty((len(contacts), 2, INPUTS)), INPUTS // 2
+    for row in range(len(contacts)):
+        for side in range(2):
+            contact, unit_m = contacts[row, side], units_m[row]
+            range_m = contact.range_m + 0.05 * unit_m
+            inputs[row, side, 0] = math.log(range_m / unit_m)
+            facts = (
+                math.log((contact.enemy_m + 0.05 * unit_m) / range_m),
+                math.log(contact.people + 1.0),
+                math.log(contact.party_people + 1.0),
+                math.log(contact.still_s + 1.0),
+                max(contact.facing, 0.0) ** 8,  # only a look straight at them counts
+                1.0 * contact.party_facing,
+                1.0 * contact.mounted,
+                math.asinh(10 * contact.moved_m / range_m),
+                math.asinh(3 * contact.gained_m / range_m),
+                math.exp(contact.fired_s / -20.0),
+                math.exp(contact.fired_at_them_s / -20.0),
+            )
+            for n, fact in enumerate(facts):
+                inputs[row, side, 1 + n] = inputs[row, 1 - side, 1 + len(facts) + n] = fact
+        for side in range(2):
+            for n in range(half):
+                inputs[row, side, half + n] = inputs[row, side, n] * inputs[row, side, 0]
+    return inputs

@@ -104,7 +104,7 @@ def fit(rounds: Sequence[Examples]) -> Forecaster:
     kills, log_ranges, walkers, walked_m = np.sum([each.scales[-1] for each in rounds], axis=0).tolist()
     model = Forecaster(math.exp(log_ranges / max(kills, 1)), (walked_m + 1) / (walkers + 1), 0.0, [0.0] * INPUTS)
     step = sum(len(each.pairs) for each in rounds) // MOST_ROWS + 1
-    inputs = np.concatenate([make_inputs(e.contacts[::step], e.units_m(model)[::step]) for e in rounds])
+    inputs = np.concatenate([make_inputs(e.contacts[::step].copy(), e.units_m(model)[::step].copy()) for e in rounds])
     inputs, truth = inputs.reshape(-1, INPUTS), np.concatenate([each.killed_first[::step].ravel() for each in rounds])
     if not truth.any():
         raise ModelError("Too few of the matches have a kill between squads that were seen apart in the minute before.")

@@ -4,7 +4,6 @@ Hits, kills and changes of members wait until their second is complete, and then
 times. So a kill goes to the squads that its players were in at that moment, whichever message came first.
 """
 
-import copy
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from operator import attrgetter
 from typing import ClassVar, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from squadsense_models.fights.forecast import Scale
 from squadsense_models.records import Place, Side
@@ -148,7 +148,7 @@ class FightTracker(msgspec.Struct, array_like=True):
                 squad_of = squad_of or {unit: squad for squad, units in self.members.items() for unit in units}
                 yield from self._strike(each, squad_of, second, locate)
         for pair, fight in list(self.fights.items()):
-            if is_last or second - fight.end_ts > QUIET_S or not self.members.keys() >= set(pair):
+            if is_last or second - fight.end_ts > QUIET_S or pair[0] not in self.members or pair[1] not in self.members:
                 yield self._end(pair, second)
         for pair, forecast in list(self.forecasts.items()):
             if is_last or second >= forecast.ts + WITHIN_S:
@@ -156,18 +156,19 @@ class FightTracker(msgspec.Struct, array_like=True):
                 yield self.forecasts.pop(pair)
         if due:
             self.recent_kills = {kill for kill in self.recent_kills if second - kill[0] < 2 * QUIET_S}
+        if len(self.former) > MAX_FORMER:
             self.former = dict(list(self.former.items())[-MAX_FORMER:])
 
     def warn(self, second: int, places: dict[SquadKey, complex], probability: float) -> Iterator[Fight]:
         """Forecast a fight between two squads, unless they are in one or have a forecast that stands."""
         pair = pair_of(*places)
-        if pair not in self.fights and pair not in self.forecasts:
+        if pair not in self.fights and pair not in self.forecasts and self.members.keys() >= places.keys():
             sides = [Side(*squad, list(self.members[squad])) for squad in pair]
             forecast = Fight(phase="likely", ts=float(second), sides=sides, opened=(float(second), second))
             forecast.probability, forecast.within_s = round(probability, 3), WITHIN_S
             forecast.add_place(*places.values())
             self.forecasts[pair] = forecast
-            yield copy.deepcopy(forecast)
+            yield replace(forecast)
 
     def erase(self, unit_id: str) -> bool:
         """Forget a unit. Return whether it was known."""
@@ -197,7 +198,7 @@ class FightTracker(msgspec.Struct, array_like=True):
 
     def _strike(self, blow: Blow, squad_of: dict[str, SquadKey], second: int, locate: Locate) -> Iterator[Fight]:
         """Apply a hit or a kill. A fall or a team kill takes a life, and is in no fight."""
-        by, on = (self._squad_at(blow.ts, unit, squad_of) for unit in (blow.attacker, blow.victim))
+        by, on = self._squad_at(blow.ts, blow.attacker, squad_of), self._squad_at(blow.ts, blow.victim, squad_of)
         if on and blow.is_kill:
             self._remove_victim(blow, on)
         if not (by and on) or by[0] == on[0]:
@@ -209,8 +210,9 @@ class FightTracker(msgspec.Struct, array_like=True):
         fight = self._begin(pair, blow.ts, second) if is_first else self.fights[pair]
         fight.end_ts = max(blow.ts, fight.end_ts)
         for squad, unit in ((by, blow.attacker), (on, blow.victim)):
-            side = fight.sides[pair.index(squad)]
-            side.members = list(dict.fromkeys([*side.members, *self.members.get(squad, ()), unit]))
+            known, present = fight.sides[pair.index(squad)].members, self.members.get(squad, ())
+            if unit not in known or blow.is_kill:
+                known += [each for each in dict.fromkeys((*present, unit)) if each not in known]
         if (is_first or blow.is_kill) and (target := locate(on, blow.victim, blow.ts)) is not None:
             source = locate(by, blow.attacker, blow.ts)
             fight.add_place(target if source is None else source, target)
@@ -219,7 +221,9 @@ class FightTracker(msgspec.Struct, array_like=True):
         if blow.is_kill:
             self._count_kill(fight, pair.index(on), blow.ts)
         if is_first:
-            yield copy.deepcopy(fight)
+            yield replace(
+                fight, sides=[Side(*key, [*s.members], s.lost) for key, s in zip(pair, fight.sides, strict=True)]
+            )
 
     def _remove_victim(self, kill: Blow, squad: SquadKey) -> None:
         self.recent_kills.add((kill.ts, kill.victim))

@@ -18,17 +18,16 @@ from squadsense_models.records import Combat
 from squadsense_models.tactics.classifier import Classifier
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, Tactic
 from squadsense_models.tactics.model import TacticChange, TacticModel
-from squadsense_models.tactics.window import SquadKey
 from squadsense_models.ticks import Squad, Tick
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SHEET_COLUMNS = 5
+SHEET_COLUMNS, REACH_M = 5, 235
 SHOWN_S, FIRE_S = 45, 30
 """A picture shows the paths and the fire of this many seconds before its moment."""
 
-LEGEND = "The squad is blue, its friends green, its target red and other enemies orange. Dots are now. Dashes are fire."
+LEGEND = "The squad is blue, its friends green and its enemies red. Dots are now. Dashes are fire."
 
 
 class LabelledTick(NamedTuple):
@@ -122,13 +121,11 @@ def _share(flags: Sequence[bool]) -> float | None:
 
 
 class Moment(NamedTuple):
-    """One picture of a sheet. `against` is the squad's target, and `range_m` sets the scale."""
+    """One picture of a sheet."""
 
     squad: Squad
     ts: float
     title: str
-    against: SquadKey | None = None
-    range_m: float = 150
 
 
 def find_mistakes(squads: Sequence[Sequence[LabelledTick]], most: int = 30) -> list[Moment]:
@@ -168,19 +165,15 @@ def _draw_moment(axes: "Axes", moment: Moment, events: Sequence[Tick | Combat]) 
         line, style = np.array(path), "-o" if unit in latest[squad].unit_ids else "-x"
         axes.plot(line.real, line.imag, style, color=_colour(squad, moment), lw=0.9, ms=4, markevery=[-1])
     own = np.array([path[-1] for (squad, _), path in paths.items() if squad == moment.squad] or [0j])
-    targets = np.array([path[-1] for (squad, _), path in paths.items() if squad[1:] == moment.against] or own)
-    # A squad may have split. Centre on a unit that has company, and is at the range that the tactic was seen at.
-    neighbours = (abs(own - own[:, None]) < 80).sum(axis=1).clip(max=2 if moment.against else None)
-    centre = own[np.lexsort((abs(abs(own - targets[:, None]) - moment.range_m).min(axis=0), -neighbours))[0]]
-    reach = 1.3 * moment.range_m + 40
+    centre = own[(abs(own - own[:, None]) < 80).sum(axis=1).argmax()]  # the squad may have split
     axes.set(xticks=[], yticks=[], aspect="equal")
-    axes.set(xlim=(centre.real - reach, centre.real + reach), ylim=(centre.imag - reach, centre.imag + reach))
+    axes.set(xlim=(centre.real - REACH_M, centre.real + REACH_M), ylim=(centre.imag - REACH_M, centre.imag + REACH_M))
     axes.set_title(moment.title, fontsize=9, parse_math=False)
-    where = f"{moment.squad.match_id} {moment.squad.squad_id} at {moment.ts:.0f} s, {2 * reach:.0f} m across"
+    where = f"{moment.squad.match_id} {moment.squad.squad_id} at {moment.ts:.0f} s, {2 * REACH_M} m across"
     axes.set_xlabel(where, fontsize=8, parse_math=False)
 
 
 def _colour(squad: Squad, moment: Moment) -> str:
     if squad.team == moment.squad.team:
         return "tab:blue" if squad == moment.squad else "tab:green"
-    return "tab:red" if squad[1:] == moment.against else "tab:orange"
+    return "tab:red"

@@ -26,7 +26,17 @@ from squadsense_models.tables import Answers, Table
 from squadsense_models.tactics.classifier import THREAT, Classifier, TacticClassifier, pool_by_squad
 from squadsense_models.tactics.features import MAX_UNITS, PairBatch, Records, extract_evidence, measure_pairs
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, TACTICS, TRUST, Tactic
-from squadsense_models.tactics.window import COMBAT_KINDS, GRACE_S, WINDOW_S, Clock, Skip, SquadKey, Window
+from squadsense_models.tactics.window import (
+    COMBAT_KINDS,
+    GRACE_S,
+    LONGEST_GAP_S,
+    SILENT_S,
+    WINDOW_S,
+    Clock,
+    Skip,
+    SquadKey,
+    Window,
+)
 from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
 
 Event = TypeVar("Event")
@@ -188,7 +198,7 @@ class Measurement(NamedTuple):
     second: int
     pairs: Records | None
     members: dict[SquadKey, tuple[str, ...]]
-    """The squads that are in play."""
+    """The living members of each squad that has any."""
     contacts: tuple[Scale, Contacts] | None = None
     """What the forecast saw, if one was made."""
 
@@ -264,7 +274,8 @@ class TacticModel:
     def warm_up(self) -> None:
         """Load or compile the kernels, so that the first live match does not wait for them."""
         ring = np.array([[0.0, 9], [9, 0], [0, -9], [-9, 0]])
-        TacticModel(self.classifier).observe_many(Tick(Squad("", None, ""), ts, tuple("abcd"), ring) for ts in (0, 9))
+        ticks = (Tick(Squad("", ids, ""), ts, tuple(ids), ring) for ts in (0, 9) for ids in ("abcd", "efgh"))
+        TacticModel(self.classifier, self.forecaster).observe_many(ticks)
 
     def add_events(self, events: Iterable[Tick | Combat]) -> None:
         """Add records, and leave their measurements in `pending`."""
@@ -324,7 +335,7 @@ class TacticModel:
     def remove_squad(self, squad: Squad, ts: float) -> None:
         """Note that a squad has ended during play."""
         if battle := self.battles.get(squad.match_id):
-            battle.state.fights.add_roster(ts, squad[1:], ())
+            battle.state.fights.add_roster(min(ts, battle.state.clock.second + LONGEST_GAP_S), squad[1:], ())
 
     def end(self, match_id: str, round_: str | None, cause: int) -> None:
         """End a round, or with no `round_` the whole match, which is then forgotten."""
@@ -400,8 +411,9 @@ class TacticModel:
         for second in window.complete_frames(wait=wait):
             fights, heard = state.fights, window.frames[second].samples.keys()
             known = fights.members.keys() | heard
-            for squad in [each for each in fights.members if each not in heard and window.is_silent(each, second)]:
-                fights.drop_silent(squad)
+            for squad in [each for each in fights.members if heard and each not in heard]:
+                if window.is_silent(squad, since=second - SILENT_S):
+                    fights.drop_silent(squad)
             self._report(cause, battle, fights.settle(second, window.locate))
             for squad in known - fights.in_play():
                 window.hide(squad, second)
@@ -419,7 +431,8 @@ class TacticModel:
         if len(contacts):
             self._forecast(blank, contacts)
         if state.threats:
-            pairs["threat"] = [state.threats.get(pair, 0) for pair in pairs[["squad", "enemy"]].tolist()]
+            numbers = zip(pairs["squad"].tolist(), pairs["enemy"].tolist(), strict=True)
+            pairs["threat"] = [state.threats.get(pair, 0) for pair in numbers]
         seen = (state.fights.scale, contacts) if len(contacts) else None
         self.pending.append(blank._replace(pairs=pairs, contacts=seen))
 

@@ -147,8 +147,7 @@ class Window:
     def add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes) -> bool:
         """Keep the tick if it is its squad's first of that second. Return whether the window is still open."""
         clock, second = self.clock, math.ceil(ts)
-        later = self._frames_between(second + SET_BACK_S, clock.second) if second + SET_BACK_S <= clock.second else ()
-        is_set_back = bool(later) and any(header.squad[1:] in each.samples for each in later)
+        is_set_back = second + SET_BACK_S <= clock.second and not self.is_silent(header.squad[1:], second + SET_BACK_S)
         if is_set_back or (frame := self._open_frame(second)) is None:
             clock.votes += 1
             return not self.is_closed
@@ -182,8 +181,9 @@ class Window:
         seen = attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
         return None if seen else "unplaced_combat"
 
-    def is_silent(self, squad: SquadKey, second: int) -> bool:
-        return not any(squad in frame.samples for frame in self._frames_between(second - SILENT_S, self.clock.second))
+    def is_silent(self, squad: SquadKey, since: int) -> bool:
+        seconds = range(self.clock.second, max(since, self.clock.second - MAX_FRAMES) - 1, -1)
+        return not any(n in self.frames and squad in self.frames[n].samples for n in seconds)
 
     def hide(self, squad: SquadKey, second: int) -> None:
         """Mark a squad as having nobody left at `second`, or else it would be measured where it was last seen."""
@@ -193,7 +193,7 @@ class Window:
     def locate(self, squad: SquadKey, unit_id: str, ts: float) -> complex | None:
         """Return where a squad's unit was last seen, up to the second of `ts`."""
         key, last = hash_id(unit_id), min(math.ceil(ts), self.clock.second)
-        for frame in reversed(self._frames_between(last - WINDOW_S, last)):
+        for frame in filter(None, map(self.frames.get, range(last, last - WINDOW_S, -1))):
             if (sample := frame.samples.get(squad)) and key in (keys := array("I", sample.keys)):
                 return complex(*struct.unpack_from("dd", sample.xz, 16 * keys.index(key)))
         return None

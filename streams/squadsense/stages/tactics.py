@@ -147,23 +147,10 @@ def load_classifier(settings: Settings) -> TacticClassifier:
 
 
 def _make_event(change: TacticChange, version: str) -> TacticEvent:
-    return TacticEvent(
-        id=event_id("tactic", *change.squad, change.round, change.ts, *change.tactic),
-        match_id=change.match_id,
-        round=change.round,
-        team=change.team,
-        squad_id=change.squad_id,
-        ts=change.ts,
-        label=change.label,
-        phase=change.phase,
-        confidence=round(change.confidence, 4),
-        previous=change.previous,
-        against=Target(*change.against) if change.against else None,
-        evidence=change.evidence,
-        members=list(change.members),
-        at=change.at,
-        model_version=version,
-    )
+    fields = {name: getattr(change, name) for name in change.__slots__} | {"members": list(change.members)}
+    fields |= {"confidence": round(change.confidence, 4), "against": change.against and Target(*change.against)}
+    id_ = event_id("tactic", *change.squad, change.round, change.ts, *change.tactic)
+    return TacticEvent(id=id_, model_version=version, **fields)
 
 
 def _make_spell(transition: Transition, version: str) -> TacticSpell:

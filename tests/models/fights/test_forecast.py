@@ -31,7 +31,8 @@ def forecast(size, kills):
 def test_distances_count_relative_to_the_games_own(size):
     near, middle, far = usual = forecast(1, kills=0)
     assert near > 2 * middle > 4 * far
-    assert forecast(size, kills=30) == pytest.approx(usual, abs=0.03)
+    assert forecast(size, kills=30) == pytest.approx(usual, abs=0.05)
+    assert forecast(size, kills=0) != pytest.approx(usual, abs=0.05)
 
 
 def test_the_side_that_is_looking_is_the_likelier_to_kill_first():

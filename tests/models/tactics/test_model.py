@@ -54,6 +54,16 @@ def test_combat_is_placed_only_if_it_names_a_unit_that_was_lately_seen():
     assert model.skipped["unplaced_combat"] == 3
 
 
+def test_a_squad_that_came_and_went_behind_the_clock_gets_no_forecast():
+    def tick(team, ts, ids):
+        return Tick(Squad("m", team, "a"), ts, ids, np.zeros((len(ids), 2)) + 9 * (team == "red"))
+
+    model, blues = TacticModel(), [tick("blue", ts, ("b0", "b1")) for ts in range(12)]
+    model.add_events([*blues[:7], tick("red", 3.2, ("r0", "r1")), tick("red", 3.6, ()), *blues[7:]])
+    assert any(each.contacts for each in model.pending)
+    assert model.fight_news == []
+
+
 def test_units_and_fire_past_the_limits_are_counted_and_no_kill_is_lost():
     model, ids = TacticModel(), [[f"{n}-{k}" for k in range(210)] for n in range(10)]
     line = np.arange(420.0).reshape(-1, 2)

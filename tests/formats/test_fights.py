@@ -1,0 +1,22 @@
+"""`fights-1` is a forecast's folder. It is never written again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from squadsense_models.events.reader import read_ticks_and_combat
+from squadsense_models.fights.forecast import Forecaster
+from squadsense_models.tactics.model import TacticModel
+from tests.game import ambush
+
+
+def test_a_stored_forecast_gives_the_answers_that_it_gave():
+    """From ticks on, since the weights are only as good as the meaning of their inputs."""
+    forecaster = Forecaster.load(Path(__file__).parent / "fights-1")
+    model = TacticModel(forecaster=forecaster)
+    model.add_events(read_ticks_and_combat(ambush(seconds=39)))
+    scale, contacts = [each.contacts for each in model.pending if each.contacts][-1]
+    assert np.sort(forecaster.log_odds(contacts, forecaster.unit_m(scale))[0]) == pytest.approx(
+        [-0.647, 0.125], abs=0.01
+    )
