@@ -334,8 +334,8 @@ class TacticModel:
 
     def remove_squad(self, squad: Squad, ts: float) -> None:
         """Note that a squad has ended during play."""
-        if battle := self.battles.get(squad.match_id):
-            battle.state.fights.add_roster(min(ts, battle.state.clock.second + LONGEST_GAP_S), squad[1:], ())
+        if (battle := self.battles.get(squad.match_id)) and ts <= battle.state.clock.second + LONGEST_GAP_S:
+            battle.state.fights.add_roster(ts, squad[1:], ())
 
     def end(self, match_id: str, round_: str | None, cause: int) -> None:
         """End a round, or with no `round_` the whole match, which is then forgotten."""
