@@ -61,7 +61,8 @@ class Examples(NamedTuple):
                 rows = rows[(seconds[rows] < fight.kill_ts) & (fight.kill_ts <= seconds[rows] + WITHIN_S)]
                 first[rows] = squads[rows] == sides[fight.first_blood]
         deadly = sum(fight.kill_ts is not None for fight in fights)
-        return cls(match_id, deadly, list(scales), *(each[quiet] for each in (index, seconds, pairs, contacts, first)))
+        columns = index[quiet], seconds[quiet], pairs[quiet], contacts[quiet], first[quiet]
+        return cls(match_id, deadly, list(scales), *columns)
 
     def units_m(self, model: Forecaster) -> Floats:
         return np.array([model.unit_m(scale) for scale in self.scales])[self.moments]
