@@ -402,8 +402,9 @@ def _square(chance: Chance, scene: Scene) -> Points:
     """The squad stands in ranks that are about as deep as they are wide, and too far apart to be a huddle."""
     if scene.units < 6:
         return _scattered(chance, scene)
-    slots = draw_block(chance, scene.units, round(math.sqrt(scene.units)))
-    slots = slots.real / np.ptp(slots.real) * chance.between(0.8, 1.25) + 1j * slots.imag / np.ptp(slots.imag)
+    block = draw_block(chance, scene.units, round(math.sqrt(scene.units)))
+    depths = block.real / np.ptp(block.real) * chance.between(0.8, 1.25)
+    slots = np.asarray(depths + 1j * block.imag / np.ptp(block.imag), np.complex128)
     side = 1.4 * _radius_beyond_huddle(chance, scene.units)
     return _march_party(chance, scene, slots * side, side / math.sqrt(scene.units))
 

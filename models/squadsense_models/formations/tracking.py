@@ -44,7 +44,7 @@ CLOCK = np.dtype(
         ("rival_ts", "<f8"),
         ("rival_interval", "<f8"),
         ("rival_ticks", "<i8"),  # 0 while there is no rival
-        ("marks", "u1", 64),
+        ("marks", "u1", 64),  # a hash of a tick of each recent second, or 0
     ]
 )
 
