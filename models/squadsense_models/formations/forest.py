@@ -65,20 +65,22 @@ class LearnedShape(msgspec.Struct, frozen=True):
 
 
 def _resize(layout: Points, size: int) -> Points:
-    """Take units from the rear and the wings, or carry rows on wherever that keeps the shape most compact."""
-    while len(layout) > size:
-        offsets = layout - layout.mean()
-        layout = np.delete(layout, np.argmax(abs(offsets) - offsets.real / 2))
-    while len(layout) < size:
-        distances = abs(layout[:, None] - layout)
-        gap = max(float(np.median(np.sort(distances)[:, 1])), 0.1)
-        onward = (2 * layout[:, None] - layout[distances.argsort()[:, 1:5]]).ravel()
-        free = np.append(onward[abs(onward[:, None] - layout).min(axis=1) > 0.75 * gap], layout.real.min() - 2 * gap)
-        offsets, scales = free - layout.mean(), (layout.real.std() + gap / 8, layout.imag.std() + gap / 8)
-        layout = np.append(
-            layout,
-            free[np.argmin(np.hypot(offsets.real / scales[0], offsets.imag / scales[1]) + (offsets.real > 0) / 4)],
-        )
+    """Take units from the rear and the wings, or carry rows on where that is most compact. The sides take turns."""
+    layout = layout - layout.mean()
+    while len(layout) != size:
+        gap = max(float(np.median(np.sort(distances := abs(layout[:, None] - layout))[:, 1])), 0.1)
+        heavier = np.sign(layout.imag.sum()) * (abs(layout.imag.sum()) > gap / 2)
+        if len(layout) > size:
+            is_spare = heavier * layout.imag >= 0
+            layout = np.delete(layout, np.argmax(np.where(is_spare, abs(layout) - layout.real / 2, -1)))
+            continue
+        steps = layout[:, None] - layout[distances.argsort()[:, 1:5]]
+        onward, behind = (layout[:, None] + steps).ravel(), (layout[:, None] - 2 * steps).ravel()
+        is_free = (abs(onward[:, None] - layout).min(axis=1) > 0.75 * gap) & (heavier * onward.imag <= 0)
+        ends_row = is_free & (abs(behind[:, None] - layout).min(axis=1) < gap / 2)
+        free = np.append(onward[ends_row if ends_row.any() else is_free], layout.real.min() - 3 * gap)
+        reach = np.hypot(free.real / (layout.real.std() + gap / 8), free.imag / (layout.imag.std() + gap / 8))
+        layout = np.append(layout, free[np.argmin(reach + (free.real > gap) * 2)])
     return layout
 
 
