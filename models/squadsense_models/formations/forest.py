@@ -53,7 +53,7 @@ class LearnedShape(msgspec.Struct, frozen=True):
         sizes = {len(layout) for layout in self.layouts}
         nearest = {min(sizes, key=lambda n: (side * (n - size) < 0, abs(n - size))) for side in (1, -1)}
         chosen = sorted((one for one in self.layouts if len(one) in nearest), key=lambda one: abs(len(one) - size))
-        return [_resize(np.array(layout) @ [1, 1j], size) for layout in chosen]
+        return [_resize(np.array(one) @ [1, 1j], size, in_turns) for one in chosen for in_turns in (False, True)]
 
     def shape(self) -> Shape:
         return Shape(
@@ -64,10 +64,10 @@ class LearnedShape(msgspec.Struct, frozen=True):
         )
 
 
-def _resize(layout: Points, size: int) -> Points:
-    """Take units from the rear and the wings, or carry rows on where that is most compact. The sides take turns."""
-    layout = layout - layout.mean()
+def _resize(layout: Points, size: int, in_turns: bool) -> Points:
+    """Take units from the rear and the wings, or carry rows on where that is most compact. The sides may take turns."""
     while len(layout) != size:
+        layout = layout if in_turns else layout - layout.mean()
         gap = max(float(np.median(np.sort(distances := abs(layout[:, None] - layout))[:, 1])), 0.1)
         heavier = np.sign(layout.imag.sum()) * (abs(layout.imag.sum()) > gap / 2)
         if len(layout) > size:
