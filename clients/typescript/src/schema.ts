@@ -123,6 +123,9 @@ export interface Formation {
   ranks: number | null;
   files: number | null;
   moving: boolean;
+  gone: "wiped_out" | "merged" | "scattered" | null;
+  from: Array<string>;
+  into: string | null;
 }
 
 /** A unit vector on the ground. */
@@ -247,6 +250,7 @@ export interface Squad {
   alerts: Array<Alert>;
   order: string | null;
   mirrored: boolean;
+  moving: boolean;
   members: Array<string>;
   detached: Array<string>;
   heading: Heading | null;

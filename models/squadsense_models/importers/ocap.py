@@ -150,7 +150,7 @@ def _boardings_by_frame(entities: list[_Entity]) -> defaultdict[int, dict[int, s
     """Return the vehicle that each soldier gets into. Newer versions give one sample for a range of frames."""
     boardings: defaultdict[int, dict[int, str]] = defaultdict(dict)
     for vehicle in (each for each in entities if each.type == "vehicle"):
-        before = []
+        before: list[Any] = []
         for frame, sample in enumerate(vehicle.positions, vehicle.start_frame_num):
             match msgspec.json.decode(sample):
                 case [_, _, _, list(crew), *rest] if crew != before:

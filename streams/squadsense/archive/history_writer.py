@@ -70,7 +70,8 @@ class HistoryWriter(PartitionWriter):
         waiting = set()
         for sending in self.state.sendings:
             spells = sending.rows.get(FORMATIONS.name, ())
-            sending.spans = merge_spans([*sending.spans, *(Span(*map(spell.get, Span._fields)) for spell in spells)])
+            spans = (Span(*(spell[field] for field in Span._fields)) for spell in spells)
+            sending.spans = merge_spans([*sending.spans, *spans])
             if not self._try_to_close(sending, now):
                 match_id = sending.match_id
                 if not (match_id in waiting or self._entry(match_id).summary or self._entry(match_id, "ticks").ended):

@@ -168,7 +168,9 @@ def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Sour
         for row in rows.to_pylist():
             until, round_ = entries["ticks", row["match_id"]].old_combat, row["round"] or ""
             until[round_] = max(until.get(round_, -LATEST), row["ts_max"])
-    for row in (row for path in archive.paths(MATCHES) for row in archive.read(path, **ranges).to_pylist()):
+    for row in (
+        row for path in archive.paths(MATCHES) for row in archive.read(path, None, coded=False, **ranges).to_pylist()
+    ):
         ticks, history = entries["ticks", row["match_id"]], entries["history", row["match_id"]]
         for name, start, end, winner in map(dict.values, row["rounds"]):
             ticks.spans += [Span(name, team, start, end) for team in row["teams"] or [None]]

@@ -99,7 +99,7 @@ def ranks(rows: pa.Table, name: str) -> NDArray[np.int64]:
     """Return each row's place in the alphabetical order of a text column. Null comes last."""
     column = rows[name].chunk(0)
     places = np.append(pc.rank(column.dictionary).to_numpy(), len(column.dictionary) + 1).astype(np.int64)
-    return places[column.indices.fill_null(-1).to_numpy()]
+    return np.asarray(places[column.indices.fill_null(-1).to_numpy()])
 
 
 def _unit_numbers(rows: pa.Table) -> NDArray[np.int64]:

@@ -223,7 +223,7 @@ class PartitionWriter(ABC):
 
     def _take_rows(self, sending: Sending) -> tuple[dict[str, list[RowDict]], list[pa.Table]]:
         """Take all of a sending's rows: those of each table, and the positions that were held."""
-        rows, held_positions = defaultdict(list), []
+        rows, held_positions = defaultdict[str, list[RowDict]](list), []
         for name, draft in sending.held:
             if name == POSITIONS.name:
                 held_positions.append(self._archive.read_parquet(draft, coded=True))

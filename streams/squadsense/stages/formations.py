@@ -91,7 +91,7 @@ class FormationStage(Stage):
         return self._conclude(work)
 
     def prefetch(self, batch: Batch, store: Store) -> None:
-        others = (event.match_id for _, event in batch.events if hasattr(event, "match_id"))
+        others = filter(None, (getattr(event, "match_id", None) for _, event in batch.events))
         self._numbers.read({squad[0] for squad in batch.ticks.squads}.union(others), store)
 
     def finish(self) -> Effects:
