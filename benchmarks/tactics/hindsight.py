@@ -115,7 +115,8 @@ def share(flags: Iterable[float]) -> float | None:
 
 
 def measure(matches: Iterable[Sequence[Tick | Combat]]) -> dict[str, object]:
-    cases, pool, chance = defaultdict(list), defaultdict(list), random.Random(0)
+    cases, pool = defaultdict[labels.Tactic, list[Case]](list), defaultdict[int, list[Case]](list)
+    chance = random.Random(0)
     for tactic, case in (each for events in matches for each in find_cases(events)):
         (cases[tactic] if tactic else pool[round(4 * math.log2(case.range_m + 1))]).append(case)
     found: dict[str, object] = {}

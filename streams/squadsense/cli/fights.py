@@ -79,9 +79,10 @@ def collect_examples(events: Iterable[Tick | Combat]) -> Iterator[Examples]:
         model.add_events(chunk := list(islice(events, 10_000)))
         if is_over := not chunk:
             model.end_all()
-        for each in (each for each in model.pending if each.contacts):
-            battles[id(each.battle)] = each.battle
-            moments[id(each.battle)].append((each.second, *each.contacts))
+        for each in model.pending:
+            if each.contacts:
+                battles[id(each.battle)] = each.battle
+                moments[id(each.battle)].append((each.second, *each.contacts))
         model.pending.clear()
     for key, battle in battles.items():
         fights = [news.fight for news in model.fight_news if news.battle is battle and news.fight.phase == "ended"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -147,7 +148,8 @@ def load_classifier(settings: Settings) -> TacticClassifier:
 
 
 def _make_event(change: TacticChange, version: str) -> TacticEvent:
-    fields = {name: getattr(change, name) for name in change.__slots__} | {"members": list(change.members)}
+    fields: dict[str, Any] = {name: getattr(change, name) for name in change.__slots__}
+    fields["members"] = list(change.members)
     fields |= {"confidence": round(change.confidence, 4), "against": change.against and Target(*change.against)}
     id_ = event_id("tactic", *change.squad, change.round, change.ts, *change.tactic)
     return TacticEvent(id=id_, model_version=version, **fields)
