@@ -135,7 +135,8 @@ class Sink(Stage, Generic[W]):
         writer.written.clear()
 
     def _stored_states(self, store: Store) -> dict[str, WriterState]:
-        stored = store.redis.hgetall(store.keys.archive_writers(self.name))
+        stored = store.redis.hgetall(store.keys.format_1_archive_writers(self.name))
+        stored |= store.redis.hgetall(store.keys.archive_writers(self.name))
         return {key.decode(): msgspec.msgpack.decode(state, type=WriterState) for key, state in stored.items()}
 
     def _discard_drafts(self, store: Store) -> None:

@@ -106,6 +106,10 @@ class Keys:
 
     def archive_writers(self, stage: str) -> str:
         """Hash: partition > the archive's files that it is adding to, and those that it has yet to put in place."""
+        return f"{self._v2}writers:{stage}"
+
+    def format_1_archive_writers(self, stage: str) -> str:
+        """Hash: the same for an archive of format 1. It is apart, so that a release which knows no other can run."""
         return f"{self._v2}shelves:{stage}"
 
     def view(self, match_id: str) -> str:
