@@ -116,6 +116,7 @@ class LiveSquad:
     restored_xz: bytes = b""
     """Its positions until its next tick, if the model's snapshot was damaged or too old to have them."""
     stance: Stance = (None, None, False)
+    round_in_ids: str | None = None
 
     def clear_alerts(self, ts: float) -> list[AlertEvent]:
         return self.alerts.clear(ts) + (self.unit_alerts.clear(ts) if self.unit_alerts else [])
@@ -333,8 +334,9 @@ class LiveSquads:
                 log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
             row = self._table.row_of(stored.squad)
             tick = TickHeader(stored.squad, stored.round, stored.order, stored.mirrored, stored.unit_ids, None)
+            round_in_ids = header.rounds.name_for_ids(stored.round)
             match.squads[stored.squad] = LiveSquad(
-                row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz, stored.stance
+                row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz, stored.stance, round_in_ids
             )
             spell = stored.confidence_sum, stored.spell_ticks, stored.interval_s
             at_once = -math.inf, 0, False, False  # since the rules may have changed
@@ -393,6 +395,7 @@ class LiveSquads:
         match.header.gone.pop(squad[1:], None)
         if header.round is not None:
             match.header.rounds.enter(header.round, tick)
+            match.squads[squad].round_in_ids = match.header.rounds.name_for_ids(header.round)
         return row
 
     def _advance(
@@ -540,7 +543,7 @@ class LiveSquads:
 
 def _formation_id(live: LiveSquad, ts: float, label: str) -> str:
     """A spell has the id of the event that began it."""
-    return event_id("formation", *live.header.squad, ts, label, *filter(None, [live.round]))
+    return event_id("formation", *live.header.squad, ts, label, *filter(None, [live.round_in_ids]))
 
 
 @compiled

@@ -126,6 +126,10 @@ class Rounds(msgspec.Struct, array_like=True):
             del self.spans[round_]
         return round_ in self.numbers
 
+    def name_for_ids(self, round_: str | None) -> str | None:
+        """Return a name that differs each time that the round is played, since its clock may repeat itself."""
+        return f"{round_}\n{self.numbers.get(round_ or '')}" if f"{round_}\n" in self.numbers else round_
+
     def enter(self, round_: str, tick: Tick) -> None:
         number = self.numbers.setdefault(round_, max(self.numbers.values(), default=-1) + 1)
         self.over[tick.squad[1:]] = number - 1

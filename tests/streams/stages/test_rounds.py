@@ -34,5 +34,13 @@ def test_a_round_that_is_played_again_starts_afresh(between, again, is_played):
     assert labels(first + in_round(1, again)) == labels(first) + [("1", "line")] * is_played
 
 
+def test_each_playing_of_a_round_has_formation_events_with_ids_of_their_own():
+    plays = [[*in_round(1, march(shape, 0, 5)), end(round=1)] for shape in ("wedge", "line", "wedge")]
+    outputs = Pipeline(load_settings()).run(Reader().events(as_lines([event for play in plays for event in play])))
+    first, again = [each for _, each in outputs if getattr(each, "label", None) == "wedge"]
+    assert first.ts == again.ts
+    assert first.id != again.id
+
+
 def test_spectators_get_no_events():
     assert labels([tick | {"team": "Spectator"} for tick in march("wedge")] + march("line")) == [(None, "line")]
