@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.formations.classifier import IDLE_S, ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
-from squadsense_models.formations.forest import SHAPES_FILE, TREES_FILE, Forest
+from squadsense_models.formations.forest import SHAPES_FILE, TREES_FILE, Forest, LearnedShape
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
-from squadsense_models.formations.shapes import Shape
+from squadsense_models.formations.shapes import Outline, Shape
 from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Ensemble:
         """Return the shape of each label that has slots."""
         if not isinstance(self.runtime, Forest):
             return self.card.shapes()
-        own = [*self.runtime.shapes.outlines, *self.runtime.shapes.learned]
+        own: list[Outline | LearnedShape] = [*self.runtime.shapes.outlines, *self.runtime.shapes.learned]
         return (self.parent.shapes() if self.parent else {}) | {each.name: each.shape() for each in own}
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:

@@ -220,9 +220,9 @@ def vary_poses(poses: Poses, chance: Chance) -> Poses:
     def factor(spread: float) -> NDArray[np.float64]:
         return np.exp(chance.normal(0, spread * strength))
 
-    position = upright.position.real * factor(0.15)[pose] + 1j * upright.position.imag * factor(0.15)[pose]
+    stretched = upright.position.real * factor(0.15)[pose] + 1j * upright.position.imag * factor(0.15)[pose]
     nudge = 0.2 * strength * measure_poses(poses)[:, SPACING]
-    position = position * factor(0.3)[pose] + nudge[pose] * chance.blob(len(pose))
+    position: Points = stretched * factor(0.3)[pose] + nudge[pose] * chance.blob(len(pose))
     velocity = upright.velocity * factor(0.4)[pose] + 0.3 * strength[pose] * chance.blob(len(pose))
     heading = upright.heading * factor(0.5) * np.exp(1j * chance.normal(0, 0.2 * strength))
     stays = chance.random(len(pose)) > 0.2 * strength[pose]
@@ -313,7 +313,7 @@ def _find_layouts(squads: Points) -> tuple[list[Points], list[float]]:
     matched = np.array([[b[linear_sum_assignment(abs(a[:, None] - b) ** 2)[1]] for b in shapes] for a in shapes])
     gaps = np.median(np.sort(abs(shapes[:, :, None] - shapes[:, None]))[:, :, 1], axis=1).clip(0.01)
     misses = abs(matched - shapes[:, None]).max(axis=2) / np.median(gaps)
-    layouts, left = [], np.ones(len(squads), np.bool_)
+    layouts, left = list[Points](), np.ones(len(squads), np.bool_)
     worst = misses[misses.sum(axis=1).argmin()]
     alike = misses <= max(ALIKE_SPACINGS, np.median(worst))
     while left.sum() > len(squads) // 10 and len(layouts) < MOST_LAYOUTS:

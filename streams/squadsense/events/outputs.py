@@ -51,7 +51,7 @@ class FormationEvent(msgspec.Struct, kw_only=True):  # not a dataclass, which co
     into: str | None = None
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, _source: object, handler: Callable[[type], object]) -> object:
+    def __get_pydantic_core_schema__(cls, _source: object, handler: Callable[[Any], object]) -> object:
         """Describe the event for the API's documents."""
         infos = msgspec.structs.fields(cls)
         fields: dict[str, Any] = {
