@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
-from itertools import islice, tee
+from itertools import tee
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,8 +21,7 @@ from squadsense_models.tables import database
 
 STANDARD_INPUT = "standard input"
 PARQUET, WORKBOOKS = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_GZIP_PIECE_BYTES = 128
-"""xopen loses the piece in which a gzip file breaks off, so a piece is smaller than an event."""
+_GZIP = b"\x1f\x8b"
 _ARCHIVED_INPUT = ("positions", "combat", "results", "matches")
 
 
@@ -104,17 +103,11 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def _decompress(binary: Any) -> Iterator[bytes]:
+    """Gzip is left to the standard library, since xopen's quicker reader loses the last piece of a file that is cut."""
     from xopen import xopen
 
-    stream: Any = xopen(binary, "rb", threads=0)
-    size = _GZIP_PIECE_BYTES if isinstance(stream, gzip.GzipFile) else CHUNK_BYTES
-    pieces = iter(partial(stream.read1, size), b"")
-    for first in pieces:
-        chunk = [first]
-        try:
-            chunk += islice(pieces, CHUNK_BYTES // size - 1)
-        finally:
-            yield b"".join(chunk)
+    stream: Any = gzip.open(binary) if binary.peek().startswith(_GZIP) else xopen(binary, "rb", threads=0)  # noqa: SIM115
+    return iter(partial(stream.read1, CHUNK_BYTES), b"")
 
 
 def as_utf8(payload: bytes) -> bytes:

@@ -68,9 +68,10 @@ def test_bzip2_is_recognised_at_any_level(read_file, result):
 
 
 @pytest.mark.parametrize("count", [50, 3_000])
-def test_a_truncated_gzip_loses_at_most_the_event_at_the_cut(read_file, result, count):
-    cut = gzip.compress("\n".join(json.dumps(result | {"score": score}) for score in range(count)).encode())[:-20]
-    assert len(read_file(cut)) - 1 >= zlib.decompressobj(31).decompress(cut).count(b"\n") - 1 > 0
+def test_a_truncated_gzip_gives_every_whole_line(read_file, count):
+    whole = gzip.compress((SHORT + "".join(f"m1;p{n};1;5\n" for n in range(count))).encode())
+    for cut in (whole[:-20], whole[:-30]):
+        assert len(read_file(cut)) == zlib.decompressobj(31).decompress(cut).count(b"\n") > 1
 
 
 def test_a_name_does_not_decide_the_compression(tmp_path, result):
