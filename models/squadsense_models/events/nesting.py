@@ -47,12 +47,22 @@ def split_players(record: Fields, columns: Columns) -> Iterator[Fields]:
 
 
 def _find_players(record: Fields) -> Iterator[Fields]:
-    """Each player also stands in the place of their list, for a dotted `--column` such as `players.account_id`."""
-    for key, value in record.items():
-        if field_name(key) in _PLAYER_LISTS and type(value) is dict:
-            value = [{"player_id": id_} | each for id_, each in value.items() if type(each) is dict]
-        is_list = type(value) is list
-        for child in (each for each in (value if is_list else [value]) if type(each) is dict):
-            for player in [child] if is_list and field_name(key) in _PLAYER_LISTS else _find_players(child):
-                taken = _NOT_INHERITED.union(map(field_name, player))
-                yield player | {name: record[name] for name in record if field_name(name) not in taken} | {key: player}
+    """Look no deeper than a list of players: OpenDota lists them again in each team fight.
+
+    Each player also stands in the place of their list, for a dotted `--column` such as `players.account_id`.
+    """
+    own = [(key, each) for key in record if field_name(key) in _PLAYER_LISTS for each in _players_in(record[key])]
+    deeper = ((key, each) for key in record for child in _objects_in(record[key]) for each in _find_players(child))
+    for key, player in own or deeper:
+        taken = _NOT_INHERITED.union(map(field_name, player))
+        yield player | {name: record[name] for name in record if field_name(name) not in taken} | {key: player}
+
+
+def _players_in(value: object) -> list[Fields]:
+    if type(value) is dict:
+        return [{"player_id": id_} | each for id_, each in value.items() if type(each) is dict]
+    return _objects_in(value)
+
+
+def _objects_in(value: object) -> list[Fields]:
+    return [each for each in (value if type(value) is list else [value]) if type(each) is dict]

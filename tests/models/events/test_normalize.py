@@ -339,3 +339,10 @@ def test_a_dotted_column_reaches_into_objects_and_set_fills_what_is_lacking(read
 def test_a_mapped_player_wins_over_a_column_called_id(read_file):
     [(_, tick)] = read_file("id,match_id,squad_id,ts,who,x,z\n1,m,a,0,p7,0,0", columns=[("player_id", "who")])
     assert tick["units"][0]["id"] == "p7"
+
+
+def test_a_match_gives_its_own_players_and_not_those_of_its_team_fights(read_all):
+    players = [{"account_id": n, "score": n} for n in range(10)]
+    fights = [{"start": n, "players": [{"deaths": 1}] * 10} for n in range(30)]
+    results = read_all({"match_id": 7, "start_time": 5, "teamfights": fights, "players": players})
+    assert [(result["player_id"], result["score"]) for result in results] == [(str(n), n) for n in range(10)]
