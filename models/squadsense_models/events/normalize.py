@@ -380,7 +380,7 @@ class Normalizer:
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
         is_only_combat = stated == "combat" or fields.keys().isdisjoint({"score", "x", *VECTORS})
-        if (stated in _COMBAT_KINDS or (names_fighter and (is_only_combat or _find_kind(fields)))) and not fields.get(
+        if (stated in _COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))) and not fields.get(
             "units"
         ):
             return "combat"
@@ -466,8 +466,9 @@ class Normalizer:
         """Return True if the record has fields for a position. With `usable`, two of them must hold numbers."""
         if "x" not in fields and fields.keys().isdisjoint(VECTORS):
             return False
-        if type(fields.get("x")) is type(fields.get("z")) is float and math.isfinite(fields["x"] + fields["z"]):
-            return True
+        with suppress(KeyError, TypeError, ValueError, OverflowError):  # the usual case, quickly
+            if math.isfinite(float(fields["x"]) + float(fields["z" if "z" in fields else "y"])):
+                return True
         with suppress(EventError):
             return not usable or sum(map(_is_number, self._find_axes(fields).values())) >= 2
         return False
@@ -603,14 +604,14 @@ class Normalizer:
         return value / scale if value is not None and abs(value) <= FARTHEST_M * scale else None
 
 
-def _find_kind(fields: Fields) -> str | None:
+def find_kind(fields: Fields) -> str | None:
     said = (str(fields.get(name)).strip().lower() for name in ("kind", "type", "event"))
     return next((kind for kind in said if kind in _COMBAT_KINDS), None)
 
 
 def _with_combat_names(fields: Fields) -> Fields:
     """Fill in a combat event's fields from their other names. A kill's lone `player_id` could be either party."""
-    kind, victim = _find_kind(fields) or fields.get("kind"), _first_present(fields, ("victim", "target"))
+    kind, victim = find_kind(fields) or fields.get("kind"), _first_present(fields, ("victim", "target"))
     if kind is None:
         reason = 'This combat event has no kind; give it "shot", "hit" or "kill", or pass --set kind=kill.'
         raise EventError(FaultCode.MISSING, "kind", reason)

@@ -21,7 +21,7 @@ from squadsense_models.events.faults import EventError, Fault, malformed
 from squadsense_models.events.files import PARQUET, WORKBOOKS, File, files_in, whole_lines
 from squadsense_models.events.json_events import Decoder, decode_object
 from squadsense_models.events.merge import Row, make_ticks, sort_rows
-from squadsense_models.events.normalize import VECTORS, Columns, CoordinateSystem, Fields, field_name
+from squadsense_models.events.normalize import VECTORS, Columns, CoordinateSystem, Fields, field_name, find_kind
 from squadsense_models.events.rows import Header, LocaleResolver, Rows, name_cells, split_cells
 from squadsense_models.events.schema import Event
 from squadsense_models.tables import Table
@@ -29,7 +29,7 @@ from squadsense_models.ticks import NO_TICKS, TickBatch
 
 _DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
 """Days since 1900, from 2009 to 2064: what a date is saved as once its cell has lost its format."""
-_COMBAT_TABLES = {"kill": "kill|death", "hit": "hit|damage|hurt", "shot": "shot|fire"}
+_COMBAT_TABLES = {"kill": "kill|killfeed|killlog|death", "hit": "hit|damage|hurt", "shot": "shot|fire|fired"}
 """Demo parsers write a table for each kind of combat, and only its name says which."""
 _MOVEMENT, _COMBAT = frozenset({"units", "x", *VECTORS}), frozenset({"attacker", "victim", "kind"})
 _ARCHIVES_OWN = re.compile(r"id|date|extras|received_at|(style|archetype)_(id|name)|expected_log_score|surprise")
@@ -147,7 +147,7 @@ def _open_each(openers: Sequence[Callable[[], Sequence[Source]]], context: Conte
 
 def _open_text(file: File, context: Context) -> Source:
     filled = ((number, line) for number, line in enumerate(file.first_lines(), 1) if line.strip())
-    fields_of, headers = _table_fields(file.path, file.path.name, context), []
+    fields_of, headers = _table_fields(file.path, context), []
     for number, line in islice(filled, _LINES_ABOVE_A_HEADER):
         if json_events.OPENS_ARRAY.match(text := line.strip()):
             return _open_json(file, "lines" if line.endswith((b"}]\n", b"[]\n")) else "array", context)
@@ -205,7 +205,7 @@ def _open_rows(name: str, header: Header, rows: Callable[[], Rows], context: Con
 
 
 def _open_sheet(path: Path, sheet: str, rows: list[list[Any]], context: Context) -> list[Source]:
-    name, fields_of = f"{path}, sheet {sheet}", _table_fields(path, f"{sheet} {path.name}", context)
+    name, fields_of = f"{path}, sheet {sheet}", _table_fields(path, context, sheet)
     headers = [Header.of(line, cells, fields_of) for line, cells in enumerate(rows[:_LINES_ABOVE_A_HEADER], 1)]
     header = _choose_header(headers, name, context)
 
@@ -219,7 +219,7 @@ def _open_sheet(path: Path, sheet: str, rows: list[list[Any]], context: Context)
 def _open_table(table: Table, name: str, context: Context) -> Source:
     """Open Parquet, a DataFrame or dicts. A row's line is its place, from 1. Dicts of whole ticks are a stream."""
     path = table if isinstance(table, Path) else Path()
-    fields_of, headings = _table_fields(path, path.name, context), tables.headings_of(table)
+    fields_of, headings = _table_fields(path, context), tables.headings_of(table)
     header = Header.of(1, headings or (), fields_of)
     if headings is not None:
         header.check(context.decoder.columns, name)
@@ -253,22 +253,27 @@ def _choose_header(rows: Sequence[Header], name: str, context: Context) -> Heade
     return header
 
 
-def _table_fields(path: Path, title: str, context: Context) -> Callable[[Fields], Fields]:
+def _table_fields(path: Path, context: Context, sheet: str = "") -> Callable[[Fields], Fields]:
     """Return what gives a row's fields, with those that its path states: `match_id=m1/`, or `kills` for the kind."""
     folders = (part.partition("=") for part in path.parent.parts)
     stated = {
         field_name(key): unquote(value) for key, _, value in folders if value and "DEFAULT_PARTITION" not in value
     }
-    titles = [title.lower(), *reversed(path.parent.parts)]
-    kinds = [
-        kind for each in titles for kind, words in _COMBAT_TABLES.items() if re.search(f"(?<![a-z])({words})", each)
-    ]
+    folder = next((part for part in reversed(path.parent.parts) if "=" not in part), "")
+    kind = next(filter(None, map(_kind_named_by, (sheet, path.name, folder))), None)
 
     def fields_of(record: Fields) -> Fields:
         fields = context.decoder.columns.fields_of(stated | record if stated else record)
-        return {"kind": kinds[0]} | fields if kinds and ("attacker" in fields or "victim" in fields) else fields
+        is_combat = "attacker" in fields or "victim" in fields
+        return {"kind": find_kind(fields) or kind} | fields if kind and is_combat else fields
 
     return fields_of
+
+
+def _kind_named_by(title: str) -> str | None:
+    words = " ".join(map(field_name, re.findall(r"[A-Za-z]+", title))).replace("_", " ")
+    kinds = [kind for kind, names in _COMBAT_TABLES.items() if re.search(rf"\b({names})s?\b", words)]
+    return kinds[0] if len(kinds) == 1 else None
 
 
 def _read_recording(

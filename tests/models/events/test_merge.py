@@ -90,6 +90,25 @@ def test_rounds_keep_their_order_and_their_kills(read, start):
     assert events == [*whole(), *whole(4, start), (start + 3, "hit"), *whole(16, start + 4)]
 
 
+@pytest.mark.parametrize(
+    ("name", "fields", "kind"),
+    [
+        ("deathmatch_hits.csv", {}, "hit"),
+        ("PlayerDeaths2.csv", {}, "kill"),
+        ("weapon_fire/match_id=m1/0.csv", {}, "shot"),
+        ("kills.csv", {"type": "hit"}, "hit"),
+        ("kills_and_hits.csv", {}, None),
+        ("killzone/combat.csv", {}, None),
+        ("kills/season/combat.csv", {}, None),
+    ],
+)
+def test_only_a_whole_word_of_its_name_gives_a_table_its_kind(tmp_path, name, fields, kind):
+    (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame([kill(1, **fields)]).to_csv(path, index=False)
+    [(_, event)] = Reader().events_in_file(path)
+    assert event.kind == kind if kind else "--set kind=" in event.reason
+
+
 def test_matches_and_results_keep_their_order():
     results = [{"match_id": "m0", "player_id": f"p{ts}", "ts": ts, "score": 1} for ts in (9, 3, 5)]
     events = read_events(march(2, 50, match_id="m2") + march(2) + results)
