@@ -222,6 +222,8 @@ def way_back(trial: Trial) -> str:
         trial.game.write([trial.game.erasure(erasing)])
         trial.wait_for_work(*running)
         for worker in running:
+            if worker is running[-1]:  # the archive's, since the other release may not read what waits for it
+                trial.deployment.drain("history")
             worker.stop()
 
     with trial.under_load():
