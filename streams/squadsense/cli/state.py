@@ -106,7 +106,7 @@ def rebuild(
 
 
 def _describe_size(model: StyleModel) -> str:
-    return f"{len(model.styles())} styles and {len(model.players):,} players"
+    return f"{len(model.catalogue.styles)} styles and {len(model.players):,} players"
 
 
 def _read_stored_bookmark(store: Store) -> Bookmark:
