@@ -106,12 +106,14 @@ class StyleStage(Stage):
         is_behind, self._is_behind = self._is_behind, False
         if not self._surveyor or is_behind or now < self._survey_due:
             return
-        self._survey, started = self._survey or stored.survey_players(write.store, self._surveyor), thread_time()
-        is_done = all(thread_time() - started < _SURVEY_SLICE_S for _ in self._survey)
+        survey, started = self._survey or stored.survey_players(write.store, self._surveyor), thread_time()
+        self._survey = None  # one that fails cannot be carried on
+        is_done = all(thread_time() - started < _SURVEY_SLICE_S for _ in survey)
         self._survey_s += thread_time() - started
         if is_done:
-            self._survey_due = now + max(_SURVEY_REST * self._survey_s, _MIN_SURVEY_REST_S)
-            self._survey, self._survey_s = None, 0.0
+            self._survey_due, self._survey_s = now + max(_SURVEY_REST * self._survey_s, _MIN_SURVEY_REST_S), 0.0
+        else:
+            self._survey = survey
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         pending, _ = read_players(store, list(filter(gained, pending_players(store))), set_damaged_aside=True)
@@ -119,14 +121,15 @@ class StyleStage(Stage):
         self._firing |= {firing.player_id: firing for firing in stored.read_firing(store) if gained(firing.player_id)}
         if gained(""):  # any key would do, since just one worker has it
             self._surveyor = stored.ModelReader(store, self._settings.styles)
-            self._survey = stored.survey_players(store, self._surveyor, afresh=True)
+            # Every lost race for the catalogue ends here, so a survey that began again each time might never end.
+            self._survey = self._survey or stored.survey_players(store, self._surveyor, afresh=True)
 
     def release(self, lost: KeyFilter) -> None:
         kept = {id_: player for id_, player in self.model.players.items() if not lost(id_)}
         self.model = StyleModel(self._settings.styles, self.model.catalogue, kept)
         self._firing = {id_: firing for id_, firing in self._firing.items() if not lost(id_)}
         if lost(""):
-            self._surveyor = self._survey = None
+            self._surveyor = None
         self._alert_states, self._to_erase, self._firing_changed = {}, {}, set()
 
     def prefetch(self, batch: Batch, store: Store) -> None:

@@ -161,7 +161,11 @@ def survey_players(store: Store, reader: ModelReader, *, afresh: bool = False) -
         tally = tally or WinTally(model.catalogue)
         tally.add(list(model.players.values()), [each.archetype_id for each in profiles])
         yield
-    store.redis.hset(key, mapping={"surveyed": revision, "win_rates": to_json(tally.rates() if tally else [])})
+    transaction = Transaction(store)
+    transaction.only_if(key, surveyed or b"", "surveyed")
+    transaction.add("HSET", key, "surveyed", revision, "win_rates", to_json(tally.rates() if tally else []))
+    with suppress(Conflict):  # an import, or another worker, has made a later survey meanwhile
+        transaction.commit()
 
 
 def _index_pages(store: Store) -> Iterator[list[str]]:

@@ -1,13 +1,16 @@
 from collections import Counter
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
+from redis import RedisError
 
 from squadsense.runtime.topics import partition_of
+from squadsense.stages import styles
 from squadsense.store import players
 from squadsense.store.player_index import count_members, find_players, list_members
 from squadsense.store.players import load_styles, read_win_rates
-from squadsense.store.transaction import Conflict
+from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.events.schema import EndEvent
 from tests.game import of_type, result, season
 
@@ -88,6 +91,39 @@ def test_a_survey_makes_the_index_agree_with_every_profile(bench, monkeypatch, w
     assert count_members(b.store, sizes) == sizes
     assert all(list_members(b.store, id_, 1000) == sorted(model.members(id_)) for id_ in sizes)
     assert (read_win_rates(b.store), find_players(b.store, "ann p39", 5)[0]) == (model.win_rates(), ["p39"])
+
+
+@pytest.mark.parametrize("redis_fails", [False, True])
+def test_a_survey_ends_though_its_worker_keeps_losing_its_leases(bench, monkeypatch, redis_fails):
+    b, ids = bench("styles"), [f"p{n}" for n in range(6)]
+    b.process(*(result(player_id=id_) for id_ in ids))
+    b.store.redis.delete(b.store.keys.player_index, b.store.keys.listings, b.store.keys.survey)
+    monkeypatch.setattr(players, "PLAYERS_PER_SURVEY_PAGE", 2)
+    monkeypatch.setattr(styles, "_SURVEY_SLICE_S", 0)
+    stage = styles.StyleStage(b.settings)
+
+    def take_a_step():
+        stage.release(lambda _: True)
+        stage.restore(lambda _: True, b.store, 0)
+        stage.show(Transaction(b.store), 0)
+
+    if redis_fails:
+        with patch.object(players, "add_to_index", side_effect=RedisError), pytest.raises(RedisError):
+            take_a_step()
+    for _ in range(10):
+        take_a_step()
+    assert (find_players(b.store, "p", 9)[0], read_win_rates(b.store)) == (ids, [])
+
+
+def test_a_survey_that_a_later_one_overtakes_does_not_store_its_win_rates(bench):
+    b = bench("styles")
+    b.process(result("m1", won=True))
+    slow = players.survey_players(b.store, players.ModelReader(b.store, b.settings.styles), afresh=True)
+    next(slow), next(slow)
+    b.process(result("m2", won=False))
+    b.wait(10)
+    list(slow)
+    assert {(each.results, each.wins) for each in read_win_rates(b.store)} == {(2, 1)}
 
 
 def test_a_result_without_the_outcome_is_rejected_by_name(bench):
