@@ -176,7 +176,7 @@ def _judge_strengths(
         edges = np.nan_to_num(skill - np.nanmean(skill)) * math.log(10) / request.skill_scale / team_size
         # The tolerance follows the spread, so that skill decides the balance whatever its scale.
         return _TEAM_WORTH / team_size + edges, max(edges.std() / 20, 1e-5) if edges.any() else _TOLERANCE
-    if any(player.outcomes for player in players):
+    if any(any(player.outcomes) for player in players):
         edges = catalogue.wins.strengths(players, catalogue.scales, score_leads)
         return _TEAM_WORTH / team_size + edges - edges.mean(), _TOLERANCE
     return _TEAM_WORTH / team_size * score / score.mean(), _TOLERANCE

@@ -90,6 +90,7 @@ class Player(msgspec.Struct, array_like=True):
     archetype: Label = Label()
     archetype_pooled_in: int = NO_KEY
     unused: int = 0
+    """It holds a place, since a player is stored by the order of these fields."""
     habits: bytes = b""
     """Running means of the statistics that the settings name."""
     name: str | None = None

@@ -1,4 +1,4 @@
-"""Winning: what a player's own record says of their next match, and how often each choice wins.
+"""Winning: what a player's own record says of their next match.
 
 The results of one match reach different workers in any order, so nothing here compares a result with the rest of its
 match while learning. Who played together is found when it is needed, from the hashes of their matches.

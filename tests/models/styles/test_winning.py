@@ -111,6 +111,12 @@ def test_a_role_that_good_players_like_is_told_from_one_that_is_too_strong(stran
     assert tank.adjusted_low > sniper.adjusted_high
 
 
+def test_players_whose_wins_are_all_too_old_to_be_kept_are_balanced_by_score(game):
+    model, results = StyleModel(), game.play({"ann": {"all": 1}, "bob": {}}, 260)
+    model.learn_many([replace(r, extras={"won": 1.0}) for r in results[:2]] + results[2:])
+    assert (chance_of(model, ["ann"], ["bob"]) > 0.6, model.win_rates()) == (True, [])
+
+
 def test_without_winners_there_are_no_win_rates(model):
     assert model.win_rates() == []
 
