@@ -21,6 +21,8 @@ from squadsense_models.tables import Answers
 _CLEAR_Z = 3.0  # more than for an interval, since dozens of choices are compared at once
 _MIN_MOVE, _MIN_PEER_EDGE = 0.03, 0.05  # in log score
 _PEER_EDGES = 6
+_LONGEST_SPELL = 24  # matches over which form is taken to carry
+_CERTAIN_MEMBER = 0.95  # the probability of their style, for its other members to count as evidence on a player
 _FALSE_TIP_RATE = 0.05  # the share of players with no strength or weakness who are given a tip all the same
 
 
@@ -420,8 +422,7 @@ def _two_sided_p(t: float, degrees_of_freedom: int) -> float:
 class Edge:
     """How much better a player does with one role, mode or map than in their other matches, in log score.
 
-    It rests on their own matches alone. What everyone gains there is taken out, so a map that is generous to all is
-    nobody's strength.
+    What everyone gains there is taken out, so a map that is generous to all is nobody's strength.
     """
 
     kind: str
@@ -437,6 +438,8 @@ class Edge:
     """Of their matches with this choice."""
     usual_score: float
     """The median of all their recent matches."""
+    with_style: bool
+    """Whether their own matches only point this way, and it takes those of their style's other members to be sure."""
 
 
 @dataclass(frozen=True)
@@ -452,7 +455,7 @@ class PeerEdge:
 
 @dataclass(frozen=True)
 class Coaching:
-    """Where a player clearly does best and worst, the largest first. For most players the lists are empty.
+    """Where a player clearly does best and worst, the largest first. Where nothing is clear, the lists are empty.
 
     Attributes:
         best: Of what they have lately played, where they do better than in their other matches. Each has a `kind`, a
@@ -474,25 +477,31 @@ class Coaching:
     summary: str
 
 
-def coach_player(catalogue: Catalogue, player: Player, style_id: str | None) -> Coaching:
+def coach_player(catalogue: Catalogue, player: Player, profile: PlayerStyle) -> Coaching:
     """Test each choice against the player's other matches, with Bonferroni's allowance for the number of tests."""
     vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
-    present = rows.dense(len(vocabulary)) != 0
-    played, usual, edges = present.sum(axis=0), np.median(rows.log_outcome), []
+    x = rows.dense(len(vocabulary))
+    played, usual, edges = (x != 0).sum(axis=0), np.median(rows.log_outcome), []
     is_choice = (vocabulary.kind_of >= vocabulary.first_indicator) & [name != OTHER for _, name in vocabulary.features]
     tested = np.flatnonzero(is_choice & (np.minimum(played, player.rows - played) >= MIN_MATCHES)).tolist()
+    k = catalogue.keys.ids.index(profile.style_id) if profile.style_id and len(catalogue.styles) > 1 else None
+
+    def is_clear(effect: float, variance: float) -> bool:
+        return _two_sided_p(effect / math.sqrt(variance), player.rows - 2) < _FALSE_TIP_RATE / len(tested)
+
     for f in tested:
-        there = present[:, f]
-        sides, median = (rows.residual[there], rows.residual[~there]), np.median(rows.log_outcome[there])
-        # A few matches can agree by luck, so neither side is taken to be steadier than the two together.
-        pooled = sum(side.var() * len(side) for side in sides) / (player.rows - 2) + 1e-6
-        variance = sum(max(side.var(ddof=1), pooled) / len(side) for side in sides)
-        effect = sides[0].mean() - sides[1].mean()
-        is_clear = _two_sided_p(effect / math.sqrt(variance), player.rows - 2) < _FALSE_TIP_RATE / len(tested)
-        if is_clear and effect * (median - usual) > 0:
+        there = x[:, f] != 0
+        own, median = _compare_means(rows.residual, there), np.median(rows.log_outcome[there])
+        effect, variance = own
+        if with_style := not is_clear(*own):
+            if k is None or profile.probability < _CERTAIN_MEMBER:
+                continue
+            effect, variance = _pool_with_style(catalogue, k, f, x, *own)
+        if is_clear(effect, variance) and effect * own[0] > 0 and effect * (median - usual) > 0:
             scores = round(float(np.exp(median)), 1), round(float(np.exp(usual)), 1)
             kind, name = vocabulary.features[f]
-            edges.append(Edge(kind, name, len(sides[0]), *_with_interval(effect, variance, 3), True, *scores))
+            bounds = _with_interval(effect, variance, 3)
+            edges.append(Edge(kind, name, int(played[f]), *bounds, True, *scores, with_style))
     edges.sort(key=lambda edge: -abs(edge.effect))
 
     if not tested:
@@ -504,13 +513,42 @@ def coach_player(catalogue: Catalogue, player: Player, style_id: str | None) -> 
             f"Of {len(tested)} choices tested, these stand out by more than chance. Each is set against their other "
             "recent matches, after taking out what everyone gains there."
         )
-    peers = _peer_edges(catalogue, catalogue.keys.ids.index(style_id), is_choice, played) if style_id else []
+    peers = [] if k is None else _peer_edges(catalogue, k, is_choice, played)
     return Coaching([e for e in edges if e.effect > 0], [e for e in edges if e.effect < 0], peers, summary)
+
+
+def _compare_means(residuals: Floats, there: Flags) -> tuple[float, float]:
+    """Return how far the residuals' mean is higher `there` than elsewhere, and the variance of that."""
+    sides = residuals[there], residuals[~there]
+    # A few matches can agree by luck, so neither side is taken to be steadier than the two together.
+    pooled = sum(side.var() * len(side) for side in sides) / (len(there) - 2) + 1e-6
+    variance = sum(max(side.var(ddof=1), pooled) / len(side) for side in sides)
+    # Bartlett's formula. Where picks and form both run in spells, a spell is worth fewer matches than it has.
+    spells = 2 * _autocorrelate(there - there.mean()) @ _autocorrelate(residuals - residuals.mean())
+    return sides[0].mean() - sides[1].mean(), variance * (1 + max(spells, 0))
+
+
+def _autocorrelate(series: Floats) -> Floats:
+    products = np.correlate(series, series, "full")[len(series) - 1 :]
+    return products[1 : min(len(series) // 4, _LONGEST_SPELL) + 1] / (products[0] + 1e-9)
+
+
+def _pool_with_style(
+    catalogue: Catalogue, k: int, f: int, x: Floats, effect: float, variance: float
+) -> tuple[float, float]:
+    """Weigh a player's own effect of choice f with what style k would show in the same matches `x`."""
+    there, expected = x[:, f] != 0, x @ (catalogue.centres[k] - catalogue.average)
+    between_members = catalogue.variances.random_effects(catalogue.vocabulary)[f]
+    prior = between_members + 1 / max(catalogue.styles[k].pool.gram[f, f], 1e-9)
+    own_share = prior / (prior + variance)
+    return own_share * effect + (1 - own_share) * (
+        expected[there].mean() - expected[~there].mean()
+    ), own_share * variance
 
 
 def _peer_edges(catalogue: Catalogue, k: int, is_choice: Flags, played: Ints) -> list[PeerEdge]:
     """Return the choices where style k differs most clearly, among those that most of its members play."""
-    pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge * (len(catalogue.styles) > 1)
+    pool, edge = catalogue.styles[k].pool, catalogue.namer(k).edge
     clear = abs(edge) > np.maximum(_MIN_PEER_EDGE, _CLEAR_Z / np.sqrt(pool.gram.diagonal().clip(min=1e-9)))
     columns = np.flatnonzero(is_choice & clear & (pool.played > pool.played[0] / 2))
     features = catalogue.vocabulary.features

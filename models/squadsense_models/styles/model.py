@@ -194,7 +194,7 @@ class StyleModel:
     def coach(self, player_id: str) -> analysis.Coaching:
         """Return the choices with which a player clearly does best and worst. Raises KeyError as `profile` does."""
         player = self.catalogue.refresh_player(self.players[player_id])
-        return analysis.coach_player(self.catalogue, player, self.profile(player_id).style_id)
+        return analysis.coach_player(self.catalogue, player, self.profile(player_id))
 
     def box_plots(self, player_id: str) -> Answers[analysis.Box]:
         """Return a player's recent log scores: overall, and for each role, mode and map that they have played."""

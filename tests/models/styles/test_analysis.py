@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from squadsense_models.styles import StyleConfig, StyleModel
-from tests.models.styles.lobby import STYLES, Game, restarted, roster
+from tests.models.styles.lobby import ROLES, STYLES, Game, restarted, roster
 
 
 def test_a_view_needs_only_the_catalogue_and_its_player(model):
@@ -47,6 +47,31 @@ def test_coaching_says_that_it_is_too_early_for_nearly_all_who_have_no_strength(
     assert sum(bool(each.best or each.worst) for each in advice) <= 4
     assert all(("too early" in each.summary) != bool(each.best or each.worst) for each in advice)
     assert "needs 5 matches" in advice[-1].summary
+
+
+def test_a_spell_of_form_is_not_put_down_to_the_role_that_was_played_in_it(game):
+    model, players, results = StyleModel(), roster({"plain": {}}, 40), []
+    for _ in range(8):
+        form = {id_: {"all": game.chance.gauss(0, 0.5)} for id_ in players}
+        roles = {id_: (game.chance.choice(ROLES),) for id_ in players}
+        results += (replace(event, roles=roles[event.player_id]) for event in game.play(form, 10))
+    model.learn_many(results)
+    assert sum(bool(each.best or each.worst) for each in map(model.coach, players)) <= 4
+
+
+def test_a_strength_too_slight_for_one_career_to_show_is_borne_out_by_the_style(game):
+    model = StyleModel()
+    model.learn_many(
+        game.play(roster({"star": {"all": 0.7, "medic": 0.25}, "weak": {"all": -0.7, "medic": -0.25}}), 50)
+    )
+    tips = [(id_, edge) for id_ in model.players for edge in model.coach(id_).best + model.coach(id_).worst]
+    medic = [(0.25 if id_.startswith("star") else -0.25, edge) for id_, edge in tips if edge.name == "medic"]
+    shared = [edge.low < truth < edge.high for truth, edge in medic if edge.with_style]
+    assert all(truth * edge.effect > 0 for truth, edge in medic)
+    assert sum(shared) >= max(15, 0.9 * len(shared))
+    # Their other matches include those as a medic, so another role's true effect is a third of the opposite.
+    others = [(id_.startswith("star"), edge) for id_, edge in tips if edge.name != "medic"]
+    assert sum(edge.kind != "role" or is_star == (edge.effect > 0) for is_star, edge in others) <= 3
 
 
 def test_a_tip_is_what_the_raw_rows_say(model, season):

@@ -61,11 +61,12 @@ function coaching({ best, worst, players_like_them: peers, summary }) {
 
 const peerWords = (peers) => peers.map(({ name, effect }) => `${gain(effect)} with ${name}`).join(", ");
 
-function edge({ kind, name, matches, effect, low, high, median_score: median }) {
+function edge({ kind, name, matches, effect, low, high, median_score: median, with_style: withStyle }) {
+  const evidence = `median ${figure(median)} in ${matchCount(matches)}${withStyle ? "; shared by their style" : ""}`;
   return el(
     "li.edge",
     el("span.name", name, el("small", kind)),
     el(`b.${effect < 0 ? "down" : "up"}`, gain(effect)),
-    el("small", `95% interval ${gain(low)} to ${gain(high)}; median ${figure(median)} in ${matchCount(matches)}`),
+    el("small", `95% interval ${gain(low)} to ${gain(high)}; ${evidence}`),
   );
 }
