@@ -119,9 +119,8 @@ class Assembler:
         for squad in match.squads.values():
             found |= squad.players.pop(player_id, None) is not None
             squad.units = [unit for unit in squad.units if unit.id != player_id]
-            for position in (
-                each for player in squad.players.values() for each in (player.latest, player.before) if each
-            ):
+            positions = (each for player in squad.players.values() for each in (player.latest, player.before))
+            for position in filter(None, positions):
                 order, position.order = position.order, without_leader(position.order, player_id)
                 found |= order != position.order
         return found
@@ -142,9 +141,8 @@ class Assembler:
         return made
 
     def _assemble(self, events: list[Timed], now: float) -> list[Assembled]:
-        return list(
-            filter(None, [each if isinstance(each, CombatEvent) else self._gather(each, now) for each in events])
-        )
+        made = [each if isinstance(each, CombatEvent) else self._gather(each, now) for each in events]
+        return list(filter(None, made))
 
     def _gather(self, position: PositionEvent, now: float) -> TickEvent | Fault | None:
         """Return the tick that this position closes, if any."""

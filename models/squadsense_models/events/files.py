@@ -149,9 +149,8 @@ def whole_lines(chunks: Iterable[bytes], longest: int) -> Iterator[NumberedText]
     def checked(line: bytes) -> bytes | Fault:
         if len(line) - line.endswith(b"\n") <= longest:
             return line
-        return past_limit(None, f"The line is over {longest} bytes long", "body_bytes", longest).fault(
-            line[:CHUNK_BYTES]
-        )
+        error = past_limit(None, f"The line is over {longest} bytes long", "body_bytes", longest)
+        return error.fault(line[:CHUNK_BYTES])
 
     number, start = 1, b""
     for chunk in chunks:

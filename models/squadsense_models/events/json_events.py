@@ -30,6 +30,7 @@ OPENS_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")
 _DECODED_AT_ONCE = 2**19  # bytes; Python's objects can take 25 times the room of their JSON
 _CLEAN_DEPTH = 3  # a tick, its units, a unit
 _VALUES_PER_UNIT = 400
+_INHERITED = frozenset({*TickEvent.__struct_fields__, "mode", "map", "duration_s"})
 _decode_strict = msgspec.json.Decoder().decode  # unlike orjson, msgspec keeps every digit of an integer of any size
 _one_value = msgspec.json.Decoder(msgspec.Raw).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -104,15 +105,14 @@ class Decoder:
         self, fields: Fields, text: bytes, record: Fields | None = None, *, is_row: bool = False
     ) -> list[Event | Fault]:
         """Return the event of a record's fields, or the events that it holds."""
+        most = self.limits.units_per_squad
         if not (parts := split_squads(fields, self.columns) if "units" in fields else []):
             event = self._to_event(fields, text, is_row=is_row)
-            if not isinstance(event, Fault) or "player_id" in fields:
+            if isinstance(event, Fault) and "player_id" not in fields:
+                parts = list(islice(split_players(record or fields, self.columns), most + 1))
+            if not parts:
                 return [event]
-            if not (
-                parts := list(islice(split_players(record or fields, self.columns), self.limits.units_per_squad + 1))
-            ):
-                return [event]
-        if len(parts) > (most := self.limits.units_per_squad):
+        if len(parts) > most:
             return [past_limit(None, f"The event holds over {most} others", "units_per_squad", most).fault(text)]
         return [self._to_event(part, text) for part in parts]
 
@@ -161,11 +161,7 @@ class Decoder:
         if outer.keys() & {"units", "score", "player_id"}:
             return None
         texts = split_events(text[start : end + 1])
-        shared = {
-            name: value
-            for name, value in outer.items()
-            if name in (*TickEvent.__struct_fields__, "mode", "map", "duration_s")
-        }
+        shared = {name: value for name, value in outer.items() if name in _INHERITED}
         events = chain.from_iterable([t] if isinstance(t, Fault) else self._normalize(t, shared) for t in texts)
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)

@@ -248,10 +248,9 @@ _NOT_EXTRAS = frozenset({*ResultEvent.__struct_fields__, "role"})
 _SQUAD_FIELDS = [name for name in TickEvent.__struct_fields__ if name != "units"]
 _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
 _RECORDS_SURVEYED, _LARGE_YAWS = 20_000, 50
-_OF_LIFE, _OF_TEAM = (
-    re.compile(r"(^|_)(dead|alive|life|hp|spectat\w+|observ\w+)(_|$)"),
-    re.compile(r"(team|side|faction)(_\w+)?"),
-)
+_OF_LIFE = re.compile(r"(^|_)(dead|alive|life|hp|spectat\w+|observ\w+)(_|$)")
+_OF_TEAM = re.compile(r"(team|side|faction)(_\w+)?")
+_WORDS_OF_LIFE = ("dead", "killed", "spectator", "spectating")
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
 _OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
 _WORDS_NOT_NULLS = frozenset({"na", "none"})  # North America; no perk
@@ -326,9 +325,7 @@ class Normalizer:
         if self._coordinates.in_radians:
             self._large_yaws = max(self._large_yaws + (1 if abs(yaw) > 2 * math.tau else -1), 0)
             if self._large_yaws == _LARGE_YAWS:
-                self.warnings["yaw"] = (
-                    "Most values of yaw are over two turns, so may be degrees. This profile takes radians."
-                )
+                self.warnings["yaw"] = "Most yaws are over two turns, so may be degrees. This profile takes radians."
         return self._coordinates.yaw(yaw)
 
     def _survey(self, fields: Fields) -> None:
@@ -336,11 +333,11 @@ class Normalizer:
         self._surveyed += 1
         for name in fields.keys() - _READ if self._surveyed < _RECORDS_SURVEYED else ():
             self.unknown_fields.update([name] * (len(self.unknown_fields) < _KEYS_QUOTED))
-            if _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in ("dead", "spectator")):
-                self.warnings["life"] = (
-                    f"{name} is ignored. If it marks the dead or spectators, send alive: false for them."
-                )
-            if _OF_TEAM.fullmatch(name) and fields.keys().isdisjoint(("team", "side", "attacker", "victim")):
+            if "attacker" in fields or "victim" in fields:
+                continue
+            if _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in _WORDS_OF_LIFE):
+                self.warnings["life"] = f"{name} is ignored. If it marks the dead or spectators, send alive: false."
+            if _OF_TEAM.fullmatch(name) and fields.keys().isdisjoint(("team", "side")):
                 self.warnings["team"] = f"{name} is ignored. If it is the team, pass --column team={name}."
 
     def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
@@ -380,9 +377,8 @@ class Normalizer:
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
         is_only_combat = stated == "combat" or fields.keys().isdisjoint({"score", "x", *VECTORS})
-        if (stated in _COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))) and not fields.get(
-            "units"
-        ):
+        is_combat = stated in _COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))
+        if is_combat and not fields.get("units"):
             return "combat"
         if tag := self._guess_type(fields) or (stated in _REQUIRED and stated):
             return tag
@@ -634,18 +630,13 @@ def _parse_extra(value: object, longest: int) -> str | float | None:
 
 @lru_cache(maxsize=4096)  # a region or a platform comes round again and again
 def _extra_from_text(text: str, longest: int) -> str | float | None:
+    if (word := text.lower()) in values.BOOLEANS:
+        return float(values.BOOLEANS[word])
     with suppress(EventError):
-        found = (
-            None
-            if text.lower() in _WORDS_NOT_NULLS or values.ZERO_PADDED.fullmatch(text)
-            else values.number_from_text(text, "")
-        )
+        is_a_name = word in _WORDS_NOT_NULLS or values.ZERO_PADDED.fullmatch(text)
+        found = None if is_a_name else values.number_from_text(text, "")
         if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
-            return (
-                float(values.BOOLEANS[text.lower()])
-                if text.lower() in values.BOOLEANS
-                else values.check_text(text, "", longest)
-            )
+            return values.check_text(text, "", longest)
         return found if abs(found) < LARGEST else None
     return None
 

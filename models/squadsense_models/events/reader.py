@@ -125,7 +125,8 @@ class Reader:
     def events(self, payload: bytes) -> list[Event | Fault]:
         """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
         events = self._decoder.decode_clean(payload) or self._decode_one_by_one(payload)
-        self._warn_of_events(self._checker.check(events))
+        if (warnings := self._checker.check(events)) or self._decoder.normalizer.warnings:
+            self._warn([*warnings, *self.take_event_warnings()])
         return events
 
     def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
@@ -154,7 +155,7 @@ class Reader:
             for run in runs:
                 usable = usable or not all(isinstance(event, Fault) for event in run.events)
                 if source.kind != "recording":
-                    self._warn_of_events(self._checker.check(run.events, run.ticks))
+                    self._warn([*self._checker.check(run.events, run.ticks), *self.take_event_warnings()])
                 yield run
             self._warn(self._checker.finish_sample(restart=True))
             if not usable:
@@ -210,13 +211,6 @@ class Reader:
     def _limit_exceeded(self, payload: bytes, excess: str, limit: str) -> LimitExceeded:
         return LimitExceeded(past_limit(None, excess, limit, getattr(self.limits, limit)).fault(payload[:CHUNK_BYTES]))
 
-    def _warn_of_events(self, warnings: Sequence[InputWarning]) -> None:
-        """Give the sanity checks' warnings about the latest events, and the normalizer's."""
-        if warnings:
-            self._warn(warnings)
-        if self._decoder.normalizer.warnings:
-            self._warn(self.take_event_warnings())
-
     def _warn(self, warnings: Iterable[InputWarning]) -> None:
         for kind, text in warnings:
             if (kind, text) != UNGROUPED or kind not in self._logged:  # a game without squads is told only once
@@ -233,13 +227,9 @@ def _as_records(event: Any, assembler: Assembler) -> list[Incoming | Combat | Fa
 
 
 def _as_record(event: TickEvent | CombatEvent | MatchResult | Fault) -> Incoming | Combat | Fault:
-    return (
-        as_tick(event)
-        if isinstance(event, TickEvent)
-        else as_combat(event)
-        if isinstance(event, CombatEvent)
-        else event
-    )
+    if isinstance(event, TickEvent):
+        return as_tick(event)
+    return as_combat(event) if isinstance(event, CombatEvent) else event
 
 
 def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader | None = None) -> Iterator[Incoming]:

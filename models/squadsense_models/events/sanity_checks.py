@@ -139,9 +139,8 @@ class InputSample:
         openings = [events[:_MIN_EVIDENCE] for events in self._squads.values() if len(events) >= _MIN_EVIDENCE]
         kinds += ["silent"] * any(self._count_silent(match_id) >= 2 for match_id in self._units)
         kinds += ["empty"] * (bool(openings) and not any(_living(event) for events in openings for event in events))
-        yield from (
-            (kind, _WARNINGS[kind]) for kind in dict.fromkeys([*kinds, *_check_clock(tracks), *self._check_combat()])
-        )
+        kinds += [*_check_clock(tracks), *self._check_combat()]
+        yield from ((kind, _WARNINGS[kind]) for kind in dict.fromkeys(kinds))
         yield from _check_scale(squads, tracks)
         yield from _check_yaw(tracks)
         yield from _check_durations([result.duration_s for result in self._results], shortest_match_s)
@@ -194,11 +193,10 @@ class InputSample:
                 yield role
         if sum(silence > _LONG_SILENCE_S for _, silence in self.combat) >= max(_MIN_COMBAT, len(self.combat) / 3):
             yield "silent"
-        kills = [(event, self._units[event.match_id].get(event.victim or "")) for event, _ in self.combat]
-        if any(
-            e.kind == "kill" and at and at.still_since - 2 < e.ts < at.point.ts - _LONG_SILENCE_S for e, at in kills
-        ):
-            yield "killed"
+        for event, _ in self.combat:
+            seen = self._units[event.match_id].get(event.victim or "")
+            if event.kind == "kill" and seen and seen.still_since - 2 < event.ts < seen.point.ts - _LONG_SILENCE_S:
+                yield "killed"
 
 
 class SanityChecker:
@@ -298,11 +296,9 @@ def _check_members(events: list[_Movement], tracks: list[_Track]) -> Iterator[st
     if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(ticks) / 3):
         yield "partial"
     parked = [track for track in tracks if track[-1].at.x == track[-1].at.z == 0]
-    others = [_distance(parked[0][-1], track[-1]) for track in tracks if track not in parked] if parked else []
-    if min(others, default=0) > _TOO_FAR_APART_M and any(
-        track[-2].at.x == track[-2].at.z == 0 for track in parked if track[1:]
-    ):
-        yield "origin"
+    if any(track[-2].at.x == track[-2].at.z == 0 for track in parked if track[1:]):
+        others = [_distance(parked[0][-1], track[-1]) for track in tracks if track not in parked]
+        yield from ["origin"] * (min(others, default=0) > _TOO_FAR_APART_M)
     if not ticks:
         rests = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track)]
         usual = median([seconds for seconds, _ in rests] or [0])
@@ -319,11 +315,9 @@ def _check_clock(tracks: list[_Track]) -> Iterator[str]:
         for ts, at in track:
             if (ts, at.x, at.z) not in seen:  # what is sent again is no fault of the clock's
                 seen.add((ts, at.x, at.z))
-                steps, still, behind = (
-                    steps + 1,
-                    still + (ts == latest),
-                    behind + (ts < latest - _OUT_OF_TURN_S * isinstance(at, PositionEvent)),
-                )
+                steps += 1
+                still += ts == latest
+                behind += ts < latest - _OUT_OF_TURN_S * isinstance(at, PositionEvent)
                 latest = max(latest, ts)
     if still >= max(_MIN_EVIDENCE, steps / 4):
         yield "still"
@@ -398,10 +392,8 @@ def _check_durations(durations: list[float | None], shortest_s: float) -> Iterat
         fix = "Send seconds, leave it out if it is not known, or set styles.min_duration_s."
         yield "duration", f"Most results are too short to count: {cause}. {fix}"
     elif len(long := [seconds for seconds in durations if seconds is not None and seconds > _TOO_LONG_S]) >= most:
-        yield (
-            "duration",
-            f"Most matches last about {median(long) / 86_400:,.0f} days. If not, send duration_s in seconds.",
-        )
+        days = median(long) / 86_400
+        yield "duration", f"Most matches last about {days:,.0f} days. If not, send duration_s in seconds."
 
 
 def _wrap_degrees(degrees: Floats) -> Floats:

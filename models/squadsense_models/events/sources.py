@@ -175,9 +175,8 @@ def _open_json(file: File, layout: Literal["lines", "array", "pretty"], context:
     split = whole_lines if layout == "lines" else scan
 
     def read(parse_ticks: ParseTicks | None) -> Iterator[Run]:
-        for line, text in split(
-            _join_tick_chunks(file.chunks()) if parse_ticks and not file.is_pipe else file.chunks(), longest
-        ):
+        chunks = _join_tick_chunks(file.chunks()) if parse_ticks and not file.is_pipe else file.chunks()
+        for line, text in split(chunks, longest):
             lines = text.removesuffix(b"\n").split(b"\n") if isinstance(text, bytes) and layout == "lines" else [text]
             yield from _read_texts(file.name, line, lines, decoder, parse_ticks if layout == "lines" else None)
         if file.damage:
@@ -255,10 +254,8 @@ def _choose_header(rows: Sequence[Header], name: str, context: Context) -> Heade
 
 def _table_fields(path: Path, context: Context, sheet: str = "") -> Callable[[Fields], Fields]:
     """Return what gives a row's fields, with those that its path states: `match_id=m1/`, or `kills` for the kind."""
-    folders = (part.partition("=") for part in path.parent.parts)
-    stated = {
-        field_name(key): unquote(value) for key, _, value in folders if value and "DEFAULT_PARTITION" not in value
-    }
+    pairs = (part.partition("=") for part in path.parent.parts if "DEFAULT_PARTITION" not in part)
+    stated = {field_name(key): unquote(value) for key, _, value in pairs if value}
     folder = next((part for part in reversed(path.parent.parts) if "=" not in part), "")
     kind = next(filter(None, map(_kind_named_by, (sheet, path.name, folder))), None)
 

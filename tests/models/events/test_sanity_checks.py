@@ -208,3 +208,10 @@ def test_a_yaw_that_disagrees_with_the_way_of_travel_gets_its_fix_named(warnings
 @pytest.mark.parametrize("yaw", [lambda bearing: bearing, lambda bearing: bearing + 180, lambda _: 75])
 def test_walking_forwards_backwards_or_watching_one_place_is_no_mistake(warnings, yaw):
     assert warnings(walk([10, 130, 250], yaw)) == ""
+
+
+def test_what_combat_says_of_its_victims_life_is_no_cause_for_a_warning():
+    reader = Reader()
+    reader.read(b'{"kind": "hit", "match_id": "m1", "ts": 1, "attacker": "p", "victim": "q", "victim_hp": 40}')
+    assert not reader.warnings
+    assert reader.fields_ignored == {"victim_hp"}
