@@ -94,5 +94,20 @@ def test_an_ambush_that_was_waiting_is_sprung(folder, redis):
     assert (sprung["phase"], sprung["evidence"]["still_s"] > 30) == ("sprung", True)
 
 
+def test_a_tactic_that_was_held_without_rosters_goes_on(redis):
+    """No folder has a tactic held, so this cuts a battle down to the six fields that 0.1.0 stored."""
+    b = Bench(redis, "formations", tactics="on")
+    before = [event for event in ambush() if event["ts"] < 46]
+    assert of_type("tactic", b.process(before))[-1]["phase"] == "sprung"
+    b.wait(5)
+    key = b.store.keys.battle("m1")
+    state, alerts = msgspec.msgpack.decode(
+        b.store.redis.hget(key, "battle"), type=tuple[list[msgspec.Raw], msgspec.Raw]
+    )
+    b.store.redis.hset(key, "battle", msgspec.msgpack.encode((state[:6], alerts)))
+    assert of_type("tactic", b.process(ambush(seconds=50)[len(before) :], worker=b.another_worker())) == []
+    assert ("blue", "alpha") in read_view(b.store, "m1").battle.held
+
+
 if __name__ == "__main__":
     write(Path(sys.argv[1]), SimpleNamespace(url=sys.argv[2]))

@@ -156,6 +156,7 @@ class FormationStage(Stage):
         self._numbers.read(match_ids, store)
         for match_id, header, squads in stored.read_matches(store, match_ids, now):
             self._squads.restore(match_id, header, squads)
+            self._tactics.restore_members(match_id, (squad for squad, _ in squads))
             steps = ("positions", self._assembler, header.assembler), ("groups", self._grouper, header.grouper)
             for what, step, snapshot in steps:
                 try:

@@ -16,13 +16,16 @@ from squadsense.stages.squads import Gone
 from squadsense.store import battles as stored
 from squadsense.store.battles import BattleView
 from squadsense.store.connection import Store
+from squadsense.store.matches import StoredSquad
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.schema import CombatEvent, EndEvent, as_combat
 from squadsense_models.fights.forecast import Forecaster
+from squadsense_models.fights.tracker import FightTracker
 from squadsense_models.formations import ModelError
 from squadsense_models.tactics.classifier import TacticClassifier
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.model import FightNews, TacticChange, TacticModel, Transition
+from squadsense_models.tactics.window import SILENT_S
 from squadsense_models.ticks import Indices, TickBatch
 
 TacticInput = CombatEvent | EndEvent | Gone | UnitErasure
@@ -90,6 +93,15 @@ class TacticStep:
             self._model.battles[battle.match_id] = battle
             if alerts:
                 self._alerts[battle.match_id] = alerts
+
+    def restore_members(self, match_id: str, squads: Iterable[StoredSquad]) -> None:
+        """Version 0.1 stored no rosters with a battle, and without them its squads would seem to be gone."""
+        battle = self._model.battles.get(match_id)
+        if battle and battle.state.fights == FightTracker():
+            members, since = {each.squad[1:]: each.unit_ids for each in squads}, battle.state.clock.second - SILENT_S
+            battle.state.fights.members = {
+                squad: ids for squad, ids in members.items() if ids and not battle.window.is_silent(squad, since)
+            }
 
     def release(self, lost: KeyFilter) -> None:
         self._model.pending.clear()  # any that are left belong to a batch that failed
