@@ -10,6 +10,7 @@ from heapq import heappop, heappush
 import msgspec
 
 from squadsense_models.events.schema import CombatEvent, PositionEvent
+from squadsense_models.ticks import without_leader
 
 LONGEST_WAIT_S = 30.0
 QUIET_S = 6.0
@@ -107,11 +108,19 @@ class Reorderer(msgspec.Struct, array_like=True):
         return sorted((each for sender in self.senders.values() for each in sender.behind), key=lambda each: each.ts)
 
     def erase(self, player_id: str) -> bool:
-        """Forget a player, and the events that name them. Return whether there was anything."""
-        before, name = len(self.senders) + len(self.held), msgspec.json.encode(player_id)
+        """Forget a player's positions, and take their id out of other events. Return whether there was anything."""
+        self.held.sort()  # so that it stays a heap, whatever is taken out
+        before = msgspec.msgpack.encode(self)
         self.senders = {key: sender for key, sender in self.senders.items() if key[1] != player_id}
-        self.held = sorted(entry for entry in self.held if name not in msgspec.json.encode(entry[2]))
-        return len(self.senders) + len(self.held) < before
+        self.held = [entry for entry in self.held if getattr(entry[2], "player_id", None) != player_id]
+        for event in [*(entry[2] for entry in self.held), *self.take_behind()]:
+            if isinstance(event, PositionEvent):
+                event.order = without_leader(event.order, player_id)
+            else:
+                event.attacker, event.victim = (
+                    None if id_ == player_id else id_ for id_ in (event.attacker, event.victim)
+                )
+        return msgspec.msgpack.encode(self) != before
 
     def _hold(self, event: Timed) -> None:
         self.count += 1

@@ -10,8 +10,8 @@ from squadsense.events.outputs import style_event_id, to_json
 from squadsense.store.connection import Store
 from squadsense.store.feeds import FIELD, INDEX_TTL_S
 from squadsense.store.transaction import Transaction
-from squadsense_models.events.schema import CombatEvent, Event, TickEvent
-from squadsense_models.ticks import order_name
+from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
+from squadsense_models.ticks import without_leader
 
 if TYPE_CHECKING:
     from squadsense_models.styles import StyleModel
@@ -104,11 +104,14 @@ def without_erased(store: Store, events: Iterable[Event], arrived: float) -> lis
     """Return events that first came at some time, without the players who have been erased since."""
     kept = []
     for event in events:
+        leader = getattr(getattr(event, "order", None), "leader", "")
         ids = [getattr(event, name, None) for name in ("player_id", "attacker", "victim")]
-        ids += [unit.id for unit in getattr(event, "units", ())]
+        ids += [leader, *(unit.id for unit in getattr(event, "units", ()))]
         gone = {id_ for id_, at in erased_at(store, list(filter(None, ids))).items() if at >= arrived}
-        if gone and isinstance(event, TickEvent):
-            event.units, event.order = [unit for unit in event.units if unit.id not in gone], order_name(event.order)
+        if isinstance(event, TickEvent | PositionEvent) and leader in gone:
+            event.order = without_leader(event.order, leader)
+        if isinstance(event, TickEvent):
+            event.units = [unit for unit in event.units if unit.id not in gone]
         elif isinstance(event, CombatEvent):
             event.attacker, event.victim = (None if id_ in gone else id_ for id_ in (event.attacker, event.victim))
         if getattr(event, "player_id", None) not in gone:

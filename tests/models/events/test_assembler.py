@@ -1,11 +1,15 @@
+import math
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from squadsense.events import Fault, Limits
 from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.reorder import Reorderer
 from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, as_tick
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
+from squadsense_models.ticks import Order
 
 
 def at(player, ts, **fields):
@@ -138,6 +142,18 @@ def test_an_erasure_reaches_what_waits():
     assembled([replace(p, player_id=f"gone-{p.player_id}") for p in uploaded(walk(5), 5)], assembler)
     assert assembler.erase("m1", "gone-2")
     assert (b"gone-2" in assembler.snapshot("m1"), b"gone-1" in assembler.snapshot("m1")) == (False, True)
+
+
+def test_an_erasure_keeps_what_waits_of_others():
+    queue, order = Reorderer(backlog_until=math.inf), Order("line", spacing=4, leader="1")
+    for player in (1, 2):
+        queue.add(at(player, 0.0, squad_id="1", order=order))
+    queue.hold_combat(CombatEvent(kind="kill", match_id="m1", ts=1.0, attacker="1", victim="2"), now=0)
+    assert (queue.erase("1"), queue.erase("1")) == (True, False)
+    assert queue.release(math.inf) == [
+        at(2, 0.0, squad_id="1", order=Order("line", spacing=4)),
+        CombatEvent(kind="kill", match_id="m1", ts=1.0, victim="2"),
+    ]
 
 
 def test_a_new_round_starts_afresh_and_an_end_names_its_squads():

@@ -10,6 +10,7 @@ from squadsense.records import RESENT
 from squadsense.store import erasure
 from squadsense.store.feeds import FIELD
 from squadsense.store.players import read_model
+from squadsense_models.ticks import Order
 from tests.game import as_lines, march, result
 
 
@@ -88,3 +89,14 @@ def test_what_was_rejected_before_is_sent_again_without_them(bench, styles):
     assert [event["player_id"] for event in resend(styles, results, rejected_at)] == ["u2"]
     assert resend(formations, march("line"), rejected_at)[0]["members"] == ["u0", "u2", "u3", "u4"]
     assert [event["player_id"] for event in resend(styles, results[:1], styles.now)] == ["u1"]
+
+
+@pytest.mark.parametrize(("leader", "kept"), [("u1", None), ("u2", "u2")])
+def test_an_order_that_is_sent_again_loses_only_an_erased_leader(styles, leader, kept):
+    erase(styles, "u1")
+    order = {"order": {"formation": "line", "spacing": 4, "leader": leader}}
+    position = {"type": "position", "match_id": "m1", "player_id": "u2", "ts": 0, "x": 0, "z": 0}
+    events = Reader().events(as_lines([march("line")[0] | order, position | order]))
+    assert [event.order for event in erasure.without_erased(styles.store, events, 0)] == [
+        Order("line", 4, leader=kept)
+    ] * 2
