@@ -288,10 +288,8 @@ class SquadAlerts(msgspec.Struct, array_like=True):
                 due = self._find_due(rule, self.fired_at.get(name), ts, at_spawn)
                 if ts >= due:
                     message = f"Squad {squad.squad_id} {self._describe(rule, ts)}."
-                    self.firing[name], self.fired_at[name] = (
-                        fire(name, rule, subject_of(squad, round_), ts, message),
-                        ts,
-                    )
+                    self.firing[name] = fire(name, rule, subject_of(squad, round_), ts, message)
+                    self.fired_at[name] = ts
                     alerts.append(self.firing[name])
                 else:
                     self.due = min(self.due, due)

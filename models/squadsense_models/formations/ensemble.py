@@ -174,9 +174,8 @@ class CpuRuntime:
 
 def _hash_files(folder: Path, card: Card, parent: Ensemble | None = None) -> str:
     names = [CARD_FILE, ONNX_FILE] if card.backbones else [CARD_FILE, TREES_FILE, SHAPES_FILE]
-    names += (
-        [TORCH_FILE] if card.backbones and (folder / TORCH_FILE).exists() else []
-    )  # a CPU can serve a folder without it
+    if card.backbones and (folder / TORCH_FILE).exists():  # a CPU can serve a folder without it
+        names.append(TORCH_FILE)
     names += [] if card.student_threshold is None else [STUDENT_FILE]
     parts = [*(read_part(folder, name) for name in names), parent.version.encode() if parent else b""]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

@@ -86,7 +86,9 @@ def adapt(
     """Return `parent`, taught a recording's labels. With `consistency`, what it is sure of stands for a missing one."""
     chance, close_m = Chance(seed), max(parent.close_m, _find_widest_gap(ticks))
     poses, examples, complete = _collect_examples(ticks, close_m)
-    labelled, shapes = sum(map(len, examples.values())), _learn_shapes(poses, complete, chance)
+    labelled = sum(map(len, examples.values()))
+    # The parent's slots suit every size and spacing, which those of a few corrections would not.
+    shapes = _learn_shapes(poses, {new: complete[new] for new in complete.keys() - parent.shapes().keys()}, chance)
     unlabelled = np.setdiff1d(np.arange(len(poses)), np.concatenate([[], *examples.values()]))
     if consistency:
         answers = parent.probabilities(poses.take(unlabelled))

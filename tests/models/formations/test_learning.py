@@ -135,6 +135,16 @@ def test_a_few_labels_teach_a_studios_own_reading_and_a_model_can_be_adapted_in_
     ]
 
 
+def test_correcting_a_known_label_keeps_its_slots_and_ranks_at_other_spacings(ensemble, walk):
+    corrections = [replace(tick, label=name) for name in ("line", "cluster") for tick in walk(name)]
+    model = learning.adapt(ensemble, corrections, steps=5)
+    wide = [replace(tick, order="line") for tick in walk(block(12, 6), spacing=10)]
+    ours, parents = (FormationModel(each).observe_many(wide)[-1] for each in (model, ensemble))
+    assert (ours.ranks, ours.files) == (parents.ranks, parents.files) == (2, 6)
+    assert not any(slot.out for slot in ours.slots)
+    assert FormationModel(model).observe_many(walk("cluster"))[-1].slots == ()
+
+
 def test_a_model_that_is_worse_on_held_out_ticks_is_not_handed_back(ensemble, walk):
     wrong, right = ([replace(tick, label=label) for tick in walk("line")] for label in ("column", "line"))
     model = learning.adapt(ensemble, wrong, steps=20)
