@@ -40,13 +40,11 @@ FROM (
     SELECT match_id, round, team, squad_id, start_ts, end_ts, unnest(members) AS unit_id FROM formations
     UNION ALL
     SELECT match_id, round, team, squad_id, start_ts, end_ts, unnest(members) FROM fight_sides
-)
+) g
+ANTI JOIN stints s ON of_squad(g, s) AND g.unit_id = s.unit_id
 GROUP BY ALL;
 
-CREATE VIEW memberships AS
-FROM stints
-UNION ALL BY NAME
-FROM grouped g ANTI JOIN stints s ON of_squad(g, s) AND g.unit_id = s.unit_id;
+CREATE VIEW memberships AS FROM stints UNION ALL BY NAME FROM grouped;
 
 -- Everyone in a match, with the squad in which they spent longest.
 CREATE TABLE roster AS
