@@ -46,8 +46,27 @@ def visit(server, new_page):
     )
 
 
-def test_a_match_shows_its_labels_raster_and_alerts(visit):
-    page = visit("live", match="patrol")
+@pytest.fixture
+def watch(visit):
+    """Opens a match as if its squads had just been heard. Sent all at once, they would soon count as silent."""
+    pages = []
+
+    def just_heard(route):
+        view = route.fetch().json()
+        route.fulfill(json=view | {"silent_s": [0] * len(view["squads"])})
+
+    def open_(match_id):
+        pages.append(page := visit("live", match=match_id))
+        page.route("**/dashboard/live?*", just_heard)
+        return page
+
+    yield open_
+    for page in pages:
+        page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_match_shows_its_labels_raster_and_alerts(watch):
+    page = watch("patrol")
     expect(page.locator(".squad")).to_have_text([re.compile(r"blue filecolumn\d+%"), re.compile(r"red huddlecluster")])
     expect(page.locator(".reading")).to_contain_text("blue file")
     expect(page.get_by_role("img", name="Raster: units")).to_be_visible()
@@ -126,19 +145,30 @@ def test_a_match_that_is_not_listed_is_opened_by_its_id(visit):
     expect(page.locator("#map-title")).to_have_text("patrol")
 
 
-def as_if_just_heard(route):
-    """Squads that a test has sent all at once would soon count as silent."""
-    view = route.fetch().json()
-    route.fulfill(json=view | {"silent_s": [0] * len(view["squads"])})
+def test_a_ring_keeps_pace_with_its_unit_as_that_glides(server, visit):
+    squad = httpx.get(f"{server.url}/dashboard/live?match_id=patrol").json()["squads"][0]
+    squad |= {"units": [{"id": "u0", "x": 0, "z": 0}], "slots": [{"id": "u0", "x": 1, "z": 2}]}
+    later = {"ts": squad["ts"] + 1, "units": [{"id": "u0", "x": 0, "z": 10}], "slots": [{"id": "u0", "x": 1, "z": 12}]}
+    page, views = visit("health"), [{"squads": [each], "silent_s": [0], "fire": []} for each in (squad, squad | later)]
+    page.route("**/dashboard/live?*", lambda route: route.fulfill(json=views.pop(0)))
+    drawn = page.evaluate("""async () => {
+        const match = new (await import("./dashboard/static/live/match.js")).Match("patrol");
+        for (const now of [0, 1000]) {
+            performance.now = () => now;
+            await match.readSquads(new AbortController().signal);
+        }
+        const units = [1000, 1500, 2000].map((now) => match.sceneAt(now).squads[0].units[0]);
+        return units.map(({ trail, slot }) => [trail.at(-1).z, slot.z]);
+    }""")
+    assert drawn == [[0, 2], [5, 7], [10, 12]]
 
 
-def test_a_stray_is_named_and_an_order_that_is_not_kept_says_so(server, visit, send, march):
+def test_a_stray_is_named_and_an_order_that_is_not_kept_says_so(server, watch, send, march):
     ticks = [event for event in skirmish("stray") if event["ts"] < 15]
     for unit in (unit for tick in ticks for unit in tick["units"] if unit["id"] == "b0"):
         unit["name"] = MARKUP
     send(server, ticks + [tick | {"order": "line"} for tick in march("stray", "late", team="grey", seconds=(0, 14))])
-    page = visit("live", match="stray")
-    page.route("**/dashboard/live?*", as_if_just_heard)
+    page = watch("stray")
     page.get_by_role("button", name="red bravo").click()
     expect(page.get_by_label("Legend")).to_contain_text("out of position")
     page.get_by_role("button", name="blue alpha").click()
@@ -148,13 +178,12 @@ def test_a_stray_is_named_and_an_order_that_is_not_kept_says_so(server, visit, s
     expect(page.locator(".reading")).to_contain_text(
         re.compile(r"column.*Ordered into line\. \d+% are in their slots for that")
     )
-    page.unroute_all(behavior="ignoreErrors")
 
     httpx.delete(f"{server.url}/v1/players/b0").raise_for_status()
     server.wait_until(lambda: httpx.get(f"{server.url}/dashboard/names?match_id=stray").json() == {"b4": "Ada <b>"})
 
 
-def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, visit, send):
+def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, watch, send):
     renamed = {"blue": "WEST", "red": "Axis"}
     send(
         server,
@@ -163,15 +192,13 @@ def test_a_tactic_is_explained_to_its_victim_and_blue_is_blue(server, visit, sen
             for event in ambush("trap", seconds=48)
         ],
     )
-    page = visit("live", match="trap")
-    page.route("**/dashboard/live?*", as_if_just_heard)
+    page = watch("trap")
     page.get_by_role("button", name="Axis bravo").click()
     why = r"WEST alpha is springing an ambush on Axis bravo\. Called 0:0\d ago\. 5 people had kept still for \d+ s"
     expect(page.locator(".why")).to_contain_text(re.compile(why))
     expect(page.locator(".squad", has_text="WEST").locator(".team")).to_have_css(
         "background-color", "rgb(96, 165, 250)"
     )
-    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_focus_stays_on_its_match_when_another_begins_and_long_ids_are_told_apart(server, visit, send, march):
@@ -288,8 +315,8 @@ def test_a_hung_gateway_and_an_absent_redis_are_each_called_what_they_are(visit)
     expect(page.locator("#connection")).to_have_text("Interrupted")
 
 
-def test_ids_and_names_from_the_game_are_shown_as_text(visit):
-    page = visit("live", match=MARKUP)
+def test_ids_and_names_from_the_game_are_shown_as_text(watch):
+    page = watch(MARKUP)
     expect(page.locator("#matches [aria-current=true]")).to_have_text(MARKUP)
     expect(page.locator(".squad .name")).to_have_text(f"{MARKUP} {MARKUP}")
     expect(page.locator(".feed")).to_contain_text(MARKUP)
