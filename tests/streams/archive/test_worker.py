@@ -2,8 +2,11 @@
 
 from collections import Counter
 
+import httpx
 import pytest
 
+from deploy.local.services import Squadsense, free_port, serving
+from squadsense.archive.reader import least_confident_spells
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import FormationSpell
@@ -138,6 +141,7 @@ def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path
     history.process()
     history.wait(LONG_S)
     assert (bool(rows(tmp_path, "formations")), rows(tmp_path, "matches")) == (True, [])
+    assert least_confident_spells(Archive(str(tmp_path)), 5) == []
 
     sink.process([*ambush(), *ending])
     sink.wait(200)
@@ -146,6 +150,7 @@ def test_a_match_is_listed_only_once_its_ticks_are_written(bench, sink, tmp_path
     assert [(row["start_ts"], row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [
         (0, 54.5, bool(ending))
     ]
+    assert least_confident_spells(Archive(str(tmp_path)), 5)
 
 
 def test_a_match_whose_process_was_killed_is_listed_by_the_next(bench, sink, tmp_path, rows):
@@ -161,6 +166,14 @@ def test_a_match_whose_process_was_killed_is_listed_by_the_next(bench, sink, tmp
     for each in (sink, sink, history, history):
         each.wait(200)
     assert [(row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [(2.9, False)]
+
+
+def test_an_embedded_process_that_is_slow_to_stop_still_lists_its_match_under_way(tmp_path, rows):
+    arguments = ["serve", "--archive", str(tmp_path / "past")]
+    with serving(Squadsense(tmp_path, "serve", free_port(), arguments, {}, "tests.streams.archive.hurried")) as server:
+        httpx.post(f"{server.url}/v1/events?recording=true", json=march("line"), timeout=60).raise_for_status()
+        server.stop(grace_s=90)
+    assert [(row["match_id"], row["end_ts"]) for row in rows(tmp_path / "past", "matches")] == [("m1", 2.9)]
 
 
 def test_the_events_of_a_reused_id_differ_across_a_restart(bench):
