@@ -25,7 +25,7 @@ from squadsense.events.outputs import event_id
 MARKERS, PROGRESS_FILE = "erasures", "erasures.json"
 SUBJECTS = "unit_id", "player_id"
 """A row is about the player in these columns, and goes with them."""
-MENTIONS = "attacker", "victim", "members", "sides"
+MENTIONS = "attacker", "victim", "members", "sides", "slot_times"
 """A row that names the player in these is about others too, so it only loses the id."""
 SAVE_EVERY_S = DRAFT_WRITE_S = 2
 
@@ -160,13 +160,15 @@ def _ids_in(rows: pa.Table) -> Iterator[tuple[pa.DictionaryArray, NDArray[np.int
         ids, row_of_id = rows[name].combine_chunks(), np.arange(len(rows))
         while pa.types.is_list(ids.type):
             ids, row_of_id = ids.flatten(), row_of_id[pc.list_parent_indices(ids).to_numpy()]
-            ids = ids.field("members") if pa.types.is_struct(ids.type) else ids
+            ids = ids.field("members" if name == "sides" else "unit_id") if pa.types.is_struct(ids.type) else ids
         yield ids.dictionary_encode(), row_of_id
 
 
 def _without(value: Any, ids: set[str]) -> Any:
     """Return a row, or a value in it, with none of these players."""
     if isinstance(value, dict):
+        if value.get("unit_id") in ids:
+            return None
         return value | {name: _without(value[name], ids) for name in MENTIONS if name in value}
     if isinstance(value, list):
         return [kept for item in value if (kept := _without(item, ids)) is not None]

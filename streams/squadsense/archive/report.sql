@@ -10,7 +10,7 @@ LEFT JOIN rounds r ON r.match_id = s.match_id AND r.round = s.round;
 CREATE TABLE spells AS
 SELECT squad, kind, label, start_ts, end_ts
 FROM (
-    SELECT 'formation' AS kind, * EXCLUDE (members) FROM formations WHERE label <> 'none'
+    SELECT 'formation' AS kind, * EXCLUDE (members, slot_times) FROM formations WHERE label <> 'none'
     UNION ALL BY NAME
     SELECT 'tactic' AS kind, * EXCLUDE (phase) REPLACE (concat_ws(' ', label, phase) AS label) FROM tactics
 ) s

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from squadsense.archive.reader import ArchivedMatch
-from squadsense.archive.schema import ALERTS, FORMATIONS, POSITIONS, TABLES, TACTICS, RowDict, TableSpec
+from squadsense.archive.schema import FORMATIONS, POSITIONS, TABLES, TACTICS, RowDict, TableSpec
 from squadsense.archive.storage import Archive
 from squadsense.errors import UserError
 from squadsense_models.tables import database
@@ -29,7 +29,7 @@ _SPELL = "match_id round team squad_id label start_ts end_ts"
 _COLUMNS = {
     "matches": "match_id winner rounds end_ts ended_at",
     "players": "player_id name",
-    "formations": f"{_SPELL} members",
+    "formations": f"{_SPELL} members slot_times",
     "tactics": f"{_SPELL} phase",
     "fights": " ".join(TABLES["fights"].schema.names),
     "combat": "match_id round ts kind attacker victim weapon",
@@ -94,7 +94,7 @@ def review_match(match: ArchivedMatch) -> RowDict:
     with scored_tables(
         lambda table, wanted: [(positions if table is POSITIONS else match.rows(table)).select(wanted)]
     ) as db:
-        db.register("positions", positions).register("alerts", match.rows(ALERTS))
+        db.register("positions", positions)
         parts, [(winner, map_)] = run_script(db, "review"), db.sql("SELECT winner, map FROM winners").fetchall()
     players = [player | known.get(player["id"], {"name": None, "ai": False}) for player in parts["players"]]
     return match.summary | parts | {"players": players, "winner": winner, "map": map_}

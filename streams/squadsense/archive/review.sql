@@ -46,18 +46,10 @@ FROM (
 )
 ORDER BY team, squad_id;
 
--- Time in slot is the share of a player's ticks, on foot and under orders, at which no alert on their place stood.
--- An order that the model has no formation for has no slots, and is known by never being read or alerted on.
 CREATE TABLE in_slot AS
-SELECT p.unit_id, avg((a.state IS DISTINCT FROM 'firing')::INT) AS in_slot
-FROM (
-    FROM positions WHERE vehicle IS NULL AND "order" <> 'none' AND "order" IN (
-        SELECT label FROM formations
-        UNION SELECT unnest(regexp_extract_all(message, 'place in its (.+)\.$', 1)) FROM alerts
-    )
-) p
-ASOF LEFT JOIN (FROM alerts WHERE unit_id IS NOT NULL) a ON in_round(p, a) AND p.unit_id = a.unit_id AND p.ts >= a.ts
-GROUP BY ALL;
+SELECT unit_id, sum(in_slot_ms) / nullif(sum(ordered_ms), 0) AS in_slot
+FROM (SELECT unnest(slot_times, recursive := true) FROM formations)
+GROUP BY unit_id;
 
 CREATE VIEW review_players AS
 SELECT unit_id AS id, team, squad_id, unnest(score), round(in_slot, 3) AS in_slot, longest_m, weapon

@@ -21,6 +21,7 @@ _COLUMNS_BY_TYPE = {
     pa.struct({"x": _NUMBER, "z": _NUMBER}): "at",
     pa.list_(pa.struct({"round": _TEXT, "start_ts": _NUMBER, "end_ts": _NUMBER, "winner": _TEXT})): "rounds",
     pa.list_(pa.struct({"team": _TEXT, "squad_id": _TEXT, "members": pa.list_(_TEXT), "lost": _COUNT})): "sides",
+    pa.list_(pa.struct({"unit_id": _TEXT, "ordered_ms": pa.int64(), "in_slot_ms": pa.int64()})): "slot_times",
 }
 """Every other column is text."""
 
@@ -49,7 +50,7 @@ POSITIONS = _table(
     "positions", "ts", "match_id round team squad_id unit_id ts x z y yaw vehicle order mirrored alone received_at"
 )._replace(file_rows=1_000_000)
 PLAYERS = _table("players", "player_id", "id match_id player_id name ai received_at")
-FORMATIONS = _table("formations", "start_ts", f"{_SPELL} members ranks files moving received_at")
+FORMATIONS = _table("formations", "start_ts", f"{_SPELL} members ranks files moving slot_times received_at")
 TACTICS = _table("tactics", "start_ts", f"{_SPELL} phase against_team against_squad_id evidence members at received_at")
 FIGHTS = _table(
     "fights",

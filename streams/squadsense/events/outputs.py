@@ -223,13 +223,22 @@ class Spell(Row):
     model_version: str
 
 
+class SlotTime(msgspec.Struct, gc=False):
+    """How long a unit was on foot under an order, and for how much of that it was not out of position."""
+
+    unit_id: str
+    ordered_ms: int = 0
+    in_slot_ms: int = 0
+
+
 class FormationSpell(Spell, tag="formations"):
-    """`members` are those of the spell's last tick, and the rest are as in the event that began it."""
+    """`members` are those of the spell's last tick, and its stance is as in the event that began it."""
 
     members: Sequence[str]
     ranks: int | None = None
     files: int | None = None
     moving: bool | None = None
+    slot_times: Sequence[SlotTime] = ()
 
 
 class TacticSpell(Spell, tag="tactics"):

@@ -31,7 +31,7 @@ from squadsense.errors import UserError
 from squadsense.events.outputs import AlertEvent, FormationEvent, FormationSpell, GoneReason, Outgoing, event_id
 from squadsense.settings import Settings
 from squadsense.stages.base import TIMER, Effects, Output
-from squadsense.store.matches import MatchHeader, SquadCheckpoint, Stance, StoredSquad
+from squadsense.store.matches import MatchHeader, SlotTimer, SquadCheckpoint, Stance, StoredSquad
 from squadsense_models.compiled import compiled
 from squadsense_models.errors import ModelError
 from squadsense_models.events.schema import CombatEvent, EndEvent
@@ -117,6 +117,7 @@ class LiveSquad:
     """Its positions until its next tick, if the model's snapshot was damaged or too old to have them."""
     stance: Stance = (None, None, False)
     round_in_ids: str | None = None
+    slot_timer: SlotTimer | None = None
 
     def clear_alerts(self, ts: float) -> list[AlertEvent]:
         return self.alerts.clear(ts) + (self.unit_alerts.clear(ts) if self.unit_alerts else [])
@@ -278,6 +279,7 @@ class LiveSquads:
         match.indexed_units.discard(unit_id)
         for live in match.squads.values():
             found |= live.unit_alerts is not None and live.unit_alerts.erase(unit_id)
+            found |= live.slot_timer is not None and live.slot_timer.erase(unit_id)
             if unit_id in live.header.unit_ids:
                 self._remove_member(live, unit_id)
                 found = True
@@ -319,6 +321,7 @@ class LiveSquads:
                 interval_s=interval,
                 slots=slots,
                 stance=live.stance,
+                slot_timer=live.slot_timer,
             )
             for live, (ts, arrived, second, total, ticks, interval, *_), confidence, slots in zip(
                 squads, *columns, strict=True
@@ -338,6 +341,7 @@ class LiveSquads:
             match.squads[stored.squad] = LiveSquad(
                 row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz, stored.stance, round_in_ids
             )
+            match.squads[stored.squad].slot_timer = stored.slot_timer
             spell = stored.confidence_sum, stored.spell_ticks, stored.interval_s
             at_once = -math.inf, 0, False, False  # since the rules may have changed
             self._progress[row] = stored.ts, stored.arrived, stored.sampled_second, *spell, False, *at_once
@@ -481,9 +485,12 @@ class LiveSquads:
         order, gait = self._order_of(live), (live.alerts.mounted, live.alerts.moving)
         formation, ordered = order or live.alerts.label, order is not None
         rules = {name: rule for name, rule in self._unit_rules.items() if rule.applies(formation, ordered, *gait)}
-        if not (rules or live.unit_alerts):
+        if not (ordered or rules or live.unit_alerts or live.slot_timer):
             return []
-        out = [slot for slot in placements.one(n, list(live.header.unit_ids)).slots if slot.out]
+        slots = placements.one(n, list(live.header.unit_ids)).slots
+        live.slot_timer = live.slot_timer or SlotTimer()
+        live.slot_timer.advance(ts, slots if ordered and not live.alerts.mounted else ())
+        out = [slot for slot in slots if slot.out]
         live.unit_alerts = live.unit_alerts or UnitAlerts()
         return live.unit_alerts.observe(rules, subject_of(live.header.squad, live.round), formation, out, ts)
 
@@ -518,6 +525,7 @@ class LiveSquads:
             confidence=round(float(confidence), 4),
             model_version=self._version,
             members=live.header.unit_ids,
+            slot_times=live.slot_timer.stop(end_ts) if live.slot_timer else (),
             **dict[str, Any](zip(("ranks", "files", "moving"), live.stance, strict=True)),
         )
         effects.record(match_id, spell)

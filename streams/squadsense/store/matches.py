@@ -16,13 +16,14 @@ import numpy as np
 from redis import OutOfMemoryError, ReadOnlyError
 
 from squadsense.alerts import SquadAlerts, UnitAlerts
-from squadsense.events.outputs import to_json
+from squadsense.events.outputs import SlotTime, to_json
 from squadsense.store.battles import BattleView, read_battles, view_of
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Transaction
 from squadsense_models.events.assembler import STRAGGLER_S
 from squadsense_models.formations.slots import PLACED_SQUAD, PLACED_UNIT, Placement, Placements
 from squadsense_models.formations.tracking import RESTART_JUMP_S
+from squadsense_models.records import Slot
 from squadsense_models.ticks import Squad, Tick
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,33 @@ Stance = tuple[int | None, int | None, bool]
 """A squad's ranks and files, and whether it is moving."""
 
 _HEADER = b"match"  # the field beside the squads', whose names are JSON arrays
+
+
+class SlotTimer(msgspec.Struct, array_like=True):
+    """Times a squad's members in their slots, in whole milliseconds so that a restart changes no sum."""
+
+    at_ms: int = 0
+    is_out: dict[str, bool] = {}
+    """For each member who is being timed."""
+    times: dict[str, SlotTime] = {}
+
+    def advance(self, ts: float, slots: Iterable[Slot] = ()) -> None:
+        """Count the time up to `ts`, and go on with those who have these slots."""
+        elapsed = max((at_ms := round(1000 * ts)) - self.at_ms, 0)
+        for unit_id, is_out in self.is_out.items():
+            spent = self.times.setdefault(unit_id, SlotTime(unit_id))
+            spent.ordered_ms += elapsed
+            spent.in_slot_ms += 0 if is_out else elapsed
+        self.at_ms, self.is_out = at_ms, {slot.id: slot.out for slot in slots}
+
+    def stop(self, ts: float) -> list[SlotTime]:
+        self.advance(ts)
+        return [self.times.pop(unit_id) for unit_id in sorted(self.times)]
+
+    def erase(self, unit_id: str) -> bool:
+        """Forget a unit, and return whether it had any time."""
+        self.is_out.pop(unit_id, None)
+        return self.times.pop(unit_id, None) is not None
 
 
 class StoredSquad(msgspec.Struct, array_like=True, gc=False):
@@ -69,6 +97,7 @@ class StoredSquad(msgspec.Struct, array_like=True, gc=False):
     interval_s: float = 5.0
     stance: Stance = (None, None, False)
     """As of the tick that began its spell."""
+    slot_timer: SlotTimer | None = None
 
     def latest_tick(self) -> Tick:
         return Tick(self.squad, self.ts, self.unit_ids, np.frombuffer(self.xz).reshape(-1, 2))

@@ -4,10 +4,10 @@ import pytest
 
 from squadsense.archive.reader import ArchivedMatch
 from squadsense.archive.review import pack_tracks, review_match, review_season
-from squadsense.archive.schema import COMBAT, POSITIONS
+from squadsense.archive.schema import COMBAT, FORMATIONS, POSITIONS
 from squadsense.archive.storage import Archive
 from squadsense.errors import UserError
-from tests.game import end, replay, skirmish
+from tests.game import end, march, replay, skirmish, squadsense
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,14 @@ def test_a_kill_counts_for_the_squad_that_the_player_was_in_at_that_moment(revie
     assert [kill["attacker"]["squad_id"] for kill in review["kills"][:3]] == ["alpha", "alpha", "charlie"]
 
 
+def test_someone_who_has_left_their_squad_dies_in_none(tmp_path):
+    ticks, about = march("line", stop=5), {"match_id": "m1", "team": "blue"}
+    alone = [about | {"type": "position", "player_id": "u0", "ts": ts, "x": 900, "z": 0} for ts in (6, 7, 8)]
+    replay([*ticks, *alone, about | {"type": "combat", "kind": "kill", "ts": 8, "victim": "u0"}], "--archive", tmp_path)
+    [kill] = review_match(ArchivedMatch(Archive(str(tmp_path)), "m1"))["kills"]
+    assert (kill["victim"]["team"], kill["victim"]["squad_id"]) == ("blue", None)
+
+
 def test_players_have_their_names_and_kills_their_places(review):
     best = review["players"][0]
     assert (best["name"], best["squad_id"], best["weapon"]) == ("Ada <b>", "alpha", "rifle")
@@ -54,8 +62,26 @@ def test_players_have_their_names_and_kills_their_places(review):
 
 def test_time_in_slot_is_only_for_those_under_orders(review):
     in_slot = {player["id"]: player["in_slot"] for player in review["players"]}
-    assert in_slot["b0"] == pytest.approx(0.7, abs=0.06)
+    assert in_slot["b0"] == pytest.approx(40 / 60, abs=0.02)
     assert (in_slot["b2"], in_slot["r0"]) == (1, None)
+
+
+def test_time_in_slot_counts_lapses_that_raise_no_alert_and_goes_with_an_erased_player(tmp_path):
+    ticks = [tick | {"order": "line"} for tick in march("line", stop=30)]
+    for tick in ticks:
+        tick["units"][0]["z"] -= 15 * (tick["ts"] % 3 >= 2)
+    del ticks[-1]["units"][0]
+    assert "out_of_position" not in str(replay([*ticks, end()], "--archive", tmp_path))
+
+    def in_slot():
+        players = review_match(ArchivedMatch(Archive(str(tmp_path)), "m1"))["players"]
+        return {player["id"]: player["in_slot"] for player in players}
+
+    before = in_slot()
+    assert (before.pop("u0"), before["u2"]) == (pytest.approx(2 / 3, abs=0.02), 1)
+    assert squadsense("matches", "erase", tmp_path, "u0").returncode == 0
+    assert in_slot() == before
+    assert "u0" not in str(ArchivedMatch(Archive(str(tmp_path)), "m1").spells(FORMATIONS))
 
 
 def test_strength_falls_as_people_do(review):
