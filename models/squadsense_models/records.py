@@ -54,6 +54,7 @@ class Combat(NamedTuple):
         victim: The id of the unit that was hit, if it is known.
         impact: Where a shot landed, as x and z in metres.
         round: The round of the match, if it has rounds.
+        event_id: An id by which a retry is known, if it has one.
 
     >>> Combat("m1", 14.0, "kill", attacker="p7", victim="p31").victim
     'p31'
@@ -66,6 +67,7 @@ class Combat(NamedTuple):
     victim: str | None = None
     impact: tuple[float, float] | None = None
     round: str | None = None
+    event_id: str | None = None
 
 
 @dataclass(slots=True)

@@ -385,7 +385,9 @@ def as_event(tick: Tick) -> TickEvent:
 
 
 def as_combat(event: CombatEvent) -> Combat:
-    return Combat(event.match_id, event.ts, event.kind, event.attacker, event.victim, event.impact, event.round)
+    return Combat(
+        event.match_id, event.ts, event.kind, event.attacker, event.victim, event.impact, event.round, event.event_id
+    )
 
 
 def as_game_event(event: Tick | Combat) -> TickEvent | CombatEvent:

@@ -55,6 +55,7 @@ class Blow(msgspec.Struct, array_like=True, tag=1, gc=False, frozen=True):
     attacker: str
     victim: str
     is_kill: bool
+    event_id: str | None = None
 
 
 class Fight(msgspec.Struct, kw_only=True):
@@ -115,10 +116,15 @@ class FightTracker(msgspec.Struct, array_like=True):
     """By time and victim, to know a kill that is sent twice."""
     fights: dict[Pair, Fight] = {}
     forecasts: dict[Pair, Fight] = {}
+    changing: set[SquadKey] = set()
+    """The squads with a change that waits. A roster that equals their `members` undoes it, and so is news."""
+    first_sent: dict[tuple[str, str], float] = {}
+    """The times of recent kills, by victim and `event_id`, since a retry may bear a later time."""
 
     def add_roster(self, ts: float, squad: SquadKey, unit_ids: tuple[str, ...]) -> None:
-        if unit_ids != self.members.get(squad):
+        if unit_ids != self.members.get(squad) or squad in self.changing:
             self.waiting.append(Roster(ts, squad, unit_ids))
+            self.changing.add(squad)
 
     def add_blow(self, blow: Blow) -> bool:
         """Return whether there was room for it."""
@@ -128,7 +134,7 @@ class FightTracker(msgspec.Struct, array_like=True):
 
     def in_play(self) -> set[SquadKey]:
         """Return the living squads, without those that are already known to go in the seconds that wait."""
-        return self.members.keys() - {each.squad for each in self.waiting if type(each) is Roster and not each.unit_ids}
+        return self.members.keys() - {each.squad for each in self._rosters() if not each.unit_ids}
 
     def drop_silent(self, squad: SquadKey) -> None:
         """Count a squad that has stopped sending as gone. Nobody was seen to leave it, so its kills still count."""
@@ -144,7 +150,7 @@ class FightTracker(msgspec.Struct, array_like=True):
             if isinstance(each, Roster):
                 self._change_members(each)
                 squad_of = {}
-            elif not each.is_kill or (each.ts, each.victim) not in self.recent_kills:
+            elif not (each.is_kill and self._is_repeat(each)):
                 squad_of = squad_of or {unit: squad for squad, units in self.members.items() for unit in units}
                 yield from self._strike(each, squad_of, second, locate)
         for pair, fight in list(self.fights.items()):
@@ -156,6 +162,8 @@ class FightTracker(msgspec.Struct, array_like=True):
                 yield self.forecasts.pop(pair)
         if due:
             self.recent_kills = {kill for kill in self.recent_kills if second - kill[0] < 2 * QUIET_S}
+            self.first_sent = {kill: ts for kill, ts in self.first_sent.items() if second - ts < 2 * QUIET_S}
+            self.changing = {each.squad for each in self._rosters() if each.unit_ids != self.members.get(each.squad)}
         if len(self.former) > MAX_FORMER:
             self.former = dict(list(self.former.items())[-MAX_FORMER:])
 
@@ -175,13 +183,20 @@ class FightTracker(msgspec.Struct, array_like=True):
         before = msgspec.msgpack.encode(self)
         self.former.pop(unit_id, None)
         self.recent_kills -= {kill for kill in self.recent_kills if kill[1] == unit_id}
+        self.first_sent = {kill: ts for kill, ts in self.first_sent.items() if kill[0] != unit_id}
         self.waiting = [w for w in self.waiting if isinstance(w, Roster) or unit_id not in (w.attacker, w.victim)]
-        for roster in (each for each in self.waiting if isinstance(each, Roster)):
+        for roster in self._rosters():
             roster.unit_ids = _without(roster.unit_ids, unit_id)
         self.members = {squad: rest for squad, ids in self.members.items() if (rest := _without(ids, unit_id))}
         for side in (side for fight in (*self.fights.values(), *self.forecasts.values()) for side in fight.sides):
             side.members = list(_without(tuple(side.members), unit_id))
         return msgspec.msgpack.encode(self) != before
+
+    def _rosters(self) -> list[Roster]:
+        return [each for each in self.waiting if type(each) is Roster]
+
+    def _is_repeat(self, kill: Blow) -> bool:
+        return (kill.ts, kill.victim) in self.recent_kills or (kill.victim, kill.event_id) in self.first_sent
 
     def _change_members(self, roster: Roster) -> None:
         for unit in self.members.pop(roster.squad, ()):
@@ -227,6 +242,8 @@ class FightTracker(msgspec.Struct, array_like=True):
 
     def _remove_victim(self, kill: Blow, squad: SquadKey) -> None:
         self.recent_kills.add((kill.ts, kill.victim))
+        if kill.event_id:
+            self.first_sent[kill.victim, kill.event_id] = kill.ts
         self.former[kill.victim] = squad, math.inf
         self.members[squad] = _without(self.members.get(squad, ()), kill.victim)
         if not self.members[squad]:
@@ -247,7 +264,7 @@ class FightTracker(msgspec.Struct, array_like=True):
         if fight.pair[loser] not in self.members:
             fight.wiped_out.add(loser)
         forecast = self.forecasts.get(fight.pair)
-        if forecast and forecast.kill_ts is None and ts <= forecast.ts + WITHIN_S:
+        if forecast and forecast.kill_ts is None and forecast.ts < ts <= forecast.ts + WITHIN_S:
             forecast.kill_ts = ts
 
     def _end(self, pair: Pair, second: int) -> Fight:

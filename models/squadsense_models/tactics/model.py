@@ -327,7 +327,7 @@ class TacticModel:
         # A kill counts even if its players' ticks are yet to come, or its second is full.
         is_kill = combat.kind == "kill" and is_current and combat.ts > state.clock.completed - WINDOW_S
         if combat.victim and (is_kill or (combat.kind == "hit" and not skip)):
-            blow = Blow(float(combat.ts), combat.attacker or "", combat.victim, is_kill)
+            blow = Blow(float(combat.ts), combat.attacker or "", combat.victim, is_kill, combat.event_id)
             skip = skip if state.fights.add_blow(blow) else "excess_fire"
         if skip:
             self.skipped[skip] += 1

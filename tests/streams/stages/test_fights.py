@@ -9,6 +9,7 @@ from squadsense.settings import load_settings
 from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
 from squadsense_models.fights.forecast import WARN_AT
+from squadsense_models.fights.tracker import Blow, FightTracker
 from tests.game import ambush, as_lines, end, of_type
 from tests.streams.stages.test_tactics import run_stage
 
@@ -77,6 +78,12 @@ def test_a_kill_goes_to_the_squad_of_that_moment_whenever_it_arrives(delay_s):
     assert scores(events) == [{"alpha": 0, "bravo": 1}, {"charlie": 0, "bravo": 1}]
 
 
+def test_a_player_who_leaves_a_squad_for_a_moment_is_back_in_it_at_once():
+    moved = SQUADS | {("blue", "alpha"): ["b1"], ("blue", "charlie"): ["b0", "b2", "b3"]}
+    events = standoff(20, [(6.5, "b0", "r0")], squads_at=lambda ts: moved if ts == 5 else SQUADS)
+    assert scores(events) == [{"alpha": 0, "bravo": 1}]
+
+
 def test_the_mine_of_the_dead_kills_for_their_squad():
     assert scores(standoff(99, [(2, "r0", "b0"), (50, "b0", "r0")])) == [{"alpha": 1, "bravo": 1}]
 
@@ -84,6 +91,13 @@ def test_the_mine_of_the_dead_kills_for_their_squad():
 def test_a_kill_that_is_sent_twice_counts_once():
     events = standoff(20, [(4, "b0", "r0")])
     assert scores([*events, *(event for event in events if "kind" in event)]) == [{"alpha": 0, "bravo": 1}]
+
+
+@pytest.mark.parametrize(("second_id", "lost"), [("k1", 1), ("k2", 2)])
+def test_a_retry_is_known_by_its_event_id_even_with_a_later_time(second_id, lost):
+    kill = {"type": "combat", "kind": "kill", "match_id": "m1", "attacker": "b0", "victim": "r0"}
+    kills = [kill | {"ts": 4, "event_id": "k1"}, kill | {"ts": 11, "event_id": second_id}]
+    assert scores(sorted([*standoff(20, []), *kills], key=itemgetter("ts"))) == [{"alpha": 0, "bravo": lost}]
 
 
 def test_found_groups_fight():
@@ -117,6 +131,15 @@ def test_a_forecast_is_scored_and_archived_with_what_happened(comes_true):
     (row,) = (row for _, row in effects.history if isinstance(row, FightRow) and row.phase == "likely")
     assert (row.came_true, row.kill_ts) == (comes_true, 100.5 if comes_true else None)
     assert [effects.counts["forecasts", name] for name in ("expected", "came_true")] == [row.probability, comes_true]
+
+
+def test_a_late_kill_from_before_a_forecast_does_not_make_it_true():
+    alpha, bravo = ("blue", "alpha"), ("red", "bravo")
+    tracker = FightTracker(members=dict(SQUADS))
+    assert list(tracker.warn(10, {alpha: 0, bravo: 40j}, 0.5))
+    tracker.add_blow(Blow(9, "b0", "r0", is_kill=True))
+    began, _, forecast = tracker.settle(70, lambda *_: None)
+    assert (began.first_blood, forecast.came_true) == (0, False)
 
 
 def test_rules_on_fights_fire_and_clear():
