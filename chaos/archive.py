@@ -18,7 +18,7 @@ from chaos.verifier import LEAVER, require
 from deploy.local import traffic
 from deploy.local.deployment import until
 
-TABLES = ("matches", "positions", "formations", "tactics", "combat", "results", "alerts")
+TABLES = ("matches", "positions", "formations", "tactics", "fights", "combat", "results", "alerts")
 ROOM_BYTES = 64 * 1024  # enough for the worker's log
 SPELL_COLUMNS = ["match_id", "team", "squad_id", "label", "start_ts", "end_ts", "confidence"]
 COMPARED = {
@@ -26,6 +26,7 @@ COMPARED = {
     "positions": ["match_id", "team", "squad_id", "unit_id", "ts", "x", "z"],
     "formations": SPELL_COLUMNS,
     "tactics": SPELL_COLUMNS,
+    "fights": ["match_id", "fight_id", "phase", "ts", "winner", "came_true"],
     "combat": ["match_id", "ts", "kind", "attacker", "victim"],
 }
 """The columns that must equal what `replay --archive` keeps of the same ticks."""

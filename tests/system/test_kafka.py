@@ -23,7 +23,8 @@ from squadsense.runtime.producer import kafka_sender
 from squadsense.runtime.topics import partition_of
 from squadsense.store.players import load_styles
 from squadsense_models import formations
-from tests.game import as_lines, battles, from_lines, march, of_type, result, season, squadsense
+from tests.game import as_lines, battles, end, from_lines, march, of_type, result, season, squadsense
+from tests.streams.stages.test_fights import melee
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,22 @@ def test_so_it_does_for_real_players_and_squads(deploy, real_data):
     game.start("worker", "styles")
     game.start("worker", "formations")
     assert_kafka_agrees_with_replay(game, real_data / "cwl-bo4.jsonl.gz", real_data / "arma-matches.jsonl.gz")
+
+
+def test_fights_are_those_of_replay_though_the_worker_is_killed_in_their_midst(deploy):
+    game, events = deploy(tactics="on"), [*melee(0)[0], end()]
+    worker = game.start("worker", "formations")
+    game.send(Reader().events(as_lines(events[:300])))
+    game.drain("formations")
+    worker.stop(grace_s=0)
+    worker.start()
+    game.send(Reader().events(as_lines(events[300:])))
+    game.drain("formations")
+
+    live = {event["id"]: event for event in of_type("fight", game.read(game.topics.labels))}
+    replayed = of_type("fight", from_lines(squadsense("replay", "--tactics", "on", "-", input=as_lines(events)).stdout))
+    assert list(live.values()) == replayed
+    assert {event["phase"] for event in replayed} == {"likely", "began", "ended"}
 
 
 def test_a_rejected_event_can_be_listed_and_sent_again_under_the_right_profile(game):
