@@ -143,7 +143,7 @@ def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):
         (lambda folder: os.truncate(folder / "student.npz", 9000), "student.npz is damaged"),
         (lambda folder: edit_card(folder, labels=["a", "b"], student_threshold=None), "onnx .*not match the labels"),
         (lambda folder: edit_card(folder, labels=["a", "b"]), "does not match the labels"),
-        (lambda folder: edit_card(folder, format=3, raster="new"), "format 3.*Upgrade"),
+        (lambda folder: edit_card(folder, format=4, raster="new"), "format 4.*Upgrade"),
     ],
 )
 def test_a_folder_that_cannot_be_used_is_refused_with_the_fix(folder, spoil, message):
