@@ -97,6 +97,7 @@ def bucket(monkeypatch):
     server.start()
     httpx.put(f"http://127.0.0.1:{port}/games", timeout=60).raise_for_status()
     yield f"s3://user:hush@games/past?scheme=http&endpoint_override=127.0.0.1:{port}&region=us-east-1"
+    httpx.post(f"http://127.0.0.1:{port}/moto-api/reset", timeout=60).raise_for_status()  # buckets outlive the server
     server.stop()
 
 
