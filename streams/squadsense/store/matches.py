@@ -33,6 +33,8 @@ NO_EXPIRY = -1
 """The TTL of a view that a worker of version 0.1 keeps up unasked."""
 FIRST_VIEW_S, POLL_S = 0.15, 0.01
 ROUNDS_REMEMBERED = GONE_REMEMBERED = 256
+MOST_TIMED = 2048
+"""A spell times about this many units in their slots, so that ever new ids cannot make it grow without end."""
 AFTERMATH_S = 15.0
 """How long a game may go on sending ticks of a round after its end."""
 
@@ -60,7 +62,8 @@ class SlotTimer(msgspec.Struct, array_like=True):
             spent = self.times.setdefault(unit_id, SlotTime(unit_id))
             spent.ordered_ms += elapsed
             spent.in_slot_ms += 0 if is_out else elapsed
-        self.at_ms, self.is_out = at_ms, {slot.id: slot.out for slot in slots}
+        has_room = len(self.times) < MOST_TIMED
+        self.at_ms, self.is_out = at_ms, {slot.id: slot.out for slot in slots if has_room or slot.id in self.times}
 
     def stop(self, ts: float) -> list[SlotTime]:
         self.advance(ts)

@@ -9,7 +9,7 @@ from deploy.local.services import Squadsense, free_port, serving
 from squadsense.archive.reader import least_confident_spells
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
-from squadsense.events.outputs import FormationSpell
+from squadsense.events.outputs import FormationSpell, decode_history
 from squadsense.store.transaction import Conflict
 from tests.game import ambush, end, march
 
@@ -166,6 +166,25 @@ def test_a_match_whose_process_was_killed_is_listed_by_the_next(bench, sink, tmp
     for each in (sink, sink, history, history):
         each.wait(200)
     assert [(row["end_ts"], row["ended"]) for row in rows(tmp_path, "matches")] == [(2.9, False)]
+
+
+def test_time_in_slot_outlasts_a_restart(bench):
+    formations, rows = bench("formations"), []
+    ticks = [tick | {"order": "line"} for tick in march("line", stop=8)]
+    for tick in ticks[30:50]:
+        tick["units"][0]["z"] -= 15
+    for part in (ticks[:40], [*ticks[40:], end()]):
+        worker = formations.worker = formations.another_worker(keeps_history=True)
+        formations.process()
+        formations.append(part)
+        messages = worker.process(formations.fetch(worker), formations.now, formations.now)
+        worker.mark_sent(messages)
+        formations.wait(LONG_S / 10)
+        rows += [
+            row for each in messages if each.topic == formations.topics.history for row in decode_history(each.value)
+        ]
+    times = [each for row in rows for each in getattr(row, "slot_times", ()) if each.unit_id == "u0"]
+    assert (sum(each.ordered_ms for each in times), sum(each.in_slot_ms for each in times)) == (7900, 5900)
 
 
 def test_an_embedded_process_that_is_slow_to_stop_still_lists_its_match_under_way(tmp_path, rows):
