@@ -1,4 +1,4 @@
-"""PRdemo, the recorder for Project Reality: one zlib stream of messages, each a length, a kind and a body.
+"""PRdemo, the recorder for Project Reality: a stream of messages, each a length, a kind and a body, usually in zlib.
 
 A player's name is their id. Their address and key hash are passed over.
 """
@@ -61,7 +61,7 @@ def recognises(recording: Recording) -> bool:
 
 
 def read(recording: Recording) -> Iterator[CleanEvent]:
-    messages = _split_messages(recording.unpack(_inflate(recording)))
+    messages = _split_messages(recording.unpack(_inflate(recording) if _is_zlib(recording.head) else None))
     kind, body = next(messages, (None, b""))
     if kind != _Kind.SERVER or not (server := _SERVER.match(body)):
         raise UserError("It is not a PRdemo recording, or it is damaged from the start.")
@@ -92,11 +92,13 @@ def read(recording: Recording) -> Iterator[CleanEvent]:
     yield from match.end(winner, lambda name: roster.by_name[name]["score"])
 
 
+def _is_zlib(head: bytes) -> bool:
+    return head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0
+
+
 def _inflate(recording: Recording) -> Iterator[bytes]:
-    stream = zlib.decompressobj()
-    with suppress(zlib.error), recording.path.open("rb") as file:
-        while packed := file.read(4096):  # small, so that a chunk is small whatever it unpacks to
-            yield stream.decompress(packed)
+    with suppress(zlib.error):
+        yield from map(zlib.decompressobj().decompress, recording.chunks())
 
 
 def _split_messages(content: bytearray) -> Iterator[tuple[int, bytes]]:

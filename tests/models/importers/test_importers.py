@@ -170,6 +170,15 @@ def test_a_prdemo_gives_the_whole_match_without_addresses_or_key_hashes(tmp_path
     assert KEY_HASH not in match.text
 
 
+@pytest.mark.parametrize(
+    ("name", "save"), [("m.PRdemo", zlib.decompress), ("m.PRdemo.gz", gzip.compress), ("m", bytes)]
+)
+def test_a_prdemo_may_be_uncompressed_compressed_again_or_renamed(tmp_path, name, save):
+    (usual := tmp_path / "m.usual.PRdemo").write_bytes(prdemo([*PR_MATCH, PR_END]))
+    (path := tmp_path / name).write_bytes(save(usual.read_bytes()))
+    assert imported(path) == imported(usual)
+
+
 def test_a_prdemo_that_is_cut_anywhere_gives_what_it_has_and_no_winner(tmp_path):
     whole, path = zlib.decompress(prdemo([*PR_MATCH, PR_END])), tmp_path / "m.PRdemo"
     for cut in range(whole.index(b"M16"), len(whole)):
