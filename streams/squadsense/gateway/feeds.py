@@ -105,6 +105,7 @@ class Readers:
         self._feeds: FeedReader | ViewedFeeds = feeds
         self._whole_feeds = feeds
         self._room = Capacity(limit, f"{limit} readers are waiting, which is all that limits.readers allows here.")
+        self._limit, self._reserve = limit, 0
         self._turns = asyncio.Semaphore(CLIENTS_PER_TURN)
 
     def seeing(self, view: Viewpoint) -> "Readers":
@@ -113,13 +114,14 @@ class Readers:
             return self
         narrowed = copy(self)
         narrowed._feeds = ViewedFeeds(self._whole_feeds, view)
+        narrowed._reserve = self._limit // 4 if view.is_by_token else 0  # or one player could shut out the game servers
         return narrowed
 
     async def poll(self, feed: Feed, cursor: str, wait_s: float) -> Response:
         """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
         entries = await self._feeds.read(feed, cursor or None, EVENTS_PER_POLL)
         if wait_s and not entries:
-            self._room.check()
+            self._room.check(self._reserve)
             with self._room.hold():
                 entries = await self._feeds.wait(feed, cursor or None, EVENTS_PER_POLL, wait_s)
         await self._wait_for_turn()
@@ -130,10 +132,10 @@ class Readers:
     async def stream(self, feed: Feed, cursor: str, last_event_id: str) -> Response:
         """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Connection": "close"}
-        if last_event_id and self._room.is_full:
+        if last_event_id and self._room.is_full(self._reserve):
             later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
             return Response(later, media_type="text/event-stream", headers=headers)
-        self._room.check()
+        self._room.check(self._reserve)
         chunks = self._chunks(feed, last_event_id or cursor or None)
         first = await anext(chunks)  # a cursor that is gone can still be given its status
         return EventStream(_prepend(first, chunks), media_type="text/event-stream", headers=headers)

@@ -59,12 +59,12 @@ class Capacity:
         self._room = room
         self._reason = reason
 
-    @property
-    def is_full(self) -> bool:
-        return self._room <= 0
+    def is_full(self, reserve: int = 0) -> bool:
+        """Return whether there is no room but the `reserve`, which is kept for others."""
+        return self._room <= reserve
 
-    def check(self) -> None:
-        if self.is_full:
+    def check(self, reserve: int = 0) -> None:
+        if self.is_full(reserve):
             # Or those who were refused would keep their connections, and could use up the open files.
             raise HTTPException(429, self._reason, {"Retry-After": "1", "Connection": "close"})
 

@@ -37,6 +37,10 @@ class Viewpoint:
     def sees_it_as_stored(self) -> bool:
         return self == Viewpoint(self.match_id)
 
+    @property
+    def is_by_token(self) -> bool:
+        return self.expires_at < math.inf
+
     def show_event(self, event: Json) -> Json | None:
         """Only what is known to be harmless gets past a team's token, so a new type of event does not."""
         if event["type"] == "alert":

@@ -1,6 +1,7 @@
 """Tokens show one match and team, and reads come back in the caller's coordinates."""
 
 import time
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ MATCH = "/v1/matches/m1"
 def http(embedded):
     """A gateway that has seen blue ambush red, with formations, tactics, a fight and alerts on both."""
     settings = {"KEYS__READ": f"{READ},{OTHER}", "KEYS__INGEST": INGEST, "RULES__FORMATION_HELD__SECONDS": "2"}
+    settings["LIMITS__READERS"] = "8"
     server = embedded("serve", "--tactics", "on", **{f"SQUADSENSE_{name}": value for name, value in settings.items()})
     with httpx.Client(base_url=server.url, headers={"X-API-Key": READ}, timeout=60) as client:
         client.post("/v1/events?recording=true", json=ambush(), headers={"X-API-Key": INGEST}).raise_for_status()
@@ -82,6 +84,14 @@ def test_a_token_cannot_be_changed_and_runs_out(http):
     brief = token(http, ttl_s=2)
     assert '"formation"' in httpx.get(f"{http.base_url}{MATCH}/stream", params={"token": brief}, timeout=20).text
     assert read(http, f"{MATCH}/events", brief).status_code == 401
+
+
+def test_players_cannot_take_all_the_room_that_the_games_server_needs(http):
+    url, query = f"{http.base_url}{MATCH}/stream", {"token": token(http, team="blue")}
+    with ExitStack() as streams:
+        statuses = [streams.enter_context(httpx.stream("GET", url, params=query)).status_code for _ in range(8)]
+        assert statuses == [200] * 6 + [429] * 2
+        assert http.get("/v1/matches/quiet/events", params={"wait": 0.01}).status_code == 200
 
 
 def test_a_misspelt_team_or_a_key_that_cannot_read_gets_no_token(http):
