@@ -33,12 +33,12 @@ class _Sample(msgspec.Struct, array_like=True, gc=False):
 
     position: list[float]
     bearing: float
-    alive: int  # 2 is unconscious
-    in_vehicle: int = 0
-    name: str = ""
-    is_player: int | None = None
-    role: str = ""
-    group: str = ""
+    alive: int | bool  # 2 is unconscious
+    in_vehicle: int | bool = 0
+    name: str | None = None
+    is_player: int | bool | None = None
+    role: str | None = None
+    group: str | None = None
     side: str = ""
 
 
@@ -48,11 +48,11 @@ class _Entity(msgspec.Struct, rename="camel"):
     name: str = ""
     group: str = ""
     side: str = ""
-    is_player: int = 0
+    is_player: int | bool = 0
     role: str = ""
     description: str = ""
     start_frame_num: int = 0
-    positions: list[msgspec.Raw] = []  # decoded one at a time, which takes a tenth of the memory
+    positions: list[msgspec.Raw] | None = None  # decoded one at a time, which takes a tenth of the memory
     frames_fired: list[list[Any]] | None = None
 
 
@@ -74,12 +74,12 @@ def recognises(recording: Recording) -> bool:
 def read(recording: Recording) -> Iterator[CleanEvent]:
     mission = _decode_mission(recording)
     entities = list(filter(None, mission.entities))
-    soldiers = [each for each in entities if each.type == "unit" and each.side in _SIDES]
+    soldiers = [each for each in entities if each.type == "unit"]
     match = Match(recording, mission.world_name, started=_start_time(mission))
     boardings, combat = _boardings_by_frame(entities), _combat_by_frame(soldiers, mission.events)
     frames: dict[int, list[_Entity]] = defaultdict(list)
     for soldier in soldiers:
-        for frame in range(soldier.start_frame_num, soldier.start_frame_num + len(soldier.positions)):
+        for frame, _ in enumerate(soldier.positions or (), soldier.start_frame_num):
             frames[frame].append(soldier)
 
     ids: dict[int, str] = {}
@@ -92,6 +92,8 @@ def read(recording: Recording) -> Iterator[CleanEvent]:
         for kind, attacker, victim, fields in combat[frame]:
             if (attacker if kind == "shot" else victim) in ids:
                 yield match.combat(kind, ts, ids.get(attacker), ids.get(victim), **fields)
+    if not match.players:
+        raise UserError("It is an OCAP recording, but has no living soldier on any side that can be read.")
 
     def score(id_: str) -> float:
         return round(sum(match.players[id_].postings.values())) + POINTS_FOR_A_KILL * match.players[id_].kills
@@ -117,11 +119,12 @@ def _sight(soldiers: list[_Entity], frame: int, ids: dict[int, str], vehicles: d
     people = set()
     for soldier in soldiers:
         try:
-            sample = _decode_sample(soldier.positions[frame - soldier.start_frame_num])
+            sample = _decode_sample((soldier.positions or [])[frame - soldier.start_frame_num])
             x, north, *height = sample.position
         except ValueError:  # a unit that the engine had no position for
             continue
-        if not sample.alive:
+        side = sample.side if sample.side in _SIDES else soldier.side
+        if not sample.alive or side not in _SIDES:
             continue
         name = _plain_name(sample.name or soldier.name)
         if (soldier.is_player if sample.is_player is None else sample.is_player) and name and name not in people:
@@ -134,8 +137,8 @@ def _sight(soldiers: list[_Entity], frame: int, ids: dict[int, str], vehicles: d
             unit["y"] = height[0]
         if sample.in_vehicle:
             unit["vehicle"] = vehicles.get(soldier.id, True)
-        side, roles = sample.side, _roles(sample.role or soldier.role or soldier.description)
-        yield side if side in _SIDES else soldier.side, _plain_name(sample.group or soldier.group) or None, unit, roles
+        roles = _roles(sample.role or soldier.role or soldier.description)
+        yield side, _plain_name(sample.group or soldier.group) or None, unit, roles
 
 
 _plain_name = lru_cache(4096)(plain_id)
@@ -151,7 +154,7 @@ def _boardings_by_frame(entities: list[_Entity]) -> defaultdict[int, dict[int, s
     boardings: defaultdict[int, dict[int, str]] = defaultdict(dict)
     for vehicle in (each for each in entities if each.type == "vehicle"):
         before: list[Any] = []
-        for frame, sample in enumerate(vehicle.positions, vehicle.start_frame_num):
+        for frame, sample in enumerate(vehicle.positions or (), vehicle.start_frame_num):
             match msgspec.json.decode(sample):
                 case [_, _, _, list(crew), *rest] if crew != before:
                     since = rest[0][0] if rest and rest[0] and isinstance(rest[0], list) else frame

@@ -98,6 +98,28 @@ def test_ocap_vehicles_regroupings_and_deaths_with_no_killer(tmp_path):
     assert (match.ends, "won" in match.results["Ann"]) == ([(None, None)], False)
 
 
+def test_ocap_with_unused_numbers_flags_and_a_soldier_who_joins_a_side_later(tmp_path):
+    mission = ocap()
+    _, _, cat, dee, _ = mission["entities"]
+    mission["entities"].append({"id": 0, "name": "", "side": "", "type": "", "positions": None, "framesFired": None})
+    cat["isPlayer"], dee["side"] = True, "CIV"
+    for sample in cat["positions"]:
+        sample[2:] = bool(sample[2]), False, None, True
+    for sample in dee["positions"][3:]:
+        sample += ["Alpha 1-1", "EAST"]
+    match = imported(save_ocap(tmp_path / "m.json.gz", mission))
+    assert [ids_at(match, ts)["EAST", "Alpha 1-1"] for ts in (4, 6)] == [["Cat"], ["Cat", "Dee"]]
+    assert (match.combat[-1], match.warnings) == (("kill", 17, "Ann", "Cat", "M240"), [])
+
+
+def test_ocap_whose_samples_cannot_be_read_says_so(tmp_path):
+    mission = ocap()
+    for entity in mission["entities"]:
+        entity["positions"] = [{"at": sample[0]} for sample in entity["positions"]]
+    with pytest.raises(UserError, match="no living soldier"):
+        imported(save_ocap(tmp_path / "m.json.gz", mission))
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_an_ocap_recording_that_is_cut_anywhere_gives_what_it_has(tmp_path, pack):
     text, path = json.dumps(ocap(400)).encode(), tmp_path / "m.json"
