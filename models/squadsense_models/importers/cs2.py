@@ -64,7 +64,7 @@ def _read_demo(recording: Recording, demo: "Demo", is_whole: bool) -> Iterator[C
     tables = {"frame": demo.snapshots(seconds=SAMPLE_S).select(_SAMPLED)}
     tables |= {"shot": demo.shots, "hit": demo.damages, "kill": demo.kills}
     teams, damage, wins = _Teams(demo), Counter[str | None](), Counter[str | None]()
-    for round_ in _find_rounds(recording, demo):
+    for round_ in _find_rounds(recording, demo, is_whole):
         match.round = round_.name
         rows = (_rows_of(kind, table, round_) for kind, table in tables.items())
         for (tick, kind), group in groupby(merge(*rows, key=itemgetter("tick")), itemgetter("tick", "kind")):
@@ -85,7 +85,7 @@ def _read_demo(recording: Recording, demo: "Demo", is_whole: bool) -> Iterator[C
     yield from match.end(winner if is_whole and most > fewer else None, damage.__getitem__)
 
 
-def _find_rounds(recording: Recording, demo: "Demo") -> list[_Round]:
+def _find_rounds(recording: Recording, demo: "Demo", is_whole: bool) -> list[_Round]:
     """Return the rounds that counted: not the warm-up, a knife round, or one that was played again."""
     from awpy import InvalidDemoError
 
@@ -96,7 +96,7 @@ def _find_rounds(recording: Recording, demo: "Demo") -> list[_Round]:
             rounds += [] if row["is_knife_round"] else [row]
     except InvalidDemoError:
         recording.warn(f"awpy cannot find the rounds of {recording.path}, so it has none, and no winner.")
-    return [
+    found = [
         _Round(
             str(row["round_num"]),
             row["freeze_end_tick"] or row["start_tick"] or 0,
@@ -104,7 +104,10 @@ def _find_rounds(recording: Recording, demo: "Demo") -> list[_Round]:
             row["winner_side"],
         )
         for row in rounds
-    ] or [_Round(None, 0, math.inf, None)]
+    ]
+    if found and not is_whole:  # awpy lists only those that were decided
+        found.append(_Round(str(rounds[-1]["round_num"] + 1), found[-1].last_tick + 1, math.inf, None))
+    return found or [_Round(None, 0, math.inf, None)]
 
 
 def _rows_of(kind: str, table: Any, round_: _Round) -> Iterator[Row]:

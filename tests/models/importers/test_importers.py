@@ -268,6 +268,15 @@ def test_a_cs2_team_keeps_its_name_when_the_sides_swap(dem, monkeypatch):
     }
 
 
+def test_a_cut_demo_keeps_the_round_that_was_under_way(dem, monkeypatch):
+    monkeypatch.setattr(SwappingDemo, "rounds", SwappingDemo.rounds.head(1))
+    monkeypatch.setattr("awpy.Demo", SwappingDemo)
+    dem.write_bytes(b"PBDEMS2\0" + bytes(16))
+    match = imported(dem)
+    assert (match.ticks[-1]["round"], match.ticks[-1]["ts"], len(match.warnings)) == ("2", 4.5, 1)
+    assert match.ends == [("1", "Team A"), ("2", None), (None, None)]
+
+
 def test_a_demo_that_cannot_be_read_names_the_cause(dem, monkeypatch):
     dem.write_bytes(dem.read_bytes()[:16] + b"\xff" * 64)
     with pytest.raises(UserError, match="awpy cannot read"):
