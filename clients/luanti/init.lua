@@ -12,8 +12,9 @@ local function setting(name, default)
 	return value ~= "" and value or default
 end
 
+local api = setting("url", "http://127.0.0.1:8080"):gsub("/$", "") .. "/v1/"
+
 local client = dofile(minetest.get_modpath("squadsense") .. "/client.lua").new({
-	url = setting("url"),
 	key = setting("key"),
 	coordinates = "profile=luanti",
 	encode = minetest.write_json,
@@ -24,7 +25,8 @@ local client = dofile(minetest.get_modpath("squadsense") .. "/client.lua").new({
 	http = function(request, callback)
 		local method = request.body and "POST" or "GET"
 		local headers = {"Content-Type: application/json", "Expect:", unpack(request.headers)}
-		local fetch = {url = request.url, method = method, data = request.body, timeout = request.timeout}
+		local url = api .. request.url:match("/v1/(.*)") -- other mods can call this, and are not trusted with HTTP
+		local fetch = {url = url, method = method, data = request.body, timeout = request.timeout}
 		fetch.extra_headers = headers
 		http.fetch(fetch, function(result)
 			callback(result.succeeded and result.code or 0, result.data)
@@ -45,7 +47,7 @@ end
 
 -- Reports an entity as a bot, until it is removed.
 function squadsense.add_bot(object, id, team, squad)
-	bots[object] = {id = id, team = team, squad = squad}
+	bots[object] = {id = tostring(id), team = team, squad = squad}
 end
 
 local function id_of(object)
@@ -185,5 +187,5 @@ minetest.register_chatcommand("squad", {
 	end,
 })
 
-local world = minetest.get_worldpath():match("[^/\\]+$")
+local world = minetest.get_worldpath():match("([^/\\]*)[/\\]*$")
 squadsense.start_match(setting("match_id", world .. os.date("!-%Y%m%d-%H%M%S")))

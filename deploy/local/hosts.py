@@ -68,7 +68,7 @@ def luanti(game: Path, folder: Path) -> Command:
     (folder / "world" / "world.mt").write_text("gameid = test\nbackend = dummy\n")
     (folder / "minetest.conf").write_text(MINETEST_CONF.format(port=free_port()))
     server = shutil.which("minetestserver", path=SEARCH_PATH) or "minetestserver"
-    return [server, "--world", folder / "world", "--config", folder / "minetest.conf", "--logfile", ""]
+    return [server, "--world", f"{folder}/world/", "--config", folder / "minetest.conf", "--logfile", ""]
 
 
 PROGRAMS: dict[Host, list[str]] = {

@@ -1,4 +1,5 @@
 squadsense.client.timeout, squadsense.client.batch_size, squadsense.client.most_queued = 2, 50, 200
+squadsense.client.url = "nowhere" -- another mod must not be able to choose where requests go
 squadsense.client.on_problem = function(problem)
 	print("problem " .. problem)
 end

@@ -11,7 +11,7 @@ local function start()
 	for n, place in ipairs(PLACES) do
 		blue[n] = minetest.add_entity(vector.new(place[1], 8, place[2]), "game:bot")
 		blue[n]:set_yaw(EAST)
-		squadsense.add_bot(blue[n], "blue" .. n, "blue", "alpha")
+		squadsense.add_bot(blue[n], n, "blue", "alpha")
 	end
 	squadsense.set_order("blue", "alpha", "wedge")
 
