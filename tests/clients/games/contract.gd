@@ -24,7 +24,8 @@ func _idle(delta):
 	if frames % 6 == 1:
 		client.send({"ts": OS.get_ticks_msec() / 1000.0, "units": []})
 	client.poll(delta)
-	return client.ts > 60
+	if client.ts > 60:
+		quit()
 
 
 func hear(event):

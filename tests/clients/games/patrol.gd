@@ -21,6 +21,7 @@ var blue = []
 var red = []
 var widest_gap = 0.0
 var label = ""
+var ended_at = INF
 
 
 func _initialize():
@@ -61,10 +62,13 @@ func _idle(delta):
 		print("steered")
 		squadsense.report_combat("kill", blue[0], red[0], "bow")
 		red.pop_front().free()
-	return squadsense.ts > 100
+	if squadsense.ts > min(100, ended_at + 2):
+		quit()
 
 
 func hear_formation(event):
+	if event.ts > ended_at:
+		print("problem the match began again")
 	if event.team == "blue":
 		label = event.label
 		print("label ", label, " ", round(event.heading.z) if event.heading else 0)
@@ -73,7 +77,8 @@ func hear_formation(event):
 func hear_fight(event):
 	if event.phase == "began":
 		print("fight")
-		quit()
+		ended_at = squadsense.ts + 0.001
+		squadsense.end_match("blue")
 
 
 func complain(text):

@@ -8,10 +8,11 @@ const REPORT_EVERY_S = 0.1
 var _orders = {}
 var _squads_before = []
 var _next_report = 0.0
+var _ended = ""
 
 
 func _process(delta):
-	if ts >= _next_report:
+	if ts >= _next_report and match_id != _ended:
 		_next_report = max(_next_report + REPORT_EVERY_S, ts)
 		_report_squads()
 	poll(delta)
@@ -30,8 +31,9 @@ func report_combat(kind, attacker, victim, weapon = null):
 	send(blow)
 
 
-## Ends the match. Set match_id to start another.
+## Ends the match. Its last events are still signalled. Set match_id to start another.
 func end_match(winner = null):
+	_ended = match_id
 	_squads_before = []
 	send({"type": "end", "winner": winner})
 
