@@ -1,4 +1,4 @@
-// A Colyseus room whose bots are steered into a wedge. Its players hear of formations and fights.
+// A Colyseus room whose bots are steered into a wedge. Its players are blue, and learn nothing of red.
 import { type Client as Player, Room } from "@colyseus/core";
 import { Client, type Squad } from "squadsense";
 
@@ -26,8 +26,10 @@ export class PatrolRoom extends Room {
     this.clock.setInterval(async () => {
       this.squads = await this.squadsense.squads(this.roomId).catch(() => []);
     }, 250);
-    // A real game would keep an enemy's events from a player, or give each a token: see onJoin.
-    this.squadsense.follow(this.roomId, (event) => this.broadcast(event.type, event));
+    this.squadsense.follow(this.roomId, (event) => {
+      if (event.type === "formation" && event.team === "blue") this.broadcast("formation", event);
+      if (event.type === "fight" && event.phase === "began") this.broadcast("contact"); // the event names the enemy
+    });
     this.onMessage("kill", (_, { attacker, victim }: { attacker: string; victim: string }) => {
       this.squadsense.send({ type: "combat", kind: "kill", match_id: this.roomId, ts: this.ts, attacker, victim });
       this.bots = this.bots.filter((bot) => bot.id !== victim);

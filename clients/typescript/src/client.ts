@@ -111,7 +111,8 @@ export class Client {
   }
 
   /** A token that reads one match. With a team it shows only that team, and is safe on a player's machine. */
-  async token(matchId: string, team?: string): Promise<string> {
+  async token(matchId: string, team: string | null): Promise<string> {
+    if (team === undefined) throw new TypeError("Name a team, or pass null for a token that shows every team.");
     const body = JSON.stringify({ match_id: matchId, team });
     return (await this.#request<{ token: string }>("/v1/tokens", {}, { body })).token;
   }

@@ -14,19 +14,20 @@ await server.listen(0, "127.0.0.1");
 
 const room = await new Player(`ws://127.0.0.1:${transport.server.address().port}`).joinOrCreate("patrol");
 let label;
-room.onMessage("*", () => {});
+room.onMessage("*", (type) => console.log(`problem a player was sent ${type}`));
 room.onMessage("formation", (event) => {
-  if (event.team !== "blue") return;
+  if (event.team !== "blue") console.log("problem a player was sent the enemy's formation");
   label = event.label;
   console.log(`label ${label} ${Math.round(event.heading?.z ?? 0)}`);
 });
-room.onMessage("fight", (event) => {
-  if (event.phase !== "began") return;
+room.onMessage("contact", () => {
   console.log("fight");
   process.exit(0);
 });
 
 const key = await new Promise((resolve) => room.onMessage("token", resolve));
+const game = new Client({ url: process.env.SQUADSENSE_URL, key: process.env.SQUADSENSE_KEY });
+if (await game.token(room.roomId, undefined).catch(() => null)) console.log("problem a player with no team sees both");
 const overlay = new Client({ url: process.env.SQUADSENSE_URL, key });
 for (let widestGap = 0, gap = 9; !(label === "wedge" && widestGap > 3 && gap < 1); ) {
   await new Promise((resolve) => setTimeout(resolve, 100));
