@@ -169,6 +169,8 @@ def _without(value: Any, ids: set[str]) -> Any:
     if isinstance(value, dict):
         if value.get("unit_id") in ids:
             return None
+        if any(id_ in (value.get("event_id") or "") for id_ in ids):  # a game may make it of its players' ids
+            value = value | {"event_id": None}
         return value | {name: _without(value[name], ids) for name in MENTIONS if name in value}
     if isinstance(value, list):
         return [kept for item in value if (kept := _without(item, ids)) is not None]

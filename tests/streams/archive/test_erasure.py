@@ -61,6 +61,13 @@ def test_their_match_sent_again_neither_brings_them_back_nor_doubles(folder, kee
     assert not naming(folder, "'b1'", "Bea Eins")
 
 
+def test_an_event_id_goes_only_if_it_holds_their_id(keep, rows, tmp_path):
+    hit = {"type": "combat", "kind": "hit", "match_id": "m1", "attacker": "u1", "victim": "u2"}
+    keep([*march("line"), hit | {"ts": 1, "event_id": "u1>u2"}, hit | {"ts": 2, "event_id": "e7"}], tmp_path)
+    erase(tmp_path, "u1")
+    assert [(row["event_id"], row["victim"]) for row in rows(tmp_path, "combat")] == [(None, "u2"), ("e7", "u2")]
+
+
 def test_it_reaches_what_a_writer_has_drafted_but_not_yet_published(keep, tmp_path, monkeypatch):
     publish = Archive.publish
 

@@ -9,9 +9,10 @@ from squadsense.events import Reader
 from squadsense.records import RESENT
 from squadsense.store import erasure
 from squadsense.store.feeds import FIELD
+from squadsense.store.matches import read_view
 from squadsense.store.players import read_model
 from squadsense_models.ticks import Order
-from tests.game import as_lines, march, result
+from tests.game import ambush, as_lines, march, result
 
 
 @pytest.fixture
@@ -43,6 +44,30 @@ def test_no_dump_has_the_id_though_the_indexes_have_expired(styles, monkeypatch)
     assert naming(styles, "erase-me") == []
     assert [(redis.xlen(feed), redis.ttl(feed) > 0) for feed in map(keys.feed, ("long", "m1"))] == [(1, True)] * 2
     assert redis.ttl(keys.erased("erase-me")) == -1
+
+
+@pytest.mark.parametrize("player", ["b1", "r0"], ids=["alive", "dead"])
+@pytest.mark.parametrize("form", ["ticks", "teams", "positions"])
+def test_no_dump_has_the_id_or_name_of_a_leader_who_has_fought(bench, styles, form, player):
+    def reshape(event):
+        if "units" not in event:
+            return [event]
+        units = [unit | {"name": "erase-me too"} if unit["id"] == player else unit for unit in event.pop("units")]
+        event |= {"order": {"formation": "line", "leader": player}} | ({"squad_id": None} if form == "teams" else {})
+        if form == "positions":
+            return [event | {"type": "position", "player_id": unit.pop("id")} | unit for unit in units]
+        return [event | {"units": units}]
+
+    b = bench("formations", tactics="on")
+    events = [each for event in ambush(hz=1, seconds=47)[60:] for each in reshape(event)]
+    b.process(as_lines(events).replace(b'"%b"' % player.encode(), b'"erase-me"'))
+    read_view(b.store, "m1")
+    b.wait(5)
+    assert b.store.keys.match("m1") in naming(b, "erase-me too")
+    b.append_message(b.topics.unit_erasure("erase-me", 0)._replace(first_arrived=b.now))
+    b.wait()
+    b.wait()
+    assert naming(b, "erase-me") == []
 
 
 def test_the_alerts_keep_their_ids_and_each_webhook_its_place(styles):
