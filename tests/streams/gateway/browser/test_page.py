@@ -324,8 +324,9 @@ def test_ids_and_names_from_the_game_are_shown_as_text(watch):
 
     page.get_by_role("link", name="Players").click()
     page.get_by_role("searchbox").fill("<img")
-    page.locator("#found").get_by_role("link", name=MARKUP).click()
-    expect(page.locator(".player h2")).to_have_text(MARKUP)
+    page.locator("#found").get_by_title(MARKUP).click()
+    expect(page.locator(".player h2")).to_contain_text(f"Ann {MARKUP} p")
+    expect(page.locator(".player h2 small")).to_have_text(MARKUP)
     expect(page.locator(".boxes")).to_contain_text(MARKUP)
     expect(page.locator("main img")).to_have_count(0)
 
