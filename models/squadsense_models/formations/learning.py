@@ -50,6 +50,9 @@ TREES, STEPS, COPIES_A_STEP = 40, 100, 15
 TEMPERATURE = 0.4
 """Trees that split at random disagree more often than the forest is wrong, so their votes are sharpened."""
 
+DRAWN_HEAD_START = TREES // 2
+"""People can pass for a drawn shape, as a column in a turn does for an echelon, so the parent starts ahead."""
+
 FEWEST_TICKS = 5
 
 PSEUDO_LABEL_CONFIDENCE = 0.8
@@ -123,7 +126,8 @@ def add_shapes(
         is_new = label in labels[len(parent.labels) :]
         features[labels.index(label) if is_new else len(labels)].append(measured[corpus.targets == target])
     forest = _grow(features, Shapes(outlines=list(new), close_m=parent.close_m), chance, threads)
-    return _as_model(forest, labels, {"added": {"steps": steps, "seed": seed}}, parent)
+    model = _as_model(forest, labels, {"added": {"steps": steps, "seed": seed}}, parent)
+    return _with_head_start(model, DRAWN_HEAD_START)
 
 
 def restrain(model: Ensemble, held_out: Sequence[Tick]) -> Ensemble | None:
@@ -131,7 +135,7 @@ def restrain(model: Ensemble, held_out: Sequence[Tick]) -> Ensemble | None:
     assert model.parent
     before = Scores.of(predict_labels(model.parent, held_out)).mean_recall
     for head_start in range(0, TREES, TREES // 4):
-        restrained = dataclasses.replace(model, card=replace(model.card, head_start=head_start))
+        restrained = _with_head_start(model, head_start)
         if Scores.of(predict_labels(restrained, held_out)).mean_recall >= before:
             return restrained
     return None
@@ -169,6 +173,10 @@ def _as_model(
     history = (*((parent.card.history or ({},)) if parent else ()), stage)
     card = Card(labels, parent.raster if parent else AlignedRaster(), (), TEMPERATURE, history)
     return Ensemble(card, "unsaved", parent.device if parent else "cpu", forest, parent=parent)
+
+
+def _with_head_start(model: Ensemble, votes: int) -> Ensemble:
+    return dataclasses.replace(model, card=replace(model.card, head_start=votes))
 
 
 # Choosing the examples.

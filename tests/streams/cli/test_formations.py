@@ -13,6 +13,8 @@ from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, learning, simulate_match
 from squadsense_models.formations.corpus import Recipe, Variety
+from squadsense_models.formations.evaluate import Comparison
+from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.raster import ArrowRaster
 from tests.game import as_lines, march
 
@@ -175,6 +177,13 @@ def test_adapt_writes_the_model_as_it_was_if_the_labels_make_it_worse(tmp_path, 
     result = run("formations", "adapt", wrong, "--test", ticks, "--steps", 5, "--sessions", 0, "--out", "model")
     assert "as it was" in " ".join(result.stderr.split())
     assert Ensemble.load(Path("model")).version == Ensemble.load().version
+
+
+def test_with_no_test_ticks_a_new_shape_does_not_take_the_columns_of_simulated_players():
+    run("formations", "add-shape", ECHELON, "--steps", 20, "--sessions", 0, "--out", "mine")
+    players = list(gamepad_sessions(8, seed=2))
+    before, after = Comparison.on(players, Ensemble.load(), Ensemble.load(Path("mine")))
+    assert after["column"] > before["column"] - 0.03
 
 
 def test_a_shape_is_added_and_the_result_adapted_and_served(ticks):
