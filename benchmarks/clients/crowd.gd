@@ -22,4 +22,5 @@ func _initialize():
 
 func _idle(delta):
 	army.translation.z -= 3.1 * delta
-	return squadsense.ts > int(OS.get_environment("SECONDS"))
+	if squadsense.ts > int(OS.get_environment("SECONDS")):
+		quit()
