@@ -524,13 +524,13 @@ def _compare_means(residuals: Floats, there: Flags) -> tuple[float, float]:
     pooled = sum(side.var() * len(side) for side in sides) / (len(there) - 2) + 1e-6
     variance = sum(max(side.var(ddof=1), pooled) / len(side) for side in sides)
     # Bartlett's formula. Where picks and form both run in spells, a spell is worth fewer matches than it has.
-    spells = 2 * _autocorrelate(there - there.mean()) @ _autocorrelate(residuals - residuals.mean())
+    spells = float(2 * _autocorrelate(there - there.mean()) @ _autocorrelate(residuals - residuals.mean()))
     return sides[0].mean() - sides[1].mean(), variance * (1 + max(spells, 0))
 
 
 def _autocorrelate(series: Floats) -> Floats:
     products = np.correlate(series, series, "full")[len(series) - 1 :]
-    return products[1 : min(len(series) // 4, _LONGEST_SPELL) + 1] / (products[0] + 1e-9)
+    return np.divide(products[1 : min(len(series) // 4, _LONGEST_SPELL) + 1], float(products[0]) + 1e-9)
 
 
 def _pool_with_style(
