@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
+import sys
 import webbrowser
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from threading import Thread
 from typing import Annotated
@@ -66,8 +67,9 @@ def open_(
     with show_compiling(with_tactics=settings.tactics != "off"), threadpool_limits(1):
         for earlier in filter(len, map(archive.read, archive.paths(RESULTS))):
             styles.learn_many(earlier)
-        opened = [_open_part(part, f"{n} of {len(parts)}", settings, styles) for n, part in enumerate(parts, 1)]
-    if not (first := next(filter(None, opened), None)):
+        known = _list_by_sent_id(archive)
+        opened = [_open_part(part, f"{n} of {len(parts)}", known, settings, styles) for n, part in enumerate(parts, 1)]
+    if not (first := next(filter(None, map(_list_by_sent_id(archive).get, opened)), None)):
         raise UserError("There is no match to review in those files.")
     stderr.print(f"They are kept in {archive.name}.")
     address = f"/#matches?match={quote(first, safe='')}"
@@ -85,11 +87,11 @@ def _split_into_parts(given: Sequence[Path], settings: Settings) -> list[list[Pa
     return list(parts.values())
 
 
-def _open_part(files: list[Path], place: str, settings: Settings, styles: StyleModel) -> str | None:
+def _open_part(files: list[Path], place: str, known: Container[str], settings: Settings, styles: StyleModel) -> str:
     """Archive the files, unless a note says that they have been. Return the id of their first match."""
     note = HOME / "opened" / _fingerprint(files, settings)
-    if note.exists() and (known := _find_match(settings, note.read_text("utf-8"))):
-        return known
+    if note.exists() and (first := note.read_text("utf-8")) in known:
+        return first
     reader, pipeline = settings.reader(), Pipeline(settings, Options(styles=styles))
     first, rejections = "", Rejections(prefix="")
     with show_progress(f"Opening {files[0].name}, {place}", beside_events=False) as advance:
@@ -107,7 +109,7 @@ def _open_part(files: list[Path], place: str, settings: Settings, styles: StyleM
     stderr.print(f"Read {files[0].name}, {place}." + f" Rejected: {rejections.count:,}." * bool(rejections.count))
     note.parent.mkdir(parents=True, exist_ok=True)
     note.write_text(first, "utf-8")
-    return _find_match(settings, first)
+    return first
 
 
 def _fingerprint(files: list[Path], settings: Settings) -> str:
@@ -120,7 +122,7 @@ def _fingerprint(files: list[Path], settings: Settings) -> str:
     return digest.hexdigest()
 
 
-def _find_match(settings: Settings, match_id: str) -> str | None:
-    """Return the archive's id for the latest match that was sent under this id."""
-    listed = (row["match_id"] for row in list_matches(Archive(str(settings.archive)), 1000, match_id))
-    return next((id_ for id_ in listed if match_id in (id_, id_.rpartition("~")[0])), None) if match_id else None
+def _list_by_sent_id(archive: Archive) -> dict[str, str]:
+    """Return the archive's id for the latest match that was sent under each id. A reused id is kept as `m1~2`."""
+    ids = [row["match_id"] for row in reversed(list_matches(archive, sys.maxsize // 2))]
+    return {sent: id_ for id_ in ids for sent in (id_, id_.rpartition("~")[0]) if sent}
