@@ -95,6 +95,7 @@ def test_a_survey_makes_the_index_agree_with_every_profile(bench, monkeypatch, w
 
 @pytest.mark.parametrize("redis_fails", [False, True])
 def test_a_survey_ends_though_its_worker_keeps_losing_its_leases(bench, monkeypatch, redis_fails):
+    bench("styles").store.redis.flushdb()  # or its scan would also page through the keys of earlier tests
     b, ids = bench("styles"), [f"p{n}" for n in range(6)]
     b.process(*(result(player_id=id_) for id_ in ids))
     b.store.redis.delete(b.store.keys.player_index, b.store.keys.listings, b.store.keys.survey)
