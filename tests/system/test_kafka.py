@@ -88,6 +88,21 @@ def test_fights_are_those_of_replay_though_the_worker_is_killed_in_their_midst(d
     assert {event["phase"] for event in replayed} == {"likely", "began", "ended"}
 
 
+def test_a_learned_model_gives_through_kafka_what_it_gives_in_replay(deploy):
+    model = Path(__file__).parents[1] / "formats" / "learned-3"
+    game, events = deploy(), [*march("wedge", 0, 6), *march("line", 6, 12), *march("column", 12, 18), end()]
+    game.start("worker", "--model", str(model), "formations")
+    game.send(Reader().events(as_lines(events)))
+    game.drain("formations")
+
+    replayed, shipped = (
+        of_type("formation", from_lines(squadsense("replay", *flags, "-", input=as_lines(events)).stdout))
+        for flags in (["--model", model], [])
+    )
+    assert of_type("formation", game.read(game.topics.labels)) == replayed
+    assert replayed[-1]["model_version"] != shipped[-1]["model_version"]
+
+
 def test_a_rejected_event_can_be_listed_and_sent_again_under_the_right_profile(game):
     (tick,) = march("line", 0, 0.1, match_id="from-unreal")
     tick["units"] = [{"id": unit["id"], "x": unit["x"] * 100, "y": unit["z"] * 100} for unit in tick["units"]]
