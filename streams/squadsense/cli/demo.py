@@ -37,8 +37,7 @@ from squadsense.store.connection import Store
 from squadsense.store.feeds import append_rejections
 from squadsense.store.matches import live_matches, read_view
 from squadsense.store.player_index import count_members
-from squadsense.store.players import read_catalogue, save_players, swap_catalogue
-from squadsense.store.transaction import Conflict, Transaction
+from squadsense.store.players import read_catalogue, store_styles
 from squadsense_models.events.schema import EndEvent, Event
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import MatchResult, StyleConfig, StyleModel, simulate_results
@@ -225,20 +224,6 @@ def learn_past_season(config: StyleConfig, results: Sequence[MatchResult], now: 
     model = StyleModel(config)
     model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(results))) for n, result in enumerate(results, 1))
     return model
-
-
-def store_styles(store: Store, model: StyleModel) -> bool:
-    """Store a model's styles and players. Return False, and store nothing, if Redis has styles already."""
-    if read_catalogue(store)[1]:
-        return False
-    transaction = Transaction(store)
-    swap_catalogue(transaction, model.catalogue, old_tag=b"")
-    save_players(transaction, model.players, model.pending)
-    try:
-        transaction.commit()
-    except Conflict:
-        return False
-    return True
 
 
 def _describe_state(system: System) -> Iterator[tuple[object, str]]:

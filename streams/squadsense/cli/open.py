@@ -19,7 +19,6 @@ from squadsense.archive.schema import RESULTS
 from squadsense.archive.storage import Archive
 from squadsense.cli import options
 from squadsense.cli.compile import show_compiling
-from squadsense.cli.demo import store_styles
 from squadsense.cli.recordings import Rejections, read_batches, show_progress, stderr
 from squadsense.errors import UserError
 from squadsense.events import Fault
@@ -29,6 +28,7 @@ from squadsense.runtime.system import System
 from squadsense.service import Service, listen, run
 from squadsense.settings import Settings
 from squadsense.stages.base import Options
+from squadsense.store.players import store_styles
 from squadsense_models.events.files import files_in
 from squadsense_models.importers import find_importer
 from squadsense_models.importers.recording import Recording

@@ -95,6 +95,20 @@ def save_players(
         transaction.add("HINCRBY", keys.survey, "erasures" if erased else "saves", 1)
 
 
+def store_styles(store: Store, model: StyleModel) -> bool:
+    """Store a model's styles and players. Return False, and store nothing, if Redis has styles already."""
+    if read_catalogue(store)[1]:
+        return False
+    transaction = Transaction(store)
+    swap_catalogue(transaction, model.catalogue, old_tag=b"")
+    save_players(transaction, model.players, model.pending)
+    try:
+        transaction.commit()
+    except Conflict:
+        return False
+    return True
+
+
 def pending_players(store: Store) -> list[str]:
     return sorted(id_.decode() for id_ in store.redis.smembers(store.keys.pending))
 

@@ -12,7 +12,7 @@ from squadsense.cli import demo
 from squadsense.runtime.topics import Topics
 from squadsense.settings import Settings
 from squadsense.store.connection import memory_store
-from squadsense.store.players import read_catalogue, read_model
+from squadsense.store.players import read_catalogue, read_model, store_styles
 from squadsense_models.styles import StyleConfig, simulate_results
 
 TOPICS = Topics.under("game")
@@ -74,10 +74,10 @@ def test_the_past_is_stored_but_never_over_styles_that_exist():
     first, second = (
         demo.learn_past_season(StyleConfig(), simulate_results(players=n, results=300).results, now) for n in (10, 20)
     )
-    assert demo.store_styles(store, first)
+    assert store_styles(store, first)
     _, tag = read_catalogue(store)
 
-    assert not demo.store_styles(store, second)
+    assert not store_styles(store, second)
     assert read_catalogue(store)[1] == tag
     model = read_model(store, Settings())
     assert len(model.players) == 10
