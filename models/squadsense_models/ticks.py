@@ -3,11 +3,12 @@
 A batch is what travels from the parser, through the models, to the archive.
 """
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -109,6 +110,10 @@ class Tick:
         return self.squad.match_id
 
 
+SUMMARY = np.dtype([("hash", "i8"), ("match_hash", "i8"), ("mirrored", "?"), ("ordered", "?")])
+"""What every tick's header is asked. A column of these spares a visit to each header, which seldom is in the cache."""
+
+
 class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """All of a tick but its numbers. It seldom changes, so a squad's ticks mostly share one object."""
 
@@ -124,6 +129,9 @@ class TickHeader(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     """The order, if it came as an object. `order` is always just the formation's name."""
     expect_combat: bool = False
 
+    def summary(self) -> bytes:
+        return struct.pack("=qq??", hash(self), hash(self.squad.match_id), self.mirrored, self.order)
+
 
 @dataclass(eq=False)
 class TickBatch:
@@ -138,6 +146,7 @@ class TickBatch:
     xz: Floats
     y: Floats | None = None
     yaw: Floats | None = None
+    known_summaries: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, ticks: Sequence[Tick]) -> Self:
@@ -187,7 +196,9 @@ class TickBatch:
         units = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)
         y, yaw = (None if column is None else column[units] for column in (self.y, self.yaw))
         headers = list(map(self.headers.__getitem__, indices.tolist()))
-        return type(self)(headers, self.ts[indices], starts, self.xz.take(units, axis=0), y, yaw)
+        return type(self)(
+            headers, self.ts[indices], starts, self.xz.take(units, axis=0), y, yaw, self.summaries[indices]
+        )
 
     def where(self, wanted: NDArray[np.bool_]) -> Self:
         return self if wanted.all() else self.take(wanted.nonzero()[0])
@@ -197,7 +208,8 @@ class TickBatch:
             return self
         starts, units = self.starts[start : stop + 1], slice(self.starts[start], self.starts[stop])
         y, yaw = (None if column is None else column[units] for column in (self.y, self.yaw))
-        return type(self)(self.headers[start:stop], self.ts[start:stop], starts - starts[0], self.xz[units], y, yaw)
+        headers, ts, summaries = self.headers[start:stop], self.ts[start:stop], self.summaries[start:stop]
+        return type(self)(headers, ts, starts - starts[0], self.xz[units], y, yaw, summaries)
 
     def tick(self, index: int) -> Tick:
         header, units = self.headers[index], slice(*self.starts[index : index + 2])
@@ -217,30 +229,30 @@ class TickBatch:
     def squads(self) -> list[Squad]:
         return [header.squad for header in self.headers]
 
+    @property
+    def summaries(self) -> NDArray[Any]:
+        """Each tick's `SUMMARY`."""
+        if self.known_summaries is None:
+            self.known_summaries = np.frombuffer(b"".join(map(TickHeader.summary, self.headers)), SUMMARY)
+        return self.known_summaries
+
     @cached_property
-    def header_hashes(self) -> Indices:
-        return np.fromiter(map(hash, self.headers), np.int64, len(self))
+    def match_ids(self) -> set[str]:
+        _, firsts = np.unique(self.summaries["match_hash"], return_index=True)
+        return {self.headers[n].squad.match_id for n in firsts.tolist()}
 
     @cached_property
     def unit_ids(self) -> list[tuple[str, ...]]:
         return [header.unit_ids for header in self.headers]
 
-    @cached_property
+    @property
     def mirrored(self) -> NDArray[np.bool_]:
-        return np.array([header.mirrored for header in self.headers], np.bool_)
+        return self.summaries["mirrored"]
 
     @cached_property
     def orders(self) -> list[str | None] | None:
         """Each tick's order, or None if no tick has one."""
-        orders = [header.order for header in self.headers]
-        return orders if any(orders) else None
-
-    @cached_property
-    def vehicles(self) -> list[Vehicle] | None:
-        """Each unit's vehicle, or None if all are on foot."""
-        if not any([header.vehicles for header in self.headers]):  # noqa: C419 (quicker)
-            return None
-        return [vehicle for header in self.headers for vehicle in header.vehicles or [None] * len(header.unit_ids)]
+        return [header.order for header in self.headers] if self.summaries["ordered"].any() else None
 
 
 def starts_of(headers: Sequence[TickHeader]) -> Indices:

@@ -17,7 +17,7 @@ from squadsense_models.compiled import compiled, inner
 from squadsense_models.events.faults import EventError, Limits
 from squadsense_models.events.schema import FARTHEST_M, TickEvent, header_of
 from squadsense_models.events.values import LATEST
-from squadsense_models.ticks import NO_TICKS, Floats, Indices, TickBatch, TickHeader, starts_of
+from squadsense_models.ticks import NO_TICKS, SUMMARY, Floats, Indices, TickBatch, TickHeader
 
 CACHE_BYTES = 32 * 2**20
 
@@ -30,11 +30,14 @@ _decode_tick = msgspec.json.Decoder(TickEvent).decode
 _decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
+_OUTLINE = np.dtype([("summary", SUMMARY), ("units", "i4"), ("ts_hole", "i4")])
+
+
 class _Layout(NamedTuple):
-    """What a template says, and which of its holes have `ts`, and each unit's `x`, `z`, `y` and `yaw`."""
+    """What a template says, its `_OUTLINE`, and which of its holes have each unit's `x`, `z`, `y` and `yaw`."""
 
     header: TickHeader
-    ts_hole: int
+    outline: bytes
     unit_holes: bytes
 
 
@@ -61,9 +64,8 @@ class TickParser(dict[bytes, _Layout | None]):
             is_clean = np.logical_and.reduceat(list(map(bool, scan.layouts)), scan.bounds[:-1])
             is_clean &= counts <= self._limits.events_per_request
             kept = is_clean.repeat(counts)
-            layouts = list(compress(scan.layouts, kept.tolist()))
-            if layouts and (ts := _take_times(layouts, scan.numbers, scan.first_numbers[kept])) is not None:
-                return _fill_in(layouts, ts, scan.numbers, scan.first_numbers[kept]), (counts * is_clean).tolist()
+            if ticks := _fill_in(list(compress(scan.layouts, kept.tolist())), scan.numbers, scan.first_numbers[kept]):
+                return ticks, (counts * is_clean).tolist()
         return NO_TICKS, [0] * len(texts)
 
     def split(self, text: bytes) -> tuple[list[TickHeader], list[bytes]] | None:
@@ -72,7 +74,7 @@ class TickParser(dict[bytes, _Layout | None]):
         if not (scan and all(scan.layouts) and len(scan.layouts) <= self._limits.events_per_request):
             return None
         are_small = abs(scan.numbers).max() <= FARTHEST_M  # then it does not matter which are times
-        if not are_small and _take_times(scan.layouts, scan.numbers, scan.first_numbers) is None:
+        if not (are_small or _fill_in(scan.layouts, scan.numbers, scan.first_numbers)):
             return None
         spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
         return [layout.header for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
@@ -118,26 +120,30 @@ def _read_template(template: bytes, limits: Limits) -> _Layout | None:
     if sorted(found) != list(range(holes)) or tick.checked(limits).squad_id is None:
         return None
     units = [_NO_HOLE if n is None else n for unit in tick.units for n in (unit.x, unit.z, unit.y, unit.yaw)]
-    return _Layout(header_of(tick), int(tick.ts), np.array(units, np.int32).tobytes())
+    header, sizes = header_of(tick), np.array([len(tick.units), tick.ts], np.int32)
+    return _Layout(header, header.summary() + sizes.tobytes(), np.array(units, np.int32).tobytes())
 
 
-def _take_times(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> Floats | None:
-    """Take each tick's `ts` out of the numbers. Return None if it, or any other number, is out of range."""
-    ts = numbers[at := first_numbers + np.array([layout.ts_hole for layout in layouts], np.int64)]
+def _fill_in(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> TickBatch:
+    """Put the numbers in their holes. `numbers[0]` is a spare. Return no ticks if any number is out of range."""
+    if not layouts:
+        return NO_TICKS
+    headers, packed, unit_holes = zip(*layouts, strict=True)
+    outlines = np.frombuffer(b"".join(packed), _OUTLINE)
+    ts = numbers[at := first_numbers + outlines["ts_hole"]]
     numbers[at] = 0
-    return ts if abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M else None
-
-
-def _fill_in(layouts: list[_Layout], ts: Floats, numbers: Floats, first_numbers: Indices) -> TickBatch:
-    """Put the numbers in their holes. `numbers[0]` is a spare."""
-    headers, _, unit_holes = zip(*layouts, strict=True)
+    if not (abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M):
+        return NO_TICKS
     numbers[0] = np.nan  # where `_NO_HOLE` is clipped to
-    holes, starts = np.frombuffer(b"".join(unit_holes), np.int32).reshape(-1, 4), starts_of(headers)
-    firsts = first_numbers.repeat(np.diff(starts))
+    holes, starts = (
+        np.frombuffer(b"".join(unit_holes), np.int32).reshape(-1, 4),
+        np.append(0, outlines["units"].cumsum()),
+    )
+    firsts = first_numbers.repeat(outlines["units"])
     y, yaw = (
         numbers.take(firsts + column, mode="clip") if column.max(initial=-1) >= 0 else None for column in holes.T[2:]
     )
-    return TickBatch(headers, ts, starts, numbers.take(firsts[:, None] + holes[:, :2]), y, yaw)
+    return TickBatch(headers, ts, starts, numbers.take(firsts[:, None] + holes[:, :2]), y, yaw, outlines["summary"])
 
 
 _NUMERAL = np.isin(np.arange(256), list(b"0123456789.eE+-"))

@@ -38,7 +38,7 @@ from squadsense.stages.base import Batch, Counts, Input, Origin
 from squadsense.store.checkpoints import Lease
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent
-from squadsense_models.ticks import NO_TICKS, Squad, TickBatch
+from squadsense_models.ticks import NO_TICKS, TickBatch
 
 log = logging.getLogger(__name__)
 
@@ -151,11 +151,12 @@ class Router:
         if cutoff > -math.inf:
             records, too_old = self._shed(records, announced, cutoff, routed)
         ticks, counts = self._parse(records, too_old)
-        squads, first, taken = ticks.squads, 0, []
+        first, taken, match_hashes = 0, [], ticks.summaries["match_hash"].tolist()
         for record, count in zip(records, counts, strict=True):
             is_reread = record.offset < announced.get(record.partition, 0)
             stored = leases[record.partition].ahead if is_reread else None
-            match_id = count and self._sole_match(record, squads[first : first + count])
+            is_one_match = len(set(match_hashes[first : first + count])) == 1
+            match_id = is_one_match and self._accept_parsed(record, ticks.headers[first].squad.match_id, count)
             is_stored = bool(match_id and stored and stored.get(match_id, 0) > record.offset)
             if is_stored:
                 routed.counts["skipped", "redelivered"] += count
@@ -218,11 +219,10 @@ class Router:
                 texts[n] = record.value
         return self._parser.parse(texts)
 
-    def _sole_match(self, record: Record, squads: Sequence[Squad]) -> str | None:
+    def _accept_parsed(self, record: Record, match_id: str, count: int) -> str | None:
         """Return the match of a record's parsed ticks, or None if the record must go through the reader after all."""
-        match_id, *others = {squad[0] for squad in squads}
-        belongs = not others and self._belongs(match_id, record)
-        return match_id if belongs and self._readers[record.kind].skip_sanity_check(match_id, len(squads)) else None
+        is_wanted = self._belongs(match_id, record) and self._readers[record.kind].skip_sanity_check(match_id, count)
+        return match_id if is_wanted else None
 
     def _sort_contents(self, record: Record, *, too_old: bool) -> _Contents:
         if self._topic == "history":

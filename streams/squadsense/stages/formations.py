@@ -92,7 +92,7 @@ class FormationStage(Stage):
 
     def prefetch(self, batch: Batch, store: Store) -> None:
         others = filter(None, (getattr(event, "match_id", None) for _, event in batch.events))
-        self._numbers.read({squad[0] for squad in batch.ticks.squads}.union(others), store)
+        self._numbers.read(batch.ticks.match_ids.union(others), store)
 
     def finish(self) -> Effects:
         work = _BatchWork(Batch([]))

@@ -166,6 +166,8 @@ class LiveSquads:
         self.model = FormationModel(ensemble)
         self._table = self.model.table
         self._table.add_column("progress", np.zeros((), PROGRESS))
+        self._usual_rows: dict[int, int] = {}
+        """Each squad's row, by the hash of its latest header. A tick with that header needs no further check."""
         self._version, self._limits, self._every_tick = ensemble.version, settings.limits, every_tick
         self._squad_rules, self._unit_rules = settings.rules_of(SquadRule), settings.rules_of(OutOfPosition)
         self._needs_all_slots = every_tick or not all(rule.ordered_only for rule in self._unit_rules.values())
@@ -269,8 +271,8 @@ class LiveSquads:
 
     def release(self, match_id: str) -> None:
         """Drop a match, with no output."""
-        for squad in self.matches.pop(match_id).squads:
-            self.model.forget(squad)
+        for live in self.matches.pop(match_id).squads.values():
+            self._free_row(live)
 
     def erase(self, match_id: str, unit_id: str) -> bool:
         """Take a unit out of a match's squads, and return whether it was there."""
@@ -361,16 +363,15 @@ class LiveSquads:
         self, ticks: TickBatch, causes: Indices, now: float, effects: Effects
     ) -> tuple[Indices, list[LiveSquad], LiveSquad | None]:
         """Return the ticks' rows as far as one that ends squads, and those whose round it ends or that it empties."""
-        rows = np.fromiter(map(self._table.rows.get, ticks.squads, repeat(REFUSED)), np.int64, len(ticks))
-        is_usual = rows != REFUSED
-        is_usual[is_usual] = self._progress["header_hash"][rows[is_usual]] == ticks.header_hashes[is_usual]
-        for n in (~is_usual).nonzero()[0].tolist():
-            squad, round_ = ticks.squads[n], ticks.headers[n].round
+        hashes = ticks.summaries["hash"].tolist()
+        rows = np.fromiter(map(self._usual_rows.get, hashes, repeat(REFUSED)), np.int64, len(ticks))
+        for n in (rows == REFUSED).nonzero()[0].tolist():
+            header = ticks.headers[n]
+            squad, round_ = header.squad, header.round
             match = self.matches.get(squad.match_id)
             live = match.squads.get(squad) if match else None
-            rows[n] = REFUSED
             if live and round_ in (None, live.round):
-                if not ticks.unit_ids[n]:
+                if not header.unit_ids:
                     effects.counts["in", "tick"] += 1
                     return rows[: n + 1], [], live
                 rows[n] = live.row
@@ -382,13 +383,13 @@ class LiveSquads:
                 return rows[:n], list(match.squads.values()), None
             elif live:
                 return rows[:n], [live], None
-            elif not ticks.unit_ids[n]:
+            elif not header.unit_ids:
                 effects.counts["in", "tick"] += 1
             elif not self._limits.has_room(in_match := len(match.squads) if match else 0, len(self._table.rows)):
                 fault = self._limits.too_many_squads(ticks.tick(n), in_match)
                 effects.outputs.append(Output(causes.item(n), squad.match_id, fault))
             else:
-                rows[n] = self._begin(ticks.headers[n], ticks.tick(n), now)
+                rows[n] = self._begin(header, ticks.tick(n), now)
         return rows, [], None
 
     def _begin(self, header: TickHeader, tick: Tick, now: float) -> int:
@@ -412,11 +413,11 @@ class LiveSquads:
         effects.counts["skipped", "late"] += int(readings.stale.sum())
         if unknown := set(ticks.orders or ()) - {None, "none", *self.model.formations}:
             effects.counts["skipped", "unknown_order"] += sum(order in unknown for order in ticks.orders or ())
-        effects.changed.update([squad[0] for squad in ticks.squads])
+        effects.changed |= ticks.match_ids
 
         progress, steps = self._progress, np.zeros(len(ticks), LABELLED_TICK)
         progress["arrived"][rows], progress["unsaved"][rows] = now, True
-        steps["row"], steps["ts"], steps["header_hash"] = rows, ticks.ts, ticks.header_hashes
+        steps["row"], steps["ts"], steps["header_hash"] = rows, ticks.ts, ticks.summaries["hash"]
         steps["confidence"], steps["mounted"], steps["stale"] = readings.confidence, readings.mounted, readings.stale
         steps["moving"] = readings.moving
         steps["news"] = readings.changed | readings.restarted | placements.squads["news"] | self._every_tick
@@ -498,6 +499,8 @@ class LiveSquads:
         """Tell the compiled loop which of the squad's ticks to stop at next."""
         progress = self._progress[live.row]
         progress["due"] = min(live.alerts.due, live.unit_alerts.due if live.unit_alerts else math.inf)
+        self._usual_rows.pop(progress["header_hash"], None)
+        self._usual_rows[hash(live.header)] = live.row
         progress["header_hash"], progress["mounted"] = hash(live.header), live.alerts.mounted
         progress["moving"] = live.alerts.moving
 
@@ -546,7 +549,11 @@ class LiveSquads:
         effects.urgent.add(squad.match_id)
         match.header.last_active, match.must_replace = max(match.header.last_active, arrived), True
         del match.squads[squad]
-        self.model.forget(squad)
+        self._free_row(live)
+
+    def _free_row(self, live: LiveSquad) -> None:
+        self._usual_rows.pop(self._progress["header_hash"][live.row], None)
+        self.model.forget(live.header.squad)
 
 
 def _formation_id(live: LiveSquad, ts: float, label: str) -> str:
