@@ -1,6 +1,7 @@
 """`make chaos`."""
 
 import shutil
+import signal
 import tempfile
 from concurrent.futures import as_completed
 from functools import partial
@@ -37,6 +38,7 @@ def main(
     runs = [Run(name, row, seed, short) for seed in dict.fromkeys(seeds or [0]) for name, row in rows.items()]
 
     log_plainly()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped too
     console, folder = Console(markup=False, highlight=False), Path(tempfile.mkdtemp(prefix="squadsense-chaos-"))
     with running(runs, folder, lanes) as futures:
         for future in as_completed(futures):

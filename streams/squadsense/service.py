@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 FIRST_WORKER_PORT = 9101  # and the next for each further kind of worker
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
-FINISH_S, FINISH_ARCHIVE_S = 5, 60  # longer if nothing but this process can close the archive's open matches
+FINISH_S = 180  # enough to work through a full queue in memory
 KEPT_BYTES = 32 * 2**20
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
@@ -168,11 +168,10 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
             agents.append(Agent(worker, sources[name], health[name], system))
             failures.append(await stack.enter_async_context(agents[-1].running()))
         yield system, failures
-        for_good = not settings.given("redis")
         try:
-            async with asyncio.timeout(FINISH_ARCHIVE_S if for_good and settings.archive else FINISH_S):
+            async with asyncio.timeout(FINISH_S):
                 for agent in agents if isinstance(publisher, MemoryPublisher) else ():  # their queues die with them
-                    await agent.finish(for_good=for_good)
+                    await agent.finish(for_good=not settings.given("redis"))
         except (TimeoutError, Conflict, RedisError, Unavailable) as cause:
             log.warning("stopping before all that was sent has been processed", extra={"cause": repr(cause)})
 

@@ -103,8 +103,16 @@ class Agent:
                     await asyncio.wait([asyncio.create_task(self._drain(app))], timeout=DRAIN_S)
 
     async def finish(self, *, for_good: bool) -> None:
-        """Work through all that waits. With `for_good`, then end every match as if it had gone idle."""
+        """Work through all that waits. With `for_good`, then end every match as if it had gone idle.
+
+        Raise `Unavailable` if Redis or the archive stays away for `DRAIN_S`.
+        """
+        working_at = time.monotonic()
         while any(self._next_offsets.get(n, 0) < end for n, end in (await self._source.ends()).items()):
+            if not self._health.waiting_for:
+                working_at = time.monotonic()
+            elif time.monotonic() - working_at > DRAIN_S:
+                raise Unavailable(self._health.waiting_for)
             await asyncio.sleep(0.01)
         if for_good:
             async with self._worker_lock:
