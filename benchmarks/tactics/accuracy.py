@@ -7,13 +7,16 @@ import gc
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import typer
 
 from benchmarks.publishing import publish
 from squadsense.cli.training import Recording, read_recording
 from squadsense.settings import load_settings
-from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier
-from squadsense_models.tactics.evaluate import TacticScores, predict_tactics
+from squadsense_models.nn import Floats
+from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, as_numbers
+from squadsense_models.tactics.evaluate import headline, predict_episodes
+from squadsense_models.tactics.features import Records
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
 
 CLEAN = Telemetry(hz=1, past_s=30)
@@ -29,16 +32,21 @@ FIRST_SEED = 10_000
 """Lower seeds guided the rules and the simulator."""
 
 
+class NetworkAlone(TacticClassifier):
+    def logits(self, pairs: Records) -> Floats:
+        return np.pad(self.network_logits(as_numbers(pairs)), ((0, 0), (1, 0)))
+
+
 def score_each(classifiers: dict[str, Classifier], play: Recording) -> dict[str, object]:
-    return {name: TacticScores.of(predict_tactics(each, play)).headline() for name, each in classifiers.items()}
+    return {name: headline(predict_episodes(each, play)) for name, each in classifiers.items()}
 
 
 def main(data: Path | None = None, fights: int = 400) -> None:
     gc.disable()
-    shipped = TacticClassifier.load(device="cpu")
+    shipped = TacticClassifier.load()
     classifiers: dict[str, Classifier] = {
         "both": shipped,
-        "network": replace(shipped, with_rules=False),
+        "network": NetworkAlone.load(),
         "rules": RuleClassifier(),
     }
     found: dict[str, object] = {"model_version": shipped.version, "fights": fights}

@@ -20,10 +20,10 @@ import typer
 from benchmarks.publishing import publish
 from squadsense.cli.training import read_recording
 from squadsense.settings import load_settings
+from squadsense_models.fights.tracker import SquadKey
 from squadsense_models.records import Combat
 from squadsense_models.tactics import labels
-from squadsense_models.tactics.model import TacticModel
-from squadsense_models.tactics.window import SquadKey
+from squadsense_models.tactics.model import Measurement, TacticModel
 from squadsense_models.ticks import Tick
 
 PLACEBOS = 20
@@ -97,14 +97,14 @@ def find_cases(events: Sequence[Tick | Combat]) -> Iterator[tuple[labels.Tactic 
             squad_of |= dict.fromkeys(event.unit_ids, event.squad[1:])
         elif event.kind == "kill":
             past.kills[squad_of.get(event.attacker), squad_of.get(event.victim)].append(event.ts)
-    model.add_events(events)
-    model.end_all()
-    for _, battle, second, pairs, *_ in model.pending[::7]:
-        squads = battle.window.squads
-        for pair in () if pairs is None else pairs:
+    seen = list[Measurement]()
+    model.on_measured = seen.append
+    changes = model.observe_many(events) + model.finish()
+    for _, second, squads, pairs, _ in seen[::7]:
+        for pair in (pair for pair in pairs if int(pair["squad"]) in squads):
             who = squads[int(pair["squad"])], squads.get(int(pair["enemy"]))
             yield None, Case(past, second, *who, complex(pair["at"]), float(pair["facts"]["range_m"]))
-    for _, change, *_ in model.classify_pending():
+    for change in changes:
         if change.tactic != labels.NONE and change.at:
             at, range_m = complex(change.at.x, change.at.z), change.evidence.get("range_m", 1500)
             yield change.tactic, Case(past, change.ts, change.squad[1:], change.against, at, range_m, change.confidence)

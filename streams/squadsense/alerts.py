@@ -134,10 +134,10 @@ class FightRule(Rule):
         wanted = self.phase or ("began" if self.probability is None else "likely")
         if phase != wanted or (fight.probability or 1) < (self.probability or 0):
             return []
-        subject = {"match_id": fight.match_id, "round": fight.round, "fight_id": fight.fight_id}
+        subject = {key: id_ for key in ("match_id", "round", "fight_id") if (id_ := getattr(fight, key))}
         squads = " and ".join(" ".join(filter(None, (side.team, side.squad_id))) for side in fight.sides)
         news = {"likely": "are likely to fight", "began": "are fighting", "ended": "have stopped fighting"}[phase]
-        return [fire(name, self, {key: id_ for key, id_ in subject.items() if id_}, ts, f"Squads {squads} {news}.")]
+        return [fire(name, self, subject, ts, f"Squads {squads} {news}.")]
 
 
 class ResultRule(Rule):
@@ -197,7 +197,7 @@ def _has_cooled_down(rule: Rule, fired_at: float | None, ts: float) -> bool:
 
 
 def fire(name: str, rule: Rule, subject: dict[str, str], ts: float, message: str) -> AlertEvent:
-    """Return the event with which an alert begins."""
+    """Return the event with which an alert begins. The subject's `round` may be its name for ids."""
     return AlertEvent(
         id=event_id("alert", subject, name, "firing", ts),
         rule=name,
@@ -205,21 +205,17 @@ def fire(name: str, rule: Rule, subject: dict[str, str], ts: float, message: str
         severity=rule.severity,
         ts=ts,
         expires_at=ts + rule.expires_s,
-        subject=subject,
+        subject={key: id_.partition("\n")[0] if key == "round" else id_ for key, id_ in subject.items()},
         message=message,
     )
 
 
 def clear(firing: AlertEvent, ts: float) -> AlertEvent:
     """Return the event with which an alert ends."""
-    return replace(
-        firing,
-        id=event_id("alert", firing.subject, firing.rule, "cleared", ts),
-        state="cleared",
-        ts=ts,
-        expires_at=ts + (firing.expires_at - firing.ts),
-        message=f"Cleared: {firing.message}",
-    )
+    about, expires_at = ("alert", firing.subject, firing.rule), ts + (firing.expires_at - firing.ts)
+    is_played_again = "round" in firing.subject and firing.id != event_id(*about, "firing", firing.ts)
+    id_ = event_id(*about, "cleared", ts, *[firing.id] * is_played_again)
+    return replace(firing, id=id_, state="cleared", ts=ts, expires_at=expires_at, message=f"Cleared: {firing.message}")
 
 
 def subject_of(squad: Squad, round_: str | None) -> dict[str, str]:
@@ -361,7 +357,9 @@ class UnitAlerts(msgspec.Struct, array_like=True):
                 message = f"{unit} is {slot.off_m:.0f} m out of place in its {formation}."
                 self.firing[key] = fire(key[0], rule, subject | {"unit_id": slot.id}, ts, message)
                 alerts.append(self.firing[key])
-                self._start_cooldown(key, rule, ts)
+                # Members come and go, so those that have cooled down are dropped.
+                cooled = {k for k, at in self.fired_at.items() if k[0] == key[0] and _has_cooled_down(rule, at, ts)}
+                self.fired_at = {k: at for k, at in self.fired_at.items() if k not in cooled} | {key: ts}
             else:
                 cooled_at = -math.inf if fired_at is None else fired_at + rule.cooldown_s
                 self.due = min(self.due, max(since + rule.seconds, cooled_at) - ROUNDING_S)
@@ -377,11 +375,6 @@ class UnitAlerts(msgspec.Struct, array_like=True):
             for memory in (self.out_since, self.firing, self.fired_at):
                 memory.pop(key, None)
         return bool(keys)
-
-    def _start_cooldown(self, key: UnitKey, rule: OutOfPosition, ts: float) -> None:
-        """Members come and go, so those that have cooled down are dropped."""
-        cooling = {k: at for k, at in self.fired_at.items() if k[0] != key[0] or not _has_cooled_down(rule, at, ts)}
-        self.fired_at = cooling | {key: ts}
 
 
 _TACTIC_PHRASES = {
@@ -401,7 +394,7 @@ class TacticAlerts(msgspec.Struct, array_like=True):
     firing: dict[SquadKey, AlertEvent] = {}
     fired_at: dict[SquadKey, float] = {}
 
-    def observe(self, rules: Mapping[str, TacticRule], change: "TacticChange") -> list[AlertEvent]:
+    def observe(self, rules: Mapping[str, TacticRule], change: "TacticChange", round_: str | None) -> list[AlertEvent]:
         squad, ts = change.squad, change.ts
         wanted = [(name, *squad[1:]) for name, rule in rules.items() if rule.covers(*change.tactic)]
         over = [key for key in self.firing if key[1:] == squad[1:] and key not in wanted]
@@ -409,7 +402,7 @@ class TacticAlerts(msgspec.Struct, array_like=True):
         for key in wanted:
             rule = rules[key[0]]
             if key not in self.firing and _has_cooled_down(rule, self.fired_at.get(key), ts):
-                self.firing[key] = fire(key[0], rule, subject_of(squad, change.round), ts, _describe_tactic(change))
+                self.firing[key] = fire(key[0], rule, subject_of(squad, round_), ts, _describe_tactic(change))
                 self.fired_at[key] = ts
                 alerts.append(self.firing[key])
         return alerts

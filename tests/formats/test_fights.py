@@ -14,9 +14,10 @@ from tests.game import ambush
 def test_a_stored_forecast_gives_the_answers_that_it_gave():
     """From ticks on, since the weights are only as good as the meaning of their inputs."""
     forecaster = Forecaster.load(Path(__file__).parent / "fights-1")
-    model = TacticModel(forecaster=forecaster)
+    model, seen = TacticModel(forecaster=forecaster), []
+    model.on_measured = seen.append
     model.add_events(read_ticks_and_combat(ambush(seconds=39)))
-    scale, contacts = [each.contacts for each in model.pending if each.contacts][-1]
+    scale, contacts = seen[-1].battle.state.fights.scale, [each.contacts for each in seen if len(each.contacts)][-1]
     assert np.sort(forecaster.log_odds(contacts, forecaster.unit_m(scale))[0]) == pytest.approx(
         [-0.647, 0.125], abs=0.01
     )

@@ -1,7 +1,7 @@
 """Fit the forecast to past matches, and score it. What happened next is the label."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from squadsense_models.errors import ModelError
 from squadsense_models.fights.forecast import INPUTS, WARN_AT, Contacts, Forecaster, Scale, make_inputs
 from squadsense_models.fights.forecast import probability_of_kill as probability
-from squadsense_models.fights.tracker import WITHIN_S, Fight, SquadKey
+from squadsense_models.fights.tracker import WITHIN_S, Fight, hash_squad
 from squadsense_models.ticks import Floats, Indices
 
 MIN_FIGHTS, MIN_MATCHES, FOLDS = 50, 2, 4
@@ -23,6 +23,9 @@ NEAR_M = 50
 
 MOST_ROWS = 100_000
 """The fit takes a sample of about this many rows at most."""
+
+Moment = tuple[int, Scale, Contacts]
+"""What a forecast saw, with its second."""
 
 
 class Examples(NamedTuple):
@@ -40,21 +43,15 @@ class Examples(NamedTuple):
     killed_first: NDArray[np.bool_]
 
     @classmethod
-    def of(
-        cls,
-        match_id: str,
-        moments: Sequence[tuple[int, Scale, Contacts]],
-        fights: Sequence[Fight],
-        numbers: Mapping[SquadKey, int],
-    ) -> Self:
-        """Label the contacts of some seconds by the fights that ended. `numbers` are the squads' in the contacts."""
+    def of(cls, match_id: str, moments: Sequence[Moment], fights: Sequence[Fight]) -> Self:
+        """Label the contacts of some seconds by the fights that ended."""
         times, scales, parts = zip(*moments, strict=True)
         contacts, index = np.concatenate(parts), np.repeat(range(len(parts)), list(map(len, parts)))
         seconds, squads = np.array(times)[index], contacts["squad"].astype(np.int64)
         pairs = squads.min(axis=1) << 32 | squads.max(axis=1)
         first, quiet = np.zeros(squads.shape, np.bool_), np.ones(len(squads), np.bool_)
         for fight in reversed(fights):
-            sides = [numbers.get(squad, 0) for squad in fight.pair]
+            sides = [hash_squad(squad)[0] for squad in fight.pair]
             rows = np.flatnonzero(pairs == np.int64(min(sides)) << 32 | max(sides))
             quiet[rows[(fight.start_ts <= seconds[rows]) & (seconds[rows] < fight.ts)]] = False
             if fight.kill_ts is not None and fight.first_blood is not None:

@@ -7,8 +7,10 @@ times. So a kill goes to the squads that its players were in at that moment, whi
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from operator import attrgetter
 from typing import ClassVar, Literal
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
@@ -30,6 +32,8 @@ MAX_FORMER = 1024
 
 MAX_WAITING = 16_384
 """The most kills that wait for their second to be complete. Hits may take half of the room."""
+
+NOBODY = 0
 
 SquadKey = tuple[str | None, str]
 """A squad's team and id."""
@@ -271,6 +275,16 @@ class FightTracker(msgspec.Struct, array_like=True):
         fight = self.fights.pop(pair)
         fight.phase, fight.ts, fight.winner = "ended", max(float(second), fight.end_ts), fight.choose_winner()
         return fight
+
+
+def hash_id(id_: str | None) -> int:
+    return NOBODY if id_ is None else crc32(id_.encode())
+
+
+@lru_cache(maxsize=4096)
+def hash_squad(squad: SquadKey) -> tuple[int, int]:
+    """Return the numbers that a squad and its team have in arrays."""
+    return hash_id(repr(squad)), hash_id(squad[0])
 
 
 def pair_of(one: SquadKey, other: SquadKey) -> Pair:

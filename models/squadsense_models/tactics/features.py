@@ -15,16 +15,16 @@ Fire is an integer with a bit for each second ago. The time since something that
 
 import cmath
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled_as_one, inner, length
 from squadsense_models.fights.forecast import CONTACT
+from squadsense_models.fights.tracker import NOBODY
 from squadsense_models.tactics.labels import EVIDENCE, Tactic
-from squadsense_models.tactics.window import NOBODY, SILENT_S, WINDOW_S
+from squadsense_models.tactics.window import SILENT_S, WINDOW_S, Columns
 
 Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
@@ -154,7 +154,6 @@ _UNIT = np.dtype(
         ("party", "<i8"),
         ("squad", "<u4"),
         ("side", "<u4"),
-        ("yaw", "<f4"),
         ("mounted", "?"),
         ("present", "?"),  # it is in its squad's latest tick, and that is recent
         ("spawned", "?"),  # its path goes back no further
@@ -180,29 +179,6 @@ _PARTY = np.dtype(
 )
 
 
-class PairBatch(NamedTuple):
-    """The pairs of some squads. Those of squad `i` are `pairs[starts[i]:starts[i + 1]]`, and it has at least one."""
-
-    pairs: Records
-    starts: Indices
-
-    @classmethod
-    def of(cls, measurements: Sequence[Records]) -> Self:
-        """Join several results of `measure_pairs`."""
-        pairs = np.frombuffer(b"".join([each.tobytes() for each in measurements]), PAIR)
-        begins = np.ones(len(pairs) + 1, np.bool_)
-        begins[1:-1] = pairs["squad"][1:] != pairs["squad"][:-1]
-        begins[np.cumsum([len(each) for each in measurements], dtype=np.int64)] = True
-        return cls(pairs, begins.nonzero()[0])
-
-    @property
-    def numbers(self) -> NDArray[np.float32]:
-        """A row for each pair: its facts, and then its spans."""
-        return self.pairs.view(np.float32).reshape(len(self.pairs), PAIR.itemsize // 4)[
-            :, np.dtype([*_ABOUT]).itemsize // 4 :
-        ]
-
-
 def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
     """Return the facts that go with a tactic, rounded, and without those that were not there to measure."""
     names = {"people": "people", "range_m": "range_m"} | EVIDENCE[tactic]
@@ -215,36 +191,20 @@ def extract_evidence(tactic: Tactic, facts: Record) -> dict[str, float]:
 
 
 @compiled_as_one
-def measure_pairs(
-    samples: Records,
-    keys: NDArray[np.uint32],
-    positions: NDArray[np.complex128],
-    yaw: Floats,
-    mounted: NDArray[np.bool_],
-    shots: Records,
-    second: int,
-    detail: int,
-    reach_m: float,
-) -> tuple[Records, Records]:
-    """Return the `PAIR`s of a window's `Columns` at `second`, squad by squad, and the `CONTACT`s within `reach_m`."""
-    units, by_key = _follow_units(samples, keys, positions, yaw, mounted, second)
+def measure_pairs(minute: Columns, second: int, detail: int, reach_m: float) -> tuple[Records, Records]:
+    """Return the `PAIR`s at `second`, squad by squad, and the `CONTACT`s within `reach_m`."""
+    units, by_key = _follow_units(minute, second)
     parties, members = _form_parties(units)
-    fire = _attribute_fire(shots, second, units, by_key, parties)
+    fire = _attribute_fire(minute.fire, second, units, by_key, parties)
     pairs, count = np.empty(MAX_ENEMIES * len(parties), PAIR), 0
-    for p in range(len(parties)):
-        party = parties[p]
+    for p, party in enumerate(parties):
         if party.people < 2:
             continue
         enemies, nearest_m = _choose_enemies(parties, members, fire, p)
         if not len(enemies):
             continue
         alone = np.zeros(1, PAIR)
-        alone[0].squad, alone[0].enemy, alone[0].at, alone[0].facts.detail = (
-            party.squad,
-            NOBODY,
-            party.centre[0],
-            detail,
-        )
+        alone[0].squad, alone[0].at, alone[0].facts.detail = party.squad, party.centre[0], detail
         _measure_own_facts(alone[0].facts, party, members[party.first : party.last])
         _measure_own_spans(alone[0].spans, party, members[party.first : party.last])
         for e in enemies:
@@ -265,61 +225,38 @@ def measure_pairs(
 
 
 @inner
-def _follow_units(
-    samples: Records,
-    keys: NDArray[np.uint32],
-    positions: NDArray[np.complex128],
-    yaw: Floats,
-    mounted: NDArray[np.bool_],
-    second: int,
-) -> tuple[Records, Indices]:
+def _follow_units(minute: Columns, second: int) -> tuple[Records, Indices]:
     """Return the units, with a squad's present ones next to each other, and a hash table from key to unit."""
-    capacity = 8
-    while capacity < min(len(keys) + len(samples), MAX_UNITS):
-        capacity *= 2
-    units, by_key, latest = np.empty(capacity, _UNIT), _new_table(2 * capacity), _new_table(2 * capacity)
-    count = squads = end = 0
-    for s in range(len(samples)):
-        sample = samples[s]
-        start, end = end, end + sample.size
-        squad = _find_slot(latest, _int64(sample.squad))
-        for row in range(start, max(end, start + 1)):  # an empty sample still says that its squad has nobody left
-            slot = _find_slot(by_key, keys[row] if row < end else NOBODY)
+    samples, keys, positions, yaw, mounted, _ = minute
+    units, count, end = np.empty(min(len(keys), MAX_UNITS), _UNIT), 0, 0
+    by_key, squads = np.full((2 * len(units) + 1, 2), -1), np.full((2 * len(samples) + 1, 2), -1)
+    for sample in samples:
+        start, end, slot = end, end + sample.size, _find_slot(squads, sample.squad)
+        is_present, squads[slot, 0] = squads[slot, 0] < 0 and second - sample.ts <= SILENT_S, sample.squad
+        for row in range(start, end):
+            slot = _find_slot(by_key, keys[row])
             if by_key[slot, 0] >= 0:
                 _extend_path(units[by_key[slot, 1]], sample.ts, positions[row], mounted[row])
-            elif max(count, squads) < capacity:
-                if latest[squad, 0] < 0:
-                    latest[squad, 0], latest[squad, 1], squads = sample.squad, s, squads + 1
-                if row < end and keys[row] != NOBODY:
-                    unit = units[count]
-                    unit.squad, unit.side, unit.yaw, unit.mounted = sample.squad, sample.side, yaw[row], mounted[row]
-                    unit.ts = unit.earliest_ts = sample.ts
-                    unit.path[0] = unit.earliest = positions[row]
-                    unit.known, unit.party, unit.spawned = 1, -1, False
-                    unit.present = sample.ts == samples[latest[squad, 1]].ts and second - sample.ts <= SILENT_S
-                    by_key[slot, 0], by_key[slot, 1], count = keys[row], count, count + 1
+            elif count < len(units) and keys[row] != NOBODY:
+                unit, radians = units[count], math.radians(yaw[row])
+                unit.squad, unit.side, unit.mounted, unit.present = sample.squad, sample.side, mounted[row], is_present
+                unit.gaze = complex(math.sin(radians), math.cos(radians)) if math.isfinite(yaw[row]) else 0j
+                unit.ts = unit.earliest_ts = sample.ts
+                unit.path[0] = unit.earliest = positions[row]
+                unit.known, unit.party, unit.spawned = 1, -1, False
+                by_key[slot, 0], by_key[slot, 1], count = keys[row], count, count + 1
     for unit in units[:count]:
         for step in range(unit.known, STEPS + 1):
             unit.path[step] = unit.path[step - 1]
-        radians = math.radians(unit.yaw)
-        unit.gaze = complex(math.sin(radians), math.cos(radians)) if math.isfinite(unit.yaw) else 0j
     return units[:count], by_key
 
 
 @inner
-def _new_table(slots: int) -> Indices:
-    """Return an empty hash table: rows of a key and a value. `slots` is a power of two."""
-    table = np.empty((slots, 2), np.int64)
-    for slot in range(slots):
-        table[slot, 0] = table[slot, 1] = -1
-    return table
-
-
-@inner
 def _find_slot(table: Indices, key: int) -> int:
-    slot = key & (len(table) - 1)
+    """Return the row of a hash table that has a 32-bit key, or is free for it. A row has a key and a value, or -1."""
+    slot = key * len(table) >> 32
     while table[slot, 0] >= 0 and table[slot, 0] != key:
-        slot = (slot + 1) & (len(table) - 1)
+        slot = (slot + 1) % len(table)
     return slot
 
 
@@ -425,8 +362,8 @@ def _attribute_fire(shots: Records, second: int, units: Records, by_key: Indices
     _assign_absent_units(units, parties)
     fire = np.zeros((len(parties), len(parties)), np.int64)
     for shot in shots:
-        attacker = by_key[_find_slot(by_key, _int64(shot.attacker)), 1]
-        victim = by_key[_find_slot(by_key, _int64(shot.victim)), 1]
+        attacker = by_key[_find_slot(by_key, shot.attacker), 1]
+        victim = by_key[_find_slot(by_key, shot.victim), 1]
         if shot.attacker == NOBODY or (attacker >= 0 and victim >= 0 and units[attacker].side == units[victim].side):
             continue
         by, at = units[attacker].party if attacker >= 0 else -1, units[victim].party if victim >= 0 else -1
@@ -482,12 +419,9 @@ def _choose_enemies(parties: Records, members: Records, fire: Indices, p: int) -
     They are the nearest, where fire makes one seem nearer. A party with none gets -1. A scattered squad gets only those
     that it surrounds.
     """
-    party, chosen, ranks = parties[p], np.empty(MAX_ENEMIES, np.int64), np.empty(MAX_ENEMIES)
-    for i in range(MAX_ENEMIES):
-        chosen[i], ranks[i] = -1, math.inf
+    party, chosen, ranks = parties[p], np.full(MAX_ENEMIES, -1), np.full(MAX_ENEMIES, math.inf)
     nearest_m, count = math.inf, 0
-    for e in range(len(parties)):
-        enemy = parties[e]
+    for e, enemy in enumerate(parties):
         metres = length(enemy.centre[0] - party.centre[0])
         if enemy.side == party.side or enemy.scattered or metres > FURTHEST_M:
             continue
@@ -523,7 +457,7 @@ def _measure_own_facts(facts: Record, party: Record, members: Records) -> None:
         unit, out = members[i], members[i].path[0] - party.centre[0]
         innermost, bearings[i] = min(innermost, length(out)), cmath.phase(out)
         facts.mounted += unit.mounted / size
-        facts.has_yaw += math.isfinite(unit.yaw) / size
+        facts.has_yaw += (unit.gaze != 0) / size
         facts.outward += _cosine(unit.gaze, out) / size
     facts.spread_growth, facts.hollow = (facts.spread_m + 1) / (least + 1), innermost / (facts.spread_m + 0.1)
     facts.gap_deg = _measure_gaps(bearings)[0]
@@ -590,8 +524,7 @@ def _measure_friends(pair: Record, parties: Records, fire: Indices, p: int, e: i
     """Measure the friends who keep the enemy busy, or lie in wait. Return all friends' fire with the enemy."""
     facts, us, them = pair.facts, parties[p].centre, parties[e].centre
     busiest, most, traded = -1, 0.0, 0
-    for f in range(len(parties)):
-        friend = parties[f]
+    for f, friend in enumerate(parties):
         if friend.side != parties[p].side or friend.scattered or f == p or friend.whole == p:
             continue
         exchange, at = fire[f, e] | fire[e, f], friend.centre[0]
@@ -749,9 +682,7 @@ def _unevenness(members: Records, start: int, end: int) -> float:
 def _count_turns(members: Records) -> int:
     """Count how often in the last 40 s those who moved and those who stood have changed places."""
     size, turns = len(members), 0
-    before, now = np.empty(size), np.empty(size)
-    for i in range(size):
-        before[i] = 0
+    before, now = np.full(size, 0.0), np.empty(size)
     for step in range(20):
         fastest = 0.0
         for i in range(size):

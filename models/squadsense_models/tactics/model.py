@@ -4,42 +4,29 @@ Inputs go into the match's `Window`. Each second that is complete is measured (`
 smoothed by hysteresis (`HeldTactic`). The same seconds drive the match's `FightTracker`, which knows who is in play.
 """
 
-import copy
 import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
-from typing import NamedTuple, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from squadsense_models.events.reader import read_ticks_and_combat
 from squadsense_models.fights import forecast
-from squadsense_models.fights.forecast import Contacts, Forecaster, Scale
-from squadsense_models.fights.tracker import Blow, Fight, FightTracker
+from squadsense_models.fights.forecast import Contacts, Forecaster
+from squadsense_models.fights.tracker import Blow, Fight, FightTracker, SquadKey, hash_squad
 from squadsense_models.nn import Floats, softmax
 from squadsense_models.records import Combat, Place
 from squadsense_models.tables import Answers, Table
-from squadsense_models.tactics.classifier import THREAT, Classifier, TacticClassifier, pool_by_squad
-from squadsense_models.tactics.features import MAX_UNITS, PairBatch, Records, extract_evidence, measure_pairs
+from squadsense_models.tactics import window as windows
+from squadsense_models.tactics.classifier import THREAT, Classifier, TacticClassifier
+from squadsense_models.tactics.features import MAX_UNITS, Records, extract_evidence, measure_pairs
 from squadsense_models.tactics.labels import NONE, SET, SPRUNG, TACTICS, TRUST, Tactic
-from squadsense_models.tactics.window import (
-    COMBAT_KINDS,
-    GRACE_S,
-    LONGEST_GAP_S,
-    SILENT_S,
-    WINDOW_S,
-    Clock,
-    Skip,
-    SquadKey,
-    Window,
-)
-from squadsense_models.ticks import Squad, Tick, TickBatch, TickHeader
-
-Event = TypeVar("Event")
+from squadsense_models.tactics.window import COMBAT_KINDS, WINDOW_S, Clock, Sample, Window, sample_ticks
+from squadsense_models.ticks import Indices, Squad, Tick, TickBatch, TickHeader
 
 TO_BEGIN_S, TO_END_S = 2.5, 4.0
 """How long a tactic must be certain before it is taken up, and `none` before a tactic is dropped."""
@@ -62,8 +49,12 @@ EDGE = 0.1
 SPECTATORS = frozenset({"spectator", "spectators", "spectating", "spec", "observer", "observers"})
 """Teams that take no part, in any letter case."""
 
+ROUNDS_REMEMBERED = 256
+
 _NONE, _SET, _SPRUNG = map(TACTICS.index, (NONE, SET, SPRUNG))
 _CERTAINLY_NONE = [float(tactic == NONE) for tactic in TACTICS]
+_NEGLIGIBLE = -math.log(len(TACTICS) - 1)
+"""If no tactic's logit is higher, `none` has a probability of a half or more."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,8 +119,8 @@ class HeldTactic(msgspec.Struct, array_like=True):
     updates: int = 0
     at: Place | None = None
 
-    def update(self, probabilities: list[float], seconds: float, ts: float) -> "HeldTactic | None":
-        """Take in the probabilities of the last `seconds`. If the tactic changes, return the old one as it stood."""
+    def choose(self, probabilities: list[float], seconds: float) -> int:
+        """Take in the probabilities of the last `seconds`, and return the tactic to hold now."""
         own = probabilities[self.tactic]
         rival = max((n for n in range(len(TACTICS)) if n != self.tactic), key=probabilities.__getitem__)
         if probabilities[rival] <= LIKELY and self.tactic != _NONE and own < SLACK:
@@ -138,18 +129,15 @@ class HeldTactic(msgspec.Struct, array_like=True):
         self.rival_lead = max(0.0, self.rival_lead + (lead - SLACK) * seconds)
         # The first shot of an ambush cannot wait, and is proof enough.
         patience = 0.0 if rival == _SPRUNG else TO_END_S if rival == _NONE else TO_BEGIN_S
-        ended = None
-        if self.rival_lead >= patience * (1 - SLACK) and (rival == _NONE or probabilities[rival] > LIKELY):
-            ended = copy.copy(self)
-            self.tactic, self.since, self.against, self.evidence = rival, float(ts), None, {}
-            self.rival_lead, self.confidence_sum, self.updates = 0.0, 0.0, 0
-        return ended
+        has_won = self.rival_lead >= patience * (1 - SLACK) and (rival == _NONE or probabilities[rival] > LIKELY)
+        return rival if has_won else self.tactic
 
-    def calibrate(self, probabilities: list[float], threat: float) -> None:
-        """Set the confidence: how often, on real battles, what should follow the tactic does."""
-        self.confidence = probabilities[self.tactic] * TRUST[TACTICS[self.tactic]]
-        if self.tactic == _SET:
-            self.confidence = max(self.confidence, threat)
+    def calibrate(self, probability: float, pair: np.void | None) -> None:
+        """Set the place, and the confidence: how often, on real battles, what should follow the tactic does."""
+        self.confidence = probability * TRUST[TACTICS[self.tactic]]
+        if pair is not None:
+            self.at = Place(round(pair["at"].real.item(), 2), round(pair["at"].imag.item(), 2))
+            self.confidence = max(self.confidence, pair["threat"].item() * (self.tactic == _SET))
         self.confidence_sum += self.confidence
         self.updates += 1
 
@@ -172,18 +160,24 @@ class MatchState(msgspec.Struct, array_like=True):
     """Each pair's `threat` as of the last forecast, by the squads' numbers."""
     last_set: dict[SquadKey, int] = {}
     """When each squad last had an ambush set."""
+    rounds_over: dict[str | None, int] = {}
+    """How often each of the match's earlier rounds has been played."""
 
 
-class Battle(NamedTuple):
-    """One round of a live match."""
+@dataclass(eq=False)
+class Battle:
+    """One round of a live match. `alerts` is for whoever keeps alerts on it."""
 
     match_id: str
     state: MatchState
     window: Window
+    alerts: Any = None
 
     @property
-    def is_active(self) -> bool:
-        return self.state.active_from < math.inf
+    def round_in_ids(self) -> str | None:
+        """A name that differs each time that the round is played, since its clock may repeat itself."""
+        played = self.state.rounds_over.get(self.state.round)
+        return f"{self.state.round}\n{played}" if played and self.state.round else self.state.round
 
     def erase(self, unit_id: str) -> bool:
         """Forget a unit. Return whether it was known."""
@@ -191,30 +185,19 @@ class Battle(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    """A second's features, waiting for the classifier. Without `pairs`, it marks the end of the round."""
+    """What the models see of one second. `squads` has the living ones by their numbers."""
 
-    cause: int
     battle: Battle
     second: int
-    pairs: Records | None
-    members: dict[SquadKey, tuple[str, ...]]
-    """The living members of each squad that has any."""
-    contacts: tuple[Scale, Contacts] | None = None
-    """What the forecast saw, if one was made."""
-
-
-class FightNews(NamedTuple):
-    """A fight as it stood when the event at `cause` settled it."""
-
-    cause: int
-    battle: Battle
-    fight: Fight
+    squads: dict[int, SquadKey]
+    pairs: Records
+    contacts: Contacts
+    """These are measured only when a forecast is due."""
 
 
 class Transition(NamedTuple):
-    """A change, with the place in the input of the event that settled it, and the tactic that it ended."""
+    """A change, with the tactic that it ended."""
 
-    cause: int
     change: TacticChange
     ended: HeldTactic
     is_round_over: bool
@@ -227,7 +210,7 @@ class TacticModel:
     clock for the match. One tick of each squad a second is enough, and any more are ignored.
 
     Args:
-        classifier: A model from `TacticClassifier.load(folder)`. By default, the shipped one is run on the CPU.
+        classifier: A model from `TacticClassifier.load(folder)`, in place of the shipped one.
         forecaster: A model from `Forecaster.load(folder)`, in place of the shipped one.
         wait_for_combat: Only keep a match's last minute until its first combat event. That costs far less, but
             misses an ambush that is set before the first shot.
@@ -246,12 +229,12 @@ class TacticModel:
         *,
         wait_for_combat: bool = False,
     ) -> None:
-        self.classifier = classifier or TacticClassifier.load(device="cpu")
-        self.forecaster = forecaster or Forecaster.load()
+        self.classifier, self.forecaster = classifier or TacticClassifier.load(), forecaster or Forecaster.load()
         self.battles: dict[str, Battle] = {}
-        self.pending: list[Measurement] = []
-        self.fight_news: list[FightNews] = []
-        self.skipped: Counter[Skip] = Counter()
+        self.news: list[tuple[Battle, Transition | Fight]] = []
+        self.skipped: Counter[windows.Skip] = Counter()
+        self.on_measured: Callable[[Measurement], object] = lambda _: None
+        """For training and evaluation, which must see what serving does."""
         self._wait_for_combat = wait_for_combat
 
     def observe_many(self, events: Iterable[Tick | Combat | object] | Table) -> Answers[TacticChange]:
@@ -264,12 +247,12 @@ class TacticModel:
                 `read_events` takes. Match results among them are passed over.
         """
         self.add_events(read_ticks_and_combat(events))
-        return self._collect_changes()
+        return self._take_changes()
 
     def finish(self) -> Answers[TacticChange]:
         """Settle the seconds that are waiting, return their changes, and forget every match."""
         self.end_all()
-        return self._collect_changes()
+        return self._take_changes()
 
     def warm_up(self) -> None:
         """Load or compile the kernels, so that the first live match does not wait for them."""
@@ -278,46 +261,40 @@ class TacticModel:
         TacticModel(self.classifier, self.forecaster).observe_many(ticks)
 
     def add_events(self, events: Iterable[Tick | Combat]) -> None:
-        """Add records, and leave their measurements in `pending`."""
-        ticks, combats = list[Tick](), list[tuple[int, Combat]]()
-        for event in events:
-            if isinstance(event, Tick):
-                ticks.append(event)
-            else:
-                combats.append((len(ticks) - 1, event))
-        for cause, combat in self.interleave(TickBatch.of(ticks), range(len(ticks)), combats):
-            self.add_combat(combat, cause)
+        """Add records, and leave what they settle in `news`."""
+        playing = (e for e in events if isinstance(e, Combat) or (e.squad.team or "").lower() not in SPECTATORS)
+        while chunk := list(islice(playing, 10_000)):
+            samples = iter(sample_ticks(TickBatch.of([event for event in chunk if isinstance(event, Tick)])))
+            for event in chunk:
+                if isinstance(event, Tick):
+                    self.add_tick(*next(samples))
+                else:
+                    self.add_combat(event)
 
-    def interleave(
-        self, ticks: TickBatch, causes: Sequence[int], events: Iterable[tuple[int, Event]]
-    ) -> Iterator[tuple[int, Event]]:
-        """Add the ticks, and pause to yield each event once the ticks up to its cause are in.
+    def add_tick(self, header: TickHeader, sample: Sample) -> None:
+        battle, squad, round_ = self.battles.get(header.squad[0]), header.squad[1:], header.round
+        if battle and not battle.state.clock.is_stopped and None in (round_, battle.state.round):
+            round_ = battle.state.round = round_ or battle.state.round  # its fire may have come first, with no round
+        is_current = battle and battle.state.round == round_ and not battle.state.clock.is_stopped
+        if not (battle and is_current and battle.window.add_sample(squad, sample)):
+            battle = self._begin_round(header.squad[0], round_, sample.ts)
+            battle.window.add_sample(squad, sample)
+        if header.expect_combat:
+            battle.state.active_from = -math.inf
+        clock = battle.state.clock
+        if clock.completed - WINDOW_S < sample.ts <= clock.second:
+            battle.state.fights.add_roster(sample.ts, squad, header.unit_ids)
+        if clock.completed < (last := clock.second - windows.GRACE_S - 1):
+            self._settle(battle, last, may_forecast=True)
 
-        A cause is a place in the input. Both `causes` and `events` must be in that order.
-        """
-        xz, yaw = ticks.xz.tobytes(), b"" if ticks.yaw is None else ticks.yaw.tobytes()
-        rows = zip(ticks.headers, ticks.ts.tolist(), pairwise(ticks.starts.tolist()), causes, strict=True)
-
-        def add_ticks(count: int) -> None:
-            for header, ts, (start, end), cause in islice(rows, count):
-                self._add_tick(header, ts, xz[16 * start : 16 * end], yaw[8 * start : 8 * end], cause)
-
-        added = 0
-        for event in events:
-            if (due := bisect_right(causes, event[0], added)) > added:
-                add_ticks(due - added)
-                added = due
-            yield event
-        add_ticks(len(causes) - added)
-
-    def add_combat(self, combat: Combat, cause: int) -> None:
+    def add_combat(self, combat: Combat) -> None:
         """Add a combat event, or count in `skipped` why it has no place among the units.
 
         Fire that comes before its round's first tick begins the round, unless that round has only just ended.
         """
         battle = self.battles.get(combat.match_id)
-        if battle is None or (combat.round not in (None, battle.state.round) and battle.window.is_closed):
-            battle = self._begin_round(combat.match_id, combat.round, combat.ts, cause)
+        if battle is None or (combat.round not in (None, battle.state.round) and battle.state.clock.is_stopped):
+            battle = self._begin_round(combat.match_id, combat.round, combat.ts)
         state, kind = battle.state, COMBAT_KINDS.index(combat.kind)
         second = min(math.ceil(combat.ts), state.clock.second + 1)
         if second < state.first_combat[kind]:
@@ -334,201 +311,130 @@ class TacticModel:
 
     def remove_squad(self, squad: Squad, ts: float) -> None:
         """Note that a squad has ended during play."""
-        if (battle := self.battles.get(squad.match_id)) and ts <= battle.state.clock.second + LONGEST_GAP_S:
+        if (battle := self.battles.get(squad.match_id)) and ts <= battle.state.clock.second + windows.LONGEST_GAP_S:
             battle.state.fights.add_roster(ts, squad[1:], ())
 
-    def end(self, match_id: str, round_: str | None, cause: int) -> None:
+    def end(self, match_id: str, round_: str | None = None) -> None:
         """End a round, or with no `round_` the whole match, which is then forgotten."""
         battle = self.battles.get(match_id) if round_ is not None else self.battles.pop(match_id, None)
         if battle and (round_ is None or battle.state.round in (None, round_)):
-            self._measure(battle, cause, wait=False)
-            second = battle.state.clock.second
-            self._report(cause, battle, battle.state.fights.settle(second, battle.window.locate, is_last=True))
-            if battle.is_active:
-                self.pending.append(Measurement(cause, battle, second, None, dict(battle.state.fights.members)))
-            battle.window.close()
+            state, second = battle.state, battle.state.clock.second
+            self._settle(battle, second, may_forecast=False)
+            self._report(battle, state.fights.settle(second, battle.window.locate, is_last=True))
+            for squad in sorted(state.held, key=str):
+                if (ended := state.held.pop(squad)).tactic != _NONE:
+                    self._report_change(battle, second, squad, HeldTactic(), ended, is_round_over=True)
+            state.clock.stop()
 
     def end_all(self) -> None:
         for match_id in list(self.battles):
-            self.end(match_id, None, 0)
+            self.end(match_id)
 
-    def classify_pending(self) -> Iterator[Transition]:
-        """Put all the waiting measurements through the classifier together, and yield the changes in order."""
-        if not self.pending:
-            return
-        measurements, self.pending = self.pending, []
-        batch = PairBatch.of([each.pairs for each in measurements if each.pairs is not None])
-        scores = _Scores(batch, self.classifier.logits(batch))
-        sizes = [0 if each.pairs is None else len(each.pairs) for each in measurements]
-        bounds = batch.starts.searchsorted(list(accumulate(sizes, initial=0))).tolist()
-        for measurement, (first, last) in zip(measurements, pairwise(bounds), strict=True):
-            if measurement.pairs is None:
-                yield from _drop_tactics(measurement)
-            else:
-                yield from _update_tactics(measurement, scores, first, last)
-
-    def _collect_changes(self) -> Answers[TacticChange]:
-        self.fight_news.clear()
-        changes = [each.change for each in self.classify_pending() if not each.is_round_over]
+    def _take_changes(self) -> Answers[TacticChange]:
+        changes = [each.change for _, each in self.news if isinstance(each, Transition) and not each.is_round_over]
+        self.news.clear()
         return Answers(changes, lambda: ({} for _ in changes))
 
-    def _add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes, cause: int) -> None:
-        (match_id, team, _), round_ = header.squad, header.round
-        if team and team.lower() in SPECTATORS:
-            return
-        battle = self.battles.get(match_id) or self._begin_round(match_id, round_, ts, cause)
-        if round_ is not None and round_ != battle.state.round:
-            if battle.state.round is None and not battle.window.is_closed:
-                battle.state.round = round_  # its fire came first, and named no round
-            else:
-                battle = self._begin_round(match_id, round_, ts, cause)
-        if not battle.window.add_tick(header, ts, xz, yaw):
-            battle = self._begin_round(match_id, battle.state.round, ts, cause)
-            battle.window.add_tick(header, ts, xz, yaw)
-        if header.expect_combat:
-            battle.state.active_from = -math.inf
-        clock = battle.state.clock
-        if clock.completed - WINDOW_S < ts <= clock.second:
-            battle.state.fights.add_roster(ts, header.squad[1:], header.unit_ids)
-        if clock.completed < clock.second - GRACE_S - 1:
-            self._measure(battle, cause, wait=True)
+    def _begin_round(self, match_id: str, round_: str | None, ts: float) -> Battle:
+        """Replace the match's battle. Only its kinds of combat, its ranges and its rounds are remembered."""
+        state = MatchState(round_, Clock.starting_at(ts), -math.inf, [math.inf] * len(COMBAT_KINDS))
+        if match_id in self.battles:
+            last = self.battles[match_id].state
+            played = Counter(last.rounds_over) + Counter({last.round: last.clock.is_stopped or last.round != round_})
+            self.end(match_id)
+            state.first_combat = [-math.inf if second < math.inf else second for second in last.first_combat]
+            state.fights.scale, state.rounds_over = last.fights.scale, dict([*played.items()][-ROUNDS_REMEMBERED:])
+        if self._wait_for_combat:
+            state.active_from = min(state.first_combat)
+        return self.battles.setdefault(match_id, Battle(match_id, state, Window(state.clock)))
 
-    def _begin_round(self, match_id: str, round_: str | None, ts: float, cause: int) -> Battle:
-        """Replace the match's battle. Only the kinds of combat that the match sends, and its ranges, are remembered."""
-        first_combat, fights = [math.inf] * len(COMBAT_KINDS), FightTracker()
-        if previous := self.battles.get(match_id):
-            first_combat = [-math.inf if second < math.inf else second for second in previous.state.first_combat]
-            self.end(match_id, None, cause)
-            fights.scale = previous.state.fights.scale
-        window, active_from = Window.starting_at(ts), min(first_combat) if self._wait_for_combat else -math.inf
-        state = MatchState(round_, window.clock, active_from, first_combat, fights=fights)
-        self.battles[match_id] = Battle(match_id, state, window)
-        return self.battles[match_id]
-
-    def _measure(self, battle: Battle, cause: int, *, wait: bool) -> None:
-        """Settle the fights of each frame that is now complete, and queue its features."""
-        _, state, window = battle
-        for second in window.complete_frames(wait=wait):
-            fights, heard = state.fights, window.frames[second].samples.keys()
-            known = fights.members.keys() | heard
-            for squad in [each for each in fights.members if heard and each not in heard]:
-                if window.is_silent(squad, since=second - SILENT_S):
+    def _settle(self, battle: Battle, last: int, *, may_forecast: bool) -> None:
+        """Settle the fights and the tactics of each second up to `last`."""
+        fights, window = battle.state.fights, battle.window
+        for frame in window.complete_frames(last):
+            known = fights.members.keys() | frame.samples.keys()
+            for squad in [each for each in fights.members if frame.samples and each not in frame.samples]:
+                if window.is_silent(squad, since=frame.second - windows.SILENT_S):
                     fights.drop_silent(squad)
-            self._report(cause, battle, fights.settle(second, window.locate))
+            self._report(battle, fights.settle(frame.second, window.locate))
             for squad in known - fights.in_play():
-                window.hide(squad, second)
-            if second >= state.active_from:
-                self._measure_second(Measurement(cause, battle, second, None, dict(fights.members)), may_forecast=wait)
+                window.hide(squad, frame.second)
+            # Between slow ticks, a second of fire alone adds nothing if a later one is settled with it.
+            is_news = frame.samples or window.frames.keys().isdisjoint(range(frame.second + 1, last + 1))
+            if is_news and frame.second >= battle.state.active_from:
+                self._classify(self._measure(battle, frame.second, may_forecast=may_forecast))
 
-    def _measure_second(self, blank: Measurement, *, may_forecast: bool) -> None:
-        (_, state, window), second, reach_m = blank.battle, blank.second, 0.0
-        self.skipped["excess_units"] += max(0, sum(map(len, blank.members.values())) - MAX_UNITS)
+    def _measure(self, battle: Battle, second: int, *, may_forecast: bool) -> Measurement:
+        state, reach_m = battle.state, 0.0
+        self.skipped["excess_units"] += max(0, sum(map(len, state.fights.members.values())) - MAX_UNITS)
         if may_forecast and second >= state.last_forecast + forecast.EVERY_S:
             reach_m = max(forecast.REACH_M, forecast.REACH_RANGES * self.forecaster.unit_m(state.fights.scale))
             state.last_forecast, state.threats = float(second), {}
         detail = max([n for n, first in enumerate(state.first_combat, 1) if first <= second], default=0)
-        pairs, contacts = measure_pairs(*window.columns(second), second, detail, reach_m)
+        squads = {hash_squad(squad)[0]: squad for squad in state.fights.members}
+        pairs, contacts = measure_pairs(battle.window.columns(second), second, detail, reach_m)
+        seen = Measurement(battle, second, squads, pairs, contacts)
         if len(contacts):
-            self._forecast(blank, contacts)
+            self._forecast(seen)
         if state.threats:
-            numbers = zip(pairs["squad"].tolist(), pairs["enemy"].tolist(), strict=True)
-            pairs["threat"] = [state.threats.get(pair, 0) for pair in numbers]
-        seen = (state.fights.scale, contacts) if len(contacts) else None
-        self.pending.append(blank._replace(pairs=pairs, contacts=seen))
+            pairs["threat"] = [state.threats.get(each, 0) for each in pairs[["squad", "enemy"]].tolist()]
+        self.on_measured(seen)
+        return seen
 
-    def _forecast(self, measurement: Measurement, contacts: Contacts) -> None:
-        cause, battle, second, *_ = measurement
-        fights, squads = battle.state.fights, battle.window.squads
+    def _forecast(self, seen: Measurement) -> None:
+        (battle, second, squads, _, contacts), fights = seen, seen.battle.state.fights
         fights.scale = fights.scale.with_walkers(contacts)
         log_odds = self.forecaster.log_odds(contacts, self.forecaster.unit_m(fights.scale))
         chances = forecast.probability_of_kill(log_odds)
-        rows = np.flatnonzero(chances >= min(THREAT, forecast.WARN_AT))
+        rows = (chances >= min(THREAT, forecast.WARN_AT)).nonzero()[0]
         columns = contacts["squad"], contacts["at"], log_odds[:, 0] - log_odds[:, 1], chances
         for (one, other), (here, there), edge, chance in zip(*(each[rows].tolist() for each in columns), strict=True):
             if abs(edge) >= EDGE:
                 battle.state.threats[(one, other) if edge > 0 else (other, one)] = chance
-            if chance >= forecast.WARN_AT:
-                self._report(cause, battle, fights.warn(second, {squads[one]: here, squads[other]: there}, chance))
+            if chance >= forecast.WARN_AT and one in squads and other in squads:
+                self._report(battle, fights.warn(second, {squads[one]: here, squads[other]: there}, chance))
 
-    def _report(self, cause: int, battle: Battle, fights: Iterable[Fight]) -> None:
-        self.fight_news += [FightNews(cause, battle, fight) for fight in fights]
+    def _classify(self, seen: Measurement) -> None:
+        """Update each squad that holds a tactic, or shows any sign of one."""
+        state, numbers, logits = seen.battle.state, seen.pairs["squad"], self.classifier.logits(seen.pairs)
+        signs = numbers[(logits[:, 1:] > _NEGLIGIBLE).nonzero()[0]].tolist()
+        for squad in sorted({*state.held, *filter(None, map(seen.squads.get, signs))}, key=str):
+            rows = (numbers == hash_squad(squad)[0]).nonzero()[0]
+            self._update_squad(seen, squad, rows, logits[rows])
+        state.last_measured = seen.second
 
+    def _update_squad(self, seen: Measurement, squad: SquadKey, rows: Indices, logits: Floats) -> None:
+        """`rows` are those of its pairs. Its logit for a tactic is the highest among them."""
+        state, second = seen.battle.state, seen.second
+        before = held = state.held.pop(squad, None) or HeldTactic()
+        is_gone = not state.fights.members.keys() >= {squad, held.against or squad}
+        chances = softmax(logits.max(axis=0)[None])[0].tolist() if len(rows) and not is_gone else _CERTAINLY_NONE
+        if held.tactic == _NONE and not held.rival_lead and chances[_NONE] >= 0.5:
+            return
+        if held.tactic == _SET:
+            state.last_set[squad] = second
+        elif second < state.last_set.get(squad, -math.inf) + SET_AGAIN_S:
+            chances = [chances[_NONE] + chances[_SET], 0.0, *chances[_SET + 1 :]]
+        tactic = _NONE if is_gone else held.choose(chances, min(second - state.last_measured, LONGEST_STEP_S))
+        pair = seen.pairs[rows[logits[:, tactic].argmax()]] if len(rows) and tactic != _NONE else None
+        if tactic != before.tactic:
+            held = HeldTactic(tactic, float(second), at=before.at)
+            if pair is not None:
+                held.against = seen.squads.get(int(pair["enemy"]))
+                held.evidence = extract_evidence(TACTICS[tactic], pair["facts"])
+        held.calibrate(chances[tactic], pair)
+        if held is not before:
+            self._report_change(seen.battle, second, squad, held, before, is_round_over=False)
+        if tactic != _NONE or (held.rival_lead and not is_gone):
+            state.held[squad] = held
 
-class _Scores:
-    """The classifier's answers for a batch: logits for each pair, and probabilities for each squad."""
+    def _report(self, battle: Battle, fights: Iterable[Fight]) -> None:
+        self.news += [(battle, fight) for fight in fights]
 
-    def __init__(self, batch: PairBatch, logits: Floats) -> None:
-        self.batch, self.logits, self.probabilities = batch, logits, softmax(pool_by_squad(logits, batch))
-        self.squad_numbers: list[int] = batch.pairs["squad"][batch.starts[:-1]].tolist()
-        self.has_tactic: list[bool] = (self.probabilities[:, _NONE] < 0.5).tolist()
-
-    def best_pair(self, row: int, tactic: int) -> np.void:
-        """Return the pair of the squad in `row` that gave it its logit for a tactic."""
-        start, end = self.batch.starts[row : row + 2]
-        pair: np.void = self.batch.pairs[start + self.logits[start:end, tactic - 1].argmax()]
-        return pair
-
-
-def _update_tactics(measurement: Measurement, scores: _Scores, first: int, last: int) -> Iterator[Transition]:
-    """Update the tactics of a match's squads, whose scores are in the rows from `first` up to `last`."""
-    _, state, window = measurement.battle
-    seconds, state.last_measured = min(measurement.second - state.last_measured, LONGEST_STEP_S), measurement.second
-    if not state.held and not any(scores.has_tactic[first:last]):
-        return
-    rows = {window.squads[scores.squad_numbers[row]]: row for row in range(first, last)}
-    for squad in sorted({*state.held, *(squad for squad, row in rows.items() if scores.has_tactic[row])}, key=str):
-        yield from _update_squad(measurement, squad, scores, rows.get(squad), seconds)
-
-
-def _update_squad(
-    measurement: Measurement, squad: SquadKey, scores: _Scores, row: int | None, seconds: float
-) -> Iterator[Transition]:
-    (_, state, window), second = measurement.battle, measurement.second
-    held = state.held.setdefault(squad, HeldTactic())
-    probabilities = _CERTAINLY_NONE if row is None else scores.probabilities[row].tolist()
-    if held.tactic == _SET:
-        state.last_set[squad] = second
-    elif second < state.last_set.get(squad, -math.inf) + SET_AGAIN_S:
-        probabilities = [probabilities[_NONE] + probabilities[_SET], 0.0, *probabilities[_SET + 1 :]]
-    if held.tactic != _NONE and not measurement.members.keys() >= {squad, held.against or squad}:
-        ended: HeldTactic | None = held  # one of the two is gone
-        held = state.held[squad] = HeldTactic(at=held.at)
-        probabilities = _CERTAINLY_NONE
-    else:
-        ended = held.update(probabilities, seconds, second)
-    pair = None if row is None else scores.best_pair(row, held.tactic)
-    held.calibrate(probabilities, 0.0 if pair is None else pair["threat"].item())
-    if pair is not None:
-        held.at = Place(round(pair["at"].real.item(), 2), round(pair["at"].imag.item(), 2))
-        if ended and held.tactic != _NONE:
-            held.against = window.squads.get(int(pair["enemy"]))
-            held.evidence = extract_evidence(TACTICS[held.tactic], pair["facts"])
-    if ended:
-        yield _transition(measurement, squad, held, ended)
-    if held.tactic == _NONE and not held.rival_lead:
-        del state.held[squad]
-
-
-def _drop_tactics(end_of_round: Measurement) -> Iterator[Transition]:
-    held = end_of_round.battle.state.held
-    for squad in sorted(held, key=str):
-        if (ended := held.pop(squad)).tactic != _NONE:
-            yield _transition(end_of_round, squad, HeldTactic(), ended)
-
-
-def _transition(measurement: Measurement, squad: SquadKey, held: HeldTactic, ended: HeldTactic) -> Transition:
-    cause, battle, second, pairs, members, _ = measurement
-    change = TacticChange(
-        battle.match_id,
-        *squad,
-        battle.state.round,
-        float(second),
-        *TACTICS[held.tactic],
-        held.confidence,
-        TACTICS[ended.tactic].label,
-        held.against,
-        held.evidence,
-        members.get(squad, ()),
-        held.at,
-    )
-    return Transition(cause, change, ended, is_round_over=pairs is None)
+    def _report_change(
+        self, battle: Battle, ts: float, squad: SquadKey, held: HeldTactic, ended: HeldTactic, *, is_round_over: bool
+    ) -> None:
+        when, members = (battle.state.round, float(ts)), battle.state.fights.members.get(squad, ())
+        what = *TACTICS[held.tactic], held.confidence, TACTICS[ended.tactic].label, held.against, held.evidence
+        change = TacticChange(battle.match_id, *squad, *when, *what, members, held.at)
+        self.news.append((battle, Transition(change, ended, is_round_over)))

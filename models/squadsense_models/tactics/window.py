@@ -10,27 +10,25 @@ import math
 import struct
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
-from zlib import crc32
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.fights.tracker import SquadKey as SquadKey
+from squadsense_models.fights.tracker import SquadKey, hash_id, hash_squad
 from squadsense_models.records import Combat
-from squadsense_models.ticks import Squad, TickHeader
+from squadsense_models.ticks import TickBatch, TickHeader
 
 WINDOW_S = 60
 GRACE_S = 1
 """A frame waits this long for slower squads and late fire. What arrives later still counts for the next seconds."""
 
-LONGEST_GAP_S, VOTES_TO_RESTART = 20, 4
-"""A tick that is further ahead of the clock, or over a minute behind it, is a vote to restart from its time.
-Any other tick takes a vote back."""
-
-SET_BACK_S = 3
-"""So is a tick that is this far behind one of its own squad's."""
+LONGEST_GAP_S, SET_BACK_S, VOTES_TO_RESTART = 20, 3, 4
+"""A tick that is further ahead of the clock, or over a minute behind it, or this far behind one of its own squad's, is
+a vote to restart from its time. Any other tick takes a vote back."""
 
 MAX_FRAMES = WINDOW_S + GRACE_S + LONGEST_GAP_S + 3
 """No two frames that are kept are this many seconds apart."""
@@ -44,7 +42,6 @@ SILENT_S = 12
 RECENT_S = 6
 """Fire is matched to the units that were seen in this many of the latest seconds."""
 
-NOBODY = 0
 COMBAT_KINDS = ("kill", "hit", "shot")
 """From the rarest to the commonest."""
 
@@ -80,28 +77,31 @@ class Columns(NamedTuple):
 _COLUMN_TYPES = SAMPLE, np.dtype("<u4"), np.dtype("<c16"), np.dtype("<f8"), np.dtype("?"), FIRE
 
 
-class _Sample(msgspec.Struct, array_like=True, gc=False):
+class Sample(msgspec.Struct, array_like=True, gc=False):
     """A squad's units in a frame. `keys` are 32-bit, `xz` and `yaw` are 64-bit, and the last two may be empty."""
 
     ts: float
-    keys: bytes
-    xz: bytes
-    yaw: bytes
-    mounted: bytes
+    keys: bytes = b""
+    xz: bytes = b""
+    yaw: bytes = b""
+    mounted: bytes = b""
 
-    def without(self, key: int) -> "_Sample":
+    def places(self) -> Iterator[tuple[int, Point]]:
+        return zip(array("I", self.keys), struct.iter_unpack("dd", self.xz), strict=True)
+
+    def without(self, key: int) -> "Sample":
         if key.to_bytes(4, "little") not in self.keys:
             return self
         kept = np.frombuffer(self.keys, "<u4") != key
         columns = (np.frombuffer(column, np.uint8) for column in (self.keys, self.xz, self.yaw, self.mounted))
-        return _Sample(self.ts, *(column.reshape(len(kept), -1)[kept].tobytes() for column in columns))
+        return Sample(self.ts, *(column.reshape(len(kept), -1)[kept].tobytes() for column in columns))
 
 
 class Frame(msgspec.Struct, array_like=True, gc=False):
     """What happened after `second - 1`, and up to `second`. It is stored as it is."""
 
     second: int
-    samples: dict[SquadKey, _Sample] = {}
+    samples: dict[SquadKey, Sample] = {}
     fire: dict[tuple[int, int, int], Point | None] = {}
     """Where the fire landed, by the keys of the attacker and the victim, and the index of its kind."""
 
@@ -113,6 +113,18 @@ class Clock(msgspec.Struct, array_like=True, gc=False):
     """The frames up to this second are complete."""
     votes: int = 0
 
+    @classmethod
+    def starting_at(cls, ts: float) -> Self:
+        return cls(math.ceil(ts), math.ceil(ts) - GRACE_S - 2)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether its round has ended, so that the next tick starts another, whatever its time is."""
+        return self.votes > VOTES_TO_RESTART
+
+    def stop(self) -> None:
+        self.votes = 2 * VOTES_TO_RESTART
+
 
 class Window:
     """The frames of one round of one match."""
@@ -120,48 +132,21 @@ class Window:
     def __init__(self, clock: Clock, stored: Iterable[Frame] | None = None) -> None:
         self.clock = clock
         self.frames = {frame.second: frame for frame in stored or () if frame.second >= clock.completed - WINDOW_S}
-        self.replaces_stored = stored is None
-        """Whether what is stored of the match must be deleted when this is saved."""
-        self.squads: dict[int, SquadKey] = {}
-        """The squads, by the numbers that they have in `Columns`."""
-        self._unsaved: set[int] = set()
-        # The rest are caches.
-        self._numbers: dict[SquadKey, tuple[int, int]] = {}
-        self._rosters: dict[Squad, tuple[TickHeader, SquadKey, bytes, bytes]] = {}
+        self.unsaved_from = -math.inf if stored is None else math.inf
+        """The earliest second that has changed since it was stored. At minus infinity, all that is stored is wrong."""
         self._packed: dict[int, tuple[bytes, ...]] = {}
-        self._recent_keys: bytes | None = None
 
-    @classmethod
-    def starting_at(cls, ts: float) -> Self:
-        return cls(Clock(math.ceil(ts), math.ceil(ts) - GRACE_S - 2))
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether its round has ended, or the squads have agreed on another time."""
-        return self.clock.votes >= VOTES_TO_RESTART
-
-    def close(self) -> None:
-        """Make the next tick start a new window, whatever its time is."""
-        self.clock.votes = 2 * VOTES_TO_RESTART
-
-    def add_tick(self, header: TickHeader, ts: float, xz: bytes, yaw: bytes) -> bool:
-        """Keep the tick if it is its squad's first of that second. Return whether the window is still open."""
-        clock, second = self.clock, math.ceil(ts)
-        is_set_back = second + SET_BACK_S <= clock.second and not self.is_silent(header.squad[1:], second + SET_BACK_S)
+    def add_sample(self, squad: SquadKey, sample: Sample) -> bool:
+        """Keep the sample if it is its squad's first of that second. Return False if the clock has been outvoted."""
+        clock, second = self.clock, math.ceil(sample.ts)
+        is_set_back = second + SET_BACK_S <= clock.second and not self.is_silent(squad, second + SET_BACK_S)
         if is_set_back or (frame := self._open_frame(second)) is None:
             clock.votes += 1
-            return not self.is_closed
-        roster = self._rosters.get(header.squad)
-        if roster is None or (roster[0] is not header and roster[0] != header):
-            roster = self._rosters[header.squad] = header, header.squad[1:], *_pack_units(header)
-        _, squad, keys, mounted = roster
-        frame.samples.setdefault(squad, _Sample(ts, keys, xz, yaw, mounted))
-        self._recent_keys = None
-        if second > clock.second:
-            clock.second = second
-        if clock.votes:
-            clock.votes -= 1
-        return clock.votes < VOTES_TO_RESTART
+            return clock.votes < VOTES_TO_RESTART
+        frame.samples.setdefault(squad, sample)
+        if second > clock.second or clock.votes:
+            clock.second, clock.votes = max(second, clock.second), max(clock.votes - 1, 0)
+        return True
 
     def add_fire(self, combat: Combat) -> Skip | None:
         """Keep the fire if it fits the clock and its frame. Return why it will not count, if it will not."""
@@ -174,124 +159,97 @@ class Window:
         # Of several impacts the least is kept, so that their order does not matter.
         if (earlier := frame.fire.get(who)) is None or (combat.impact and combat.impact < earlier):
             frame.fire[who] = combat.impact
-        if self._recent_keys is None:
-            frames = self._frames_between(self.clock.second - RECENT_S + 1, self.clock.second)
-            on_teams = [each.keys for f in frames for (team, _), each in f.samples.items() if team is not None]
-            self._recent_keys = b"".join(on_teams)
-        seen = attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
-        return None if seen else "unplaced_combat"
+        for recent in self._frames_back(self.clock.second, RECENT_S):
+            keys = b"".join([sample.keys for (team, _), sample in recent.samples.items() if team is not None])
+            if attacker.to_bytes(4, "little") in keys or victim.to_bytes(4, "little") in keys:
+                return None
+        return "unplaced_combat"
 
     def is_silent(self, squad: SquadKey, since: int) -> bool:
-        seconds = range(self.clock.second, max(since, self.clock.second - MAX_FRAMES) - 1, -1)
-        return not any(n in self.frames and squad in self.frames[n].samples for n in seconds)
+        frames = self._frames_back(self.clock.second, min(self.clock.second - since, MAX_FRAMES) + 1)
+        return not any(squad in frame.samples for frame in frames)
 
     def hide(self, squad: SquadKey, second: int) -> None:
         """Mark a squad as having nobody left at `second`, or else it would be measured where it was last seen."""
         if frame := self._open_frame(second):
-            frame.samples[squad] = _Sample(second, b"", b"", b"", b"")
+            frame.samples[squad] = Sample(second)
 
     def locate(self, squad: SquadKey, unit_id: str, ts: float) -> complex | None:
         """Return where a squad's unit was last seen, up to the second of `ts`."""
-        key, last = hash_id(unit_id), min(math.ceil(ts), self.clock.second)
-        for frame in filter(None, map(self.frames.get, range(last, last - WINDOW_S, -1))):
-            if (sample := frame.samples.get(squad)) and key in (keys := array("I", sample.keys)):
-                return complex(*struct.unpack_from("dd", sample.xz, 16 * keys.index(key)))
+        for frame in self._frames_back(min(math.ceil(ts), self.clock.second), WINDOW_S):
+            if squad in frame.samples and (place := dict(frame.samples[squad].places()).get(hash_id(unit_id))):
+                return complex(*place)
         return None
 
-    def complete_frames(self, *, wait: bool = True) -> Iterator[int]:
-        """Yield the second of each frame that is now complete. Without `wait`, all up to the latest tick are."""
-        clock = self.clock
-        while clock.completed < (clock.second - GRACE_S - 1 if wait else clock.second):
-            expired, clock.completed = clock.completed - WINDOW_S, clock.completed + 1
-            if self.frames.pop(expired, None):
-                self._packed.pop(expired, None)
-                self._unsaved.discard(expired)
-            if clock.completed in self.frames:
-                yield clock.completed
+    def complete_frames(self, last: int) -> Iterator[Frame]:
+        """Count the frames up to the second `last` as complete, and yield each in turn."""
+        while self.clock.completed < last:
+            self.frames.pop(self.clock.completed - WINDOW_S, None)
+            self._packed.pop(self.clock.completed - WINDOW_S, None)
+            self.clock.completed += 1
+            if frame := self.frames.get(self.clock.completed):
+                yield frame
 
     def columns(self, second: int) -> Columns:
         """Return the minute up to `second`."""
-        packed, seconds = self._packed, range(second, second - WINDOW_S - 1, -1)
-        frames = [packed.get(n) or self._pack_frame(n) for n in seconds if n in self.frames]
+        frames = [self._packed.get(each.second) or self._pack(each) for each in self._frames_back(second, WINDOW_S + 1)]
         return Columns._make(map(np.frombuffer, map(b"".join, zip(*frames, strict=True)), _COLUMN_TYPES))
 
     def recent_shots(self, seconds: int) -> list[Shot]:
         """Return the fire of the latest few seconds, between the places where its units were last seen."""
         now = self.clock.second
-        frames = self._frames_between(now - seconds, now + RECENT_S - 1)
-        if not any(frame.fire for frame in frames):
-            return []
-        places: dict[int, Any] = {}
-        for frame in self._frames_between(now - seconds - RECENT_S, now):
-            for sample in frame.samples.values():
-                places |= zip(array("I", sample.keys), struct.iter_unpack("dd", sample.xz), strict=True)
+        fired = [frame for frame in self._frames_back(now + RECENT_S - 1, seconds + RECENT_S) if frame.fire]
+        seen = [*self._frames_back(now, seconds + RECENT_S + 1)] if fired else []
+        places = {key: at for frame in reversed(seen) for each in frame.samples.values() for key, at in each.places()}
         return [
             Shot(frame.second, COMBAT_KINDS[kind], places.get(attacker), places.get(victim, impact))
-            for frame in frames
+            for frame in reversed(fired)
             for (attacker, victim, kind), impact in frame.fire.items()
         ]
 
     def erase(self, unit_id: str) -> bool:
         """Remove a unit from every frame. Return whether it was in any."""
-        key, found = hash_id(unit_id), False
-        for second, frame in self.frames.items():
+        key, before = hash_id(unit_id), dict(self.frames)
+        for second, frame in before.items():
             samples = {squad: sample.without(key) for squad, sample in frame.samples.items()}
-            fire = {who: impact for who, impact in frame.fire.items() if key not in who[:2]}
-            if Frame(second, samples, fire) != frame:
-                frame.samples, frame.fire, found = samples, fire, True
-        if found:
-            self.replaces_stored, self._rosters, self._packed, self._recent_keys = True, {}, {}, None
+            self.frames[second] = Frame(second, samples, {w: at for w, at in frame.fire.items() if key not in w[:2]})
+        if found := self.frames != before:
+            self.unsaved_from, self._packed = -math.inf, {}
         return found
-
-    def take_unsaved(self) -> list[Frame]:
-        """Return the frames that have changed since the last call."""
-        seconds = list(self.frames) if self.replaces_stored else self._unsaved
-        self.replaces_stored, self._unsaved = False, set()
-        return [self.frames[second] for second in seconds]
 
     def _open_frame(self, second: int) -> Frame | None:
         """Return the frame of `second`, which is about to change, or None if that is too far from the clock."""
         if not self.clock.completed - WINDOW_S < second <= self.clock.second + LONGEST_GAP_S:
             return None
-        self._unsaved.add(second)
-        if second in self._packed:
-            del self._packed[second]
+        if second < self.unsaved_from:
+            self.unsaved_from = second
+        self._packed.pop(second, None)
         return self.frames.get(second) or self.frames.setdefault(second, Frame(second))
 
-    def _frames_between(self, first: int, last: int) -> list[Frame]:
-        return [self.frames[second] for second in range(first, last + 1) if second in self.frames]
+    def _frames_back(self, last: int, seconds: int) -> Iterator[Frame]:
+        return filter(None, map(self.frames.get, range(last, last - seconds, -1)))
 
-    def _pack_frame(self, second: int) -> tuple[bytes, ...]:
+    def _pack(self, frame: Frame) -> tuple[bytes, ...]:
         """Return the bytes of a frame's `Columns`. Its squads are sorted, so the order of arrival leaves no trace."""
-        frame, numbers = self.frames[second], self._numbers
-        numbered = {numbers.get(squad) or self._number_squad(squad): each for squad, each in frame.samples.items()}
-        rows = [
-            (
-                _pack_sample(sample.ts, *number, size := len(sample.keys) // 4),
-                sample.keys,
-                sample.xz,
-                sample.yaw or _NAN * size,
-                sample.mounted or bytes(size),
-            )
-            for number, sample in sorted(numbered.items())
-        ]
-        fire = [_pack_fire(second, by, at, *(impact or _NOWHERE)) for (by, at, _), impact in frame.fire.items()]
-        units = map(b"".join, zip(*rows, strict=True)) if rows else [b""] * 5
-        packed = self._packed[second] = *units, b"".join(fire)
+        rows = [(b"",) * 5]
+        for numbers, each in sorted({hash_squad(squad): each for squad, each in frame.samples.items()}.items()):
+            head = _pack_sample(each.ts, *numbers, size := len(each.keys) // 4)
+            rows.append((head, each.keys, each.xz, each.yaw or _NAN * size, each.mounted or bytes(size)))
+        fire = [_pack_fire(frame.second, by, on, *(at or _NOWHERE)) for (by, on, _), at in frame.fire.items()]
+        packed = self._packed[frame.second] = tuple(map(b"".join, (*zip(*rows, strict=True), fire)))
         return packed
 
-    def _number_squad(self, squad: SquadKey) -> tuple[int, int]:
-        """Return the numbers of a squad and of its team."""
-        numbers = self._numbers[squad] = hash_id(repr(squad)), hash_id(squad[0])
-        self.squads[numbers[0]] = squad
-        return numbers
+
+def sample_ticks(ticks: TickBatch) -> list[tuple[TickHeader, Sample]]:
+    """Return each tick as a frame would keep it."""
+    xz, yaw = ticks.xz.tobytes(), b"" if ticks.yaw is None else ticks.yaw.tobytes()
+    columns = ticks.headers, map(_pack_units, ticks.headers), ticks.ts.tolist(), pairwise(ticks.starts.tolist())
+    return [
+        (header, Sample(ts, keys, xz[16 * start : 16 * end], yaw[8 * start : 8 * end], mounted))
+        for header, (keys, mounted), ts, (start, end) in zip(*columns, strict=True)
+    ]
 
 
-def hash_id(id_: str | None) -> int:
-    return NOBODY if id_ is None else crc32(id_.encode())
-
-
+@lru_cache(maxsize=4096)
 def _pack_units(header: TickHeader) -> tuple[bytes, bytes]:
-    """Return the `keys` and `mounted` of a sample."""
-    keys = array("I", map(crc32, map(str.encode, header.unit_ids))).tobytes()
-    return keys, bytes(map(bool, header.vehicles or ()))
+    return array("I", map(hash_id, header.unit_ids)).tobytes(), bytes(map(bool, header.vehicles or ()))

@@ -1,8 +1,7 @@
 """`squadsense fights`: fit the forecast of fights to a game's own matches, and score it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 import typer
@@ -12,9 +11,11 @@ from squadsense.cli.recordings import stderr
 from squadsense.errors import UserError
 from squadsense.settings import Settings
 from squadsense_models.fights.forecast import Forecaster
-from squadsense_models.fights.learn import NEAR_M, Examples, cross_validate, fit, score
+from squadsense_models.fights.learn import NEAR_M, Examples, Moment, cross_validate, fit, score
+from squadsense_models.fights.tracker import Fight
 from squadsense_models.records import Combat
-from squadsense_models.tactics.model import TacticModel
+from squadsense_models.tactics.classifier import RuleClassifier
+from squadsense_models.tactics.model import Battle, Measurement, TacticModel
 from squadsense_models.ticks import Tick
 
 Sources = Annotated[list[str], typer.Argument(metavar="ARCHIVE", help="An archive, or files of ticks and combat.")]
@@ -71,23 +72,20 @@ def read_rounds(sources: list[str], most_matches: int, settings: Settings) -> li
     return rounds
 
 
-def collect_examples(events: Iterable[Tick | Combat]) -> Iterator[Examples]:
+def collect_examples(events: Iterable[Tick | Combat]) -> list[Examples]:
     """Put events through the same model as live ones, and keep what each of its forecasts saw."""
-    model, events = TacticModel(), iter(events)
-    moments, battles, is_over = defaultdict(list), {}, False
-    while not is_over:
-        model.add_events(chunk := list(islice(events, 10_000)))
-        if is_over := not chunk:
-            model.end_all()
-        for each in model.pending:
-            if each.contacts:
-                battles[id(each.battle)] = each.battle
-                moments[id(each.battle)].append((each.second, *each.contacts))
-        model.pending.clear()
-    for key, battle in battles.items():
-        fights = [news.fight for news in model.fight_news if news.battle is battle and news.fight.phase == "ended"]
-        numbers = {squad: number for number, squad in battle.window.squads.items()}
-        yield Examples.of(battle.match_id, moments[key], fights, numbers)
+    model, moments, fights = TacticModel(RuleClassifier()), defaultdict[Battle, list[Moment]](list), defaultdict(list)
+
+    def keep(seen: Measurement) -> None:
+        if len(seen.contacts):
+            moments[seen.battle].append((seen.second, seen.battle.state.fights.scale, seen.contacts))
+
+    model.on_measured = keep
+    model.add_events(events)
+    model.end_all()
+    for battle, news in model.news:
+        fights[battle] += [news] if isinstance(news, Fight) and news.phase == "ended" else []
+    return [Examples.of(battle.match_id, seen, fights[battle]) for battle, seen in moments.items()]
 
 
 def _print_scores(

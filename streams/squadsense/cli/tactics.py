@@ -14,8 +14,8 @@ from squadsense.errors import UserError
 from squadsense.settings import Settings
 from squadsense_models.formations import Tick
 from squadsense_models.formations.evaluate import Comparison, hold_out
-from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, save_model
-from squadsense_models.tactics.evaluate import TacticScores, draw_sheet, find_mistakes, predict_tactics
+from squadsense_models.tactics.classifier import RuleClassifier, TacticClassifier, save_model
+from squadsense_models.tactics.evaluate import draw_mistakes, episode_recall, headline, predict_episodes, score_ticks
 from squadsense_models.tactics.labels import LABELS
 from squadsense_models.tactics.simulate import simulate_fight
 
@@ -73,7 +73,7 @@ def adapt(
     target = training.start_torch(settings.device, threads)
     from squadsense_models.tactics import train as trainer
 
-    before = TacticClassifier.load(settings.tactics_model, target)
+    before = TacticClassifier.load(settings.tactics_model)
     recording = _read_labelled(training.list_sources(files, archive), settings)
     recording, held_out = (recording, _read_labelled(test, settings)) if test else hold_out(recording, "tactic")
     training.make_writable(out)
@@ -81,10 +81,10 @@ def adapt(
         save_model(out, *trainer.adapt(before, recording, steps=steps, seed=seed, device=target, progress=progress))
     stderr.print(f"Wrote a model of tactics. Serve it with --tactics-model {out}")
     with stderr.status("Scoring before and after"):
-        models = before, TacticClassifier.load(out, target)
+        models = before, TacticClassifier.load(out)
         simulated = [event for n in range(fights) for event in simulate_fight(str(n), n)]
         tests = {name: events for name, events in (("held-out matches", held_out), ("simulator", simulated)) if events}
-        recalls = {name: [_score(each, events).ticks.recall for each in models] for name, events in tests.items()}
+        recalls = {name: [score_ticks(predict_episodes(each, tests[name])).recall for each in models] for name in tests}
     if recalls:
         training.print_comparisons({name: Comparison(*pair) for name, pair in recalls.items()})
 
@@ -100,20 +100,19 @@ def evaluate(
 ) -> None:
     """Score the tactics that a game server would have held, beside plain rules, and draw a sheet of the mistakes."""
     training.check_sheet(sheet)
-    network = TacticClassifier.load(settings.tactics_model, settings.device)
+    network, rules = TacticClassifier.load(settings.tactics_model), RuleClassifier()
     with stderr.status("Labelling"):
         recording = _read_labelled(training.list_sources(files, archive), settings)
-        squads = predict_tactics(network, recording)
-        scores, rules = TacticScores.of(squads), _score(RuleClassifier(), recording)
+        episodes = predict_episodes(network, recording)
+        scores, ours, theirs = score_ticks(episodes), headline(episodes), headline(predict_episodes(rules, recording))
     if as_json:
-        training.print_json({"model_version": network.version, **scores.summary(), "rules": rules.headline()})
+        details = {"episode_recall": episode_recall(episodes), **scores.summary()}
+        training.print_json({"model_version": network.version, **ours, **details, "rules": theirs})
     else:
-        training.print_scores(scores.ticks, LABELS, "tactic")
-        ours, theirs = scores.headline(), rules.headline()
+        training.print_scores(scores, LABELS, "tactic")
         lines = [(name.replace("_", " "), *map(training.format_score, (ours[name], theirs[name]))) for name in ours]
         training.print_table(["", "this model", "plain rules"], lines)
-    draw_sheet(wrong := find_mistakes(squads), recording, sheet)
-    stderr.print(f"Mistakes drawn in {sheet}: {len(wrong)}")
+    stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(episodes, recording, sheet)}")
 
 
 def _read_labelled(sources: list[str], settings: Settings) -> training.Recording:
@@ -124,7 +123,3 @@ def _read_labelled(sources: list[str], settings: Settings) -> training.Recording
     if unknown := ", ".join(sorted(map(str, labels - set(LABELS)))):
         raise UserError(f"There is no tactic {unknown}. They are {', '.join(LABELS)}.")
     return recording
-
-
-def _score(classifier: Classifier, recording: training.Recording) -> TacticScores:
-    return TacticScores.of(predict_tactics(classifier, recording))

@@ -452,7 +452,7 @@ class LiveSquads:
         if not readings.stale[n]:
             live.header, live.restored_xz = header, b""
             situation = labelled.situation(n, last_ts)
-            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round, situation)
+            events += live.alerts.observe(self._squad_rules, header.squad, label, ts, live.round_in_ids, situation)
             events += self._check_units(live, labelled.placements, n, ts)
             self._schedule(live)
         if events:
@@ -493,7 +493,7 @@ class LiveSquads:
         live.slot_timer.advance(ts, slots if ordered and not live.alerts.mounted else ())
         out = [slot for slot in slots if slot.out]
         live.unit_alerts = live.unit_alerts or UnitAlerts()
-        return live.unit_alerts.observe(rules, subject_of(live.header.squad, live.round), formation, out, ts)
+        return live.unit_alerts.observe(rules, subject_of(live.header.squad, live.round_in_ids), formation, out, ts)
 
     def _schedule(self, live: LiveSquad) -> None:
         """Tell the compiled loop which of the squad's ticks to stop at next."""

@@ -4,6 +4,7 @@ A write has only the frames that have changed.
 """
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -12,8 +13,9 @@ from squadsense.alerts import TacticAlerts
 from squadsense.events.outputs import AlertEvent
 from squadsense.store.connection import Store
 from squadsense.store.transaction import Argument, Transaction
+from squadsense_models.fights.tracker import SquadKey
 from squadsense_models.tactics.model import Battle, HeldTactic, MatchState
-from squadsense_models.tactics.window import MAX_FRAMES, Frame, Shot, SquadKey, Window
+from squadsense_models.tactics.window import MAX_FRAMES, Frame, Shot, Window
 
 log = logging.getLogger(__name__)
 
@@ -34,24 +36,27 @@ _decode_state = msgspec.msgpack.Decoder(tuple[MatchState, TacticAlerts | None]).
 _decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
-def view_of(battle: Battle, alerts: TacticAlerts | None) -> BattleView:
-    firing = list(alerts.firing.values()) if alerts else []
+def view_of(battle: Battle | None) -> BattleView | None:
+    if battle is None or battle.state.active_from == math.inf:
+        return None
+    firing = list(battle.alerts.firing.values()) if battle.alerts else []
     return BattleView(battle.state.held, firing, battle.window.recent_shots(FIRE_SHOWN_S))
 
 
-def save_battle(write: Transaction, match_id: str, battle: Battle | None, alerts: TacticAlerts | None) -> None:
+def save_battle(write: Transaction, match_id: str, battle: Battle | None) -> None:
     """Write what has changed, or with no `battle` delete the match."""
     key = write.keys.battle(match_id)
-    if battle is None or battle.window.replaces_stored:
+    if battle is None or battle.window.unsaved_from == -math.inf:
         write.add("DEL", key)
     if battle:
-        fields: list[Argument] = [_STATE_FIELD, _encode((battle.state, alerts))]
-        for frame in battle.window.take_unsaved():
-            fields += frame.second % MAX_FRAMES, _encode(frame)
+        since, battle.window.unsaved_from = battle.window.unsaved_from, math.inf
+        fields: list[Argument] = [_STATE_FIELD, _encode((battle.state, battle.alerts))]
+        for second in [second for second in battle.window.frames if second >= since]:
+            fields += second % MAX_FRAMES, _encode(battle.window.frames[second])
         write.add("HSET", key, *fields)
 
 
-def read_battles(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[Battle, TacticAlerts | None]]:
+def read_battles(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[str, Battle]]:
     pipeline = store.redis.pipeline(transaction=False)
     for match_id in match_ids:
         pipeline.hgetall(store.keys.battle(match_id))
@@ -59,6 +64,7 @@ def read_battles(store: Store, match_ids: Sequence[str]) -> Iterator[tuple[Battl
         try:
             if fields:
                 state, alerts = _decode_state(fields.pop(_STATE_FIELD))
-                yield Battle(match_id, state, Window(state.clock, map(_decode_frame, fields.values()))), alerts
+                window = Window(state.clock, map(_decode_frame, fields.values()))
+                yield match_id, Battle(match_id, state, window, alerts)
         except (KeyError, ValueError) as error:
             log.error("a match's tactics start afresh", extra={"match_id": match_id, "cause": repr(error)})

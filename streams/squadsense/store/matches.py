@@ -310,8 +310,7 @@ def _request_view(store: Store, match_id: str) -> bool:
 
 def _view_of_checkpoint(store: Store, match_id: str) -> MatchView:
     [(_, _, squads)] = read_matches(store, [match_id], 0.0)
-    battles = [view_of(battle, alerts) for battle, alerts in read_battles(store, [match_id]) if battle.is_active]
-    return MatchView([squad for squad, _ in squads], battles[0] if battles else None)
+    return MatchView([squad for squad, _ in squads], view_of(dict(read_battles(store, [match_id])).get(match_id)))
 
 
 def take_view_requests(write: Transaction, match_ids: Container[str]) -> list[str]:

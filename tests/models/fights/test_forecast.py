@@ -4,7 +4,7 @@ import pytest
 from squadsense_models.errors import ModelError
 from squadsense_models.fights.forecast import CONTACT, FILE, Forecaster, Scale, probability_of_kill
 from squadsense_models.fights.learn import Examples, cross_validate, score
-from squadsense_models.fights.tracker import Fight
+from squadsense_models.fights.tracker import Fight, hash_squad
 from squadsense_models.records import Side
 
 SHIPPED = Forecaster.load()
@@ -43,8 +43,9 @@ def test_the_side_that_is_looking_is_the_likelier_to_kill_first():
 def test_a_contact_is_labelled_by_the_next_minute_and_left_out_during_a_fight():
     sides = [Side("blue", "a", []), Side("red", "b", [])]
     fight = Fight(phase="ended", ts=150, sides=sides, opened=(0, 0), start_ts=90, kill_ts=100, first_blood=1)
-    moments = [(second, Scale(), contacts([50])) for second in (35, 40, 85, 90, 145, 150)]
-    examples = Examples.of("m", moments, [fight], {("blue", "a"): 2, ("red", "b"): 1})
+    numbers = [hash_squad(squad)[0] for squad in reversed(fight.pair)]
+    moments = [(second, Scale(), contacts([50], squad=numbers)) for second in (35, 40, 85, 90, 145, 150)]
+    examples = Examples.of("m", moments, [fight])
     assert examples.seconds.tolist() == [35, 40, 85, 150]
     assert examples.killed_first.tolist() == [[False, False], [True, False], [True, False], [False, False]]
     assert examples.warnings(np.ones(4, bool)).tolist() == [0, 3]

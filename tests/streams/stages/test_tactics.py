@@ -8,8 +8,8 @@ from squadsense.events.outputs import to_json
 from squadsense.settings import load_settings
 from squadsense.stages.base import Batch
 from squadsense.stages.formations import FormationStage
+from squadsense_models.fights.tracker import hash_id
 from squadsense_models.tactics import TacticModel
-from squadsense_models.tactics.window import hash_id
 from tests.game import ambush, as_lines, end, of_type
 
 
@@ -164,6 +164,24 @@ def test_a_second_round_has_the_same_tactics_under_other_ids():
     events = tactics_in(run_stage([event | {"round": n} for n in (1, 2) for event in ambush()]))
     assert [(e["round"], e["phase"]) for e in events] == [("1", "set"), ("1", "sprung"), ("2", "set"), ("2", "sprung")]
     assert len({event["id"] for event in events}) == 4
+
+
+def test_a_round_that_is_played_again_repeats_no_id_whichever_worker_has_it(bench):
+    def play(shift):
+        """Each tick is under an order, so that squads and units raise alerts too."""
+        moved = (
+            e | {"units": [u | {"x": u["x"] + shift} for u in e["units"]]} if "units" in e else e for e in ambush()
+        )
+        return [*(event | {"round": 1, "order": "wedge"} for event in moved), end(round="1")]
+
+    b, first, again = bench("formations", tactics="on"), run_stage(play(0)), run_stage(play(0) + play(7))
+    assert again[: len(first)] == first
+    assert [event["type"] for event in again[len(first) :]] == [event["type"] for event in first]
+    assert {event.get("rule", event["type"]) for event in first} >= {"tactic", "fight", "ambush_set", "out_of_position"}
+    assert len({event["id"] for event in again}) == len(again)
+    assert {event.get("subject", event)["round"] for event in again} == {"1"}
+    emitted = b.process(play(0)) + b.process(play(7), worker=b.another_worker())
+    assert {event["id"] for event in emitted if "id" in event} >= {event["id"] for event in again}
 
 
 def test_each_new_worker_carries_on_from_the_stored_minute(bench):
