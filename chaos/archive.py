@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+import duckdb
 import psutil
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -79,10 +79,11 @@ def reading(trial: Trial) -> Iterator[None]:
     done = threading.Event()
 
     def read() -> None:
-        while not done.wait(2):
+        while not done.wait(5):
             for table in ("formations", "results", "positions"):
-                seen = _rows(trial.archive, table, COMPARED.get(table, ["id"]), latest=True)
-                require(max(seen.values(), default=1) == 1, f"a reader saw a row of {table} twice")
+                seen = _read(trial.archive, table, latest=True)
+                distinct = seen.group_by(seen.column_names, use_threads=False).aggregate([])
+                require(len(distinct) == len(seen), f"a reader saw a row of {table} twice")
 
     with ThreadPoolExecutor(1) as thread:
         read_all = thread.submit(read)
@@ -97,33 +98,39 @@ def check_archive(trial: Trial) -> str:
     """Require that the archive comes to hold each row just once. Call `Trial.verify` first."""
     undisturbed, outputs = trial.deployment.folder / "undisturbed", trial.outputs()
     trial.run("replay", trial.recording(), "--archive", undisturbed)
-    due = {table: _rows(undisturbed, table, columns) for table, columns in COMPARED.items()}
+    due = {table: _read(undisturbed, table) for table in COMPARED}
     for table, type_ in (("results", "style"), ("alerts", "alert")):
-        due[table] = Counter(
-            {(event["id"],) for event in outputs if event["type"] == type_ and LEAVER not in str(event)}
-        )
+        ids = {event["id"] for event in outputs if event["type"] == type_ and LEAVER not in str(event)}
+        due[table] = pa.table({"id": pa.array(ids, pa.string())})
 
     def faults() -> Iterator[str]:
         for table in TABLES:
-            kept = _rows(trial.archive, table, COMPARED.get(table, ["id"]))
-            for how, rows in (("lacks", due[table] - kept), ("has too many of", kept - due[table])):
-                yield from (f"{table} {how} {rows.total():,} rows, such as {row}" for row in list(rows)[:1])
+            kept = _read(trial.archive, table)
+            for how, rows in (("lacks", _subtract(due[table], kept)), ("has too many of", _subtract(kept, due[table]))):
+                yield from (f"{table} {how} {len(rows):,} rows, such as {row}" for row in rows[:1].to_pylist())
 
     trial.deployment.drain("archive", "history")
     try:
         until(lambda: not any(faults()), 150, "the archive to be written")
     except TimeoutError:
         require(False, "; ".join(faults()))
-    return "archived " + ", ".join(f"{due[table].total():,} {table}" for table in TABLES)
+    return "archived " + ", ".join(f"{len(due[table]):,} {table}" for table in TABLES)
 
 
-def _rows(archive: Path, table: str, columns: list[str], *, latest: bool = False) -> Counter[tuple[Any, ...]]:
-    """Count a table's rows by these columns, in matches with no erasure. `latest` takes only each file's last rows."""
-    rows: Counter[tuple[Any, ...]] = Counter()
+def _read(archive: Path, table: str, *, latest: bool = False) -> pa.Table:
+    """Return a table's compared columns, in matches with no erasure. `latest` takes only each file's last row group."""
+    columns, parts = COMPARED.get(table, ["id"]), []
     for path in (archive / table).rglob("*.parquet"):
-        with path.open("rb") as file:
-            found = pq.ParquetFile(file).read(list({*columns, "match_id"}), use_threads=False)
-        found = found.filter(~pc.starts_with(pc.field("match_id"), LEAVER) | pc.field("match_id").is_null())
-        found = found.select(columns)
-        rows.update(zip(*(column.to_pylist() for column in (found[-5000:] if latest else found).columns), strict=True))
-    return rows
+        with path.open("rb") as opened:
+            groups = range((file := pq.ParquetFile(opened)).num_row_groups)
+            rows = file.read_row_groups(
+                groups[-1:] if latest else groups, list({*columns, "match_id"}), use_threads=False
+            )
+        rows = rows.filter(~pc.starts_with(pc.field("match_id"), LEAVER) | pc.field("match_id").is_null())
+        parts.append(rows.select(columns))
+    return pa.concat_tables(parts) if parts else pa.table(dict.fromkeys(columns, pa.nulls(0)))
+
+
+def _subtract(rows: pa.Table, others: pa.Table) -> pa.Table:
+    with duckdb.connect(config={"threads": 1}) as sql:
+        return sql.from_arrow(rows).except_(sql.from_arrow(others)).to_arrow_table()  # EXCEPT ALL, which counts repeats
