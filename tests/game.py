@@ -6,7 +6,7 @@ import sys
 
 import orjson
 
-from squadsense.events import encode
+from squadsense.events import Reader, encode
 from squadsense_models.formations import simulate_match
 from squadsense_models.styles import simulate_results
 
@@ -124,3 +124,8 @@ def replay(events, *flags):
     done = squadsense("replay", "-", *flags, input=as_lines(events))
     assert done.returncode == 0, done.stderr.decode()
     return from_lines(done.stdout)
+
+
+def events_in_file(path):
+    """Each event of a file, whatever its type, with its line."""
+    return (each for run in Reader().runs_in([path]) for each in zip(run.lines, run.events, strict=True))

@@ -90,10 +90,6 @@ class Fault:
     original: bytes
 
 
-NumberedText = tuple[int, bytes | Fault]
-"""A line number from 1, and the text that begins there or the reason why it could not be had."""
-
-
 class LimitExceeded(Exception):
     """Raised when a whole payload is too large, so that none of it was read. Its `fault` names the limit.
 

@@ -10,21 +10,20 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from operator import or_
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from squadsense_models.events import faults
-from squadsense_models.events.faults import EventError, Fault, Limits, NumberedText, malformed, past_limit, quote
-from squadsense_models.events.nesting import split_players, split_squads
-from squadsense_models.events.normalize import Columns, CoordinateSystem, Fields, Normalizer
-from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, ResultEvent, Schema, TickEvent
-from squadsense_models.events.values import resolve_ambiguous_numbers
+from squadsense_models.events.columns import Columns, Fields
+from squadsense_models.events.faults import EventError, Fault, Limits, malformed, past_limit, quote
+from squadsense_models.events.files import CHUNK_BYTES
+from squadsense_models.events.normalize import CoordinateSystem, Normalizer, Warn
+from squadsense_models.events.schema import SCHEMAS, Event, PositionEvent, ResultEvent, TickEvent
 
-CHUNK_BYTES = 2**16
 OPENS_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")
 
 _DECODED_AT_ONCE = 2**19  # bytes; Python's objects can take 25 times the room of their JSON
@@ -37,8 +36,6 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _DEPTH_STEP = np.zeros(256, np.int8)
 _DEPTH_STEP[list(b"[{")], _DEPTH_STEP[list(b"]}")] = 1, -1
 _LONGEST_REPAIRED = 2**20  # above any real event; repairing a whole body of junk would take seconds
-_BRACKETS_TO_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1 as signed bytes
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _JSON_MISTAKES = re.compile(
     r"""
     "(?:[^"\\]++|\\.)*+"?                                       # a string, matched so that nothing in it is
@@ -58,35 +55,26 @@ _DECODERS_BY_KEY = [
 ]
 
 
-class Decoder:
-    """Decodes JSON under one set of options.
+class Decoder(Normalizer):
+    """Decodes JSON. `longest_as_is` is the longest text whose clean events mean just what they say, or else 0."""
 
-    Attributes:
-        converts: Whether positions or times differ from the clean form's, so that they must be converted.
-        longest_as_is: The longest text whose clean events mean just what they say. It is 0 if none does.
-    """
-
-    def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns) -> None:
-        self._coordinates, self.limits, self.columns = coordinates, limits, columns
-        self.normalizer = Normalizer(coordinates, limits, columns)
-        self.converts = coordinates != CoordinateSystem()
-        self._longest_clean = min(_DECODED_AT_ONCE, limits.body_bytes)
-        if columns.pairs or columns.given or limits.nesting < _CLEAN_DEPTH:
-            self._longest_clean = 0
+    def __init__(self, coordinates: CoordinateSystem, limits: Limits, columns: Columns, warn: Warn) -> None:
+        super().__init__(coordinates, limits, columns, warn)
+        may_be_clean = not (columns.pairs or columns.given) and limits.nesting >= _CLEAN_DEPTH
+        self._longest_clean = min(_DECODED_AT_ONCE, limits.body_bytes) if may_be_clean else 0
         self.longest_as_is = 0 if self.converts else self._longest_clean
 
     def decode_clean(self, text: bytes) -> list[Event | Fault] | None:
         """Decode an object, an array or JSON Lines in one call. Return None unless all its events are clean."""
         if len(text) > self._longest_clean:
             return None
-        limits = self.limits
         for key, decode_lines, decode_array in _DECODERS_BY_KEY:
             if text.find(key) >= 0:  # twice as quick as `in`, which first tries the key as a number
                 try:
                     found = decode_array(text) if text.startswith(b"[") else decode_lines(text)
-                    fits = len(found) <= limits.events_per_request
-                    if fits and (not self.converts or all(map(self._convert, found))):
-                        return [event.checked(limits) for event in found]
+                    fits = len(found) <= self.limits.events_per_request
+                    if fits and (not self.converts or all(map(self._convert_coordinates, found))):
+                        return [event.checked(self.limits) for event in found]
                 except (ValueError, EventError):
                     pass
                 break
@@ -95,59 +83,20 @@ class Decoder:
     def decode_any(self, text: bytes | Fault) -> Iterable[Event | Fault]:
         """Decode one event in any form. There are several if it turns out to hold several."""
         if isinstance(text, Fault):
-            return (text,)
+            return [text]
         if text.startswith(b"{") and (events := self.decode_clean(text)):
             return events
-        events = self._normalize(text)
-        return (len(events) == 1 and isinstance(events[0], Fault) and self._unwrap(text)) or events
+        events = self._normalize(text, {})
+        return (isinstance(events[0], Fault) and not events[1:] and self._unwrap(text)) or events
 
-    def to_events(
-        self, fields: Fields, text: bytes, record: Fields | None = None, *, is_row: bool = False
-    ) -> list[Event | Fault]:
-        """Return the event of a record's fields, or the events that it holds."""
-        most = self.limits.units_per_squad
-        if not (parts := split_squads(fields, self.columns) if "units" in fields else []):
-            event = self._to_event(fields, text, is_row=is_row)
-            if isinstance(event, Fault) and "player_id" not in fields:
-                parts = list(islice(split_players(record or fields, self.columns), most + 1))
-            if not parts:
-                return [event]
-        if len(parts) > most:
-            return [past_limit(None, f"The event holds over {most} others", "units_per_squad", most).fault(text)]
-        return [self._to_event(part, text) for part in parts]
-
-    def _convert(self, event: Schema) -> bool:
-        """Convert an event to the clean form's coordinates. Return False if that takes more than arithmetic."""
-        if not isinstance(event, TickEvent | PositionEvent):
-            return not isinstance(event, CombatEvent)
-        coordinates = self._coordinates
-        (right, up, height), scale = list(coordinates.axes), coordinates.units_per_metre
-        event.ts, event.mirrored = event.ts / coordinates.tick_rate, event.mirrored or coordinates.mirrored
-        for unit in event.units if isinstance(event, TickEvent) else (event,):
-            x, z, y = getattr(unit, right), getattr(unit, up), getattr(unit, height)
-            if x is None or z is None:
-                return False
-            unit.x, unit.z, unit.y = x / scale, z / scale, y and y / scale
-            unit.yaw = None if unit.yaw is None else self.normalizer.convert_yaw(unit.yaw)
-        return min(scale, coordinates.tick_rate) >= 1  # or the values have grown, and may be out of range
-
-    def _normalize(self, text: bytes, inherited: Fields | None = None) -> list[Event | Fault]:
+    def _normalize(self, text: bytes | Fault, inherited: Fields) -> list[Event | Fault]:
+        if isinstance(text, Fault):
+            return [text]
         try:
-            fields = self.columns.fields_of(record := decode_object(text, self.limits))
+            record = decode_object(text, self.limits)
         except EventError as error:
             return [error.fault(text)]
-        return self.to_events(inherited | fields if inherited else fields, text, record)
-
-    def _to_event(self, fields: Fields, text: bytes, *, is_row: bool = False) -> Event | Fault:
-        try:
-            try:
-                return self.normalizer.to_event(fields, is_row=is_row)
-            except EventError as error:
-                if error.code is not faults.FaultCode.AMBIGUOUS:
-                    raise
-                return self.normalizer.to_event(resolve_ambiguous_numbers(fields), is_row=is_row)
-        except EventError as error:
-            return error.fault(text)
+        return self.to_events(inherited | self.columns.fields_of(record), text, record)
 
     def _unwrap(self, text: bytes) -> Iterator[Event | Fault] | None:
         """Decode `{"Items": [...]}`, as Unity must write an array. The events inherit the wrapper's match and time."""
@@ -160,9 +109,8 @@ class Decoder:
             return None
         if outer.keys() & {"units", "score", "player_id"}:
             return None
-        texts = split_events(text[start : end + 1])
         shared = {name: value for name, value in outer.items() if name in _INHERITED}
-        events = chain.from_iterable([t] if isinstance(t, Fault) else self._normalize(t, shared) for t in texts)
+        events = (event for each in split_events(text[start : end + 1]) for event in self._normalize(each, shared))
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)
 
@@ -204,7 +152,7 @@ def is_pretty_printed(first_line: bytes, second_line: bytes) -> bool:
     return first_line.lstrip().startswith(b"{") and ending in b"{[," and second_line.lstrip().startswith(follows)
 
 
-def scan_events(chunks: Iterable[bytes], longest: int, *, in_an_array: bool) -> Iterator[NumberedText]:
+def scan_events(chunks: Iterable[bytes], longest: int, *, in_an_array: bool) -> Iterator[tuple[int, bytes | Fault]]:
     """Yield the elements of an array, or a run of objects, however they are laid out and wherever the chunks break."""
     pending = bytearray()  # from the end of the last event, which was on `line` and `depth` brackets deep
     line, depth, scan_at = 1, 0, 0
@@ -234,10 +182,8 @@ def scan_events(chunks: Iterable[bytes], longest: int, *, in_an_array: bool) -> 
 
 def _find_spans(text: bytes, depth: int, in_an_array: bool) -> tuple[Iterable[tuple[int, int]], int, int]:
     """Return the span of each complete event, how many bytes are now done with, and the depth of nesting there."""
-    codes = np.frombuffer(_without_escapes(text), np.uint8)
-    outside_strings = ~np.logical_xor.accumulate(codes == ord('"'))
-    steps = _DEPTH_STEP[codes] * outside_strings
-    depths = depth + np.cumsum(steps, dtype=np.int32)
+    codes, outside_strings, depths = _find_nesting(text)
+    depths += depth
     between_events = outside_strings & (depths <= int(in_an_array))
     separates = between_events & (codes == ord(","))
     if in_an_array:
@@ -259,7 +205,7 @@ def decode_object(text: bytes, limits: Limits) -> Fields:
     most = _VALUES_PER_UNIT * max(limits.units_per_squad, Limits.units_per_squad)
     if len(text) > most and brackets + text.count(b",") > most:
         raise past_limit("units", f"The event has over {most} values", "units_per_squad", limits.units_per_squad)
-    if brackets > limits.nesting and _is_deeper_than(text, limits.nesting):
+    if brackets > limits.nesting and _find_nesting(text)[2].max() > limits.nesting:
         raise past_limit(None, f"The event is nested more than {limits.nesting} deep", "nesting", limits.nesting)
     try:
         record = _decode_strict(text)
@@ -270,15 +216,11 @@ def decode_object(text: bytes, limits: Limits) -> Fields:
     return record
 
 
-def _without_escapes(text: bytes) -> bytes:
-    """Blank out the escapes, so that every quotation mark that is left opens or closes a string."""
-    return text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-
-
-def _is_deeper_than(text: bytes, nesting: int) -> bool:
-    structure = _without_escapes(text).translate(_BRACKETS_TO_STEPS, _NOT_STRUCTURE).replace(b'""', b"")
-    steps = b"".join(structure.split(b'"')[::2])
-    return nesting + 1 in accumulate(memoryview(steps).cast("b"))
+def _find_nesting(text: bytes) -> tuple[NDArray[np.uint8], NDArray[np.bool_], NDArray[np.int32]]:
+    """Return each byte, whether it is outside the strings, and how many brackets are open after it."""
+    codes = np.frombuffer(text.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)  # with no escaped quotes
+    outside_strings = ~np.logical_xor.accumulate(codes == ord('"'))
+    return codes, outside_strings, np.cumsum(_DEPTH_STEP[codes] * outside_strings, dtype=np.int32)
 
 
 def _decode_repaired(text: bytes) -> object:
@@ -286,8 +228,8 @@ def _decode_repaired(text: bytes) -> object:
     source = text.decode(errors="surrogateescape").removeprefix("\ufeff")
     if len(source) <= _LONGEST_REPAIRED:
         source = _JSON_MISTAKES.sub(_repair, source)
-    try:
-        return json.loads(source, strict=False, parse_int=_parse_integer)
+    try:  # Python would refuse to convert a very long integer, without naming its field
+        return json.loads(source, strict=False, parse_int=lambda digits: int(digits) if len(digits) < 600 else digits)
     except json.JSONDecodeError as error:
         place = f"at {quote(error.doc[error.pos : error.pos + 24])}" if error.pos < len(error.doc) else "at its end"
         cause = f"{error.msg.removesuffix(' at').lower()} {place}"
@@ -297,16 +239,5 @@ def _decode_repaired(text: bytes) -> object:
 
 
 def _repair(mistake: re.Match[str]) -> str:
-    match mistake.lastgroup:
-        case "not_finite":
-            return "NaN"
-        case "decimal_comma":
-            return f'"{mistake["decimal_comma"]}"'
-        case "trailing_comma":
-            return ""
-    return mistake[0]
-
-
-def _parse_integer(digits: str) -> int | str:
-    """Leave a very long integer as text. Python would refuse to convert it, without naming its field."""
-    return int(digits) if len(digits) < 600 else digits
+    repairs = {"not_finite": "NaN", "decimal_comma": f'"{mistake["decimal_comma"]}"', "trailing_comma": ""}
+    return repairs[mistake.lastgroup] if mistake.lastgroup else mistake[0]

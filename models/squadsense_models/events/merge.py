@@ -6,17 +6,17 @@ sort is SQLite's, which stays in memory for a small table and spills to the temp
 
 import math
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, NamedTuple, get_args
+from itertools import chain, pairwise
+from typing import Any, get_args
 
 import msgspec
 
 from squadsense_models.errors import UserError
 from squadsense_models.events.faults import EventError, Fault, Limits
-from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, encode
+from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, SquadEvent, TickEvent, encode
 from squadsense_models.records import MatchResult
 
 Row = tuple[int, int, Event | Fault]
@@ -30,7 +30,7 @@ _UNPACK = [msgspec.msgpack.Decoder(kind).decode for kind in _KINDS]
 _pack = msgspec.msgpack.Encoder().encode
 
 _SCHEMA = """
-    CREATE TABLE rows (stretch, ts, mover, match, round, x, z, file, line, kind, packed);
+    CREATE TABLE rows (stretch, ts, mover, match, round, x, z, player, file, line, kind, packed);
     CREATE TABLE stretches (id INTEGER PRIMARY KEY, place, run)"""
 _IF_SORTED_BY_TIME = """
     SELECT match, total(same_round * step), total(same_round AND same_ts), total(NOT same_round) FROM (
@@ -43,7 +43,7 @@ _IN_ORDER = """
     ORDER BY coalesce(place, rows.rowid), run, ts, mover, rows.rowid"""
 
 
-class _Stretch(NamedTuple):
+class _Stretch(msgspec.Struct, frozen=True, gc=False):
     """Rows of a match that share a run of its clock. A `lap` is over when a player's rows go back in time."""
 
     round: str | None
@@ -51,7 +51,7 @@ class _Stretch(NamedTuple):
     is_movement: bool = True
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, gc=False):
     file: int
     stretch: _Stretch
     ts: float
@@ -59,18 +59,17 @@ class _Place(NamedTuple):
     z: float
 
 
-@dataclass
-class _Match:
+class _Match(msgspec.Struct):
     """What a match's rows show, in the order of the files. A mover is a player, or the squad of a tick."""
 
     first_row: int
-    stretches: dict[_Stretch, int] = field(default_factory=dict)
-    movers: dict[object, int] = field(default_factory=dict)
-    places: dict[tuple[str | None, int], _Place] = field(default_factory=dict)
+    stretches: dict[_Stretch, int] = {}
+    movers: dict[object, int] = {}
+    places: dict[tuple[str | None, int], _Place] = {}
     """Where each mover last was in each round."""
     latest: _Place | None = None
     latest_combat: _Place | None = None
-    newest: dict[_Stretch, float] = field(default_factory=dict)
+    newest: dict[_Stretch, float] = {}
     steps: int = 0
     steps_back: int = 0
     travelled: float = 0.0
@@ -123,14 +122,14 @@ class _Match:
 
 def sort_rows(rows: Iterable[Row], warn: Callable[[str], None]) -> Iterator[Row]:
     matches: dict[str, _Match] = {}
-    by_player = _PlayerOrder()
     try:
         with closing(sqlite3.connect("", check_same_thread=False)) as database:
             database.executescript(_SCHEMA)
-            database.executemany(f"INSERT INTO rows VALUES ({'?, ' * 10}?)", _spool(by_player.watch(rows), matches))
+            database.executemany(f"INSERT INTO rows VALUES ({'?, ' * 11}?)", _spool(rows, matches))
             is_doubtful = any(match.steps_back or len(match.newest) > 1 for match in matches.values())
             trials = {id_: trial for id_, *trial in database.execute(_IF_SORTED_BY_TIME)} if is_doubtful else {}
-            runs = [(0, 2**62, 0)] if by_player.is_likely else []
+            results = database.execute("SELECT player, ts FROM rows WHERE stretch = 0")
+            runs = [(0, 2**62, 0)] if _is_by_player(results) else []
             for match_id, match in matches.items():
                 travelled, repeats, round_changes = trials.get(match_id, (0, 0, 0))
                 if by_lap := match.restarts(travelled, repeats):
@@ -146,100 +145,85 @@ def sort_rows(rows: Iterable[Row], warn: Callable[[str], None]) -> Iterator[Row]
 def _spool(rows: Iterable[Row], matches: dict[str, _Match]) -> Iterator[tuple[Any, ...]]:
     """Yield the values of the table `rows`. A stretch or a mover is known by the number of its first row."""
     for number, (file, line, event) in enumerate(rows, 1):
-        stored = file, line, _KINDS.index(type(event)), _pack(event)
-        if isinstance(event, MatchResult | Fault):
+        stored = getattr(event, "player_id", None), file, line, _KINDS.index(type(event)), _pack(event)
+        if isinstance(event, (MatchResult, Fault)):
             yield *((None, 0) if isinstance(event, Fault) else (0, event.ts)), 0, None, None, None, None, *stored
             continue
         match = matches.get(event.match_id) or matches.setdefault(event.match_id, _Match(number))
-        if isinstance(event, CombatEvent | EndEvent):
+        if not isinstance(event, SquadEvent):
             stretch, ts = match.follow(file, event)
             last = 2**62 + isinstance(event, EndEvent)
             yield match.stretches.setdefault(stretch, number), ts, last, None, None, None, None, *stored
             continue
         at = next(iter(event.units), None) if isinstance(event, TickEvent) else event
         x, z = (at.x, at.z) if at else (math.nan, math.nan)
-        mover = match.movers.setdefault((event.team, getattr(event, "player_id", event.squad_id)), number)
+        mover = match.movers.setdefault((event.team, stored[0] or event.squad_id), number)
         match.first_row = match.first_row if match.latest else number  # a file of kills may be named first
         stretch_id = match.stretches.setdefault(match.move(file, event.round, mover, event.ts, x, z), number)
         yield stretch_id, event.ts, mover, event.match_id, event.round or "", x, z, *stored
 
 
-@dataclass
-class _PlayerOrder:
-    """Notices rows of one type that give each player's whole history in turn."""
-
-    kind: type[MatchResult | PositionEvent] = MatchResult
-    rows: int = 0
-    continued: int = 0
-
-    def watch(self, rows: Iterable[Row]) -> Iterator[Row]:
-        last = None
-        for row in rows:
-            if isinstance(event := row[2], self.kind):
-                self.continued += last is not None and last.player_id == event.player_id and last.ts < event.ts
-                self.rows, last = self.rows + 1, event
-            yield row
-
-    @property
-    def is_likely(self) -> bool:
-        return self.continued >= max(4, self.rows // 3)
+def _is_by_player(rows: Iterable[tuple[str, float]]) -> bool:
+    """Return True if rows of a player and a time give each player's whole history in turn."""
+    goes_on = Counter(one[0] == other[0] and one[1] < other[1] for one, other in pairwise(rows))
+    return goes_on[True] >= max(4, (goes_on.total() + 1) // 3)
 
 
 def make_ticks(rows: Iterator[Row], limits: Limits, warn: Callable[[str], None], *, pipe: bool) -> Iterator[Row]:
     """Make ticks of rows that share their times. Rows on each player's own clock are left as positions."""
-    sample, by_player, start = list[Row](), _PlayerOrder(PositionEvent), None
-    for row in by_player.watch(rows):
-        sample.append(row)
-        if isinstance(event := row[2], PositionEvent) and start is None:
-            start = event.ts
-        enough = start is None or abs(getattr(event, "ts", start) - start) > _PIPE_SAMPLE_S  # a pipe may be live
-        if len(sample) == _SAMPLE_ROWS or (pipe and enough):
-            break
-    if pipe and by_player.is_likely:
-        warn("The rows seem sorted by player, but a pipe is read as it comes. Name the file, or sort the rows by ts.")
-    return chain(sample, rows) if _has_gaps(sample) else _gather_ticks(chain(sample, rows), limits)
-
-
-def _has_gaps(sample: list[Row]) -> bool:
-    """Return True if players often miss one of their squad's times, as with separate clocks or lost samples."""
-    times: dict[tuple[str | None, ...], dict[float, int]] = {}
-    last: dict[tuple[object, str], int] = {}
-    gaps = 0
-    for *_, event in sample:
-        if isinstance(event, PositionEvent):
-            squad = event.match_id, event.team, event.squad_id
-            turns = times.setdefault(squad, {})
-            turn = turns.setdefault(event.ts, len(turns))
-            gaps += turn - last.get((squad, event.player_id), turn) > 1
-            last[squad, event.player_id] = turn
-    return gaps >= max(_LOSSY_GAPS, _LOSSY_SHARE * len(sample))
-
-
-def _gather_ticks(rows: Iterable[Row], limits: Limits) -> Iterator[Row]:
-    """Make a tick of each squad's rows. Squads may take turns within one `ts`, so this waits until `ts` changes."""
-    squads: dict[tuple[str | None, ...], list[Any]] = {}
-    others: list[Row] = []  # of the same time, which wait for the ticks that began before them
-    now = None
+    sample, positions = list[Row](), list[PositionEvent]()
     for row in rows:
-        event, crowded = row[2], len(squads) + len(others) > _SAMPLE_ROWS
-        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or crowded):
-            yield from [_make_tick(members, limits) for members in squads.values()] + others
-            squads, others, now = {}, [], getattr(event, "ts", None)
-        if isinstance(event, PositionEvent):
-            members = squads.setdefault((event.match_id, event.round, event.team, event.squad_id), [])
-            if len(members) <= limits.units_per_squad:  # one too many is enough for the tick to be refused
-                members.append(row)
-        elif squads and not isinstance(event, Fault):
-            others.append(row)
+        sample.append(row)
+        positions += [row[2]] if isinstance(row[2], PositionEvent) else []
+        is_enough = not positions or abs(positions[-1].ts - positions[0].ts) > _PIPE_SAMPLE_S  # a pipe may be live
+        if len(sample) == _SAMPLE_ROWS or (pipe and is_enough):
+            break
+    if pipe and _is_by_player((each.player_id, each.ts) for each in positions):
+        warn("The rows seem sorted by player, but a pipe is read as it comes. Name the file, or sort the rows by ts.")
+    if _count_gaps(positions) >= max(_LOSSY_GAPS, _LOSSY_SHARE * len(sample)):
+        return chain(sample, rows)
+    return _gather_ticks(chain(sample, rows), limits, PositionEvent if pipe else SquadEvent)
+
+
+def _count_gaps(positions: list[PositionEvent]) -> int:
+    """Count how often a player misses one of their squad's times, as with separate clocks or lost samples."""
+    times: dict[object, dict[float, int]] = {}
+    last: dict[object, int] = {}
+    gaps = 0
+    for each in positions:
+        turns = times.setdefault(squad := (each.match_id, each.team, each.squad_id), {})
+        turn = turns.setdefault(each.ts, len(turns))
+        gaps += turn - last.get((squad, each.player_id), turn) > 1
+        last[squad, each.player_id] = turn
+    return gaps
+
+
+def _gather_ticks(rows: Iterable[Row], limits: Limits, part: type[SquadEvent]) -> Iterator[Row]:
+    """Make a tick of each squad's parts. Squads may take turns within one `ts`, so this waits until `ts` changes."""
+    ticks: dict[object, TickEvent] = {}
+    waiting: list[Row] = []
+    now = None
+
+    def finish() -> Iterator[Row]:
+        for file, line, event in waiting:
+            try:
+                yield file, line, event.checked(limits) if isinstance(event, TickEvent) else event
+            except EventError as error:
+                yield file, line, error.fault(encode(event))  # type: ignore[arg-type]
+
+    for file, line, event in rows:
+        if not isinstance(event, Fault) and (getattr(event, "ts", None) != now or len(waiting) > _SAMPLE_ROWS):
+            yield from finish()
+            ticks, waiting, now = {}, [], getattr(event, "ts", None)
+        if isinstance(event, part):
+            tick = ticks.get(squad := (event.match_id, event.round, event.team, event.squad_id))
+            units = event.units if isinstance(event, TickEvent) else [event.as_unit()]
+            if tick is None or (isinstance(event, TickEvent) and {u.id for u in units} & {u.id for u in tick.units}):
+                waiting.append((file, line, tick := event.tick_of([])))
+                ticks[squad] = tick
+            tick.units += units if len(tick.units) <= limits.units_per_squad else []  # one too many is enough to refuse
+        elif waiting and not isinstance(event, Fault):
+            waiting.append((file, line, event))
         else:
-            yield row
-    yield from [_make_tick(members, limits) for members in squads.values()] + others
-
-
-def _make_tick(rows: list[tuple[int, int, PositionEvent]], limits: Limits) -> Row:
-    file, line, first = rows[0]
-    tick = first.tick_of([position.as_unit() for *_, position in rows])
-    try:
-        return file, line, tick.checked(limits)
-    except EventError as error:
-        return file, line, error.fault(encode(tick))
+            yield file, line, event
+    yield from finish()

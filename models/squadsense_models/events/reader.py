@@ -1,5 +1,6 @@
 """The reader of requests, Kafka records, files and tables, and the functions that feed the models from it."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice, pairwise
@@ -8,23 +9,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from squadsense_models.errors import UserError
+from squadsense_models.events import schema
 from squadsense_models.events.assembler import Assembler
+from squadsense_models.events.columns import Columns
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
-from squadsense_models.events.files import as_utf8
-from squadsense_models.events.json_events import CHUNK_BYTES, Decoder, split_clean, split_events
-from squadsense_models.events.normalize import Columns, Profile, coordinate_system
-from squadsense_models.events.sanity_checks import UNGROUPED, InputWarning, SanityChecker
-from squadsense_models.events.schema import (
-    CombatEvent,
-    EndEvent,
-    Event,
-    Incoming,
-    PositionEvent,
-    TickEvent,
-    as_combat,
-    as_tick,
-)
-from squadsense_models.events.sources import Context, ParseTicks, Run, read_sources
+from squadsense_models.events.files import CHUNK_BYTES, to_utf8
+from squadsense_models.events.json_events import Decoder, split_clean, split_events
+from squadsense_models.events.normalize import Profile, coordinate_system
+from squadsense_models.events.sanity_checks import UNGROUPED, SanityChecker
+from squadsense_models.events.schema import CombatEvent, EndEvent, Event, Incoming, PositionEvent, TickEvent
+from squadsense_models.events.sources import Opener, ParseTicks, Run, Source, read_sources
 from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
 from squadsense_models.ticks import Tick
@@ -58,6 +52,7 @@ class Reader:
 
     Attributes:
         warnings: The warnings about the input so far, by kind. Each is also logged once.
+        omitted: Counts the `units` left out for want of a position, and the optional `values` that were unusable.
 
     Raises:
         UserError: If an option cannot be used.
@@ -85,13 +80,13 @@ class Reader:
         self.profile, self.limits = Profile(profile), limits
         self.warnings: dict[str, str] = {}
         self._logged: set[str] = set()
-        self._skips_taken = 0, 0
-        coordinates = coordinate_system(self.profile, axes, units_per_metre, tick_rate)
-        self._decoder = Decoder(coordinates, limits, Columns(columns, given))
-        self._categorical = styles.categorical if styles else ()
-        self._checker = SanityChecker(styles.min_duration_s if styles else MIN_DURATION_S)
-        self._assembler = Assembler(limits)
-        self._warn((text, text) for text in self._decoder.columns.misspelling_warnings())
+        coordinates, names = coordinate_system(self.profile, axes, units_per_metre, tick_rate), Columns(columns, given)
+        self._decoder = Decoder(coordinates, limits, names, self._warn)
+        self._opener = Opener(self._decoder, styles.categorical if styles else ())
+        self._checker = SanityChecker(styles.min_duration_s if styles else MIN_DURATION_S, self._warn)
+        self._assembler, self.omitted = Assembler(limits), self._decoder.omitted
+        for text in names.misspelling_warnings():
+            self._warn(text)
 
     def read(self, payload: bytes) -> list[Incoming | Fault]:
         """Return the ticks, results and faults of a JSON object, an array or JSON Lines.
@@ -125,41 +120,35 @@ class Reader:
     def events(self, payload: bytes) -> list[Event | Fault]:
         """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
         events = self._decoder.decode_clean(payload) or self._decode_one_by_one(payload)
-        if (warnings := self._checker.check(events)) or self._decoder.normalizer.warnings:
-            self._warn([*warnings, *self.take_event_warnings()])
+        self._checker.check(events)
         return events
 
     def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
-        """Return the events, and each one's own bytes if all are clean.
-
-        It makes no sanity checks, so threads may share it.
-        """
+        """Return the events, and each one's own bytes if all are clean. It takes no sample, so threads may share it."""
         if not (events := self._decoder.decode_clean(payload)):
             return self._decode_one_by_one(payload), None
         texts = [] if self._decoder.converts else split_clean(payload.strip())
         return events, texts if len(texts) == len(events) else None
 
-    def events_in_file(self, path: str | Path | Table) -> Iterator[tuple[int, Event | Fault]]:
-        """Yield each event of a file or a table, whatever its type, with its line number."""
-        for _, lines, events, _ in self.runs_in([path]):
-            yield from zip(lines, events, strict=True)  # only `parse_ticks` gives a None
+    def open(self, inputs: Iterable[Source | str | Path | Table]) -> list[Source]:
+        """Tell what each of some files, folders or tables is, without reading its events."""
+        return [source for each in inputs for source in self._opener.open(each)]
 
-    def runs_in(self, sources: Iterable[str | Path | Table], parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
-        """Yield the events of some files, folders or tables in runs, as soon as they are read and in order.
+    def runs_in(self, inputs: Iterable[Any], parse_ticks: ParseTicks | None = None) -> Iterator[Run]:
+        """Yield the events of whatever `open` takes in runs, as soon as they are read and in order.
 
         Clean ticks in JSON Lines go to `parse_ticks`, if it is given.
         """
-        context = Context(self._decoder, self._categorical, lambda text: self._warn([(text, text)]), parse_ticks)
-        for source, runs in read_sources(sources, context):
+        for source, runs in read_sources(self.open(inputs), self._decoder, parse_ticks):
             usable = False
             for run in runs:
                 usable = usable or not all(isinstance(event, Fault) for event in run.events)
                 if source.kind != "recording":
-                    self._warn([*self._checker.check(run.events, run.ticks), *self.take_event_warnings()])
+                    self._checker.check(run.events, run.ticks)
                 yield run
-            self._warn(self._checker.finish_sample(restart=True))
+            self._checker.finish_sample(restart=True)
             if not usable:
-                context.warn(f"Nothing could be read from {source.name}. Check the file, --profile and --column.")
+                self._warn(f"Nothing could be read from {source.name}. Check the file, --profile and --column.")
 
     def may_parse_as_is(self, payload: bytes) -> bool:
         """Return True if clean ticks in the payload need no conversion, so that a quicker parser may read them."""
@@ -169,67 +158,53 @@ class Reader:
         """Return False if these ticks, which another parser has read, must be read here to be sampled for warnings."""
         return self._checker.skip(match_id, count)
 
-    @property
-    def units_dropped(self) -> int:
-        """How many units have been left out of their ticks for want of a usable position."""
-        return self._decoder.normalizer.dropped
-
-    @property
-    def values_ignored(self) -> int:
-        """How many values of optional fields, such as `yaw`, could not be used."""
-        return self._decoder.normalizer.ignored
-
-    @property
-    def fields_ignored(self) -> set[str]:
-        """The keys of the first ticks, positions and combat events that mean nothing to the reader."""
-        return self._decoder.normalizer.unknown_fields
-
-    def take_event_warnings(self) -> list[InputWarning]:
-        """Return the doubts about single events since the last call."""
-        found, self._decoder.normalizer.warnings = self._decoder.normalizer.warnings, {}
-        return list(found.items())
+    def take_warnings(self) -> list[str]:
+        """Return the warnings since the last call."""
+        taken, self.warnings = self.warnings, {}
+        return list(taken.values())
 
     def take_skips(self) -> dict[str, int]:
         """Return the counts of what has been left out since the last call, by its reason in the metrics."""
-        (dropped, ignored), self._skips_taken = self._skips_taken, (self.units_dropped, self.values_ignored)
-        return {"unit_without_position": self.units_dropped - dropped, "unusable_value": self.values_ignored - ignored}
+        skips = {"unit_without_position": self.omitted.units, "unusable_value": self.omitted.values}
+        self.omitted.units = self.omitted.values = 0
+        return skips
 
     def _decode_one_by_one(self, payload: bytes) -> list[Event | Fault]:
+        def too_large(excess: str, limit: str) -> LimitExceeded:
+            error = past_limit(None, f"The body has {excess}", limit, getattr(self.limits, limit))
+            return LimitExceeded(error.fault(payload[:CHUNK_BYTES]))
+
+        def counted(events: Iterable[Any]) -> list[Any]:
+            if len(some := list(islice(events, (most := self.limits.events_per_request) + 1))) > most:
+                raise too_large(f"more than {most} events", "events_per_request")
+            return some
+
         if len(payload) > self.limits.body_bytes:
-            raise self._limit_exceeded(payload, f"The body has {len(payload)} bytes", "body_bytes")
-        if not (text := as_utf8(payload).strip()):
+            raise too_large(f"{len(payload)} bytes", "body_bytes")
+        text = payload if json.detect_encoding(payload) == "utf-8" else b"".join(to_utf8([payload]))
+        if not (text := text.strip()):
             return [Fault("There is nothing to read; send an event as JSON.", None, FaultCode.MISSING.value, payload)]
-        texts = self._limit_count(split_events(text), payload)
-        return self._limit_count(chain.from_iterable(map(self._decoder.decode_any, texts)), payload)
+        return counted(chain.from_iterable(map(self._decoder.decode_any, counted(split_events(text)))))
 
-    def _limit_count(self, events: Iterable[Any], payload: bytes) -> list[Any]:
-        most = self.limits.events_per_request
-        if len(some := list(islice(events, most + 1))) > most:
-            raise self._limit_exceeded(payload, f"The body has more than {most} events", "events_per_request")
-        return some
-
-    def _limit_exceeded(self, payload: bytes, excess: str, limit: str) -> LimitExceeded:
-        return LimitExceeded(past_limit(None, excess, limit, getattr(self.limits, limit)).fault(payload[:CHUNK_BYTES]))
-
-    def _warn(self, warnings: Iterable[InputWarning]) -> None:
-        for kind, text in warnings:
-            if (kind, text) != UNGROUPED or kind not in self._logged:  # a game without squads is told only once
-                self.warnings[kind] = text
-            if kind not in self._logged:
-                self._logged.add(kind)
-                log.warning("%s", text)
+    def _warn(self, text: str, kind: str = "") -> None:
+        is_new = (kind := kind or text) not in self._logged
+        if is_new or (kind, text) != UNGROUPED:  # a game without squads is told only once
+            self.warnings[kind] = text
+        if is_new:
+            self._logged.add(kind)
+            log.warning("%s", text)
 
 
-def _as_records(event: Any, assembler: Assembler) -> list[Incoming | Combat | Fault]:
+def _as_records(event: Any, assembler: Assembler) -> Iterable[Incoming | Combat | Fault]:
     if isinstance(event, PositionEvent | CombatEvent):
-        return list(map(_as_record, assembler.add(event)))
-    return list(map(_as_record, assembler.end(event) if isinstance(event, EndEvent) else [event]))
+        return map(_as_record, assembler.add(event))
+    return map(_as_record, assembler.end(event) if isinstance(event, EndEvent) else [event])
 
 
 def _as_record(event: TickEvent | CombatEvent | MatchResult | Fault) -> Incoming | Combat | Fault:
     if isinstance(event, TickEvent):
-        return as_tick(event)
-    return as_combat(event) if isinstance(event, CombatEvent) else event
+        return schema.as_tick(event)
+    return schema.as_combat(event) if isinstance(event, CombatEvent) else event
 
 
 def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader | None = None) -> Iterator[Incoming]:
@@ -249,9 +224,12 @@ def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader
     >>> [(result.match_id, result.ts, result.roles) for result in read_events(rows)]
     [('7', 1565803045.0, ('assault', 'jet'))]
     """
-    for _, item in _read_and_log(_as_sources(paths), reader or Reader()):
-        if not isinstance(item, Combat | Fault):
-            yield item
+    inputs: Iterable[Any] = [paths]
+    if not (isinstance(paths, str | PathLike) or is_frame(paths)):
+        first = list(islice(rest := iter(paths), 1))
+        whole = paths if isinstance(paths, Sequence) else chain(first, rest)
+        inputs = [whole] if first and isinstance(first[0], Mapping) else whole  # dicts are the rows of one table
+    yield from (item for _, item in _read_and_log(inputs, reader or Reader()) if not isinstance(item, Combat | Fault))
 
 
 def read_ticks(given: Iterable[object] | Table) -> list[Tick]:
@@ -275,8 +253,7 @@ def _read_for_model(given: Any, wanted: tuple[type, ...], styles: ResultSettings
     items = list(given)
     if set(map(type, items)).issubset(wanted):
         return items
-    reader = Reader(styles=styles)
-    records: list[Any] = []
+    reader, records = Reader(styles=styles), list[Any]()
     items = [item for item in items if isinstance(item, wanted) or not isinstance(item, Tick | MatchResult | Combat)]
     for are_rows, group in groupby(items, key=lambda item: isinstance(item, Mapping)):
         run = list(group)
@@ -301,24 +278,15 @@ def _read_table(table: Table, wanted: tuple[type, ...], reader: Reader) -> list[
 
 
 def _read_and_log(sources: Iterable[Any], reader: Reader) -> Iterator[tuple[int, Incoming | Combat | Fault]]:
-    faults, dropped, ignored = 0, reader.units_dropped, reader.values_ignored
+    faults, dropped, ignored = 0, reader.omitted.units, reader.omitted.values
     for file, line, item in reader.records_in(sources):
         if isinstance(item, Fault) and (faults := faults + 1) <= _FAULTS_LOGGED:
             log.warning("%s, line %d: %s", file, line, item.reason)
         yield line, item
     for what, count in (
         ("Events skipped because they could not be read", faults),
-        ("Units left out for want of a position", reader.units_dropped - dropped),
-        ("Unusable values ignored in optional fields, such as yaw", reader.values_ignored - ignored),
+        ("Units left out for want of a position", reader.omitted.units - dropped),
+        ("Unusable values ignored in optional fields, such as yaw", reader.omitted.values - ignored),
     ):
         if count:
             log.warning("%s: %d", what, count)
-
-
-def _as_sources(given: Any) -> Iterable[Any]:
-    """Return the files or tables in `given`. An iterable of dicts is one table, and any other holds several."""
-    if isinstance(given, str | PathLike) or is_frame(given):
-        return [given]
-    first = list(islice(rest := iter(given), 1))
-    whole = given if isinstance(given, Sequence) else chain(first, rest)
-    return [whole] if first and isinstance(first[0], Mapping) else whole

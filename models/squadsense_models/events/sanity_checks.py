@@ -5,19 +5,19 @@ such samples from a stream.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from statistics import median
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from squadsense_models.events.normalize import Warn
 from squadsense_models.events.reorder import LONGEST_WAIT_S
-from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, Unit, as_event
+from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, unpack_tick
 from squadsense_models.records import MatchResult
-from squadsense_models.ticks import Floats, TickBatch
+from squadsense_models.ticks import NO_TICKS, Floats, TickBatch
 
 InputWarning = tuple[str, str]
 """A word for the kind of warning, and its text."""
@@ -63,25 +63,31 @@ _LARGE_SHARE = 0.8
 _YAW_FITS = 30.0  # degrees
 _LONGEST_SIDESTEP_S = 8.0
 SAMPLED_SQUADS, _POINTS, _POINTS_AT_FIRST_CHECK = 4, 1_500, 200  # in a sample
-_LONGEST_SAMPLE, _LONGEST_PAUSE, _STEP = 20_000, 100_000, 100  # events
-
-_Movement = TickEvent | PositionEvent
+_LONGEST_SAMPLE, _LONGEST_PAUSE = 20_000, 100_000  # events
 
 
-class _Point(NamedTuple):
+class _Point(msgspec.Struct, gc=False):
+    """Where a unit was. `at` is z + xj, so its phase is a bearing."""
+
     ts: float
-    at: Unit | PositionEvent
+    at: complex
+    y: float | None
+    yaw: float | None
+    is_position: bool
 
 
-_Track = list[_Point]
-"""Where one unit was, in the order of arrival."""
+class _Squad(msgspec.Struct):
+    """In the order of arrival: its events' times, its ticks' members, and each unit's points."""
+
+    times: list[float] = []
+    members: list[set[str]] = []
+    tracks: dict[str, list[_Point]] = {}
 
 
-@dataclass(slots=True)
-class _Sighting:
+class _Sighting(msgspec.Struct):
     """Where a unit was last seen, since when it has not moved, and how often its squad has changed."""
 
-    squad: tuple[str | None, str | None]
+    squad: object
     point: _Point
     still_since: float
     transfers: int = 0
@@ -94,34 +100,30 @@ class InputSample:
     """
 
     def __init__(self) -> None:
-        self.room = _POINTS
-        self.combat: list[tuple[CombatEvent, float]] = []
-        """Each event, and for how long its attacker had then been silent."""
-        self._squads: dict[tuple[str | None, ...], list[_Movement]] = {}
+        self.room, self.is_ungrouped = _POINTS, False
+        self._squads: dict[tuple[str | None, ...], _Squad] = {}
         self._units: dict[str, dict[str, _Sighting]] = {}
-        self._results: list[MatchResult] = []
-        self._newest: dict[tuple[str | None, ...], float] = {}
-        self._lagging_ticks = 0
+        self._combat: list[CombatEvent] = []
+        self._durations: list[float | None] = []
+        self._newest: dict[object, float] = {}
+        self._lagging_ticks = self._silent_attackers = 0
 
     @property
     def is_full(self) -> bool:
-        return self.room <= 0 and not 0 < len(self.combat) < 2 * _MIN_COMBAT
-
-    @property
-    def is_ungrouped(self) -> bool:
-        return any(squad[-1] is None for squad in self._squads)
+        return self.room <= 0 and not 0 < len(self._combat) < 2 * _MIN_COMBAT
 
     def add(self, events: Iterable[object]) -> int:
         """Add events until the sample is full, and return how much room they took."""
         room = self.room
         for event in events:
-            if isinstance(event, _Movement) and self.wants_match(event.match_id):
+            if isinstance(event, TickEvent | PositionEvent) and self.wants_match(event.match_id):
                 self._add_movement(event)
             elif isinstance(event, CombatEvent) and event.match_id in self._units:
                 seen = self._units[event.match_id].get(event.attacker or "")
-                self.combat.append((event, event.ts - seen.point.ts if seen else 0.0))
+                self._silent_attackers += seen is not None and event.ts - seen.point.ts > _LONG_SILENCE_S
+                self._combat.append(event)
             elif isinstance(event, MatchResult) and self.room > 0:
-                self._results.append(event)
+                self._durations.append(event.duration_s)
                 self.room -= 4
             if self.is_full:
                 break
@@ -131,100 +133,106 @@ class InputSample:
         return len(self._squads) < SAMPLED_SQUADS or match_id in self._units
 
     def warnings(self, shortest_match_s: float) -> Iterator[InputWarning]:
-        squads = [_split_into_tracks(events) for events in self._squads.values()]
-        tracks = [track for squad in squads for track in squad]
+        squads = list(self._squads.values())
+        tracks = [track for squad in squads for track in squad.tracks.values()]
+        openings = [squad for squad in squads if len(squad.times) >= _MIN_EVIDENCE]
         kinds = ["groups"] * self.is_ungrouped + ["axes"] * _has_flat_axis(squads)
-        for events, squad in zip(self._squads.values(), squads, strict=True):
-            kinds += _check_members(events, squad)
-        openings = [events[:_MIN_EVIDENCE] for events in self._squads.values() if len(events) >= _MIN_EVIDENCE]
-        kinds += ["silent"] * any(self._count_silent(match_id) >= 2 for match_id in self._units)
-        kinds += ["empty"] * (bool(openings) and not any(_living(event) for events in openings for event in events))
-        kinds += [*_check_clock(tracks), *self._check_combat()]
+        kinds += [kind for squad in squads for kind in _check_members(squad)]
+        kinds += ["empty"] * (bool(openings) and all(map(_starts_empty, openings)))
+        kinds += [*_check_clock(tracks), *self._check_sightings()]
         yield from ((kind, _WARNINGS[kind]) for kind in dict.fromkeys(kinds))
-        yield from _check_scale(squads, tracks)
+        yield from _check_scale(tracks, self._neighbour_distances())
         yield from _check_yaw(tracks)
-        yield from _check_durations([result.duration_s for result in self._results], shortest_match_s)
+        yield from _check_durations(self._durations, shortest_match_s)
 
     def motion(self) -> tuple[float, float, float]:
         """Return the usual samples in a second, speed on the move, and distance to a neighbour, or 0 for any."""
-        squads = [_split_into_tracks(events) for events in self._squads.values()]
-        steps = _steps([track for squad in squads for track in squad])
+        steps = _steps(track for squad in self._squads.values() for track in squad.tracks.values())
         rates, speeds = [1 / seconds for seconds, _ in steps], [metres / seconds for seconds, metres in steps if metres]
-        return median(rates or [0]), median(speeds or [0]), median(_neighbour_distances(squads) or [0])
+        return median(rates or [0]), median(speeds or [0]), median(self._neighbour_distances() or [0])
 
-    def _add_movement(self, event: _Movement) -> None:
-        squad, seen = (event.team, event.squad_id), self._units.setdefault(event.match_id, {})
-        key, units = (event.match_id, event.round, *squad), _living(event)
+    def _neighbour_distances(self) -> list[float]:
+        squads = [[track[-1] for track in squad.tracks.values()][:16] for squad in self._squads.values()]
+        return [min(abs(a.at - b.at) for b in lasts if b is not a) for lasts in squads if lasts[1:] for a in lasts]
+
+    def _add_movement(self, event: TickEvent | PositionEvent) -> None:
+        ts, seen = event.ts, self._units.setdefault(event.match_id, {})
+        key, is_position = (event.match_id, event.round, event.team, event.squad_id), isinstance(event, PositionEvent)
+        units = event.units if isinstance(event, TickEvent) else [event.as_unit()] * event.alive
+        points = {unit.id: _Point(ts, complex(unit.z, unit.x), unit.y, unit.yaw, is_position) for unit in units}
         if self.room > 0 and (key in self._squads or len(self._squads) < SAMPLED_SQUADS):
-            self._squads.setdefault(key, []).append(event)
-            self.room -= len(units) + isinstance(event, TickEvent) or 1
-        if isinstance(event, TickEvent) and units:
-            newest = self._newest[key[:2]] = max(event.ts, self._newest.get(key[:2], event.ts))
-            before = seen.get(units[0][0])
-            self._lagging_ticks += (before.point.ts if before else -math.inf) < event.ts < newest - _OUT_OF_TURN_S
-        if isinstance(event, PositionEvent) and not event.alive:
+            squad = self._squads.setdefault(key, _Squad())
+            squad.times.append(ts)
+            squad.members += [] if is_position else [set(points)]
+            for id_, point in points.items():
+                squad.tracks.setdefault(id_, []).append(point)
+            self.room -= 1 if is_position else 1 + len(units)
+            self.is_ungrouped |= event.squad_id is None
+        if units and not is_position:
+            newest = self._newest[key[:2]] = max(ts, self._newest.get(key[:2], ts))
+            before = seen.get(units[0].id)
+            self._lagging_ticks += (before.point.ts if before else -math.inf) < ts < newest - _OUT_OF_TURN_S
+        if isinstance(event, PositionEvent) and not units:
             seen.pop(event.player_id, None)
-        for id_, point in units:
-            last = seen.get(id_) or seen.setdefault(id_, _Sighting(squad, point, event.ts))
-            last.still_since = event.ts if _distance(last.point, point) else last.still_since
-            last.squad, last.point, last.transfers = squad, point, last.transfers + (squad != last.squad)
+        for id_, point in points.items():
+            last = seen.get(id_) or seen.setdefault(id_, _Sighting(key[2:], point, ts))
+            last.still_since = ts if last.point.at != point.at else last.still_since
+            last.squad, last.point, last.transfers = key[2:], point, last.transfers + (key[2:] != last.squad)
 
-    def _count_silent(self, match_id: str) -> int:
-        """Count the players who have stopped sending positions, though nothing says that they died."""
-        points = {
-            id_: unit.point for id_, unit in self._units[match_id].items() if isinstance(unit.point.at, PositionEvent)
-        }
-        heard_until = max((point.ts for point in points.values()), default=0) - 3 * _LONG_SILENCE_S
-        killed = {event.victim for event, _ in self.combat if event.kind == "kill"}
-        return sum(point.ts < heard_until and id_ not in killed for id_, point in points.items())
-
-    def _check_combat(self) -> Iterator[str]:
-        if not self.combat:
-            return
-        if any(unit.transfers >= _MIN_EVIDENCE for units in self._units.values() for unit in units.values()):
-            yield "shared"
-        if self._lagging_ticks >= _MIN_EVIDENCE:
-            yield "lagging"
-        if all(team is None for _, _, team, _ in self._squads):
-            yield "teams"
+    def _check_sightings(self) -> Iterator[str]:
+        """Check every unit of the sampled matches against their combat."""
+        kills = [event for event in self._combat if event.kind == "kill"]
+        for units in self._units.values():
+            heard = {id_: unit.point.ts for id_, unit in units.items() if unit.point.is_position}
+            long_ago = max(heard.values(), default=0) - 3 * _LONG_SILENCE_S
+            if len({id_ for id_, ts in heard.items() if ts < long_ago} - {kill.victim for kill in kills}) >= 2:
+                yield "silent"
+            if self._combat and any(unit.transfers >= _MIN_EVIDENCE for unit in units.values()):
+                yield "shared"
+        if self._combat:
+            yield from ["lagging"] * (self._lagging_ticks >= _MIN_EVIDENCE)
+            yield from ["teams"] * all(team is None for _, _, team, _ in self._squads)
         for role in ("attacker", "victim"):
-            named = [(id_, event.match_id) for event, _ in self.combat if (id_ := getattr(event, role))]
-            if len(named) >= _MIN_COMBAT and not any(id_ in self._units[match_id] for id_, match_id in named):
+            known = [id_ in self._units[event.match_id] for event in self._combat if (id_ := getattr(event, role))]
+            if len(known) >= _MIN_COMBAT and not any(known):
                 yield role
-        if sum(silence > _LONG_SILENCE_S for _, silence in self.combat) >= max(_MIN_COMBAT, len(self.combat) / 3):
+        if self._silent_attackers >= max(_MIN_COMBAT, len(self._combat) / 3):
             yield "silent"
-        for event, _ in self.combat:
-            seen = self._units[event.match_id].get(event.victim or "")
-            if event.kind == "kill" and seen and seen.still_since - 2 < event.ts < seen.point.ts - _LONG_SILENCE_S:
+        for kill in kills:
+            seen = self._units[kill.match_id].get(kill.victim or "")
+            if seen and seen.still_since - 2 < kill.ts < seen.point.ts - _LONG_SILENCE_S:
                 yield "killed"
 
 
 class SanityChecker:
     """Samples a stream at longer and longer intervals, so that checking it costs next to nothing."""
 
-    def __init__(self, shortest_match_s: float) -> None:
-        self._shortest_match_s = shortest_match_s
-        self._sample = InputSample()
+    def __init__(self, shortest_match_s: float, warn: Warn) -> None:
+        self._shortest_match_s, self._warn, self._sample = shortest_match_s, warn, InputSample()
         self._seen = self._next_sample_at = 0
         self._has_seen_combat = False
 
-    def check(self, events: Sequence[object], ticks: TickBatch | None = None) -> Sequence[InputWarning]:
-        """Count these events, sample them if it is time, and return any warnings. A None is the next of `ticks`."""
+    def check(self, events: Sequence[object], ticks: TickBatch = NO_TICKS) -> None:
+        """Count these events, and sample them if it is time. A None is the next of `ticks`."""
         if not self._has_seen_combat and CombatEvent in map(type, events):
             self._has_seen_combat, self._next_sample_at = True, min(self._next_sample_at, self._seen)
         if self._seen + len(events) <= self._next_sample_at:
             self._seen += len(events)
-            return ()
-        warnings: list[InputWarning] = []
-        indices = iter(range(len(ticks or ())))
-        for start in range(0, len(events), _STEP):
-            some = [next(indices) if event is None else event for event in events[start : start + _STEP]]
-            self._seen += len(some)
-            if self._seen > self._next_sample_at:
-                warnings += self._add(
-                    self._unpack(ticks, each) if ticks and type(each) is int else each for each in some
-                )
-        return warnings
+            return
+        indices = count()
+        for event in events:
+            self._seen, index = self._seen + 1, next(indices) if event is None else 0
+            sample, room = self._sample, self._sample.room
+            if self._seen <= self._next_sample_at:
+                continue
+            if event or sample.wants_match(ticks.squads[index].match_id):
+                sample.add([event or unpack_tick(ticks, index)])
+            if sample.is_full or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
+                self.finish_sample()
+            elif not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
+                self._report(sample)  # someone's first try may never fill a sample
+        if self._sample.is_ungrouped:
+            self._warn(_WARNINGS["groups"], "groups")
 
     def skip(self, match_id: str, count: int) -> bool:
         """Count so many of a match's ticks unseen, or return False if they are needed for the sample."""
@@ -234,73 +242,46 @@ class SanityChecker:
         self._seen += count
         return True
 
-    def finish_sample(self, *, restart: bool = False) -> list[InputWarning]:
-        """Return the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
-        sample, self._sample = self._sample, InputSample()
+    def finish_sample(self, *, restart: bool = False) -> None:
+        """Give the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
+        self._report(self._sample)
         self._seen, self._has_seen_combat = (0, False) if restart else (self._seen, self._has_seen_combat)
-        self._next_sample_at = self._seen + min(2 * self._seen, _LONGEST_PAUSE)
-        return list(sample.warnings(self._shortest_match_s))
+        self._sample, self._next_sample_at = InputSample(), self._seen + min(2 * self._seen, _LONGEST_PAUSE)
 
-    def _add(self, events: Iterable[object]) -> list[InputWarning]:
-        sample, room = self._sample, self._sample.room
-        sample.add(events)
-        if sample.is_full or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
-            return self.finish_sample()
-        if not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
-            return list(sample.warnings(self._shortest_match_s))  # someone's first try may never fill a sample
-        return [UNGROUPED] * sample.is_ungrouped
-
-    def _unpack(self, ticks: TickBatch, index: int) -> TickEvent | None:
-        return unpack_tick(ticks, index) if self._sample.wants_match(ticks.squads[index].match_id) else None
+    def _report(self, sample: InputSample) -> None:
+        for kind, text in sample.warnings(self._shortest_match_s):
+            self._warn(text, kind)
 
 
-def unpack_tick(ticks: TickBatch, index: int) -> TickEvent:
-    tick = as_event(ticks.tick(index))
-    for unit, y in zip(tick.units, [] if ticks.y is None else ticks.y[ticks.starts[index] :], strict=False):
-        unit.y = None if math.isnan(y) else float(y)
-    return tick
+def _starts_empty(squad: _Squad) -> bool:
+    return not (any(squad.members[:_MIN_EVIDENCE]) if squad.members else squad.tracks)
 
 
-def _living(event: _Movement) -> list[tuple[str, _Point]]:
-    if isinstance(event, TickEvent):
-        return [(unit.id, _Point(event.ts, unit)) for unit in event.units]
-    return [(event.player_id, _Point(event.ts, event))] * event.alive
-
-
-def _split_into_tracks(events: list[_Movement]) -> list[_Track]:
-    tracks = defaultdict(list)
-    for id_, point in (each for event in events for each in _living(event)):
-        tracks[id_].append(point)
-    return list(tracks.values())
-
-
-def _has_flat_axis(squads: list[list[_Track]]) -> bool:
+def _has_flat_axis(squads: list[_Squad]) -> bool:
     """Compare how far each axis varies. On a hillside height varies too, but by less than the ground does."""
     across = along = up = 0.0
-    for tracks in squads:
-        places = [(at.x, at.z, at.y) for track in tracks for _, at in (track[0], track[-1]) if at.y is not None]
-        if len(tracks) >= 3 and places:
-            x, z, y = (max(axis) - min(axis) for axis in zip(*places, strict=True))
+    for squad in squads:
+        ends = [end for track in squad.tracks.values() for end in (track[0], track[-1]) if end.y is not None]
+        if len(squad.tracks) >= 3 and ends:
+            x, z, y = np.ptp(np.array([(end.at.imag, end.at.real, end.y) for end in ends]), axis=0).tolist()
             across, along, up = across + max(x, z), along + min(x, z), up + y
     return up > 4 * along and up > across / 2 and across + up > 0
 
 
-def _check_members(events: list[_Movement], tracks: list[_Track]) -> Iterator[str]:
+def _check_members(squad: _Squad) -> Iterator[str]:
     """Check how one squad's units come and go."""
-    times, ticks = [event.ts for event in events], [event for event in events if isinstance(event, TickEvent)]
+    times, tracks = squad.times, list(squad.tracks.values())
     never_repeats = len(tracks) >= 5 * _MIN_EVIDENCE and max(map(len, tracks)) == 1
     if never_repeats and len(set(times)) > 3 and max(times) - min(times) > 1:
         yield "ids"
-    members = [{unit.id for unit in tick.units} for tick in ticks]
-    arrivals = Counter(id_ for one, other in pairwise(members) for id_ in other - one)
-    if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(ticks) / 3):
+    arrivals = Counter(id_ for one, other in pairwise(squad.members) for id_ in other - one)
+    if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(squad.members) / 3):
         yield "partial"
-    parked = [track for track in tracks if track[-1].at.x == track[-1].at.z == 0]
-    if any(track[-2].at.x == track[-2].at.z == 0 for track in parked if track[1:]):
-        others = [_distance(parked[0][-1], track[-1]) for track in tracks if track not in parked]
-        yield from ["origin"] * (min(others, default=0) > _TOO_FAR_APART_M)
-    if not ticks:
-        rests = [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track)]
+    is_one_parked = any(track[1:] and track[-1].at == track[-2].at == 0 for track in tracks)
+    if is_one_parked and min((abs(track[-1].at) for track in tracks if track[-1].at), default=0) > _TOO_FAR_APART_M:
+        yield "origin"
+    if not squad.members:
+        rests = _steps(tracks)
         usual = median([seconds for seconds, _ in rests] or [0])
         if sum(seconds > max(_LONG_SILENCE_S, 4 * usual) and metres < 4 for seconds, metres in rests) >= 2:
             yield "silent"
@@ -308,30 +289,26 @@ def _check_members(events: list[_Movement], tracks: list[_Track]) -> Iterator[st
             yield "late"
 
 
-def _check_clock(tracks: list[_Track]) -> Iterator[str]:
+def _check_clock(tracks: list[list[_Point]]) -> Iterator[str]:
     steps = still = behind = 0
     for track in tracks:
-        seen, latest = set(), -math.inf
-        for ts, at in track:
-            if (ts, at.x, at.z) not in seen:  # what is sent again is no fault of the clock's
-                seen.add((ts, at.x, at.z))
-                steps += 1
-                still += ts == latest
-                behind += ts < latest - _OUT_OF_TURN_S * isinstance(at, PositionEvent)
-                latest = max(latest, ts)
+        latest = -math.inf
+        for point in {(each.ts, each.at): each for each in track}.values():  # a repeat is no fault of the clock's
+            steps, still = steps + 1, still + (point.ts == latest)
+            behind, latest = behind + (point.ts < latest - _OUT_OF_TURN_S * point.is_position), max(latest, point.ts)
     if still >= max(_MIN_EVIDENCE, steps / 4):
         yield "still"
     elif behind >= max(_MIN_EVIDENCE, steps / 20):
         yield "backwards"
 
 
-def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[InputWarning]:
-    if len(steps := _steps(tracks)) < 2 * _MIN_EVIDENCE or not (gaps := _neighbour_distances(squads)):
+def _check_scale(tracks: list[list[_Point]], gaps: list[float]) -> Iterator[InputWarning]:
+    if len(steps := _steps(tracks)) < 2 * _MIN_EVIDENCE or not gaps:
         return
     speeds = sorted(metres / seconds for seconds, metres in steps if metres)
     gap, moving = median(gaps), len(speeds) > len(steps) / 2
     brisk = speeds[len(speeds) * 9 // 10] if speeds else 0.0
-    travel = sum(_distance(track[0], track[-1]) for track in tracks)
+    travel = sum(abs(track[-1].at - track[0].at) for track in tracks)
     straight = travel > max(0.7 * sum(metres for _, metres in steps), 0.5 * len(tracks))
     pace = [speed for speed in speeds if speed > 1]
     if len(pace) >= _MIN_EVIDENCE and pace[len(pace) // 5] > _TOO_FAST_M_S and gap > _TOO_FAR_APART_M:
@@ -340,23 +317,18 @@ def _check_scale(squads: list[list[_Track]], tracks: list[_Track]) -> Iterator[I
         yield "scale", f"Units stand about {gap:.0f} m from their nearest neighbours. If they do not, {_SCALE_FIX}."
     elif moving and brisk < _TOO_SLOW_M_S and 0 < gap < _TOO_CLOSE_M:
         yield "scale", f"Units move at {brisk:.2g} m/s at most, {gap:.2g} m apart. If they do not, {_SCALE_FIX}."
-    elif moving and brisk < _TOO_SLOW_M_S and straight and all(ts % 1 == 0 for track in tracks for ts, _ in track):
+    elif moving and brisk < _TOO_SLOW_M_S and straight and all(p.ts % 1 == 0 for track in tracks for p in track):
         cause = f"Units creep along at {brisk:.2g} m/s and every ts is a whole number"
         fix = "If so, pass --tick-rate with the number of them in a second."
         yield "frames", f"{cause}, so it may count frames or milliseconds. {fix}"
 
 
-def _check_yaw(tracks: list[_Track]) -> Iterator[InputWarning]:
+def _check_yaw(tracks: list[list[_Point]]) -> Iterator[InputWarning]:
     """Compare yaw with the way of travel, since people mostly look where they go."""
-    angles = [
-        (b.at.yaw, math.degrees(math.atan2(b.at.x - a.at.x, b.at.z - a.at.z)))
-        for track in tracks
-        for a, b in pairwise(track)
-        if b.at.yaw is not None and _distance(a, b)
-    ]
-    if len(angles) < 2 * _MIN_EVIDENCE:
+    moves = [(b.yaw, b.at - a.at) for track in tracks for a, b in pairwise(track) if b.yaw is not None and a.at != b.at]
+    if len(moves) < 2 * _MIN_EVIDENCE:
         return
-    yaws, courses = np.array(angles).T
+    yaws, courses = np.array([yaw for yaw, _ in moves]), np.angle([step for _, step in moves], deg=True)
 
     def error(bearings: Floats) -> float:
         return float(abs(_wrap_degrees(bearings - courses)).mean())
@@ -400,16 +372,6 @@ def _wrap_degrees(degrees: Floats) -> Floats:
     return (degrees + 180) % 360 - 180
 
 
-def _steps(tracks: list[_Track]) -> list[tuple[float, float]]:
+def _steps(tracks: Iterable[list[_Point]]) -> list[tuple[float, float]]:
     """Return the seconds and the metres from each sample to the next."""
-    return [(b.ts - a.ts, _distance(a, b)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]
-
-
-def _neighbour_distances(squads: list[list[_Track]]) -> list[float]:
-    """Return the distance from each unit's last place to its nearest neighbour's."""
-    lasts = [[track[-1] for track in tracks[:16]] for tracks in squads if len(tracks) > 1]
-    return [min(_distance(one, other) for other in last if other is not one) for last in lasts for one in last]
-
-
-def _distance(one: _Point, other: _Point) -> float:
-    return math.hypot(one.at.x - other.at.x, one.at.z - other.at.z)
+    return [(b.ts - a.ts, abs(b.at - a.at)) for track in tracks for a, b in pairwise(track) if b.ts > a.ts]

@@ -5,29 +5,21 @@ annotations hold the types and ranges. `checked` holds the rules that depend on 
 classes' docstrings are published in the gateway's JSON Schemas.
 """
 
-import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from squadsense_models.events import values
 from squadsense_models.events.faults import EventError, FaultCode, Limits, past_limit, quote, too_many_units
-from squadsense_models.events.values import (
-    LARGEST,
-    LATEST,
-    NOBODY,
-    are_plain_ids,
-    parse_display_name,
-    parse_id,
-    parse_name,
-    parse_required_id,
-    parse_vehicle,
-)
+from squadsense_models.events.values import LARGEST, LATEST, are_plain_ids, parse_id, parse_name, parse_required_id
 from squadsense_models.records import Combat, MatchResult
 from squadsense_models.ticks import Floats, Order, Squad, Tick, TickBatch, TickHeader, order_name, starts_of
 
+COMBAT_KINDS = ("shot", "hit", "kill")
 FARTHEST_M = 1e9
 """Engines park dead and unspawned units at the largest float, whose square is infinite."""
 
@@ -67,19 +59,14 @@ class Unit(Schema):
     ai: bool = False
 
 
-class TickEvent(Schema, tag="tick", kw_only=True):
-    """Where a squad's units stand. `order` is the formation that it was told to take.
-
-    Without `squad_id` the units are a whole team's, among whom groups are found. `label`, `tactic` and `phase` are the
-    truth, for training and evaluation.
-    """
+class SquadEvent(Schema, kw_only=True):
+    """What a tick and a position both say of a squad."""
 
     match_id: Id
     squad_id: Id | None = None
     team: Id | None = None
     round: Id | None = None
     ts: Time
-    units: list[Unit]
     order: str | Order | None = None
     mirrored: bool = False
     expect_combat: bool = False
@@ -87,36 +74,50 @@ class TickEvent(Schema, tag="tick", kw_only=True):
     tactic: str | None = None
     phase: str | None = None
 
-    def checked(self, limits: Limits) -> Self:
-        units, longest = self.units, limits.id_length
-        if len(units) > limits.units_per_squad:
-            raise too_many_units(len(units), limits)
-        ids = [unit.id for unit in units if unit.alive]
-        squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
-        if len(set(ids)) < len(units) or not are_plain_ids([self.match_id, squad_id, team, *ids], longest):
-            self.units = _living_units(units, longest)
-            _check_ids(self, ("match_id",), ("squad_id", "team"), longest)
-        else:
-            for unit in units:
-                if unit.vehicle is not None:
-                    unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
-        for unit in self.units:
+    def tick_of(self, units: list[Unit]) -> "TickEvent":
+        """Return a tick of this squad, at this time."""
+        return TickEvent(units=units, **{name: getattr(self, name) for name in SquadEvent.__struct_fields__})
+
+    def _check_with(self, units: Sequence["Unit | PositionEvent"], longest: int) -> Self:
+        _check_ids(self, ("match_id", "squad_id", "team", "round"), longest)
+        for unit in units:
+            if unit.vehicle is not None:
+                unit.vehicle = values.parse_vehicle(unit.vehicle, "vehicle", longest)
             if unit.name is not None:
-                unit.name = parse_display_name(unit.name, longest)
-        if not (self.round is self.order is self.label is self.tactic is self.phase is None):
-            _check_round_and_names(self, longest)
+                unit.name = values.parse_display_name(unit.name, longest)
+        if self.order is self.label is self.tactic is self.phase is None:
+            return self
+        if isinstance(order := self.order, Order):
+            name, leader = parse_name(order.formation, "order", longest), parse_id(order.leader, "order", longest)
+            self.order = msgspec.structs.replace(order, formation=name, leader=leader) if name else None
+        for field in ("order", "label", "tactic", "phase"):
+            if isinstance(name := getattr(self, field), str):
+                setattr(self, field, parse_name(name, field, longest))
         return self
 
 
-class PositionEvent(Schema, tag="position", kw_only=True):
+class TickEvent(SquadEvent, tag="tick", kw_only=True):
+    """Where a squad's units stand. `order` is the formation that it was told to take.
+
+    Without `squad_id` the units are a whole team's, among whom groups are found. `label`, `tactic` and `phase` are the
+    truth, for training and evaluation.
+    """
+
+    units: list[Unit]
+
+    def checked(self, limits: Limits) -> Self:
+        if len(self.units) > limits.units_per_squad:
+            raise too_many_units(len(self.units), limits)
+        ids = [unit.id for unit in self.units if unit.alive]
+        if len(set(ids)) < len(self.units) or not are_plain_ids(ids, limits.id_length):
+            self.units = _living_units(self.units, limits.id_length)
+        return self._check_with(self.units, limits.id_length)
+
+
+class PositionEvent(SquadEvent, tag="position", kw_only=True):
     """Where one player stands. A squad's positions are assembled into ticks."""
 
-    match_id: Id
-    squad_id: Id | None = None
-    team: Id | None = None
-    round: Id | None = None
     player_id: Id
-    ts: Time
     x: Metres
     z: Metres
     y: Metres | None = None
@@ -125,45 +126,13 @@ class PositionEvent(Schema, tag="position", kw_only=True):
     alive: bool = True
     name: str | None = None
     ai: bool = False
-    order: str | Order | None = None
-    mirrored: bool = False
-    expect_combat: bool = False
-    label: str | None = None
-    tactic: str | None = None
-    phase: str | None = None
 
     def checked(self, limits: Limits) -> Self:
-        longest = limits.id_length
-        squad_id, team = "" if self.squad_id is None else self.squad_id, "" if self.team is None else self.team
-        if not are_plain_ids((self.match_id, squad_id, self.player_id, team), longest):
-            _check_ids(self, ("match_id", "player_id"), ("squad_id", "team"), longest)
-        if self.vehicle is not None:
-            self.vehicle = parse_vehicle(self.vehicle, "vehicle", longest)
-        if self.name is not None:
-            self.name = parse_display_name(self.name, longest)
-        if not (self.round is self.order is self.label is self.tactic is self.phase is None):
-            _check_round_and_names(self, longest)
-        return self
+        self.player_id = parse_required_id(self.player_id, "player_id", limits.id_length)
+        return self._check_with((self,), limits.id_length)
 
     def as_unit(self) -> Unit:
         return Unit(self.player_id, self.x, self.z, self.y, self.yaw, self.vehicle, self.alive, self.name, self.ai)
-
-    def tick_of(self, units: list[Unit]) -> TickEvent:
-        """Return a tick of this player's squad, at this time."""
-        return TickEvent(
-            match_id=self.match_id,
-            squad_id=self.squad_id,
-            team=self.team,
-            round=self.round,
-            ts=self.ts,
-            units=units,
-            order=self.order,
-            mirrored=self.mirrored,
-            expect_combat=self.expect_combat,
-            label=self.label,
-            tactic=self.tactic,
-            phase=self.phase,
-        )
 
 
 class ResultEvent(Schema, tag="result"):
@@ -184,11 +153,9 @@ class ResultEvent(Schema, tag="result"):
         longest = limits.id_length
         if len(self.roles) > limits.roles:
             raise past_limit("roles", f"The result has {len(self.roles)} roles", "roles", limits.roles)
-        if not are_plain_ids((self.match_id, self.player_id), longest):
-            _check_ids(self, ("match_id", "player_id"), (), longest)
         return MatchResult(
-            self.match_id,
-            self.player_id,
+            parse_required_id(self.match_id, "match_id", longest),
+            parse_required_id(self.player_id, "player_id", longest),
             self.ts,
             self.score,
             self.rank,
@@ -196,7 +163,7 @@ class ResultEvent(Schema, tag="result"):
             parse_name(self.mode, "mode", longest) if self.mode else None,
             parse_name(self.map, "map", longest) if self.map else None,
             self.duration_s,
-            name=parse_display_name(self.name, longest) if self.name else None,
+            name=values.parse_display_name(self.name, longest) if self.name else None,
         )
 
 
@@ -214,12 +181,10 @@ class CombatEvent(Schema, tag="combat", kw_only=True):
     weapon: str | None = None
 
     def checked(self, limits: Limits) -> Self:
-        ids = self.match_id, self.round, self.attacker, self.victim, self.event_id
-        if not are_plain_ids([id_ for id_ in ids if id_ is not None], limits.id_length):
-            _check_ids(self, ("match_id",), ("round", "attacker", "victim", "event_id"), limits.id_length)
-        self.attacker, self.victim = (None if id_ in NOBODY else id_ for id_ in (self.attacker, self.victim))
+        _check_ids(self, ("match_id", "round", "attacker", "victim", "event_id"), limits.id_length)
+        self.attacker, self.victim = (None if id_ in values.NOBODY else id_ for id_ in (self.attacker, self.victim))
         if self.weapon is not None:
-            self.weapon = parse_display_name(self.weapon, limits.id_length)
+            self.weapon = values.parse_display_name(self.weapon, limits.id_length)
         return self
 
 
@@ -231,7 +196,7 @@ class EndEvent(Schema, tag="end"):
     winner: Id | None = None
 
     def checked(self, limits: Limits) -> Self:
-        _check_ids(self, ("match_id",), ("round", "winner"), limits.id_length)
+        _check_ids(self, ("match_id", "round", "winner"), limits.id_length)
         return self
 
 
@@ -251,33 +216,18 @@ SCHEMAS: dict[str, type[Schema]] = {
 """Each event's class, by its `type`."""
 
 
-def _check_round_and_names(event: TickEvent | PositionEvent, longest: int) -> None:
-    if event.round is not None:
-        event.round = parse_id(event.round, "round", longest)
-    if isinstance(order := event.order, Order):
-        formation, leader = parse_name(order.formation, "order", longest), parse_id(order.leader, "order", longest)
-        event.order = msgspec.structs.replace(order, formation=formation, leader=leader) if formation else None
-    for field in ("order", "label", "tactic", "phase"):
-        if isinstance(name := getattr(event, field), str):
-            setattr(event, field, parse_name(name, field, longest))
-
-
-def _check_ids(event: Schema, required: tuple[str, ...], optional: tuple[str, ...], longest: int) -> None:
-    for field in required:
-        setattr(event, field, parse_required_id(getattr(event, field), field, longest))
-    for field in optional:
-        setattr(event, field, parse_id(getattr(event, field), field, longest))
+def _check_ids(event: Schema, fields: tuple[str, ...], longest: int) -> None:
+    if not are_plain_ids([id_ for field in fields if (id_ := getattr(event, field)) is not None], longest):
+        for field in fields:
+            parse = parse_required_id if field == "match_id" else parse_id
+            setattr(event, field, parse(getattr(event, field), field, longest))
 
 
 def _living_units(units: list[Unit], longest: int) -> list[Unit]:
-    """Return each living unit once, with its id and vehicle parsed."""
+    """Return each living unit once, with its id parsed."""
     living: dict[str, Unit] = {}
-    for unit in units:
-        if not unit.alive:
-            continue
+    for unit in (unit for unit in units if unit.alive):
         unit.id = parse_required_id(unit.id, "units.id", longest)
-        if unit.vehicle is not None:
-            unit.vehicle = parse_vehicle(unit.vehicle, "vehicle", longest)
         first = living.setdefault(unit.id, unit)
         if first.x != unit.x or first.z != unit.z:
             reason = (
@@ -362,12 +312,9 @@ def _optional_column(values: list[float | None]) -> Floats | None:
     return np.array(values, np.float64) if values.count(None) < len(values) else None
 
 
-def as_event(tick: Tick) -> TickEvent:
-    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist()))
-    for unit, yaw in zip(units, [] if tick.yaw is None else tick.yaw.tolist(), strict=False):
-        unit.yaw = None if math.isnan(yaw) else yaw
-    for unit, vehicle in zip(units, tick.vehicles or (), strict=False):
-        unit.vehicle = vehicle
+def as_event(tick: Tick, heights: Floats | None = None) -> TickEvent:
+    y, yaw = (repeat(None) if each is None else np.where(np.isnan(each), None, each) for each in (heights, tick.yaw))
+    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist(), y, yaw, tick.vehicles or repeat(None)))
     match_id, team, squad_id = tick.squad
     return TickEvent(
         match_id=match_id,
@@ -382,6 +329,10 @@ def as_event(tick: Tick) -> TickEvent:
         tactic=tick.tactic,
         phase=tick.phase,
     )
+
+
+def unpack_tick(ticks: TickBatch, index: int) -> TickEvent:
+    return as_event(ticks.tick(index), None if ticks.y is None else ticks.y[slice(*ticks.starts[index : index + 2])])
 
 
 def as_combat(event: CombatEvent) -> Combat:

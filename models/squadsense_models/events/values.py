@@ -1,9 +1,10 @@
-"""Parsers for single values, as games, spreadsheets and locales write them: ids, names, flags, numbers and times.
+"""Parsers for single values, as games, spreadsheets and locales write them: ids, names, numbers, vectors, times.
 
 Each `parse_` function takes a value and its field's name. It returns None if the value says that there is none, and
 raises `EventError` if it cannot be used.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from squadsense_models.events.faults import ambiguous, invalid, missing, past_limit, quote
+from squadsense_models.events.faults import EventError, FaultCode, ambiguous, invalid, missing, past_limit, quote
 
 # Ids are kept as they are spelt. Names from open sets, such as roles, modes and maps, are case-folded.
 
@@ -119,8 +120,8 @@ def check_text(text: str, field: str, longest: int) -> str:
 # vehicle, `1` is an id.
 
 NOBODY = frozenset({"-1", "none", "null", "nil"})
-BOOLEANS = {"true": True, "false": False}
-_YES_OR_NO = BOOLEANS | {"t": True, "yes": True, "f": False, "no": False}
+_BOOLEANS = {"true": True, "false": False}
+_YES_OR_NO = _BOOLEANS | {"t": True, "yes": True, "f": False, "no": False}
 _FLAGS = _YES_OR_NO | {"1": True, "1.0": True, "0": False, "0.0": False}
 _VEHICLE_FLAGS = _YES_OR_NO | dict.fromkeys(["0", *NOBODY], False)
 
@@ -152,6 +153,7 @@ AMBIGUOUS_NUMBER_FIX = (
 ZERO_PADDED = re.compile(r"0\d+|\d+\.\d+0")
 """Text such as 007 or 1.10, which as a number would be spelt another way."""
 
+_AMBIGUOUS_IN_JSON = re.compile(rf'(?<!\\)"({AMBIGUOUS_NUMBER.pattern})"(?!:)')
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _WITH_POINT = re.compile(rf"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:,\d{{3}})+|(?=\.\d))(?:\.\d*)?{_EXPONENT}", re.ASCII)
 _WITH_COMMA = re.compile(rf"[+-]?(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d+)?{_EXPONENT}", re.ASCII)
@@ -198,22 +200,66 @@ def find_decimal_marks(values: Iterable[object]) -> set[str]:
     return {"." if point else "," for point, comma in readings if point != comma}
 
 
-def resolve_ambiguous_numbers(record: Any) -> Any:
-    """Return the record with each `1,234` read by the decimal mark of its other numbers, if they agree on one."""
+def resolve_ambiguous_numbers(record: object) -> Any:
+    """Return a record with each `"1,234"` read by the decimal mark of its other numbers, or None if it cannot be."""
+    text = json.dumps(record)
+    if len(marks := find_decimal_marks(re.findall(r'"([\d.,eE+-]+)"', text))) != 1:
+        return None
+    text, count = _AMBIGUOUS_IN_JSON.subn(lambda found: str(number_with_mark(found[1], *marks)), text)
+    return json.loads(text) if count else None
 
-    def leaves(node: Any) -> list[Any]:
-        inner = node.values() if type(node) is dict else node if type(node) is list else None
-        return [node] if inner is None else [leaf for each in inner for leaf in leaves(each)]
 
-    def resolve(node: Any) -> Any:
-        if type(node) is dict:
-            return {key: resolve(inner) for key, inner in node.items()}
-        if type(node) is list:
-            return list(map(resolve, node))
-        return number_with_mark(node, *marks) if type(node) is str and AMBIGUOUS_NUMBER.fullmatch(node) else node
+def is_number(value: object) -> bool:
+    try:
+        return parse_number(value, "") is not None
+    except EventError as error:
+        return error.code is FaultCode.AMBIGUOUS
 
-    marks = find_decimal_marks(leaves(record))
-    return resolve(record) if len(marks) == 1 else record
+
+def parse_extra(value: object, longest: int) -> str | float | None:
+    """Return a result's extra field as a number or a text, or None if it is neither."""
+    if type(value) is not str and isinstance(value, (int, float)) and abs(value) < LARGEST:
+        return float(value)
+    text = str(value).strip() if isinstance(value, (str, int)) else ""
+    return _extra_from_text(text) if 0 < len(text) <= longest else None
+
+
+@lru_cache(maxsize=4096)  # a region or a platform comes round again and again
+def _extra_from_text(text: str) -> str | float | None:
+    if (word := text.lower()) in _BOOLEANS:
+        return float(_BOOLEANS[word])
+    with suppress(EventError):
+        is_a_name = word in ("na", "none") or ZERO_PADDED.fullmatch(text)  # North America; no perk
+        found = None if is_a_name else number_from_text(text, "")
+        if found is None or (abs(found) >= LARGEST and text.isdigit()):  # so many digits are an id
+            return check_text(text, "", len(text))
+        return found if abs(found) < LARGEST else None
+    return None
+
+
+# Vectors as engines print them: `(1, 2, 3)`, `X=1.0 Y=2.0 Z=3.0`, `1 2 3`.
+
+_BRACKETED = re.compile(r"(?:\w*[(\[<{])(.*)[)\]>}]")
+_LABELLED = re.compile(r"""\b([xyz])["']?\s*[=:]\s*((?:[^\s,;]+|,(?=\d))+)""")
+_SEPARATOR = re.compile(r"\s+[,;]\s*|[,;]?\s+|;")
+
+
+def split_vector(text: str) -> object:
+    """Return the coordinates, by axis if they are labelled. Engines never group thousands, so a comma is decimal."""
+
+    def coordinate(part: str) -> object:
+        with suppress(ValueError):
+            return float(part.replace(",", "."))
+        return part
+
+    if len(text := text.strip().lower()) > 200:
+        return text
+    if bracketed := _BRACKETED.fullmatch(text):
+        text = bracketed[1].strip()
+    if labelled := _LABELLED.findall(text):
+        return {axis: coordinate(value) for axis, value in labelled}
+    parts = _SEPARATOR.split(text) if text else []
+    return list(map(coordinate, text.split(",") if len(parts) == 1 else parts))
 
 
 # Times and durations, which all become seconds.

@@ -16,7 +16,6 @@ from squadsense_models.importers import cs2, ocap, prdemo
 from squadsense_models.importers.recording import CleanEvent, Recording
 
 _EVENTS_IN_A_BLOCK = 500
-_to_json_lines = msgspec.json.Encoder().encode_lines
 
 
 class Importer(Protocol):
@@ -27,16 +26,12 @@ class Importer(Protocol):
         """Yield the events in time order. Raise `UserError` if no more can be read."""
 
 
-def import_as_json(recording: Recording) -> Iterator[bytes] | None:
-    """Return a recording's events as blocks of JSON Lines, or None if no importer knows the file."""
-    if (importer := find_importer(recording)) is None:
+def import_as_json(recording: Recording) -> Iterator[list[bytes]] | None:
+    """Return a recording's events as blocks of JSON texts, or None if no importer knows the file."""
+    if (importer := next((each for each in _all_importers() if each.recognises(recording)), None)) is None:
         return None
-    events = importer.read(recording)
-    return iter(lambda: _to_json_lines(list(islice(events, _EVENTS_IN_A_BLOCK))), b"")
-
-
-def find_importer(recording: Recording) -> Importer | None:
-    return next((importer for importer in _all_importers() if importer.recognises(recording)), None)
+    texts = map(msgspec.json.Encoder().encode, importer.read(recording))
+    return iter(lambda: list(islice(texts, _EVENTS_IN_A_BLOCK)), [])
 
 
 @cache

@@ -3,15 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
-
-from xopen import xopen
 
 from squadsense_models.errors import UserError
 
@@ -20,7 +15,6 @@ CleanEvent = dict[str, Any]
 Sighting = tuple[str, str | None, dict[str, Any], tuple[str, ...]]
 """A living unit in one frame: its team, its squad, its fields in the tick, and its roles."""
 
-_CHUNK_BYTES = 4096  # the one that a cut falls in is lost
 _UNIX_TIME = re.compile(r"(?<!\d)1\d{9}(?!\d)")
 _DATE = re.compile(r"(20\d\d)[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])")
 
@@ -31,27 +25,21 @@ class Recording:
 
     Attributes:
         path: The file.
+        head: The first bytes of its content.
+        chunks: Yields its content, decompressed, as far as it is sound.
         most_bytes: The most that it may unpack to.
         warn: Tells the user of something that could not be read.
     """
 
     path: Path
+    head: bytes
+    chunks: Callable[[], Iterator[bytes]]
     most_bytes: int
     warn: Callable[[str], None]
 
     @property
     def match_id(self) -> str:
         return plain_id(self.path.name.lstrip(".").partition(".")[0])
-
-    @cached_property
-    def head(self) -> bytes:
-        """The first bytes of the content."""
-        return b"".join(islice(self.chunks(), 4))
-
-    def chunks(self) -> Iterator[bytes]:
-        """Yield the content, decompressed, as far as it is sound."""
-        with suppress(Exception), self.path.open("rb") as file, xopen(file, "rb", threads=0) as content:
-            yield from iter(partial(content.read, _CHUNK_BYTES), b"")  # each format has errors of its own
 
     def unpack(self, chunks: Iterable[bytes] | None = None) -> bytearray:
         """Return the whole content, or these chunks joined. Raise `UserError` as soon as it is too large."""

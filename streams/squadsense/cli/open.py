@@ -4,12 +4,14 @@ import asyncio
 import hashlib
 import sys
 import webbrowser
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
+from itertools import count, takewhile
 from pathlib import Path
 from threading import Thread
 from typing import Annotated
 from urllib.parse import quote
 
+import pyarrow as pa
 import typer
 from threadpoolctl import threadpool_limits
 
@@ -21,20 +23,20 @@ from squadsense.cli import options
 from squadsense.cli.compile import show_compiling
 from squadsense.cli.recordings import Rejections, read_batches, show_progress, stderr
 from squadsense.errors import UserError
-from squadsense.events import Fault
+from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
+from squadsense.records import nth_match_id
 from squadsense.runtime.pipeline import Pipeline
 from squadsense.runtime.system import System
 from squadsense.service import Service, listen, run
 from squadsense.settings import Settings
 from squadsense.stages.base import Options
 from squadsense.store.players import store_styles
-from squadsense_models.events.files import files_in
-from squadsense_models.importers import find_importer
-from squadsense_models.importers.recording import Recording
+from squadsense_models.events.sources import Source
 from squadsense_models.styles import StyleModel
 
 HOME = Path(typer.get_app_dir("squadsense"))
+FILES_AT_ONCE = 100
 
 
 @options.with_settings("host", "port", *options.MODELS, "archive", *options.INPUT)
@@ -61,68 +63,64 @@ def open_(
             Thread(target=webbrowser.open, args=[url + address], daemon=True).start()
         await asyncio.Event().wait()
 
-    parts, service = _split_into_parts(files, settings), Service(gateway=True, embedded=True, companion=show)
-    listener, styles = listen(service, settings), StyleModel(settings.styles)
-    archive = Archive(settings.archive, create=True)
+    reader, service = settings.reader(), Service(gateway=True, embedded=True, companion=show)
+    parts, listener = _split_into_parts(files, reader), listen(service, settings)
+    archive, styles = Archive(settings.archive, create=True), StyleModel(settings.styles)
     with show_compiling(with_tactics=settings.tactics != "off"), threadpool_limits(1):
-        for earlier in filter(len, map(archive.read, archive.paths(RESULTS))):
-            styles.learn_many(earlier)
-        known = _list_by_sent_id(archive)
-        opened = [_open_part(part, f"{n} of {len(parts)}", known, settings, styles) for n, part in enumerate(parts, 1)]
-    if not (first := next(filter(None, map(_list_by_sent_id(archive).get, opened)), None)):
+        paths, known, opened = archive.paths(RESULTS), _list_ids(archive), []
+        for start in range(0, len(paths), FILES_AT_ONCE):
+            styles.learn_many(pa.concat_tables(map(archive.read, paths[start : start + FILES_AT_ONCE])))
+        for n, part in enumerate(parts, 1):
+            note = HOME / "opened" / _fingerprint(part, settings)
+            if not (note.exists() and note.read_text("utf-8") in known):
+                first = _archive(part, f"{part[0].path.name}, {n} of {len(parts)}", reader, settings, styles)
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.write_text(first, "utf-8")
+            opened.append(note.read_text("utf-8"))
+    known = _list_ids(archive)
+    if not (first := next(filter(known.__contains__, opened), "")):
         raise UserError("There is no match to review in those files.")
     stderr.print(f"They are kept in {archive.name}.")
-    address = f"/#matches?match={quote(first, safe='')}"
+    *_, latest = takewhile(known.__contains__, (nth_match_id(first, n) for n in count(1)))
+    address = f"/#matches?match={quote(latest, safe='')}"
     run(service, settings, listener)
 
 
-def _split_into_parts(given: Sequence[Path], settings: Settings) -> list[list[Path]]:
+def _split_into_parts(files: Sequence[Path], reader: Reader) -> list[list[Source]]:
     """Each recording is a part by itself. All other files are one, since a match may be spread over them."""
-    parts: dict[Path | None, list[Path]] = {}
-    for file in (file for path in given for file in (files_in(path) if path.is_dir() else [path])):
-        if not file.is_file():
-            raise UserError(f"There is no file {file}. Check the path; for a pipe, use `squadsense replay`.")
-        is_recording = find_importer(Recording(file, settings.limits.recording_bytes, stderr.print))
-        parts.setdefault(file if is_recording else None, []).append(file)
+    if absent := [file for file in files if not (file.is_file() or file.is_dir())]:
+        raise UserError(f"There is no file {absent[0]}. Check the path; for a pipe, use `squadsense replay`.")
+    parts: dict[Path | None, list[Source]] = {}
+    for source in reader.open(files):
+        parts.setdefault(source.path if source.kind == "recording" else None, []).append(source)
     return list(parts.values())
 
 
-def _open_part(files: list[Path], place: str, known: Container[str], settings: Settings, styles: StyleModel) -> str:
-    """Archive the files, unless a note says that they have been. Return the id of their first match."""
-    note = HOME / "opened" / _fingerprint(files, settings)
-    if note.exists() and (first := note.read_text("utf-8")) in known:
-        return first
-    reader, pipeline = settings.reader(), Pipeline(settings, Options(styles=styles))
-    first, rejections = "", Rejections(prefix="")
-    with show_progress(f"Opening {files[0].name}, {place}", beside_events=False) as advance:
-        for batch in read_batches(files, reader, TickParser(settings.limits).parse):
-            ticks = batch.ticks
-            ids = (
-                ticks.squads[0].match_id if event is None else getattr(event, "match_id", "") for event in batch.events
-            )
+def _archive(part: list[Source], title: str, reader: Reader, settings: Settings, styles: StyleModel) -> str:
+    """Replay some files into the archive, and return the id under which their first match was sent."""
+    pipeline, first, rejections = Pipeline(settings, Options(styles=styles)), "", Rejections(prefix="")
+    with show_progress(f"Opening {title}", beside_events=False) as advance:
+        for batch in read_batches(part, reader, TickParser(settings.limits).parse):
+            ids = (getattr(event or batch.ticks.squads[0], "match_id", "") for event in batch.events)
             first = first or next(filter(None, ids), "")
-            for n, output in pipeline.run(batch.events, ticks):
+            for n, output in pipeline.run(batch.events, batch.ticks):
                 if isinstance(output, Fault):
                     rejections.add(f"{batch.locate(n)}: {output.reason}")
             advance(len(batch))
         pipeline.finish()
-    stderr.print(f"Read {files[0].name}, {place}." + f" Rejected: {rejections.count:,}." * bool(rejections.count))
-    note.parent.mkdir(parents=True, exist_ok=True)
-    note.write_text(first, "utf-8")
+    stderr.print(f"Read {title}." + f" Rejected: {rejections.count:,}." * bool(rejections.count))
     return first
 
 
-def _fingerprint(files: list[Path], settings: Settings) -> str:
-    """Hash all that decides what the files add to the archive."""
+def _fingerprint(part: list[Source], settings: Settings) -> str:
+    """Hash all that decides what some files add to the archive."""
     chosen = settings.model_dump_json(include={"archive", *options.MODELS, *options.INPUT})
     digest = hashlib.sha256(f"{__version__} {Path.cwd() / str(settings.archive)} {chosen}".encode(errors="replace"))
-    for file in files:
-        with file.open("rb") as content:
-            digest.update(bytes(Path(file.name)) + hashlib.file_digest(content, "sha256").digest())
+    for source in part:
+        with source.path.open("rb") as content:
+            digest.update(bytes(Path(source.path.name)) + hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()
 
 
-def _list_by_sent_id(archive: Archive) -> dict[str, str]:
-    """Return the archive's id for the latest match that was sent under each id. A reused id is kept as `m1~2`."""
-    ids = [row["match_id"] for row in reversed(list_matches(archive, sys.maxsize // 2))]
-    return {sent: id_ for id_ in ids for sent in (id_, id_.rpartition("~")[0]) if sent}
+def _list_ids(archive: Archive) -> set[str]:
+    return {row["match_id"] for row in list_matches(archive, sys.maxsize // 2)}

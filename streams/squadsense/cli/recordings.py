@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, count
 from pathlib import Path
 from typing import IO, TypeVar, cast
@@ -19,9 +19,9 @@ from rich.console import Console
 from squadsense.errors import UserError
 from squadsense.events import Fault, Reader
 from squadsense_models.events.files import STANDARD_INPUT
-from squadsense_models.events.sanity_checks import InputSample, unpack_tick
-from squadsense_models.events.schema import CombatEvent, Event, PositionEvent, TickEvent
-from squadsense_models.events.sources import ParseTicks, Run
+from squadsense_models.events.sanity_checks import InputSample
+from squadsense_models.events.schema import CombatEvent, Event, SquadEvent, unpack_tick
+from squadsense_models.events.sources import ParseTicks, Run, Source
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import Tick, TickBatch
 
@@ -39,27 +39,24 @@ stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-@dataclass
 class LineBatch:
     """What was read from some lines of the files. Each None among the `events` stands for the next of `ticks`."""
 
-    files: list[str] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)
-    events: list[Event | Fault | None] = field(default_factory=list)
-    parsed: list[TickBatch] = field(default_factory=list)
-
-    @property
-    def ticks(self) -> TickBatch:
-        return TickBatch.concatenate(self.parsed)
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.events = list(chain.from_iterable(run.events for run in runs))
+        self.ticks, self._runs = TickBatch.concatenate([run.ticks for run in runs]), runs
 
     def __len__(self) -> int:
         return len(self.events)
 
-    def locate(self, index: int) -> str:
-        return "{file}, line {line}".format_map(self.source(index))
+    @cached_property
+    def sources(self) -> list[dict[str, str | int]]:
+        """The file and line of each event."""
+        names = {run.file: os.fsencode(run.file).decode(errors="replace") for run in self._runs} | {STANDARD_INPUT: "-"}
+        return [{"file": names[run.file], "line": line} for run in self._runs for line in run.lines]
 
-    def source(self, index: int) -> dict[str, str | int]:
-        return {"file": os.fsencode(self.files[index]).decode(errors="replace"), "line": self.numbers[index]}
+    def locate(self, index: int) -> str:
+        return "{file}, line {line}".format_map(self.sources[index])
 
 
 @dataclass
@@ -86,26 +83,26 @@ class Rejections:
                 yield item
 
 
-def read_batches(files: Sequence[Path], reader: Reader, parse_ticks: ParseTicks | None = None) -> Iterator[LineBatch]:
-    """Return the files' lines in batches. A missing file is refused before any is read."""
+def read_batches(
+    files: Sequence[Path | Source], reader: Reader, parse_ticks: ParseTicks | None = None
+) -> Iterator[LineBatch]:
+    """Return the files' events in batches. A missing file is refused before any is read."""
     for file in files:
-        if str(file) != "-" and not file.exists():
+        if isinstance(file, Path) and str(file) != "-" and not file.exists():
             raise UserError(f"There is no file {file}. Check the path; `squadsense simulate` writes a sample.")
     return _gather(reader.runs_in(files, parse_ticks))
 
 
 def _gather(runs: Iterable[Run]) -> Iterator[LineBatch]:
-    batch = LineBatch()
-    for file, lines, events, ticks in runs:
-        batch.files += ["-" if file == STANDARD_INPUT else file] * len(events)
-        batch.numbers += lines
-        batch.events += events
-        batch.parsed += [ticks] if ticks else []
-        if len(batch) >= BATCH_SIZE or (file == STANDARD_INPUT and _stdin_is_idle()):  # a live pipe is answered at once
-            yield batch
-            batch = LineBatch()
-    if batch:
-        yield batch
+    held, size = list[Run](), 0
+    for run in runs:
+        held.append(run)
+        size += len(run.events)
+        if size >= BATCH_SIZE or (run.file == STANDARD_INPUT and _stdin_is_idle()):  # a live pipe is answered at once
+            yield LineBatch(held)
+            held, size = [], 0
+    if size:
+        yield LineBatch(held)
 
 
 def with_overview(batches: Iterable[LineBatch], reader: Reader) -> Iterator[LineBatch]:
@@ -114,17 +111,17 @@ def with_overview(batches: Iterable[LineBatch], reader: Reader) -> Iterator[Line
     for batch in (rest := iter(batches)):
         ticks = map(partial(unpack_tick, batch.ticks), count())
         opening += [event or next(ticks) for event in batch.events[:OVERVIEW_EVENTS]]
-        if len(opening) >= OVERVIEW_EVENTS / 10 or batch.files[-1] != "-":  # a live pipe is not kept waiting
+        if len(opening) >= OVERVIEW_EVENTS / 10 or batch.sources[-1]["file"] != "-":  # a live pipe is not kept waiting
             rest = chain([batch], rest)
             break
         yield batch
     if opening:
-        stderr.print(describe_input(opening, reader.fields_ignored))
+        stderr.print(describe_input(opening, reader.omitted.fields))
     yield from rest
 
 
 def describe_input(events: Sequence[Event | Fault], ignored: Iterable[str]) -> str:
-    moves = [event for event in events if isinstance(event, TickEvent | PositionEvent)]
+    moves = [event for event in events if isinstance(event, SquadEvent)]
     results = [event for event in events if isinstance(event, MatchResult)]
     kinds = Counter(getattr(event, "kind", type(event).__name__.removesuffix("Event").lower()) for event in events)
     (sample := InputSample()).add(moves)
@@ -166,7 +163,7 @@ def pace_events(events: Iterable[E], speed: float) -> Iterator[tuple[float, list
     due, batch = 0.0, list[E]()
     for event in events:
         next_due = due
-        if isinstance(event, Tick | TickEvent | PositionEvent | CombatEvent):
+        if isinstance(event, Tick | SquadEvent | CombatEvent):
             match_id, offset = event.match_id, event.ts / speed
             if match_id not in began or abs(began[match_id] + offset - due) > LONGEST_PAUSE_S / speed:
                 began[match_id] = due - offset

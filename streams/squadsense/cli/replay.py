@@ -54,7 +54,7 @@ def replay(
         sys.stdout.buffer.write(to_json_lines([summary.record(batch, n, output) for n, output in outputs]))
         sys.stdout.buffer.flush()
 
-    batch = LineBatch()
+    batch = LineBatch([])
     with (
         show_progress("Replaying") as advance,
         show_compiling(with_tactics=settings.tactics != "off"),
@@ -98,7 +98,7 @@ class Summary:
         if not isinstance(output, Fault):
             return output
         self._rejected_results += isinstance(batch.events[index], MatchResult)
-        event = rejection(output, batch.source(index))
+        event = rejection(output, batch.sources[index])
         self.rejections.add(f"  {batch.locate(index)}: {event.reason}")
         return event
 
@@ -137,8 +137,8 @@ class Summary:
             "Ticks whose order is ignored, as none of the model's formations": counts["skipped", "unknown_order"],
             "Units past the limit of tactics, summed over the seconds": counts["skipped", "excess_units"],
             "Combat events past the limit of tactics for one second": counts["skipped", "excess_fire"],
-            "Units left out for want of a position": reader.units_dropped,
-            "Unusable values ignored in optional fields, such as yaw": reader.values_ignored,
+            "Units left out for want of a position": reader.omitted.units,
+            "Unusable values ignored in optional fields, such as yaw": reader.omitted.values,
         }
         lines += [f"{what}: {count:,}." for what, count in ignored.items() if count]
         if rejected := self.rejections.count:

@@ -189,7 +189,7 @@ class Ingester:
         except UserError as error:
             raise HTTPException(422, str(error)) from None
         source: Source = {"profile": reader.profile} | ({"query": query.text()} if query.options() else {})
-        warnings = [*ReadingQuery.misspellings(text), *reader.warnings.values()]
+        warnings = [*ReadingQuery.misspellings(text), *reader.take_warnings()]
         return _QueryReader(reader, RECORDING if query.recording else CLEAN, source, warnings)
 
     def _prepare_ticks(self, query: _QueryReader, body: bytes) -> _Submission | None:
@@ -224,7 +224,7 @@ class Ingester:
         ]
         messages = [*self._topics.pack(events, query.record_kind, texts), *map(self._topics.outgoing, rejections)]
         warnings = [*query.warnings, *self._check_sanity(items, now, new_squads=len(self._squads) > squads_before)]
-        warnings += [text for _, text in query.reader.take_event_warnings()]
+        warnings += query.reader.take_warnings()
         warnings += self._check_orders({order_name(event.order) for event in events if type(event) in _SQUAD_EVENTS})
         return _Submission(messages, types, texts, faults, rejections, warnings)
 

@@ -10,6 +10,7 @@ import pytest
 from squadsense.errors import UserError
 from squadsense.events import Reader, read_events
 from squadsense_models.events.schema import TickEvent
+from tests.game import events_in_file
 
 
 def march(seconds=20, start=0, east=0, players="pqr", **fields):
@@ -105,7 +106,7 @@ def test_rounds_keep_their_order_and_their_kills(read, start):
 def test_only_a_whole_word_of_its_name_gives_a_table_its_kind(tmp_path, name, fields, kind):
     (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     pd.DataFrame([kill(1, **fields)]).to_csv(path, index=False)
-    [(_, event)] = Reader().events_in_file(path)
+    [(_, event)] = events_in_file(path)
     assert event.kind == kind if kind else "--set kind=" in event.reason
 
 
@@ -159,8 +160,18 @@ def test_each_sheet_of_a_workbook_is_a_table(tmp_path):
             lines = [["A title"], rows[0], *(row.values() for row in rows)]
             data = "".join(f"<row>{''.join(map(cell, line))}</row>" for line in lines)
             book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>")
-    assert [brief(event) for _, event in Reader().events_in_file(path)] == [*whole(2), (1, "kill"), (2, 3)]
+    assert [brief(event) for _, event in events_in_file(path)] == [*whole(2), (1, "kill"), (2, 3)]
 
 
 def test_a_frames_index_may_also_be_a_column():
     assert len(list(read_events(pd.DataFrame(march()).set_index(["ts", "id"], drop=False)))) == 20
+
+
+def test_a_tick_in_two_packets_is_joined_but_one_that_is_sent_again_is_not(tmp_path, caplog):
+    def packet(ts, players):
+        return {"match_id": "m1", "squad_id": "a", "ts": ts, "units": march(1, ts, players=players)}
+
+    packets = [packet(ts, players) for ts in range(20) for players in ("pq", "r")]
+    (path := tmp_path / "packets.jsonl").write_text("\n".join(map(json.dumps, [*packets, packet(19, "pqr")])))
+    assert [brief(event) for _, event in events_in_file(path)] == [*whole(), (19, 3)]
+    assert not caplog.messages

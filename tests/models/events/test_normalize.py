@@ -181,7 +181,7 @@ def test_an_unusable_value_in_an_optional_field_is_ignored_and_counted(read, tic
     reader = Reader()
     units = [unit | {"yaw": "north", "alive": "maybe", "vehicle": [1]} for unit in tick["units"]]
     assert read(tick | {"round": 1.5, "order": ["wedge"], "units": units}, reader) == tick
-    assert reader.values_ignored == 8
+    assert reader.omitted.values == 8
 
 
 def test_the_newer_fields_reach_the_models_tick_and_come_back(read, tick):
@@ -346,3 +346,8 @@ def test_a_match_gives_its_own_players_and_not_those_of_its_team_fights(read_all
     fights = [{"start": n, "players": [{"deaths": 1}] * 10} for n in range(30)]
     results = read_all({"match_id": 7, "start_time": 5, "teamfights": fights, "players": players})
     assert [(result["player_id"], result["score"]) for result in results] == [(str(n), n) for n in range(10)]
+
+
+def test_an_order_in_an_otherwise_clean_tick_is_converted_too(tick):
+    sent = tick | {"order": {"formation": "line", "spacing": 400}, "units": [{"id": 7, "x": 1, "y": 2, "z": 3}]}
+    assert event_of(sent, Reader(Profile.UNREAL)).order.spacing == 4

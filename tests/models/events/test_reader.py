@@ -7,6 +7,7 @@ import pytest
 
 from squadsense.events import Fault, Limits, Reader
 from squadsense_models.events.schema import TickEvent, as_batch, as_tick, encode
+from tests.game import events_in_file
 
 
 def tick(n, **more):
@@ -48,7 +49,7 @@ def test_a_line_reads_the_same_in_a_block_as_alone(tmp_path, odd):
     (path := tmp_path / "play.jsonl").write_text("\n".join(lines))
     alone = Reader()
     expected = [(n, comparable(e)) for n, line in enumerate(lines, 1) if line for e in alone.events(line.encode())]
-    assert [(n, comparable(event)) for n, event in Reader().events_in_file(path)] == expected
+    assert [(n, comparable(event)) for n, event in events_in_file(path)] == expected
 
     reader, found, parsed = Reader(), [], 0
     for _, numbers, events, batch in reader.runs_in([path], parse_ticks):
@@ -57,7 +58,7 @@ def test_a_line_reads_the_same_in_a_block_as_alone(tmp_path, odd):
         found += [(n, comparable(event or ticks.pop(0))) for n, event in zip(numbers, events, strict=True)]
         assert not ticks
     assert found == expected
-    assert reader.values_ignored == alone.values_ignored
+    assert reader.omitted.values == alone.omitted.values
     assert parsed or not odd
 
 

@@ -10,6 +10,7 @@ from squadsense.events import Profile, Reader
 from squadsense_models.events.normalize import coordinate_system
 from squadsense_models.events.sanity_checks import InputSample
 from squadsense_models.events.schema import TickEvent
+from tests.game import events_in_file
 
 
 def march(speed=4, gap=3, ticks=60, clock=lambda step: step / 10, place=lambda x, z: {"x": x, "y": 0, "z": z}):
@@ -146,7 +147,7 @@ REAL = ["arma-battles", "arma-labelled", "arma-matches", "pr-squads", "single-fi
 
 
 def opening(real_data, name, events=3_000):
-    return [event for _, event in islice(Reader().events_in_file(real_data / f"{name}.jsonl.gz"), events)]
+    return [event for _, event in islice(events_in_file(real_data / f"{name}.jsonl.gz"), events)]
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -214,4 +215,4 @@ def test_what_combat_says_of_its_victims_life_is_no_cause_for_a_warning():
     reader = Reader()
     reader.read(b'{"kind": "hit", "match_id": "m1", "ts": 1, "attacker": "p", "victim": "q", "victim_hp": 40}')
     assert not reader.warnings
-    assert reader.fields_ignored == {"victim_hp"}
+    assert reader.omitted.fields == {"victim_hp"}

@@ -179,13 +179,13 @@ def test_a_unit_without_a_usable_position_is_left_out_and_counted(read, tick, po
     reader = Reader()
     sent = json.dumps(tick).replace('"units": [', f'"units": [{{"id": "lost", {position}}}, ')
     assert read(sent.encode(), reader) == tick
-    assert reader.units_dropped == 1
+    assert reader.omitted.units == 1
 
 
 def test_a_refused_tick_drops_no_units(read, tick):
     reader = Reader()
     assert read(tick | {"ts": "soon", "units": [{"id": "p7", "x": None, "z": 1}]}, reader).field == "ts"
-    assert reader.units_dropped == 0
+    assert reader.omitted.units == 0
 
 
 def test_repairs_leave_strings_alone(read, tick):

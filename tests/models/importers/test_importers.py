@@ -5,6 +5,7 @@ import json
 import struct
 import sys
 import zlib
+from itertools import chain
 from types import SimpleNamespace
 
 import polars as pl
@@ -12,6 +13,7 @@ import pytest
 
 from squadsense_models import importers
 from squadsense_models.errors import UserError
+from squadsense_models.events.files import File
 from squadsense_models.importers.recording import Recording
 from tests.recordings import (
     ADDRESS,
@@ -27,9 +29,14 @@ from tests.recordings import (
 )
 
 
+def import_file(path, most_bytes, warn):
+    file = File(path)
+    return importers.import_as_json(Recording(path, next(file.content()), file.content, most_bytes, warn))
+
+
 def imported(path, most_bytes=2**29):
     warnings = []
-    text = b"".join(importers.import_as_json(Recording(path, most_bytes, warnings.append)))
+    text = b"\n".join(chain.from_iterable(import_file(path, most_bytes, warnings.append)))
     events = [json.loads(line) for line in text.splitlines()]
     return SimpleNamespace(
         text=text.decode(),
@@ -142,7 +149,7 @@ def test_a_recording_that_unpacks_too_far_is_refused(tmp_path, content):
 @pytest.mark.parametrize("text", [b'{"match_id": "m", "worldName": "Altis", "score": 1}', b"x,y\n1,2", b"x\x9c", b""])
 def test_other_files_are_left_to_the_reader(tmp_path, text):
     (path := tmp_path / "m.json").write_bytes(text)
-    assert importers.import_as_json(Recording(path, 1000, print)) is None
+    assert import_file(path, 1000, print) is None
 
 
 def test_another_package_adds_an_importer_through_an_entry_point(tmp_path, monkeypatch):
