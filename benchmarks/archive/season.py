@@ -35,7 +35,6 @@ def write_season(location: str, matches: int, *, squads: int = 2, planted: bool 
             ticks.close_idle(math.inf)
             for writer in (ticks, history):
                 writer.flush(GIVE_UP_S)  # there are no positions to wait for
-                writer.publish()
 
 
 def _match(match_id: str, squads: int, planted: bool, chance: random.Random) -> Iterator[Row | CombatEvent]:

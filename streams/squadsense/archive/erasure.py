@@ -1,14 +1,14 @@
 """Erase players from the archive, for good and apart from its writers.
 
-An erasure is first a marker: an empty file that is named by a hash of the id and a time. From then on the player is
-kept out of every match that had come by that time. Writers take them out of what they write, and `sweep` takes them
-out of the files that exist. Whoever replaces a file looks at the markers again afterwards, so that neither can bring
-back what the other has removed.
+An erasure is first a marker: a hash of the id, with a time. From then on the player is kept out of every match that
+had come by that time. Writers take them out of what they write, and `sweep` takes them out of the files that exist.
+Each publishes only if the markers are still those that it went by, so neither can bring back what the other removed.
 """
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -18,34 +18,40 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from squadsense.archive.schema import MARKS, MATCHES, TABLES
-from squadsense.archive.storage import DRAFTS, Archive, Damaged
+from squadsense.archive.storage import DRAFTS, HELD, Archive, Damaged
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import event_id
 
-MARKERS, PROGRESS_FILE = "erasures", "erasures.json"
+MARKERS_FILE, PROGRESS_FILE = "erasures.json", "sweep.json"
 SUBJECTS = "unit_id", "player_id"
 """A row is about the player in these columns, and goes with them."""
 MENTIONS = "attacker", "victim", "members", "sides", "slot_times"
 """A row that names the player in these is about others too, so it only loses the id."""
-SAVE_EVERY_S = DRAFT_WRITE_S = 2
+SAVE_EVERY_S = 2
 
 
 class Erasures:
-    """The archive's markers, as they were when this was made."""
+    """The archive's markers, as they were when this was made. Their file is noted in `seen`."""
 
-    def __init__(self, archive: Archive) -> None:
-        self._archive, markers = archive, list(archive.walk(MARKERS))
-        self.version = event_id(*markers) if markers else ""
-        self._erased_at = {name: int(at) for name, _, at in (path.partition("-") for path in markers) if at.isdigit()}
+    def __init__(self, archive: Archive, seen: dict[str, bytes] | None = None) -> None:
+        self._erased_at = archive.read_json(MARKERS_FILE, dict[str, int], seen)
+        self.changes: dict[str, bytes] = {}
+        """What to publish, for the markers that were added."""
 
-    def add(self, player_id: str, at: float) -> None:
-        """Write a marker. Only an `Erasures` that is made afterwards applies it."""
-        if (at_ms := math.ceil(1000 * at)) > self._erased_at.get(name := _marker_of(player_id), -1):
-            self._archive.write(f"{name}-{at_ms:015}", b"")
+    @property
+    def version(self) -> str:
+        return event_id(self._erased_at) if self._erased_at else ""
+
+    def add(self, players: Mapping[str, float]) -> None:
+        """Add a marker for each player, given the time of their erasure."""
+        markers = {_marker_of(player_id): math.ceil(1000 * at) for player_id, at in players.items()}
+        if new := {name: at for name, at in markers.items() if at > self._erased_at.get(name, -1)}:
+            self._erased_at |= new
+            self.changes = {MARKERS_FILE: msgspec.json.encode(self._erased_at)}
 
     def apply(self, rows: pa.Table) -> pa.Table:
         """Return the rows without the erased players."""
-        if not (hits := self._find(rows)):
+        if not (hits := self.find(rows)):
             return rows
         others = np.delete(np.arange(len(rows)), list(hits))
         if set(SUBJECTS).intersection(rows.column_names):
@@ -54,21 +60,10 @@ class Erasures:
         both = pa.concat_tables([rows.take(others), pa.Table.from_pylist(cleaned, rows.schema)])
         return both.take(np.argsort([*others, *hits]))
 
-    def apply_to_files(self, paths: Iterable[str]) -> int:
-        """Rewrite those of some files that name an erased player, and return how many did."""
-        archive, columns, count = self._archive, (*SUBJECTS, *MENTIONS, "received_at"), 0
-        for path in paths:
-            erasures, is_changed = self, False
-            while erasures.version and erasures._find(archive.read_parquet(path, columns, coded=True)):
-                archive.rewrite(path, erasures.apply)
-                erasures, is_changed = Erasures(archive), True
-            count += is_changed
-        return count
-
-    def _find(self, rows: pa.Table) -> dict[int, set[str]]:
+    def find(self, rows: pa.Table) -> dict[int, set[str]]:
         """Return the erased ids in each row that has any."""
         hits: dict[int, set[str]] = {}
-        if not (self.version and len(rows)):
+        if not (self._erased_at and len(rows)):
             return hits
         received = np.zeros(len(rows))  # format 1 is from before any marker
         if "received_at" in rows.column_names:
@@ -94,9 +89,16 @@ class Progress(msgspec.Struct):
 
 def read_progress(archive: Archive) -> Progress:
     try:
-        return msgspec.json.decode(archive.read_bytes(PROGRESS_FILE), type=Progress)
-    except ValueError:  # there has been no sweep, or else one more does no harm
+        return archive.read_json(PROGRESS_FILE, Progress)
+    except Damaged:  # one more sweep does no harm
         return Progress()
+
+
+def erase(archive: Archive, player_id: str) -> None:
+    """Add a player's marker, as of now. A `sweep` must follow."""
+    with archive.lock():
+        (erasures := Erasures(archive)).add({player_id: time.time()})
+        archive.write(erasures.changes)
 
 
 def sweep(archive: Archive) -> int:
@@ -104,32 +106,33 @@ def sweep(archive: Archive) -> int:
 
     A file that cannot be read is passed over, and tried again by each later sweep.
     """
-    progress, count, saved_at = read_progress(archive), 0, time.monotonic()
+    progress, erasures, saved_at = read_progress(archive), Erasures(archive), time.monotonic()
 
     def save() -> None:
-        archive.write(PROGRESS_FILE, msgspec.json.encode(progress))
+        archive.write({PROGRESS_FILE: msgspec.json.encode(progress)})
 
-    def clean(path: str) -> int:
+    def clean(path: str) -> bool:
         try:
-            return (
-                erasures.apply_to_files([path])
-                if not path.startswith(DRAFTS)
-                else _clean_draft(archive, erasures, path)
+            is_named = bool(
+                erasures.find(archive.read_as_stored(path, (*SUBJECTS, *MENTIONS, "received_at"), coded=True))
             )
+            if is_named:
+                archive.retry(partial(_rewrite, archive, path))
         except Unavailable:
             progress.unreadable = sorted({*progress.unreadable, path})
-            return 0
+            return False
+        return is_named
 
-    erasures, (failed, progress.unreadable) = Erasures(archive), (progress.unreadable, [])
-    count += sum(map(clean, failed))
+    failed, progress.unreadable = progress.unreadable, []
+    count = sum(map(clean, failed))
     if failed != progress.unreadable:
         save()
     while progress.done != (erasures := Erasures(archive)).version:
         progress.doing = progress.doing or erasures.version
-        # Drafts go first, since they may be published meanwhile.
-        count += sum(clean(path) for path in archive.walk(DRAFTS) if "." not in path.removeprefix(DRAFTS))
-        tables = (table for table in TABLES.values() if table not in (MATCHES, MARKS))
-        for path in sorted(path for table in tables for path in archive.paths(table) if path > progress.after):
+        with archive.lock():  # a writer that is still at work writes its drafts again
+            archive.delete(archive.walk(DRAFTS))
+        paths = [path for table in TABLES.values() if table not in (MATCHES, MARKS) for path in archive.paths(table)]
+        for path in sorted(path for path in [*archive.walk(HELD), *paths] if path > progress.after):
             count, progress.after = count + clean(path), path
             if time.monotonic() - saved_at > SAVE_EVERY_S:
                 save()
@@ -139,19 +142,14 @@ def sweep(archive: Archive) -> int:
     return count
 
 
-def _clean_draft(archive: Archive, erasures: Erasures, path: str) -> int:
-    """A draft that is still cut short after a while will never be published, so it is deleted."""
-    for wait_s in (DRAFT_WRITE_S, 0):
-        try:
-            return erasures.apply_to_files([path])
-        except Damaged:
-            time.sleep(wait_s)
-    archive.delete([path])
-    return 1
+def _rewrite(archive: Archive, path: str) -> bool:
+    seen = {path: archive.read_bytes(path)} if archive.is_local else {}  # only there may a writer replace it too
+    erasures, rows = Erasures(archive, seen), archive.read_as_stored(path)
+    return not len(rows) or archive.publish([{path: erasures.apply(rows)}], seen)
 
 
 def _marker_of(player_id: str) -> str:
-    return f"{MARKERS}/{event_id('erased', player_id)}"
+    return event_id("erased", player_id)
 
 
 def _ids_in(rows: pa.Table) -> Iterator[tuple[pa.DictionaryArray, NDArray[np.int64]]]:

@@ -5,17 +5,18 @@ import math
 import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from operator import itemgetter
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from squadsense.archive.commit import Commit
 from squadsense.archive.index import MAX_ROUNDS, Entry, Receipt, Span, merge_spans, read_entry, summarize
-from squadsense.archive.schema import FORMATIONS, MATCHES, RESULTS, RowDict
-from squadsense.archive.storage import Archive
-from squadsense.archive.writer import GIVE_UP_S, Closing, PartitionWriter, Sending, WriterState
+from squadsense.archive.schema import FORMATIONS, RESULTS, TABLES, RowDict
+from squadsense.archive.storage import Archive, in_parallel
+from squadsense.archive.writer import GIVE_UP_S, PartitionWriter, Sending, Tables
 from squadsense.events.outputs import AlertRow, MatchRow, ResultRow, Row, TacticSpell, event_id, style_event_id, to_json
 from squadsense.records import nth_match_id
 
@@ -30,155 +31,131 @@ TACTIC_LAG_S = 2
 class HistoryWriter(PartitionWriter):
     source = "history"
 
-    def __init__(self, archive: Archive, state_path: str | None = None, state: WriterState | None = None) -> None:
+    def __init__(self, archive: Archive, state_path: str | None = None, state: bytes | None = None) -> None:
         super().__init__(archive, state_path, state)
-        self._of_players: dict[str, Sending] = {}
-        self._relisted: dict[str, list[str]] = defaultdict(list)
         # Where Redis has lost the state, the formations stage has forgotten these matches and will never close them.
         for sending in () if state else self.open.values():
-            sending.closing, sending.last_arrived = sending.closing or Closing(), time.time()
+            sending.closed, sending.last_arrived = True, time.time()
 
     def add_row(self, row: Row, arrived: float) -> None:
         match_id, values = row.match_id, msgspec.to_builtins(row)
         self.buffered += 10
         if isinstance(row, ResultRow) or (isinstance(row, AlertRow) and row.squad_id is None):
             # These come from the results' topic, so they have no place among the ticks, and wait for none.
-            sending = self._of_players.setdefault(match_id, Sending(match_id, arrived, arrived))
-        else:
-            sending = self.open.get(match_id) or self.begin(match_id, arrived)
-            sending.last_arrived, sending.closing = arrived, None
-        if isinstance(row, MatchRow):
-            sending.closing = Closing(row.id if row.id != match_id else None, row.ended, row.winner)
-            if row.ended:
-                del self.open[match_id]
+            self._unplaced.setdefault(match_id, (arrived, []))[1].append(values)
             return
+        sending = self.open.get(match_id) or self.begin(match_id, arrived)
+        sending.last_arrived, sending.closed = arrived, isinstance(row, MatchRow)
         if isinstance(row, TacticSpell):
             values["evidence"] = to_json(row.evidence).decode()
-        sending.rows.setdefault(values["table"], []).append(values)
+        if not isinstance(row, MatchRow):
+            self._rows[sending][values["table"]].append(values)
+        elif row.ended:
+            sending.ended, sending.end_origin, sending.winner = True, row.id if row.id != match_id else None, row.winner
+            del self.open[match_id]
 
-    def publish(self) -> None:
-        super().publish()
-        while self._relisted:
-            self._drop_earlier_summaries(*self._relisted.popitem())
+    def _restart(self, sendings: list[Sending]) -> None:
+        super()._restart(sendings)
+        self._unplaced: dict[str, tuple[float, list[RowDict]]] = {}
+        """By match, the results and their alerts, and when the first came."""
 
-    def _settle(self, now: float) -> Iterator[Sending]:
-        of_players, self._of_players = self._of_players, {}
-        self._read_entries(of_players, "history")
-        self._read_entries({each.match_id for each in self.state.sendings}, "ticks")
-        for sending in of_players.values():
-            self._add_results(sending)
-        waiting = set()
-        for sending in self.state.sendings:
-            spells = sending.rows.get(FORMATIONS.name, ())
-            spans = (Span(*(spell[field] for field in Span._fields)) for spell in spells)
-            sending.spans = merge_spans([*sending.spans, *spans])
-            if not self._try_to_close(sending, now):
-                match_id = sending.match_id
-                if not (match_id in waiting or self._entry(match_id).summary or self._entry(match_id, "ticks").ended):
-                    sending.target = match_id
-                if sending.target:
-                    self._add(sending, sending.target, self._take_rows(sending)[0])
-                self._hold(sending)
-                waiting.add(match_id)
-                yield sending
+    def _settle(self, commit: Commit, buffers: dict[Sending, Tables], now: float) -> Iterator[Sending]:
+        ticks_of, waiting = cache(partial(read_entry, self._archive, "ticks")), set()
+        in_parallel(ticks_of, {each.match_id for each in buffers})
+        in_parallel(commit.entry, self._unplaced)
+        for match_id, (arrived, rows) in self._unplaced.items():
+            _add_results(commit, match_id, rows, arrived)
+        for sending, tables in buffers.items():
+            entry, ticks = commit.entry(sending.match_id), ticks_of(sending.match_id)
+            receipt = _take_receipt(sending, entry, ticks.receipts)
+            if receipt or now - sending.last_arrived >= GIVE_UP_S:  # its ticks have been written, or never will be
+                _close(commit, sending, self._with_held(sending, tables), receipt, ticks_of)
+                continue
+            if not (sending.match_id in waiting or entry.summary or ticks.ended):
+                sending.target = sending.match_id
+            if sending.target:
+                _add(commit, sending, sending.target, self._with_held(sending, tables))
+            else:
+                self._hold(commit, sending, tables)
+            waiting.add(sending.match_id)
+            yield sending
 
-    def _add_results(self, sending: Sending) -> None:
-        """Add results and their alerts. A player's second result under an id, if it is later, begins another match."""
-        match_id, times = sending.match_id, self._entry(sending.match_id).result_times
-        earlier: dict[str, float] | None = None  # each player's latest ts. It is read only if need be.
-        results = sorted(sending.rows.get(RESULTS.name, ()), key=itemgetter("ts"))
-        for n, row in enumerate(results):
-            if times and row["ts"] > times[-1] + SAME_MATCH_S and earlier is None:
-                earlier = {r["player_id"]: r["ts"] for r in [*self._stored_results(match_id, len(times)), *results[:n]]}
-            last_ts = (earlier or {}).get(row["player_id"], math.inf)
-            if not times or times[-1] - SAME_MATCH_S <= last_ts < row["ts"] - SAME_MATCH_S:
-                times.append(row["ts"])
-            if earlier is not None:
-                earlier[row["player_id"]] = row["ts"]
-        for name, rows in sending.rows.items():
-            for row in rows:
-                number = max(1, bisect_right(times, row["ts"] + SAME_MATCH_S))
-                if name == RESULTS.name and number > 1:  # as its style event has it, whatever the styles remember
-                    row["id"] = event_id(style_event_id(match_id, row["player_id"]), row["ts"])
-                self._add_rows(sending, nth_match_id(match_id, number), name, [row])
 
-    def _stored_results(self, match_id: str, number: int) -> Iterator[RowDict]:
-        match_id = nth_match_id(match_id, number)
-        for path in self._entry(match_id).paths(RESULTS):
-            rows = self._read(path, ["match_id", "player_id", "ts"], match_id=(match_id, match_id))
-            yield from rows.filter(pc.field("match_id") == match_id).to_pylist()
+def _add_results(commit: Commit, match_id: str, rows: list[RowDict], arrived: float) -> None:
+    """Add results and their alerts. A player's second result under an id, if it is later, begins another match."""
+    times, by_match = commit.entry(match_id).result_times, defaultdict(list)
+    stored = commit.stored(RESULTS, nth_match_id(match_id, len(times))).select(["player_id", "ts"]) if times else None
+    latest_ts = dict(map(dict.values, stored.to_pylist())) if stored else {}
+    for row in sorted((row for row in rows if row["table"] == RESULTS.name), key=itemgetter("ts")):
+        last_ts, latest_ts[row["player_id"]] = latest_ts.get(row["player_id"], math.inf), row["ts"]
+        if not times or (times[-1] - SAME_MATCH_S <= last_ts and max(last_ts, times[-1]) < row["ts"] - SAME_MATCH_S):
+            times.append(row["ts"])
+    for row in rows:
+        number = max(1, bisect_right(times, row["ts"] + SAME_MATCH_S))
+        if row["table"] == RESULTS.name and number > 1:  # as its style event has it, whatever the styles remember
+            row = row | {"id": event_id(style_event_id(match_id, row["player_id"]), row["ts"])}
+        by_match[nth_match_id(match_id, number), row["table"]].append(row)
+    for (target, name), own in by_match.items():
+        table = pa.Table.from_pylist(own, TABLES[name].schema)
+        commit.add(TABLES[name], target, commit.file_under(table, target, arrived), arrived)
 
-    def _try_to_close(self, sending: Sending, now: float) -> bool:
-        """Add a sending's rows and list its match, if its ticks have been written or never will be."""
-        receipt, closing = self._take_receipt(sending), sending.closing or Closing()
-        if not receipt and now - sending.last_arrived < GIVE_UP_S:
-            return False
-        match_id = receipt.match_id if receipt else sending.match_id
-        entry, ticks, (rows, _) = self._entry(match_id), self._entry(match_id, "ticks"), self._take_rows(sending)
-        receipt = receipt or Receipt(match_id, ticks.closed_spans, ticks.ended or closing.ended, closing.winner, 0)
-        added = ticks.spans[entry.closed_spans : receipt.spans]
-        if entry.summary and not sending.target:
-            rows = {name: _within(its_rows, added) for name, its_rows in rows.items()}
-        self._add(sending, match_id, rows)
-        if receipt.spans >= entry.closed_spans:
-            entry.closed_spans = receipt.spans
-            self._list(sending, receipt, ticks, added if entry.summary else [*added, *sending.spans])
-        return True
 
-    def _take_receipt(self, sending: Sending) -> Receipt | None:
-        """Return the receipt for a closed sending. Without an `end` to go by, that is the latest one before it."""
-        if not (closing := sending.closing):
+def _take_receipt(sending: Sending, entry: Entry, receipts: dict[str, Receipt]) -> Receipt | None:
+    """Return the receipt for a closed sending. Without an `end` to go by, that is the latest one before it."""
+    if not sending.closed:
+        return None
+    if not (key := sending.end_origin):
+        key = next((key for key in reversed(receipts) if receipts[key].last_arrived <= sending.last_arrived), "")
+        if key == entry.last_receipt or not (sending.ended or key.startswith("idle")):
             return None
-        entry, receipts = self._entry(sending.match_id), self._entry(sending.match_id, "ticks").receipts
-        if not (key := closing.end):
-            key = next((key for key in reversed(receipts) if receipts[key].last_arrived <= sending.last_arrived), "")
-            if key == entry.last_receipt or not (closing.ended or key.startswith("idle")):
-                return None
-        entry.last_receipt = key if key in receipts else entry.last_receipt
-        return receipts.get(key)
-
-    def _add(self, sending: Sending, match_id: str, rows: dict[str, list[RowDict]]) -> None:
-        for name, its_rows in rows.items():
-            for row in its_rows if match_id != sending.match_id else ():  # as its events' ids differ
-                row |= {key: event_id(row[key], match_id) for key in ("id", "fight_id") if key in row}
-            self._add_rows(sending, match_id, name, its_rows)
-
-    def _list(self, sending: Sending, receipt: Receipt, ticks: Entry, spans: Sequence[Span]) -> None:
-        """Give a match a new row in `matches`, if it has changed."""
-        match_id, entry = receipt.match_id, self._entry(receipt.match_id)
-        old, summary = entry.summary, summarize(entry.summary, spans, ticks, receipt)
-        if summary == old or not (summary["rounds"] or receipt.winner):
-            return
-        received_at = self._target(sending, match_id).received_at
-        summary["began_at"] = old["began_at"] if old else ticks.received_at or received_at
-        summary["ended_at"] = max(round(1000 * sending.last_arrived), old["ended_at"] + 1 if old else 0)
-        entry.summary = summary
-        if old and old in self._new_rows[MATCHES.name]:
-            self._new_rows[MATCHES.name].remove(old)
-        self._new_rows[MATCHES.name].append(summary)
-        for path in entry.paths(MATCHES) if self._archive.is_local else ():
-            self._relisted[path].append(match_id)
-        if summary["teams"] and summary["winner"] not in (None, *summary["teams"]):
-            log.warning("The winner of %s is %s, which is no team in its ticks.", match_id, summary["winner"])
-        if len(summary["rounds"]) == MAX_ROUNDS:
-            log.warning("%s lists only its first %s rounds. Give each match an id of its own.", match_id, MAX_ROUNDS)
-
-    def _drop_earlier_summaries(self, path: str, match_ids: list[str]) -> None:
-        latest = {id_: read_entry(self._archive, "history", id_).summary for id_ in match_ids}
-
-        def keep_latest(rows: pa.Table) -> pa.Table:
-            pairs = zip(rows["match_id"].to_pylist(), rows["ended_at"].cast(pa.int64()).to_pylist(), strict=True)
-            return rows.filter([not (row := latest.get(id_)) or row["ended_at"] <= ended_at for id_, ended_at in pairs])
-
-        self._archive.rewrite(path, keep_latest)
+    entry.last_receipt = key if key in receipts else entry.last_receipt
+    return receipts.get(key)
 
 
-def _within(rows: Sequence[RowDict], spans: Sequence[Span]) -> list[RowDict]:
+def _close(
+    commit: Commit, sending: Sending, tables: Tables, receipt: Receipt | None, ticks_of: Callable[[str], Entry]
+) -> None:
+    """Add a sending's last rows, and give its match a new row in `matches` if that has changed."""
+    match_id = receipt.match_id if receipt else sending.match_id
+    entry, ticks = commit.entry(match_id), ticks_of(match_id)
+    receipt = receipt or Receipt(match_id, ticks.closed_spans, ticks.ended or sending.ended, sending.winner)
+    if (old := entry.summary or {}) and not sending.target:
+        added = ticks.spans[entry.closed_spans : receipt.spans]
+        tables = {name: _within(rows, added) for name, rows in tables.items()}
+    _add(commit, sending, match_id, tables)
+    if receipt.spans < entry.closed_spans:
+        return
+    entry.closed_spans = receipt.spans
+    spells = commit.stored(FORMATIONS, match_id).select(Span._fields).to_pylist()  # all there is, if ticks were lost
+    spans = merge_spans([*ticks.spans[: receipt.spans], *(Span(**spell) for spell in spells)])
+    receipt = receipt._replace(ended=old.get("ended") or receipt.ended, winner=old.get("winner") or receipt.winner)
+    summary = old | summarize(spans, ticks, receipt)
+    if summary == old or not (spans or receipt.winner):
+        return
+    summary.setdefault("began_at", ticks.received_at or math.floor(1000 * sending.first_arrived))
+    entry.summary = summary | {"ended_at": max(round(1000 * sending.last_arrived), old.get("ended_at", -1) + 1)}
+    commit.list_match(match_id)
+    if summary["teams"] and summary["winner"] not in (None, *summary["teams"]):
+        log.warning("The winner of %s is %s, which is no team in its ticks.", match_id, summary["winner"])
+    if len(summary["rounds"]) == MAX_ROUNDS:
+        log.warning("%s lists only its first %s rounds. Give each match an id of its own.", match_id, MAX_ROUNDS)
+
+
+def _add(commit: Commit, sending: Sending, match_id: str, tables: Tables) -> None:
+    for name, rows in tables.items():
+        for key in {"id", "fight_id"}.intersection(rows.column_names) if match_id != sending.match_id else ():
+            ids = [id_ and event_id(id_, match_id) for id_ in rows[key].to_pylist()]  # as its events' ids differ
+            rows = rows.set_column(rows.schema.get_field_index(key), key, pa.array(ids, pa.string()))
+        arrived = sending.first_arrived
+        commit.add(TABLES[name], match_id, commit.file_under(rows, match_id, arrived), arrived)
+
+
+def _within(rows: pa.Table, spans: Sequence[Span]) -> pa.Table:
     """Keep what is about the time that a sending added. A spell is cut to it, since the archive has the rest."""
     by_round, kept = defaultdict(list), []
     for span in spans:
         by_round[span.round].append(span)
-    for row in rows:
+    for row in rows.to_pylist() if spans else ():
         for _, team, first, last in by_round[row["round"]]:
             if "label" not in row:
                 ts = row["ts"] if row.get("start_ts") is None else row["start_ts"]
@@ -186,4 +163,4 @@ def _within(rows: Sequence[RowDict], spans: Sequence[Span]) -> list[RowDict]:
             elif team == row["team"] and row["start_ts"] <= last and first <= row["end_ts"]:
                 cut = {"id": event_id(row["id"], first), "start_ts": first} if row["start_ts"] < first else {}
                 kept.append(row | cut | {"end_ts": min(row["end_ts"], last)})
-    return kept
+    return pa.Table.from_pylist(kept, rows.schema)

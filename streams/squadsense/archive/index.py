@@ -7,15 +7,14 @@ time however large the archive is.
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from squadsense.archive.schema import COMBAT, MARKS, MATCHES, POSITIONS, TABLES, RowDict, TableSpec
-from squadsense.archive.storage import INDEX, Archive, in_parallel
-from squadsense.errors import Unavailable
+from squadsense.archive.storage import FORMAT_FILE, INDEX, Archive, table_of
 from squadsense.events.outputs import event_id
 from squadsense_models.events.values import LATEST
 
@@ -46,7 +45,7 @@ class Receipt(NamedTuple):
     spans: int
     ended: bool
     winner: str | None
-    last_arrived: float
+    last_arrived: float = 0
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -56,6 +55,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
     """When the match first came, in Unix milliseconds."""
     files: dict[str, tuple[float, float]] = {}
     """Each file that has rows of the match, with the first and last `ts` that they may have."""
+    rows: int = 0
+    """How many have been added. It changes the entry with every addition, so that two at once are noticed."""
     closed_spans: int = 0
     """How many of the ticks' `spans` belong to sendings that this writer has closed."""
 
@@ -66,8 +67,6 @@ class Entry(msgspec.Struct, omit_defaults=True):
     winner: str | None = None
     round_winners: dict[str, str] = {}
     mirrored: bool = False
-    old_combat: dict[str, float] = {}
-    """By round, the last `ts` of its combat in format 1, which has no ids to know a repeat by."""
     later_matches: dict[str, float] = {}
     """The matches that reused its id, each with a checksum of its positions."""
     receipts: dict[str, Receipt] = {}
@@ -82,8 +81,8 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
     def paths(self, table: TableSpec, start: float = -LATEST, end: float = LATEST) -> list[str]:
         """Return those of a table's files that may have the match's rows from `start` to `end`."""
-        own = (path for path in self.files if path.startswith(f"{table.name}/"))
-        return [path for path in own if self.files[path][0] <= end and start <= self.files[path][1]]
+        in_time = (path for path, (first, last) in self.files.items() if first <= end and start <= last)
+        return [path for path in in_time if table_of(path) is table]
 
 
 def entry_path(source: Source, match_id: str) -> str:
@@ -92,11 +91,7 @@ def entry_path(source: Source, match_id: str) -> str:
 
 
 def read_entry(archive: Archive, source: Source, match_id: str) -> Entry:
-    path = entry_path(source, match_id)
-    try:
-        return msgspec.json.decode(archive.read_bytes(path) or b"{}", type=Entry)
-    except ValueError as error:
-        raise Unavailable(f"The archive {archive.name} is damaged at {path}. Restore or delete that file.") from error
+    return archive.read_json(entry_path(source, match_id), Entry)
 
 
 def spans_of(rows: pa.Table) -> list[Span]:
@@ -122,32 +117,29 @@ def _join(old: Span, new: Span) -> Span:
     return old._replace(start_ts=min(old.start_ts, new.start_ts), end_ts=max(old.end_ts, new.end_ts))
 
 
-def rounds_of(spans: Iterable[Span]) -> list[Span]:
-    return merge_spans(span._replace(team=None) for span in spans)
+def rounds_of(spans: Iterable[Span]) -> dict[str | None, tuple[float, float]]:
+    """Return each round's first and last `ts`."""
+    return {name: (first, last) for name, _, first, last in merge_spans(each._replace(team=None) for each in spans)}
 
 
-def summarize(old: RowDict | None, added: Sequence[Span], ticks: Entry, receipt: Receipt) -> RowDict:
-    """Return a match's row of `matches` once it has these spans too. Its times by the clock stay as they were."""
-    old = old or {"teams": [], "rounds": [], "ended": False, "winner": None}
-    teams = sorted({*old["teams"], *(span.team for span in added if span.team)})
-    spans = rounds_of(
-        [*(Span(each["round"], None, each["start_ts"], each["end_ts"]) for each in old["rounds"]), *added]
-    )
+def summarize(spans: Sequence[Span], ticks: Entry, receipt: Receipt) -> RowDict:
+    """Return a match's row of `matches`, without its times by the clock."""
+    teams, rounds = sorted({span.team for span in spans if span.team}), rounds_of(spans)
     spellings = dict.fromkeys(DRAWS) | {team.casefold(): team for team in teams}
 
     def as_team(winner: str | None) -> str | None:
         return winner if winner is None or winner in teams else spellings.get(winner.casefold(), winner)
 
-    return old | {
+    return {
         "match_id": receipt.match_id,
-        "start_ts": min((span.start_ts for span in spans), default=None),
-        "end_ts": max((span.end_ts for span in spans), default=None),
-        "ended": old["ended"] or receipt.ended,
-        "winner": old["winner"] or as_team(receipt.winner),
+        "start_ts": min((first for first, _ in rounds.values()), default=None),
+        "end_ts": max((last for _, last in rounds.values()), default=None),
+        "ended": receipt.ended,
+        "winner": as_team(receipt.winner),
         "teams": teams,
         "rounds": [
-            {"round": name, "start_ts": start, "end_ts": end, "winner": as_team(ticks.round_winners.get(name or ""))}
-            for name, _, start, end in spans
+            {"round": name, "start_ts": first, "end_ts": last, "winner": as_team(ticks.round_winners.get(name or ""))}
+            for name, (first, last) in rounds.items()
         ],
         "mirrored": ticks.mirrored,
     }
@@ -156,21 +148,12 @@ def summarize(old: RowDict | None, added: Sequence[Span], ticks: Entry, receipt:
 def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Source, str], Entry]:
     """Make the entries of an archive that has none, for all its matches or for `only` one, by reading every file."""
     entries: dict[tuple[Source, str], Entry] = defaultdict(lambda: Entry(received_at=0))
-    ranges = {"match_id": (only, only)} if only else {}
+    ranges: dict[str, Any] = {"match_id": (only, only)} if only else {}
     for table in (table for table in TABLES.values() if table is not MARKS):
         for path in archive.paths(table):
             for match_id in archive.read(path, ["match_id"], coded=True, **ranges)["match_id"].unique().to_pylist():
                 entries["ticks" if table in (POSITIONS, COMBAT) else "history", match_id].files[path] = -LATEST, LATEST
-    for path in [] if only else archive.paths(COMBAT):
-        rows = (
-            archive.read(path, ["match_id", "round", "ts"]).group_by(["match_id", "round"]).aggregate([("ts", "max")])
-        )
-        for row in rows.to_pylist():
-            until, round_ = entries["ticks", row["match_id"]].old_combat, row["round"] or ""
-            until[round_] = max(until.get(round_, -LATEST), row["ts_max"])
-    for row in (
-        row for path in archive.paths(MATCHES) for row in archive.read(path, None, coded=False, **ranges).to_pylist()
-    ):
+    for row in (row for path in archive.paths(MATCHES) for row in archive.read(path, **ranges).to_pylist()):
         ticks, history = entries["ticks", row["match_id"]], entries["history", row["match_id"]]
         for name, start, end, winner in map(dict.values, row["rounds"]):
             ticks.spans += [Span(name, team, start, end) for team in row["teams"] or [None]]
@@ -179,10 +162,8 @@ def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Sour
         ticks.mirrored |= row["mirrored"]
         ticks.closed_spans = history.closed_spans = len(ticks.spans)
         began_at, ended_at = (round(1000 * row[name].timestamp()) for name in ("began_at", "ended_at"))
-        summary = summarize(
-            history.summary, ticks.spans, ticks, Receipt(row["match_id"], 0, ticks.ended, ticks.winner, 0)
-        )
-        history.summary = {"began_at": began_at} | summary | {"ended_at": ended_at}
+        summary = summarize(ticks.spans, ticks, Receipt(row["match_id"], 0, ticks.ended, ticks.winner))
+        history.summary = (history.summary or {"began_at": began_at}) | summary | {"ended_at": ended_at}
     for (_, match_id), ticks in entries.items():
         for path in () if only or ticks.closed_spans else ticks.paths(POSITIONS):  # it was still under way
             rows = archive.read(path, ["match_id", "round", "team", "ts"], match_id=(match_id, match_id))
@@ -192,13 +173,8 @@ def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Sour
 
 def migrate(archive: Archive) -> None:
     """Bring an archive of format 1 to format 2. Its tables' files stay as they are."""
-
-    def write(key: tuple[Source, str], entry: Entry) -> None:
-        if not archive.read_bytes(entry_path(*key)):  # another process may have got further
-            archive.write(entry_path(*key), msgspec.json.encode(entry))
-
-    if archive.format == 1:
+    seen: dict[str, bytes] = {}
+    if archive.read_json(FORMAT_FILE, dict[str, int], seen)["format"] == 1:
         log.info("indexing the archive, which is done once", extra={"archive": archive.name})
-        entries = index_format_1(archive)
-        list(in_parallel(write, entries, entries.values()))
-        archive.adopt_format()
+        index = {entry_path(*key): msgspec.json.encode(entry) for key, entry in index_format_1(archive).items()}
+        archive.adopt_format(seen[FORMAT_FILE], index)

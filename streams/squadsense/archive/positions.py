@@ -1,6 +1,7 @@
 """Ticks as rows of `positions`, with their text dictionary-encoded and no Python object per row."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from squadsense.archive.schema import POSITIONS
-from squadsense_models.ticks import TickBatch, TickHeader, starts_of
+from squadsense_models.ticks import TickBatch, starts_of
 
 SORT_BLOCK_S = 120
 """A match's positions are sorted in blocks of this length, so that a reader can skip to a time."""
@@ -22,17 +23,18 @@ CODED = pa.schema(
 )
 UNIT = ["round", "team", "squad_id", "unit_id"]
 
+Hashes = NDArray[np.uint64]
+
 
 def to_positions(ticks: TickBatch, alone: NDArray[np.bool_]) -> pa.Table:
     """Return a row for each unit of each tick. `alone` says which ticks came as one player's `position` event."""
-    numbers: dict[TickHeader, int] = {}
-    number_of_tick = np.array([numbers.setdefault(header, len(numbers)) for header in ticks.headers], np.int32)
+    numbers = {header: n for n, header in enumerate(dict.fromkeys(ticks.headers))}
+    number_of_tick = np.fromiter(map(numbers.__getitem__, ticks.headers), np.int32)
     headers, sizes = list(numbers), np.diff(ticks.starts)
     # Text is encoded once for each distinct header and each of its members. These say which one a row takes.
     header_of_row = number_of_tick.repeat(sizes)
     member_of_row = np.arange(len(ticks.xz)) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
     by_header: dict[str, list[str | None]] = {
-        "match_id": [each.squad.match_id for each in headers],
         "round": [each.round for each in headers],
         "team": [each.squad.team for each in headers],
         "squad_id": [each.squad.squad_id or None for each in headers],
@@ -53,60 +55,47 @@ def to_positions(ticks: TickBatch, alone: NDArray[np.bool_]) -> pa.Table:
         "yaw": _round_optional(ticks.yaw, len(ticks.xz), STEPS_PER_DEGREE),
         "mirrored": np.array([each.mirrored for each in headers], np.bool_)[header_of_row],
         "alone": alone.repeat(sizes),
-        "received_at": pa.nulls(len(ticks.xz)),
+        **dict.fromkeys(("match_id", "received_at"), pa.nulls(len(ticks.xz))),  # until their match is known
     }
     return pa.table(columns, CODED)
 
 
-def join(tables: Sequence[pa.Table]) -> pa.Table:
-    """Concatenate positions, so that each column is one array with one dictionary."""
-    return pa.concat_tables(
-        [table.cast(CODED) for table in tables if len(table)] or [CODED.empty_table()]
-    ).combine_chunks()
-
-
-def file_under(rows: pa.Table, match_id: str, received_at: int | None) -> pa.Table:
-    """Return the rows as those of this match."""
-    values = {"match_id": _encode_text([match_id]), "received_at": pa.array([received_at], CODED[-1].type)}
-    for name, value in values.items():
-        rows = rows.set_column(CODED.get_field_index(name), name, value.take(np.zeros(len(rows), np.int8)))
-    return rows
-
-
-def drop_repeats(new: pa.Table, old: pa.Table, every_s: float = 0, *, by_place: bool = True) -> pa.Table:
-    """Keep those `new` rows of one match that are neither in `old` nor earlier in `new`.
-
-    A row repeats another of the same unit, time and place. With `every_s`, the same step of time is enough.
-    """
-    if not len(new):
-        return new
-    rows = join([old, new])
-    ts, place = rows["ts"].to_numpy(), [rows[name].to_numpy() for name in "xz"]
-    keys = [ts // every_s] if every_s else [*(place if by_place else ()), ts]
-    order = np.lexsort(keys := [*keys, _unit_numbers(rows)])
-    is_first = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], 0))
-    kept = np.sort(order[is_first]) - len(old)
-    return new.take(kept[kept >= 0])
+def identify(rows: pa.Table, every_s: float) -> tuple[Hashes, Hashes]:
+    """Hash each row's unit and moment, and then those with its exact time and place. A moment lasts `every_s`."""
+    ts, texts = rows["ts"].to_numpy(), (rows[name].combine_chunks() for name in UNIT)
+    unit = [_spread(np.array([*map(hash, text.dictionary.to_pylist()), 0], np.int64), text) for text in texts]
+    moments = _mix(*unit, ts // every_s if every_s else ts)
+    return moments, _mix(moments, ts, rows["x"].to_numpy(), rows["z"].to_numpy())
 
 
 def sort_for_file(rows: pa.Table) -> pa.Table:
     """Within a block of a match, each unit's rows follow one another, which is what makes the files small."""
-    ts = rows["ts"].to_numpy()
-    return rows.take(np.lexsort((ts, _unit_numbers(rows), ts // SORT_BLOCK_S, ranks(rows, "match_id"))))
+    ts, unit = rows["ts"].to_numpy(), np.zeros(len(rows), np.int64)
+    for rank in (ranks(rows, name) for name in UNIT):
+        unit = unit * (rank.max() + 1) + rank
+    return rows.take(np.lexsort((ts, unit, ts // SORT_BLOCK_S, ranks(rows, "match_id"))))
 
 
 def ranks(rows: pa.Table, name: str) -> NDArray[np.int64]:
     """Return each row's place in the alphabetical order of a text column. Null comes last."""
-    column = rows[name].chunk(0)
-    places = np.append(pc.rank(column.dictionary).to_numpy(), len(column.dictionary) + 1).astype(np.int64)
-    return np.asarray(places[column.indices.fill_null(-1).to_numpy()])
+    text = rows[name].combine_chunks()
+    return _spread(np.append(pc.rank(text.dictionary).to_numpy(), len(text.dictionary) + 1).astype(np.int64), text)
 
 
-def _unit_numbers(rows: pa.Table) -> NDArray[np.int64]:
-    numbers = np.zeros(len(rows), np.int64)
-    for column in (rows[name].chunk(0) for name in UNIT):
-        numbers = numbers * (len(column.dictionary) + 1) + column.indices.fill_null(-1).to_numpy() + 1
-    return numbers
+def _spread(values: NDArray[np.int64], text: pa.DictionaryArray) -> NDArray[np.int64]:
+    """Give each row the value for its text. The last value is for null."""
+    return np.asarray(values[text.indices.fill_null(-1).to_numpy()])
+
+
+def _mix(*columns: NDArray[Any]) -> Hashes:
+    """Hash columns of 64 bits, with SplitMix64's multiplier. Adding 0 makes -0.0 the same as 0.0."""
+    mixed = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        mixed ^= (column + 0).view(np.uint64)
+        for _ in range(2):
+            mixed ^= mixed >> 31
+            mixed *= 0xBF58476D1CE4E5B9
+    return mixed
 
 
 def _encode_text(texts: Sequence[str | None]) -> pa.DictionaryArray:

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from msgspec.structs import asdict
 
 from squadsense.archive import positions
+from squadsense.archive.commit import concat
 from squadsense.archive.index import Entry, index_format_1, read_entry
 from squadsense.archive.schema import (
     COMBAT,
@@ -29,7 +30,7 @@ from squadsense.archive.schema import (
     RowDict,
     TableSpec,
 )
-from squadsense.archive.storage import Archive, NotArchived, day_of
+from squadsense.archive.storage import Archive, NotArchived, day_of, new_path
 from squadsense.events.outputs import event_id
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
 
@@ -102,7 +103,7 @@ class ArchivedMatch:
         for row in self.rows(COMBAT).sort_by("ts").to_pylist():
             fitting = (each["round"] for each in rounds if each["start_ts"] <= row["ts"] <= each["end_ts"])
             combat[row["round"] or next(fitting, rounds[-1]["round"] if rounds else None)].append(_to_combat(row))
-        by_round = _split_by_round(positions.join(list(self._read(POSITIONS))))
+        by_round = _split_by_round(concat(POSITIONS, list(self._read(POSITIONS))))
         for round_ in winners | by_round | combat:
             ticks = _to_ticks(by_round[round_], players) if round_ in by_round else ()
             yield from merge(ticks, combat.get(round_, ()), key=attrgetter("ts"))
@@ -134,8 +135,8 @@ def read_marks(archive: Archive, match_id: str | None = None) -> list[RowDict]:
 
 def write_mark(archive: Archive, mark: RowDict) -> RowDict:
     rows = pa.Table.from_pylist([mark | {"marked_at": datetime.now(UTC)}], MARKS.schema)
-    day, name = posixpath.split(archive.new_path(MARKS))
-    archive.write(f"{day}/match-{event_id(mark['match_id'])}-{name}", rows)
+    day, name = posixpath.split(new_path(MARKS))
+    archive.write({f"{day}/match-{event_id(mark['match_id'])}-{name}": rows})
     return dict(rows.to_pylist()[0])
 
 

@@ -13,7 +13,7 @@ _TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int32()
 _COLUMNS_BY_TYPE = {
     _NUMBER: "ts start_ts end_ts kill_ts x z impact_x impact_z range_m confidence probability "
     "score rank duration_s expected_log_score surprise",
-    _COUNT: "ranks files within_s first_blood",
+    _COUNT: "ranks files within_s first_blood nth",
     pa.float32(): "y yaw",
     pa.bool_(): "ended mirrored alone ai moving came_true won",
     pa.timestamp("ms", "UTC"): "began_at ended_at marked_at received_at",
@@ -60,7 +60,7 @@ FIGHTS = _table(
     winner=_COUNT,
 )
 COMBAT = _table(
-    "combat", "ts", "match_id round ts kind attacker victim impact_x impact_z event_id weapon id received_at"
+    "combat", "ts", "match_id round ts kind attacker victim impact_x impact_z event_id weapon nth received_at"
 )
 RESULTS = _table(
     "results",

@@ -1,20 +1,25 @@
 """The archive's files: `TABLE/date=DAY/NAME.parquet`, in a folder or on S3.
 
-A file is written under `.drafts` and then moved into place, so a reader sees all of it or none.
+Every change is one compare-and-swap. Its files are written under `.drafts`. Then, under the archive's lock, what it
+was based on is checked, a journal lists its moves, and the drafts are moved into place. So a reader sees all of a file
+or none, no writer undoes or doubles another's work, and whoever takes the lock next finishes what a crash cut short.
 """
 
 import json
 import os
+import random
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, date, datetime, timedelta
-from itertools import groupby
 from pathlib import Path
 from posixpath import dirname
-from typing import Any, NamedTuple
+from threading import get_ident
+from typing import Any, TypeVar
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
@@ -23,15 +28,15 @@ from pyarrow import fs
 from squadsense.archive.schema import FORMAT, TABLES, TableSpec
 from squadsense.errors import Unavailable, UserError
 
-FORMAT_FILE, DRAFTS, INDEX = "archive.json", ".drafts", "index"
+T = TypeVar("T")
+Files = Mapping[str, pa.Table | bytes]
+"""Contents by path. Every path is relative to the archive."""
+
+FORMAT_FILE, DRAFTS, HELD, INDEX, LEASES = "archive.json", ".drafts", ".held", "index", ".leases"
 POSITIONS_PER_GROUP, ROWS_PER_GROUP = 131_072, 16_384
 """A reader of one match must decode each row group that the match is in."""
-DRAFT_LIFETIME = timedelta(days=7)
-"""A draft older than this was abandoned, and is deleted."""
-LOCK_WAIT_S = 20
-
-in_parallel = ThreadPoolExecutor(16, "archive").map
-"""Small files mostly wait, for S3 or for the disk."""
+ABANDONED_AFTER = timedelta(days=7)
+LOCK_WAIT_S, LEASE = 20, timedelta(minutes=1)
 
 
 class NotArchived(UserError):
@@ -39,14 +44,7 @@ class NotArchived(UserError):
 
 
 class Damaged(Unavailable):
-    """A file is there, but is not Parquet."""
-
-
-class Move(NamedTuple):
-    """A draft, and the path that publishing moves it to. Both are relative to the archive."""
-
-    draft: str
-    path: str
+    """A file is there, but cannot be decoded."""
 
 
 class Archive:
@@ -64,14 +62,18 @@ class Archive:
             raise UserError(
                 f"Cannot use the archive {self.name} ({cause}). Give a folder, or s3://BUCKET/PATH."
             ) from None
-        self._files, self._root = files, root.rstrip("/")
+        self._files, self._root, self._locking_thread = files, root.rstrip("/"), 0
         self.is_local = isinstance(files, fs.LocalFileSystem)
         try:
             if create and not self.read_bytes(FORMAT_FILE):
-                self.adopt_format()
-            self.format = self._read_format()
+                self.adopt_format(b"", {})
+            self.format = self.read_json(FORMAT_FILE, dict[str, int]).get("format", 0)
         except Unavailable as error:
             raise UserError(str(error)) from error
+        if not self.format:
+            raise NotArchived(f"There is no archive at {self.name}. `squadsense replay --archive` writes one.")
+        if self.format > FORMAT:
+            raise UserError(f"The archive {self.name} has format {self.format}; this squadsense reads up to {FORMAT}.")
 
     def paths(self, table: TableSpec) -> list[str]:
         """Return the paths of a table's files, oldest first."""
@@ -83,17 +85,13 @@ class Archive:
             found = self._files.get_file_info(fs.FileSelector(self._absolute(folder), True, recursive=True))
         return dict(sorted((info.path.removeprefix(self._root + "/"), info.mtime) for info in found if info.is_file))
 
-    def read(
-        self, path: str, columns: Sequence[str] | None = None, *, coded: bool = False, **ranges: tuple[Any, Any]
-    ) -> pa.Table:
-        """Read one of a table's files as `read_parquet` does, with nulls for the columns that an older file lacks."""
-        schema, rows = TABLES[path.partition("/")[0]].schema, self.read_parquet(path, columns, coded=coded, **ranges)
-        for name in set(columns or schema.names) - set(rows.column_names):
-            column = pa.nulls(len(rows), schema.field(name).type)
-            rows = rows.append_column(name, column) if rows.num_columns else pa.table({name: column})
-        return rows.select(columns or schema.names)
+    def read(self, path: str, columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
+        """Read one of a table's files as `read_as_stored` does, with nulls for the columns that an older file lacks."""
+        schema, rows = table_of(path).schema, self.read_as_stored(path, columns, **options)
+        nulls = {field.name: pa.nulls(len(rows), field.type) for field in schema if field.name not in rows.column_names}
+        return pa.table({name: nulls[name] if name in nulls else rows[name] for name in columns or schema.names})
 
-    def read_parquet(
+    def read_as_stored(
         self, path: str, columns: Collection[str] | None = None, *, coded: bool = False, **ranges: tuple[Any, Any]
     ) -> pa.Table:
         """Read a file, skipping the row groups whose statistics rule out `ranges`, which are (low, high) by column.
@@ -110,117 +108,136 @@ class Archive:
                 groups = [n for n in range(file.num_row_groups) if _may_overlap(footer.row_group(n), ranges)]
                 return file.read_row_groups(groups, [field.name for field in fields], use_threads=False)
 
-        with self._translate_errors(path), suppress(FileNotFoundError):
+        with self._translate_errors(path):
             with suppress(OSError, pa.ArrowInvalid):  # on S3, an erasure may replace it between two requests
                 return read_once()
             return read_once()
         return pa.table({})
 
     def read_bytes(self, path: str) -> bytes:
-        with (
-            self._translate_errors(path),
-            suppress(FileNotFoundError),
-            self._files.open_input_stream(self._absolute(path)) as stream,
-        ):
+        with self._translate_errors(path), self._files.open_input_stream(self._absolute(path)) as stream:
             return bytes(stream.read())
         return b""
 
-    def new_path(self, table: TableSpec) -> str:
-        """Name a file. It sorts after those of format 1, since DuckDB expects the first file's columns in all."""
-        return f"{table.name}/date={datetime.now(UTC):%Y-%m-%d/v{FORMAT}-%H%M%S}-{secrets.token_hex(4)}.parquet"
-
-    def write_draft(self, content: pa.Table | bytes) -> str:
-        """Write a file that stays out of sight until it is moved, and return its path. Only Parquet has no suffix."""
-        draft = f"{DRAFTS}/{secrets.token_hex(12)}{'.meta' if isinstance(content, bytes) else ''}"
-        data = content if isinstance(content, bytes) else _to_parquet(content)
+    def read_json(self, path: str, type_: type[T], seen: dict[str, bytes] | None = None) -> T:
+        """Decode a file that holds one object. Its bytes are noted in `seen`, for `publish` to check."""
+        stored = ({} if seen is None else seen).setdefault(path, self.read_bytes(path))
         try:
-            with self._translate_errors():
-                self._make_parent(draft)
-                with self._files.open_output_stream(self._absolute(draft)) as stream:
-                    stream.write(data)
-                self._fsync(draft)
-        except Unavailable:
-            self.delete([draft])  # it would take up the room that a full disk needs
-            raise
-        return draft
+            return msgspec.json.decode(stored or b"{}", type=type_)
+        except ValueError as error:
+            raise Damaged(f"The archive {self.name} is damaged at {path}. Restore that file from a copy.") from error
 
-    def write(self, path: str, content: pa.Table | bytes) -> None:
-        self._move(Move(self.write_draft(content), path))
+    def publish(self, steps: Sequence[Files], seen: Mapping[str, bytes]) -> bool:
+        """Put files in place, one step's after another's. If a file is no longer as `seen`, only return False."""
+        moves = [{_new_draft(): path for path in files} for files in steps]
+        journal, files = _new_draft(), {path: content for files in steps for path, content in files.items()}
+        drafts = {draft: files[path] for step in moves for draft, path in step.items()}
+        if len(files) > 1:
+            drafts[journal] = json.dumps(moves).encode()
+        try:
+            in_parallel(self._write, drafts, drafts.values())
+            with self.lock():
+                is_swept = not drafts.keys() <= self.walk(DRAFTS).keys()  # an erasure deletes every draft
+                if is_swept or in_parallel(self.read_bytes, seen) != list(seen.values()):
+                    return False
+                drafts = {}  # from here on they are the journal's
+                if len(files) > 1:
+                    self.move(journal, f"{journal}.journal")
+                self._finish(f"{journal}.journal", moves)
+                return True
+        finally:
+            self.delete(drafts)  # they would take up the room that a full disk needs
 
-    def rewrite(self, path: str, change: Callable[[pa.Table], pa.Table]) -> None:
-        """Replace a file's rows, without losing any that its writer adds meanwhile."""
-        with self._translate_errors(), self._lock():
-            if len(rows := self.read_parquet(path)):
-                self.write(path, change(rows))
+    def retry(self, attempt: Callable[[], bool]) -> None:
+        """Call something that ends in `publish`. If it was overtaken, call it again while no one else can publish."""
+        if not attempt():
+            with self.lock():
+                while not attempt():
+                    time.sleep(1)
 
-    def publish(self, moves: Sequence[Move]) -> None:
-        """Move drafts into place, in order. If this is cut short, `recover` does the rest. It is safe to repeat."""
-        if moves:
-            journal = f"{DRAFTS}/{secrets.token_hex(12)}.journal"
-            self.write(journal, json.dumps(moves).encode())
-            self._finish(journal, moves)
+    def write(self, files: Files) -> None:
+        self.retry(lambda: self.publish([files], {}))
 
-    def recover(self) -> None:
-        for journal in (path for path in self.walk(DRAFTS) if path.endswith(".journal")):
-            self._finish(journal, [Move(*move) for move in json.loads(self.read_bytes(journal) or b"[]")])
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep every other thread and process from publishing, and first finish what any of them left half done."""
+        with ExitStack() as stack:
+            if self._locking_thread != get_ident():
+                with self._translate_errors():
+                    lock = FileLock(self._absolute(".lock"), LOCK_WAIT_S) if self.is_local else self._lease()
+                    stack.enter_context(lock)
+                self._locking_thread = get_ident()
+                stack.callback(setattr, self, "_locking_thread", 0)
+                for journal in (path for path in self.walk(DRAFTS) if path.endswith(".journal")):
+                    self._finish(journal, json.loads(self.read_bytes(journal) or b"[]"))
+            yield
+
+    def move(self, draft: str, path: str) -> None:
+        """Put a draft in place. One that is gone has been moved already."""
+        with self._translate_errors(draft):
+            if self._files.get_file_info(self._absolute(draft)).is_file:
+                self._make_parent(path)
+                self._files.move(self._absolute(draft), self._absolute(path))
+                self._fsync(dirname(path))
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
-            with self._translate_errors(), suppress(FileNotFoundError):
+            with self._translate_errors(path):
                 self._files.delete_file(self._absolute(path))
 
     def expire(self, days: float | None) -> None:
-        """Delete abandoned drafts, and all that is from before the last `days` days."""
+        """Delete what writers have abandoned, and all that is from before the last `days` days."""
         now = datetime.now(UTC)
-        self.delete(path for path, written in self.walk(DRAFTS).items() if written < now - DRAFT_LIFETIME)
+        self.delete(path for path, at in (self.walk(DRAFTS) | self.walk(HELD)).items() if at < now - ABANDONED_AFTER)
         first = (now - timedelta(days)).date() if days else date.min
         paths = (path for table in TABLES.values() if days for path in self.paths(table))
         if old := {dirname(path) for path in paths if date.min < day_of(path) < first}:
             self.delete(path for path, written in self.walk(INDEX).items() if written.date() < first)
             for day in old:
-                with self._translate_errors(), suppress(FileNotFoundError):  # another process may be deleting it too
+                with self._translate_errors(day):
                     self._files.delete_dir(self._absolute(day))
-            self._fill_empty_tables()
+            self.write(self._placeholders())
 
-    def adopt_format(self) -> None:
-        self._fill_empty_tables()
-        self.write(FORMAT_FILE, json.dumps({"format": FORMAT}).encode() + b"\n")
+    def adopt_format(self, old_format_file: bytes, index: Files) -> None:
+        """Give the archive today's format, unless another process has done so first."""
+        steps: list[Files] = [index, self._placeholders(), {FORMAT_FILE: b'{"format": %d}\n' % FORMAT}]
+        self.publish(steps, {FORMAT_FILE: old_format_file})
         self.format = FORMAT
 
-    def _read_format(self) -> int:
-        if not (stored := self.read_bytes(FORMAT_FILE)):
-            raise NotArchived(f"There is no archive at {self.name}. `squadsense replay --archive` writes one.")
-        try:
-            found = int(json.loads(stored)["format"])
-        except (ValueError, LookupError, TypeError) as error:
-            raise UserError(f'{self.name}/{FORMAT_FILE} is damaged. It should hold {{"format": 1}}.') from error
-        if found > FORMAT:
-            raise UserError(f"The archive {self.name} has format {found}, and this squadsense reads up to {FORMAT}.")
-        return found
+    def _placeholders(self) -> Files:
+        """Return a file with no rows for each empty table, since a query fails on a folder that has no files."""
+        empty = (table for table in TABLES.values() if not self.paths(table))
+        return {f"{dirname(new_path(table))}/empty.parquet": table.schema.empty_table() for table in empty}
 
-    def _fill_empty_tables(self) -> None:
-        """Give each empty table a file with no rows, since a query fails on a folder that has no files."""
-        for table in TABLES.values():
-            if not self.paths(table):
-                self.write(f"{dirname(self.new_path(table))}/empty.parquet", table.schema.empty_table())
+    @contextmanager
+    def _lease(self) -> Iterator[None]:
+        """S3 has no locks, but lists every file that has been written. So whoever then sees only their own has one."""
+        own = f"{LEASES}/{secrets.token_hex(12)}"
+        while True:
+            self._write(own, b"")
+            try:
+                leases = self.walk(LEASES)
+                self.delete(dead := [path for path, at in leases.items() if at < max(leases.values()) - LEASE])
+                if leases.keys() - dead == {own}:
+                    yield
+                    return
+            finally:
+                self.delete([own])
+            time.sleep(random.uniform(0, 0.25 * len(leases)))
 
-    def _finish(self, journal: str, moves: Sequence[Move]) -> None:
-        for is_table, run in groupby(moves, lambda move: move.path.endswith(".parquet")):
-            with self._translate_errors(), self._lock() if is_table else nullcontext():
-                list(in_parallel(self._move, run))
+    def _finish(self, journal: str, moves: Sequence[Mapping[str, str]]) -> None:
+        for step in moves:
+            in_parallel(self.move, step, step.values())
         self.delete([journal])
 
-    def _move(self, move: Move) -> None:
-        """A draft that is gone has been moved already."""
-        with self._translate_errors(), suppress(FileNotFoundError):
-            if self._files.get_file_info(self._absolute(move.draft)).is_file:
-                self._make_parent(move.path)
-                self._files.move(*map(self._absolute, move))
-                self._fsync(dirname(move.path))
-
-    def _lock(self) -> AbstractContextManager[object]:
-        """Only in a folder do files grow, so only there can a writer and an erasure replace the same one."""
-        return FileLock(self._absolute(".lock"), LOCK_WAIT_S) if self.is_local else nullcontext()
+    def _write(self, path: str, content: pa.Table | bytes) -> None:
+        data = content if isinstance(content, bytes) else _to_parquet(content)
+        with self._translate_errors():
+            self._make_parent(path)
+            with self._files.open_output_stream(self._absolute(path)) as stream:
+                stream.write(data)
+        with self._translate_errors(path):
+            self._fsync(path)
 
     def _make_parent(self, path: str) -> None:
         if self.is_local:
@@ -237,20 +254,40 @@ class Archive:
 
     @contextmanager
     def _translate_errors(self, path: str = "") -> Iterator[None]:
+        """Given a file's path, pass over its absence, since another process may have moved or deleted it."""
         try:
-            yield
+            with suppress(FileNotFoundError) if path else nullcontext():
+                yield
         except (OSError, pa.ArrowInvalid) as error:
             is_damage = isinstance(error, pa.ArrowInvalid) or (path and self.is_local and error.errno is None)
             kind = Damaged if is_damage else Unavailable
             raise kind(f"The archive {self.name} cannot be used{path and ' at '}{path}: {error}") from error
 
 
+def in_parallel(work: Callable[..., T], *arguments: Iterable[Any]) -> list[T]:
+    """Do as `map` on several threads, since small files mostly wait, for S3 or for the disk."""
+    with ThreadPoolExecutor(16, "archive") as threads:
+        return list(threads.map(work, *arguments))
+
+
+def new_path(table: TableSpec) -> str:
+    """Name a file. It sorts after those of format 1, since DuckDB expects the first file's columns in all."""
+    return f"{table.name}/date={datetime.now(UTC):%Y-%m-%d/v{FORMAT}-%H%M%S}-{secrets.token_hex(4)}.parquet"
+
+
+def table_of(path: str) -> TableSpec:
+    return TABLES[path.removeprefix(f"{HELD}/").partition("/")[0]]
+
+
 def day_of(path: str) -> date:
     """Return the day on which one of a table's files was written."""
-    try:
+    with suppress(ValueError):
         return date.fromisoformat(dirname(path).rpartition("/date=")[2])
-    except ValueError:
-        return date.min
+    return date.min
+
+
+def _new_draft() -> str:
+    return f"{DRAFTS}/{secrets.token_hex(12)}"
 
 
 def _to_parquet(rows: pa.Table) -> pa.Buffer:

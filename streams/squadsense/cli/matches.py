@@ -1,12 +1,11 @@
 """`squadsense matches`: review a match, study the archive, export a match from it, or erase a player."""
 
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from squadsense.archive.erasure import Erasures, read_progress, sweep
+from squadsense.archive import erasure
 from squadsense.archive.index import migrate
 from squadsense.archive.reader import ArchivedMatch
 from squadsense.archive.review import review_season
@@ -74,9 +73,9 @@ def erase(archive: Location, player_id: Annotated[str, typer.Argument(help="The 
     """Take a player out of an archive, for good. A worker does this when the gateway erases one."""
     files = Archive(archive)
     migrate(files)
-    Erasures(files).add(player_id.strip(), time.time())
-    stderr.print(f"Files that named an erased player, and no longer do: {sweep(files):,}.")
-    if unreadable := read_progress(files).unreadable:
+    erasure.erase(files, player_id.strip())
+    stderr.print(f"Files that named an erased player, and no longer do: {erasure.sweep(files):,}.")
+    if unreadable := erasure.read_progress(files).unreadable:
         raise UserError(
             f"These cannot be read, and may name the player. Restore or delete them: {', '.join(unreadable)}"
         )

@@ -1,8 +1,7 @@
 """The two sinks of `worker archive`. One keeps the ticks topic, and the other the history topic.
 
-A flush is a commit in two phases, as in Flink's file sink. Drafts are written; Redis stores their names together with
-the partition's position; and only then are they moved into place, by this worker or by the next. So a worker that has
-lost its partition changes nothing.
+Rows go into the archive before Redis stores the partition's position. So a crash, or a worker that has lost its
+partition, can only have some records written twice, and the second time adds nothing.
 """
 
 import logging
@@ -11,7 +10,6 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -21,7 +19,7 @@ from squadsense.archive.history_writer import HistoryWriter
 from squadsense.archive.index import migrate
 from squadsense.archive.storage import Archive
 from squadsense.archive.tick_writer import TickWriter
-from squadsense.archive.writer import PartitionWriter, Sending, WriterState
+from squadsense.archive.writer import PartitionWriter, Sending
 from squadsense.errors import Unavailable, UserError
 from squadsense.events.outputs import Erased, Row, event_id
 from squadsense.records import UnitErasure
@@ -59,9 +57,7 @@ class Sink(Stage, Generic[W]):
         """For `replay`: the matches that the archive had already."""
         self._writers: dict[str, W] = {}
         self._waiting_since: dict[str, float] = {}
-        self._unconfirmed: set[str] = set()
-        """The drafts of writes that may not have reached Redis."""
-        self._published: Counts = Counter()
+        self._written: Counts = Counter()
         self._now = 0.0
 
     @abstractmethod
@@ -85,26 +81,29 @@ class Sink(Stage, Generic[W]):
             if writer.is_waiting(self._now):
                 self._waiting_since.setdefault(key, self._now)
         due = {key for key, since in self._waiting_since.items() if self._writers[key].is_due(now - since)}
-        counts, self._published = self._published, Counter()
+        counts, self._written = self._written, Counter()
         return Effects(changed=set(self._waiting_since), urgent=due, counts=counts)
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for key in keys:
-            (writer := self._writers[key]).flush(self._now)
+            self._written.update({("archived", name): n for name, n in self._writers[key].flush(self._now).items()})
             self._waiting_since.pop(key, None)
-            write.add("HSET", write.keys.archive_writers(self.name), key, msgspec.msgpack.encode(writer.state))
-            write.then(partial(self._publish, writer), on_conflict=partial(self._discard_drafts, write.store))
+            state = msgspec.json.encode(self._writers[key].sendings)
+            write.add("HSET", write.keys.archive_writers(self.name), key, state)
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
-        self._discard_drafts(store)
-        stored = self._stored_states(store)
+        stored = store.redis.hgetall(store.keys.archive_writers(self.name))
+        with self._archive.lock():
+            for state in store.redis.hvals(store.keys.format_1_archive_writers(self.name)):
+                for draft, path in msgspec.msgpack.decode(state)[1]:  # a writer of format 1 may have left these
+                    self._archive.move(draft, path)
         copies = (path.removeprefix(self._copies) for path in self._archive.walk(STATES))
-        for key in filter(gained, {"0", *stored, *filter(str.isdigit, copies)}):
-            self._publish(self._start(key, stored.get(key)))
+        for key in filter(gained, {"0", *map(bytes.decode, stored), *filter(str.isdigit, copies)}):
+            self._start(key, stored.get(key.encode()))
 
     def release(self, lost: KeyFilter) -> None:
         for key in list(filter(lost, self._writers)):
-            self._unconfirmed.update(self._writers.pop(key).drafts)
+            del self._writers[key]
             self._waiting_since.pop(key, None)
 
     def health(self) -> dict[str, Any]:
@@ -115,35 +114,14 @@ class Sink(Stage, Generic[W]):
         writer = self._writers.get("0") or self._writers.setdefault("0", self.writer_class(self._archive))
         if self.process(batch).urgent or last:
             writer.close_idle(math.inf if last else -math.inf)
-            try:
-                writer.flush(0)
-            except BaseException:
-                self._archive.delete(writer.drafts)
-                raise
-            self._publish(writer)
-            self.skipped_matches |= writer.repeated
+            writer.flush(0)
+            self.skipped_matches |= getattr(writer, "repeated", set())
         if last:
             self._archive.expire(self._settings.archive_days)
 
-    def _start(self, key: str, state: WriterState | None = None) -> W:
+    def _start(self, key: str, state: bytes | None = None) -> W:
         self._writers[key] = self.writer_class(self._archive, self._copies + key, state)
         return self._writers[key]
-
-    def _publish(self, writer: W) -> None:
-        writer.publish()
-        self._published.update({("archived", table): count for table, count in writer.written.items()})
-        writer.written.clear()
-
-    def _stored_states(self, store: Store) -> dict[str, WriterState]:
-        stored = store.redis.hgetall(store.keys.format_1_archive_writers(self.name))
-        stored |= store.redis.hgetall(store.keys.archive_writers(self.name))
-        return {key.decode(): msgspec.msgpack.decode(state, type=WriterState) for key, state in stored.items()}
-
-    def _discard_drafts(self, store: Store) -> None:
-        """Delete the drafts of writes that Redis did not take."""
-        drafts = self._unconfirmed.union(*(writer.drafts for writer in self._writers.values()))
-        self._archive.delete(drafts.difference(*(state.drafts for state in self._stored_states(store).values())))
-        self._unconfirmed = set()
 
 
 class TickSink(Sink[TickWriter]):
@@ -151,27 +129,26 @@ class TickSink(Sink[TickWriter]):
 
     def buffer(self, batch: Batch, writer: TickWriter) -> None:
         writer.every_s = self._settings.archive_every_s
-        parsed, senders = zip(batch.ticks.headers, batch.ticks.ts.tolist(), strict=True), []
-        latest: dict[int, tuple[Sending, int]] = {}
+        parsed, senders, latest = zip(batch.ticks.headers, batch.ticks.ts.tolist(), strict=True), [], {}
 
-        def sending_of(match_id: str, n: int) -> Sending:
-            sending = writer.open.get(match_id)
-            sending = sending or writer.begin(match_id, batch.first_arrived.get(n) or batch.origin_of(n).arrived)
-            latest[id(sending)] = sending, n
-            return sending
+        def begin(match_id: str, n: int) -> Sending:
+            return writer.begin(match_id, batch.first_arrived.get(n) or batch.origin_of(n).arrived)
 
         for n, event in enumerate(batch.inputs):
             if event is None:
                 header, ts = next(parsed)
-                senders.append(sending_of(header.squad.match_id, n))
-                writer.note_time(senders[-1], header.round, header.squad, ts)
-            elif isinstance(event, TickEvent | PositionEvent | CombatEvent):
-                writer.add_event(sending_of(event.match_id, n), event)
-            elif isinstance(event, EndEvent):
-                writer.end(sending_of(event.match_id, n), event, event_id(*batch.origin_of(n)))
+                senders.append(sending := writer.open.get(header.squad.match_id) or begin(header.squad.match_id, n))
+                writer.note_time(sending, header.round, header.squad, ts)
+                latest[sending] = n
+            elif isinstance(event, (TickEvent, PositionEvent, CombatEvent, EndEvent)):
+                latest[sending := writer.open.get(event.match_id) or begin(event.match_id, n)] = n
+                if isinstance(event, EndEvent):
+                    writer.end(sending, event, event_id(*batch.origin_of(n)))
+                else:
+                    writer.add_event(sending, event)
             elif isinstance(event, UnitErasure):
                 writer.erased[event.player_id] = batch.origin_of(n).arrived
-        for sending, n in latest.values():
+        for sending, n in latest.items():
             sending.last_arrived = batch.origin_of(n).arrived
         writer.add_ticks(batch.ticks, senders)
 

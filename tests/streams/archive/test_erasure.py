@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -25,7 +26,7 @@ def folder(archived, tmp_path):
 
 
 def erase(folder, player_id):
-    Erasures(archive := Archive(str(folder))).add(player_id, time.time())
+    erasure.erase(archive := Archive(str(folder)), player_id)
     return sweep(archive)
 
 
@@ -69,24 +70,24 @@ def test_an_event_id_goes_only_if_it_holds_their_id(keep, rows, tmp_path):
 
 
 def test_it_reaches_what_a_writer_has_drafted_but_not_yet_published(keep, tmp_path, monkeypatch):
-    publish = Archive.publish
+    Archive(str(tmp_path), create=True)
 
-    def publish_after_an_erasure_that_missed_it(archive, moves):
-        Erasures(archive).add("u1", time.time())
-        publish(archive, moves)
+    def lock_after_an_erasure(archive):
+        monkeypatch.undo()
+        erase(tmp_path, "u1")
+        return archive.lock()
 
-    monkeypatch.setattr(Archive, "publish", publish_after_an_erasure_that_missed_it)
+    monkeypatch.setattr(Archive, "lock", lock_after_an_erasure)
     keep(march("line"), tmp_path)
     assert (naming(tmp_path, "'u1'"), naming(tmp_path, "'u2'")) == (set(), {"positions", "formations"})
 
 
 def test_it_reaches_held_and_abandoned_drafts(folder, keep, monkeypatch):
     monkeypatch.setattr(PartitionWriter, "is_full", True)
-    monkeypatch.setattr(erasure, "DRAFT_WRITE_S", 0)
     keep(march("line"), folder, finish=False)
     (folder / ".drafts" / "cutshort").write_bytes(b"PAR 'u1'")
     erase(folder, "u1")
-    assert (naming(folder, "'u1'"), naming(folder, "'u2'")) == (set(), {".drafts"})
+    assert (naming(folder, "'u1'"), naming(folder, "'u2'")) == (set(), {".held"})
 
 
 def test_it_passes_an_unreadable_file_and_comes_back_to_it(folder):
@@ -101,26 +102,25 @@ def test_it_passes_an_unreadable_file_and_comes_back_to_it(folder):
 
 
 def test_it_goes_on_from_where_it_was_stopped(folder, monkeypatch):
-    seen, apply = [], Erasures.apply_to_files
+    reads, read = count(1), Archive.read_as_stored
 
-    def apply_or_die(erasures, paths):
-        seen.extend(paths)
-        if len(seen) % 5 == 0:
+    def read_or_die(*arguments, **options):
+        if next(reads) % 6 == 0:
             raise KeyboardInterrupt
-        return apply(erasures, paths)
+        return read(*arguments, **options)
 
     monkeypatch.setattr(erasure, "SAVE_EVERY_S", -1)
-    monkeypatch.setattr(Erasures, "apply_to_files", apply_or_die)
-    Erasures(archive := Archive(str(folder))).add("b1", time.time())
-    for _ in range(5):
+    monkeypatch.setattr(Archive, "read_as_stored", read_or_die)
+    erasure.erase(archive := Archive(str(folder)), "b1")
+    for _ in range(7):
         with suppress(KeyboardInterrupt):
             sweep(archive)
     assert (read_progress(archive).done, naming(folder, "'b1'")) == (Erasures(archive).version, set())
 
 
 def test_a_worker_sweeps_on_another_thread(bench, folder, monkeypatch):
-    may_go_on, rewrite = threading.Event(), Archive.rewrite
-    monkeypatch.setattr(Archive, "rewrite", lambda *arguments: may_go_on.wait(60) and rewrite(*arguments))
+    may_go_on, rewrite = threading.Event(), erasure._rewrite
+    monkeypatch.setattr(erasure, "_rewrite", lambda *arguments: may_go_on.wait(60) and rewrite(*arguments))
     history = bench("history", archive=str(folder))
     history.now = time.time()
     history.append_message(*history.topics.encode_history([Erased("b1")]))

@@ -1,14 +1,14 @@
 """The archive holds each match whole, and once, however it is sent."""
 
 import shutil
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 
 from squadsense.archive import index, writer
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.schema import COMBAT, POSITIONS
-from squadsense.archive.storage import Archive
+from squadsense.archive.storage import Archive, in_parallel
 from tests.game import ambush, end, march, result
 
 MATCH = [*ambush(hz=1), end(winner="blue")]
@@ -81,16 +81,45 @@ def test_an_interrupted_replay_is_completed_by_the_next(keep, contents, whole, t
 @pytest.mark.parametrize("moves", [1, 3, 6, 8])
 def test_so_is_one_that_died_while_it_moved_its_files(keep, contents, whole, tmp_path, monkeypatch, moves):
     Archive(str(tmp_path), create=True)
-    move, allowed = Archive._move, [True] * moves
+    move, allowed = Archive.move, [True] * moves
 
     def move_or_die(*arguments):
         allowed.pop()
         move(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(IndexError):
-        patch.setattr(Archive, "_move", move_or_die) or keep(MATCH, tmp_path)
+        patch.setattr(Archive, "move", move_or_die) or keep(MATCH, tmp_path)
     keep(MATCH, tmp_path)
     assert contents(tmp_path) == contents(whole)
+
+
+@pytest.mark.parametrize("overtaken_at", [1, 2], ids=["ticks", "history"])
+def test_two_who_write_one_match_at_once_keep_it_once(keep, contents, whole, tmp_path, monkeypatch, overtaken_at):
+    Archive(str(tmp_path), create=True)
+    publish, calls = Archive.publish, count(1)
+
+    def publish_after_the_other(*arguments):
+        if next(calls) == overtaken_at:
+            keep(MATCH, tmp_path)
+        return publish(*arguments)
+
+    monkeypatch.setattr(Archive, "publish", publish_after_the_other)
+    keep(MATCH, tmp_path)
+    assert contents(tmp_path) == contents(whole)
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "bucket"])
+def test_no_change_is_lost_among_writers_who_race(request, place):
+    location = str(request.getfixturevalue(place))
+
+    def add_one(archive):
+        seen = {}
+        total = archive.read_json("total", dict, seen).get("n", 0)
+        return archive.publish([{"total": b'{"n": %d}' % (total + 1)}], seen)
+
+    archives = [Archive(location, create=True) for _ in range(4)]
+    in_parallel(lambda archive: archive.retry(lambda: add_one(archive)), archives)
+    assert archives[0].read_json("total", dict) == {"n": 4}
 
 
 OTHER_MATCHES = {
@@ -186,9 +215,9 @@ def test_rounds_past_the_limit_and_wild_times_are_kept_and_exported(keep, tmp_pa
 def test_opening_a_match_reads_only_its_own_files(keep, archive, monkeypatch):
     for n in range(3):
         keep([*march("line", stop=0.2, match_id=f"other{n}"), SHOT | {"match_id": f"other{n}"}], archive)
-    opened, read = [], Archive.read_parquet
+    opened, read = [], Archive.read_as_stored
     monkeypatch.setattr(
-        Archive, "read_parquet", lambda self, path, *a, **k: opened.append(path) or read(self, path, *a, **k)
+        Archive, "read_as_stored", lambda self, path, *a, **k: opened.append(path) or read(self, path, *a, **k)
     )
     monkeypatch.delattr(Archive, "walk")
     match = ArchivedMatch(Archive(str(archive)), "m1")

@@ -53,7 +53,6 @@ def test_players_who_are_not_known_yet_are_no_finding(tmp_path, newcomers):
         row.archetype_id = row.archetype_name = None if is_new else role
         writer.add_row(row, 0)
     writer.flush(GIVE_UP_S)
-    writer.publish()
     (overall,) = estimate_sections(summarize_matches(Archive(str(tmp_path)), []))
     shares = [figure for figure in overall.figures if figure.topic == "archetype share"]
     assert [figure.difference for figure in shares] == [0, 0, 0]

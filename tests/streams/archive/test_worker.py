@@ -10,7 +10,7 @@ from squadsense.archive.reader import least_confident_spells
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import FormationSpell, decode_history
-from squadsense.store.transaction import Conflict
+from squadsense.store.transaction import Conflict, Transaction
 from tests.game import ambush, end, march
 
 LONG_S = 61
@@ -41,30 +41,29 @@ def test_rows_that_died_with_their_worker_are_read_again(sink, tmp_path, rows):
     assert len(rows(tmp_path, "combat")) == sum("kind" in event for event in events)
 
 
-def test_drafts_that_were_stored_but_not_moved_are_moved_by_the_next_worker(sink, tmp_path, rows, monkeypatch):
+@pytest.mark.parametrize("step", [(Archive, "_finish"), (Transaction, "commit")])
+def test_a_worker_that_dies_within_a_flush_loses_and_doubles_nothing(sink, tmp_path, rows, monkeypatch, step):
     def fail(*_):
         raise Unavailable("the disk has gone")
 
     sink.process(ambush()[-30:])
     with monkeypatch.context() as patch:
-        patch.setattr(Archive, "publish", fail)
+        patch.setattr(*step, fail)
         with pytest.raises(Unavailable):
             sink.wait(LONG_S)
-    assert rows(tmp_path, "combat") == []
     sink.worker = sink.another_worker()
     sink.process()
     sink.wait(LONG_S)
     assert len(rows(tmp_path, "combat")) == 10
 
 
-def test_a_worker_that_has_lost_its_partition_writes_nothing(sink, tmp_path, rows):
+def test_a_worker_that_has_lost_its_partition_doubles_nothing(sink, tmp_path, rows):
     stale = sink.worker
     sink.process(ambush()[-30:])
     sink.worker = sink.another_worker()
     sink.process()
     with pytest.raises(Conflict):
         sink.wait(LONG_S, worker=stale)
-    assert (rows(tmp_path, "combat"), list((tmp_path / ".drafts").iterdir())) == ([], [])
     sink.wait(LONG_S)
     assert len(rows(tmp_path, "combat")) == 10
 
@@ -104,11 +103,11 @@ def test_an_emptied_redis_loses_nothing_that_was_held(sink, tmp_path, rows):
     sink.process([*march("wedge", 2, 3), end()])
     sink.wait(LONG_S)
     assert Counter(row["match_id"] for row in rows(tmp_path, "positions")) == {"m1": 150, "m1~2": 150}
-    assert not any((tmp_path / ".drafts").iterdir())
+    assert not any((tmp_path / ".held").rglob("*.parquet"))
 
 
 def test_a_flush_that_fails_leaves_no_draft(sink, tmp_path, rows, monkeypatch):
-    write, room = Archive.write_draft, [True]
+    write, room = Archive._write, [True]
 
     def write_if_there_is_room(*arguments):
         if not room:
@@ -117,7 +116,7 @@ def test_a_flush_that_fails_leaves_no_draft(sink, tmp_path, rows, monkeypatch):
 
     sink.process(ambush())
     with monkeypatch.context() as patch:
-        patch.setattr(Archive, "write_draft", write_if_there_is_room)
+        patch.setattr(Archive, "_write", write_if_there_is_room)
         with pytest.raises(Unavailable):
             sink.wait(LONG_S)
     sink.process()
