@@ -5,13 +5,12 @@ which outlives a restart, several gateways share the work, and a dead webhook de
 """
 
 import asyncio
-import itertools
 import logging
 import random
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
@@ -35,133 +34,47 @@ FIRST_TRIES, RETRIES = 64, 8  # at once; they are apart so that alerts which kee
 TIMEOUT_S = 15  # for a whole attempt; the specification asks for 15 to 30
 REDIS_TIMEOUT_S = 10
 ABANDONED_MS = 15_000  # an alert that nobody has claimed for this long was left by a gateway that died
-BACK_OFF_S = 0.25, 8  # the least and the most
+LEAST_BACK_OFF_S, MOST_BACK_OFF_S = 0.25, 8.0
 GONE_S = 24 * 3600
+GONE_HEARD_S = 2  # by then this gateway, like the others, has read of a 410 in Redis
 
 OVERLOADED = (429, 502, 504)
 OVERLOADED_PAUSE_S = 1
 LONGEST_PAUSE_S = 3600
 
 
-class WebhookEndpoint:
-    """Posts to one URL, at the pace that its answers ask for."""
-
-    def __init__(self, name: str, webhook: Webhook, http: httpx.AsyncClient) -> None:
-        self.is_gone = False
-        """Whether it has answered 410, here or to another gateway."""
-        self._name = name
-        self._url = str(webhook.url)
-        self._signer = standardwebhooks.Webhook(webhook.secret.get_secret_value())
-        self._http = http
-        self._failure: str | None = None
-        self._paused_until = 0.0
-        self._throttled = False
-        self._one_at_a_time = asyncio.Lock()
-        self._retries = asyncio.Semaphore(RETRIES)
-        for outcome in ("delivered", "failed", "expired"):
-            metrics.WEBHOOKS.labels(name, outcome)
-
-    async def try_once(self, deadline: float, alert_id: str, body: bytes) -> bool:
-        """Post an alert, and return whether it is settled: delivered, or past its deadline."""
-        outcome = await self._post_when_allowed(deadline, alert_id, body)
-        metrics.WEBHOOKS.labels(self._name, outcome).inc()
-        return outcome != "failed"
-
-    async def retry(self, deadline: float, alert_id: str, body: bytes) -> None:
-        """Post an alert again and again, until it is settled."""
-        least_s, most_s = BACK_OFF_S
-        for failures in itertools.count():
-            await asyncio.sleep(random.uniform(least_s, min(least_s * 2 ** min(failures, 10), most_s)))
-            async with self._retries:
-                if await self.try_once(deadline, alert_id, body):
-                    return
-                await asyncio.sleep(least_s)  # which bounds the retries a second, however many alerts are failing
-
-    async def _post_when_allowed(self, deadline: float, alert_id: str, body: bytes) -> str:
-        while (now := time.time()) < deadline:
-            if self.is_gone or now < self._paused_until:
-                await asyncio.sleep(min(deadline - now, 1 if self.is_gone else self._paused_until - now))
-            elif not self._throttled:
-                return await self._post(alert_id, body)
-            else:
-                async with self._one_at_a_time:
-                    if self._throttled and self._paused_until <= time.time() < deadline:
-                        return await self._post(alert_id, body)
-        return "expired"
-
-    async def _post(self, alert_id: str, body: bytes) -> str:
-        now = datetime.now(UTC)
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": alert_id,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": self._signer.sign(alert_id, now, body.decode()),
-        }
-        try:
-            # Streamed, so that the answer's body is never read. httpx's own timeouts start again at every byte.
-            request = self._http.stream("POST", self._url, content=body, headers=headers, timeout=None)
-            async with asyncio.timeout(TIMEOUT_S), request as response:
-                failure = None if response.is_success else f"status {response.status_code}"
-                self._adjust_pace(response)
-        except (httpx.HTTPError, TimeoutError) as error:
-            failure = type(error).__name__
-        if failure and failure != self._failure:
-            log.warning("a webhook is failing", extra={"webhook": self._name, "cause": failure})
-        self._failure = failure
-        return "failed" if failure else "delivered"
-
-    def _adjust_pace(self, response: httpx.Response) -> None:
-        if response.is_success:
-            self._throttled = False
-        elif response.status_code == 410:
-            self.is_gone = True
-        elif (asked_s := _retry_after(response)) is not None or response.status_code in OVERLOADED:
-            pause_s = OVERLOADED_PAUSE_S if asked_s is None else min(asked_s, LONGEST_PAUSE_S)
-            self._paused_until, self._throttled = max(self._paused_until, time.time() + pause_s), True
-
-
-def _retry_after(response: httpx.Response) -> float | None:
-    """Return the seconds that Retry-After asks for, whether it is a number or a date."""
-    value = response.headers.get("retry-after", "")
-    with suppress(ValueError, OverflowError):
-        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    return None
-
-
 class WebhookSender:
-    """Delivers the alert feed to one webhook."""
+    """Delivers the alert feed to one webhook, at the pace that its answers ask for."""
 
     def __init__(self, name: str, webhook: Webhook, redis: Any, keys: Keys) -> None:
         self._name, self._webhook, self._redis, self._keys = name, webhook, redis, keys
+        self._signer, self._http = standardwebhooks.Webhook(webhook.secret.get_secret_value()), httpx.AsyncClient()
         self._place = keys.alerts, f"webhook:{name}", secrets.token_hex(8)  # the feed, the group and this consumer
         self._claimed: set[bytes] = set()
         self._untried: set[bytes] = set()
         self._claimed_at, self._scan_from = 0.0, b"0-0"
-        self._was_gone = False
+        self._failure: str | None = None
+        self._paused_until, self._is_throttled = 0.0, False
+        self._is_gone = False
+        """Whether it has answered 410, here or to another gateway."""
+        self._one_at_a_time, self._retries = asyncio.Lock(), asyncio.Semaphore(RETRIES)
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+        for outcome in ("delivered", "failed", "expired"):
+            metrics.WEBHOOKS.labels(name, outcome)
 
     async def run(self) -> None:
-        await self._retry_redis(lambda: self._redis.srem(self._keys.webhooks_gone, self._name))
-        async with httpx.AsyncClient() as http, asyncio.TaskGroup() as deliveries:
-            endpoint = WebhookEndpoint(self._name, self._webhook, http)
+        gone = self._keys.webhooks_gone, self._name
+        await self._retry_redis(lambda: self._redis.srem(*gone))
+        async with self._http, asyncio.TaskGroup() as deliveries:
             while True:
-                alerts = await self._retry_redis(self._claim_alerts)
-                await self._retry_redis(lambda: self._share_whether_gone(endpoint))
+                alerts, was_gone = await self._retry_redis(self._claim_alerts), self._is_gone
+                self._is_gone = await self._retry_redis(lambda: self._redis.sismember(*gone))
+                if self._is_gone and not was_gone:
+                    log.error("a webhook answered 410, and is switched off", extra={"webhook": self._name})
                 for entry_id, fields in alerts:
                     self._claimed.add(entry_id)
                     self._untried.add(entry_id)
-                    deliveries.create_task(self._deliver(endpoint, entry_id, fields[FIELD]))
-
-    async def _share_whether_gone(self, endpoint: WebhookEndpoint) -> None:
-        """Tell the other gateways of a 410, and hear of theirs."""
-        key, was_gone = self._keys.webhooks_gone, self._was_gone
-        if endpoint.is_gone and not was_gone:
-            await self._redis.pipeline().sadd(key, self._name).expire(key, GONE_S).execute()
-        self._was_gone = bool(await self._redis.sismember(key, self._name))
-        if self._was_gone != was_gone:
-            endpoint.is_gone = self._was_gone
-            if endpoint.is_gone:
-                log.error("a webhook answered 410, and is switched off", extra={"webhook": self._name})
+                    deliveries.create_task(self._deliver(entry_id, fields[FIELD]))
 
     async def _claim_alerts(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
         """Return alerts that a dead gateway left undelivered, or else wait up to a second for new ones."""
@@ -183,21 +96,74 @@ class WebhookSender:
             return []
         return list(streams[0][1]) if streams else []
 
-    async def _deliver(self, endpoint: WebhookEndpoint, entry_id: bytes, body: bytes) -> None:
+    async def _deliver(self, entry_id: bytes, body: bytes) -> None:
         alert = msgspec.json.decode(body, type=AlertEvent)
-        # The alert's times are the game's. Its entry id says when it was raised, by the clock on the wall.
-        post = int(entry_id.split(b"-")[0]) / 1000 + alert.expires_at - alert.ts, alert.id, body
         is_wanted, subject = self._webhook.rules is None or alert.rule in self._webhook.rules, str(alert.subject)
         # One subject's alerts go in order. One that fails is passed by other rules', but never by its own clearing.
         async with self._locks.setdefault(subject, asyncio.Lock()):
-            must_retry = is_wanted and ((alert.rule, subject) in self._locks or not await endpoint.try_once(*post))
+            is_behind = (alert.rule, subject) in self._locks
+            is_settled = not is_wanted or (not is_behind and await self._try_once(entry_id, alert, body))
         self._untried.discard(entry_id)
-        if must_retry:
-            async with self._locks.setdefault((alert.rule, subject), asyncio.Lock()):
-                await endpoint.retry(*post)
+        most_s = LEAST_BACK_OFF_S
+        async with nullcontext() if is_settled else self._locks.setdefault((alert.rule, subject), asyncio.Lock()):
+            while not is_settled:
+                await asyncio.sleep(random.uniform(LEAST_BACK_OFF_S, most_s))
+                most_s = min(2 * most_s, MOST_BACK_OFF_S)
+                async with self._retries:
+                    if not (is_settled := await self._try_once(entry_id, alert, body)):
+                        await asyncio.sleep(LEAST_BACK_OFF_S)  # which bounds the retries a second
         # It stays claimed until Redis knows, or it would be taken for abandoned and sent again.
         await self._retry_redis(lambda: self._redis.xack(*self._place[:2], entry_id))
         self._claimed.discard(entry_id)
+
+    async def _try_once(self, entry_id: bytes, alert: AlertEvent, body: bytes) -> bool:
+        """Post an alert once that is allowed, and return whether it is settled: delivered, expired or erased."""
+        # The alert's times are the game's. Its entry id says when it was raised, by the clock on the wall.
+        deadline, outcome = int(entry_id.split(b"-")[0]) / 1000 + alert.expires_at - alert.ts, "expired"
+        while (now := time.time()) < deadline:
+            if self._is_gone or now < self._paused_until:
+                await asyncio.sleep(min(deadline - now, 1 if self._is_gone else self._paused_until - now))
+                continue
+            async with self._one_at_a_time if self._is_throttled else nullcontext():
+                if not await self._retry_redis(lambda: self._redis.xrange(self._keys.alerts, entry_id, entry_id)):
+                    break  # an erasure has taken it out of the feed
+                if self._paused_until <= time.time() < deadline:
+                    outcome = await self._post(alert.id, body)
+                    break
+        metrics.WEBHOOKS.labels(self._name, outcome).inc()
+        return outcome != "failed"
+
+    async def _post(self, alert_id: str, body: bytes) -> str:
+        now = datetime.now(UTC)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": alert_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": self._signer.sign(alert_id, now, body.decode()),
+        }
+        try:
+            # Streamed, so that the answer's body is never read. httpx's own timeouts start again at every byte.
+            request = self._http.stream("POST", str(self._webhook.url), content=body, headers=headers, timeout=None)
+            async with asyncio.timeout(TIMEOUT_S), request as response:
+                failure = None if response.is_success else f"status {response.status_code}"
+                await self._adjust_pace(response)
+        except (httpx.HTTPError, TimeoutError) as error:
+            failure = type(error).__name__
+        if failure and failure != self._failure:
+            log.warning("a webhook is failing", extra={"webhook": self._name, "cause": failure})
+        self._failure = failure
+        return "failed" if failure else "delivered"
+
+    async def _adjust_pace(self, response: httpx.Response) -> None:
+        asked_s, gone = _retry_after(response), self._keys.webhooks_gone
+        if response.is_success:
+            self._is_throttled = False
+        elif response.status_code == 410:
+            self._paused_until = time.time() + GONE_HEARD_S
+            await self._retry_redis(lambda: self._redis.pipeline().sadd(gone, self._name).expire(gone, GONE_S).execute())
+        elif asked_s is not None or response.status_code in OVERLOADED:
+            pause_s = OVERLOADED_PAUSE_S if asked_s is None else min(asked_s, LONGEST_PAUSE_S)
+            self._paused_until, self._is_throttled = max(self._paused_until, time.time() + pause_s), True
 
     async def _retry_redis(self, request: Callable[[], Awaitable[T]]) -> T:
         """Repeat a request until Redis answers it."""
@@ -210,3 +176,11 @@ class WebhookSender:
                 with suppress(RedisError):
                     await self._redis.connection_pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(1)
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """Return the seconds that Retry-After asks for, whether it is a number or a date."""
+    value = response.headers.get("retry-after", "")
+    with suppress(ValueError, OverflowError):
+        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    return None

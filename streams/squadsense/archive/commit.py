@@ -111,7 +111,7 @@ class Commit:
         path, parts = new_path(table), [part for parts in by_match.values() for part in parts]
         self.counts[table.name], file = sum(map(len, parts)), self.growing.pop(table.name, None)
         if file and day_of(file.path) == day_of(path) and len(old := self._read_to_replace(file.path)):
-            path, parts = file.path, [old, *parts]
+            path, parts = file.path, [self.erasures.apply(old), *parts]
         rows, order = concat(table, parts), [("match_id", "ascending"), (table.time_column, "ascending")]
         self.files[path] = positions.sort_for_file(rows) if table is POSITIONS else rows.sort_by(order)
         if self._archive.is_local and len(rows) < table.file_rows:

@@ -1,10 +1,12 @@
 """Put the gateway's routes together, with those for Prometheus and an orchestrator."""
 
+import re
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from squadsense import __version__
@@ -22,6 +24,11 @@ from squadsense.runtime.system import System
 EventName = Literal[
     "tick", "position", "result", "combat", "end", "formation", "tactic", "fight", "style", "alert", "rejected"
 ]
+NOT_OF_PLAY = re.compile(
+    "process_|python_|"
+    "squadsense_(archive_expected|consumer_lag|events_rejected|records_lost|requests_refused|state_lost|waiting)"
+)
+"""The metrics that tell a player nothing of the enemy, even where a gateway has only their match."""
 
 
 def create_app(system: System, async_redis: Any) -> ASGIApp:
@@ -44,7 +51,7 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
     app.include_router(squad_routes(system, auth))
     app.include_router(history_routes(archive, auth))
     app.include_router(dashboard_routes(system, auth, archive))
-    app.include_router(_probe_routes(system))
+    app.include_router(_probe_routes(system, auth))
 
     @app.get("/v1/schemas/{event}", responses=error_responses(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:
@@ -88,14 +95,16 @@ class Probe:
     problems: list[str]
 
 
-def _probe_routes(system: System) -> APIRouter:
+def _probe_routes(system: System, auth: Authorizer) -> APIRouter:
     router = APIRouter(tags=["operations"])
     failing: dict[int | str, dict[str, Any]] = {503: {"model": Probe, "description": "The problems are listed."}}
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-    def metrics() -> Response:
-        """Prometheus metrics."""
-        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+    def metrics(request: Request) -> Response:
+        """Prometheus metrics. While a team has a token, those that tell of play need a key that may read."""
+        is_trusted = not auth.may_be_a_player(request)
+        families = [family for family in REGISTRY.collect() if is_trusted or NOT_OF_PLAY.match(family.name)]
+        return Response(generate_latest(SimpleNamespace(collect=lambda: families)), media_type=CONTENT_TYPE_LATEST)
 
     @router.get("/healthz", responses=failing)
     async def healthz(response: Response) -> Probe:

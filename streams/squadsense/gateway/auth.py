@@ -66,6 +66,7 @@ class Authorizer:
         ]
         # A token is signed with the key that asked for it. So every gateway takes it, until that key is withdrawn.
         self._signers = [digest for scope, digest in self._digests if scope != "ingest"] or [secrets.token_bytes()]
+        self._teams_read_until = 0.0
 
     def require(self, scope: Scope) -> Any:
         """Return a dependency that refuses any request without this scope."""
@@ -100,9 +101,22 @@ class Authorizer:
             raise HTTPException(401, EXPIRED)
         if grant.match_id != match_id:
             raise HTTPException(403, "The token is for another match.")
+        self._note_team(grant)
         return grant
 
+    def may_be_a_player(self, request: Request) -> bool:
+        """Say whether a request could not read matches, while some team has a token that it must not see beyond."""
+        with suppress(HTTPException):
+            self.check(request, "read")
+            return False
+        return time.time() < self._teams_read_until
+
+    def _note_team(self, grant: Grant) -> None:
+        if grant.team is not None:
+            self._teams_read_until = max(self._teams_read_until, grant.expires_at)
+
     def issue_token(self, request: Request, grant: Grant) -> str:
+        self._note_team(grant)
         signer = sha256(_offered_key(request)).digest() if self._digests else self._signers[0]
         claims = urlsafe_b64encode(orjson.dumps(list(grant))).rstrip(b"=")
         return (TOKEN_PREFIX + claims + b"." + _sign(signer, claims)).decode()

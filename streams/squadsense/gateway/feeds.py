@@ -4,12 +4,14 @@ Each reader goes at its own pace, so a slow one holds up nobody. They take turns
 """
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from copy import copy
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import orjson
 from fastapi import APIRouter, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 from redis import RedisError
@@ -17,16 +19,16 @@ from starlette.types import Receive, Scope, Send
 
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
-from squadsense.gateway.auth import Authorizer
+from squadsense.gateway.auth import EXPIRED, Authorizer
 from squadsense.gateway.errors import error_responses
 from squadsense.gateway.limits import Capacity, make_room_for_readers
-from squadsense.gateway.viewpoint import ViewedFeeds, Viewpoint, viewpoint_of_request
+from squadsense.gateway.viewpoint import Viewpoint, viewpoint_of_request
 from squadsense.runtime.system import System
 from squadsense.store import feeds
 from squadsense.store.feeds import CLIENTS_PER_TURN, START, Entry, Feed, FeedReader, Trimmed
 
-KEEP_ALIVE_S = 15
-RETRY_S = 1
+KEEP_ALIVE_S, RETRY_S, SHOWN_KEPT_S = 15, 1, 0.5
+EVERYTHING = Viewpoint()
 EVENTS_PER_POLL = 1000
 EVENTS_PER_PAGE, EVENTS_PER_CHUNK = 250, 25  # a stream that stalls holds a shared page, and a copy of one chunk
 CURSOR = r"^((0|[1-9][0-9]{0,17})-(0|[1-9][0-9]{0,17}))?$"
@@ -60,7 +62,7 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
     @router.get("/v1/matches/{match_id:path}/events", response_model=Page)
     async def match_events(view: View, cursor: Cursor = "", wait: Wait = 0) -> Response:
         """A match's formation, tactic, fight, style and alert events. A match that has not been seen has none."""
-        return await readers.seeing(view).poll(match_feed(view.match_id), cursor, wait)
+        return await readers.poll(match_feed(view.match_id), cursor, wait, view)
 
     @router.get("/dashboard/events", dependencies=needs_key, include_in_schema=False)
     async def events_by_query(match_id: str, cursor: Cursor = "") -> Response:
@@ -70,7 +72,7 @@ def feed_routes(system: System, auth: Authorizer, redis: Any) -> APIRouter:
     @router.get("/v1/matches/{match_id:path}/stream", **as_stream)
     async def match_stream(view: View, cursor: Cursor = "", last_event_id: LastEventId = "") -> Response:
         """The same events, as server-sent events whose ids are cursors."""
-        return await readers.seeing(view).stream(match_feed(view.match_id), cursor, last_event_id)
+        return await readers.stream(match_feed(view.match_id), cursor, last_event_id, view)
 
     @router.get("/v1/alerts", dependencies=needs_key, response_model=Page)
     async def alert_events(cursor: Cursor = "", wait: Wait = 0) -> Response:
@@ -98,57 +100,86 @@ class EventStream(StreamingResponse):
             sending.cancel()
 
 
+class Follower:
+    """One reader's place in a feed, as its viewpoint shows it. A hidden event neither wakes it nor moves its cursor."""
+
+    def __init__(self, readers: "Readers", feed: Feed, view: Viewpoint, cursor: str) -> None:
+        self._readers, self._feed, self._view = readers, feed, view
+        # A team with no event in the feed is given `START`, and would be refused again each time that it used it.
+        self._passed = None if view.team is not None and cursor == START else cursor or None
+
+    async def read(self, count: int) -> list[Entry]:
+        while True:
+            entries = await self._readers.feeds.read(self._feed, self._passed, count)
+            if (shown := self._pass(entries)) or len(entries) < count:
+                return shown
+
+    async def wait(self, count: int, wait_s: float) -> list[Entry]:
+        if (now := time.time()) >= self._view.expires_at:
+            raise HTTPException(401, EXPIRED)
+        shown, deadline = list[Entry](), min(now + wait_s, self._view.expires_at)
+        while not shown and (left_s := deadline - time.time()) > 0:
+            shown = self._pass(await self._readers.feeds.wait(self._feed, self._passed, count, left_s))
+        return shown
+
+    def _pass(self, entries: list[Entry]) -> list[Entry]:
+        self._passed = entries[-1][0] if entries else self._passed or START
+        return self._readers.show(self._view, entries)
+
+
 class Readers:
     """Answers the polls and the streams, of which at most `limit` may wait at once."""
 
     def __init__(self, feeds: FeedReader, limit: int) -> None:
-        self._feeds: FeedReader | ViewedFeeds = feeds
-        self._whole_feeds = feeds
+        self.feeds, self._limit = feeds, limit
         self._room = Capacity(limit, f"{limit} readers are waiting, which is all that limits.readers allows here.")
-        self._limit, self._reserve = limit, 0
         self._turns = asyncio.Semaphore(CLIENTS_PER_TURN)
+        self._shown: dict[object, dict[bytes, bytes | None]] = {}
 
-    def seeing(self, view: Viewpoint) -> "Readers":
-        """Return the same readers' room and turns, with feeds that show only what the viewpoint sees."""
-        if view.sees_it_as_stored:
-            return self
-        narrowed = copy(self)
-        narrowed._feeds = ViewedFeeds(self._whole_feeds, view)
-        narrowed._reserve = self._limit // 4 if view.is_by_token else 0  # or one player could shut out the game servers
-        return narrowed
+    def show(self, view: Viewpoint, entries: list[Entry]) -> list[Entry]:
+        """Return entries as a viewpoint shows them. For a moment, readers who see alike share the work."""
+        if not entries or (alike := (view.axes, view.units_per_metre, view.team)) == ("xz", 1, None):
+            return entries
+        if not self._shown:
+            asyncio.get_running_loop().call_later(SHOWN_KEPT_S, self._shown.clear)
+        shown = self._shown.setdefault(alike, {})
+        for event in (event for _, event in entries if event not in shown):
+            shown[event] = orjson.dumps(fields) if (fields := view.show_event(orjson.loads(event))) else None
+        return [(id_, text) for id_, event in entries if (text := shown[event])]
 
-    async def poll(self, feed: Feed, cursor: str, wait_s: float) -> Response:
+    async def poll(self, feed: Feed, cursor: str, wait_s: float, view: Viewpoint = EVERYTHING) -> Response:
         """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
-        entries = await self._feeds.read(feed, cursor or None, EVENTS_PER_POLL)
-        if wait_s and not entries:
-            self._room.check(self._reserve)
+        follower = Follower(self, feed, view, cursor)
+        if not (entries := await follower.read(EVENTS_PER_POLL)) and wait_s:
+            self._room.check(self._reserve(view))
             with self._room.hold():
-                entries = await self._feeds.wait(feed, cursor or None, EVENTS_PER_POLL, wait_s)
+                entries = await follower.wait(EVENTS_PER_POLL, wait_s)
         await self._wait_for_turn()
         # The events are JSON already, so they are passed on as they are.
         events, last = b",".join(event for _, event in entries), entries[-1][0] if entries else cursor or START
         return Response(b'{"events":[%b],"cursor":"%b"}' % (events, last.encode()), media_type="application/json")
 
-    async def stream(self, feed: Feed, cursor: str, last_event_id: str) -> Response:
+    async def stream(self, feed: Feed, cursor: str, last_event_id: str, view: Viewpoint = EVERYTHING) -> Response:
         """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Connection": "close"}
-        if last_event_id and self._room.is_full(self._reserve):
+        if last_event_id and self._room.is_full(self._reserve(view)):
             later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
             return Response(later, media_type="text/event-stream", headers=headers)
-        self._room.check(self._reserve)
-        chunks = self._chunks(feed, last_event_id or cursor or None)
+        self._room.check(self._reserve(view))
+        chunks = self._chunks(Follower(self, feed, view, last_event_id or cursor))
         first = await anext(chunks)  # a cursor that is gone can still be given its status
         return EventStream(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
 
-    async def _chunks(self, feed: Feed, cursor: str | None) -> AsyncGenerator[bytes]:
-        has_caught_up = False
+    def _reserve(self, view: Viewpoint) -> int:
+        """Keep some room from tokens, or one player could shut out the game's servers."""
+        return self._limit // 4 if view.expires_at < math.inf else 0
+
+    async def _chunks(self, follower: Follower) -> AsyncGenerator[bytes]:
+        has_caught_up, count = False, EVENTS_PER_PAGE
         with self._room.hold():
             while True:
                 try:
-                    if has_caught_up:
-                        entries = await self._feeds.wait(feed, cursor, EVENTS_PER_PAGE, KEEP_ALIVE_S)
-                    else:
-                        entries = await self._feeds.read(feed, cursor, EVENTS_PER_PAGE)
+                    entries = await (follower.wait(count, KEEP_ALIVE_S) if has_caught_up else follower.read(count))
                 except (RedisError, Unavailable):
                     has_caught_up = False
                     yield b": Redis is away\n\n"
@@ -158,7 +189,7 @@ class Readers:
                     if start or not has_caught_up:  # those who waited have been woken in turns
                         await self._wait_for_turn()
                     yield _as_server_sent(entries[start : start + EVENTS_PER_CHUNK])
-                cursor, has_caught_up = entries[-1][0] if entries else cursor or START, len(entries) < EVENTS_PER_PAGE
+                has_caught_up = len(entries) < count
                 del entries  # or an idle stream would keep its last page
 
     async def _wait_for_turn(self) -> None:

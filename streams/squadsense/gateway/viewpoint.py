@@ -1,22 +1,17 @@
 """What one reader is shown of a match: only what its token allows, and in its own coordinates."""
 
-import asyncio
 import math
-import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-import orjson
 from fastapi import Depends, HTTPException, Path, Query, Request
 
 from squadsense.alerts import FormationRule
 from squadsense.errors import UserError
 from squadsense.events import Profile
-from squadsense.gateway.auth import BEARER, EXPIRED, Authorizer
+from squadsense.gateway.auth import BEARER, Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS
 from squadsense.settings import Settings
-from squadsense.store.feeds import Entry, Feed, FeedReader
 from squadsense_models.events.normalize import coordinate_system
 
 Json = dict[str, Any]
@@ -26,20 +21,12 @@ Json = dict[str, Any]
 class Viewpoint:
     """`axes` are the reader's names for x and z. With a `team`, it sees the alerts of `own_rules` alone."""
 
-    match_id: str
+    match_id: str = ""
     axes: str = "xz"
     units_per_metre: float = 1.0
     team: str | None = None
     own_rules: frozenset[str] = frozenset()
     expires_at: float = math.inf
-
-    @property
-    def sees_it_as_stored(self) -> bool:
-        return self == Viewpoint(self.match_id)
-
-    @property
-    def is_by_token(self) -> bool:
-        return self.expires_at < math.inf
 
     def show_event(self, event: Json) -> Json | None:
         """Only what is known to be harmless gets past a team's token, so a new type of event does not."""
@@ -91,39 +78,3 @@ def viewpoint_of_request(settings: Settings, auth: Authorizer) -> Any:
         return replace(view, team=grant.team, own_rules=own_rules, expires_at=grant.expires_at) if grant else view
 
     return Depends(viewpoint)
-
-
-class ViewedFeeds:
-    """A `FeedReader` as one reader sees it. Neither its cursors nor its waking show that a hidden event has come."""
-
-    def __init__(self, feeds: FeedReader, view: Viewpoint) -> None:
-        self._feeds, self._view = feeds, view
-        self._passed: dict[str | None, str] = {}  # from a cursor to the last of the hidden entries that follow it
-
-    async def read(self, feed: Feed, cursor: str | None, count: int) -> list[Entry]:
-        while entries := await self._feeds.read(feed, self._passed.get(cursor, cursor), count):
-            if (shown := self._show(cursor, entries)) or len(entries) < count:
-                return shown
-        return []
-
-    async def wait(self, feed: Feed, cursor: str | None, count: int, wait_s: float) -> list[Entry]:
-        if (left_s := self._view.expires_at - time.time()) <= 0:
-            raise HTTPException(401, EXPIRED)
-        shown: list[Entry] = []
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(wait_s, left_s)):
-                while not shown:
-                    entries = await self._feeds.wait(feed, self._passed.get(cursor, cursor), count, 2 * wait_s)
-                    shown = self._show(cursor, entries)
-        return shown
-
-    def _show(self, cursor: str | None, entries: list[Entry]) -> list[Entry]:
-        shown = [(id_, text) for id_, event in entries if (text := _show_json(self._view, event))]
-        if entries:
-            self._passed = {shown[-1][0] if shown else cursor: entries[-1][0]}
-        return shown
-
-
-def _show_json(view: Viewpoint, event: bytes) -> bytes | None:
-    shown = view.show_event(orjson.loads(event))
-    return orjson.dumps(shown) if shown else None
