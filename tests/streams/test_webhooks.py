@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from email.utils import formatdate
 
-import httpx
 import orjson
 import pytest
 import standardwebhooks
@@ -21,6 +20,7 @@ from squadsense.cli.status import _check_state
 from squadsense.settings import Webhook, load_settings
 from squadsense.store import feeds
 from squadsense.store.connection import memory_store, open_store
+from squadsense.store.erasure import erase_player
 from squadsense.store.transaction import Transaction
 
 SECRET = "whsec_" + b64encode(bytes(range(32))).decode()
@@ -123,14 +123,23 @@ def test_an_alert_that_a_dead_gateway_had_taken_is_delivered_by_another(store, m
     assert asyncio.run(scenario())["id"] == alert().id
 
 
-@asynccontextmanager
-async def endpoint(url):
-    async with httpx.AsyncClient() as http:
-        target = webhooks.WebhookEndpoint("ops", Webhook(url=url, secret=SECRET), http)
-        yield lambda seconds: target.try_once(time.time() + seconds, alert().id, orjson.dumps(alert()))
+def test_an_erased_players_alert_is_not_tried_again(store):
+    theirs = fire("streak", Rule(), {"match_id": "m1", "player_id": "p1"}, 12.0, "On a streak.")
+
+    async def scenario():
+        async with receiver([503], {"Retry-After": "1"}) as (url, heard, times), sender(store, "ops", url):
+            raise_alerts(store, theirs)
+            await asyncio.to_thread(until, lambda: times)
+            erase_player(Transaction(store), "p1")
+            raise_alerts(store, alert())
+            await asyncio.to_thread(until, lambda: len(times) > 1)
+            await asyncio.sleep(0.3)
+            return (await heard())["id"], len(times)
+
+    assert asyncio.run(scenario()) == (alert().id, 2)
 
 
-def test_an_answer_that_trickles_is_given_up(monkeypatch):
+def test_an_answer_that_trickles_is_given_up(monkeypatch, caplog):
     monkeypatch.setattr(webhooks, "TIMEOUT_S", 0.3)
 
     async def trickle(_, writer):
@@ -142,8 +151,10 @@ def test_an_answer_that_trickles_is_given_up(monkeypatch):
 
     async def scenario():
         server = await asyncio.start_server(trickle, "127.0.0.1", 0)
-        async with server, endpoint(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as post:
-            await asyncio.wait_for(post(0.2), 20)
+        url, store = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", memory_store(secrets.token_hex(4))
+        raise_alerts(store, alert())
+        async with server, sender(store, "ops", url):
+            await asyncio.to_thread(until, lambda: "a webhook is failing" in caplog.text, 20)
 
     asyncio.run(scenario())
 
@@ -179,12 +190,13 @@ def test_a_webhook_that_is_gone_is_switched_off_on_every_gateway_until_one_resta
 def test_an_overloaded_endpoint_gets_no_alert_at_all_until_its_pause_is_over(status, retry_after):
     async def scenario():
         value = formatdate(time.time() + 2.5, usegmt=True) if retry_after == "date" else retry_after
-        async with receiver([status], value and {"Retry-After": value}) as (url, _, times), endpoint(url) as post:
-            await post(0.2)
-            await post(30)
+        store, headers = memory_store(secrets.token_hex(4)), value and {"Retry-After": value}
+        async with receiver([status], headers) as (url, heard, times), sender(store, "ops", url):
+            raise_alerts(store, alert(), alert("next"))
+            await heard()
             return times
 
-    refused, accepted = asyncio.run(scenario())
+    refused, accepted, *_ = asyncio.run(scenario())
     assert accepted - refused >= 1
 
 

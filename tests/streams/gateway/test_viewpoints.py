@@ -1,11 +1,17 @@
 """Tokens show one match and team, and reads come back in the caller's coordinates."""
 
+import asyncio
 import time
 from contextlib import ExitStack
 
 import httpx
+import orjson
 import pytest
 
+from squadsense.gateway.feeds import Readers
+from squadsense.gateway.viewpoint import Viewpoint
+from squadsense.store.connection import memory_store
+from squadsense.store.feeds import FIELD, Feed, FeedReader
 from tests.game import ambush
 
 READ, OTHER, INGEST = (f"{name}-key-0123456789" for name in ("read", "other", "ingest"))
@@ -59,6 +65,29 @@ def test_the_enemys_events_neither_wake_a_poll_nor_move_its_cursor(http):
     nobody = token(http, team="green")
     page = read(http, f"{MATCH}/events", nobody, wait=0.5)
     assert (page.json(), page.elapsed.total_seconds() >= 0.5) == ({"events": [], "cursor": "0-0"}, True)
+
+
+def test_while_a_team_has_a_token_the_metrics_of_play_need_a_key(http):
+    ours = token(http, team="blue")
+    for answer in (httpx.get(f"{http.base_url}/metrics"), read(http, "/metrics", ours)):
+        assert "squadsense_consumer_lag" in answer.text
+        assert not any(word in answer.text for word in ("tactic", "combat", "fight", "label", "squads_"))
+    assert 'squadsense_events_out_total{type="tactic"}' in http.get("/metrics").text
+
+
+def test_a_team_that_has_no_event_in_a_long_feed_is_not_refused_again_and_again():
+    store = memory_store("quiet")
+    for _ in range(5):
+        store.redis.xadd("feed", {FIELD: '{"type": "formation", "team": "red"}'}, maxlen=3, approximate=False)
+
+    async def poll_twice():
+        readers, cursor = Readers(FeedReader(store.new_async_client()), 1), ""
+        for _ in range(2):
+            page = orjson.loads((await readers.poll(Feed("feed", 3), cursor, 0, Viewpoint(team="blue"))).body)
+            cursor = page["cursor"]
+        return page
+
+    assert asyncio.run(poll_twice()) == {"events": [], "cursor": "0-0"}
 
 
 def test_a_token_opens_no_other_route_or_match(http):
