@@ -160,9 +160,8 @@ class WebhookSender:
             self._is_throttled = False
         elif response.status_code == 410:
             self._paused_until = time.time() + GONE_HEARD_S
-            await self._retry_redis(
-                lambda: self._redis.pipeline().sadd(gone, self._name).expire(gone, GONE_S).execute()
-            )
+            with suppress(RedisError):  # the next 410 tells Redis
+                await self._redis.pipeline().sadd(gone, self._name).expire(gone, GONE_S).execute()
         elif asked_s is not None or response.status_code in OVERLOADED:
             pause_s = OVERLOADED_PAUSE_S if asked_s is None else min(asked_s, LONGEST_PAUSE_S)
             self._paused_until, self._is_throttled = max(self._paused_until, time.time() + pause_s), True

@@ -21,12 +21,13 @@ from squadsense.runtime.topics import Topics, group_of
 from squadsense.settings import Settings
 from squadsense.stages import stages_for
 from squadsense.stages.formations import load_ensemble
-from squadsense.stages.tactics import load_classifier
 from squadsense.store.connection import Store, open_store
 from squadsense.store.feeds import recent_rejections
 from squadsense.store.players import read_catalogue
 from squadsense.store.reports import WorkerReport, lost_at, read_reports, records_lost
+from squadsense_models.errors import ModelError
 from squadsense_models.styles import StateError, StyleModel
+from squadsense_models.tactics.classifier import TacticClassifier
 
 DURABLE_SETTINGS = "It needs appendonly yes, appendfsync always and maxmemory-policy noeviction."
 MEMORY_NEARLY_FULL = 0.9
@@ -163,8 +164,8 @@ def _check_models(settings: Settings) -> Iterator[Finding]:
     except UserError as error:
         yield _wrong("Model", str(error))
     try:
-        yield _ok("Tactics", f"{settings.tactics}; {load_classifier(settings).version} loads here")
-    except UserError as error:
+        yield _ok("Tactics", f"{settings.tactics}; {TacticClassifier.load(settings.tactics_model).version} loads here")
+    except (UserError, ModelError) as error:
         yield _wrong("Tactics", str(error))
 
 
