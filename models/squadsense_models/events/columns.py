@@ -9,14 +9,12 @@ from typing import Any
 from squadsense_models.errors import UserError
 from squadsense_models.events.faults import quote
 from squadsense_models.events.schema import SCHEMAS
-from squadsense_models.events.values import split_roles
+from squadsense_models.events.values import SIGNS_OF_LIFE, split_roles
 
 Fields = dict[str, Any]
 
 UNIT_IDS = ("id", "unit_id", "unit", "player_id")
 VECTORS = ("position", "location", "pos")
-OUT_OF_PLAY = ("dead", "is_dead", "spectator", "is_spectator")
-SIGNS_OF_LIFE = ("alive", "is_alive", "health", *OUT_OF_PLAY)
 UNIT_STATE = ("yaw", "facing", "vehicle", "name", "ai", *SIGNS_OF_LIFE)
 UNIT_FIELDS = frozenset({*UNIT_IDS, *VECTORS, "x", "y", "z", *UNIT_STATE})
 FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SCHEMAS.values()))

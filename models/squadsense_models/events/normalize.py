@@ -12,23 +12,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
 from squadsense_models.errors import UserError
 from squadsense_models.events import faults, values
-from squadsense_models.events.columns import (
-    FIELDS,
-    OUT_OF_PLAY,
-    SIGNS_OF_LIFE,
-    UNIT_IDS,
-    UNIT_STATE,
-    VECTORS,
-    Columns,
-    Fields,
-    by_field_name,
-)
+from squadsense_models.events.columns import FIELDS, UNIT_IDS, UNIT_STATE, VECTORS, Columns, Fields, by_field_name
 from squadsense_models.events.faults import PROTOBUF_HINT, EventError, Fault, FaultCode, Limits, invalid, missing, quote
 from squadsense_models.events.schema import COMBAT_KINDS, FARTHEST_M, SCHEMAS, CombatEvent, Event, Schema, SquadEvent
 from squadsense_models.events.values import LARGEST, as_text, parse_id, parse_name, parse_number, split_roles
@@ -109,10 +99,11 @@ _NAMES = {tag: frozenset(schema.__struct_fields__) for tag, schema in SCHEMAS.it
 _REQUIRED = {tag: [f.name for f in msgspec.structs.fields(schema) if f.required] for tag, schema in SCHEMAS.items()}
 _IGNORED_IF_BAD = {"round", "order", "label", "tactic", "phase", "mirrored", *UNIT_STATE}
 _IGNORED_IF_BAD |= {"attacker", "victim", "impact", "event_id", "winner"}
-_ALIASES = frozenset({"role", "facing", *SIGNS_OF_LIFE[1:]})
+_ALIASES = frozenset({"role", "facing", *values.SIGNS_OF_LIFE[1:]})
 _NOT_EXTRAS = _NAMES["result"] | {"role"}
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
-_OTHER_TYPES_FIELDS = frozenset({"type", "units", "x", *VECTORS, "attacker", "victim"})
+_NOT_IN_A_PLAIN_RESULT = frozenset({"type", "units", "attacker", "victim", "x", *VECTORS})
+_NOT_IN_A_PLAIN_POSITION = frozenset({"type", "units", "attacker", "victim", "score", *_RESULT_ONLY_FIELDS})
 _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
 _RECORDS_SURVEYED, _FIELDS_NOTED, _LARGE_YAWS = 20_000, 24, 50
 _OF_LIFE = re.compile(r"(^|_)(dead|alive|life|hp|spectat\w+|observ\w+)(_|$)")
@@ -125,10 +116,8 @@ _READ_AS_POSITIONS = 'Events with coordinates and {} are read as positions. If t
 _VECTOR_FIX = """but must be a vector such as {"x": 1, "y": 2, "z": 3}, [1, 2, 3], "(1, 2, 3)" or "X=1 Y=2 Z=3\""""
 _UNITS_FIX = 'but must be an array of objects such as {"id": "p7", "x": 1.5, "z": 2}; in a table, one unit to a row'
 
-
-class Warn(Protocol):
-    def __call__(self, text: str, kind: str = "") -> None:
-        """Tell the user of a doubt, once for each `kind`, or else for each text."""
+Warn = Callable[..., None]
+"""Takes a warning's text, and perhaps its kind. The user is told once of each kind, or else of each text."""
 
 
 @dataclass
@@ -149,14 +138,14 @@ class Normalizer:
         self._surveyed = self._large_yaws = 0
         self._ids, self._player_ids = columns.mapped_first(UNIT_IDS), columns.mapped_first(("player_id", *UNIT_IDS))
         self._vectors, self._yaws = columns.mapped_first(VECTORS), columns.mapped_first(("yaw", "facing"))
-        self._signs_of_life = [name for name in SIGNS_OF_LIFE if name in columns.fields] or SIGNS_OF_LIFE
+        self._signs_of_life = [name for name in values.SIGNS_OF_LIFE if name in columns.fields] or values.SIGNS_OF_LIFE
         self._flat_first = self._vectors[0] not in columns.fields
         self._parse_id, self._parse_name = (partial(each, longest=limits.id_length) for each in (parse_id, parse_name))
         self._parsers: dict[str, Callable[[Any, str], Any]] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], self._parse_id),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], self._parse_id),
             **dict.fromkeys(["mode", "map", "label", "tactic", "phase", "kind"], self._parse_name),
-            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai", *OUT_OF_PLAY], values.parse_flag),
+            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai", *values.OUT_OF_PLAY], values.parse_flag),
             **dict.fromkeys(["name", "weapon"], lambda value, _: values.parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
             "ts": partial(values.parse_clock, tick_rate=coordinates.tick_rate),
@@ -237,6 +226,8 @@ class Normalizer:
         if not (self._flat_first and _ALIASES.isdisjoint(fields)):
             return None
         known = {name: value for name in _NAMES[tag].intersection(fields) if (value := fields[name]) is not None}
+        if type(known.get("roles")) is str:
+            known["roles"] = split_roles(known["roles"])
         try:
             event = msgspec.convert(known, SCHEMAS[tag], strict=not is_row)
             return event.checked(self.limits) if not self.converts or self._convert_coordinates(event) else None
@@ -269,8 +260,11 @@ class Normalizer:
 
     def _find_type(self, fields: Fields) -> str:
         """Return the type that the event states, if it has that type's fields, or else the one that it looks like."""
-        if type(fields.get("score")) in (int, float) and fields.keys().isdisjoint(_OTHER_TYPES_FIELDS):
+        if type(fields.get("score")) in (int, float, str) and _NOT_IN_A_PLAIN_RESULT.isdisjoint(fields):
             return "result"  # as the rules below would find, more slowly
+        has_place = type(fields.get("x")) in (int, float, str)
+        if has_place and fields.get("id", fields.get("player_id")) and _NOT_IN_A_PLAIN_POSITION.isdisjoint(fields):
+            return "position"  # likewise
         if len(fields) > 1 and all(type(value) in (dict, list) for value in fields.values()):
             reason = 'This looks like a table saved by columns; save it by rows, with orient="records" in pandas.'
             raise EventError(FaultCode.INVALID, None, reason)
@@ -443,7 +437,7 @@ class Normalizer:
         unit: Fields = {id_field: unit_id, "x": 0.0, "z": 0.0}
         if not fields.keys().isdisjoint(UNIT_STATE):
             body = self._parse_values(fields, UNIT_STATE, self._parsers)
-            if any((body[sign] > 0) == (sign in OUT_OF_PLAY) for sign in self._signs_of_life if sign in body):
+            if any((body[sign] > 0) == (sign in values.OUT_OF_PLAY) for sign in self._signs_of_life if sign in body):
                 return unit | {"alive": False}
             unit["yaw"], unit["vehicle"] = _first_present(body, self._yaws), body.get("vehicle")
             unit["name"], unit["ai"] = body.get("name"), body.get("ai", False)

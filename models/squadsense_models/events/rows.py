@@ -116,11 +116,14 @@ class RowReader:
         """Yield one row, unless it is empty, or a header that is repeated since files were joined."""
         if not any(cells) or cells == self.headings:
             return
-        filled = [None if cell in _NULLS else cell for cell in cells] + [None] * (len(self.headings) - len(cells))
-        fields = self._fields_of(dict(zip(self.headings, filled, strict=False)))
+        if len(cells) < len(self.headings) or not _NULLS.isdisjoint(cells):
+            cells = [None if cell in _NULLS else cell for cell in cells] + [None] * (len(self.headings) - len(cells))
+        fields = self._fields_of(dict(zip(self.headings, cells, strict=False)))
         for name, cell in fields.items():
-            if type(cell) is not str:
-                fields[name] = [role for role in cell if role != "NA"] if type(cell) is list else cell
+            if type(cell) is list:
+                fields[name] = [role for role in cell if role != "NA"]
+            elif type(cell) is not str:
+                continue
             elif name not in FIELDS and name != "role":
                 if values.ZERO_PADDED.fullmatch(cell) and not values.AMBIGUOUS_NUMBER.fullmatch(cell):
                     is_a_name = name in self._categorical or name.endswith(("patch", "version", "build"))
@@ -147,7 +150,7 @@ class RowReader:
                 yield line, error.fault(text), text
 
     def _fields_of(self, record: Fields) -> Fields:
-        fields = self._columns.fields_of(self._stated | record)
+        fields = self._columns.fields_of(self._stated | record if self._stated else record)
         is_combat = self._kind and ("attacker" in fields or "victim" in fields)
         return {"kind": find_kind(fields) or self._kind} | fields if is_combat else fields
 
@@ -213,7 +216,7 @@ class LocaleResolver:
 
 
 def _marks_in(fields: Fields) -> set[str]:
-    return values.find_decimal_marks(cell for name, cell in fields.items() if name not in _TEXTS)
+    return values.find_decimal_marks([cell for name, cell in fields.items() if name not in _TEXTS])
 
 
 def _order_in(fields: Fields) -> set[bool]:

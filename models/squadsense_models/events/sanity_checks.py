@@ -13,8 +13,8 @@ from statistics import median
 import msgspec
 import numpy as np
 
+from squadsense_models.events.assembler import LONGEST_WAIT_S
 from squadsense_models.events.normalize import Warn
-from squadsense_models.events.reorder import LONGEST_WAIT_S
 from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, unpack_tick
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import NO_TICKS, Floats, TickBatch

@@ -78,8 +78,11 @@ class SquadEvent(Schema, kw_only=True):
         """Return a tick of this squad, at this time."""
         return TickEvent(units=units, **{name: getattr(self, name) for name in SquadEvent.__struct_fields__})
 
-    def _check_with(self, units: Sequence["Unit | PositionEvent"], longest: int) -> Self:
-        _check_ids(self, ("match_id", "squad_id", "team", "round"), longest)
+    def _has_plain_ids(self, unit_ids: list[str], longest: int) -> bool:
+        own = self.match_id, self.squad_id, self.team, self.round
+        return are_plain_ids([id_ for id_ in own if id_ is not None] + unit_ids, longest)
+
+    def _check_names(self, units: Sequence["Unit | PositionEvent"], longest: int) -> Self:
         for unit in units:
             if unit.vehicle is not None:
                 unit.vehicle = values.parse_vehicle(unit.vehicle, "vehicle", longest)
@@ -109,9 +112,10 @@ class TickEvent(SquadEvent, tag="tick", kw_only=True):
         if len(self.units) > limits.units_per_squad:
             raise too_many_units(len(self.units), limits)
         ids = [unit.id for unit in self.units if unit.alive]
-        if len(set(ids)) < len(self.units) or not are_plain_ids(ids, limits.id_length):
+        if len(set(ids)) < len(self.units) or not self._has_plain_ids(ids, limits.id_length):
+            _check_ids(self, ("match_id", "squad_id", "team", "round"), limits.id_length)
             self.units = _living_units(self.units, limits.id_length)
-        return self._check_with(self.units, limits.id_length)
+        return self._check_names(self.units, limits.id_length)
 
 
 class PositionEvent(SquadEvent, tag="position", kw_only=True):
@@ -128,8 +132,9 @@ class PositionEvent(SquadEvent, tag="position", kw_only=True):
     ai: bool = False
 
     def checked(self, limits: Limits) -> Self:
-        self.player_id = parse_required_id(self.player_id, "player_id", limits.id_length)
-        return self._check_with((self,), limits.id_length)
+        if not self._has_plain_ids([self.player_id], limits.id_length):
+            _check_ids(self, ("match_id", "player_id", "squad_id", "team", "round"), limits.id_length)
+        return self._check_names((self,), limits.id_length)
 
     def as_unit(self) -> Unit:
         return Unit(self.player_id, self.x, self.z, self.y, self.yaw, self.vehicle, self.alive, self.name, self.ai)
@@ -217,10 +222,10 @@ SCHEMAS: dict[str, type[Schema]] = {
 
 
 def _check_ids(event: Schema, fields: tuple[str, ...], longest: int) -> None:
-    if not are_plain_ids([id_ for field in fields if (id_ := getattr(event, field)) is not None], longest):
-        for field in fields:
-            parse = parse_required_id if field == "match_id" else parse_id
-            setattr(event, field, parse(getattr(event, field), field, longest))
+    for field in fields:
+        if (id_ := getattr(event, field)) is not None:
+            parse = parse_required_id if field in ("match_id", "player_id") else parse_id
+            setattr(event, field, parse(id_, field, longest))
 
 
 def _living_units(units: list[Unit], longest: int) -> list[Unit]:
@@ -315,20 +320,9 @@ def _optional_column(values: list[float | None]) -> Floats | None:
 def as_event(tick: Tick, heights: Floats | None = None) -> TickEvent:
     y, yaw = (repeat(None) if each is None else np.where(np.isnan(each), None, each) for each in (heights, tick.yaw))
     units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist(), y, yaw, tick.vehicles or repeat(None)))
+    shared = {name: getattr(tick, name) for name in ("round", "ts", "order", "mirrored", "label", "tactic", "phase")}
     match_id, team, squad_id = tick.squad
-    return TickEvent(
-        match_id=match_id,
-        squad_id=squad_id or None,
-        team=team,
-        round=tick.round,
-        ts=tick.ts,
-        units=units,
-        order=tick.order,
-        mirrored=tick.mirrored,
-        label=tick.label,
-        tactic=tick.tactic,
-        phase=tick.phase,
-    )
+    return TickEvent(match_id=match_id, squad_id=squad_id or None, team=team, units=units, **shared)
 
 
 def unpack_tick(ticks: TickBatch, index: int) -> TickEvent:

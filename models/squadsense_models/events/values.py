@@ -31,7 +31,7 @@ _PRINTED_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,;|\s][^,;|]*)""")
 
 def parse_id(value: object, field: str, longest: int) -> str | None:
     """Return an id as a string, with every digit of one that came as a number."""
-    if type(value) is str and value.isalnum() and len(value) <= longest:
+    if type(value) is str and (value.isalnum() or value.isidentifier()) and len(value) <= longest:
         return value
     text = check_text(as_text(value, field), field, longest)
     if "+" in text and _SCIENTIFIC.fullmatch(text):
@@ -119,6 +119,8 @@ def check_text(text: str, field: str, longest: int) -> str:
 # Which words mean true and false depends on the field. In an extra, `T` may be a team and `NO` a country. As a
 # vehicle, `1` is an id.
 
+OUT_OF_PLAY = ("dead", "is_dead", "spectator", "is_spectator")
+SIGNS_OF_LIFE = ("alive", "is_alive", "health", *OUT_OF_PLAY)
 NOBODY = frozenset({"-1", "none", "null", "nil"})
 _BOOLEANS = {"true": True, "false": False}
 _YES_OR_NO = _BOOLEANS | {"t": True, "yes": True, "f": False, "no": False}

@@ -69,7 +69,7 @@ def open_(
     with show_compiling(with_tactics=settings.tactics != "off"), threadpool_limits(1):
         paths, known, opened = archive.paths(RESULTS), _list_ids(archive), []
         for start in range(0, len(paths), FILES_AT_ONCE):
-            styles.learn_many(pa.concat_tables(map(archive.read, paths[start : start + FILES_AT_ONCE])))
+            styles.learn_many(pa.concat_tables(map(archive.read, paths[start : start + FILES_AT_ONCE])) or [])
         for n, part in enumerate(parts, 1):
             note = HOME / "opened" / _fingerprint(part, settings)
             if not (note.exists() and note.read_text("utf-8") in known):

@@ -83,9 +83,7 @@ class Summary:
         self.rejections = Rejections()
         self._started = time.monotonic()
         self._rejected_results = 0
-        self._labels: Counter[str] = Counter()
-        self._tactics: Counter[str] = Counter()
-        self._fights: Counter[str] = Counter()
+        self._labels, self._tactics, self._fights = Counter[str](), Counter[str](), Counter[str]()
 
     def record(self, batch: LineBatch, index: int, output: Outgoing | Fault) -> Outgoing:
         """Count an output of one of a batch's lines, and return what to print for it."""

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from squadsense.events import Fault, Limits
-from squadsense_models.events.assembler import Assembler
-from squadsense_models.events.reorder import Reorderer
+from squadsense_models.events.assembler import Assembler, Reorderer
 from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, as_tick
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
 from squadsense_models.ticks import Order
@@ -140,7 +139,7 @@ def test_a_backlog_from_several_partitions_is_put_in_order_however_long():
 def test_an_erasure_reaches_what_waits():
     assembler = Assembler(Limits())
     assembled([replace(p, player_id=f"gone-{p.player_id}") for p in uploaded(walk(5), 5)], assembler)
-    assert assembler.erase("m1", "gone-2")
+    assert [assembler.erase("m1", "gone-2") for _ in range(2)] == [True, False]
     assert (b"gone-2" in assembler.snapshot("m1"), b"gone-1" in assembler.snapshot("m1")) == (False, True)
 
 
@@ -149,7 +148,7 @@ def test_an_erasure_keeps_what_waits_of_others():
     for player in (1, 2):
         queue.add(at(player, 0.0, squad_id="1", order=order))
     queue.hold_combat(CombatEvent(kind="kill", match_id="m1", ts=1.0, attacker="1", victim="2"), now=0)
-    assert (queue.erase("1"), queue.erase("1")) == (True, False)
+    queue.erase("1")
     assert queue.release(math.inf) == [
         at(2, 0.0, squad_id="1", order=Order("line", spacing=4)),
         CombatEvent(kind="kill", match_id="m1", ts=1.0, victim="2"),
