@@ -17,10 +17,10 @@ from typing import Any
 import msgspec
 
 from squadsense_models.errors import UserError
-from squadsense_models.events import faults, values
+from squadsense_models.events import faults, schema, values
 from squadsense_models.events.columns import FIELDS, UNIT_IDS, UNIT_STATE, VECTORS, Columns, Fields, by_field_name
 from squadsense_models.events.faults import PROTOBUF_HINT, EventError, Fault, FaultCode, Limits, invalid, missing, quote
-from squadsense_models.events.schema import COMBAT_KINDS, FARTHEST_M, SCHEMAS, CombatEvent, Event, Schema, SquadEvent
+from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, SquadEvent, TickEvent
 from squadsense_models.events.values import LARGEST, as_text, parse_id, parse_name, parse_number, split_roles
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import Order
@@ -95,8 +95,8 @@ def coordinate_system(
     return CoordinateSystem(right + up + height, scale, mirrored, 180 * downwards, (-1) ** mirrored, tick_rate or 1.0)
 
 
-_NAMES = {tag: frozenset(schema.__struct_fields__) for tag, schema in SCHEMAS.items()}
-_REQUIRED = {tag: [f.name for f in msgspec.structs.fields(schema) if f.required] for tag, schema in SCHEMAS.items()}
+_NAMES = {tag: frozenset(kind.__struct_fields__) for tag, kind in SCHEMAS.items()}
+_REQUIRED = {tag: [f.name for f in msgspec.structs.fields(kind) if f.required] for tag, kind in SCHEMAS.items()}
 _IGNORED_IF_BAD = {"round", "order", "label", "tactic", "phase", "mirrored", *UNIT_STATE}
 _IGNORED_IF_BAD |= {"attacker", "victim", "impact", "event_id", "winner"}
 _ALIASES = frozenset({"role", "facing", *values.SIGNS_OF_LIFE[1:]})
@@ -203,7 +203,9 @@ class Normalizer:
             event = event or msgspec.convert(self._parse_fields(tag, fields), SCHEMAS[tag]).checked(self.limits)
         except msgspec.ValidationError as error:
             cause, name = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
-            cause = f"Expected one of {', '.join(COMBAT_KINDS)}" if name == "kind" else cause[:100].replace("`", "")
+            cause = (
+                f"Expected one of {', '.join(schema.COMBAT_KINDS)}" if name == "kind" else cause[:100].replace("`", "")
+            )
             raise invalid(name, fields.get(name), f"which cannot be used ({cause})") from None
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
             event.extras = self._parse_extras(fields)
@@ -234,14 +236,14 @@ class Normalizer:
         except (ValueError, OverflowError, EventError):
             return None
 
-    def _convert_coordinates(self, event: Schema) -> bool:
+    def _convert_coordinates(self, event: schema.Schema) -> bool:
         """Convert an event that fits the schema in the game's terms. Return False if it takes more than arithmetic."""
-        if not isinstance(event, SquadEvent):
+        if not isinstance(event, TickEvent | PositionEvent):
             return not isinstance(event, CombatEvent)
         system = self._coordinates
         (right, up, height), scale = list(system.axes), system.units_per_metre
         event.ts, event.mirrored = event.ts / system.tick_rate, event.mirrored or system.mirrored
-        for unit in getattr(event, "units", (event,)):
+        for unit in event.units if isinstance(event, TickEvent) else (event,):
             x, z, y = getattr(unit, right), getattr(unit, up), getattr(unit, height)
             if x is None or z is None:
                 return False
@@ -277,7 +279,7 @@ class Normalizer:
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
         is_only_combat = stated == "combat" or fields.keys().isdisjoint({"score", "x", *VECTORS})
-        is_combat = stated in COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))
+        is_combat = stated in schema.COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))
         if is_combat and not fields.get("units"):
             return "combat"
         if tag := self._guess_type(fields) or (stated in _REQUIRED and stated):
@@ -343,11 +345,11 @@ class Normalizer:
         return list(squads.values()) or [tick | {"units": []}]
 
     def _parse_fields(self, tag: str, fields: Fields) -> Fields:
-        schema = SquadEvent if issubclass(SCHEMAS[tag], SquadEvent) else SCHEMAS[tag]
+        kind = SquadEvent if issubclass(SCHEMAS[tag], SquadEvent) else SCHEMAS[tag]
         if tag == "result":
             fields = {"roles": fields.get("role")} | fields
         parsers = self._result_parsers if tag == "result" else self._parsers
-        parsed = self._parse_values(fields, schema.__struct_fields__, parsers)
+        parsed = self._parse_values(fields, kind.__struct_fields__, parsers)
         if tag == "tick":
             if len(units := fields["units"]) > self.limits.units_per_squad:
                 raise faults.too_many_units(len(units), self.limits)
@@ -360,7 +362,7 @@ class Normalizer:
             if name not in parsed:
                 is_blank = not str(fields.get(name) or "").strip()
                 raise missing(name) if is_blank else invalid(name, fields[name], "but must be a finite number")
-        return parsed | {"mirrored": True} if schema is SquadEvent and self._coordinates.mirrored else parsed
+        return parsed | {"mirrored": True} if kind is SquadEvent and self._coordinates.mirrored else parsed
 
     def _parse_values(self, fields: Fields, names: Sequence[str], parsers: Fields) -> Fields:
         parsed = {}
@@ -486,12 +488,12 @@ class Normalizer:
 
     def _to_metres(self, axes: Fields, axis: str) -> float | None:
         value, scale = parse_number(axes[axis], axis), self._coordinates.units_per_metre
-        return value / scale if value is not None and abs(value) <= FARTHEST_M * scale else None
+        return value / scale if value is not None and abs(value) <= schema.FARTHEST_M * scale else None
 
 
 def find_kind(fields: Fields) -> str | None:
     said = (str(fields.get(name)).strip().lower() for name in ("kind", "type", "event"))
-    return next((kind for kind in said if kind in COMBAT_KINDS), None)
+    return next((kind for kind in said if kind in schema.COMBAT_KINDS), None)
 
 
 def _with_combat_names(fields: Fields) -> Fields:

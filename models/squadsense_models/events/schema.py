@@ -5,7 +5,8 @@ annotations hold the types and ranges. `checked` holds the rules that depend on 
 classes' docstrings are published in the gateway's JSON Schemas.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
@@ -318,8 +319,11 @@ def _optional_column(values: list[float | None]) -> Floats | None:
 
 
 def as_event(tick: Tick, heights: Floats | None = None) -> TickEvent:
-    y, yaw = (repeat(None) if each is None else np.where(np.isnan(each), None, each) for each in (heights, tick.yaw))
-    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist(), y, yaw, tick.vehicles or repeat(None)))
+    def with_gaps(column: Floats | None) -> Iterable[float | None]:
+        return repeat(None) if column is None else [None if math.isnan(each) else each for each in column.tolist()]
+
+    optional = with_gaps(heights), with_gaps(tick.yaw), tick.vehicles or repeat(None)
+    units = list(map(Unit, tick.unit_ids, *tick.xz.T.tolist(), *optional))
     shared = {name: getattr(tick, name) for name in ("round", "ts", "order", "mirrored", "label", "tactic", "phase")}
     match_id, team, squad_id = tick.squad
     return TickEvent(match_id=match_id, squad_id=squad_id or None, team=team, units=units, **shared)

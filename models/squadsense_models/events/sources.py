@@ -5,7 +5,6 @@ table, and `read_sources` merges those that hold parts of the same matches.
 """
 
 import csv
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,10 +24,9 @@ from squadsense_models.events.merge import Row, make_ticks, sort_rows
 from squadsense_models.events.normalize import CoordinateSystem
 from squadsense_models.events.rows import LocaleResolver, RowReader, Rows
 from squadsense_models.events.schema import Event
+from squadsense_models.records import MatchResult
 from squadsense_models.ticks import NO_TICKS, TickBatch
 
-_DAY_NUMBER = re.compile(r"[45]\d{4}([.,]\d+)?")
-"""Days since 1900, from 2009 to 2064: what a date is saved as once its cell has lost its format."""
 _MOVEMENT = frozenset({"units", "x", *VECTORS})
 _PART_OF_A_MATCH = _MOVEMENT | {"attacker", "victim", "kind", "winner"}
 _EVENTS_IN_A_RUN, _OPENING_LINES = 4096, 50
@@ -197,7 +195,8 @@ class Opener:
                 return
             for line, text in json_events.scan_events(file.text(peek=peek), longest, in_an_array=layout == "array"):
                 yield line, [text]
-            yield from [(line, [file.damage])] if file.damage else []
+            if file.damage:
+                yield line, [file.damage]
 
         def read(parse_ticks: ParseTicks | None) -> Iterator[Run]:
             for line, texts in split():
@@ -207,9 +206,9 @@ class Opener:
             texts = (text for _, lines in split(peek=True) for line in lines for text in _split_line(line))
             for text in islice(texts, _OPENING_LINES):
                 with suppress(EventError):
-                    yield from filter(None, [isinstance(text, bytes) and decode_object(text, decoder.limits)])
+                    yield {} if isinstance(text, Fault) else decode_object(text, decoder.limits)
 
-        records = list(islice(decode_opening(), 1 if file.is_pipe else None))
+        records = list(islice(filter(None, decode_opening()), 1 if file.is_pipe else None))
         ticks = (fields for fields in map(decoder.columns.fields_of, records) if "units" in fields)
         moments = (tuple(map(tick.get, ("match_id", "team", "side", "squad_id", "ts"))) for tick in ticks)
         kind: Any = "packets" if any(one == other for one, other in pairwise(moments)) else "json"
@@ -240,11 +239,10 @@ class Opener:
         def read(_: object) -> Iterator[Run]:
             resolved = LocaleResolver(rows, is_pipe=is_pipe, semicolons=table.delimiter == ";")
             for n, (line, fields, text) in enumerate(resolved):
-                is_first_result = not n and isinstance(fields, dict) and "score" in fields
-                if is_first_result and _DAY_NUMBER.fullmatch(ts := str(fields.get("ts"))):  # type: ignore[union-attr]
-                    fix = "If it is a spreadsheet's day number, format the column as a date."
-                    self.decoder.warn(f"{name} has ts {ts}, read as seconds. {fix}")
                 events = [fields] if isinstance(fields, Fault) else self.decoder.to_events(fields, text)
+                if not n and isinstance(first := events[0], MatchResult) and 40_000 <= first.ts < 60_000:
+                    fix = "If it is a spreadsheet's day number, format the column as a date."  # from 2009 to 2064
+                    self.decoder.warn(f"{name} has ts {first.ts:g}, read as seconds. {fix}")
                 yield Run(name, [line] * len(events), events)
 
         return Source(name, path, "table", read, dict.fromkeys(table.headings), is_pipe)
