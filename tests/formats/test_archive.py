@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from squadsense.archive.reader import ArchivedMatch, list_matches
-from squadsense.archive.report import summarize_matches
+from squadsense.archive.report import compare_matches
 from squadsense.archive.schema import POSITIONS, TABLES, TACTICS
 from squadsense.archive.storage import Archive
 from squadsense.events import Reader
@@ -24,7 +24,7 @@ REUSED = [*ambush(hz=1), result(), end(winner="blue"), *march("line", stop=1), e
 def test_its_match_is_listed_reported_on_and_exported_whole():
     folder = Archive(str(FOLDER))
     assert [(match["match_id"], match["winner"]) for match in list_matches(folder, 10)] == [("m1", "blue")]
-    assert summarize_matches(folder, ["map"]).fields == {"map": {"metro": [0]}}
+    assert {"field map", "sides", "kills"} <= compare_matches(folder, ["map"]).found
     match = ArchivedMatch(folder, "m1")
     assert [spell["phase"] for spell in match.spells(TACTICS) if spell["team"] == "blue"] == ["set", "sprung"]
     assert [mark["label"] for mark in match.marks()] == ["line"]

@@ -65,20 +65,19 @@ class Commit:
         own = [rows.filter(pc.equal(rows["match_id"], match_id)) for rows in files]
         return concat(table, [*own, *self._added[table.name].get(match_id, ())])
 
-    def file_under(self, rows: pa.Table, match_id: str, arrived: float) -> pa.Table:
-        """Return rows as those of a match, without the players who have been erased from it."""
-        first = self.entry(match_id).received_at
-        return self.stamp(rows, match_id, math.floor(1000 * arrived) if first is None else first)
-
-    def stamp(self, rows: pa.Table, match_id: str, received_at: int) -> pa.Table:
-        for name, value in {"match_id": match_id, "received_at": received_at}.items():
+    def file_under(self, rows: pa.Table, match_id: str | None, arrived: float) -> pa.Table:
+        """Return rows as those of a match, or of one not yet known, without the players who were erased from it."""
+        first = None if match_id is None else self.entry(match_id).received_at
+        values = {"match_id": match_id, "received_at": math.floor(1000 * arrived) if first is None else first}
+        for name, value in values.items():
             column = pa.array([value], rows.schema.field(name).type).take(np.zeros(len(rows), np.int8))
             rows = rows.set_column(rows.schema.get_field_index(name), name, column)
         return self.erasures.apply(rows)
 
     def add(self, table: TableSpec, match_id: str, rows: pa.Table, arrived: float) -> None:
-        """Add rows that `file_under` gave. If they have ids, add only the first of each that the match lacks."""
-        if (entry := self.entry(match_id)).received_at is None:
+        """Add rows to a match. If they have ids, add only the first of each that it lacks."""
+        entry, rows = self.entry(match_id), self.file_under(rows, match_id, arrived)
+        if entry.received_at is None:
             entry.received_at = math.floor(1000 * arrived)
         if len(rows) and "id" in rows.column_names:
             is_first = pc.index_in(rows["id"], rows["id"]).to_numpy() == np.arange(len(rows))
@@ -141,4 +140,4 @@ def read_or_skip(archive: Archive, path: str) -> pa.Table:
         return archive.read(path, coded=table_of(path) is POSITIONS)
     except Damaged as error:
         log.error("%s", error)
-        return table_of(path).schema.empty_table()
+        return concat(table_of(path), [])

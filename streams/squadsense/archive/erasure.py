@@ -15,10 +15,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from squadsense.archive.schema import MARKS, MATCHES, TABLES
-from squadsense.archive.storage import DRAFTS, HELD, Archive, Damaged
+from squadsense.archive.storage import DRAFTS, HELD, Archive, Damaged, table_of
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import event_id
 
@@ -112,16 +113,14 @@ def sweep(archive: Archive) -> int:
         archive.write({PROGRESS_FILE: msgspec.json.encode(progress)})
 
     def clean(path: str) -> bool:
+        columns = [name for name in table_of(path).schema.names if name in (*SUBJECTS, *MENTIONS, "received_at")]
         try:
-            is_named = bool(
-                erasures.find(archive.read_as_stored(path, (*SUBJECTS, *MENTIONS, "received_at"), coded=True))
-            )
-            if is_named:
+            if erasures.find(archive.read(path, columns, coded=True)):
                 archive.retry(partial(_rewrite, archive, path))
-        except Unavailable:
+                return True
+        except (Unavailable, OSError, pa.ArrowInvalid):
             progress.unreadable = sorted({*progress.unreadable, path})
-            return False
-        return is_named
+        return False
 
     failed, progress.unreadable = progress.unreadable, []
     count = sum(map(clean, failed))
@@ -143,9 +142,10 @@ def sweep(archive: Archive) -> int:
 
 
 def _rewrite(archive: Archive, path: str) -> bool:
-    seen = {path: archive.read_bytes(path)} if archive.is_local else {}  # only there may a writer replace it too
-    erasures, rows = Erasures(archive, seen), archive.read_as_stored(path)
-    return not len(rows) or archive.publish([{path: erasures.apply(rows)}], seen)
+    """A file keeps its own columns, since DuckDB expects those of a table's first file in all."""
+    seen = {path: (stored := archive.read_bytes(path))}
+    erasures = Erasures(archive, seen)
+    return not stored or archive.publish([{path: erasures.apply(pq.ParquetFile(pa.BufferReader(stored)).read())}], seen)
 
 
 def _marker_of(player_id: str) -> str:

@@ -84,8 +84,8 @@ class HistoryWriter(PartitionWriter):
 def _add_results(commit: Commit, match_id: str, rows: list[RowDict], arrived: float) -> None:
     """Add results and their alerts. A player's second result under an id, if it is later, begins another match."""
     times, by_match = commit.entry(match_id).result_times, defaultdict(list)
-    stored = commit.stored(RESULTS, nth_match_id(match_id, len(times))).select(["player_id", "ts"]) if times else None
-    latest_ts = dict(map(dict.values, stored.to_pylist())) if stored else {}
+    stored = commit.stored(RESULTS, nth_match_id(match_id, len(times))).to_pylist() if times else ()
+    latest_ts = {row["player_id"]: row["ts"] for row in stored}
     for row in sorted((row for row in rows if row["table"] == RESULTS.name), key=itemgetter("ts")):
         last_ts, latest_ts[row["player_id"]] = latest_ts.get(row["player_id"], math.inf), row["ts"]
         if not times or (times[-1] - SAME_MATCH_S <= last_ts and max(last_ts, times[-1]) < row["ts"] - SAME_MATCH_S):
@@ -96,8 +96,7 @@ def _add_results(commit: Commit, match_id: str, rows: list[RowDict], arrived: fl
             row = row | {"id": event_id(style_event_id(match_id, row["player_id"]), row["ts"])}
         by_match[nth_match_id(match_id, number), row["table"]].append(row)
     for (target, name), own in by_match.items():
-        table = pa.Table.from_pylist(own, TABLES[name].schema)
-        commit.add(TABLES[name], target, commit.file_under(table, target, arrived), arrived)
+        commit.add(TABLES[name], target, pa.Table.from_pylist(own, TABLES[name].schema), arrived)
 
 
 def _take_receipt(sending: Sending, entry: Entry, receipts: dict[str, Receipt]) -> Receipt | None:
@@ -146,8 +145,7 @@ def _add(commit: Commit, sending: Sending, match_id: str, tables: Tables) -> Non
         for key in {"id", "fight_id"}.intersection(rows.column_names) if match_id != sending.match_id else ():
             ids = [id_ and event_id(id_, match_id) for id_ in rows[key].to_pylist()]  # as its events' ids differ
             rows = rows.set_column(rows.schema.get_field_index(key), key, pa.array(ids, pa.string()))
-        arrived = sending.first_arrived
-        commit.add(TABLES[name], match_id, commit.file_under(rows, match_id, arrived), arrived)
+        commit.add(TABLES[name], match_id, rows, sending.first_arrived)
 
 
 def _within(rows: pa.Table, spans: Sequence[Span]) -> pa.Table:

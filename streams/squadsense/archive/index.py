@@ -7,7 +7,7 @@ time however large the archive is.
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -148,12 +148,12 @@ def summarize(spans: Sequence[Span], ticks: Entry, receipt: Receipt) -> RowDict:
 def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Source, str], Entry]:
     """Make the entries of an archive that has none, for all its matches or for `only` one, by reading every file."""
     entries: dict[tuple[Source, str], Entry] = defaultdict(lambda: Entry(received_at=0))
-    ranges: dict[str, Any] = {"match_id": (only, only)} if only else {}
+    wanted = pc.field("match_id") == only if only else None
     for table in (table for table in TABLES.values() if table is not MARKS):
         for path in archive.paths(table):
-            for match_id in archive.read(path, ["match_id"], coded=True, **ranges)["match_id"].unique().to_pylist():
+            for match_id in archive.read(path, ["match_id"], wanted)["match_id"].unique().to_pylist():
                 entries["ticks" if table in (POSITIONS, COMBAT) else "history", match_id].files[path] = -LATEST, LATEST
-    for row in (row for path in archive.paths(MATCHES) for row in archive.read(path, **ranges).to_pylist()):
+    for row in (row for path in archive.paths(MATCHES) for row in archive.read(path, None, wanted).to_pylist()):
         ticks, history = entries["ticks", row["match_id"]], entries["history", row["match_id"]]
         for name, start, end, winner in map(dict.values, row["rounds"]):
             ticks.spans += [Span(name, team, start, end) for team in row["teams"] or [None]]
@@ -166,8 +166,8 @@ def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Sour
         history.summary = (history.summary or {"began_at": began_at}) | summary | {"ended_at": ended_at}
     for (_, match_id), ticks in entries.items():
         for path in () if only or ticks.closed_spans else ticks.paths(POSITIONS):  # it was still under way
-            rows = archive.read(path, ["match_id", "round", "team", "ts"], match_id=(match_id, match_id))
-            ticks.spans = merge_spans([*ticks.spans, *spans_of(rows.filter(pc.field("match_id") == match_id))])
+            rows = archive.read(path, ["match_id", "round", "team", "ts"], pc.field("match_id") == match_id)
+            ticks.spans = merge_spans([*ticks.spans, *spans_of(rows)])
     return entries
 
 

@@ -17,10 +17,7 @@ SORT_BLOCK_S = 120
 STEPS_PER_METRE, STEPS_PER_DEGREE = 4096, 16
 """Positions are rounded to these steps. A power of two leaves the low bytes zero, which compresses well."""
 
-CODED = pa.schema(
-    field.with_type(pa.dictionary(pa.int32(), pa.string())) if field.type == pa.string() else field
-    for field in POSITIONS.schema
-)
+CODED = POSITIONS.coded
 UNIT = ["round", "team", "squad_id", "unit_id"]
 
 Hashes = NDArray[np.uint64]
@@ -71,12 +68,12 @@ def identify(rows: pa.Table, every_s: float) -> tuple[Hashes, Hashes]:
 def sort_for_file(rows: pa.Table) -> pa.Table:
     """Within a block of a match, each unit's rows follow one another, which is what makes the files small."""
     ts, unit = rows["ts"].to_numpy(), np.zeros(len(rows), np.int64)
-    for rank in (ranks(rows, name) for name in UNIT):
+    for rank in (_ranks(rows, name) for name in UNIT):
         unit = unit * (rank.max() + 1) + rank
-    return rows.take(np.lexsort((ts, unit, ts // SORT_BLOCK_S, ranks(rows, "match_id"))))
+    return rows.take(np.lexsort((ts, unit, ts // SORT_BLOCK_S, _ranks(rows, "match_id"))))
 
 
-def ranks(rows: pa.Table, name: str) -> NDArray[np.int64]:
+def _ranks(rows: pa.Table, name: str) -> NDArray[np.int64]:
     """Return each row's place in the alphabetical order of a text column. Null comes last."""
     text = rows[name].combine_chunks()
     return _spread(np.append(pc.rank(text.dictionary).to_numpy(), len(text.dictionary) + 1).astype(np.int64), text)

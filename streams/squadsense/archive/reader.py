@@ -7,29 +7,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache
 from heapq import merge
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict
 
-from squadsense.archive import positions
-from squadsense.archive.commit import concat
 from squadsense.archive.index import Entry, index_format_1, read_entry
-from squadsense.archive.schema import (
-    COMBAT,
-    FORMATIONS,
-    MARKS,
-    MATCHES,
-    PLAYERS,
-    POSITIONS,
-    RESULTS,
-    TACTICS,
-    RowDict,
-    TableSpec,
-)
+from squadsense.archive.positions import STEPS_PER_METRE
+from squadsense.archive.schema import COMBAT, MARKS, MATCHES, PLAYERS, POSITIONS, RESULTS, TABLES, RowDict, TableSpec
 from squadsense.archive.storage import Archive, NotArchived, day_of, new_path
 from squadsense.events.outputs import event_id
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, PositionEvent, TickEvent, Unit
@@ -37,6 +24,7 @@ from squadsense_models.events.schema import CombatEvent, EndEvent, Event, Positi
 RECENT_FILES, SHORTEST_SPELL_S = 8, 4
 """`least_confident_spells` looks in this many files of each table, for spells that are at least this long."""
 
+_TICK_ORDER = "round", "ts", "team", "squad_id", "alone", "unit_id"
 _squad_key = itemgetter("match_id", "round", "team", "squad_id")
 
 
@@ -78,12 +66,29 @@ class ArchivedMatch:
 
     def rows(self, table: TableSpec, start: float = -math.inf, end: float = math.inf) -> pa.Table:
         """Return the match's rows of a table. If it is ordered by `ts`, only those from `start` and before `end`."""
-        parts = (part.cast(table.schema) for part in self._read(table, start, end))
+        wanted = pc.field("match_id") == self.id
+        if table.time_column == "ts":
+            wanted &= (pc.field("ts") >= start) & (pc.field("ts") < end)
+        parts = (self._archive.read(path, None, wanted) for path in self._files.paths(table, start, end))
         return pa.concat_tables([table.schema.empty_table(), *parts])
 
     def marks(self) -> list[RowDict]:
         """Return the match's marks, oldest first. Where two overlap, the later stands."""
         return read_marks(self._archive, self.id)
+
+    def add_mark(self, mark: RowDict) -> RowDict | None:
+        """Keep a mark, cut to its squad's own time, unless it repeats the last. Return None if it has none of that."""
+        own = [spell for spell in self.spells(TABLES["formations"]) if _squad_key(spell) == _squad_key(mark)]
+        start, end = mark["start_ts"], mark["end_ts"]
+        if not any(spell["start_ts"] <= end and start <= spell["end_ts"] for spell in own):
+            return None
+        mark |= {"start_ts": max(start, own[0]["start_ts"]), "end_ts": min(end, own[-1]["end_ts"])}
+        mark |= {"id": event_id("mark", mark), "marked_at": datetime.now(UTC)}
+        if repeats := [last for last in self.marks()[-1:] if last["id"] == mark["id"]]:
+            return repeats[0]
+        (day, name), rows = posixpath.split(new_path(MARKS)), pa.Table.from_pylist([mark], MARKS.schema)
+        self._archive.write({f"{day}/match-{event_id(self.id)}-{name}": rows})
+        return dict(rows.to_pylist()[0])
 
     def players(self) -> dict[str, RowDict]:
         """Return `name` and `ai` by id, for each player who was given either."""
@@ -103,7 +108,9 @@ class ArchivedMatch:
         for row in self.rows(COMBAT).sort_by("ts").to_pylist():
             fitting = (each["round"] for each in rounds if each["start_ts"] <= row["ts"] <= each["end_ts"])
             combat[row["round"] or next(fitting, rounds[-1]["round"] if rounds else None)].append(_to_combat(row))
-        by_round = _split_by_round(concat(POSITIONS, list(self._read(POSITIONS))))
+        rows, by_round = self.rows(POSITIONS).sort_by([(name, "ascending") for name in _TICK_ORDER]), {}
+        for each in rows["round"].value_counts().to_pylist():
+            by_round[each["values"]], rows = rows[: each["counts"]], rows[each["counts"] :]
         for round_ in winners | by_round | combat:
             ticks = _to_ticks(by_round[round_], players) if round_ in by_round else ()
             yield from merge(ticks, combat.get(round_, ()), key=attrgetter("ts"))
@@ -111,17 +118,6 @@ class ArchivedMatch:
                 yield EndEvent(self.id, round_, winners.get(round_))
         if self.summary["ended"]:
             yield EndEvent(self.id, None, self.summary["winner"])
-
-    def _read(self, table: TableSpec, start: float = -math.inf, end: float = math.inf) -> Iterator[pa.Table]:
-        timed, is_this_match = table.time_column == "ts", pc.field("match_id") == self.id
-        wanted = is_this_match & (pc.field("ts") >= start) & (pc.field("ts") < end) if timed else is_this_match
-        ranges = {"match_id": (self.id, self.id)} | ({"ts": (start, end)} if timed else {})
-        for path in self._files.paths(table, start, end):
-            yield self._archive.read(path, None, coded=table is POSITIONS, **ranges).filter(wanted)
-
-
-def positions_in_round(rows: pa.Table, round_: str | None) -> pa.Table:
-    return rows.filter(pc.field("round").is_null() if round_ is None else pc.field("round") == round_)
 
 
 def read_marks(archive: Archive, match_id: str | None = None) -> list[RowDict]:
@@ -131,13 +127,6 @@ def read_marks(archive: Archive, match_id: str | None = None) -> list[RowDict]:
     rows = pa.concat_tables([MARKS.schema.empty_table(), *map(archive.read, paths)]).sort_by("marked_at")
     latest = {mark["id"]: mark for mark in rows.to_pylist() if match_id in (None, mark["match_id"])}
     return sorted(latest.values(), key=itemgetter("marked_at"))
-
-
-def write_mark(archive: Archive, mark: RowDict) -> RowDict:
-    rows = pa.Table.from_pylist([mark | {"marked_at": datetime.now(UTC)}], MARKS.schema)
-    day, name = posixpath.split(new_path(MARKS))
-    archive.write({f"{day}/match-{event_id(mark['match_id'])}-{name}": rows})
-    return dict(rows.to_pylist()[0])
 
 
 def remove_mark(archive: Archive, mark_id: str) -> bool:
@@ -152,9 +141,9 @@ def least_confident_spells(archive: Archive, count: int) -> list[RowDict]:
     marks, spells = defaultdict(list), []
     for mark in read_marks(archive):
         marks[mark["kind"], *_squad_key(mark)].append(mark)
-    for kind, table in (("formation", FORMATIONS), ("tactic", TACTICS)):
-        for path in archive.paths(table)[-RECENT_FILES:]:
-            rows = archive.read(path).filter(pc.field("end_ts") - pc.field("start_ts") >= SHORTEST_SPELL_S)
+    for kind in ("formation", "tactic"):
+        for path in archive.paths(TABLES[f"{kind}s"])[-RECENT_FILES:]:
+            rows = archive.read(path, None, pc.field("end_ts") - pc.field("start_ts") >= SHORTEST_SPELL_S)
             spells += [row | {"kind": kind} for row in rows.sort_by("confidence")[: 10 * count].to_pylist()]
 
     def is_marked(spell: RowDict) -> bool:
@@ -164,16 +153,6 @@ def least_confident_spells(archive: Archive, count: int) -> list[RowDict]:
     is_listed = cache(lambda match_id: archive.format == 1 or read_entry(archive, "history", match_id).summary)
     spells.sort(key=itemgetter("confidence"))
     return list(islice((spell for spell in spells if not is_marked(spell) and is_listed(spell["match_id"])), count))
-
-
-def _split_by_round(rows: pa.Table) -> dict[str | None, pa.Table]:
-    """Return each round's positions, sorted so that a tick's units follow one another."""
-    if not len(rows):
-        return {}
-    unit, squad, team, round_ = (positions.ranks(rows, name) for name in reversed(positions.UNIT))
-    order = np.lexsort((unit, rows["alone"].to_numpy(), squad, team, rows["ts"].to_numpy(), round_))
-    rows, starts = rows.take(order), np.unique(round_[order], return_index=True)[1].tolist()
-    return {rows["round"][start].as_py(): rows[start:stop] for start, stop in pairwise([*starts, len(rows)])}
 
 
 def _to_ticks(rows: pa.Table, players: dict[str, RowDict]) -> Iterator[TickEvent | PositionEvent]:
@@ -197,7 +176,7 @@ def _to_unit(row: RowDict, player: RowDict) -> Unit:
 
 def _shorten(metres: float) -> float:
     """Round to a millimetre, unless the archive would then take it for another place."""
-    return short if abs((short := round(metres, 3)) - metres) < 0.5 / positions.STEPS_PER_METRE else round(metres, 4)
+    return short if abs((short := round(metres, 3)) - metres) < 0.5 / STEPS_PER_METRE else round(metres, 4)
 
 
 def _to_combat(row: RowDict) -> CombatEvent:

@@ -1,29 +1,23 @@
 """Find what goes with winning, and show it as one HTML page.
 
-1. `summarize_matches` reduces each match to a few sums. DuckDB does that within a fixed amount of memory, by the
-   statements in `report.sql`.
-2. `estimate_sections` gives each figure an interval by resampling whole matches, since a match's squads and minutes
-   are not independent. With many figures at 95% each, one in twenty would seem clear by chance. So the intervals are
-   widened until they all hold together (Bonferroni): the overall ones as one family, and the split ones as another.
-3. `render_page` fills in `report.html`.
+`report.sql` reduces each match to a few sums, within a fixed amount of memory. A figure's error takes whole matches as
+its cases, since a match's squads and minutes are not independent. With many figures at 95% each, one in twenty would
+seem clear by chance. So the intervals are widened until they all hold together (Bonferroni): the overall ones as one
+family, and the split ones as another.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 from jinja2 import Environment, StrictUndefined
-from numpy.typing import NDArray
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from squadsense.archive.review import run_script, scored_archive
 from squadsense.archive.storage import Archive
 
-RESAMPLES = 400
 MIN_MATCHES = 10
 """A figure has no interval unless the two sides differ in this many matches."""
 FAMILY_ALPHA = 0.025
@@ -31,46 +25,25 @@ FAMILY_ALPHA = 0.025
 MAX_VALUES = 12
 """Only this many of a field's commonest values get a section."""
 
+# A match's value of a field is the commonest among its results.
+_MATCHES_BY_VALUE = """
+    SELECT regexp_replace(value, '^(-?\\d+)\\.0$', '\\1'), list(match_id) FROM (
+        SELECT match_id, mode(CASE $field WHEN 'map' THEN map WHEN 'mode' THEN mode ELSE extras ->> $path END) AS value
+        FROM results GROUP BY match_id
+    ) WHERE value IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1"""
 
-class Evidence(NamedTuple):
-    """The sums that the figures are estimated from.
-
-    `sums` has a row for each match and figure: `topic`, `name`, the match's number `n`, `one`, `other` and `weight`.
-    The figure is the difference between `one` and `other`, each summed and divided by the sum of the weights.
-    """
-
-    matches: int
-    decided: int
-    """How many of the matches have a winner."""
-    sums: pa.Table
-    fields: dict[str, dict[str, list[int]]]
-    """For each field and each of its values, the numbers of the matches that have that value."""
-    found: set[str]
-    """The keys of `LACKS` that the archive does not lack."""
-
-
-def summarize_matches(archive: Archive, by: Sequence[str]) -> Evidence:
-    """Sum up every match, and group the matches by the fields of their results that `by` names."""
-    with scored_archive(archive) as db:
-        run_script(db, "report")
-        found = {what for (what,) in db.table("found").fetchall()}
-        [(matches, decided)] = db.execute("SELECT count(*), count(*) FILTER (decided) FROM numbered").fetchall()
-        sums = db.sql("SELECT * EXCLUDE (match_id, decided) FROM sums JOIN numbered USING (match_id)")
-        fields = {field: _matches_by_value(db, field) for field in by}
-        return Evidence(matches, decided, sums.to_arrow_table(), fields, found)
+# A figure is a ratio of sums over matches, so its standard error is that of each match's residual from the ratio.
+_FIGURES = """
+    SELECT topic, name, count(*) FILTER (one <> 0 OR other <> 0) AS matches, sum(weight)::BIGINT,
+        sum(one) / sum(weight), sum(other) / sum(weight), CASE WHEN count(*) FILTER (one <> other) >= $fewest
+        THEN sqrt(count(*) * var_samp(one - other - difference * weight)) / sum(weight) END
+    FROM (
+        SELECT *, sum(one - other) OVER figure / sum(weight) OVER figure AS difference
+        FROM sums WHERE match_id IN (SELECT unnest($ids::TEXT[])) WINDOW figure AS (PARTITION BY topic, name)
+    ) GROUP BY topic, name HAVING matches > 0 ORDER BY topic, name"""
 
 
-def _matches_by_value(db: Any, field: str) -> dict[str, list[int]]:
-    """Group the matches' numbers by a field. A match's value is the commonest among its results."""
-    query = """
-        SELECT regexp_replace(value, '^(-?\\d+)\\.0$', '\\1'), list(n) FROM (
-            SELECT n, mode(CASE $field WHEN 'map' THEN map WHEN 'mode' THEN mode ELSE extras ->> $path END) AS value
-            FROM results JOIN numbered USING (match_id) GROUP BY n
-        ) WHERE value IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1"""
-    return dict(db.execute(query, {"field": field, "path": f"$.{json.dumps(field)}"}).fetchall())
-
-
-@dataclass(frozen=True)
+@dataclass
 class Figure:
     """One comparison, such as the time that winners (`one`) and losers (`other`) spent in a wedge."""
 
@@ -82,9 +55,8 @@ class Figure:
     """The sum of its weights: matches, spells or fights."""
     one: float
     other: float
-    error: float | None
-    """The standard error of the difference. None if there are too few matches."""
-    margin: float | None = None
+    margin: float | None
+    """Half the width of the difference's interval. None if there are too few matches."""
 
     @property
     def difference(self) -> float:
@@ -104,46 +76,35 @@ class Section(NamedTuple):
     figures: list[Figure]
 
 
-def estimate_sections(evidence: Evidence) -> list[Section]:
-    """Return the section on all matches, and then one for each of the fields' values."""
-    overall = Section(None, None, evidence.matches, list(_estimate_figures(evidence, np.arange(evidence.matches))))
-    parts = [
-        Section(field, value, len(matches), list(_estimate_figures(evidence, np.array(matches))))
-        for field, values in evidence.fields.items()
-        for value, matches in list(values.items())[:MAX_VALUES]
-        if len(values) > 1
-    ]
-    return [*_with_margins([overall]), *_with_margins(parts)]
+class Report(NamedTuple):
+    sections: list[Section]
+    """The one on all matches, and then one for each value of a field that has several."""
+    decided: int
+    """How many of the matches have a winner."""
+    found: set[str]
+    """The keys of `LACKS` that the archive does not lack, and `field NAME` for each that some result has."""
 
 
-def _estimate_figures(evidence: Evidence, matches: NDArray[np.int64]) -> Iterator[Figure]:
-    rows = evidence.sums.filter(np.isin(evidence.sums["n"].to_numpy(), matches)).sort_by("n")
-    sums = "one", "other", "weight"
-    groups = rows.group_by(["topic", "name"], use_threads=False).aggregate([(name, "list") for name in sums])
-    for group in groups.sort_by([("topic", "ascending"), ("name", "ascending")]).to_batches(1):
-        one, other, weight = (group[f"{name}_list"].flatten().to_numpy() for name in sums)
-        if occurs := int(np.count_nonzero(abs(one) + abs(other))):
-            error = _standard_error(one - other, weight) if np.count_nonzero(one != other) >= MIN_MATCHES else None
-            means = one.sum() / weight.sum(), other.sum() / weight.sum()
-            yield Figure(group["topic"][0].as_py(), group["name"][0].as_py(), occurs, int(weight.sum()), *means, error)
+def compare_matches(archive: Archive, by: Sequence[str]) -> Report:
+    """Work out every figure, for all matches and for each value of the fields of their results that `by` names."""
 
+    def section(field: str | None, value: str | None, ids: list[str]) -> Section:
+        rows = db.execute(_FIGURES, {"ids": ids, "fewest": MIN_MATCHES}).fetchall()
+        return Section(field, value, len(ids), [Figure(*row) for row in rows])
 
-def _standard_error(differences: NDArray[np.float64], weights: NDArray[np.float64]) -> float:
-    rng, count = np.random.default_rng(0), len(weights)
-    draws = (rng.integers(count, size=count) for _ in range(RESAMPLES))
-    means = [differences[draw].sum() / weights[draw].sum() for draw in draws]
-    return float(np.std(means) * (count / (count - 1)) ** 0.5)
-
-
-def _with_margins(family: Sequence[Section]) -> Iterator[Section]:
-    tested = sum(figure.error is not None for section in family for figure in section.figures)
-
-    def widened(figure: Figure) -> Figure:
-        if figure.error is None:
-            return figure
-        return replace(figure, margin=figure.error * student.isf(FAMILY_ALPHA / 2 / tested, figure.matches - 1))
-
-    return (section._replace(figures=list(map(widened, section.figures))) for section in family)
+    with scored_archive(archive) as db:
+        run_script(db, "report")
+        is_decided, found = dict(db.table("outcomes").fetchall()), {what for (what,) in db.table("found").fetchall()}
+        overall, parts = section(None, None, list(is_decided)), []
+        for field in by:
+            values = db.execute(_MATCHES_BY_VALUE, {"field": field, "path": f"$.{json.dumps(field)}"}).fetchall()
+            found |= {f"field {field}"} if values else set()
+            parts += [section(field, *each) for each in values[:MAX_VALUES] if len(values) > 1]
+    for family in ([overall], parts):
+        tested = [figure for each in family for figure in each.figures if figure.margin is not None]
+        for figure in tested:  # so far each margin is one standard error
+            figure.margin *= stdtrit(figure.matches - 1, 1 - FAMILY_ALPHA / 2 / len(tested))
+    return Report([overall, *parts], sum(is_decided.values()), found)
 
 
 class Topic(NamedTuple):
@@ -194,15 +155,15 @@ TOPICS = {
 }
 
 
-def render_page(evidence: Evidence, sections: Sequence[Section]) -> str:
+def render_page(report: Report) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"amount": _format_amount, "half_scale": _half_scale}
     template = environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
-    return template.render(evidence=evidence, sections=sections, topics=TOPICS, lacks=LACKS, fewest=MIN_MATCHES)
+    return template.render(**report._asdict(), topics=TOPICS, lacks=LACKS, fewest=MIN_MATCHES)
 
 
 def _format_amount(value: float, topic: Topic, signed: bool = False) -> str:
-    text = f"{100 * np.clip(value, -1, 1):+z.1f}" if topic.is_share else f"{value:+z.2f}"
+    text = f"{100 * min(max(value, -1), 1):+z.1f}" if topic.is_share else f"{value:+z.2f}"
     if topic.is_share and not signed:
         return f"{text[1:]}%"
     return text.replace("-", "\N{MINUS SIGN}") if float(text) else text[1:]

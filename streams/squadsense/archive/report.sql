@@ -1,4 +1,4 @@
--- Makes `sums`, `numbered` and `found`. It follows scores.sql.
+-- Makes `sums`, `outcomes` and `found`. It follows scores.sql.
 
 -- A squad in one round gets a number. It has won if its team won the round, or else the match.
 CREATE TABLE squads AS
@@ -125,9 +125,9 @@ FROM (
 GROUP BY topic, key, match_id
 HAVING one IS NOT NULL AND other IS NOT NULL;
 
-CREATE TABLE numbered AS
+CREATE TABLE outcomes AS
 SELECT
-    match_id, row_number() OVER (ORDER BY match_id) - 1 AS n,
+    match_id,
     winner IS NOT NULL OR match_id IN (
         SELECT match_id FROM rounds WHERE winner IS NOT NULL UNION SELECT match_id FROM results WHERE won IS NOT NULL
     ) AS decided

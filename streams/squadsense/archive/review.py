@@ -16,13 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from squadsense.archive.reader import ArchivedMatch
-from squadsense.archive.schema import FORMATIONS, POSITIONS, TABLES, TACTICS, RowDict, TableSpec
+from squadsense.archive.schema import COMBAT, FORMATIONS, POSITIONS, TABLES, TACTICS, RowDict, TableSpec
 from squadsense.archive.storage import Archive
 from squadsense.errors import UserError
 from squadsense_models.tables import database
 
 FINEST_STEP_S = 0.25
 """A track has a point this often at most."""
+WINDOW_POINTS, WINDOW_SHOTS = 100_000, 3000
 
 _FIRE = ["round", "ts", "kind", "attacker", "victim", "impact_x", "impact_z"]
 _SPELL = "match_id round team squad_id label start_ts end_ts"
@@ -103,6 +104,17 @@ def review_match(match: ArchivedMatch) -> RowDict:
 def spells_and_marks(match: ArchivedMatch) -> RowDict:
     tactics = [spell | {"evidence": json.loads(spell["evidence"])} for spell in match.spells(TACTICS)]
     return {"formations": match.spells(FORMATIONS), "tactics": tactics, "marks": match.marks()}
+
+
+def list_kills(match: ArchivedMatch) -> list[RowDict]:
+    return list(match.rows(COMBAT).filter(pc.field("kind") == "kill").sort_by("ts").to_pylist())
+
+
+def pack_window(match: ArchivedMatch, round_: str | None, start: float, end: float) -> RowDict:
+    """Do as `pack_tracks` for a stretch of one round."""
+    in_round = pc.field("round").is_null() if round_ is None else pc.field("round") == round_
+    positions, combat = match.rows(POSITIONS, start, end).filter(in_round), match.rows(COMBAT, start, end)
+    return pack_tracks(positions, combat, WINDOW_POINTS, WINDOW_SHOTS)
 
 
 def pack_tracks(positions: pa.Table, combat: pa.Table, most_points: int, most_shots: int) -> RowDict:

@@ -36,6 +36,12 @@ class TableSpec(NamedTuple):
     file_rows: int = 250_000
     """A file grows until it has this many rows."""
 
+    @property
+    def coded(self) -> pa.Schema:
+        """The schema with its text dictionary-encoded, which is quicker for many rows."""
+        text = pa.dictionary(pa.int32(), _TEXT)
+        return pa.schema(field.with_type(text) if field.type == _TEXT else field for field in self.schema)
+
 
 def _table(name: str, time_column: str, columns: str, **own_types: pa.DataType) -> TableSpec:
     types = {column: type_ for type_, names in _COLUMNS_BY_TYPE.items() for column in names.split()} | own_types

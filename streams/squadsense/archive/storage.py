@@ -10,7 +10,7 @@ import os
 import random
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import UTC, date, datetime, timedelta
@@ -21,6 +21,8 @@ from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from filelock import FileLock
 from pyarrow import fs
@@ -85,34 +87,25 @@ class Archive:
             found = self._files.get_file_info(fs.FileSelector(self._absolute(folder), True, recursive=True))
         return dict(sorted((info.path.removeprefix(self._root + "/"), info.mtime) for info in found if info.is_file))
 
-    def read(self, path: str, columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
-        """Read one of a table's files as `read_as_stored` does, with nulls for the columns that an older file lacks."""
-        schema, rows = table_of(path).schema, self.read_as_stored(path, columns, **options)
-        nulls = {field.name: pa.nulls(len(rows), field.type) for field in schema if field.name not in rows.column_names}
-        return pa.table({name: nulls[name] if name in nulls else rows[name] for name in columns or schema.names})
-
-    def read_as_stored(
-        self, path: str, columns: Collection[str] | None = None, *, coded: bool = False, **ranges: tuple[Any, Any]
+    def read(
+        self, path: str, columns: Sequence[str] | None = None, where: pc.Expression = None, *, coded: bool = False
     ) -> pa.Table:
-        """Read a file, skipping the row groups whose statistics rule out `ranges`, which are (low, high) by column.
+        """Read one of a table's files, with nulls for the columns that an older file lacks.
 
-        With `coded`, text columns are dictionary-encoded.
+        `where` also skips row groups by their statistics, unless it tests text that is `coded` as a dictionary.
         """
+        schema = table_of(path).coded if coded else table_of(path).schema
+        parquet = ds.ParquetFileFormat(dictionary_columns=schema.names if coded else None)
 
         def read_once() -> pa.Table:
-            with self._files.open_input_file(self._absolute(path)) as stream:
-                footer = pq.read_metadata(stream)
-                fields = [field for field in footer.schema.to_arrow_schema() if not columns or field.name in columns]
-                texts = [field.name for field in fields if coded and field.type == pa.string()]
-                file = pq.ParquetFile(stream, metadata=footer, read_dictionary=texts, pre_buffer=not self.is_local)
-                groups = [n for n in range(file.num_row_groups) if _may_overlap(footer.row_group(n), ranges)]
-                return file.read_row_groups(groups, [field.name for field in fields], use_threads=False)
+            file = parquet.make_fragment(self._absolute(path), self._files)
+            return file.to_table(schema, columns, where, use_threads=False)
 
         with self._translate_errors(path):
             with suppress(OSError, pa.ArrowInvalid):  # on S3, an erasure may replace it between two requests
                 return read_once()
             return read_once()
-        return pa.table({})
+        return schema.empty_table().select(columns or schema.names)
 
     def read_bytes(self, path: str) -> bytes:
         with self._translate_errors(path), self._files.open_input_stream(self._absolute(path)) as stream:
@@ -306,12 +299,3 @@ def _to_parquet(rows: pa.Table) -> pa.Buffer:
         writer.write_table(rows, POSITIONS_PER_GROUP if "alone" in schema.names else ROWS_PER_GROUP)
         writer.add_key_value_metadata({"squadsense.format": str(FORMAT)})
     return sink.getvalue()
-
-
-def _may_overlap(group: Any, ranges: dict[str, tuple[Any, Any]]) -> bool:
-    for column in map(group.column, range(group.num_columns) if ranges else ()):
-        if column.path_in_schema in ranges and column.is_stats_set and column.statistics.has_min_max:
-            low, high = ranges[column.path_in_schema]
-            if column.statistics.max < low or column.statistics.min > high:
-                return False
-    return bool(group.num_rows)

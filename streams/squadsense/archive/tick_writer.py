@@ -149,10 +149,9 @@ class TickWriter(PartitionWriter):
         sent, combat, players = (tables.get(each.name) or concat(each, []) for each in (POSITIONS, COMBAT, PLAYERS))
         compare = cache(partial(self._compare, commit, sending, sent, combat))
         sending.target = match_id = sending.target or _identify(commit, sending, sent, compare)
-        entry, new, arrived = commit.entry(match_id), compare(match_id), sending.first_arrived
-        commit.add(POSITIONS, match_id, new.positions, arrived)
-        commit.add(COMBAT, match_id, new.combat, arrived)
-        commit.add(PLAYERS, match_id, commit.file_under(players, match_id, arrived), arrived)
+        entry, new = commit.entry(match_id), compare(match_id)
+        for table, rows in ((POSITIONS, new.positions), (COMBAT, new.combat), (PLAYERS, players)):
+            commit.add(table, match_id, rows, sending.first_arrived)
         if len(new.positions):
             added = [*entry.spans[entry.closed_spans :], *spans_of(new.positions)]
             entry.spans[entry.closed_spans :] = merge_spans(added)
@@ -244,8 +243,8 @@ def _round_at(sending: Sending, ts: float) -> str | None:
 
 def _new_combat(commit: Commit, sending: Sending, match_id: str, sent: pa.Table) -> pa.Table:
     """Return the combat that a match lacks: the `nth` of some identical events is new if the match has fewer."""
-    times = [*sending.times.items(), *reversed(rounds_of(commit.entry(match_id).spans).items())]
-    if sent["round"].null_count and (rounds := [(name, *span) for name, span in times if name]):
+    times: list[tuple[Any, Any]] = [*sending.times.items(), *reversed(rounds_of(commit.entry(match_id).spans).items())]
+    if sent["round"].null_count and (rounds := [(name, first, last) for name, (first, last) in times if name]):
         named = [  # it came before any tick
             round_ or next((name for name, first, last in rounds if first - SKEW_S <= ts <= last + SKEW_S), None)
             for round_, ts in zip(sent["round"].to_pylist(), sent["ts"].to_pylist(), strict=True)

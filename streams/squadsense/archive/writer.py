@@ -8,7 +8,6 @@ A sending whose match is not yet clear is held apart. `TickWriter` decides which
 the index. `HistoryWriter` follows the receipt and lists the match, so a match is whole by the time it is listed.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -142,7 +141,7 @@ class PartitionWriter(ABC):
     def _hold(self, commit: Commit, sending: Sending, tables: Tables) -> None:
         for name, rows in tables.items():
             path = f"{HELD}/{new_path(TABLES[name])}"
-            commit.files[path] = commit.stamp(rows, sending.match_id, math.floor(1000 * sending.first_arrived))
+            commit.files[path] = commit.file_under(rows, None, sending.first_arrived)
             sending.held += (path,)
 
     def _with_held(self, sending: Sending, tables: Tables) -> Tables:

@@ -16,7 +16,7 @@ from squadsense.errors import UserError
 from squadsense.events import encode
 from squadsense.gateway.pages import review_page, season_page
 from squadsense.settings import Settings
-from squadsense_models.events.normalize import field_name
+from squadsense_models.events.columns import field_name
 
 Location = Annotated[str, typer.Argument(metavar="DIR_OR_URL", help="The archive.")]
 MatchId = Annotated[str, typer.Argument(help="The match.")]
@@ -49,17 +49,14 @@ def report(
         out.write_text(season_page(season), "utf-8")
         stderr.print(f"Wrote {out}. Matches: {len(season['matches']):,}. Fights: {len(season['fights']):,}.")
         return
-    from squadsense.archive.report import estimate_sections, render_page, summarize_matches  # SciPy is slow to load
+    from squadsense.archive.report import compare_matches, render_page  # SciPy is slow to load
 
-    evidence = summarize_matches(Archive(archive), list(map(field_name, by or DEFAULT_SPLITS)))
-    for field in (field for field, values in evidence.fields.items() if by and not values):
-        stderr.print(f"warning: no result has the field {field}, which --by names.")
-    sections = estimate_sections(evidence)
-    out.write_text(render_page(evidence, sections), "utf-8")
-    clear = sum(figure.is_clear for section in sections for figure in section.figures)
-    stderr.print(
-        f"Wrote {out}. Matches: {evidence.matches:,}. With a winner: {evidence.decided:,}. Associations: {clear:,}."
-    )
+    found = compare_matches(Archive(archive), list(map(field_name, by or DEFAULT_SPLITS)))
+    for field in (field for field in by or () if f"field {field_name(field)}" not in found.found):
+        stderr.print(f"warning: no result has the field {field_name(field)}, which --by names.")
+    out.write_text(render_page(found), "utf-8")
+    matches, clear = found.sections[0].matches, sum(f.is_clear for each in found.sections for f in each.figures)
+    stderr.print(f"Wrote {out}. Matches: {matches:,}. With a winner: {found.decided:,}. Associations: {clear:,}.")
 
 
 def export(archive: Location, match_id: MatchId, out: OutFile = None) -> None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 import orjson
@@ -12,6 +13,7 @@ from redis import RedisError, ResponseError
 from rich.table import Column, Table
 from rich.text import Text
 
+from squadsense import archive
 from squadsense.cli import options
 from squadsense.cli.recordings import stdout
 from squadsense.errors import Unavailable, UserError
@@ -38,9 +40,12 @@ class Finding:
     """The outcome of one check. A `warning` is a risk, or something that could not be checked, and is still `ok`."""
 
     about: str
-    ok: bool
     text: str
+    ok: bool = True
     warning: bool = False
+
+
+_ok, _warning, _wrong = Finding, partial(Finding, warning=True), partial(Finding, ok=False)
 
 
 @dataclass(frozen=True)
@@ -106,16 +111,8 @@ def _format_figure(value: float | str | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _ok(about: str, text: str) -> Finding:
-    return Finding(about, True, text)
-
-
-def _warning(about: str, text: str) -> Finding:
-    return Finding(about, True, text, warning=True)
-
-
-def _wrong(about: str, text: str) -> Finding:
-    return Finding(about, False, text)
+def _utc(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def _check_kafka(settings: Settings) -> Iterator[Finding]:
@@ -172,26 +169,22 @@ def _check_models(settings: Settings) -> Iterator[Finding]:
 def _check_archive(settings: Settings) -> Iterator[Finding]:
     if settings.archive is None:
         return
-    from squadsense.archive.erasure import Erasures, read_progress  # Arrow is slow to load
-    from squadsense.archive.reader import list_matches
-    from squadsense.archive.storage import Archive
-
     try:
-        latest = list_matches(archive := Archive(settings.archive), 1)
-        markers, progress = Erasures(archive).version, read_progress(archive)
+        latest = archive.reader.list_matches(files := archive.storage.Archive(settings.archive), 1)
+        markers, progress = archive.erasure.Erasures(files).version, archive.erasure.read_progress(files)
     except (UserError, Unavailable) as error:
         yield _wrong("Archive", str(error))
-    else:
-        news = f"its latest match ended at {latest[0]['ended_at']:%Y-%m-%d %H:%M} UTC" if latest else None
-        yield _ok("Archive", f"at {archive.name}; {news or 'it has no match yet'}")
-        if progress.unreadable:
-            fix = "Restore or delete them, since they may name an erased player."
-            yield _wrong("Erasures", f"In the archive, {', '.join(progress.unreadable)} cannot be read. {fix}")
-        if markers != progress.done:
-            yield _warning("Erasures", "The archive's worker has not yet been through every file.")
-        if markers and not archive.is_local:
-            fix = "Expire them with a lifecycle rule that has NoncurrentVersionExpiration."
-            yield _ok("Erasures", f"If the bucket keeps versions, the old ones still name erased players. {fix}")
+        return
+    news = f"its latest match ended at {latest[0]['ended_at']:%Y-%m-%d %H:%M} UTC" if latest else "it has no match yet"
+    yield _ok("Archive", f"at {files.name}; {news}")
+    if progress.unreadable:
+        fix = "Restore or delete them, since they may name an erased player."
+        yield _wrong("Erasures", f"In the archive, {', '.join(progress.unreadable)} cannot be read. {fix}")
+    if markers != progress.done:
+        yield _warning("Erasures", "The archive's worker has not yet been through every file.")
+    if markers and not files.is_local:
+        fix = "Expire them with a lifecycle rule that has NoncurrentVersionExpiration."
+        yield _ok("Erasures", f"If the bucket keeps versions, the old ones still name erased players. {fix}")
 
 
 def _check_redis(store: Store) -> Iterator[Finding]:
@@ -215,9 +208,8 @@ def _check_redis(store: Store) -> Iterator[Finding]:
     if limit and used > MEMORY_NEARLY_FULL * limit:
         yield _wrong("Redis", f"{used / limit:.0%} of maxmemory is used. Raise it: when full, workers wait.")
     if erased := store.redis.get(store.keys.last_erasure):
-        when = f"{datetime.fromtimestamp(float(erased), UTC):%Y-%m-%d %H:%M} UTC"
         fix = "Run BGREWRITEAOF and BGSAVE on each server, and delete older copies and snapshots."
-        yield _ok("Erasures", f"Redis's files from before {when} still name an erased player. {fix}")
+        yield _ok("Erasures", f"Redis's files from before {_utc(float(erased))} still name an erased player. {fix}")
     yield from _check_durability(store, info)
 
 
@@ -239,8 +231,7 @@ def _check_durability(store: Store, info: dict[str, Any]) -> Iterator[Finding]:
 
 def _check_state(store: Store, settings: Settings) -> Iterator[Finding]:
     if lost := lost_at(store):
-        when = f"{datetime.fromtimestamp(lost, UTC):%Y-%m-%d %H:%M} UTC"
-        yield _wrong("Styles", f"Redis lost its state at {when}. Run `squadsense state rebuild SNAPSHOT`.")
+        yield _wrong("Styles", f"Redis lost its state at {_utc(lost)}. Run `squadsense state rebuild SNAPSHOT`.")
     else:
         try:
             health = StyleModel(settings.styles, read_catalogue(store)[0]).health()

@@ -10,12 +10,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from squadsense import __version__
+from squadsense.gateway import history
 from squadsense.gateway.auth import Authorizer, open_to_any_page_with_a_token, token_routes
-from squadsense.gateway.dashboard import dashboard_routes
-from squadsense.gateway.errors import ANSWERED_ERRORS, add_error_handlers, answer_error, error_responses
+from squadsense.gateway.dashboard import dashboard_routes, sign_out
+from squadsense.gateway.errors import ANSWERED_ERRORS, answer_error, error_responses
 from squadsense.gateway.feeds import EventStream, feed_routes
-from squadsense.gateway.history import ArchiveViews, history_routes
-from squadsense.gateway.ingest import ingest_routes, json_schema, request_schema
+from squadsense.gateway.ingest import Ingester, ingest_routes, json_schema, request_schema
 from squadsense.gateway.limits import BodyMiddleware
 from squadsense.gateway.lookups import squad_routes
 from squadsense.gateway.players import player_routes
@@ -39,19 +39,18 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
         docs_url=None,  # FastAPI's pages load their scripts from the internet
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys(ANSWERED_ERRORS, answer_error),
     )
-    auth, archive = Authorizer(system.settings.keys), ArchiveViews(system.settings)
-    ingest = ingest_routes(system, auth)
-    add_error_handlers(app)
-
-    app.include_router(ingest)
+    app.state.settings, auth, ingester = system.settings, Authorizer(system.settings.keys), Ingester(system)
+    app.include_router(ingest_routes(ingester, system, auth))
     app.include_router(token_routes(auth))
     app.include_router(feed_routes(system, auth, async_redis))
-    app.include_router(player_routes(system, auth))
-    app.include_router(squad_routes(system, auth))
-    app.include_router(history_routes(archive, auth))
-    app.include_router(dashboard_routes(system, auth, archive))
-    app.include_router(_probe_routes(system, auth))
+    app.include_router(history.reading, dependencies=[auth.require("read")])
+    app.include_router(history.for_dashboard, dependencies=[auth.require("read")])
+    app.include_router(history.marking, dependencies=[auth.require("admin")])
+    for routes in (player_routes, squad_routes, dashboard_routes, _probe_routes):
+        app.include_router(routes(system, auth))
+    app.add_api_route("/sign-out", sign_out, include_in_schema=False)
 
     @app.get("/v1/schemas/{event}", responses=error_responses(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:
@@ -60,33 +59,23 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
 
     # The reader, not FastAPI, parses a body of events, so FastAPI has not seen these types.
     app.openapi()["components"]["schemas"] |= request_schema()[1]
-    return BodyMiddleware(_Shortcut(app, ingest.routes[0]), system.settings.limits.body_bytes)
 
-
-class _Shortcut:
-    """Calls one POST route directly, since FastAPI's middleware and routing cost as much as checking 100 ticks.
-
-    The route must take only the request and return a response, and it checks the key itself. It also sends
-    each `EventStream`.
-    """
-
-    def __init__(self, app: ASGIApp, route: Any) -> None:
-        self._app, self._path, self._endpoint = app, route.path, route.endpoint
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or scope["path"] != self._path:
-            streams: list[EventStream] = []
-            send = open_to_any_page_with_a_token(scope, send)
-            await self._app({**scope, "streams": streams}, receive, send)
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or scope["path"] != "/v1/events":
+            streams, send = list[EventStream](), open_to_any_page_with_a_token(scope, send)
+            await app({**scope, "streams": streams}, receive, send)
             for stream in streams:
                 await stream.send_until_closed(receive, send)
             return
         request = Request(scope, receive)
-        try:
-            response = await self._endpoint(request)
+        try:  # the same as the route does, since FastAPI's middleware and routing cost as much as checking 100 ticks
+            auth.check(request, "ingest")
+            response = await ingester.ingest(request)
         except ANSWERED_ERRORS as error:
             response = await answer_error(request, error)
         await response(scope, receive, send)
+
+    return BodyMiddleware(serve, system.settings.limits.body_bytes)
 
 
 @dataclass(frozen=True)

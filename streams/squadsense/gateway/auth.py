@@ -26,8 +26,6 @@ from squadsense.settings import Keys, Settings
 Scope = Literal["ingest", "read", "admin"]
 
 BEARER = HTTPBearer(auto_error=False, description="An API key. A gateway on loopback with no keys needs none.")
-OPENAPI_SECURITY: list[dict[str, list[str]]] = [{BEARER.scheme_name: []}]
-"""How OpenAPI says that a route needs a key."""
 TOKEN_PREFIX, EXPIRED = b"sst.", "The token has expired. Ask the game's server for another."
 _TOKEN_ROUTES = re.compile(r"/v1/matches/.+/(events|stream|squads)")
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9.-]+))(?::[0-9]{1,5})?")

@@ -6,21 +6,18 @@ from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
-from pydantic import FiniteFloat
+from fastapi.responses import FileResponse, RedirectResponse
 
 from squadsense.errors import Unavailable
-from squadsense.events.outputs import AlertEvent, to_json
+from squadsense.events.outputs import AlertEvent
 from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import refused_requests, sign_in_page
-from squadsense.gateway.history import ArchiveViews
+from squadsense.gateway.pages import STATIC
 from squadsense.runtime.system import System
-from squadsense.settings import Settings
 from squadsense.store.connection import Store
 from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
 from squadsense.store.matches import read_model_snapshot, read_names, read_view
@@ -29,8 +26,6 @@ from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.ticks import Squad
 
 REJECTIONS, ALERTS = 20, 100
-
-STATIC = Path(__file__).with_name("static")
 
 # Not `mimetypes`, which on Windows asks the registry and may call a module plain text.
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -90,18 +85,15 @@ class HealthView:
     has_keys: bool
 
 
-def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) -> APIRouter:
-    router = APIRouter(dependencies=[auth.require("read")])
+def dashboard_routes(system: System, auth: Authorizer) -> APIRouter:
+    router = APIRouter(dependencies=[auth.require("read")], include_in_schema=False)
     store, settings = system.store, system.settings
     files = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES}
     ensemble = cache(lambda: Ensemble.load(settings.model, "cpu"))  # only its raster is used, so never a GPU
 
     @router.get("/")
-    def page() -> Response:
-        return static("index.html")
-
     @router.get("/dashboard/static/{name:path}")
-    def static(name: str) -> Response:
+    def static(name: str = "index.html") -> Response:
         """The name is looked up, not joined to a path, so it cannot leave the folder."""
         if name not in files:
             raise HTTPException(404, "The dashboard has no such file.")
@@ -125,27 +117,6 @@ def dashboard_routes(system: System, auth: Authorizer, archive: ArchiveViews) ->
     def names(match_id: str) -> dict[str, str]:
         return read_names(store, match_id)
 
-    outer = APIRouter(include_in_schema=False)
-    outer.add_api_route("/sign-out", _sign_out)
-    router.include_router(_archive_routes(archive, settings))
-    outer.include_router(router)
-    return outer
-
-
-def _sign_out(request: Request, once: Annotated[str, Query(pattern="^[0-9a-f]{0,16}$")] = "") -> Response:
-    """Refuse the browser's key once, which is what makes it forget the key and ask for another."""
-    if not once:
-        return RedirectResponse(f"?once={secrets.token_hex(8)}")
-    if request.cookies.get("signed_out") == once:
-        return RedirectResponse("./")
-    response = sign_in_page(HTTPException(401, "You are signed out.", {"WWW-Authenticate": 'Basic realm="squadsense"'}))
-    response.set_cookie("signed_out", once, httponly=True)
-    return response
-
-
-def _archive_routes(archive: ArchiveViews, settings: Settings) -> APIRouter:
-    router = APIRouter()
-
     @router.get("/dashboard/maps")
     def maps() -> list[dict[str, object]]:
         return [{"name": name, "bounds": each.bounds} for name, each in settings.maps.items()]
@@ -156,23 +127,15 @@ def _archive_routes(archive: ArchiveViews, settings: Settings) -> APIRouter:
             raise HTTPException(404, "The settings have no such map.")
         return FileResponse(settings.maps[name].picture, media_type=settings.maps[name].media_type, headers=HEADERS)
 
-    @router.get("/dashboard/review.html")
-    def review_file(match_id: str) -> Response:
-        from squadsense.gateway.pages import review_page  # Arrow is slow to load
-
-        page = review_page(archive.open_match(match_id), settings.maps)
-        return HTMLResponse(page, headers={"Content-Disposition": "attachment"})
-
-    @router.get("/dashboard/window")
-    def window(match_id: str, round: Annotated[int, Query(ge=0)], start: FiniteFloat, end: FiniteFloat) -> Response:
-        return Response(to_json(archive.tracks(match_id, round, start, end)), media_type="application/json")
-
-    @router.get("/dashboard/doubts")
-    def least_sure_spells() -> Response:
-        return Response(to_json({"spells": archive.least_confident()}), media_type="application/json")
-
-    @router.get("/dashboard/labels")
-    def labels() -> dict[str, list[str]]:
-        return archive.labels
-
     return router
+
+
+def sign_out(request: Request, once: Annotated[str, Query(pattern="^[0-9a-f]{0,16}$")] = "") -> Response:
+    """Refuse the browser's key once, which is what makes it forget the key and ask for another."""
+    if not once:
+        return RedirectResponse(f"?once={secrets.token_hex(8)}")
+    if request.cookies.get("signed_out") == once:
+        return RedirectResponse("./")
+    response = sign_in_page(HTTPException(401, "You are signed out.", {"WWW-Authenticate": 'Basic realm="squadsense"'}))
+    response.set_cookie("signed_out", once, httponly=True)
+    return response

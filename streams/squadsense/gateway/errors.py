@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
@@ -65,11 +65,6 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
     return HTTPException(429, reason, {"Retry-After": str(retry_after_s)})
-
-
-def add_error_handlers(app: FastAPI) -> None:
-    for kind in ANSWERED_ERRORS:
-        app.add_exception_handler(kind, answer_error)
 
 
 async def answer_error(request: Request, error: Exception) -> Response:

@@ -6,8 +6,8 @@ Each reader goes at its own pace, so a slow one holds up nobody. They take turns
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -21,7 +21,7 @@ from squadsense.errors import Unavailable
 from squadsense.events.outputs import AlertEvent, FightEvent, FormationEvent, StyleEvent, TacticEvent
 from squadsense.gateway.auth import EXPIRED, Authorizer
 from squadsense.gateway.errors import error_responses
-from squadsense.gateway.limits import Capacity, make_room_for_readers
+from squadsense.gateway.limits import make_room_for_readers
 from squadsense.gateway.viewpoint import Viewpoint, viewpoint_of_request
 from squadsense.runtime.system import System
 from squadsense.store import feeds
@@ -131,8 +131,7 @@ class Readers:
     """Answers the polls and the streams, of which at most `limit` may wait at once."""
 
     def __init__(self, feeds: FeedReader, limit: int) -> None:
-        self.feeds, self._limit = feeds, limit
-        self._room = Capacity(limit, f"{limit} readers are waiting, which is all that limits.readers allows here.")
+        self.feeds, self._limit, self._waiting = feeds, limit, 0
         self._turns = asyncio.Semaphore(CLIENTS_PER_TURN)
         self._shown: dict[object, dict[bytes, bytes | None]] = {}
 
@@ -151,8 +150,7 @@ class Readers:
         """Answer with the events after the cursor. Only a reader that has to wait counts towards the limit."""
         follower = Follower(self, feed, view, cursor)
         if not (entries := await follower.read(EVENTS_PER_POLL)) and wait_s:
-            self._room.check(self._reserve(view))
-            with self._room.hold():
+            with self._take_room(view):
                 entries = await follower.wait(EVENTS_PER_POLL, wait_s)
         await self._wait_for_turn()
         # The events are JSON already, so they are passed on as they are.
@@ -162,21 +160,31 @@ class Readers:
     async def stream(self, feed: Feed, cursor: str, last_event_id: str, view: Viewpoint = EVERYTHING) -> Response:
         """Start a stream. Any status but 200 ends a browser's EventSource for good, so an outage is a comment in it."""
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no", "Connection": "close"}
-        if last_event_id and self._room.is_full(self._reserve(view)):
+        if last_event_id and self._is_full(view):
             later = b": too many readers\nretry: %d\n\n" % (RETRY_S * 1000)
             return Response(later, media_type="text/event-stream", headers=headers)
-        self._room.check(self._reserve(view))
-        chunks = self._chunks(Follower(self, feed, view, last_event_id or cursor))
+        chunks = self._chunks(Follower(self, feed, view, last_event_id or cursor), view)
         first = await anext(chunks)  # a cursor that is gone can still be given its status
         return EventStream(_prepend(first, chunks), media_type="text/event-stream", headers=headers)
 
-    def _reserve(self, view: Viewpoint) -> int:
-        """Keep some room from tokens, or one player could shut out the game's servers."""
-        return self._limit // 4 if view.expires_at < math.inf else 0
+    def _is_full(self, view: Viewpoint) -> bool:
+        """A quarter of the room is kept from tokens, or one player could shut out the game's servers."""
+        return self._waiting >= self._limit - (self._limit // 4 if view.expires_at < math.inf else 0)
 
-    async def _chunks(self, follower: Follower) -> AsyncGenerator[bytes]:
+    @contextmanager
+    def _take_room(self, view: Viewpoint) -> Iterator[None]:
+        if self._is_full(view):  # the connection is closed, or those who were refused could use up the open files
+            reason = f"{self._limit} readers are waiting, which is all that limits.readers allows here."
+            raise HTTPException(429, reason, {"Retry-After": "1", "Connection": "close"})
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+
+    async def _chunks(self, follower: Follower, view: Viewpoint) -> AsyncGenerator[bytes]:
         has_caught_up, count = False, EVENTS_PER_PAGE
-        with self._room.hold():
+        with self._take_room(view):
             while True:
                 try:
                     entries = await (follower.wait(count, KEEP_ALIVE_S) if has_caught_up else follower.read(count))

@@ -9,13 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, reduce
 from itertools import compress, islice
 from operator import attrgetter, or_
-from typing import Annotated, Any, TypeVar
+from pathlib import Path as FilePath
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Path, Request, Response
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from pydantic import TypeAdapter
 from redis import RedisError
 
@@ -23,20 +24,10 @@ from squadsense import metrics
 from squadsense.errors import Unavailable, UserError
 from squadsense.events import Fault, FaultCode, Reader, encode
 from squadsense.events.fast_json import TickParser
-from squadsense.events.outputs import (
-    AlertEvent,
-    FightEvent,
-    FormationEvent,
-    RejectedEvent,
-    Source,
-    StyleEvent,
-    TacticEvent,
-    rejection,
-    to_json,
-)
-from squadsense.gateway.auth import OPENAPI_SECURITY, Authorizer
+from squadsense.events.outputs import Outgoing, RejectedEvent, Source, rejection, to_json
+from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.errors import AS_IN_EVENTS, error_responses
-from squadsense.gateway.limits import Capacity, RateLimiter, SquadLimiter
+from squadsense.gateway.limits import RateLimiter, SquadLimiter
 from squadsense.records import CLEAN, KIND_OF, KIND_TAGGED, KINDS, RECORDING, Message
 from squadsense.runtime.producer import TooLarge, why_refused
 from squadsense.runtime.system import System
@@ -47,24 +38,16 @@ from squadsense.store.players import is_known
 from squadsense_models.events.faults import quote
 from squadsense_models.events.sanity_checks import SAMPLED_SQUADS, UNGROUPED, InputSample
 from squadsense_models.events.schema import EndEvent, Event, PositionEvent, TickEvent
+from squadsense_models.formations.classifier import SHIPPED, Card
 from squadsense_models.ticks import Squad, order_name
 
 PUBLISH_TIMEOUT_S = 5
 REDIS_WAIT_S = 1
-QUEUE_BYTES = 64 * 2**20
 INLINE_BYTES = 256 * 1024  # a larger body is read in a thread, so that it does not hold up other requests
 MOST_ORDER_WARNINGS = 5
 SAMPLED_PER_S = 300  # units; past that, requests go by without warnings, which the workers still give
 
-EVENTS_OUT = {
-    "formation": FormationEvent,
-    "tactic": TacticEvent,
-    "fight": FightEvent,
-    "style": StyleEvent,
-    "alert": AlertEvent,
-    "rejected": RejectedEvent,
-}
-
+EVENTS_OUT = {kind.__name__.removesuffix("Event").lower(): kind for kind in get_args(Outgoing)}
 _RENAMED = {b'TickEvent"': b'Tick"', b'ResultEvent"': b'MatchResult"'}  # generated clients know them by these
 _NEED_NO_TYPE = ("Tick", "PositionEvent", "MatchResult")
 
@@ -146,7 +129,6 @@ class Ingester:
         self._clean_reader = self._reader_for(AS_CLEAN.encode())
         self._rate = RateLimiter(settings.limits.events_per_second)
         self._new_squad_samples, self._other_samples = (RateLimiter(SAMPLED_PER_S, saved_s=60) for _ in range(2))
-        self._queue = Capacity(QUEUE_BYTES, "The queue to Kafka is full.")
         self._squads = SquadLimiter(settings)
         self._parser = TickParser(settings.limits)
 
@@ -155,24 +137,23 @@ class Ingester:
         """The parser's kernel is loaded when first wanted, and in a thread, since it may have to be compiled."""
         return asyncio.ensure_future(asyncio.to_thread(self._parser.split, b"{}"))
 
-    async def ingest(self, request: Request) -> dict[str, Any]:
-        """Return the fields of a `Receipt`."""
+    async def ingest(self, request: Request) -> Response:
+        """Answer with a `Receipt`."""
         query = self._reader_for(request.scope["query_string"])
         self._rate.check(time.monotonic())
-        self._queue.check()
         body, read = await request.body(), query.reader.events_as_sent
-        with self._queue.hold(len(body)):
-            submission = self._prepare_ticks(query, body) or self._prepare(
-                query, *read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
-            )
-            try:
-                await self._publish(submission.messages)
-            except TooLarge as error:  # all the rest are in Kafka, so the request as a whole has not failed
-                submission.refuse_too_large(error)
+        submission = self._prepare_ticks(query, body) or self._prepare(
+            query, *read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
+        )
+        try:
+            await self._publish(submission.messages)
+        except TooLarge as error:  # all the rest are in Kafka, so the request as a whole has not failed
+            submission.refuse_too_large(error)
         await self._report(submission, query.reader)
         verdicts = [Verdict(n, fault.field, fault.reason) for n, fault in sorted(submission.faults.items())]
         receipt = {"accepted": len(submission.types) - len(verdicts), "rejected": verdicts}
-        return receipt | {"warnings": submission.warnings} if submission.warnings else receipt
+        warnings = {"warnings": submission.warnings} if submission.warnings else {}
+        return Response(to_json(receipt | warnings), media_type="application/json")
 
     async def end_match(self, match_id: str) -> None:
         await self._publish(self._topics.pack([EndEvent(match_id)]))
@@ -241,18 +222,11 @@ class Ingester:
                 self._squads.end(item.match_id)
         return faults
 
-    @cached_property
-    def _formations(self) -> list[str]:
-        from squadsense_models.formations.classifier import SHIPPED, Card  # slow to import
-
-        return [label for label in Card.read(self._settings.model or SHIPPED).labels if label != "none"]
-
     def _check_orders(self, orders: set[str | None]) -> list[str]:
-        named = [order for order in orders if order and order != "none"]
-        return [
-            f"The order {quote(order)} is ignored, since the model knows only {', '.join(self._formations)}."
-            for order in sorted(order for order in named if order not in self._formations)[:MOST_ORDER_WARNINGS]
-        ]
+        named = sorted(order for order in orders if order and order != "none")
+        known = formation_labels(self._settings.model) if named else []
+        ignored = [quote(order) for order in named if order not in known][:MOST_ORDER_WARNINGS]
+        return [f"The order {order} is ignored, since the model knows only {', '.join(known)}." for order in ignored]
 
     def _check_sanity(self, items: Iterable[Event | Fault], now: float, *, new_squads: bool) -> list[str]:
         """Return warnings about the input. New squads have their own allowance, so a first try is always sampled."""
@@ -285,6 +259,11 @@ class Ingester:
                 await asyncio.wait_for(appending, REDIS_WAIT_S)
 
 
+@cache
+def formation_labels(model: FilePath | None) -> list[str]:
+    return [label for label in Card.read(model or SHIPPED).labels if label != "none"]
+
+
 def _read_sample(reader: Reader, squads: list[Squad], texts: list[bytes]) -> Iterator[Event | Fault]:
     """Decode just the ticks that a sample takes, and only once it asks for them."""
     sampled = set(islice(dict.fromkeys(squads), SAMPLED_SQUADS))
@@ -295,31 +274,24 @@ def _without(indices: Collection[int], items: Sequence[T]) -> Sequence[T]:
     return [item for n, item in enumerate(items) if n not in indices] if indices else items
 
 
-def ingest_routes(system: System, auth: Authorizer) -> APIRouter:
+def ingest_routes(ingester: Ingester, system: System, auth: Authorizer) -> APIRouter:
     router = APIRouter(responses=error_responses(401, 403, 422, 503), tags=["writing"])
-    ingester = Ingester(system)
+    may_ingest = [auth.require("ingest")]
     AnId = Annotated[str, Path(min_length=1, max_length=system.settings.limits.id_length), AS_IN_EVENTS]
     body = {"application/json": {"schema": request_schema()[0]}, "application/x-ndjson": {"schema": {"type": "string"}}}
 
     @router.post(
         "/v1/events",
+        dependencies=may_ingest,
         responses=error_responses(400, 408, 413, 429),
         response_model=Receipt,
-        # FastAPI would solve the query and the key's dependency anew for each request, at the cost of many ticks.
-        openapi_extra={
-            "requestBody": {"required": True, "content": body},
-            "parameters": _query_parameters(),
-            "security": OPENAPI_SECURITY,
-        },
+        openapi_extra={"requestBody": {"required": True, "content": body}},
     )
-    async def send_events(request: Request) -> Response:
+    async def send_events(request: Request, _: Annotated[ReadingQuery, Query()]) -> Response:
         """Send events of any type: one event, an array or JSON Lines, plain or gzip."""
-        auth.check(request, "ingest")
-        return Response(to_json(await ingester.ingest(request)), media_type="application/json")
+        return await ingester.ingest(request)
 
-    @router.post(
-        "/v1/matches/{match_id:path}/end", dependencies=[auth.require("ingest")], responses=error_responses(404)
-    )
+    @router.post("/v1/matches/{match_id:path}/end", dependencies=may_ingest, responses=error_responses(404))
     async def end_match(match_id: AnId) -> Queued:
         """Forget a match's squads and clear its alerts."""
         await ingester.end_match(match_id)
@@ -351,17 +323,6 @@ def request_schema() -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the schema of a body of events, and the components that it refers to."""
     schema, parts = _incoming_schema(reduce(or_, (kind.schema for kind in KINDS)), "#/components/schemas/{name}")
     return {"anyOf": [*schema["anyOf"], {"type": "array", "items": {"anyOf": schema["anyOf"]}}]}, parts
-
-
-def _query_parameters() -> list[dict[str, Any]]:
-    """Return the query parameters of `/v1/events`, as OpenAPI lists them."""
-    schema = ReadingQuery.model_json_schema()
-    parameters = []
-    for name, about in schema["properties"].items():
-        kind = about.get("anyOf", [{"type": about.get("type")}])[0]  # without null, which a query cannot say
-        kind = schema["$defs"]["Profile"] if "$ref" in kind else kind
-        parameters.append({"name": name, "in": "query", "description": about["description"], "schema": kind})
-    return parameters
 
 
 def _incoming_schema(kind: Any, references: str) -> tuple[dict[str, Any], dict[str, Any]]:

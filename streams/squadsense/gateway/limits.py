@@ -1,12 +1,11 @@
-"""The limits on a whole gateway process: events a second, live squads, work in hand, and memory for bodies."""
+"""The limits on a whole gateway process: events a second, live squads, open files, and memory for bodies."""
 
 import asyncio
 import logging
 import math
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
 from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,14 +16,14 @@ from squadsense_models.events.faults import past_limit
 
 log = logging.getLogger(__name__)
 
-PAUSE_S = 10
-UPLOAD_S = 60
+PAUSE_S, UPLOAD_S = 10, 60
 EXPIRE_EVERY_S = 10
 
 BUDGET_BYTES = 64 * 2**20
 SMALL_BYTES = 256 * 1024
 KEPT_FOR_SMALL_BYTES = 16 * 2**20
 
+JSON = b"content-type", b"application/json"
 GZIP = b"\x1f\x8b"  # no JSON begins so, and not every engine can set Content-Encoding
 GZIP_MEMBERS = 20_000  # twice a member for each event of a full request
 INLINE_GZIP_BYTES = 64 * 1024
@@ -50,31 +49,6 @@ class RateLimiter:
 
     def spend(self, events: int, now: float) -> None:
         self._paid_until = max(self._paid_until, now - self._saved_s) + events / self._per_second
-
-
-class Capacity:
-    """Room for so much at once. Whoever finds it full is refused rather than queued."""
-
-    def __init__(self, room: int, reason: str) -> None:
-        self._room = room
-        self._reason = reason
-
-    def is_full(self, reserve: int = 0) -> bool:
-        """Return whether there is no room but the `reserve`, which is kept for others."""
-        return self._room <= reserve
-
-    def check(self, reserve: int = 0) -> None:
-        if self.is_full(reserve):
-            # Or those who were refused would keep their connections, and could use up the open files.
-            raise HTTPException(429, self._reason, {"Retry-After": "1", "Connection": "close"})
-
-    @contextmanager
-    def hold(self, amount: int = 1) -> Iterator[None]:
-        self._room -= amount
-        try:
-            yield
-        finally:
-            self._room += amount
 
 
 def make_room_for_readers(wanted: int) -> int:
@@ -139,30 +113,6 @@ class SquadLimiter:
         return len(self)
 
 
-class _MemoryBudget:
-    """Memory for the bodies of the requests in hand. Large ones cannot take it all, so live games still get in."""
-
-    def __init__(self, body_bytes: int) -> None:
-        self._size = max(BUDGET_BYTES, body_bytes)
-        self._held = 0
-
-    @contextmanager
-    def reserve(self) -> Iterator[Callable[[int], None]]:
-        """Yield a function with which one request says how many bytes it now holds."""
-        mine = 0
-
-        def hold(size: int) -> None:
-            nonlocal mine
-            if self._held - mine + size > self._size + (KEPT_FOR_SMALL_BYTES if size <= SMALL_BYTES else 0):
-                raise too_busy("Too many large bodies are being sent at once.")
-            self._held, mine = self._held - mine + size, size
-
-        try:
-            yield hold
-        finally:
-            self._held -= mine
-
-
 class BodyMiddleware:
     """Middleware that hands a route its body whole and decompressed, when the route first asks for it.
 
@@ -170,10 +120,9 @@ class BodyMiddleware:
     """
 
     def __init__(self, app: ASGIApp, limit: int) -> None:
-        self._app = app
-        self._limit = limit
+        self._app, self._limit = app, limit
         # FastAPI reads a lookup's body before its key is checked, so strangers must not share the events' budget.
-        self._for_events, self._for_lookups = _MemoryBudget(limit), _MemoryBudget(limit)
+        self._room = dict.fromkeys(("events", "lookups"), max(BUDGET_BYTES, limit))
         self._inflating = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -181,47 +130,32 @@ class BodyMiddleware:
             await self._app(scope, receive, send)
             return
         headers = [header for header in scope["headers"] if header[0] != b"content-type"]
-        declared = int(dict(headers).get(b"content-length", 0))
-        budget = self._for_events if scope["path"] == "/v1/events" else self._for_lookups
-        begun = False
+        budget, held, has_begun = "events" if scope["path"] == "/v1/events" else "lookups", 0, False
+
+        def hold(size: int) -> None:
+            """Large bodies cannot take all the memory, so live games still get in."""
+            nonlocal held
+            if size > self._limit:
+                raise _too_large("The body is too large", self._limit)
+            if size - held > self._room[budget] + (KEPT_FOR_SMALL_BYTES if size <= SMALL_BYTES else 0):
+                raise too_busy("Too many bodies are being sent, or wait for Kafka.")
+            self._room[budget], held = self._room[budget] - (size - held), size
 
         async def receive_whole() -> Message:
-            nonlocal begun
-            if begun:
+            nonlocal has_begun
+            if has_begun:
                 return await receive()
-            begun = True
-            self._check_size(declared)
-            body = await self._gather(receive, hold)
-            if body.startswith(GZIP):
-                body = await self._inflate(body)
-                hold(len(body))
+            has_begun = True
+            if int(dict(headers).get(b"content-length", 0)) > self._limit:
+                raise _too_large("The body is too large", self._limit)
+            if (body := await _gather(receive, hold)).startswith(GZIP):
+                hold(len(body := await self._inflate(body)))
             return {"type": "http.request", "body": body}
 
-        with budget.reserve() as hold:
-            await self._app(
-                {**scope, "headers": [*headers, (b"content-type", b"application/json")]}, receive_whole, send
-            )
-
-    async def _gather(self, receive: Receive, hold: Callable[[int], None]) -> bytes:
-        body, more = bytearray(), True
-        now = asyncio.get_running_loop().time
-        deadline = now() + UPLOAD_S
         try:
-            while more:
-                async with asyncio.timeout_at(min(now() + PAUSE_S, deadline)):
-                    message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise HTTPException(400, "The body was cut short.")
-                body += message.get("body", b"")
-                more = message.get("more_body", False)
-                self._check_size(len(body))
-                hold(len(body))
-            return bytes(body)
-        except TimeoutError:
-            reason = f"A body must arrive within {UPLOAD_S} s, with no pause of {PAUSE_S} s."
-            raise HTTPException(408, reason, {"Connection": "close"}) from None
+            await self._app({**scope, "headers": [*headers, JSON]}, receive_whole, send)
         finally:
-            body.clear()  # a refusal's traceback would keep it until the next collection
+            self._room[budget] += held
 
     async def _inflate(self, body: bytes) -> bytes:
         if len(body) <= INLINE_GZIP_BYTES:
@@ -229,9 +163,25 @@ class BodyMiddleware:
         async with self._inflating:
             return await asyncio.to_thread(gunzip, body, self._limit)
 
-    def _check_size(self, size: int) -> None:
-        if size > self._limit:
-            raise _too_large("The body is too large", self._limit)
+
+async def _gather(receive: Receive, hold: Callable[[int], None]) -> bytes:
+    body, more, now = bytearray(), True, asyncio.get_running_loop().time
+    deadline = now() + UPLOAD_S
+    try:
+        while more:
+            async with asyncio.timeout_at(min(now() + PAUSE_S, deadline)):
+                message = await receive()
+            if message["type"] == "http.disconnect":
+                raise HTTPException(400, "The body was cut short.")
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            hold(len(body))
+        return bytes(body)
+    except TimeoutError:
+        reason = f"A body must arrive within {UPLOAD_S} s, with no pause of {PAUSE_S} s."
+        raise HTTPException(408, reason, {"Connection": "close"}) from None
+    finally:
+        body.clear()  # a refusal's traceback would keep it until the next collection
 
 
 def gunzip(body: bytes, limit: int) -> bytes:

@@ -6,13 +6,12 @@ import re
 from base64 import b64encode
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from jinja2 import Environment
 
-from squadsense.archive.reader import ArchivedMatch
-from squadsense.archive.review import pack_tracks, review_match, spells_and_marks
-from squadsense.archive.schema import COMBAT, POSITIONS, RowDict
+from squadsense import archive
 from squadsense.settings import MapPicture
 
 STATIC = Path(__file__).with_name("static")
@@ -22,9 +21,10 @@ MOST_POINTS, MOST_SHOTS = 600_000, 30_000
 _RELATIVE_IMPORT = re.compile(r'(?<=from ")\.[^"]+')
 
 
-def review_page(match: ArchivedMatch, maps: dict[str, MapPicture]) -> str:
-    review = review_match(match)
-    playback = spells_and_marks(match) | pack_tracks(match.rows(POSITIONS), match.rows(COMBAT), MOST_POINTS, MOST_SHOTS)
+def review_page(match: "archive.reader.ArchivedMatch", maps: dict[str, MapPicture]) -> str:
+    review, positions = archive.review.review_match(match), match.rows(archive.schema.POSITIONS)
+    playback = archive.review.pack_tracks(positions, match.rows(archive.schema.COMBAT), MOST_POINTS, MOST_SHOTS)
+    playback |= archive.review.spells_and_marks(match)
     pictures = [
         {"name": name, "bounds": each.bounds, "url": _data_url(each.media_type, each.picture.read_bytes())}
         for name, each in maps.items()
@@ -36,11 +36,11 @@ def review_page(match: ArchivedMatch, maps: dict[str, MapPicture]) -> str:
     )
 
 
-def season_page(season: RowDict) -> str:
+def season_page(season: dict[str, Any]) -> str:
     return _bundle("review/season.js", f"The season of {season['name']}", season)
 
 
-def _bundle(entry: str, title: str, data: RowDict) -> str:
+def _bundle(entry: str, title: str, data: dict[str, Any]) -> str:
     """Put a module and all that it imports into an import map, where each is known by its path."""
 
     def resolve(importer: str, found: re.Match[str]) -> str:

@@ -102,7 +102,7 @@ def test_it_passes_an_unreadable_file_and_comes_back_to_it(folder):
 
 
 def test_it_goes_on_from_where_it_was_stopped(folder, monkeypatch):
-    reads, read = count(1), Archive.read_as_stored
+    reads, read = count(1), Archive.read
 
     def read_or_die(*arguments, **options):
         if next(reads) % 6 == 0:
@@ -110,7 +110,7 @@ def test_it_goes_on_from_where_it_was_stopped(folder, monkeypatch):
         return read(*arguments, **options)
 
     monkeypatch.setattr(erasure, "SAVE_EVERY_S", -1)
-    monkeypatch.setattr(Archive, "read_as_stored", read_or_die)
+    monkeypatch.setattr(Archive, "read", read_or_die)
     erasure.erase(archive := Archive(str(folder)), "b1")
     for _ in range(7):
         with suppress(KeyboardInterrupt):

@@ -215,10 +215,8 @@ def test_rounds_past_the_limit_and_wild_times_are_kept_and_exported(keep, tmp_pa
 def test_opening_a_match_reads_only_its_own_files(keep, archive, monkeypatch):
     for n in range(3):
         keep([*march("line", stop=0.2, match_id=f"other{n}"), SHOT | {"match_id": f"other{n}"}], archive)
-    opened, read = [], Archive.read_as_stored
-    monkeypatch.setattr(
-        Archive, "read_as_stored", lambda self, path, *a, **k: opened.append(path) or read(self, path, *a, **k)
-    )
+    opened, read = [], Archive.read
+    monkeypatch.setattr(Archive, "read", lambda self, path, *a, **k: opened.append(path) or read(self, path, *a, **k))
     monkeypatch.delattr(Archive, "walk")
     match = ArchivedMatch(Archive(str(archive)), "m1")
     assert (len(match.rows(POSITIONS)), len(match.rows(COMBAT)), len(opened)) == (538, 15, 2)

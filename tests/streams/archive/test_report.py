@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.archive.season import write_season
 from squadsense.archive.history_writer import HistoryWriter
-from squadsense.archive.report import estimate_sections, render_page, summarize_matches
+from squadsense.archive.report import compare_matches, render_page
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import GIVE_UP_S
 from squadsense.events.outputs import ResultRow
@@ -16,7 +16,7 @@ from tests.test_docs import blocks
 
 def findings(archive, matches, **options):
     write_season(str(archive), matches, **options)
-    overall, *parts = estimate_sections(summarize_matches(Archive(str(archive)), ["map", "mode"]))
+    overall, *parts = compare_matches(Archive(str(archive)), ["map", "mode"]).sections
     clear = [{(f.topic, f.name): f.difference > 0 for f in part.figures if f.is_clear} for part in (overall, *parts)]
     return overall, clear
 
@@ -53,7 +53,7 @@ def test_players_who_are_not_known_yet_are_no_finding(tmp_path, newcomers):
         row.archetype_id = row.archetype_name = None if is_new else role
         writer.add_row(row, 0)
     writer.flush(GIVE_UP_S)
-    (overall,) = estimate_sections(summarize_matches(Archive(str(tmp_path)), []))
+    (overall,) = compare_matches(Archive(str(tmp_path)), []).sections
     shares = [figure for figure in overall.figures if figure.topic == "archetype share"]
     assert [figure.difference for figure in shares] == [0, 0, 0]
     assert (shares[0].matches == 200) == (newcomers == "are found later")
@@ -93,8 +93,7 @@ def test_the_page_calls_its_figures_associations_and_keeps_a_games_text_as_text(
 
 def test_a_table_that_is_empty_names_what_is_lacking(tmp_path):
     replay([*skirmish(), end(winner="blue")], "--archive", tmp_path, "--tactics", "off")
-    evidence = summarize_matches(Archive(str(tmp_path)), [])
-    page = " ".join(render_page(evidence, estimate_sections(evidence)).split())
+    page = " ".join(render_page(compare_matches(Archive(str(tmp_path)), [])).split())
     assert "Tactics that winners use:</b> nothing to show. No tactic was found" in page
     assert "1 match, of which 1 has a winner" in page
 

@@ -12,7 +12,9 @@ import pytest
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.schema import POSITIONS
 from squadsense.archive.storage import Archive
+from squadsense.cli.status import _check_archive
 from squadsense.errors import UserError
+from squadsense.settings import load_settings
 from squadsense_models.formations import simulate_match
 from tests.game import ambush, as_lines, from_lines, march, of_type, replay, squadsense
 from tests.test_docs import blocks
@@ -141,6 +143,7 @@ def test_it_all_works_on_s3(bucket, archived, game, tmp_path):
     archive = Archive(bucket)
     units = {id_ for path in archive.paths(POSITIONS) for id_ in archive.read(path)["unit_id"].to_pylist()}
     assert ("b1" in units, "b2" in units) == (False, True)
+    assert "NoncurrentVersionExpiration" in list(_check_archive(load_settings(archive=bucket)))[1].text
 
 
 def test_on_s3_a_published_file_never_changes(bucket, bench):

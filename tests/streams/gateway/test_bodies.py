@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from squadsense.gateway import limits
-from squadsense.gateway.errors import add_error_handlers
+from squadsense.gateway.errors import answer_error
 from squadsense.gateway.limits import BodyMiddleware, gunzip
 
 MIB = 2**20
@@ -43,9 +43,8 @@ def test_gzip_that_is_not_sound_is_refused(body, status):
 
 
 def gateway():
-    app = FastAPI()
+    app = FastAPI(exception_handlers={HTTPException: answer_error})
     app.add_middleware(BodyMiddleware, limit=8 * MIB)
-    add_error_handlers(app)
 
     @app.post("/v1/{_}")
     async def measure(request: Request):

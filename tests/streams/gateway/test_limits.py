@@ -13,7 +13,7 @@ from fastapi import HTTPException
 from deploy.local.deployment import until, variables
 from deploy.local.services import LOOPBACK, Redis, Server, free_port, serving
 from squadsense.gateway.feeds import Readers
-from squadsense.gateway.limits import Capacity, RateLimiter
+from squadsense.gateway.limits import RateLimiter
 from squadsense.settings import load_settings
 from squadsense.store.connection import open_store
 from squadsense.store.feeds import FIELD, Feed, FeedReader
@@ -111,14 +111,6 @@ def test_the_rate_recovers_with_time_and_saves_up_only_a_second():
     with pytest.raises(HTTPException):
         rate.check(now=101.9)
     rate.check(now=102)
-
-
-def test_a_full_queue_refuses_until_there_is_room():
-    queue = Capacity(10, "full")
-    with queue.hold(10), pytest.raises(HTTPException) as refusal:
-        queue.check()
-    assert (refusal.value.status_code, refusal.value.headers["Retry-After"]) == (429, "1")
-    queue.check()
 
 
 def test_events_that_kafka_refuses_for_size_get_verdicts_and_the_rest_are_accepted(deploy):
