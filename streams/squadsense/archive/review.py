@@ -77,6 +77,12 @@ def scored_tables(read: Callable[[TableSpec, Sequence[str]], Iterable[pa.Table]]
         yield db
 
 
+def warm_up() -> None:
+    """Load what a review needs, which takes longer than working out the largest."""
+    with scored_tables(lambda *_: ()):
+        pass
+
+
 def scored_archive(archive: Archive) -> Any:
     """Do as `scored_tables` for every match, one file at a time."""
     return scored_tables(lambda table, columns: (archive.read(path, columns) for path in archive.paths(table)))

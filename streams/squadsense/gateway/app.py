@@ -9,7 +9,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from squadsense import __version__
+from squadsense import __version__, archive
 from squadsense.gateway import history
 from squadsense.gateway.auth import Authorizer, open_to_any_page_with_a_token, token_routes
 from squadsense.gateway.dashboard import dashboard_routes, sign_out
@@ -51,6 +51,8 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
     for routes in (player_routes, squad_routes, dashboard_routes, _probe_routes):
         app.include_router(routes(system, auth))
     app.add_api_route("/sign-out", sign_out, include_in_schema=False)
+    if system.settings.archive:
+        archive.review.warm_up()
 
     @app.get("/v1/schemas/{event}", responses=error_responses(404, 422), tags=["lookups"])
     def schema(event: EventName) -> dict[str, Any]:

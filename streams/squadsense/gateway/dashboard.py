@@ -93,7 +93,7 @@ def dashboard_routes(system: System, auth: Authorizer) -> APIRouter:
 
     @router.get("/")
     @router.get("/dashboard/static/{name:path}")
-    def static(name: str = "index.html") -> Response:
+    async def static(name: str = "index.html") -> Response:
         """The name is looked up, not joined to a path, so it cannot leave the folder."""
         if name not in files:
             raise HTTPException(404, "The dashboard has no such file.")
