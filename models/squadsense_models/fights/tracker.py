@@ -61,6 +61,11 @@ class Blow(msgspec.Struct, array_like=True, tag=1, gc=False, frozen=True):
     is_kill: bool
     event_id: str | None = None
 
+    @property
+    def names(self) -> list[tuple[str, float | str]]:
+        """A retry has the same victim, and the same time or, though its time may be later, the same id."""
+        return [(self.victim, self.ts), (self.victim, self.event_id or self.ts)]
+
 
 class Fight(msgspec.Struct, kw_only=True):
     """A fight or a forecast of one, with the fields of its event."""
@@ -116,14 +121,12 @@ class FightTracker(msgspec.Struct, array_like=True):
     former: dict[str, tuple[SquadKey, float]] = {}
     """The squad that a unit has left, and when. That is never for the dead."""
     waiting: list[Roster | Blow] = []
-    recent_kills: set[tuple[float, str]] = set()
-    """By time and victim, to know a kill that is sent twice."""
+    recent_kills: dict[tuple[str, float | str], float] = {}
+    """Their times, by each of their `names`, to know a kill that is sent twice."""
     fights: dict[Pair, Fight] = {}
     forecasts: dict[Pair, Fight] = {}
     changing: set[SquadKey] = set()
     """The squads with a change that waits. A roster that equals their `members` undoes it, and so is news."""
-    first_sent: dict[tuple[str, str], float] = {}
-    """The times of recent kills, by victim and `event_id`, since a retry may bear a later time."""
 
     def add_roster(self, ts: float, squad: SquadKey, unit_ids: tuple[str, ...]) -> None:
         if unit_ids != self.members.get(squad) or squad in self.changing:
@@ -154,7 +157,7 @@ class FightTracker(msgspec.Struct, array_like=True):
             if isinstance(each, Roster):
                 self._change_members(each)
                 squad_of = {}
-            elif not (each.is_kill and self._is_repeat(each)):
+            elif not each.is_kill or self.recent_kills.keys().isdisjoint(each.names):
                 squad_of = squad_of or {unit: squad for squad, units in self.members.items() for unit in units}
                 yield from self._strike(each, squad_of, second, locate)
         for pair, fight in list(self.fights.items()):
@@ -165,8 +168,7 @@ class FightTracker(msgspec.Struct, array_like=True):
                 forecast.end_ts, forecast.came_true = float(second), forecast.kill_ts is not None
                 yield self.forecasts.pop(pair)
         if due:
-            self.recent_kills = {kill for kill in self.recent_kills if second - kill[0] < 2 * QUIET_S}
-            self.first_sent = {kill: ts for kill, ts in self.first_sent.items() if second - ts < 2 * QUIET_S}
+            self.recent_kills = {kill: ts for kill, ts in self.recent_kills.items() if second - ts < 2 * QUIET_S}
             self.changing = {each.squad for each in self._rosters() if each.unit_ids != self.members.get(each.squad)}
         if len(self.former) > MAX_FORMER:
             self.former = dict(list(self.former.items())[-MAX_FORMER:])
@@ -186,8 +188,7 @@ class FightTracker(msgspec.Struct, array_like=True):
         """Forget a unit. Return whether it was known."""
         before = msgspec.msgpack.encode(self)
         self.former.pop(unit_id, None)
-        self.recent_kills -= {kill for kill in self.recent_kills if kill[1] == unit_id}
-        self.first_sent = {kill: ts for kill, ts in self.first_sent.items() if kill[0] != unit_id}
+        self.recent_kills = {kill: ts for kill, ts in self.recent_kills.items() if kill[0] != unit_id}
         self.waiting = [w for w in self.waiting if isinstance(w, Roster) or unit_id not in (w.attacker, w.victim)]
         for roster in self._rosters():
             roster.unit_ids = _without(roster.unit_ids, unit_id)
@@ -199,15 +200,17 @@ class FightTracker(msgspec.Struct, array_like=True):
     def _rosters(self) -> list[Roster]:
         return [each for each in self.waiting if type(each) is Roster]
 
-    def _is_repeat(self, kill: Blow) -> bool:
-        return (kill.ts, kill.victim) in self.recent_kills or (kill.victim, kill.event_id) in self.first_sent
-
     def _change_members(self, roster: Roster) -> None:
         for unit in self.members.pop(roster.squad, ()):
             if unit not in roster.unit_ids:
                 self.former[unit] = roster.squad, roster.ts
         if roster.unit_ids:
             self.members[roster.squad] = roster.unit_ids
+
+    def _remove_member(self, squad: SquadKey, unit_id: str) -> None:
+        self.members[squad] = _without(self.members.get(squad, ()), unit_id)
+        if not self.members[squad]:
+            del self.members[squad]
 
     def _squad_at(self, ts: float, unit: str, squad_of: dict[str, SquadKey]) -> SquadKey | None:
         former, left_ts = self.former.get(unit, (None, math.inf))
@@ -219,7 +222,9 @@ class FightTracker(msgspec.Struct, array_like=True):
         """Apply a hit or a kill. A fall or a team kill takes a life, and is in no fight."""
         by, on = self._squad_at(blow.ts, blow.attacker, squad_of), self._squad_at(blow.ts, blow.victim, squad_of)
         if on and blow.is_kill:
-            self._remove_victim(blow, on)
+            self.recent_kills |= dict.fromkeys(blow.names, blow.ts)
+            self.former[blow.victim] = on, math.inf
+            self._remove_member(on, blow.victim)
         if not (by and on) or by[0] == on[0]:
             return
         pair = pair_of(by, on)
@@ -240,18 +245,7 @@ class FightTracker(msgspec.Struct, array_like=True):
         if blow.is_kill:
             self._count_kill(fight, pair.index(on), blow.ts)
         if is_first:
-            yield replace(
-                fight, sides=[Side(*key, [*s.members], s.lost) for key, s in zip(pair, fight.sides, strict=True)]
-            )
-
-    def _remove_victim(self, kill: Blow, squad: SquadKey) -> None:
-        self.recent_kills.add((kill.ts, kill.victim))
-        if kill.event_id:
-            self.first_sent[kill.victim, kill.event_id] = kill.ts
-        self.former[kill.victim] = squad, math.inf
-        self.members[squad] = _without(self.members.get(squad, ()), kill.victim)
-        if not self.members[squad]:
-            del self.members[squad]
+            yield replace(fight, sides=[Side(s.team, s.squad_id, [*s.members], s.lost) for s in fight.sides])
 
     def _begin(self, pair: Pair, ts: float, second: int) -> Fight:
         """A fight takes the id of its forecast, unless an earlier fight has."""

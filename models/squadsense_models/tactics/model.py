@@ -359,9 +359,7 @@ class TacticModel:
             self._report(battle, fights.settle(frame.second, window.locate))
             for squad in known - fights.in_play():
                 window.hide(squad, frame.second)
-            # Between slow ticks, a second of fire alone adds nothing if a later one is settled with it.
-            is_news = frame.samples or window.frames.keys().isdisjoint(range(frame.second + 1, last + 1))
-            if is_news and frame.second >= battle.state.active_from:
+            if frame.second >= battle.state.active_from:
                 self._classify(self._measure(battle, frame.second, may_forecast=may_forecast))
 
     def _measure(self, battle: Battle, second: int, *, may_forecast: bool) -> Measurement:

@@ -14,18 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
-from squadsense_models.tactics.labels import (
-    ASSAULT,
-    BOUNDING,
-    FLANK,
-    FORTIFY,
-    LURE,
-    SET,
-    SIEGE,
-    SPRUNG,
-    WITHDRAW,
-    Tactic,
-)
+from squadsense_models.tactics import labels
 
 Mask = NDArray[np.bool_]
 Gaze = Literal["out", "in", "anywhere"]
@@ -37,20 +26,13 @@ LEG_S = 6.0
 """A troop's course and its units' places in it are drawn afresh this often."""
 
 
-class Mark(NamedTuple):
-    """What is true from `start` to `end`. None is doubt. A later mark covers an earlier one."""
-
-    tactic: Tactic | None
-    start: float
-    end: float
-
-
 class Troop:
     """Some of a squad who go about together. `squad` is a side and a number, and `t` is how far its script has got."""
 
     def __init__(self, chance: Chance, squad: tuple[int, int], at: complex, size: int, spacing: float) -> None:
         self.squad, self.size, self.spacing, self.t = squad, size, spacing, 0.0
-        self.marks: list[Mark] = []
+        self.marks: list[tuple[labels.Tactic | None, float, float]] = []
+        """What is true from a start to an end. None is doubt. A later mark covers an earlier one."""
         self.gazes: list[tuple[float, float, Troop | Gaze]] = []
         self.deaths = np.full(size, math.inf)
         self.is_plain = False
@@ -103,12 +85,14 @@ class Troop:
         self._add_waypoint(arrive, posts)
         self.t = float(arrive.max())
 
-    def mark_tactic(self, tactic: Tactic, start: float, end: float, lead_s: float = 5, tail_s: float = 8) -> None:
+    def mark_tactic(
+        self, tactic: labels.Tactic, start: float, end: float, lead_s: float = 5, tail_s: float = 8
+    ) -> None:
         """A tactic takes `lead_s` to be beyond doubt, and `tail_s` to be plainly over."""
-        self.marks += Mark(None, start - 1, end + tail_s), Mark(tactic, start + lead_s, end)
+        self.marks += (None, start - 1, end + tail_s), (tactic, start + lead_s, end)
 
     def mark_doubt(self, start: float, end: float = math.inf) -> None:
-        self.marks.append(Mark(None, start, end))
+        self.marks.append((None, start, end))
 
     def look(self, gaze: "Troop | Gaze", start: float = 0, end: float = math.inf) -> None:
         self.gazes.append((start, end, gaze))
@@ -239,7 +223,7 @@ def assault(fight: Fight) -> None:
     for rush in range(rushes):
         us.move(way / rushes * rotation(chance.normal(0, 10)), fight.speed)
         us.wait(chance.uniform(0, 3) * (rush < rushes - 1))
-    us.mark_tactic(ASSAULT, start, us.t, lead_s=4, tail_s=6)
+    us.mark_tactic(labels.ASSAULT, start, us.t, lead_s=4, tail_s=6)
     us.wait(chance.uniform(0, 25))
     if one_way := chance.one_of(((us, them), (them, us), None, None, None)):
         fight.fire(*one_way, began, us.t)
@@ -266,7 +250,7 @@ def bounding(fight: Fight) -> None:
         us.move(leap * chance.uniform(0.85, 1.15) * (shorter if turn == 0 else 1), fight.speed, part ^ bool(turn % 2))
         us.wait(chance.between(0.2, 3))
         second = min(second, us.t)
-    us.mark_tactic(BOUNDING, start, us.t, lead_s=second - start + 3, tail_s=10)
+    us.mark_tactic(labels.BOUNDING, start, us.t, lead_s=second - start + 3, tail_s=10)
     us.wait(chance.uniform(0, 25))
     if them:
         fight.trade_fire(us, them, began, us.t)
@@ -296,7 +280,7 @@ def pursue(fight: Fight, troop: Troop, way: complex) -> float:
 def withdraw(fight: Fight) -> None:
     """The enemy may follow, and friends may be about, but none lie in wait."""
     chance, (us, them, start, way) = fight.chance, falling_back(fight)
-    us.mark_tactic(WITHDRAW, start, min(us.t, start + 32), lead_s=4)
+    us.mark_tactic(labels.WITHDRAW, start, min(us.t, start + 32), lead_s=4)
     if chance.happens(0.4):
         pursue(fight, them, way * chance.uniform(0.5, 1))
     if chance.happens(0.25):
@@ -313,7 +297,7 @@ def lure(fight: Fight) -> None:
     waiting.mark_doubt(0)
     waiting.look(them)
     followed = pursue(fight, them, (way + fight.range_m * way / abs(way) * chance.uniform(0, 0.6)))
-    us.mark_tactic(LURE, start, us.t, lead_s=followed - start + 4, tail_s=15)
+    us.mark_tactic(labels.LURE, start, us.t, lead_s=followed - start + 4, tail_s=15)
     fight.trade_fire(waiting, them, them.t - chance.uniform(0, 5), them.t + 15)
     them.wait(15)
 
@@ -334,7 +318,7 @@ def flank(fight: Fight, pinned: bool = True) -> None:
     if chance.happens(0.7) and pinned:
         us.move(-us.at * min(chance.uniform(0.2, 0.7), 25 * speed / radius), speed)
     if pinned:
-        us.mark_tactic(FLANK, start, us.t + 8, lead_s=clear - start, tail_s=40)
+        us.mark_tactic(labels.FLANK, start, us.t + 8, lead_s=clear - start, tail_s=40)
         us.wait(chance.uniform(8, 25))
         fight.trade_fire(base, them, began, us.t)
         fight.trade_fire(us, them, opens, us.t)
@@ -363,7 +347,7 @@ def siege(fight: Fight, degrees: tuple[float, float] = (195, 340)) -> None:
     shooting, began = chance.happens(0.8), closed + chance.uniform(-10, 15)
     for troop in ring:
         if arc > 180:
-            troop.mark_tactic(SIEGE, 0, them.t, lead_s=closed + 2)
+            troop.mark_tactic(labels.SIEGE, 0, them.t, lead_s=closed + 2)
         else:
             troop.mark_doubt(began - 2, closed + 8)
         if shooting and chance.happens(0.85):
@@ -388,7 +372,7 @@ def halt(fight: Fight, gaze: Gaze | None = "out") -> None:
     us.look(gaze or "anywhere", formed - 1, math.inf if gaze or chance.happens(0.6) else formed)
     us.wait(chance.uniform(25, 110))
     if gaze == "out":
-        us.mark_tactic(FORTIFY, start, us.t, lead_s=formed - start + 2, tail_s=6)
+        us.mark_tactic(labels.FORTIFY, start, us.t, lead_s=formed - start + 2, tail_s=6)
     fight.needs_yaw = gaze == "in"
     us.look("anywhere", us.t)
     us.move(chance.direction() * fight.speed * chance.uniform(0.1, 20), fight.speed)
@@ -412,11 +396,11 @@ def ambush(fight: Fight, size: int | None = None, spotted: bool = False) -> None
     end = sprung + chance.uniform(12, 55)
     fight.trade_fire(*((them, us) if spotted else (us, them)), sprung, end)
     if size != 1:
-        us.mark_tactic(SET, hidden, sprung, lead_s=max(10, sprung - hidden - 28), tail_s=0)
+        us.mark_tactic(labels.SET, hidden, sprung, lead_s=max(10, sprung - hidden - 28), tail_s=0)
         if spotted:
             us.mark_doubt(sprung, sprung + 3)
         else:
-            us.mark_tactic(SPRUNG, sprung + 1, sprung + 16, lead_s=-1, tail_s=14)
+            us.mark_tactic(labels.SPRUNG, sprung + 1, sprung + 16, lead_s=-1, tail_s=14)
     if chance.happens(0.5):
         them.wait(chance.uniform(0, 4))
         them.move(-1j * rotation(chance.normal(0, 40)) * fight.speed * chance.uniform(3, 20), fight.speed)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -52,7 +53,7 @@ WANDER_M, WANDER_EVERY_S = 14, 40
 FIGHTS = ("ambush", "flank", "lure", "bounding", "siege", "assault", "withdraw", "fortify")
 
 PLAYERS, STYLES = 150, 6
-STYLE_STRENGTH = 1.3  # a little plainer than in life, so that a short past is enough to find the styles
+STRENGTH = 1.3  # a little plainer than in life, so that a short past is enough to find the styles
 PAST_RESULTS, PAST_S = 20_000, 28 * 24 * 3600
 LATER_RESULTS, RESULT_EVERY_S = 4000, 0.5
 
@@ -60,6 +61,8 @@ PRINT_EVERY_S = 0.5
 STARTING_PAGE = Path(__file__).parents[1] / "gateway" / "static" / "starting.html"
 
 Recording = Iterable[Event | Fault | None]
+Season = tuple[StyleModel, Sequence[MatchResult]]
+"""A model that has learned the past, and the results that are yet to come."""
 Schedule = Iterator[tuple[float, Sequence[Message]]]
 """Messages to publish, with the time at which they are due, in seconds from the start."""
 
@@ -86,13 +89,26 @@ def demo(
     if not settings.archive:
         scratch = TemporaryDirectory(prefix="squadsense-demo-")
         settings.archive, clean_up = scratch.name, scratch.cleanup
-    game = Demo(recording, speed, seconds)
-    service = Service(list(stages_for(settings)), gateway=True, embedded=True, companion=game.play, at_exit=clean_up)
-    listener = listen(service, settings)
+    season: list[Season] = []
+
+    async def play(system: System, _url: str) -> None:
+        if recording is None:
+            game = _publish(system, _schedule_game(system.store, *season[0], topics), speed)
+        else:
+            game = _publish(system, _schedule_recording(recording, speed, system.store, topics), 1)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await asyncio.gather(game, _print_news(system))
+
+    service = Service(list(stages_for(settings)), gateway=True, embedded=True, companion=play, at_exit=clean_up)
+    listener, topics = listen(service, settings), Topics.under(settings.prefix)
     typer.echo(f"\n  The dashboard is at {url_of(listener)}  (Ctrl-C stops the demo)\n")
+    # All that is slow comes first, so that the game's clock starts only when it can be watched.
     steps = {f"Loading the models for {name}": part for name, part in PARTS.items()}
+    if recording is None:
+        steps["Setting up the game"] = lambda: season.append(simulate_season(settings.styles))
     with show_compiling(with_tactics=True):
-        _run_with_progress_page(steps | {"Setting up the game": lambda: game.prepare(settings.styles)}, listener)
+        _run_with_progress_page(steps, listener)
     run(service, settings, listener)
 
 
@@ -111,37 +127,6 @@ def _run_with_progress_page(steps: dict[str, Callable[[], None]], listener: sock
         step()
     server.should_exit = True
     thread.join()
-
-
-class Demo:
-    """Plays a recording, or with None the simulated game, beside the running system."""
-
-    def __init__(self, recording: Recording | None, speed: float, seconds: float | None) -> None:
-        self._recording, self._speed, self._seconds = recording, speed, seconds
-
-    def prepare(self, config: StyleConfig) -> None:
-        """Do all that is slow, so that the game's clock starts only when it can be watched."""
-        if self._recording is None:
-            season = simulate_results(
-                players=PLAYERS, results=PAST_RESULTS + LATER_RESULTS, styles=STYLES, strength=STYLE_STRENGTH
-            )
-            self._past = learn_past_season(config, season.results[:PAST_RESULTS], time.time())
-            self._later = season.results[PAST_RESULTS:]
-
-    async def play(self, system: System, _url: str) -> None:
-        topics = Topics.under(system.settings.prefix)
-        if self._recording is not None:
-            games = [_publish(system, _schedule_recording(self._recording, self._speed, system.store, topics), 1)]
-        else:
-            schedules = [*(schedule_arena(name, topics) for name in ARENAS), _schedule_fights(topics)]
-            if store_styles(system.store, self._past):
-                schedules.append(schedule_results(self._later, topics))
-            else:
-                typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
-            games = [_publish(system, heapq.merge(*schedules, key=lambda entry: entry[0]), self._speed)]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._seconds):
-                await asyncio.gather(*games, _print_news(system))
 
 
 async def _print_news(system: System) -> None:
@@ -175,20 +160,32 @@ def _schedule_recording(recording: Recording, speed: float, store: Store, topics
     return ((due, topics.pack(batch, RECORDING)) for due, batch in pace_events(drop_faults(), speed))
 
 
-def schedule_arena(name: str, topics: Topics) -> Schedule:
-    """Schedule one match after another in an arena. The first entry is the whole head start."""
-    seconds = ARENAS[name]
+def _schedule_game(store: Store, past: StyleModel, later: Sequence[MatchResult], topics: Topics) -> Schedule:
+    schedules = [schedule_matches(each, topics) for each in (*map(patrols, ARENAS), _skirmishes())]
+    if store_styles(store, past):
+        schedules.append(schedule_results(later, topics))
+    else:
+        typer.echo("Redis already holds styles, so no results are simulated: they would change them.")
+    return heapq.merge(*schedules, key=itemgetter(0))
+
+
+def schedule_matches(matches: Iterable[Sequence[Event | Tick]], topics: Topics) -> Schedule:
+    """Schedule one match after another. The first entry is the whole head start."""
+    start = 0.0
+    for n, events in enumerate(matches):
+        head_start = sum(getattr(event, "ts", math.inf) < HEAD_START_S for event in events) if n == 0 else 0
+        # An earlier demo on the same Redis may have left this match open, so it is ended first.
+        yield start, topics.pack([EndEvent(events[0].match_id), *events[:head_start]], RECORDING)
+        for due, batch in pace_events(events[head_start:], 1):
+            yield start + due, topics.pack(batch)
+        start += due
+
+
+def patrols(arena: str) -> Iterator[list[Event | Tick]]:
     for n in itertools.count():
-        match_id, start = f"{name}-{n + 1}", n * seconds - HEAD_START_S
-        seed = n * len(ARENAS) + list(ARENAS).index(name)
-        ticks = map(_give_order, simulate_match(match_id, squads=SQUADS, units=None, seconds=seconds, hz=HZ, seed=seed))
-        end = topics.pack([EndEvent(match_id)])
-        if n == 0:
-            # An earlier demo on the same Redis may have left this match open, so it is ended first.
-            yield 0, end + topics.pack(itertools.islice(ticks, HEAD_START_S * HZ * SQUADS), RECORDING)
-        for due, batch in pace_events(ticks, 1):
-            yield max(start, 0) + due, topics.pack(batch)
-        yield start + seconds, end
+        match_id, seed = f"{arena}-{n + 1}", n * len(ARENAS) + list(ARENAS).index(arena)
+        ticks = simulate_match(match_id, squads=SQUADS, units=None, seconds=ARENAS[arena], hz=HZ, seed=seed)
+        yield [*map(_give_order, ticks), EndEvent(match_id)]
 
 
 def _give_order(tick: Tick) -> Tick:
@@ -198,18 +195,10 @@ def _give_order(tick: Tick) -> Tick:
     return tick if tick.label in (None, "none", "cluster") else replace(tick, order=tick.label)
 
 
-def _schedule_fights(topics: Topics) -> Schedule:
-    """Schedule one fight after another, through all the tactics. The first is an ambush that will soon be sprung."""
-    start = 0.0
+def _skirmishes() -> Iterator[list[Event]]:
+    """Go through all the tactics. The first is an ambush that will soon be sprung."""
     for n, script in enumerate(itertools.cycle(FIGHTS), start=1):
-        match_id = f"skirmish-{n}"
-        *events, end = as_match(simulate_fight(match_id, n, Telemetry(HZ, bystanders=0), script, 70))
-        head_start = sum(getattr(event, "ts", 0) < HEAD_START_S for event in events) if n == 1 else 0
-        yield start, topics.pack([EndEvent(match_id), *events[:head_start]], RECORDING)
-        for due, batch in pace_events(events[head_start:], 1):
-            yield start + due, topics.pack(batch)
-        start += due
-        yield start, topics.pack([end])
+        yield as_match(simulate_fight(f"skirmish-{n}", n, Telemetry(HZ, bystanders=0), script, 70))
 
 
 def schedule_results(results: Sequence[MatchResult], topics: Topics) -> Schedule:
@@ -219,11 +208,12 @@ def schedule_results(results: Sequence[MatchResult], topics: Topics) -> Schedule
         yield n * RESULT_EVERY_S, topics.pack([played_now])
 
 
-def learn_past_season(config: StyleConfig, results: Sequence[MatchResult], now: float) -> StyleModel:
-    """Learn a season that has just ended. Through the worker it would take far longer, and raise a season's alerts."""
-    model = StyleModel(config)
-    model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(results))) for n, result in enumerate(results, 1))
-    return model
+def simulate_season(config: StyleConfig) -> Season:
+    """Learn the past here, since through the worker it would take far longer, and raise a season's alerts."""
+    season = simulate_results(players=PLAYERS, results=PAST_RESULTS + LATER_RESULTS, styles=STYLES, strength=STRENGTH)
+    model, now, past = StyleModel(config), time.time(), season.results[:PAST_RESULTS]
+    model.learn_many(replace(result, ts=now - PAST_S * (1 - n / len(past))) for n, result in enumerate(past, 1))
+    return model, season.results[PAST_RESULTS:]
 
 
 def _describe_state(system: System) -> Iterator[tuple[object, str]]:

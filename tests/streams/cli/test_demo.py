@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from itertools import islice
 
 import httpx
@@ -69,11 +70,13 @@ def test_it_stops_by_itself_when_given_seconds(tmp_path):
     assert "The dashboard is at" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-def test_the_past_is_stored_but_never_over_styles_that_exist():
-    store, now = memory_store("game"), 2e9
-    first, second = (
-        demo.learn_past_season(StyleConfig(), simulate_results(players=n, results=300).results, now) for n in (10, 20)
-    )
+def test_the_past_is_stored_but_never_over_styles_that_exist(monkeypatch):
+    def learn_past(players):
+        for name, value in {"PLAYERS": players, "PAST_RESULTS": 300, "LATER_RESULTS": 0}.items():
+            monkeypatch.setattr(demo, name, value)
+        return demo.simulate_season(StyleConfig())[0]
+
+    store, now, first, second = memory_store("game"), time.time(), learn_past(10), learn_past(20)
     assert store_styles(store, first)
     _, tag = read_catalogue(store)
 
@@ -86,10 +89,11 @@ def test_the_past_is_stored_but_never_over_styles_that_exist():
 
 def test_a_match_ends_on_time_and_the_next_begins(monkeypatch):
     monkeypatch.setattr(demo, "ARENAS", {"pit": demo.HEAD_START_S + 2})
-    schedule = list(islice(demo.schedule_arena("pit", TOPICS), 2 * demo.HZ + 4))
+    schedule = list(islice(demo.schedule_matches(demo.patrols("pit"), TOPICS), 2 * demo.HZ + 3))
     dues = [due for due, _ in schedule]
     assert dues == sorted(dues)
-    assert [(due, last.key) for due, (*_, last) in schedule if b'"type":"end"' in last.value] == [(2, b"pit-1")]
+    ends = [(due, last.key) for due, (*_, last) in schedule[1:] if b'"type":"end"' in last.value]
+    assert ends == [(1.9, b"pit-1"), (1.9, b"pit-2")]
     assert schedule[-1][1][0].key == b"pit-2"
 
 
