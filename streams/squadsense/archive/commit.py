@@ -1,6 +1,6 @@
 """One attempt to add rows to the archive, which takes effect whole or not at all.
 
-In a folder, a file grows by being written again whole and moved over its old self, until it is large enough or its day
+In a folder, a worker's file grows by being written again whole and moved over its old self, until it is large enough or its day
 is over. So rows can be read within seconds, and files end up large. On S3 each commit makes new files.
 """
 
@@ -41,6 +41,8 @@ class Commit:
         """By table, the file that new rows go in."""
         self.counts: Counter[str] = Counter()
         """How many rows each table has gained."""
+        self.repeated: set[str] = set()
+        """The matches that already had all the positions that came for them."""
         self._added: dict[str, dict[str, list[pa.Table]]] = defaultdict(lambda: defaultdict(list))
         self.files: dict[str, pa.Table | bytes] = {}
         self._entries: dict[str, Entry] = {}

@@ -141,12 +141,13 @@ class Archive:
         finally:
             self.delete(drafts)  # they would take up the room that a full disk needs
 
-    def retry(self, attempt: Callable[[], bool]) -> None:
+    def retry(self, attempt: Callable[[], T | None]) -> T:
         """Call something that ends in `publish`. If it was overtaken, call it again while no one else can publish."""
-        if not attempt():
+        if not (result := attempt()):
             with self.lock():
-                while not attempt():
+                while not (result := attempt()):
                     time.sleep(1)
+        return result
 
     def write(self, files: Files) -> None:
         self.retry(lambda: self.publish([files], {}))

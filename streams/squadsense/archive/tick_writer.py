@@ -49,8 +49,6 @@ class TickWriter(PartitionWriter):
         super().__init__(archive, state_path, state)
         self.every_s = 0.0
         """Positions are thinned to one for each unit in this many seconds."""
-        self.repeated: set[str] = set()
-        """The matches that already had all the positions that a flush brought for them."""
         self._ticks: list[TickBatch] = []
         self._events: list[tuple[TickEvent, Sending, bool]] = []
         self._alone: list[bool] = []
@@ -157,7 +155,7 @@ class TickWriter(PartitionWriter):
             entry.spans[entry.closed_spans :] = merge_spans(added)
             entry.mirrored |= pc.any(new.positions["mirrored"]).as_py()
         elif len(sent) and new.shares_rows:
-            self.repeated.add(match_id)
+            commit.repeated.add(match_id)
         entry.round_winners = sending.round_winners | entry.round_winners
         if sending.closed:
             entry.winner = entry.winner or sending.winner

@@ -9,7 +9,7 @@ the index. `HistoryWriter` follows the receipt and lists the match, so a match i
 """
 
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from functools import partial
@@ -62,7 +62,8 @@ class Sending(msgspec.Struct, omit_defaults=True, eq=False):
 class PartitionWriter(ABC):
     """Buffers rows until `flush` adds them to the archive.
 
-    With a `state_path`, it keeps a copy of its `sendings` there, and begins from that if it is given no `state`.
+    A worker's has a `state_path`. It keeps a copy of its `sendings` there, and begins from that if it is given no
+    `state`. Only a worker's files grow, since `replay` can wait until it has enough rows.
     """
 
     source: ClassVar[Source]
@@ -105,28 +106,26 @@ class PartitionWriter(ABC):
         wait_s = min(MAX_WAIT_S, MIN_WAIT_S + rows / ROWS_PER_SECOND_WAITED) if self._archive.is_local else S3_WAIT_S
         return waited_s >= (MIN_WAIT_S if self.erased else wait_s)
 
-    def flush(self, now: float) -> Counter[str]:
-        """Add what is buffered to the archive, and return how many rows each table gained."""
-        buffers, written = self._drain(), Counter[str]()
+    def flush(self, now: float) -> Commit:
+        """Add what is buffered to the archive, and return the commit that did."""
+        return self._archive.retry(partial(self._try_to_commit, self._drain(), now))
 
-        def attempt() -> bool:
-            commit = Commit(self._archive, self.source, self._growing)
-            commit.erasures.add(self.erased)
-            in_parallel(commit.entry, {each.match_id for each in buffers})
-            sendings = list(self._settle(commit, {copy(each): tables for each, tables in buffers.items()}, now))
-            if self._state_path:
-                # Whoever needs the copy may read some combat again, which must not count as more of the same.
-                copies = [msgspec.structs.replace(each, combat_counts={}) for each in sendings]
-                commit.files[self._state_path] = msgspec.json.encode(copies)
-            if is_published := commit.publish():
-                self._archive.delete(_held_by(self.sendings) - _held_by(sendings))
-                self._restart(sendings)
-                self._growing = commit.growing
-                written.update(commit.counts)
-            return is_published
-
-        self._archive.retry(attempt)
-        return written
+    def _try_to_commit(self, buffers: dict[Sending, Tables], now: float) -> Commit | None:
+        commit = Commit(self._archive, self.source, self._growing)
+        commit.erasures.add(self.erased)
+        in_parallel(commit.entry, {each.match_id for each in buffers})
+        sendings = list(self._settle(commit, {copy(each): tables for each, tables in buffers.items()}, now))
+        if self._state_path:
+            # Whoever needs the copy may read some combat again, which must not count as more of the same.
+            copies = [msgspec.structs.replace(each, combat_counts={}) for each in sendings]
+            commit.files[self._state_path] = msgspec.json.encode(copies)
+        if not commit.publish():
+            return None
+        held, still_held = ({path for each in some for path in each.held} for some in (self.sendings, sendings))
+        self._archive.delete(held - still_held)
+        self._growing = commit.growing if self._state_path else {}
+        self._restart(sendings)
+        return commit
 
     @abstractmethod
     def _settle(self, commit: Commit, buffers: dict[Sending, Tables], now: float) -> Iterator[Sending]:
@@ -152,7 +151,3 @@ class PartitionWriter(ABC):
         for name, rows in tables.items():
             parts[name].append(rows)
         return {name: concat(TABLES[name], its_parts) for name, its_parts in parts.items()}
-
-
-def _held_by(sendings: list[Sending]) -> set[str]:
-    return {path for each in sendings for path in each.held}

@@ -35,6 +35,8 @@ W = TypeVar("W", bound=PartitionWriter)
 
 MAX_BUFFERED_ROWS = 4_000_000
 """The limit for all partitions together."""
+ROWS_TO_END_ON = 50_000
+"""`replay` writes so many once a match has ended, so that many recordings take no more memory than one."""
 SWEEP_EVERY_S, EXPIRE_EVERY_S = 5, 3600
 STATES = "writers"
 """The archive's folder for a copy of each writer's state, which is read if Redis has none."""
@@ -86,7 +88,8 @@ class Sink(Stage, Generic[W]):
 
     def snapshot(self, keys: Collection[str], write: Transaction) -> None:
         for key in keys:
-            self._written.update({("archived", name): n for name, n in self._writers[key].flush(self._now).items()})
+            counts = self._writers[key].flush(self._now).counts
+            self._written.update({("archived", table): rows for table, rows in counts.items()})
             self._waiting_since.pop(key, None)
             state = msgspec.json.encode(self._writers[key].sendings)
             write.add("HSET", write.keys.archive_writers(self.name), key, state)
@@ -112,10 +115,10 @@ class Sink(Stage, Generic[W]):
     def keep(self, batch: Batch, *, last: bool = False) -> None:
         """Write a batch without Redis, for `replay`."""
         writer = self._writers.get("0") or self._writers.setdefault("0", self.writer_class(self._archive))
-        if self.process(batch).urgent or last:
+        is_full = self.process(batch).urgent
+        if last or is_full or (writer.buffered > ROWS_TO_END_ON and any(each.ended for each in writer.sendings)):
             writer.close_idle(math.inf if last else -math.inf)
-            writer.flush(0)
-            self.skipped_matches |= getattr(writer, "repeated", set())
+            self.skipped_matches |= writer.flush(0).repeated
         if last:
             self._archive.expire(self._settings.archive_days)
 

@@ -69,6 +69,12 @@ def test_a_match_in_parts_is_one_whole_match(keep, contents, rows, whole, tmp_pa
     assert contents(tmp_path) == found
 
 
+def test_a_replay_writes_each_large_match_as_it_ends(keep, tmp_path, monkeypatch):
+    monkeypatch.setattr("squadsense.stages.archive.ROWS_TO_END_ON", 0)
+    keep(MATCH, tmp_path, finish=False)
+    assert winners(tmp_path) == {"m1": "blue"}
+
+
 def test_an_interrupted_replay_is_completed_by_the_next(keep, contents, whole, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(writer.PartitionWriter, "is_full", True)
