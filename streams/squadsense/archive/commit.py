@@ -1,7 +1,7 @@
 """One attempt to add rows to the archive, which takes effect whole or not at all.
 
-In a folder, a worker's file grows by being written again whole and moved over its old self, until it is large enough or its day
-is over. So rows can be read within seconds, and files end up large. On S3 each commit makes new files.
+In a folder, a worker's file grows by being written again whole and moved over its old self, until it is large enough
+or its day is over. So rows can be read within seconds, and files end up large. On S3 each commit makes new files.
 """
 
 import logging
