@@ -335,7 +335,7 @@ class Normalizer:
         lacked = [key for key in lacked if key != "side" or "team" in lacked]
         squads: dict[str, Fields] = {}
         for unit in map(self.columns.rename, filter(None, units)):
-            ids = [unit[name] for name in UNIT_IDS if name in unit]
+            ids = [] if unit.get("id") else [unit[name] for name in UNIT_IDS if name in unit]
             if ids and all(id_ in _EMPTY for id_ in ids) and not any(self._find_axes(unit).values()):
                 continue  # a slot that is not set
             own = {key: unit[key] for key in lacked if key in unit}

@@ -21,8 +21,6 @@ from squadsense_models.events.faults import EventError, FaultCode, ambiguous, in
 _EXACT_IN_A_DOUBLE = 2.0**53
 _SCIENTIFIC = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 _NOT_TEXT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
-_NOT_PLAIN = re.compile(r"[\x00-\x1f+\s]")
-_PLAIN_ASCII = bytes(range(ord("!"), 127)).replace(b"+", b"")
 _LOST_DIGITS = "an id that lost digits as a floating-point number; export it as text"
 _ROLE = re.compile(r"[^,;|]+")
 _PRINTED_LIST = re.compile(r"\[(.*)]|{(.*)}|c\((.*)\)", re.DOTALL)
@@ -31,8 +29,8 @@ _PRINTED_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^,;|\s][^,;|]*)""")
 
 def parse_id(value: object, field: str, longest: int) -> str | None:
     """Return an id as a string, with every digit of one that came as a number."""
-    if type(value) is str and (value.isalnum() or value.isidentifier()) and len(value) <= longest:
-        return value
+    if type(value) is str and len(value) <= longest and value.isprintable() and "+" not in value:
+        return value.strip() or None
     text = check_text(as_text(value, field), field, longest)
     if "+" in text and _SCIENTIFIC.fullmatch(text):
         raise invalid(field, text, _LOST_DIGITS)
@@ -49,11 +47,11 @@ def parse_required_id(value: object, field: str, longest: int) -> str:
 def are_plain_ids(ids: Sequence[str], longest: int) -> bool:
     """Return True if `parse_id` would change and refuse none of these. It is much quicker than parsing each."""
     try:
-        text = "".join(ids).encode()
-    except (TypeError, UnicodeError):
+        text = "".join(ids)
+    except TypeError:  # one is a number
         return False
-    plain = not text.translate(None, _PLAIN_ASCII) or not _NOT_PLAIN.search(text.decode())
-    return plain and (len(text) <= longest or max(map(len, ids)) <= longest)
+    is_plain = text.isprintable() and " " not in text and "+" not in text
+    return is_plain and (len(text) <= longest or max(map(len, ids)) <= longest)
 
 
 def parse_name(value: object, field: str, longest: int) -> str | None:
@@ -250,9 +248,10 @@ def split_vector(text: str) -> object:
     """Return the coordinates, by axis if they are labelled. Engines never group thousands, so a comma is decimal."""
 
     def coordinate(part: str) -> object:
-        with suppress(ValueError):
+        try:
             return float(part.replace(",", "."))
-        return part
+        except ValueError:
+            return part
 
     if len(text := text.strip().lower()) > 200:
         return text
