@@ -132,14 +132,6 @@ def split_events(text: bytes) -> Iterable[bytes | Fault]:
     return filter(None, map(bytes.strip, io.BytesIO(text)))
 
 
-def split_clean(text: bytes) -> list[bytes]:
-    """Split JSON that is known to be sound. Return nothing if its objects are not one to a line."""
-    try:
-        return list(map(bytes, _split_array(text) if text.startswith(b"[") else map(_one_value, text.splitlines())))
-    except ValueError:
-        return []
-
-
 def _split_by_scanning(text: bytes, *, in_an_array: bool) -> Iterator[bytes | Fault]:
     chunks = iter(partial(io.BytesIO(text).read, CHUNK_BYTES), b"")
     return (event for _, event in scan_events(chunks, len(text), in_an_array=in_an_array))

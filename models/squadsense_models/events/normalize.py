@@ -519,6 +519,3 @@ def _unit_from_entry(key: str, unit: object) -> Fields:
     if type(unit) is not dict:
         return {"id": key, "position": unit}
     return unit if by_field_name(unit).keys() & UNIT_IDS else unit | {"id": key}
-
-
-from squadsense_models.events.columns import field_name as field_name  # noqa: E402

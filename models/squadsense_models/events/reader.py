@@ -14,7 +14,7 @@ from squadsense_models.events.assembler import Assembler
 from squadsense_models.events.columns import Columns
 from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Limits, past_limit
 from squadsense_models.events.files import CHUNK_BYTES, to_utf8
-from squadsense_models.events.json_events import Decoder, split_clean, split_events
+from squadsense_models.events.json_events import Decoder, split_events
 from squadsense_models.events.normalize import Profile, coordinate_system
 from squadsense_models.events.sanity_checks import UNGROUPED, SanityChecker
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, Incoming, PositionEvent, TickEvent
@@ -117,18 +117,15 @@ class Reader:
                 yield from ((file, line, item) for item in _as_records(event, assembler))
         yield from ((file, line, _as_record(item)) for item in assembler.finish())
 
-    def events(self, payload: bytes) -> list[Event | Fault]:
-        """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`."""
-        events = self._decoder.decode_clean(payload) or self._decode_one_by_one(payload)
-        self._checker.check(events)
-        return events
+    def events(self, payload: bytes, *, sample: bool = True) -> list[Event | Fault]:
+        """Return one entry for each event of a payload, whatever its type. Raises nothing but `LimitExceeded`.
 
-    def events_as_sent(self, payload: bytes) -> tuple[list[Event | Fault], list[bytes] | None]:
-        """Return the events, and each one's own bytes if all are clean. It takes no sample, so threads may share it."""
-        if not (events := self._decoder.decode_clean(payload)):
-            return self._decode_one_by_one(payload), None
-        texts = [] if self._decoder.converts else split_clean(payload.strip())
-        return events, texts if len(texts) == len(events) else None
+        Threads may share a reader if they take no `sample` for the sanity checks.
+        """
+        events = self._decoder.decode_clean(payload) or self._decode_one_by_one(payload)
+        if sample:
+            self._checker.check(events)
+        return events
 
     def open(self, inputs: Iterable[Source | str | Path | Table]) -> list[Source]:
         """Tell what each of some files, folders or tables is, without reading its events."""

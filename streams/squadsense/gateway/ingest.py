@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, partial, reduce
 from itertools import compress, islice
 from operator import attrgetter, or_
 from pathlib import Path as FilePath
@@ -141,9 +141,9 @@ class Ingester:
         """Answer with a `Receipt`."""
         query = self._reader_for(request.scope["query_string"])
         self._rate.check(time.monotonic())
-        body, read = await request.body(), query.reader.events_as_sent
+        body, read = await request.body(), partial(query.reader.events, sample=False)
         submission = self._prepare_ticks(query, body) or self._prepare(
-            query, *read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
+            query, read(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(read, body)
         )
         try:
             await self._publish(submission.messages)
@@ -192,14 +192,14 @@ class Ingester:
         warnings += self._check_orders({header.order for header in headers})
         return _Submission(messages, [TickEvent] * len(texts), texts, {}, [], query.warnings + warnings)
 
-    def _prepare(self, query: _QueryReader, items: Sequence[Any], as_sent: list[bytes] | None) -> _Submission:
+    def _prepare(self, query: _QueryReader, items: Sequence[Any]) -> _Submission:
         now, types = time.monotonic(), list(map(type, items))
         self._rate.spend(len(items), now)
         squads_before = self._squads.expire(now)
         is_routine = _SQUAD_EVENTS.issuperset(types) and self._squads.admit_if_live(map(_squad_ids, items), now)
         faults = {} if is_routine else self._admit(items, now)
         events = _without(faults, items)
-        texts = _without(faults, as_sent) if as_sent else list(map(encode, events))
+        texts = list(map(encode, events))
         rejections = [  # a tick that was read and then turned away is kept in the clean form
             (query if fault is items[n] else self._clean_reader).rejection(fault, n) for n, fault in faults.items()
         ]
@@ -267,7 +267,7 @@ def formation_labels(model: FilePath | None) -> list[str]:
 def _read_sample(reader: Reader, squads: list[Squad], texts: list[bytes]) -> Iterator[Event | Fault]:
     """Decode just the ticks that a sample takes, and only once it asks for them."""
     sampled = set(islice(dict.fromkeys(squads), SAMPLED_SQUADS))
-    yield from reader.events_as_sent(b"\n".join(compress(texts, map(sampled.__contains__, squads))))[0]
+    yield from reader.events(b"\n".join(compress(texts, map(sampled.__contains__, squads))), sample=False)
 
 
 def _without(indices: Collection[int], items: Sequence[T]) -> Sequence[T]:

@@ -139,12 +139,6 @@ def test_decoding_in_one_call_gives_what_normalizing_does(events, profile, limit
     assert read() == in_full
 
 
-@given(clean_events)
-def test_a_clean_event_can_be_passed_on_as_it_was_sent(event):
-    sent = json.dumps({name: value for name, value in event.items() if name != "kills"}).encode()
-    assert Reader().events_as_sent(b"[%b, %b]" % (sent, sent))[1] == [sent, sent]
-
-
 @given(st.binary() | spoilt_bytes(as_json(clean_events)))
 def test_any_payload_gives_faults_or_sound_events(payload):
     for item in Reader().read(payload):

@@ -89,8 +89,9 @@ def test_ordinary_ticks_take_the_shortcut_with_one_template(dumps):
 
 def splits_alike(body, parser=None):
     if split := (TickParser(Limits()) if parser is None else parser).split_body(body):
-        events, texts = Reader().events_as_sent(body)
-        assert split == (as_batch(events).headers, texts)
+        (headers, texts), events = split, Reader().events(body)
+        assert headers == as_batch(events).headers
+        assert [Reader().events(text) for text in texts] == [[event] for event in events]
     return bool(split)
 
 
