@@ -142,7 +142,8 @@ def raw_inputs(numbers: Floats) -> Floats:
 
 
 def standardise(numbers: Floats, scales: Floats) -> Floats:
-    return np.maximum(np.minimum((raw_inputs(numbers) - scales[0]) / scales[1], MAX_DEVIATIONS), -MAX_DEVIATIONS)
+    inputs: Floats = (raw_inputs(numbers) - scales[0]) / scales[1]
+    return inputs.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=inputs)
 
 
 @compiled

@@ -359,7 +359,9 @@ class TacticModel:
             self._report(battle, fights.settle(frame.second, window.locate))
             for squad in known - fights.in_play():
                 window.hide(squad, frame.second)
-            if frame.second >= battle.state.active_from:
+            # Between slow ticks nobody has moved, so fire that only goes on can wait for the next.
+            is_news = frame.samples or battle.state.held or window.opens_fire(frame)
+            if is_news and frame.second >= battle.state.active_from:
                 self._classify(self._measure(battle, frame.second, may_forecast=may_forecast))
 
     def _measure(self, battle: Battle, second: int, *, may_forecast: bool) -> Measurement:
@@ -432,7 +434,7 @@ class TacticModel:
     def _report_change(
         self, battle: Battle, ts: float, squad: SquadKey, held: HeldTactic, ended: HeldTactic, *, is_round_over: bool
     ) -> None:
-        when, members = (battle.state.round, float(ts)), battle.state.fights.members.get(squad, ())
+        members = battle.state.fights.members.get(squad, ())
         what = *TACTICS[held.tactic], held.confidence, TACTICS[ended.tactic].label, held.against, held.evidence
-        change = TacticChange(battle.match_id, *squad, *when, *what, members, held.at)
+        change = TacticChange(battle.match_id, *squad, battle.state.round, float(ts), *what, members, held.at)
         self.news.append((battle, Transition(change, ended, is_round_over)))

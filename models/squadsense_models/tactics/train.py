@@ -6,7 +6,7 @@ Examples come through the same model as live ticks, so training sees what servin
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -157,7 +157,7 @@ def _draw(examples: Sequence[Example], size: int, chance: Chance) -> list[Exampl
     return [examples[n] for n in chance.integers(len(examples), size=size).tolist()]
 
 
-def _calibrate(network: Network, scales: Floats, recipe: Recipe, *history: dict[str, object]) -> tuple[Card, Weights]:
+def _calibrate(network: Network, scales: Floats, recipe: Recipe, *history: dict[str, Any]) -> tuple[Card, Weights]:
     weights = Weights(scales, *map(export_layer, network.layers))
     examples = simulate_corpus(min(recipe.fights, CALIBRATING_FIGHTS), Chance(recipe.seed, 1))
     logits = [[0, *weights.forward(classifier.standardise(numbers, scales)).max(axis=0)] for numbers, _ in examples]

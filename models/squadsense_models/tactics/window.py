@@ -165,6 +165,11 @@ class Window:
                 return None
         return "unplaced_combat"
 
+    def opens_fire(self, frame: Frame) -> bool:
+        """Return whether anyone fires in a frame who has not in the minute before."""
+        earlier = {who[0] for each in self._frames_back(frame.second - 1, WINDOW_S) for who in each.fire}
+        return any(attacker not in earlier for attacker, _, _ in frame.fire)
+
     def is_silent(self, squad: SquadKey, since: int) -> bool:
         frames = self._frames_back(self.clock.second, min(self.clock.second - since, MAX_FRAMES) + 1)
         return not any(squad in frame.samples for frame in frames)

@@ -161,7 +161,7 @@ def _schedule_recording(recording: Recording, speed: float, store: Store, topics
 
 
 def _schedule_game(store: Store, past: StyleModel, later: Sequence[MatchResult], topics: Topics) -> Schedule:
-    schedules = [schedule_matches(each, topics) for each in (*map(patrols, ARENAS), _skirmishes())]
+    schedules = [*(schedule_matches(patrols(each), topics) for each in ARENAS), schedule_matches(_skirmishes(), topics)]
     if store_styles(store, past):
         schedules.append(schedule_results(later, topics))
     else:

@@ -74,7 +74,8 @@ def read_rounds(sources: list[str], most_matches: int, settings: Settings) -> li
 
 def collect_examples(events: Iterable[Tick | Combat]) -> list[Examples]:
     """Put events through the same model as live ones, and keep what each of its forecasts saw."""
-    model, moments, fights = TacticModel(RuleClassifier()), defaultdict[Battle, list[Moment]](list), defaultdict(list)
+    model = TacticModel(RuleClassifier())
+    moments, fights = defaultdict[Battle, list[Moment]](list), defaultdict[Battle, list[Fight]](list)
 
     def keep(seen: Measurement) -> None:
         if len(seen.contacts):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
@@ -98,9 +99,9 @@ class TacticStep:
 
     def _announce_tactic(self, cause: int, battle: Battle, transition: Transition, effects: Effects) -> None:
         (change, ended, is_round_over), match_id = transition, battle.match_id
-        fields = {name: getattr(change, name) for name in change.__slots__} | {"model_version": self.version}
+        fields: dict[str, Any] = {"model_version": self.version} | {n: getattr(change, n) for n in change.__slots__}
         if (tactic := TACTICS[ended.tactic]) != NONE:
-            spell = fields | {
+            spell: dict[str, Any] = fields | {
                 **tactic._asdict(),
                 "id": event_id("tactic", *change.squad, battle.round_in_ids, ended.since, *tactic),
                 "start_ts": ended.since,
@@ -115,7 +116,8 @@ class TacticStep:
         if not is_round_over:
             fields["id"] = event_id("tactic", *change.squad, battle.round_in_ids, change.ts, *change.tactic)
             fields["members"], fields["against"] = list(change.members), change.against and Target(*change.against)
-            effects.emit(cause, match_id, [TacticEvent(**fields | {"confidence": round(change.confidence, 4)})])
+            fields["confidence"] = round(change.confidence, 4)
+            effects.emit(cause, match_id, [TacticEvent(**fields)])
         battle.alerts = battle.alerts or TacticAlerts()
         effects.emit(cause, match_id, battle.alerts.observe(self._rules, change, battle.round_in_ids))
         effects.units_named += [(match_id, unit_id) for unit_id in change.members]
