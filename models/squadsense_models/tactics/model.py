@@ -434,7 +434,17 @@ class TacticModel:
     def _report_change(
         self, battle: Battle, ts: float, squad: SquadKey, held: HeldTactic, ended: HeldTactic, *, is_round_over: bool
     ) -> None:
-        members = battle.state.fights.members.get(squad, ())
-        what = *TACTICS[held.tactic], held.confidence, TACTICS[ended.tactic].label, held.against, held.evidence
-        change = TacticChange(battle.match_id, *squad, battle.state.round, float(ts), *what, members, held.at)
+        change = TacticChange(
+            battle.match_id,
+            *squad,
+            battle.state.round,
+            float(ts),
+            *TACTICS[held.tactic],
+            held.confidence,
+            TACTICS[ended.tactic].label,
+            held.against,
+            held.evidence,
+            battle.state.fights.members.get(squad, ()),
+            held.at,
+        )
         self.news.append((battle, Transition(change, ended, is_round_over)))
