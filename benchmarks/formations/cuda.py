@@ -13,7 +13,7 @@ from benchmarks.formations.recordings import GAMEPAD_SEED
 from benchmarks.formations.results import best_seconds, publish
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Tick, simulate_match
 from squadsense_models.formations.classifier import Card
-from squadsense_models.formations.corpus import RECIPES, labels_of
+from squadsense_models.formations.corpus import RECIPES
 from squadsense_models.formations.evaluate import predict_labels
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.learning import collect_poses
@@ -39,7 +39,6 @@ def compare(devices: dict[str, Ensemble], ticks: list[Tick], frame_counts: tuple
     batches = [TickBatch.of(ticks[i : i + TICKS_A_BATCH]) for i in range(0, len(ticks), TICKS_A_BATCH)]
     some = [poses.part(0, count) for count in frame_counts]
     return {
-        "batch_sizes_in_use": getattr(devices["cuda"].runtime, "sizes", None),
         "frames_a_second_by_batch": {
             len(part): rates(len(part), partial(Ensemble.probabilities, poses=part), devices) for part in some
         },
@@ -63,7 +62,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:  # random weights cost the same to run
         recipe = RECIPES["paper"]
-        Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).save(Path(folder))
+        Networks(Card(recipe.labels, recipe.raster, recipe.backbones)).save(Path(folder))
         paper = on_each_device(Path(folder))
 
     sessions = list(gamepad_sessions(25, GAMEPAD_SEED))

@@ -79,7 +79,7 @@ def by_least_squares(run: list[Tick]) -> Out:
     """Each second on its own: Hungarian matching and a Procrustes fit, from every layout and eight bearings."""
     count, order = len(run[0].unit_ids), ORDERS.index(run[0].order or "")
     forms, points = LAYOUTS.table_for(np.array([count]))
-    first, layouts = forms[order, count][["first", "layouts"]].item()
+    first, layouts = forms[count, order][["first", "layouts"]].item()
     starts = list(product(points[first : first + layouts * count].reshape(-1, count), 1j ** np.arange(0, 4, 0.5)))
 
     def out(tick: Tick) -> set[str]:

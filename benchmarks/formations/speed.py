@@ -19,8 +19,8 @@ from benchmarks.formations.results import best_seconds, publish
 from benchmarks.formations.templates import Templates
 from squadsense_models.formations import Ensemble, FormationModel, Tick, simulate_match
 from squadsense_models.formations.classifier import Card, Classifier
-from squadsense_models.formations.corpus import RECIPES, labels_of
-from squadsense_models.formations.ensemble import CpuRuntime
+from squadsense_models.formations.corpus import RECIPES
+from squadsense_models.formations.ensemble import load_onnx
 from squadsense_models.formations.learning import collect_poses
 from squadsense_models.formations.networks import Networks
 from squadsense_models.ticks import TickBatch, TickHeader
@@ -70,14 +70,14 @@ def frames_a_second(ensemble: Ensemble, ticks: list[Tick], folder: Path) -> dict
     """Ours include drawing the frames. The paper's networks have random weights, which cost the same to run."""
     recipe, student = RECIPES["paper"], ensemble.student
     assert student is not None
-    networks = Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).eval()
+    networks = Networks(Card(recipe.labels, recipe.raster, recipe.backbones)).eval()
     networks.save(folder / "paper")
     poses = collect_poses(ticks)[0].part(0, 10_000)
     frames = recipe.raster.draw(poses.part(0, PAPER_FRAMES))
     jobs: dict[str, Callable[[], object]] = {
         "the student": partial(student.probabilities, poses),
         "the ensemble": partial(ensemble.probabilities, poses),
-        "the paper's, in ONNX Runtime": partial(CpuRuntime(folder / "paper", networks.card, 1).forward, frames),
+        "the paper's, in ONNX Runtime": partial(load_onnx(folder / "paper", networks.card, 1).forward, frames),
         "the paper's, in torch": partial(torch.no_grad()(networks), torch.from_numpy(frames)),
     }
     counts = dict.fromkeys(jobs, PAPER_FRAMES) | {"the student": len(poses), "the ensemble": len(poses)}

@@ -41,11 +41,11 @@ def rates(deploy: Deploy, who: str, seconds: float, **settings: object) -> dict[
 def save_papers_pair(folder: Path) -> None:
     """Untrained, which costs the same to run."""
     from squadsense_models.formations.classifier import Card
-    from squadsense_models.formations.corpus import RECIPES, labels_of
+    from squadsense_models.formations.corpus import RECIPES
     from squadsense_models.formations.networks import Networks
 
     recipe = RECIPES["paper"]
-    Networks(Card(labels_of(recipe), recipe.raster, recipe.backbones)).save(folder)
+    Networks(Card(recipe.labels, recipe.raster, recipe.backbones)).save(folder)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
-"""What the networks of formations and tactics share in torch: training, calibration, and serving on a GPU."""
+"""What the networks of formations and tactics share in torch: training and calibration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -20,10 +20,6 @@ CHECKPOINT_EVERY = 200
 
 REAL_SHARE = 0.25
 """In adapting, the size and weight of a batch of real examples, beside the simulated batch that prevents forgetting."""
-
-BATCH_SIZES = (128, 16, 1024)
-"""On a GPU. The first is always used, and another only if it gives the very same logits."""
-
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 
@@ -123,58 +119,3 @@ def fit_temperature(logits: Floats, targets: NDArray[np.int64]) -> float:
         return -float(log_softmax(logits / temperature, axis=1)[np.arange(len(targets)), targets].mean())
 
     return round(float(minimize_scalar(log_loss, bounds=(0.25, 8.0), method="bounded").x), 3)
-
-
-class PaddedBatches:
-    """Run a network in batches of a few fixed sizes, each from a CUDA graph if it is on a GPU.
-
-    cuDNN picks its kernels by shape, and they may round differently. A size that does so is dropped, or a squad's
-    confidence would depend on how many others shared its batch.
-    """
-
-    def __init__(
-        self, network: Callable[[torch.Tensor], torch.Tensor], buffer: torch.Tensor, sizes: Sequence[int]
-    ) -> None:
-        """`buffer` has the shape, type and layout of the largest batch, and is on the network's device."""
-        self._network, self._buffer = network, buffer
-        probe = torch.rand(buffer.shape, generator=torch.Generator().manual_seed(0)).to(buffer)
-        self._runs = {size: self._prepare(size) for size in set(sizes)}
-        logits = {size: self._run(probe, [size]) for size in self._runs}
-        self.sizes = sorted(size for size in logits if torch.equal(logits[size], logits[sizes[0]]) or size == sizes[0])
-        self._runs = {size: self._runs[size] for size in self.sizes}
-
-    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self._run(inputs, self.sizes)
-
-    @torch.no_grad()
-    def _run(self, inputs: torch.Tensor, sizes: Sequence[int]) -> torch.Tensor:
-        logits = []
-        for batch in inputs.split(sizes[-1]):
-            self._buffer[: len(batch)] = batch
-            run = self._runs[next(size for size in sizes if size >= len(batch))]
-            # A graph always writes to the same buffer, so its answer must be copied before the next run.
-            logits.append(run()[: len(batch)].to(torch.float32, copy=True))
-        return torch.cat(logits)
-
-    @torch.no_grad()
-    def _prepare(self, size: int) -> Callable[[], torch.Tensor]:
-        """Return a function that runs the network on the first `size` inputs. A graph makes that one launch."""
-        inputs = self._buffer[:size]
-        if not inputs.is_cuda:
-            return lambda: self._network(inputs)
-        # cuDNN sets itself up in the first runs, which must not be captured.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            for _ in range(3):
-                self._network(inputs)
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            logits: torch.Tensor = self._network(inputs)
-
-        def replay() -> torch.Tensor:
-            graph.replay()
-            return logits
-
-        return replay

@@ -5,10 +5,11 @@ Each squad snapshot was taken after `TAKEN` of `ticks()`, while one unit had jum
 
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
-from squadsense_models.formations import Ensemble, FormationModel, Squad, Tick
+from squadsense_models.formations import Ensemble, FormationModel, Groups, Squad, Tick
 from squadsense_models.formations.classifier import Card, Student
 from squadsense_models.formations.raster import Poses
 
@@ -26,7 +27,7 @@ def ticks():
         yield Tick(SQUAD, step / 10, IDS, places.view(float).reshape(-1, 2))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, "2-with-tail"])
 def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version):
     ensemble, match = Ensemble.load(device="cpu"), list(ticks())
     unbroken, heir = FormationModel(ensemble), FormationModel(ensemble)
@@ -42,6 +43,27 @@ def test_a_squad_carries_on_from_its_snapshot_as_if_it_had_never_stopped(version
     assert [r.moved for r in ours[seated:]] == [r.moved for r in theirs[seated:]]
     assert [r.confidence for r in ours[3:]] == pytest.approx([r.confidence for r in theirs[3:]], abs=1e-5)
     assert (ours[0].previous, ours[0].label, ours[-1].label) == ("line", "wedge", "column")
+
+
+def test_the_first_release_can_read_a_snapshot_since_all_that_is_new_comes_after_the_answer():
+    model = FormationModel()
+    model.observe_many(list(ticks())[:TAKEN])
+    snapshots = model.snapshot(SQUAD), (FOLDER / "squad-2.snapshot").read_bytes()
+    assert snapshots[0][:1] == snapshots[1][:1]
+    ours, first = (msgspec.msgpack.decode(snapshot[1:]) for snapshot in snapshots)
+    assert len(ours.pop(2)) % 8 == len(first.pop(2)) % 8 == 0
+    assert [*map(len, [*ours, *ours[-1]])] == [*map(len, [*first, *first[-1]])]
+
+
+def test_a_teams_groups_carry_on_from_the_first_releases_snapshot_and_are_stored_as_it_reads_them():
+    stored = (FOLDER / "groups-1.snapshot").read_bytes()
+    groups = Groups.restore(stored)
+    ours, first = msgspec.msgpack.decode(groups.snapshot()), msgspec.msgpack.decode(stored)
+    assert (ours[:4], ours[4][: len(first[4])], len(ours[4]) % 4) == (first[:4], first[4], 0)
+    assert groups.observe(4, "abcde", np.array([[0, 4], [2, 4], [90, -4], [92, -4], [300, 0]])) == {
+        1: [0, 1],
+        2: [2, 3],
+    }
 
 
 def poses():

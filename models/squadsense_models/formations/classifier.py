@@ -21,15 +21,13 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
-from squadsense_models.formations.shapes import SHAPES, Outline, Shape
+from squadsense_models.formations.shapes import Outline
 from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_layers, relu, softmax, write_card
 
 FORMAT, FOREST_FORMAT = 2, 3
 SHIPPED = Path(__file__).parent / "weights"
 
-ONNX_FILE = "ensemble.onnx"
-TORCH_FILE = "ensemble.safetensors"
-STUDENT_FILE = "student.npz"
+ONNX_FILE, TORCH_FILE, STUDENT_FILE = "ensemble.onnx", "ensemble.safetensors", "student.npz"
 
 
 class Backbone(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -64,11 +62,6 @@ class Card(msgspec.Struct, frozen=True):
         """Return the drawn shapes that the networks were trained on."""
         recipes = [stage["trained"] for stage in self.history if "trained" in stage]
         return msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), tuple[Outline, ...])
-
-    def shapes(self) -> dict[str, Shape]:
-        """Return the shape of each label that the simulator can draw."""
-        shapes = *SHAPES, *(outline.shape() for outline in self.outlines())
-        return {shape.name: shape for shape in shapes if shape.name in self.labels}
 
     def write(self, folder: Path) -> None:
         write_card(folder, msgspec.structs.replace(self, format=FORMAT if self.backbones else FOREST_FORMAT))
@@ -135,13 +128,14 @@ class Student:
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Return an array of shape (poses, labels). A row does not depend on the others."""
-        parts = (poses.part(start, start + POSES_AT_ONCE) for start in range(0, max(len(poses), 1), POSES_AT_ONCE))
-        return softmax(np.concatenate([self._logits(Dots.of(part, self.handed)) for part in parts]))
+        parts = [self._logits(Dots.of(part, self.handed)) for part in poses.split(POSES_AT_ONCE)]
+        return softmax(np.concatenate(parts))
 
-    def unsure(self, probabilities: NDArray[np.float64], seconds: NDArray[np.float64]) -> NDArray[np.int64]:
-        """Return the indices of the poses to pass on, given the `seconds` since each squad's last update."""
-        needed = np.interp(seconds, (BUSY_S, IDLE_S), (self.threshold, 1.0))
-        return np.flatnonzero(~(probabilities.max(axis=1) > needed))
+    def unsure(self, probabilities: NDArray[np.float64], poses: Poses) -> NDArray[np.int64]:
+        """Return which live poses to pass on. No network is sure between two shapes, so twice the doubt will do."""
+        assert poses.seconds is not None
+        doubt = np.interp(poses.seconds, (BUSY_S, IDLE_S), (1 - self.threshold, 0.0)) * (1 + poses.unsettled)
+        return np.flatnonzero(~(probabilities.max(axis=1) > 1 - doubt))
 
     def _logits(self, dots: Dots) -> Floats:
         unit, context, again, wide, narrow, output = self.layers

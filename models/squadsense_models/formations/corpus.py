@@ -4,13 +4,11 @@ The poses pass through the same window as live ticks, so training sees what serv
 """
 
 import cmath
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
@@ -18,17 +16,12 @@ from squadsense_models.formations.classifier import Backbone, Card
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Poses, Raster
 from squadsense_models.formations.shapes import NONE, SHAPES, Outline, Shape, check_distinct, has_mirror_image
 from squadsense_models.formations.simulate import Scene, add_recording_faults, simulate_disorder, simulate_formation
-from squadsense_models.formations.window import (
-    MIN_UNITS,
-    ROPE_M,
-    SIGHTING,
-    Window,
-    empty_window,
-    slide_whole,
-)
+from squadsense_models.formations.window import MIN_UNITS, ROPE_M, SIGHTING, UNIT, slide_whole
 from squadsense_models.nn import Progress, silently
+from squadsense_models.ticks import Indices
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Pose = tuple[Points, Points, complex]
 
 
 class Variety(msgspec.Struct, frozen=True):
@@ -71,16 +64,24 @@ class Recipe(msgspec.Struct, frozen=True):
         outlines = (*self.outlines, *check_distinct(outlines, self.outlines))
         raster = self.raster
         if isinstance(raster, AlignedRaster):
-            raster = msgspec.structs.replace(raster, handed=any(outline.handed for outline in outlines))
+            raster = AlignedRaster(raster.pixels, handed=any(outline.handed for outline in outlines))
         return msgspec.structs.replace(self, outlines=outlines, raster=raster)
+
+    @property
+    def shapes(self) -> list[Shape]:
+        return [*SHAPES, *(outline.shape() for outline in self.outlines)]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What a model that is trained by this recipe can answer."""
+        return *(shape.name for shape in self.shapes), *[NONE] * self.variety.sloppiness
 
 
 SMALL_RESNET = Backbone("resnet10t", {"channels": [32, 32, 64, 64], "stem_width": 16})
-SMALL_EFFICIENTNET = Backbone("test_efficientnet")
 
 RECIPES = {
     "shipped": Recipe(
-        backbones=(SMALL_EFFICIENTNET, SMALL_RESNET),
+        backbones=(Backbone("test_efficientnet"), SMALL_RESNET),
         raster=AlignedRaster(),
         samples=800_000,
         steps=18_000,
@@ -109,42 +110,16 @@ SQUAD_SIZES = (3, 3, 4, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9, 10
 SECONDS_BETWEEN_UPDATES = (0.25, 0.3, 0.3, 0.3, 0.5, 1.0, 2.0, 5.0)
 
 
-@dataclass(frozen=True, slots=True)
-class Corpus:
-    """Poses, each with a target: an index into the model's labels."""
-
-    poses: Poses
-    targets: NDArray[np.int64]
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def take(self, chosen: NDArray[np.int64]) -> "Corpus":
-        return Corpus(self.poses.take(chosen), self.targets[chosen])
-
-    def sample(self, size: int, chance: Chance) -> "Corpus":
-        return self.take(chance.integers(len(self), size=size))
-
-
-def labels_of(recipe: Recipe) -> tuple[str, ...]:
-    """Return what a model trained by `recipe` can answer."""
-    names = [shape.name for shape in SHAPES] + [outline.name for outline in recipe.outlines]
-    for name in names:
-        if name == NONE or names.count(name) > 1:
-            raise ModelError(f"There is already a label {name!r}. Give the shape another name.")
-    return (*names, NONE) if recipe.variety.sloppiness else tuple(names)
-
-
-def simulate_corpus(recipe: Recipe, samples: int, chance: Chance, progress: Progress = silently) -> Corpus:
-    """Simulate `samples` poses. `none` comes twice as often as a formation, since it takes many more forms."""
-    labels = labels_of(recipe)
-    shapes = {shape.name: shape for shape in (*SHAPES, *(outline.shape() for outline in recipe.outlines))}
+def simulate_corpus(
+    recipe: Recipe, samples: int, chance: Chance, progress: Progress = silently
+) -> tuple[Poses, Indices]:
+    """Simulate poses, each with its label's index. `none` comes twice as often, since it takes many more forms."""
+    labels, shapes = recipe.labels, {shape.name: shape for shape in recipe.shapes}
     choices = [*labels, NONE] if NONE in labels else labels
     handed = any(shape.handed for shape in shapes.values())
-    wrong_way_round = [s for s in shapes.values() if s.handed and not has_mirror_image(s, [*shapes.values()])]
-    windows: list[Window] = []
-    targets: list[int] = []
-    while len(windows) < samples:
+    wrong_way_round = [s for s in shapes.values() if s.handed and not has_mirror_image(s, recipe.shapes)]
+    found: list[tuple[Points, Points, complex, int]] = []
+    while len(found) < samples:
         label = chance.one_of(choices)
         shape = shapes.get(label)
         # Unless the model has a handed shape, its raster makes mirror images one.
@@ -154,11 +129,12 @@ def simulate_corpus(recipe: Recipe, samples: int, chance: Chance, progress: Prog
         positions, dt = _simulate_positions(chance, shape, recipe.variety)
         positions = positions.conj() if mirror else positions
         under_way = recipe.variety.sloppiness and chance.happens(0.6)
-        seen = _sample_windows(chance, positions, dt, _earlier_heading(chance, positions, dt) if under_way else 0j)
-        windows += seen
-        targets += [labels.index(label)] * len(seen)
-        progress("simulating", min(len(windows), samples), samples)
-    return Corpus(Poses.of(windows[:samples]), np.array(targets[:samples]))
+        heading = _earlier_heading(chance, positions, dt) if under_way else 0j
+        found += ((*pose, labels.index(label)) for pose in _sample_poses(chance, positions, dt, heading))
+        progress("simulating", min(len(found), samples), samples)
+    places, velocities, headings, targets = zip(*found[:samples], strict=True)
+    starts, velocity = np.cumsum([0, *map(len, places)]), np.nan_to_num(np.concatenate(velocities))
+    return Poses(np.concatenate(places), velocity, np.array(headings), starts), np.array(targets)
 
 
 def _simulate_positions(chance: Chance, shape: Shape | None, variety: Variety) -> tuple[Points, float]:
@@ -210,14 +186,12 @@ def _earlier_heading(chance: Chance, positions: Points, dt: float) -> complex:
     return cmath.rect(min(ROPE_M[0] + abs(velocity), ROPE_M[1]), cmath.phase(velocity) + error)
 
 
-def _sample_windows(chance: Chance, positions: Points, dt: float, heading: complex) -> list[Window]:
-    """Return the window at a few steps of a recording. With no earlier heading, the very first may be among them."""
+def _sample_poses(chance: Chance, positions: Points, dt: float, heading: complex) -> Iterator[Pose]:
+    """Yield the pose at a few steps of a recording. With no earlier heading, the very first may be among them."""
     chosen = chance.permutation(np.arange(2 if heading else 0, STEPS_A_SCENE))[:POSES_A_SCENE].tolist()
-    sightings, present = np.zeros(positions.shape, SIGHTING), ~np.isnan(positions)
+    sightings, present, units = np.zeros(positions.shape, SIGHTING), ~np.isnan(positions), np.empty(0, UNIT)
     sightings["key"], sightings["position"] = np.arange(positions.shape[1]), positions
-    window, seen = empty_window(heading), []
     for step in range(max(chosen) + 1):
-        window = slide_whole(window, step * dt, sightings[step][present[step]])
+        heading, units = slide_whole(heading, units, sightings[step][present[step]], dt)
         if step in chosen:
-            seen.append(window)
-    return seen
+            yield units["position"], units["velocity"], heading

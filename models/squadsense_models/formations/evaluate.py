@@ -10,23 +10,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.formations.classifier import Classifier
-from squadsense_models.formations.forest import LearnedShape
 from squadsense_models.formations.gamepad import gamepad_sessions
+from squadsense_models.formations.layouts import LearnedShape
 from squadsense_models.formations.model import FormationModel, Reading
 from squadsense_models.formations.shapes import NONE, Shape
 from squadsense_models.formations.simulate import simulate_match
 from squadsense_models.formations.tracking import RESTART_JUMP_S
 from squadsense_models.records import Combat
 from squadsense_models.ticks import Squad, Tick
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Prediction(NamedTuple):
@@ -97,10 +95,6 @@ class Scores:
         return [(answer, count / sum(count for _, count in held)) for answer, count in held if answer != label]
 
     @property
-    def missed_changes(self) -> int:
-        return self.delays_s.count(math.inf)
-
-    @property
     def median_delay_s(self) -> float | None:
         """None if no true label changes, and infinite if half of the changes or more are missed."""
         return statistics.median(self.delays_s) if self.delays_s else None
@@ -116,10 +110,14 @@ class Scores:
             "confusion": dict(confusion),
             "changes_a_minute": self.changes_a_minute,
             "true_changes": len(self.delays_s),
-            "missed_changes": self.missed_changes,
+            "missed_changes": self.delays_s.count(math.inf),
             "median_delay_s": None if self.median_delay_s == math.inf else self.median_delay_s,
             "calibration_error": self.calibration_error,
         }
+
+
+def score(ensemble: Classifier, ticks: Sequence[Tick]) -> Scores:
+    return Scores.of(predict_labels(ensemble, ticks))
 
 
 def _from_first_report(run: list[Prediction]) -> list[Prediction]:
@@ -151,9 +149,6 @@ def _calibration_error(labelled: list[Prediction]) -> float:
     return float(np.abs(np.bincount(bands, weights=confidence - right)).sum() / len(labelled))
 
 
-RECALL_DROP, POOR_RECALL = 0.05, 0.8
-"""A fall in recall, and a new label's recall, that are worth a warning."""
-
 HOLD_OUT_ONE_IN = 4
 
 Event = TypeVar("Event", bound=Tick | Combat)
@@ -167,20 +162,12 @@ class Comparison(NamedTuple):
 
     @classmethod
     def on(cls, ticks: Sequence[Tick], before: Classifier, after: Classifier) -> "Comparison":
-        was, now = (Scores.of(predict_labels(model, ticks)).recall for model in (before, after))
+        was, now = score(before, ticks).recall, score(after, ticks).recall
         return cls({label: was[label] for label in was if label in (*before.labels, NONE)}, now)
-
-    def dropped(self) -> list[str]:
-        return [label for label, recall in self.before.items() if recall - self.after[label] >= RECALL_DROP]
-
-    def poorly_learnt(self) -> list[str]:
-        return [label for label, recall in self.after.items() if label not in self.before and recall < POOR_RECALL]
 
 
 def simulated_tests(shapes: Sequence[Shape], sessions: int) -> dict[str, list[Tick]]:
     """Simulate patrols in these shapes, and gamepad players, who are sloppier but know only the built-in ones."""
-    if not sessions:
-        return {}
     sizes = [max(shape.min_units, 4) + number % 5 for number in range(sessions) for shape in shapes]
     patrols = (
         simulate_match(str(number), squads=1, units=size, seconds=45, hz=4, seed=number, shapes=shapes)
@@ -199,14 +186,12 @@ def hold_out(events: Sequence[Event], truth: str = "label") -> tuple[list[Event]
     for event in events:
         if label := getattr(event, truth, None):
             labels.setdefault(event.match_id, set()).add(label)
-    teachers, held = Counter(label for each in labels.values() for label in each), set[str]()
+    teachers, held = Counter(label for each in labels.values() for label in each), dict[str, set[str]]()
     matches = list(labels)
     for match in (match for turn in range(HOLD_OUT_ONE_IN) for match in matches[turn::HOLD_OUT_ONE_IN]):
-        is_wanted = len(held) < len(matches) // HOLD_OUT_ONE_IN or labels[match].difference(
-            *map(labels.__getitem__, held)
-        )
+        is_wanted = len(held) < len(matches) // HOLD_OUT_ONE_IN or labels[match].difference(*held.values())
         if is_wanted and all(teachers[label] > 1 for label in labels[match]):
-            held.add(match)
+            held[match] = labels[match]
             teachers.subtract(labels[match])
     return [e for e in events if e.match_id not in held], [e for e in events if e.match_id in held]
 
@@ -229,77 +214,53 @@ def blamed_share(predictions: Iterable[Prediction]) -> float | None:
     return statistics.fmean(any(slot.out for slot in reading.slots) for reading in good) if good else None
 
 
-SHEET_COLUMNS, MOST_MISTAKES, SHAPE_COLUMNS = 6, 36, 4
+SHEET_COLUMNS, SHAPE_COLUMNS = 6, 4
 
 
 class Panel(NamedTuple):
-    """One picture of a sheet. `places` are right + i * forward, and the units that are `faded` are detached."""
+    """One picture of a sheet. `places` are forward + i * right, and the units that are `faded` are detached."""
 
     title: str
     places: Points
-    colour: str
-    faded: Sequence[bool] = ()
+    faded: NDArray[np.bool_]
+    colour: str = "tab:blue"
     caption: str = ""
 
 
-def draw_mistakes(predictions: Sequence[Prediction], path: Path) -> int:
-    """Draw one wrong tick from each of the stretches that have the most. Return how many were drawn."""
-    shown = sorted(_worst_mistakes(predictions)[:MOST_MISTAKES], key=lambda p: (p.tick.label, p.label))
-    rows = [[*map(_picture_mistake, shown[n : n + SHEET_COLUMNS])] for n in range(0, len(shown), SHEET_COLUMNS)]
-    _draw_sheet(rows, path)
-    return len(shown)
+def draw_sheet(predictions: Iterable[Prediction], path: Path, shapes: Iterable[LearnedShape] = ()) -> int:
+    """Draw a row for each label: any learned layouts at a few sizes, and then its worst mistakes. Count those."""
+    from matplotlib.figure import Figure  # slow to import
 
-
-def draw_shapes(shapes: Iterable[LearnedShape], predictions: Sequence[Prediction], path: Path) -> None:
-    """Draw a row for each label: its usual layout at a few sizes, and then its worst mistakes."""
     rows: dict[str | None, list[Panel]] = defaultdict(list)
     for shape in shapes:
         sizes = sorted({len(layout) for layout in shape.layouts})
         for size in sorted({sizes[round(n)] for n in np.linspace(0, len(sizes) - 1, SHAPE_COLUMNS)}):
-            rows[shape.name].append(
-                Panel(f"{shape.name} of {size}", 1j * shape.layouts_for(size)[0].conj(), "tab:blue")
-            )
-    for mistake in _worst_mistakes(predictions):
-        if len(row := rows[mistake.tick.label]) < SHEET_COLUMNS:
-            row.append(_picture_mistake(mistake))
-    _draw_sheet([*rows.values()], path)
-
-
-def _worst_mistakes(predictions: Iterable[Prediction]) -> list[Prediction]:
+            rows[shape.name].append(Panel(f"{shape.name} of {size}", shape.layouts_for(size)[0], np.zeros(size, bool)))
     wrong = ([p for p in run if p.tick.label not in (None, p.label)] for run in split_stretches(predictions))
-    return [run[len(run) // 2] for run in sorted(filter(None, wrong), key=len, reverse=True)]
+    for run in sorted(filter(None, wrong), key=len, reverse=True):
+        if len(row := rows[run[0].tick.label]) < SHEET_COLUMNS:
+            row.append(_picture_mistake(*run[len(run) // 2]))
+
+    figure = Figure(figsize=(2.2 * SHEET_COLUMNS, height := 2.8 * len(rows) + 0.9))
+    legend = "Each squad faces up the page. Grey units are detached." if rows else "No mistakes."
+    figure.suptitle(legend, y=1 - 0.1 / height)
+    figure.subplots_adjust(0.01, 0.1 / height, 0.99, 1 - 0.4 / height, 0.1, 0)
+    for number, row in enumerate(rows.values()):
+        for column, (title, places, faded, colour, caption) in enumerate(row):
+            axes = figure.add_subplot(len(rows), SHEET_COLUMNS, number * SHEET_COLUMNS + column + 1)
+            about = places - (places[~faded].mean() if not faded.all() else 0)
+            reach = 1.2 * np.abs(about[~faded]).max(initial=5.0)
+            axes.scatter(about.imag, about.real, s=16, c=np.where(faded, "grey", colour).tolist())
+            axes.set(xticks=[], yticks=[], aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+            axes.set_title(title, fontsize=9, parse_math=False)
+            axes.set_xlabel(f"{caption}{2 * reach:.0f} m across", fontsize=7, parse_math=False)
+    figure.savefig(path, dpi=80)
+    return sum(bool(panel.caption) for row in rows.values() for panel in row)
 
 
-def _picture_mistake(prediction: Prediction) -> Panel:
-    tick, label, confidence, reading = prediction
+def _picture_mistake(tick: Tick, label: str, confidence: float, reading: Reading | None) -> Panel:
     assert reading
     places = tick.xz @ np.array([1, 1j]) / complex(*reading.heading or (0, 1))
     title, where = f"{tick.label}\nread as {label} ({confidence:.2f})", f"{tick.match_id} {tick.squad.squad_id}"
-    faded = [unit in reading.detached for unit in tick.unit_ids]
-    places = 1j * (places.conj() if tick.mirrored else places)
-    return Panel(title, places, "tab:red", faded, f"{where[-32:]}\nat {tick.ts:.1f} s, ")
-
-
-def _draw_sheet(rows: Sequence[Sequence[Panel]], path: Path) -> None:
-    from matplotlib.figure import Figure  # slow to import
-
-    height = 2.8 * len(rows) + 0.9
-    figure = Figure(figsize=(2.2 * SHEET_COLUMNS, height))
-    figure.suptitle(
-        "Each squad faces up the page. Grey units are detached." if rows else "No mistakes.", y=1 - 0.1 / height
-    )
-    figure.subplots_adjust(0.01, 0.1 / height, 0.99, 1 - 0.4 / height, 0.1, 0)
-    for row, panels in enumerate(rows):
-        for column, panel in enumerate(panels):
-            _draw_panel(figure.add_subplot(len(rows), SHEET_COLUMNS, row * SHEET_COLUMNS + column + 1), panel)
-    figure.savefig(path, dpi=80)
-
-
-def _draw_panel(axes: "Axes", panel: Panel) -> None:
-    faded = np.array(panel.faded or [False] * len(panel.places), np.bool_)
-    places = panel.places - (panel.places[~faded].mean() if not faded.all() else 0)
-    reach = 1.2 * np.abs(places[~faded]).max(initial=5.0)
-    axes.scatter(places.real, places.imag, s=16, c=np.where(faded, "grey", panel.colour).tolist())
-    axes.set(xticks=[], yticks=[], aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
-    axes.set_title(panel.title, fontsize=9, parse_math=False)
-    axes.set_xlabel(f"{panel.caption}{2 * reach:.0f} m across", fontsize=7, parse_math=False)
+    faded, caption = np.isin(tick.unit_ids, reading.detached), f"{where[-32:]}\nat {tick.ts:.1f} s, "
+    return Panel(title, places if tick.mirrored else places.conj(), faded, "tab:red", caption)

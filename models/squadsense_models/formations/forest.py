@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
+from squadsense_models.formations.arrays import Records, centred, centroid, sort, spread_of
+from squadsense_models.formations.layouts import LearnedShape
 from squadsense_models.formations.raster import Poses
-from squadsense_models.formations.shapes import Outline, Shape
-from squadsense_models.formations.window import Records, centroid, spread_of
+from squadsense_models.formations.shapes import Outline
 from squadsense_models.nn import CARD_FILE, Floats, damaged, read_part
 from squadsense_models.ticks import Indices
 
@@ -31,57 +32,6 @@ NODE = np.dtype([("threshold", "<f4"), ("feature", "<i4"), ("above", "<i4")])
 
 A leaf has the feature -1, and `above` is then its vote: a label, or one past the last to leave it to the parent model.
 """
-
-Metres = Annotated[float, msgspec.Meta(ge=-1e6, le=1e6)]
-Layout = Annotated[list[tuple[Metres, Metres]], msgspec.Meta(min_length=2)]
-
-
-class LearnedShape(msgspec.Struct, frozen=True):
-    """How a game's squads stand in one formation.
-
-    Attributes:
-        layouts: Where each unit stands, as metres forward and to the right. Those of one size come commonest first.
-        leeway: How many spacings from its slot a unit may be before it is out of position.
-    """
-
-    name: str
-    layouts: Annotated[list[Layout], msgspec.Meta(min_length=1)]
-    leeway: Annotated[float, msgspec.Meta(gt=0)]
-
-    def layouts_for(self, size: int) -> list[Points]:
-        """Return the layouts of this size. For a size that was never seen, resize those of the nearest on each side."""
-        sizes = {len(layout) for layout in self.layouts}
-        nearest = {min(sizes, key=lambda n: (side * (n - size) < 0, abs(n - size))) for side in (1, -1)}
-        chosen = sorted((one for one in self.layouts if len(one) in nearest), key=lambda one: abs(len(one) - size))
-        return [_resize(np.array(one) @ [1, 1j], size, in_turns) for one in chosen for in_turns in (False, True)]
-
-    def shape(self) -> Shape:
-        return Shape(
-            self.name,
-            lambda _chance, size, _sloppy: self.layouts_for(size)[0],
-            layouts=self.layouts_for,
-            leeway=self.leeway,
-        )
-
-
-def _resize(layout: Points, size: int, in_turns: bool) -> Points:
-    """Take units from the rear and the wings, or carry rows on where that is most compact. The sides may take turns."""
-    while len(layout) != size:
-        layout = layout if in_turns else layout - layout.mean()
-        gap = max(float(np.median(np.sort(distances := abs(layout[:, None] - layout))[:, 1])), 0.1)
-        heavier = np.sign(layout.imag.sum()) * (abs(layout.imag.sum()) > gap / 2)
-        if len(layout) > size:
-            is_spare = heavier * layout.imag >= 0
-            layout = np.delete(layout, np.argmax(np.where(is_spare, abs(layout) - layout.real / 2, -1)))
-            continue
-        steps = layout[:, None] - layout[distances.argsort()[:, 1:5]]
-        onward, behind = (layout[:, None] + steps).ravel(), (layout[:, None] - 2 * steps).ravel()
-        is_free = (abs(onward[:, None] - layout).min(axis=1) > 0.75 * gap) & (heavier * onward.imag <= 0)
-        ends_row = is_free & (abs(behind[:, None] - layout).min(axis=1) < gap / 2)
-        free = np.append(onward[ends_row if ends_row.any() else is_free], layout.real.min() - 3 * gap)
-        reach = np.hypot(free.real / (layout.real.std() + gap / 8), free.imag / (layout.imag.std() + gap / 8))
-        layout = np.append(layout, free[np.argmin(reach + (free.real > gap) * 2)])
-    return layout
 
 
 class Shapes(msgspec.Struct, frozen=True):
@@ -156,11 +106,9 @@ def measure_poses(poses: Poses) -> Floats:
 def _measure_poses(position: Points, velocity: Points, heading: Points, starts: Indices, features: Floats) -> None:
     for i in range(len(heading)):
         units, row = slice(starts[i], starts[i + 1]), features[i]
-        places, steps, facing = position[units].copy(), velocity[units], heading[i].conjugate()
-        facing = facing * (1 / length(facing)) if facing != 0 else 1 + 0j
-        centre, motion, spread = centroid(places), centroid(steps), max(spread_of(places), 0.1)
-        for unit in range(len(places)):
-            places[unit] = (places[unit] - centre) * facing
+        facing = heading[i].conjugate() * (1 / length(heading[i])) if heading[i] != 0 else 1 + 0j
+        places, steps = centred(position[units], facing), velocity[units]
+        motion, spread = centroid(steps), max(spread_of(places), 0.1)
         row[0], row[SPREAD], row[RESHAPING], row[3] = len(places), spread, spread_of(steps), length(heading[i])
         row[4], row[5] = length(motion), row[RESHAPING] / (length(motion) + 0.3)
         _measure_outline(places, spread, row[6:46])
@@ -186,12 +134,8 @@ def _measure_outline(places: Points, spread: float, row: Floats) -> None:
     row[25], row[26], row[27], row[28] = second.real, second.imag, abs(second.imag), length(second)
     row[29], row[30], row[31], row[32] = third.real, length(third), fourth.real, length(fourth)
     row[33], row[34], row[35] = sweep, sweep / (depth * width), cubes / depth**3
-    row[36], row[37], row[38], row[39] = (
-        spread * depth,
-        spread * width,
-        spread * (row[4] - row[0]),
-        spread * (row[9] - row[5]),
-    )
+    row[36], row[37] = spread * depth, spread * width
+    row[38], row[39] = spread * (row[4] - row[0]), spread * (row[9] - row[5])
 
 
 @inner
@@ -214,16 +158,13 @@ def _measure_neighbours(places: Points, spread: float, row: Floats) -> None:
     for kind in range(5):  # each overwrites the last two quantiles of the one before
         _write_quantiles(gaps[kind], row[3 * kind :])
     row[17], row[18], row[19] = axis.real / len(places), grid.real / len(places), row[2] / spread
-    row[20], row[21] = gaps[0, -1] / (gaps[0, 0] + 0.1), row[11] / (row[8] + 0.1)
+    row[20], row[21] = gaps[0].max() / (row[0] + 0.1), row[11] / (row[8] + 0.1)
 
 
 @inner
 def _write_quantiles(values: NDArray[np.float64], row: Floats) -> None:
-    """Sort in place, and write `QUANTILES` values from the least to the greatest."""
-    for i in range(1, len(values)):
-        while i > 0 and values[i] < values[i - 1]:
-            values[i], values[i - 1] = values[i - 1], values[i]
-            i -= 1
+    """Write `QUANTILES` values from the least to the greatest."""
+    values = sort(values)
     for n in range(QUANTILES):
         at = n * (len(values) - 1) / (QUANTILES - 1)
         row[n] = values[int(at)] + (at - int(at)) * (values[math.ceil(at)] - values[int(at)])

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.tracking import CLOCK, UPDATE_EVERY_S, Timing, advance_clock, record_interval
-from squadsense_models.formations.window import TOP_SPEED, Record, Records
+from squadsense_models.formations.arrays import Record, Records, clamp
+from squadsense_models.formations.tracking import CLOCK, MARKS, UPDATE_EVERY_S, Timing, advance_clock, record_interval
+from squadsense_models.formations.window import TOP_SPEED
 from squadsense_models.ticks import Floats, Indices
 
 VELOCITY_S = 3.0
@@ -74,10 +75,13 @@ MEMBER = np.dtype(
         ("since", "<f8"),  # when that group formed, or when the unit was last on its own
     ]
 )
-TEAM = np.dtype([("clock", CLOCK), ("updated", "<f8"), ("groups_made", "<i8"), ("pace", "<f8")])
+TEAM = np.dtype([("clock", CLOCK), ("updated", "<f8"), ("groups_made", "<i8"), ("pace", "<f8"), ("marks", MARKS)])
+TEAM_HEAD = 64
+"""The first release reads so many bytes of a `TEAM`. The rest are stored after the bonds, where it ignores them."""
 
 Matrix: TypeAlias = NDArray[np.float32]
 Flags: TypeAlias = NDArray[np.bool_]
+_Snapshot: TypeAlias = tuple[list[str], bytes, bytes, bytes, bytes]
 
 
 class Groups:
@@ -137,25 +141,23 @@ class Groups:
 
     def snapshot(self) -> bytes:
         """Return all that `restore` needs to carry on exactly. Only the pairs that have a bond are stored."""
-        pairs = np.flatnonzero(np.triu(self._bonds)).astype("<u4")
-        arrays = self._team, self._members, pairs, self._bonds.flat[pairs].astype("<f4")
-        return msgspec.msgpack.encode((list(self._rows), *(array.tobytes() for array in arrays)))
+        pairs, team = np.flatnonzero(np.triu(self._bonds)).astype("<u4"), self._team.tobytes()
+        bonds = self._bonds.flat[pairs].astype("<f4").tobytes() + team[TEAM_HEAD:]
+        parts = list(self._rows), team[:TEAM_HEAD], self._members.tobytes(), pairs.tobytes(), bonds
+        return msgspec.msgpack.encode(parts)
 
     @classmethod
     def restore(cls, data: bytes) -> Self:
         """Carry on from a snapshot. Raise ModelError if it is damaged."""
         groups = cls()
         try:
-            ids, team, members, pairs, bonds = msgspec.msgpack.decode(
-                data, type=tuple[list[str], bytes, bytes, bytes, bytes]
-            )
-            if len(team) == 64:  # the first format, whose clock had 48 bytes, and which had no pace
-                team = team[:48].ljust(CLOCK.itemsize, b"\0") + team[48:] + bytes(8)
+            ids, team, members, pairs, bonds = msgspec.msgpack.decode(data, type=_Snapshot)
+            team += bonds[len(pairs) :] or bytes(TEAM.itemsize - TEAM_HEAD)
             groups._team = np.frombuffer(team, TEAM).reshape(1).copy()
             groups._rows = {unit: row for row, unit in enumerate(ids)}
             groups._members = np.frombuffer(members, MEMBER).reshape(len(groups._rows)).copy()
             upper = np.zeros((len(ids), len(ids)), np.float32)
-            upper.flat[np.frombuffer(pairs, "<u4")] = np.frombuffer(bonds, "<f4")
+            upper.flat[np.frombuffer(pairs, "<u4")] = np.frombuffer(bonds, "<f4", len(pairs) // 4)
         except (msgspec.DecodeError, ValueError, IndexError) as error:
             raise ModelError(f"This snapshot of a team's groups is damaged ({error}). Discard it.") from error
         groups._bonds = np.ascontiguousarray(upper + upper.T)
@@ -186,12 +188,12 @@ class Groups:
 def _check_clock(teams: Records, members: Records, ts: float, place: complex) -> int:
     """Check a tick against the team's clock. Return -1 if it is stale, 1 if an update is due, and otherwise 0."""
     team = teams[0]
-    timing = advance_clock(team.clock, ts, team.updated, place)
+    timing = advance_clock(team, ts, team.updated, place)
     if timing == Timing.STALE:
         return -1
     if timing != Timing.FOLLOWS:
-        for i in range(len(members)):
-            members[i].tracked_s, members[i].group = -1, ALONE
+        for member in members:
+            member.tracked_s, member.group = -1, ALONE
     elif ts - team.updated < UPDATE_EVERY_S:
         return 0
     else:
@@ -205,17 +207,12 @@ def _update_groups(
 ) -> None:
     team = teams[0]
     seconds, team.updated = ts - team.updated, ts
-    measured = np.zeros(len(members), np.bool_)
-    for n in range(len(rows)):
-        row = rows[n]
+    measured, speeds, squares = np.zeros(len(members), np.bool_), 0.0, 0.0
+    for n, row in enumerate(rows):
         measured[row] = _track_member(members[row], ts, positions[n])
         if not measured[row]:
-            for other in range(len(members)):
-                bonds[row, other] = bonds[other, row] = 0
-    speeds = squares = 0.0
-    for i in range(len(members)):
-        speed = measured[i] * length(members[i].velocity)
-        speeds, squares = speeds + speed, squares + speed**2
+            bonds[row, :] = bonds[:, row] = 0
+        speeds, squares = speeds + length(members[row].velocity), squares + length(members[row].velocity) ** 2
     team.pace = max(team.pace * math.exp(-seconds / PACE_S), squares / (speeds + 1e-6))
     distances = _update_bonds(members, bonds, measured, ts, seconds, team.pace)
     _number_groups(team, members, _find_parts(members, bonds, distances, ts), ts)
@@ -239,18 +236,14 @@ def _track_member(member: Record, ts: float, position: complex) -> bool:
 def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, seconds: float, pace: float) -> Matrix:
     """Let `seconds` pass for each pair that was measured. Return the distances of the pairs that are together."""
     distances, gaps = _find_companions(members, measured)
-    velocities = np.empty(len(members), np.complex128)
-    for i in range(len(members)):
-        velocities[i] = members[i].velocity
-    courses, spacings = _group_means(members, velocities), _group_means(members, gaps)
+    courses, spacings = _average_groups(members, gaps)
     for i in range(len(members)):
         for j in range(i):
             if not (measured[i] and measured[j]) or (distances[i, j] == math.inf and bonds[i, j] == 0):
                 continue
             one, other = members[i], members[j]
             speeds = length(courses[i]), length(courses[j])
-            reach = max(REACH * math.sqrt(spacings[i].real * spacings[j].real), REACH_S * min(*speeds))
-            reach = max(REACH_M[0], min(REACH_M[1], reach))
+            reach = clamp(max(REACH * math.sqrt(spacings[i] * spacings[j]), REACH_S * min(*speeds)), *REACH_M)
             if _are_mates(one, other):
                 huddled = distances[i, j] <= max(HUDDLE_M, HUDDLE_S * pace)
                 reach = MATES_REACH * max(reach, min(REACH_M[1], REACH_S * pace))
@@ -263,19 +256,18 @@ def _update_bonds(members: Records, bonds: Matrix, measured: Flags, ts: float, s
                 rate = 1.0 if _are_alike(courses[i], courses[j], GROUPS_ALIKE) else -1.0
             if distances[i, j] > reach:
                 distances[i, j], rate = math.inf, -LONGEST_BOND_S / PARTING_S
-            bonds[i, j] = bonds[j, i] = max(0.0, min(LONGEST_BOND_S, bonds[i, j] + rate * seconds))
+            bonds[i, j] = bonds[j, i] = clamp(bonds[i, j] + rate * seconds, 0.0, LONGEST_BOND_S)
     return distances
 
 
 @inner
-def _find_companions(members: Records, measured: Flags) -> tuple[Matrix, Points]:
+def _find_companions(members: Records, measured: Flags) -> tuple[Matrix, Floats]:
     """Return the distance of each pair that is in one group or moves alike, and each unit's least such distance.
 
     Only the matrix's lower triangle is filled in.
     """
-    count = len(members)
-    distances, gaps = np.empty((count, count), np.float32), np.empty(count, np.complex128)
-    for i in range(count):
+    distances, gaps = np.empty((len(members), len(members)), np.float32), np.empty(len(members))
+    for i in range(len(members)):
         gaps[i] = math.inf
         for j in range(i):
             distances[i, j] = math.inf
@@ -284,7 +276,7 @@ def _find_companions(members: Records, measured: Flags) -> tuple[Matrix, Points]
             in_range = measured[i] and measured[j] and distance <= MATES_REACH * REACH_M[1]
             if in_range and (_are_mates(one, other) or _are_alike(one.velocity, other.velocity, UNITS_ALIKE)):
                 distances[i, j] = distance
-                gaps[i], gaps[j] = min(gaps[i].real, distance), min(gaps[j].real, distance)
+                gaps[i], gaps[j] = min(gaps[i], distance), min(gaps[j], distance)
     return distances, gaps
 
 
@@ -299,16 +291,17 @@ def _are_alike(one: complex, other: complex, tolerance: tuple[float, float]) -> 
 
 
 @inner
-def _group_means(members: Records, values: Points) -> Points:
-    """Return for each unit the mean of its group's finite values, or its own value."""
-    means = np.empty(len(values), np.complex128)
+def _average_groups(members: Records, gaps: Floats) -> tuple[Points, Floats]:
+    """Return for each unit its group's mean velocity, and the mean of its finite gaps. A lone unit has its own."""
+    courses, spacings = np.empty(len(members), np.complex128), np.empty(len(members))
     for i in range(len(members)):
-        total, count = 0j, 0
+        velocity, size, total, finite = 0j, 0, 0.0, 0
         for j in range(len(members)):
-            if _are_mates(members[i], members[j]) and math.isfinite(values[j].real):
-                total, count = total + values[j], count + 1
-        means[i] = total * (1 / count) if count else values[i]
-    return means
+            if j == i or _are_mates(members[i], members[j]):
+                velocity, size = velocity + members[j].velocity, size + 1
+                total, finite = (total + gaps[j], finite + 1) if gaps[j] < math.inf else (total, finite)
+        courses[i], spacings[i] = velocity * (1 / size), total / finite if finite else math.inf
+    return courses, spacings
 
 
 @inner
@@ -324,14 +317,15 @@ def _find_parts(members: Records, bonds: Matrix, distances: Matrix, ts: float) -
                 continue
             lone, host = (i, j) if one.group == ALONE else (j, i)
             if (one.group == ALONE) == (other.group == ALONE):
-                _unite(parts, i, j)
+                _unite(parts[: i + 1], i, j)
             elif distance < host_distances[lone]:
                 hosts[lone], host_distances[lone] = host, distance
-    for lone in range(count):  # it joins one group only, or it would be a bridge between two
-        if hosts[lone] >= 0 and _find_group_in(members, parts, _find_root(parts, lone)) == ALONE:
+    for lone in range(count):
+        may_join = hosts[lone] >= 0
+        for i in range(count if may_join else 0):  # it joins one group only, or it would be a bridge between two
+            may_join &= parts[i] != parts[lone] or members[i].group == ALONE
+        if may_join:
             _unite(parts, lone, hosts[lone])
-    for i in range(count):
-        parts[i] = _find_root(parts, i)
     return parts
 
 
@@ -344,75 +338,49 @@ def _bond_needed(one: Record, other: Record, distance: float, ts: float) -> floa
 
 
 @inner
-def _find_root(parts: Indices, i: int) -> int:
-    while parts[i] != i:
-        i = parts[i]
-    return i
-
-
-@inner
 def _unite(parts: Indices, i: int, j: int) -> None:
-    one, other = _find_root(parts, i), _find_root(parts, j)
-    parts[one] = parts[other] = parts[i] = parts[j] = min(one, other)
-
-
-@inner
-def _find_group_in(members: Records, parts: Indices, root: int) -> int:
-    """Return any group that a part has members of, or `ALONE`."""
-    for i in range(len(members)):
-        if members[i].group != ALONE and _find_root(parts, i) == root:
-            return members[i].group  # type: ignore[no-any-return]
-    return ALONE
+    kept, dropped = min(parts[i], parts[j]), max(parts[i], parts[j])
+    for unit in range(len(parts) if kept != dropped else 0):
+        parts[unit] = kept if parts[unit] == dropped else parts[unit]
 
 
 @inner
 def _number_groups(team: Record, members: Records, parts: Indices, ts: float) -> None:
-    """Give each old group's number to the part that has most of its members, or to its last survivor."""
-    count = len(members)
-    sizes, shares, mates = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
-    for i in range(count):
+    """Put each unit in its part's group. A part that inherits no number gets one once its probation is over."""
+    sizes, waited, watched_s = np.zeros(len(members), np.int64), np.zeros(len(members)), 0.0
+    for i, member in enumerate(members):
         sizes[parts[i]] += 1
-        for j in range(count):
-            mates[i] += _are_mates(members[i], members[j])
-            shares[i] += parts[j] == parts[i] and _are_mates(members[i], members[j])
-    numbers, since = np.empty(count, np.int64), np.empty(count)
+        waited[parts[i]] += (member.group == ALONE) * (ts - member.since)
+        watched_s = max(watched_s, member.tracked_s)
+    numbers, since = _inherit_numbers(members, parts, sizes, team.groups_made)
+    for i, member in enumerate(members):
+        part, size = parts[i], sizes[parts[i]]
+        if numbers[part] == ALONE:
+            since[part] = ts
+            is_sure = size >= SURE_SIZE or watched_s < OPENING_S or waited[part] * (size - 1) >= 2 * PROBATION_S
+            if size > 1 and is_sure:
+                numbers[part] = team.groups_made = team.groups_made + 1
+            elif size > 1 and member.group == ALONE:
+                continue
+        member.group, member.since = numbers[part], since[part]
+
+
+@inner
+def _inherit_numbers(members: Records, parts: Indices, sizes: Indices, newest: int) -> tuple[Indices, Floats]:
+    """Give each old group's number and age to the part that has most of its members, or to its last survivor."""
+    count = len(members)
+    claims, numbers, since = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
     for i in range(count):
-        shares[i] *= sizes[parts[i]] > 1 or mates[i] == 1
-        numbers[i], since[i] = ALONE, ts
-    heir = _find_heir(members, shares)
-    while heir >= 0:
+        mates = share = 0
+        for j in range(count):
+            if _are_mates(members[i], members[j]):
+                mates, share = mates + 1, share + (parts[j] == parts[i])
+        if share and (sizes[parts[i]] > 1 or mates == 1):
+            claims[i] = share * (newest + 1) - members[i].group  # the older group wins a tie
+    while claims.any():
+        heir = claims.argmax()
         numbers[parts[heir]], since[parts[heir]] = members[heir].group, members[heir].since
         for i in range(count):
             if parts[i] == parts[heir] or members[i].group == members[heir].group:
-                shares[i] = 0
-        heir = _find_heir(members, shares)
-    _admit_members(team, members, parts, sizes, numbers, since, ts)
-
-
-@inner
-def _admit_members(
-    team: Record, members: Records, parts: Indices, sizes: Indices, numbers: Indices, since: Floats, ts: float
-) -> None:
-    """Put each unit in its part's group. A part that has no number gets one once its probation is over."""
-    waited, watched_s = np.zeros(len(members)), 0.0
-    for i in range(len(members)):
-        waited[parts[i]] += (members[i].group == ALONE) * (ts - members[i].since)
-        watched_s = max(watched_s, members[i].tracked_s)
-    for i in range(len(members)):
-        part, size = parts[i], sizes[parts[i]]
-        if size > 1 and numbers[part] == ALONE:
-            if size >= SURE_SIZE or watched_s < OPENING_S or waited[part] * (size - 1) >= 2 * PROBATION_S:
-                numbers[part] = team.groups_made = team.groups_made + 1
-            elif members[i].group == ALONE:
-                continue
-        members[i].group, members[i].since = numbers[part], since[part]
-
-
-@inner
-def _find_heir(members: Records, shares: Indices) -> int:
-    """Return the unit whose part has the largest share of its old group, or -1. The older group wins a tie."""
-    heir = -1
-    for i in range(len(members)):
-        if shares[i] and (heir < 0 or (shares[i], -members[i].group) > (shares[heir], -members[heir].group)):
-            heir = i
-    return heir
+                claims[i] = 0
+    return numbers, since

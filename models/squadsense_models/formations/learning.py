@@ -7,33 +7,25 @@ learn what the simulator's squads look like, and leave those to the parent, whic
 import dataclasses
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import linkage
-from scipy.optimize import linear_sum_assignment
 from sklearn.ensemble import ExtraTreesClassifier
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.classifier import Card
-from squadsense_models.formations.corpus import RECIPES, labels_of, simulate_corpus
+from squadsense_models.formations.corpus import RECIPES, simulate_corpus
 from squadsense_models.formations.ensemble import MODEL_FILES, PARENT_FOLDER, Ensemble
-from squadsense_models.formations.evaluate import Scores, predict_labels
-from squadsense_models.formations.forest import (
-    NODE,
-    RESHAPING,
-    SPACING,
-    SPREAD,
-    Forest,
-    LearnedShape,
-    Shapes,
-    measure_poses,
-)
+from squadsense_models.formations.evaluate import score
+from squadsense_models.formations.forest import NODE, RESHAPING, SPACING, SPREAD, Forest, Shapes, measure_poses
+from squadsense_models.formations.layouts import COMPARED, LearnedShape
 from squadsense_models.formations.raster import AlignedRaster, Poses
 from squadsense_models.formations.shapes import NONE, Outline
 from squadsense_models.formations.state import SquadTable
@@ -70,9 +62,9 @@ def learn(ticks: Sequence[Tick], *, seed: int = 0) -> Ensemble:
             f"Label some ticks with another formation, or with {NONE!r}."
         )
     labels = (*sorted(examples.keys() - {NONE}), NONE)
-    features = {labels.index(label): _describe(poses, chosen, STEPS, chance) for label, chosen in examples.items()}
+    features = [(labels.index(label), _describe(poses, chosen, STEPS, chance)) for label, chosen in examples.items()]
     scattered = _scatter(poses.take(chance.choice(np.concatenate([*examples.values()]), STEPS * COPIES_A_STEP)), chance)
-    features[len(labels) - 1] = [*features.get(len(labels) - 1, ()), measure_poses(scattered)]
+    features.append((labels.index(NONE), measure_poses(scattered)))
     forest = _grow(features, Shapes(_learn_shapes(poses, complete, chance), close_m=close_m), chance)
     return _as_model(forest, labels, {"learned": {label: len(chosen) for label, chosen in examples.items()}})
 
@@ -80,20 +72,19 @@ def learn(ticks: Sequence[Tick], *, seed: int = 0) -> Ensemble:
 def adapt(
     parent: Ensemble,
     ticks: Sequence[Tick],
-    *,
     steps: int = STEPS,
     consistency: bool = False,
     seed: int = 0,
     threads: int = 1,
 ) -> Ensemble:
     """Return `parent`, taught a recording's labels. With `consistency`, what it is sure of stands for a missing one."""
-    chance, close_m = Chance(seed), max(parent.close_m, _find_widest_gap(ticks))
+    chance, close_m = Chance(seed), max(parent.body_rules()[0], _find_widest_gap(ticks))
     poses, examples, complete = _collect_examples(ticks, close_m)
     labelled = sum(map(len, examples.values()))
     # The parent's slots suit every size and spacing, which those of a few corrections would not.
     shapes = _learn_shapes(poses, {new: complete[new] for new in complete.keys() - parent.shapes().keys()}, chance)
-    unlabelled = np.setdiff1d(np.arange(len(poses)), np.concatenate([[], *examples.values()]))
     if consistency:
+        unlabelled = np.setdiff1d(np.arange(len(poses)), np.concatenate([[], *examples.values()]))
         answers = parent.probabilities(poses.take(unlabelled))
         for label, is_sure in zip(parent.labels, answers.T >= PSEUDO_LABEL_CONFIDENCE, strict=True):
             if is_sure.any():
@@ -101,51 +92,37 @@ def adapt(
     if not examples:
         raise ModelError("There is nothing to learn from. Give ticks with a `label`, from squads of three or more.")
     labels = tuple(dict.fromkeys([*parent.labels, *sorted(examples)]))
-    features = {labels.index(label): _describe(poses, chosen, steps, chance) for label, chosen in examples.items()}
-    recipe = replace(RECIPES["shipped"], outlines=outlines_of(parent))
-    features[len(labels)] = [measure_poses(simulate_corpus(recipe, 6 * COPIES_A_STEP * steps, chance).poses)]
-    stage = {"labelled": labelled, "unlabelled": sum(map(len, examples.values())) - labelled}
-    return _as_model(
-        _grow(features, Shapes(shapes, close_m=close_m), chance, threads), labels, {"adapted": stage}, parent
-    )
+    features = [(labels.index(label), _describe(poses, chosen, steps, chance)) for label, chosen in examples.items()]
+    recipe = replace(RECIPES["shipped"], outlines=parent.outlines())
+    features.append((len(labels), measure_poses(simulate_corpus(recipe, 6 * COPIES_A_STEP * steps, chance)[0])))
+    stage = {"adapted": {"labelled": labelled, "unlabelled": sum(map(len, examples.values())) - labelled}}
+    return _as_model(_grow(features, Shapes(shapes, close_m=close_m), chance, threads), labels, stage, parent)
 
 
 def add_shapes(
-    parent: Ensemble, outlines: Sequence[Outline], *, steps: int = STEPS, seed: int = 0, threads: int = 1
+    parent: Ensemble, outlines: Sequence[Outline], steps: int = STEPS, seed: int = 0, threads: int = 1
 ) -> Ensemble:
     """Return `parent`, taught to know `outlines` too, from simulated squads."""
-    chance, known = Chance(seed), outlines_of(parent)
-    recipe = replace(RECIPES["shipped"], outlines=known).with_shapes(outlines)
+    chance, recipe = Chance(seed), replace(RECIPES["shipped"], outlines=parent.outlines()).with_shapes(outlines)
     if taken := [outline.name for outline in outlines if outline.name in parent.labels]:
         raise ModelError(f"There is already a label {taken[0]!r}. Give the shape another name.")
-    new = recipe.outlines[len(known) :]
-    labels, simulated = (*parent.labels, *(outline.name for outline in new)), labels_of(recipe)
-    corpus = simulate_corpus(recipe, 3 * COPIES_A_STEP * steps * len(simulated), chance)
-    measured, features = measure_poses(corpus.poses), defaultdict(list)
-    for target, label in enumerate(simulated):
-        is_new = label in labels[len(parent.labels) :]
-        features[labels.index(label) if is_new else len(labels)].append(measured[corpus.targets == target])
-    forest = _grow(features, Shapes(outlines=list(new), close_m=parent.close_m), chance, threads)
-    model = _as_model(forest, labels, {"added": {"steps": steps, "seed": seed}}, parent)
-    return _with_head_start(model, DRAWN_HEAD_START)
+    new, names = recipe.outlines[-len(outlines) :], [outline.name for outline in outlines]
+    poses, targets = simulate_corpus(recipe, 3 * COPIES_A_STEP * steps * len(recipe.labels), chance)
+    labels, measured = (*parent.labels, *names), measure_poses(poses)
+    choices = [labels.index(label) if label in names else len(labels) for label in recipe.labels]
+    features = [(choice, measured[targets == target]) for target, choice in enumerate(choices)]
+    forest = _grow(features, Shapes(outlines=list(new), close_m=parent.body_rules()[0]), chance, threads)
+    return _as_model(forest, labels, {"added": {"steps": steps, "seed": seed}}, parent, DRAWN_HEAD_START)
 
 
 def restrain(model: Ensemble, held_out: Sequence[Tick]) -> Ensemble | None:
     """Give a model's parent the least head start at which `held_out` loses no mean recall. None if there is none."""
     assert model.parent
-    before = Scores.of(predict_labels(model.parent, held_out)).mean_recall
-    for head_start in range(0, TREES, TREES // 4):
-        restrained = _with_head_start(model, head_start)
-        if Scores.of(predict_labels(restrained, held_out)).mean_recall >= before:
-            return restrained
-    return None
-
-
-def outlines_of(model: Ensemble | None) -> tuple[Outline, ...]:
-    """Return the drawn shapes that a model and its parents know."""
-    if model and isinstance(model.runtime, Forest):
-        return *outlines_of(model.parent), *model.runtime.shapes.outlines
-    return model.card.outlines() if model else ()
+    if not any(tick.label for tick in held_out):
+        return model
+    before, head_starts = score(model.parent, held_out).mean_recall, range(0, TREES, TREES // 4)
+    restrained = (dataclasses.replace(model, card=replace(model.card, head_start=votes)) for votes in head_starts)
+    return next((each for each in restrained if score(each, held_out).mean_recall >= before), None)
 
 
 def save(model: Ensemble, folder: Path, parent_folder: Path | None = None) -> None:
@@ -168,15 +145,11 @@ def copy_model(source: Path, target: Path) -> None:
 
 
 def _as_model(
-    forest: Forest, labels: tuple[str, ...], stage: dict[str, object], parent: Ensemble | None = None
+    forest: Forest, labels: tuple[str, ...], stage: dict[str, Any], parent: Ensemble | None = None, head_start: int = 0
 ) -> Ensemble:
     history = (*((parent.card.history or ({},)) if parent else ()), stage)
-    card = Card(labels, parent.raster if parent else AlignedRaster(), (), TEMPERATURE, history)
+    card = Card(labels, parent.raster if parent else AlignedRaster(), (), TEMPERATURE, history, head_start=head_start)
     return Ensemble(card, "unsaved", parent.device if parent else "cpu", forest, parent=parent)
-
-
-def _with_head_start(model: Ensemble, votes: int) -> Ensemble:
-    return dataclasses.replace(model, card=replace(model.card, head_start=votes))
 
 
 # Choosing the examples.
@@ -214,12 +187,12 @@ def collect_poses(ticks: Sequence[Tick], close_m: float = 0.0) -> tuple[Poses, I
     table, batch = SquadTable(close_m=close_m), TickBatch.of(ticks)
     steps, _, poses = table.update_windows(batch, table.rows_of(batch.squads))
     pose_of, latest, count = np.full(len(ticks), -1), {}, 0
-    for n, step in enumerate(steps[["row", "stale", "moved", "has_body", "classified"]].tolist()):
+    for n, step in enumerate(steps[["row", "stale", "moved", "has_body", "pose_size"]].tolist()):
         row, is_stale, moved, has_body, is_new = step
         if is_new or (moved and not has_body):
-            latest[row], count = count if is_new else -1, count + is_new
+            latest[row], count = count if is_new else -1, count + bool(is_new)
         pose_of[n] = -1 if is_stale else latest.get(row, -1)
-    return dataclasses.replace(poses, seconds=None), pose_of
+    return dataclasses.replace(poses, seconds=None, unsettled=False), pose_of
 
 
 def vary_poses(poses: Poses, chance: Chance) -> Poses:
@@ -262,10 +235,10 @@ def _find_widest_gap(ticks: Sequence[Tick]) -> float:
     return round(widest, 1)
 
 
-def _describe(poses: Poses, chosen: Indices, steps: int, chance: Chance) -> list[Floats]:
+def _describe(poses: Poses, chosen: Indices, steps: int, chance: Chance) -> Floats:
     """Return the features of one label's poses as they are, and of varied copies, so that a few examples will do."""
     exact, varied = (poses.take(chance.choice(each, steps * COPIES_A_STEP)) for each in (np.unique(chosen), chosen))
-    return [measure_poses(exact), measure_poses(vary_poses(varied, chance))]
+    return np.concatenate([measure_poses(exact), measure_poses(vary_poses(varied, chance))])
 
 
 def _scatter(poses: Poses, chance: Chance) -> Poses:
@@ -277,11 +250,11 @@ def _scatter(poses: Poses, chance: Chance) -> Poses:
     return Poses(reach * chance.blob(units), velocity, poses.heading * has_moved, poses.starts)
 
 
-def _grow(features: Mapping[int, Sequence[Floats]], shapes: Shapes, chance: Chance, threads: int = 1) -> Forest:
-    """Fit extremely randomised trees (Geurts et al. 2006) to each choice's features."""
-    rows = {choice: np.concatenate(parts) for choice, parts in features.items()}
+def _grow(features: Sequence[tuple[int, Floats]], shapes: Shapes, chance: Chance, threads: int = 1) -> Forest:
+    """Fit extremely randomised trees (Geurts et al. 2006) to features, each part of which comes with its choice."""
+    choices, rows = zip(*features, strict=True)
     fitted = ExtraTreesClassifier(TREES, max_features=0.25, n_jobs=threads, random_state=int(chance.integers(2**31)))
-    fitted.fit(np.concatenate([*rows.values()]), np.repeat([*rows], [len(each) for each in rows.values()]))
+    fitted.fit(np.concatenate(rows), np.repeat(choices, [*map(len, rows)]))
     trees = [estimator.tree_ for estimator in fitted.estimators_]
     roots = np.cumsum([0, *(tree.node_count for tree in trees)])
     nodes = np.zeros(roots[-1], NODE)
@@ -292,42 +265,11 @@ def _grow(features: Mapping[int, Sequence[Floats]], shapes: Shapes, chance: Chan
     return Forest(nodes, roots[:-1], shapes)
 
 
-# Finding the layouts.
-
-COMPARED, MOST_LAYOUTS = 24, 4
-"""How many poses of one label and size are compared with each other, and the most layouts that they give."""
-
-ALIKE_SPACINGS, LEEWAY_SPACINGS = 0.6, (1.5, 3.0)
-"""Two poses are one layout if every unit is this near its match. Sloppier people get more leeway, within bounds."""
-
-
 def _learn_shapes(poses: Poses, examples: Examples, chance: Chance) -> list[LearnedShape]:
-    turned = poses.rotated(-np.angle(poses.heading)).position.conj()
-    shapes, sizes = [], np.diff(poses.starts)
+    turned, sizes, shapes = poses.rotated(-np.angle(poses.heading)).position.conj(), np.diff(poses.starts), []
     for label in sorted(examples.keys() - {NONE}):
-        layouts, misses = list[Points](), list[float]()
-        for size in np.unique(sizes[examples[label]]):
-            chosen = chance.permutation(examples[label][sizes[examples[label]] == size])[:COMPARED]
-            found, worst = _find_layouts(turned[poses.starts[chosen, None] + np.arange(size)])
-            layouts, misses = layouts + found, misses + worst
-        points = [[(round(z.real, 2), round(z.imag, 2)) for z in layout.tolist()] for layout in layouts]
-        shapes.append(LearnedShape(label, points, round(float(np.clip(np.quantile(misses, 0.9), *LEEWAY_SPACINGS)), 2)))
+        own = examples[label]
+        chosen = {size: chance.permutation(own[sizes[own] == size])[:COMPARED] for size in np.unique(sizes[own])}
+        squads = [turned[poses.starts[each, None] + np.arange(size)] for size, each in chosen.items()]
+        shapes.append(LearnedShape.learn(label, squads))
     return shapes
-
-
-def _find_layouts(squads: Points) -> tuple[list[Points], list[float]]:
-    """Return the typical layouts among squads (poses, units), and each squad's worst miss of the first, in spacings."""
-    squads = squads - squads.mean(axis=1, keepdims=True)
-    spreads = squads.std(axis=1, keepdims=True).clip(0.1)
-    shapes = squads / spreads
-    matched = np.array([[b[linear_sum_assignment(abs(a[:, None] - b) ** 2)[1]] for b in shapes] for a in shapes])
-    gaps = np.median(np.sort(abs(shapes[:, :, None] - shapes[:, None]))[:, :, 1], axis=1).clip(0.01)
-    misses = abs(matched - shapes[:, None]).max(axis=2) / np.median(gaps)
-    layouts, left = list[Points](), np.ones(len(squads), np.bool_)
-    worst = misses[misses.sum(axis=1).argmin()]
-    alike = misses <= max(ALIKE_SPACINGS, np.median(worst))
-    while left.sum() > len(squads) // 10 and len(layouts) < MOST_LAYOUTS:
-        typical = np.argmax((alike & left).sum(axis=1) - 1e-6 * misses.sum(axis=1))
-        layouts.append(matched[typical, alike[typical]].mean(axis=0) * np.median(spreads[alike[typical]]))
-        left &= ~alike[typical]
-    return layouts, worst.tolist()

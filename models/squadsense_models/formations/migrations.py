@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.lib.recfunctions import assign_fields_by_name
 
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.slots import PLAN
-from squadsense_models.formations.state import SNAPSHOT_FORMAT, Snapshot, unit_key
-from squadsense_models.formations.tracking import CLOCK, NO_LABEL, SLOWEST_INTERVAL_S, TRACK
+from squadsense_models.formations.state import SNAPSHOT_FORMAT, TRACK_HEAD, Snapshot, unit_key
+from squadsense_models.formations.tracking import NO_LABEL, SLOWEST_INTERVAL_S, TRACK
 from squadsense_models.formations.window import IN_BODY, LONGEST_MARCH_M, ROPE_M, UNIT
 
 
@@ -18,28 +16,9 @@ def decode_snapshot(data: bytes) -> Snapshot:
     """Decode a snapshot. Raise ModelError if it is newer than this release."""
     if data[:1] == SNAPSHOT_FORMAT:
         return msgspec.msgpack.decode(data[1:], type=Snapshot)
-    if data[:1] == b"\x02":
-        return _upgrade_format_2(msgspec.msgpack.decode(data[1:], type=Snapshot))
     if data[:1] == b"\x01":
-        return _upgrade_format_2(_upgrade_format_1(msgspec.msgpack.decode(data[1:], type=_Track1)))
+        return _upgrade_format_1(msgspec.msgpack.decode(data[1:], type=_Track1))
     raise ModelError("This squad snapshot is in an unknown format. Upgrade squadsense, or discard it.")
-
-
-_CLOCK_2 = np.dtype([(name, CLOCK[name]) for name in (CLOCK.names or ())[:6]])
-_TRACK_2 = np.dtype([("clock", _CLOCK_2), *((name, TRACK[name]) for name in (TRACK.names or ())[1:8])])
-_PLAN_2_FIELDS = "formation count ordered heading facing spacing turn stretch bend reviewed cusum mirrored"
-_PLAN_2 = np.dtype([(name, PLAN[name]) for name in _PLAN_2_FIELDS.split()])
-
-
-def _upgrade_format_2(old: Snapshot) -> Snapshot:
-    """Format 3 only adds fields."""
-    track, plan = np.zeros(1, TRACK), np.zeros(1, PLAN)
-    assign_fields_by_name(track, np.frombuffer(old.track, _TRACK_2))
-    if old.seating:
-        assign_fields_by_name(plan, np.frombuffer(old.seating[1], _PLAN_2))
-        plan["kept_spacing"], plan["reviewed_facing"] = plan["spacing"], plan["facing"]
-    seating = old.seating and (old.seating[0], plan.tobytes(), old.seating[2])
-    return old._replace(track=track.tobytes(), seating=seating)
 
 
 class _Window1(NamedTuple):
@@ -75,5 +54,6 @@ def _upgrade_format_1(old: _Track1) -> Snapshot:
         rows["key"], rows["drift"] = list(map(unit_key, window.unit_ids)), np.nan_to_num(rows["velocity"])
         rows["crew"], rows["role"] = np.arange(count), IN_BODY
         units.append(rows.tobytes())
-    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness, 0, 0, 0), _TRACK_2)
-    return Snapshot(labels, track.tobytes(), np.array([*old.answer.values()]).tobytes(), units[0], units[1])
+    track = np.array(((old.ts, SLOWEST_INTERVAL_S, 0, 0, 0, 0), held, *windows, old.staleness, *6 * [0]), TRACK)
+    answer = np.array([*old.answer.values()]).tobytes()
+    return Snapshot(labels, track.tobytes()[:TRACK_HEAD], answer, units[0], units[1])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from squadsense_models import tables
 from squadsense_models.errors import ModelError
 from squadsense_models.events.reader import read_ticks
+from squadsense_models.formations.arrays import Records
 from squadsense_models.formations.classifier import Classifier
 from squadsense_models.formations.ensemble import Ensemble
 from squadsense_models.formations.migrations import decode_snapshot
@@ -21,7 +22,7 @@ from squadsense_models.formations.shapes import CLUSTER, COLUMN, LINE, NONE, SHA
 from squadsense_models.formations.slots import Layouts, Placements, place_rows, seat_ticks
 from squadsense_models.formations.state import SquadTable, unit_key
 from squadsense_models.formations.tracking import NO_LABEL, STEP, steady_labels
-from squadsense_models.formations.window import MIN_UNITS, SIGHTING, Records
+from squadsense_models.formations.window import MIN_UNITS, SIGHTING
 from squadsense_models.records import Slot
 from squadsense_models.ticks import Indices, Order, Squad, Tick, TickBatch
 
@@ -119,7 +120,7 @@ class FormationModel:
     def __init__(self, ensemble: Classifier | None = None) -> None:
         self._ensemble = ensemble = Ensemble.load() if ensemble is None else ensemble
         shapes = ensemble.shapes() if isinstance(ensemble, Ensemble) else {shape.name: shape for shape in SHAPES}
-        body_rules = (ensemble.close_m, ensemble.needs_march) if isinstance(ensemble, Ensemble) else (0.0, True)
+        body_rules = ensemble.body_rules() if isinstance(ensemble, Ensemble) else ()
         self._layouts = Layouts(ensemble.labels, shapes)
         self.labels = tuple(dict.fromkeys([*ensemble.labels, NONE]))
         self.formations = self._layouts.formations.keys()
@@ -158,9 +159,7 @@ class FormationModel:
         """
         table = self.table
         steps, sightings, poses = table.update_windows(batch, rows)
-        answers = np.empty((len(poses), table["answer"].shape[1]))
-        if len(poses):
-            answers[:] = self._ensemble.probabilities(poses)
+        answers = np.ascontiguousarray(self._ensemble.probabilities(poses) if len(poses) else np.empty((0, 0)), float)
         steady_labels(table["track"], table["answer"], steps, answers, self._cluster, self._none, self._is_row)
 
         placements = self._seat(batch, steps, sightings, watch_all)
@@ -174,16 +173,15 @@ class FormationModel:
             if header.full_order and header.order in formations:
                 steps["terms"][n] = _terms_of(header.full_order)
         placements, layouts = Placements.blank(batch.starts), self._layouts.table_for(steps["count"])
-        seating = table["plan"], table.blocks, table.seats
-        seat_ticks(*seating, layouts, steps, sightings, bool(watch_all), placements.squads, placements.units)
+        seat_ticks(table["plan"], table.pools, layouts, steps, sightings, bool(watch_all), placements)
         return placements
 
     def place(self, rows: Indices) -> Placements:
         """Return the slots of these rows of `table`, as of their latest ticks."""
         table, rows = self.table, np.array(rows, np.int64)
         sizes = table["plan"]["count"][rows]
-        placements, layouts = Placements.blank(np.concatenate([[0], sizes.cumsum()])), self._layouts.table_for(sizes)
-        place_rows(table["plan"], table.blocks, table.seats, layouts.forms, rows, placements.squads, placements.units)
+        placements = Placements.blank(np.concatenate([[0], sizes.cumsum()]))
+        place_rows(table["plan"], table.pools, self._layouts.table_for(sizes)[0], rows, placements)
         return placements
 
     def frame(self, squad: Squad) -> NDArray[np.float32] | None:
@@ -191,13 +189,14 @@ class FormationModel:
         row = self.table.rows.get(squad)
         if row is None or len((pose := self.table.pose(row)).position) < MIN_UNITS:
             return None
-        frame: NDArray[np.float32] = self._ensemble.raster.draw(pose)[0]
-        return frame
+        return self._ensemble.raster.draw(pose).squeeze(0)
 
     def remove_member(self, squad: Squad, index: int) -> None:
-        """Leave a unit of the squad's latest tick out of its slots and positions."""
-        if squad in self.table.rows:
-            self.table.remove_seat(self.table.rows[squad], index)
+        """Leave a unit of the squad's latest tick out of its slots and positions. The others keep their seats."""
+        if (row := self.table.rows.get(squad)) is not None and index < len(seats := self.table.seats_of(row)):
+            seats[:-1], self.table["plan"]["count"][row] = np.delete(seats, index), len(seats) - 1
+            if seats[:-1]["detached"].all():  # nobody is left to place the slots by
+                self.table["plan"]["formation"][row] = NO_LABEL
 
     def forget(self, squad: Squad) -> None:
         """Drop a squad, if it is known. Its next tick starts afresh."""

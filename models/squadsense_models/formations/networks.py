@@ -3,7 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.classifier import ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
-from squadsense_models.formations.raster import MARGIN, AlignedRaster, ArrowRaster, Dots, Poses, Raster, Strokes
-from squadsense_models.nn import damaged, read_part, softmax
-from squadsense_models.nn_torch import BATCH_SIZES, PaddedBatches
+from squadsense_models.formations.raster import ImageRuntime, Poses
+from squadsense_models.nn import Floats, damaged, read_part, softmax
+
+GPU_FRAMES, GPU_PIXELS = 128, 16 * 224**2
+"""A GPU's batch has this many frames, or fewer if they would have more pixels than this."""
 
 
 class Networks(torch.nn.Module):
@@ -52,15 +54,32 @@ class Networks(torch.nn.Module):
         return self.each(frames).mean(dim=0)
 
     @torch.no_grad()
-    def logits(self, poses: Poses) -> NDArray[np.float32]:
+    def logits(self, poses: Poses) -> Floats:
         """Switch to evaluation, and return logits of shape (poses, labels)."""
-        size, device = max(1, 2**17 // self.raster.pixels**2), next(self.parameters()).device
-        self.eval()
-        batches = (torch.from_numpy(self.raster.draw(poses.part(i, i + size))) for i in range(0, len(poses), size))
-        return np.concatenate([self(frames.to(device)).cpu().numpy() for frames in batches])
+        device = next(self.eval().parameters()).device
+        runtime = ImageRuntime(self.raster, lambda frames: self(torch.from_numpy(frames).to(device)).cpu().numpy())
+        return runtime._replace(batch_pixels=2**17).logits(poses)
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         return softmax(self.logits(poses), self.card.temperature)
+
+    def serve_on(self, device: str) -> ImageRuntime:
+        """Move to a device, to run there in 16-bit floats, and on a GPU from a CUDA graph.
+
+        Every batch is padded to one size. cuDNN picks its kernels by shape, and they may round differently, so a
+        squad's confidence would otherwise depend on how many others shared its batch.
+        """
+        pixels = self.raster.pixels
+        padded = torch.zeros(min(GPU_FRAMES, max(1, GPU_PIXELS // pixels**2)), self.raster.channels, pixels, pixels)
+        padded = padded.to(device, torch.float16, memory_format=torch.channels_last)
+        self.to(device, torch.float16).eval().requires_grad_(False)
+        run = _capture_graph(lambda: self(padded)) if padded.is_cuda else lambda: self(padded)
+
+        def forward(frames: Floats) -> Floats:
+            padded[: len(frames)] = torch.from_numpy(frames).to(device)
+            return run()[: len(frames)].float().cpu().numpy()
+
+        return ImageRuntime(self.raster, forward, len(padded) * pixels**2)
 
     def save(self, folder: Path, student: Student | None = None) -> None:
         """Write a whole model to `folder`: weights for torch, a graph for ONNX Runtime, any student, and the card."""
@@ -113,74 +132,19 @@ def _export_onnx(networks: Networks) -> bytes:
     return graph
 
 
-BATCH_PIXELS = 2048 * 32**2
-"""No batch is larger than this, which keeps a GPU busy."""
+def _capture_graph(run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """Return a function that does the same in one launch, and always writes its answer to the same tensor."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):  # cuDNN sets itself up in the first runs, which must not be captured
+        for _ in range(3):
+            run()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logits = run()
 
-INK_STEPS = 2**24
-"""Ink is added up in whole steps, because the sum of floats would depend on the order of a GPU's threads."""
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return logits
 
-
-class GpuRuntime:
-    """Draws the frames on the GPU, and runs the networks there in 16-bit floats."""
-
-    def __init__(self, networks: Networks, device: str, sizes: Sequence[int] = BATCH_SIZES) -> None:
-        self._raster = raster = networks.card.raster
-        self._device = device
-        sizes = [min(size, max(1, BATCH_PIXELS // raster.pixels**2)) for size in sizes]
-        buffer = torch.zeros(max(sizes), raster.channels, raster.pixels, raster.pixels, dtype=torch.float16)
-        buffer = buffer.to(device, memory_format=torch.channels_last)
-        self._run = PaddedBatches(networks.to(device, torch.float16).eval(), buffer, sizes)
-        self.sizes = self._run.sizes
-
-    def logits(self, poses: Poses) -> NDArray[np.float32]:
-        most = self.sizes[-1]
-        batches = (draw(self._raster, poses.part(i, i + most), self._device) for i in range(0, len(poses), most))
-        return torch.cat(list(map(self._run, batches))).cpu().numpy()
-
-
-def draw(raster: Raster, poses: Poses, device: str) -> torch.Tensor:
-    """Draw on `device` what `raster.draw` would. Only a few numbers for each unit are sent there."""
-    if isinstance(raster, AlignedRaster):
-        return _draw_dots(raster, Dots.of(poses, raster.handed), device)
-    return _draw_strokes(raster, raster.strokes(poses), len(poses), device)
-
-
-def _draw_dots(raster: AlignedRaster, dots: Dots, device: str) -> torch.Tensor:
-    count, pixels, middle = len(dots.starts) - 1, raster.pixels, (raster.pixels - 1) / 2
-    frame = torch.from_numpy(np.repeat(np.arange(count), np.diff(dots.starts))).to(device)
-    values = torch.from_numpy(dots.values).to(device)
-    rows, columns = middle - values[:, 1] * (middle - MARGIN), middle + values[:, 0] * (middle - MARGIN)
-    cells, ink = _spread_ink(frame, rows, columns, 2, pixels)
-    colour = torch.nn.functional.pad(values[:, 2:], (1, 0), value=1.0)
-    steps = (ink[:, :, None] * colour[:, None, :] * INK_STEPS).round().long()
-    frames = torch.zeros(count * pixels**2, raster.channels, dtype=torch.long, device=device)
-    frames.index_add_(0, cells.flatten(), steps.flatten(0, 1))
-    levelled = frames / frames[:, :1].clamp(min=INK_STEPS)
-    return levelled.view(count, pixels, pixels, raster.channels).permute(0, 3, 1, 2)
-
-
-def _draw_strokes(raster: ArrowRaster, strokes: Strokes, count: int, device: str) -> torch.Tensor:
-    pixels, middle = raster.pixels, (raster.pixels - 1) / 2
-    points = (2 * np.abs(strokes.run)).astype(np.int64) + 1
-    plane, start, run, each = (torch.from_numpy(array).to(device) for array in (*strokes, points))
-    stroke = torch.repeat_interleave(each, output_size=int(points.sum()))
-    along = (torch.arange(len(stroke), device=device) - (each.cumsum(0) - each)[stroke]).double()
-    along /= (each[stroke] - 1).clamp(min=1)
-    point = torch.view_as_real(start)[stroke] + along[:, None] * torch.view_as_real(run)[stroke]
-    inside = (point.abs() < middle).all(dim=1, keepdim=True)
-    point = torch.where(inside, point, 0.0)
-    cells, ink = _spread_ink(plane[stroke], middle - point[:, 1], middle + point[:, 0], 1, pixels)
-    frames = torch.zeros(count * raster.channels * pixels**2, device=device)
-    frames.scatter_reduce_(0, cells.flatten(), (ink * inside).float().flatten(), "amax")
-    return frames.view(count, raster.channels, pixels, pixels)
-
-
-def _spread_ink(
-    plane: torch.Tensor, row: torch.Tensor, column: torch.Tensor, radius: int, pixels: int
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the pixels within `radius` of each point, as indices into a stack of planes, and each one's ink."""
-    centre = torch.stack([row, column])[:, :, None]
-    near = centre.long() + torch.arange(1 - radius, 1 + radius, device=plane.device)
-    (rows, columns), (down, across) = near.clamp(0, pixels - 1), 1 - (near - centre).abs() / radius
-    cells = (plane[:, None, None] * pixels + rows[:, :, None]) * pixels + columns[:, None, :]
-    return cells.flatten(1), (down[:, :, None] * across[:, None, :]).flatten(1)
+    return replay

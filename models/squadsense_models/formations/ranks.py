@@ -8,12 +8,12 @@ import cmath
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.compiled import inner
-from squadsense_models.formations.fitting import MOST_TURN, Flags, count_empty_slots, median_spacing, sort
-from squadsense_models.formations.window import centroid
+from squadsense_models.formations.arrays import centred, clamp, sort
+from squadsense_models.formations.fitting import MOST_TURN, Transform, count_empty_slots, median_spacing
+from squadsense_models.ticks import Floats
 
 UNFILLED, WIDE, DEEP, POINTED = range(4)
 """How ranks fill a shape: not at all, or as a line, a column or a wedge."""
@@ -50,13 +50,11 @@ def stand_in_ranks(units: int, files: int, widening: int, notch: int, stagger: f
 
 
 @inner
-def count_ranks(points: Points, counted: Flags) -> tuple[int, int]:
-    """Return how many ranks the points that are `counted` stand in, and how many stand in the longest."""
-    ranks = files = 0
-    for i in range(len(points)):
-        abreast = 0
-        for j in range(i + 1 if counted[i] else 0):
-            abreast += counted[j] and points[j].real == points[i].real
+def count_ranks(points: Points) -> tuple[int, int]:
+    """Return how many ranks the points stand in, and how many stand in the longest."""
+    depths, ranks, files, abreast = sort(points.real), 0, 0, 0
+    for i in range(len(depths)):
+        abreast = abreast + 1 if i and depths[i] == depths[i - 1] else 1
         ranks, files = ranks + (abreast == 1), max(files, abreast)
     return ranks, files
 
@@ -74,59 +72,46 @@ def measure_skew(places: Points, spacing: float) -> complex:
                 if 0.5 < abs(link.real) < 4.5:
                     weight = 1 / (1 + (link.imag / 0.3) ** 2) ** 2
                     total, weights = total + weight * link.imag * link.real, weights + weight * link.real**2
-        radians = max(-MOST_TURN, min(MOST_TURN, radians + total / weights))
+        radians = clamp(radians + total / weights, -MOST_TURN, MOST_TURN)
     return cmath.rect(1.0, radians)
 
 
 @inner
-def find_ranks(places: Points, counted: Flags, spacing: float, filling: int, ranks: int, least: float) -> Points:
-    """Return the layout in ranks that suits a squad best, in spacings, or no points if none has a loss under `least`.
+def find_ranks(places: Points, body_size: int, filling: int, ranks: int, least: float) -> Points:
+    """Return the layout in ranks that suits places in spacings best, or no points if none has a loss under `least`.
 
     Unless `ranks` is 0, the layout must have so many.
     """
-    count, best = len(places), places[:0]
-    forward, right = np.empty(count), np.empty(count)
-    for i in range(count):
-        forward[i], right[i] = places[i].real / spacing, places[i].imag / spacing
-    sort(forward)
-    sort(right)
-    fewest, most = _sizes_to_try(count, filling)
-    for size in range(fewest, most + 1):
+    count, best, forward, right = len(places), places[:0], sort(places.real), sort(places.imag)
+    sizes = range(1, 1 + (count >= 6) + (count >= 9))  # how much a wedge's ranks widen
+    if filling != POINTED:  # or else the files
+        root = math.sqrt(count)
+        sizes = range(max(2, int(root / 1.5)), count) if filling == WIDE else range(1, int(root) + 2)
+    for size in sizes:
         files, widening = (1, size) if filling == POINTED else (size, 0)
         for notch in range(1 + (files > 1)):
             points = stand_in_ranks(count, files, widening, notch, 0.0, 0.0)
-            front, depth, loss = _fit_axis(forward, points, 1 + 0j)
+            front, depth, loss = _fit_axis(forward, sort(points.real))
             if loss >= least or ranks not in (0, 1 - int(points[-1].real)):
                 continue
             for variant in range(3 if notch or widening else 9):
                 stagger, lean = (0.0, 0.5, -0.5)[variant // 3], (0.0, 1.0, -1.0)[variant % 3]
                 points = stand_in_ranks(count, files, widening, notch, stagger * (1 + (files == 1)), lean)
-                middle, gap, _ = _fit_axis(right, points, 1j)
+                middle, gap, _ = _fit_axis(right, sort(points.imag))
                 if _is_plausible(points, depth, gap, filling):
-                    for i in range(count):
-                        points[i] = spacing * complex(front + depth * points[i].real, middle + gap * points[i].imag)
-                    loss = count_empty_slots(points, places, counted, spacing)
+                    laid = Transform(complex(front, middle), (depth + gap) / 2, 0.0, (depth - gap) / 2, 0.0)
+                    loss = count_empty_slots(places[:body_size], points, laid, 1.0)
                     loss += IRREGULAR * (notch + (stagger != 0) + (lean != 0))
                     if loss < least:
                         best, least = points, loss
-    return (best - centroid(best)) * (1 / median_spacing(best, np.ones(count, np.bool_))) if len(best) else best
+                        for i in range(count):
+                            best[i] = complex(depth * best[i].real, gap * best[i].imag)
+    return centred(best, complex(1 / median_spacing(best))) if len(best) else best
 
 
 @inner
-def _sizes_to_try(units: int, filling: int) -> tuple[int, int]:
-    """Return the fewest and the most files, or for a wedge how much its ranks widen."""
-    if filling == POINTED:
-        return 1, (units >= 6) + (units >= 9)
-    return (max(2, int(math.sqrt(units) / 1.5)), units - 1) if filling == WIDE else (1, int(math.sqrt(units)) + 1)
-
-
-@inner
-def _fit_axis(values: NDArray[np.float64], points: Points, axis: complex) -> tuple[float, float, float]:
-    """Return the offset, scale and loss that lay the points over sorted `values` along one axis, in spite of strays."""
-    along = np.empty(len(points))
-    for i in range(len(points)):
-        along[i] = (points[-1 - i] * axis.conjugate()).real
-    sort(along)
+def _fit_axis(values: Floats, along: Floats) -> tuple[float, float, float]:
+    """Return the offset, scale and loss that lay a layout's coordinates over a squad's, both sorted, despite strays."""
     offset = scale = loss = 0.0
     for round_ in range(4):
         weights = x = y = xx = xy = loss = 0.0

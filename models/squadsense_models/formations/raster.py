@@ -6,10 +6,9 @@ fixed patch of ground about the centroid, with an arrow for each unit's velocity
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,11 +16,9 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.window import Window, centroid, spread_of, write_pose
+from squadsense_models.formations.arrays import centroid, spread_of
+from squadsense_models.nn import Floats
 from squadsense_models.ticks import Indices
-
-PoseArrays = tuple[Points, Points, Points, Indices, NDArray[np.float64]]
-"""The fields of `Poses`, for compiled code to fill in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +26,8 @@ class Poses:
     """Squads of any sizes, each at one moment. A point or a vector on the ground is the complex number x + iz.
 
     Pose `i` is rows `starts[i]:starts[i + 1]` of `position` and `velocity`, which have shape (all units,).
-    `heading` has shape (poses,). So has `seconds`, which only live poses have: the time since the squad's last update.
+    The others have shape (poses,). Only live poses have `seconds`, the time since the squad's last update, and say
+    whether it is `unsettled`, which is on its way from one shape to another.
     """
 
     position: Points
@@ -37,16 +35,7 @@ class Poses:
     heading: Points
     starts: Indices
     seconds: NDArray[np.float64] | None = None
-
-    @classmethod
-    def of(cls, windows: Sequence[Window], mirrored: Sequence[bool] = ()) -> Self:
-        """Return the present pose of each window's main body."""
-        position, velocity = np.empty((2, sum(len(window.units) for window in windows)), np.complex128)
-        heading, starts = np.empty(len(windows), np.complex128), np.zeros(len(windows) + 1, np.int64)
-        for i, (window, flipped) in enumerate(zip(windows, mirrored or [False] * len(windows), strict=True)):
-            count, heading[i] = _write_pose(window, flipped, position[starts[i] :], velocity[starts[i] :])
-            starts[i + 1] = starts[i] + count
-        return cls(position[: starts[-1]], velocity[: starts[-1]], heading, starts)
+    unsettled: NDArray[np.bool_] | bool = False
 
     def __len__(self) -> int:
         return len(self.heading)
@@ -56,6 +45,10 @@ class Poses:
         starts = self.starts[start : stop + 1]
         rows = slice(starts[0], starts[-1])
         return Poses(self.position[rows], self.velocity[rows], self.heading[start:stop], starts - starts[0])
+
+    def split(self, size: int) -> Iterator["Poses"]:
+        """Yield the poses so many at a time, in one part or more."""
+        return (self.part(start, start + size) for start in range(0, max(len(self), 1), size))
 
     def take(self, chosen: Indices) -> "Poses":
         """Return the poses at the indices `chosen`, in that order."""
@@ -69,11 +62,6 @@ class Poses:
         turn = np.exp(1j * radians)
         unit_turn = np.repeat(turn, np.diff(self.starts))
         return Poses(self.position * unit_turn, self.velocity * unit_turn, self.heading * turn, self.starts)
-
-
-@compiled
-def _write_pose(window: Window, mirrored: bool, position: Points, velocity: Points) -> tuple[int, complex]:
-    return write_pose(window, mirrored, position, velocity)
 
 
 SMALLEST_REACH_M = 1.0
@@ -98,7 +86,7 @@ class Dots(NamedTuple):
     A row is a unit's place to the right and forward, from -1 to 1, and then its value in each channel but presence.
     """
 
-    values: NDArray[np.float32]
+    values: Floats
     starts: Indices
 
     @classmethod
@@ -107,15 +95,6 @@ class Dots(NamedTuple):
         values, starts = np.empty((len(poses.position), 6), np.float32), np.zeros(len(poses) + 1, np.int64)
         _align_poses(poses.position, poses.velocity, poses.heading, poses.starts, handed, values, starts)
         return cls(values[: starts[-1]], starts)
-
-    def find_distinct(self) -> tuple[Indices, Indices]:
-        """Return the index of one pose of each distinct picture, and for every pose its picture's place among those."""
-        data, places = self.values.tobytes(), dict[bytes, int]()
-        spans = pairwise((self.starts * self.values.strides[0]).tolist())
-        place_of = np.array([places.setdefault(data[start:end], len(places)) for start, end in spans], np.int64)
-        distinct = np.empty(len(places), np.int64)
-        distinct[place_of] = np.arange(len(place_of))
-        return distinct, place_of
 
 
 class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind", forbid_unknown_fields=True):
@@ -129,29 +108,24 @@ class AlignedRaster(msgspec.Struct, frozen=True, tag="aligned", tag_field="kind"
     handed: bool = False
     channels: ClassVar[int] = 5
 
-    def draw(self, poses: Poses) -> NDArray[np.float32]:
+    def draw(self, poses: Poses) -> Floats:
         """Return frames of shape (poses, channels, pixels, pixels). Every pose must have a unit."""
         frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
         _draw_dots(*Dots.of(poses, self.handed), frames)
-        return frames
+        # Where dots pile up, keep their mean, so that a squad of 200 is no brighter than one of eight.
+        return np.divide(frames, np.maximum(frames[:, :1], 1), out=frames)
 
 
 @compiled
 def _align_poses(
-    position: Points,
-    velocity: Points,
-    heading: Points,
-    starts: Indices,
-    handed: bool,
-    dots: NDArray[np.float32],
-    dot_starts: Indices,
+    position: Points, velocity: Points, heading: Points, starts: Indices, handed: bool, dots: Floats, firsts: Indices
 ) -> None:
     place, motion = np.empty(len(position), np.complex128), np.empty(len(position), np.complex128)
     for i in range(len(heading)):
         start, end = starts[i], starts[i + 1]
         kept = _drop_stragglers(position[start:end], velocity[start:end], place, motion)
-        dot_starts[i + 1] = dot_starts[i] + kept
-        _align_pose(place[:kept], motion[:kept], heading[i], handed, dots[dot_starts[i] :])
+        firsts[i + 1] = firsts[i] + kept
+        _align_pose(place[:kept], motion[:kept], heading[i], handed, dots[firsts[i] :])
 
 
 @inner
@@ -175,7 +149,7 @@ def _drop_stragglers(position: Points, velocity: Points, place: Points, motion: 
 
 
 @inner
-def _align_pose(position: Points, velocity: Points, heading: complex, handed: bool, dots: NDArray[np.float32]) -> None:
+def _align_pose(position: Points, velocity: Points, heading: complex, handed: bool, dots: Floats) -> None:
     """Turn the units to the heading, about their centroid, and unless `handed` choose a mirror image."""
     centre, furthest = centroid(position), 0j
     for place in position:
@@ -203,7 +177,7 @@ def _align_pose(position: Points, velocity: Points, heading: complex, handed: bo
 
 
 @compiled
-def _draw_dots(dots: NDArray[np.float32], starts: Indices, frames: NDArray[np.float32]) -> None:
+def _draw_dots(dots: Floats, starts: Indices, frames: Floats) -> None:
     middle = (frames.shape[2] - 1) / 2
     for i in range(len(frames)):
         frame = frames[i]
@@ -213,21 +187,8 @@ def _draw_dots(dots: NDArray[np.float32], starts: Indices, frames: NDArray[np.fl
             for r in range(max(int(row) - 1, 0), min(int(row) + 3, frames.shape[2])):
                 for c in range(max(int(column) - 1, 0), min(int(column) + 3, frames.shape[2])):
                     ink = (1 - abs(r - row) / 2) * (1 - abs(c - column) / 2)
-                    frame[0, r, c] += ink
-                    for channel in range(1, len(frame)):
-                        frame[channel, r, c] += ink * dot[channel + 1]
-        _level_crowds(frame)
-
-
-@inner
-def _level_crowds(frame: NDArray[np.float32]) -> None:
-    """Where dots pile up, keep their mean, so that a squad of 200 is no brighter than one of eight."""
-    for r in range(frame.shape[1]):
-        for c in range(frame.shape[2]):
-            presence = frame[0, r, c]
-            if presence > 1:
-                for channel in range(frame.shape[0]):
-                    frame[channel, r, c] /= presence
+                    for channel in range(len(frame)):
+                        frame[channel, r, c] += ink * dot[channel + 1] if channel else ink
 
 
 ARROW_S = 1.0
@@ -237,14 +198,6 @@ BARB = 0.35 * np.exp(2.6j)
 """One side of an arrow's head, as a turn and a share of its shaft."""
 
 
-class Strokes(NamedTuple):
-    """Segments, in pixels from the middle of a plane. Channel `c` of frame `i` is the plane `3 * i + c`."""
-
-    plane: Indices
-    start: Points
-    run: Points
-
-
 class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", forbid_unknown_fields=True):
     """`metres` of ground each way, x to the right and z up. The channels are units, shafts and arrowheads."""
 
@@ -252,35 +205,27 @@ class ArrowRaster(msgspec.Struct, frozen=True, tag="arrows", tag_field="kind", f
     metres: Annotated[float, msgspec.Meta(gt=0)] = 64.0
     channels: ClassVar[int] = 3
 
-    def draw(self, poses: Poses) -> NDArray[np.float32]:
+    def draw(self, poses: Poses) -> Floats:
         """Return frames of shape (poses, channels, pixels, pixels). Every pose must have a unit."""
         frames = np.zeros((len(poses), self.channels, self.pixels, self.pixels), np.float32)
-        _draw_strokes(*self.strokes(poses), frames.reshape(-1, self.pixels, self.pixels))
+        _draw_arrows(poses.position, poses.velocity, poses.starts, self.pixels / self.metres, frames)
         return frames
-
-    def strokes(self, poses: Poses) -> Strokes:
-        """Return for each unit a dot, a shaft and two barbs."""
-        sizes, pixels_a_metre = np.diff(poses.starts), self.pixels / self.metres
-        frame = np.repeat(np.arange(len(poses)), sizes)
-        with np.errstate(over="ignore", invalid="ignore"):  # coordinates near the largest float are not drawn
-            centroids = np.add.reduceat(poses.position, poses.starts[:-1]) / sizes
-            foot = (poses.position - centroids[frame]) * pixels_a_metre
-        shaft = poses.velocity * ARROW_S * pixels_a_metre
-        return Strokes(
-            plane=np.concatenate([self.channels * frame + channel for channel in (0, 1, 2, 2)]),
-            start=np.concatenate([foot, foot, foot + shaft, foot + shaft]),
-            run=np.concatenate([0 * shaft, shaft, shaft * BARB, shaft * np.conj(BARB)]),
-        )
 
 
 @compiled
-def _draw_strokes(plane: Indices, start: Points, run: Points, planes: NDArray[np.float32]) -> None:
-    for i in range(len(plane)):
-        _draw_stroke(planes[plane[i]], start[i], run[i])
+def _draw_arrows(position: Points, velocity: Points, starts: Indices, scale: float, frames: Floats) -> None:
+    for i in range(len(frames)):
+        centre = centroid(position[starts[i] : starts[i + 1]])
+        for unit in range(starts[i], starts[i + 1]):
+            foot, shaft = (position[unit] - centre) * scale, velocity[unit] * ARROW_S * scale
+            _draw_stroke(frames[i, 0], foot, 0j)
+            _draw_stroke(frames[i, 1], foot, shaft)
+            for barb in (BARB, BARB.conjugate()):
+                _draw_stroke(frames[i, 2], foot + shaft, shaft * barb)
 
 
 @inner
-def _draw_stroke(plane: NDArray[np.float32], start: complex, run: complex) -> None:
+def _draw_stroke(plane: Floats, start: complex, run: complex) -> None:
     """Draw an antialiased segment, measured in pixels from the middle of `plane`. What falls outside is lost."""
     middle = (len(plane) - 1) / 2
     for along in np.linspace(0, 1, int(2 * abs(run)) + 1):
@@ -294,3 +239,16 @@ def _draw_stroke(plane: NDArray[np.float32], start: complex, run: complex) -> No
 
 
 Raster = AlignedRaster | ArrowRaster
+
+
+class ImageRuntime(NamedTuple):
+    """Draws poses, and gives the frames to `forward`, which returns the mean of the networks' logits."""
+
+    raster: Raster
+    forward: Callable[[Floats], Floats]
+    batch_pixels: int = 128 * 24**2
+    """How much is drawn and run at once. On a CPU, less costs more for each frame, and more only takes memory."""
+
+    def logits(self, poses: Poses) -> Floats:
+        batches = poses.split(max(1, self.batch_pixels // self.raster.pixels**2))
+        return np.concatenate([self.forward(self.raster.draw(batch)) for batch in batches])

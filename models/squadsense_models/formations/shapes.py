@@ -8,10 +8,10 @@ ranks, which stand one behind another, and files, which stand side by side.
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -20,13 +20,33 @@ from numpy.typing import NDArray
 
 from squadsense_models.chance import Chance, Points
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.ranks import stand_in_ranks
+from squadsense_models.formations.ranks import DEEP, POINTED, UNFILLED, WIDE, stand_in_ranks
 from squadsense_models.formations.window import HUDDLE_RADIUS_M
 
 NONE = "none"
 """The label of a squad that is in no formation."""
 
-OUT_SPACINGS = 1.5
+OUT_SPACINGS, MOST_LAYOUTS = 1.5, 8
+
+
+class Form(NamedTuple):
+    """How a squad of one size stands in a formation."""
+
+    layouts: Sequence[Points]
+    """In spacings, with the usual one first. Only the first `MOST_LAYOUTS` that differ are used."""
+    spacing_m: tuple[float, float]
+    leeway: float = OUT_SPACINGS
+    """A unit is out of position when it is more spacings than this from its slot."""
+    filling: int = UNFILLED
+    bends: bool = False
+    huddle: bool = False
+    """It has slots only when it is ordered."""
+
+
+class Formation(Protocol):
+    """A shape that has slots, whether it was drawn or learned."""
+
+    def form(self, size: int) -> Form: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +65,34 @@ class Shape:
     """The shape is meant to be small, so a squad that spreads it out is no longer in it."""
     handed: bool = False
     """Its mirror image is not the same formation."""
-    filled: Callable[[Chance, int], Points | None] = lambda _chance, _units: None
-    """Draws the shape more than one unit thick, or returns None if there are too few units for that."""
-    layouts: Callable[[int], Sequence[Points]] | None = None
-    """For a shape that was learned: how a squad of some size stands, in metres, with the usual way first."""
-    leeway: float = OUT_SPACINGS
-    """A unit is out of position when it is more spacings than this from its slot."""
+    filling: int = UNFILLED
+
+    def form(self, size: int) -> Form:
+        layouts = [*_tidy_layouts(self, size)] if size > 1 else [np.zeros(1, np.complex128)]
+        return Form(layouts, self.spacing_m, OUT_SPACINGS, self.filling, self.bends, self.squeezed)
+
+
+def _tidy_layouts(shape: Shape, size: int) -> Iterator[Points]:
+    """Yield a shape's tidy layouts. Wings are listed here, since the simulator varies them only when it is sloppy."""
+    if shape is WEDGE or (shape is ARROW and size < 4):
+        yield from _arrow_layouts(size, shaft=0, lopsided=2 * (size >= 5))
+    elif shape is ARROW:
+        for share in (1 / 3, 0.28, 0.45, 0.55, 0.62):
+            yield from _arrow_layouts(size, shaft=min(round(share * (size - 1)), size - 3))
+        yield from _arrow_layouts(size, shaft=max(1, (size - 1) // 3))
+    else:
+        for seed in range(1 if shape in SHAPES else 3 * MOST_LAYOUTS):  # chance picks the strokes for spare units
+            layout = np.asarray(shape.slots(Chance(seed), size, 0.0)[:size], np.complex128)
+            yield from [layout] if shape.handed else [layout, layout.conj()]
+
+
+def _arrow_layouts(size: int, shaft: int, lopsided: int = 0) -> Iterator[Points]:
+    """Yield layouts of a tip, a shaft and two wings, one of which may be longer. A wedge is an arrow with no shaft."""
+    wings, sweep = size - 1 - shaft, -np.exp(1j * math.pi / 4)
+    for left in sorted(range(wings + 1), key=lambda left: abs(2 * left - wings)):
+        if abs(2 * left - wings) <= 1 + lopsided and (0 < left < wings or wings < 2):
+            arms = (sweep, left), (sweep.conjugate(), wings - left), (-1, shaft)
+            yield np.array([0j, *(way * (n + 1) for way, count in arms for n in range(count))])
 
 
 def _uneven_distances(chance: Chance, count: int, sloppy: float) -> NDArray[np.float64]:
@@ -112,36 +154,23 @@ def draw_block(chance: Chance, units: int, files: int) -> Points:
     return points.real * chance.between(0.45, 2.8) + 1j * points.imag
 
 
-def _is_clearly_longer(along: NDArray[np.float64], across: NDArray[np.float64]) -> bool:
-    """Compare a block's extents. A few units must be longer in proportion, since any huddle of them has a long side."""
-    return bool(np.ptp(along) >= (1.5 + 3 / len(along)) * np.ptp(across))
-
-
-def _fill_line(chance: Chance, units: int) -> Points | None:
-    while units >= 4:
-        files = math.ceil(units / chance.one_of((2, 2, 2, 3, 3, 4, 5, chance.uniform(1.2, 3))))
+def draw_filled(chance: Chance, units: int, filling: int) -> Points | None:
+    """Draw a shape more than one unit thick, or return None if there are too few units for that."""
+    if filling == POINTED and units >= 6:  # each rank is one or two wider than the rank before it
+        widening = chance.one_of((1, 1, 2)) if units >= 9 else 1
+        depth = chance.between(0.7 if units >= 9 else 0.85, 2.5)
+        points = stand_in_ranks(units, 1, widening, 0, 0, lean=chance.one_of((0, 0, 0, -1, 1)))
+        return points.real * depth + 1j * points.imag
+    while filling in (WIDE, DEEP) and units >= 4:
+        if filling == WIDE:
+            files = math.ceil(units / chance.one_of((2, 2, 2, 3, 3, 4, 5, chance.uniform(1.2, 3))))
+        else:
+            files = chance.one_of((1, 2, 2, 2, 3, 3, 4, 5))
         slots = draw_block(chance, units, files)
-        if _is_clearly_longer(slots.imag, slots.real):
+        along, across = (slots.imag, slots.real) if filling == WIDE else (slots.real, slots.imag)
+        if np.ptp(along) >= (1.5 + 3 / units) * np.ptp(across):  # any huddle of a few units has a long side
             return slots
     return None
-
-
-def _fill_column(chance: Chance, units: int) -> Points | None:
-    while units >= 4:
-        slots = draw_block(chance, units, files=chance.one_of((1, 2, 2, 2, 3, 3, 4, 5)))
-        if _is_clearly_longer(slots.real, slots.imag):
-            return slots
-    return None
-
-
-def _fill_wedge(chance: Chance, units: int) -> Points | None:
-    """Draw a solid triangle, in which each rank is one or two wider than the rank before it."""
-    if units < 6:
-        return None
-    widening = chance.one_of((1, 1, 2)) if units >= 9 else 1
-    depth = chance.between(0.7, 2.5) if units >= 9 else chance.between(0.85, 2.5)
-    points = stand_in_ranks(units, 1, widening, 0, 0, lean=chance.one_of((0, 0, 0, -1, 1)))
-    return points.real * depth + 1j * points.imag
 
 
 def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:
@@ -162,9 +191,9 @@ def _draw_cluster(chance: Chance, units: int, sloppy: float) -> Points:
     return centred
 
 
-WEDGE = Shape("wedge", _draw_wedge, slack=0.17 + 0.17j, filled=_fill_wedge)
-LINE = Shape("line", _draw_line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j, filled=_fill_line)
-COLUMN = Shape("column", _draw_column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j, filled=_fill_column)
+WEDGE = Shape("wedge", _draw_wedge, slack=0.17 + 0.17j, filling=POINTED)
+LINE = Shape("line", _draw_line, spacing_m=(0.6, 120.0), slack=0.26 + 0.15j, filling=WIDE)
+COLUMN = Shape("column", _draw_column, spacing_m=(0.5, 80.0), bends=True, slack=0.15 + 0.24j, filling=DEEP)
 ARROW = Shape("arrow", _draw_arrow, min_units=5, spacing_m=(2.0, 80.0), slack=0.15 + 0.14j)
 CLUSTER = Shape("cluster", _draw_cluster, spacing_m=(0.9, 4.5), squeezed=True)
 
@@ -275,7 +304,7 @@ def _are_mirror_twins(one: Outline, other: Outline) -> bool:
 
 def _refuse_if_alike(shape: Shape, other: Shape) -> None:
     refusal = f"The shape {shape.name!r} cannot be told from {other.name!r}"
-    if shape.name == other.name:
+    if shape.name in (other.name, NONE):
         raise ModelError(f"There is already a label {shape.name!r}. Give the shape another name.")
     if other.squeezed:
         units = shape.min_units + 2

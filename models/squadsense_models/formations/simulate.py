@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from squadsense_models.chance import Chance, Points
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import ModelError
-from squadsense_models.formations.shapes import ARROW, CLUSTER, COLUMN, LINE, NONE, SHAPES, WEDGE, Shape, draw_block
+from squadsense_models.formations.shapes import CLUSTER, LINE, NONE, SHAPES, WEDGE, Shape, draw_block, draw_filled
 from squadsense_models.formations.window import HUDDLE_RADIUS_M
 from squadsense_models.ticks import Squad, Tick
 
@@ -320,7 +320,7 @@ def _plan_scene_route(chance: Chance, scene: Scene, slots: Points, distance: flo
 def simulate_formation(chance: Chance, scene: Scene, shape: Shape, spacing: float) -> Points:
     """Simulate a squad that holds `shape`. It sets out along x. The larger it is, the likelier it stands in ranks."""
     in_ranks = scene.sloppy > 0 and chance.happens(min(0.75, 0.05 * (scene.units - 1)))
-    if in_ranks and (slots := shape.filled(chance, scene.units)) is not None:
+    if in_ranks and (slots := draw_filled(chance, scene.units, shape.filling)) is not None:
         spacing = max(spacing, SHORTEST_BLOCK_M / max(np.ptp(slots.real), np.ptp(slots.imag)))
         scene = replace(scene, sloppy=scene.sloppy * min(1, 0.4 + scene.units / 30))  # or a few would be any shape
     else:
@@ -412,14 +412,14 @@ def _square(chance: Chance, scene: Scene) -> Points:
 def _crabwise(chance: Chance, scene: Scene) -> Points:
     """A formation's outline travels the wrong way, such as a slanting row or a wedge in reverse."""
     shape, degrees = chance.one_of(((LINE, (42, 52)), (WEDGE, (120, 180))))
-    spacing = chance.between(2 * CLUSTER.spacing_m[1], COLUMN.spacing_m[1])
+    spacing = chance.between(2 * CLUSTER.spacing_m[1], 80.0)
     slots = shape.slots(chance, scene.units, scene.sloppy) * cmath.exp(1j * math.radians(chance.uniform(*degrees)))
     return _march_party(chance, scene, slots * spacing, spacing)
 
 
 def _breaking_up(chance: Chance, scene: Scene) -> Points:
     """The outline of a formation is still there, but everyone is running off in a direction of their own."""
-    shape = chance.one_of([shape for shape in (WEDGE, LINE, COLUMN, ARROW) if shape.min_units <= scene.units])
+    shape = chance.one_of([shape for shape in SHAPES if shape.min_units <= scene.units and not shape.squeezed])
     slots = shape.slots(chance, scene.units, scene.sloppy) * chance.between(6, 100)
     bearings = 2 * np.pi * (chance.permutation(scene.units) / scene.units + chance.random())
     velocities = chance.uniform(2, 6, scene.units) * np.exp(1j * (bearings + chance.normal(0, 0.4, scene.units)))

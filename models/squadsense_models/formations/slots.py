@@ -12,41 +12,20 @@ A point of a layout is forward + i * right, in spacings.
 
 import cmath
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from squadsense_models.chance import Chance, Points
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.fitting import (
-    Flags,
-    Give,
-    Transform,
-    count_flags,
-    fit_transform,
-    match_units,
-    median,
-    median_point,
-    median_spacing,
-    search_layouts,
-    slot_at,
-    total_loss,
-)
-from squadsense_models.formations.ranks import (
-    DEEP,
-    POINTED,
-    UNFILLED,
-    WIDE,
-    count_ranks,
-    find_ranks,
-    measure_skew,
-    stand_in_ranks,
-)
-from squadsense_models.formations.shapes import ARROW, COLUMN, LINE, OUT_SPACINGS, SHAPES, WEDGE, Shape
-from squadsense_models.formations.tracking import NO_LABEL, TERMS
-from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, Record, Records, centroid, find_unit
+from squadsense_models.formations import arrays, fitting, ranks
+from squadsense_models.formations.arrays import Record, Records, clamp, distances_from
+from squadsense_models.formations.fitting import Give, Seating, Transform, fit_transform, misses_of, total_loss
+from squadsense_models.formations.shapes import MOST_LAYOUTS, OUT_SPACINGS, Formation
+from squadsense_models.formations.tracking import NO_LABEL, TERMS, UNSETTLED_RATE, Pools
+from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, find_unit
 from squadsense_models.records import Heading, Slot
 from squadsense_models.ticks import Indices
 
@@ -55,24 +34,24 @@ PLAN = np.dtype(
         ("formation", "<i8"),  # the label whose slots these are
         ("count", "<i8"),
         ("ordered", "?"),
-        ("terms", TERMS),
         ("heading", "<c16"),  # as of the latest tick, or 0
         ("facing", "<c16"),  # of the slots
         ("spacing", "<f8"),
         ("turn", "<f8"),
         ("stretch", "<f8"),
         ("bend", "<f8"),
-        ("kept_spacing", "<f8"),  # of an order's slots
         ("reviewed", "<f8"),
-        ("reviewed_facing", "<c16"),
-        ("to_go_m", "<f8"),  # how far the members were from an order's slots at the last review, in all
-        ("closing", "?"),  # and that was less than the time before
         ("cusum", "<f8"),  # Page's cumulative sum of what another seating would save
         ("mirrored", "?"),
+        ("terms", TERMS),
+        ("kept_spacing", "<f8"),  # of an order's slots
+        ("reviewed_facing", "<c16"),
+        ("to_go_m", "<f8"),  # how far the members were from an order's slots at the last review, on average
+        ("closing", "?"),  # and that was less than the time before
         ("filled", "?"),  # the layout is more than one unit thick
         ("proven", "?"),  # everyone has been near their slot since the seats were given
-        ("ranks", "<i4"),  # 0, like `files`, unless the body stood in its seats at the last review
-        ("files", "<i4"),
+        ("ranks", "<i2"),  # 0, like `files`, unless the body stood in its seats at the last review
+        ("files", "<i2"),
     ]
 )
 """A squad's seating: its formation, and the `Transform` that lays it over the members."""
@@ -107,7 +86,7 @@ class Placements(NamedTuple):
 
     @classmethod
     def blank(cls, starts: Indices) -> Self:
-        return cls(np.zeros(len(starts) - 1, PLACED_SQUAD), np.zeros(starts[-1], PLACED_UNIT), starts)
+        return cls(np.zeros(len(starts) - 1, PLACED_SQUAD), np.zeros(starts[-1], PLACED_UNIT), np.array(starts))
 
     def fits(self) -> list[float | None]:
         return [None if formation == NO_LABEL else fit for formation, _, fit, *_ in self.squads.tolist()]
@@ -147,103 +126,45 @@ class Placements(NamedTuple):
         return cls(np.frombuffer(squad, PLACED_SQUAD), placed, np.array([0, len(placed)]))
 
 
-MOST_LAYOUTS = 8
-"""The most layouts that one shape has at one size."""
-
 FORM = np.dtype(
     [
-        ("first", "<i8"),  # in `LayoutTable.points`, where the layouts follow one another, the usual one first
+        ("first", "<i8"),  # among all layouts' points, where this one's follow one another
         ("layouts", "<i8"),  # 0 for a label that is no shape
         ("closest_m", "<f8"),
         ("widest_m", "<f8"),
         ("leeway", "<f8"),
         ("filling", "<i8"),
-        ("leeway_m", "<f8"),  # nobody who is this near their slot is out of position, however tight the shape
         ("bends", "?"),
-        ("huddle", "?"),  # has slots only when it is ordered
+        ("huddle", "?"),
     ],
     align=True,
 )
-"""One shape at one size."""
-
-
-class LayoutTable(NamedTuple):
-    """A `FORM` for each label and size, and the points of all their layouts."""
-
-    forms: Records
-    points: Points
+"""A `shapes.Form`, for compiled code."""
 
 
 class Layouts:
-    """The layouts of each shape. Those of a size are drawn when a squad first has that size."""
+    """A `FORM` for each size and label, and all their layouts' points. A size is drawn when a squad first has it."""
 
-    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Shape]) -> None:
-        self.shapes = {n: shapes[label] for n, label in enumerate(labels) if label in shapes}
-        self.formations: dict[str | None, int] = {labels[n]: n for n in self.shapes}
+    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Formation]) -> None:
+        self._shapes = {n: shapes[label] for n, label in enumerate(labels) if label in shapes}
+        self.formations: dict[str | None, int] = {labels[n]: n for n in self._shapes}
         """The index of each label that has a shape, and so can be ordered."""
-        self._table = LayoutTable(np.zeros((len(labels), 1), FORM), np.empty(0, np.complex128))
-        self._drawn = np.ones(1, np.bool_)
+        self._forms, self._points, self._sizes = np.zeros((1, len(labels)), FORM), np.empty(0, np.complex128), {0}
 
-    def table_for(self, sizes: Indices) -> LayoutTable:
-        """Return a table that has at least these sizes."""
-        if (more := sizes.max(initial=0) + 1 - len(self._drawn)) > 0:
-            self._drawn = np.pad(self._drawn, (0, more))
-            forms = np.hstack([self._table.forms, np.zeros((len(self._table.forms), more), FORM)])
-            self._table = self._table._replace(forms=forms)
-        if not (drawn := self._drawn[sizes]).all():
-            for size in set(sizes[~drawn].tolist()):
-                self._add_size(size)
-        return self._table
-
-    def _add_size(self, size: int) -> None:
-        forms, points = self._table
-        for label, shape in self.shapes.items():
-            layouts, bounds_m = _distinct_layouts(_candidate_layouts(shape, size)), shape.spacing_m
-            if shape.layouts:
-                gap = max(0.1, median_spacing(layouts[0], np.ones(size, np.bool_))) if size > 1 else 1.0
-                layouts, bounds_m = [layout / gap for layout in layouts], (0.8 * gap, 1.25 * gap)
-            leeway_m = HUDDLE_RADIUS_M * math.sqrt(size) if shape.squeezed else 1.0
-            filling = WIDE if shape is LINE else DEEP if shape is COLUMN else POINTED if shape is WEDGE else UNFILLED
-            form = *bounds_m, shape.leeway, filling, leeway_m, shape.bends, shape.squeezed
-            forms[label, size] = len(points), len(layouts), *form
-            points = np.concatenate([points, *layouts])
-        self._table, self._drawn[size] = LayoutTable(forms, points), True
-
-
-def _candidate_layouts(shape: Shape, size: int) -> Iterator[Points]:
-    """Yield a shape's tidy layouts. Wings are listed here, since the simulator varies them only when it is sloppy."""
-    if size == 1:
-        yield np.zeros(1, np.complex128)
-    elif shape.layouts:
-        yield from shape.layouts(size)
-    elif shape is WEDGE or (shape is ARROW and size < 4):
-        yield from _arrow_layouts(size, shaft=0, lopsided=2 * (size >= 5))
-    elif shape is ARROW:
-        for share in (1 / 3, 0.28, 0.45, 0.55, 0.62):
-            yield from _arrow_layouts(size, shaft=min(round(share * (size - 1)), size - 3))
-        yield from _arrow_layouts(size, shaft=max(1, (size - 1) // 3))
-    else:
-        for seed in range(1 if shape in SHAPES else 3 * MOST_LAYOUTS):  # chance picks the strokes for spare units
-            layout = np.asarray(shape.slots(Chance(seed), size, 0.0)[:size], np.complex128)
-            yield from [layout] if shape.handed else [layout, layout.conj()]
-
-
-def _arrow_layouts(size: int, shaft: int, lopsided: int = 0) -> Iterator[Points]:
-    """Yield layouts of a tip, a shaft and two wings, one of which may be longer. A wedge is an arrow with no shaft."""
-    wings, sweep = size - 1 - shaft, -cmath.exp(1j * math.pi / 4)
-    for left in sorted(range(wings + 1), key=lambda left: abs(2 * left - wings)):
-        if abs(2 * left - wings) <= 1 + lopsided and (0 < left < wings or wings < 2):
-            arms = (sweep, left), (sweep.conjugate(), wings - left), (-1, shaft)
-            yield np.array([0j, *(way * (n + 1) for way, count in arms for n in range(count))])
-
-
-def _distinct_layouts(layouts: Iterable[Points]) -> list[Points]:
-    """Centre each layout, and drop the repeats."""
-    centred = [layout - layout.mean() for layout in layouts]
-    distinct: dict[frozenset[complex], Points] = {}
-    for layout in centred:
-        distinct.setdefault(frozenset(layout.round(3).tolist()), layout)
-    return list(distinct.values())[:MOST_LAYOUTS]
+    def table_for(self, sizes: Indices) -> tuple[Records, Points]:
+        """Return the forms and the points, for at least these sizes."""
+        for size in set(np.bincount(sizes).nonzero()[0].tolist()) - self._sizes:
+            self._forms = arrays.enlarge(self._forms, size + 1)
+            for label, shape in self._shapes.items():
+                drawn, spacing_m, *habits = shape.form(size)
+                distinct: dict[frozenset[complex], Points] = {}
+                for layout in (layout - layout.mean() for layout in drawn):
+                    distinct.setdefault(frozenset(layout.round(3).tolist()), layout)
+                layouts = [*distinct.values()][:MOST_LAYOUTS]
+                self._forms[size, label] = len(self._points), len(layouts), *spacing_m, *habits
+                self._points = np.concatenate([self._points, *layouts])
+            self._sizes.add(size)
+        return self._forms, self._points
 
 
 REVIEW_EVERY_S, REVIEW_CLOSING_S, REVIEWED_UNITS = 1.0, 0.35, 64
@@ -276,24 +197,33 @@ BEARINGS = 12
 """How many ways to try facing a squad whose heading is not known."""
 
 
+class Frame(NamedTuple):
+    """A squad's members as it faces, with the main body first. `leader` is an index among them, or -1."""
+
+    seat_of: Indices
+    places: Points
+    body: Points
+    """The places that a fit counts, which are all of them if the main body is too small."""
+    points: Points
+    leader: int
+
+
 @compiled
 def seat_ticks(
     plans: Records,
-    blocks: Records,
-    seats: Records,
-    layouts: LayoutTable,
+    pools: Pools,
+    layouts: tuple[Records, Points],
     steps: Records,
     sightings: Records,
     watch_all: bool,
-    squads: Records,
-    units: Records,
+    placements: Placements,
 ) -> None:
-    """Update each tick's seating, and fill in `squads` and `units` where its label changed or its squad is watched.
+    """Update each tick's seating, and fill in its placement if its label changed or its squad is watched.
 
     A squad that has an order is always watched.
     """
     # An array that is sliced or passed on costs a reference count, so most ticks get through here with neither.
-    forms = layouts.forms
+    (blocks, _, _, seats), (squads, units, _), forms = pools, placements, layouts[0]
     for i in range(len(steps)):
         step, squad = steps[i], squads[i]
         plan, first, start, count = plans[step.row], blocks[step.row].start, step.start, step.count
@@ -303,7 +233,7 @@ def seat_ticks(
         squad.formation, squad.heading = NO_LABEL, step.heading
         if step.stale:
             if same:
-                _place_squad(plan, seats[first : first + count], forms, squad, units[start : start + count])
+                _place_squad(plan, seats[first : first + count], forms, squad, units[start:])
             continue
 
         kept = same or _reorder_seats(seats[first : first + count], plan.count, sightings[start : start + count])
@@ -311,7 +241,7 @@ def seat_ticks(
             seat, seen = seats[first + n], sightings[start + n]
             seat.position, seat.detached = seen.position, seen.detached
         ordered, label = step.order != NO_LABEL and count > 0, step.label
-        in_shape = label < len(forms) and forms[label, count].layouts > 0 and not forms[label, count].huddle
+        in_shape = label < forms.shape[1] and forms[count, label].layouts > 0 and not forms[count, label].huddle
         formation = step.order if ordered else label if in_shape else NO_LABEL
         changed = not kept or step.restarted or formation != plan.formation or step.mirrored != plan.mirrored
         watched, was_ordered = ordered or watch_all, plan.ordered
@@ -321,58 +251,50 @@ def seat_ticks(
         if formation != NO_LABEL and (afresh or step.changed or (step.moved and step.ts - plan.reviewed >= wait)):
             _review_seating(plan, seats[first : first + count], layouts, step, afresh, in_shape)
             plan.reviewed, plan.reviewed_facing, step.moved = step.ts, plan.facing, True
-        step.ranks, step.files = (plan.ranks, plan.files) if formation == label else (np.int32(0), np.int32(0))
+        if formation == label:
+            step.ranks, step.files = plan.ranks, plan.files
 
         if watched or step.changed:
-            _place_squad(plan, seats[first : first + count], forms, squad, units[start : start + count])
+            _place_squad(plan, seats[first : first + count], forms, squad, units[start:])
         for n in range(count if watched or squad.news else 0):
             squad.news |= seats[first + n].out != units[start + n].out
             seats[first + n].out = watched and units[start + n].out
 
 
 @compiled
-def place_rows(
-    plans: Records, blocks: Records, seats: Records, forms: Records, rows: Indices, squads: Records, units: Records
-) -> None:
-    """Fill in `squads` and `units` for these rows, as of their latest ticks."""
-    start = 0
-    for i in range(len(rows)):
-        plan, first = plans[rows[i]], blocks[rows[i]].start
-        _place_squad(plan, seats[first : first + plan.count], forms, squads[i], units[start : start + plan.count])
-        start += plan.count
+def place_rows(plans: Records, pools: Pools, forms: Records, rows: Indices, placements: Placements) -> None:
+    """Fill in the placements of these rows, as of their latest ticks."""
+    (blocks, _, _, seats), (squads, units, starts) = pools, placements
+    for i, row in enumerate(rows):
+        _place_squad(plans[row], seats[blocks[row].start :][: plans[row].count], forms, squads[i], units[starts[i] :])
 
 
 @inner
 def _reorder_seats(seats: Records, count: int, sightings: Records) -> bool:
     """Put the seats in the order of a tick. Return whether they are the same members' seats."""
-    before, kept = np.empty(len(seats), SEAT), count == len(sightings)
-    for i in range(len(seats)):
-        before[i] = seats[i]
-    for i in range(len(sightings)):
-        found = False
-        for j in range(min(count, len(sightings))):
-            if before[j].key == sightings[i].key:
-                seats[i], found = before[j], True
-        kept = kept and found
-    for i in range(0 if kept else len(sightings)):
+    before, found = np.empty(len(seats), SEAT), 0
+    arrays.copy_rows(seats, before)
+    for i in range(count if count == len(seats) else 0):
+        row = find_unit(before, sightings[i].key, i)
+        if row >= 0:
+            seats[i], found = before[row], found + 1
+    for i in range(0 if found == len(seats) else len(seats)):
         seats[i].key, seats[i].point, seats[i].out = sightings[i].key, 0j, False
-    return kept
+    return found == len(seats) == count
 
 
 @inner
 def _update_plan(plan: Record, step: Record, formation: int, ordered: bool, changed: bool) -> bool:
     """Take in a tick, and return whether to seat the squad afresh. The slots turn only while it travels, or as told."""
-    ours, given = plan.terms, step.terms
-    changed = changed or given.ranks != ours.ranks
-    afresh = changed or given.leader != ours.leader or (plan.heading == 0 and step.heading != 0)
+    given = step.terms
+    changed = changed or given.ranks != plan.terms.ranks
+    afresh = changed or given.leader != plan.terms.leader or (plan.heading == 0 and step.heading != 0)
     if step.restarted or not plan.ordered:
         plan.kept_spacing = 0.0
     plan.formation, plan.count, plan.ordered, plan.filled = formation, step.count, ordered, plan.filled and not changed
-    plan.heading, plan.mirrored = step.heading, step.mirrored
-    ours.spacing, ours.ranks, ours.facing, ours.leader = given.spacing, given.ranks, given.facing, given.leader
+    plan.heading, plan.mirrored, plan.terms = step.heading, step.mirrored, given
     if given.spacing:
-        plan.spacing = plan.kept_spacing = given.spacing
-        plan.stretch = 0.0
+        plan.spacing, plan.kept_spacing, plan.stretch = given.spacing, given.spacing, 0.0
     if given.facing != 0:
         plan.facing, plan.turn = given.facing, 0.0
     elif step.moving and step.heading != 0:
@@ -383,128 +305,114 @@ def _update_plan(plan: Record, step: Record, formation: int, ordered: bool, chan
 
 @inner
 def _review_seating(
-    plan: Record, seats: Records, table: LayoutTable, step: Record, afresh: bool, in_shape: bool
+    plan: Record, seats: Records, table: tuple[Records, Points], step: Record, afresh: bool, in_shape: bool
 ) -> None:
     """Keep the seats, unless the squad has come to stand in the shape in some other way."""
-    form, count, agrees = table.forms[plan.formation, plan.count], plan.count, step.label == plan.formation
-    places, points, counted = _to_squad_frame(seats, plan.facing, plan.mirrored)
-    formed, current = _formed_loss(counted), _load_transform(plan)
+    (forms, all_points), count, agrees = table, plan.count, step.label == plan.formation
+    form, squad, current = forms[count, plan.formation], _to_frame(plan, seats, plan.facing), _load_transform(plan)
+    size, formed = len(squad.body), _formed_loss(len(squad.body))
     if not afresh:
-        current, is_seated = _follow_squad(plan, form, places, points, counted, step.ts)
+        current, is_seated = _follow_squad(plan, form, squad, step.ts)
         if is_seated or plan.closing:
             plan.cusum = 0.0
             return
+        if not plan.ordered and step.passing and step.reforming > UNSETTLED_RATE:  # no seating would last
+            return
 
-    layouts = table.points[form.first : form.first + form.layouts * count]
-    if plan.terms.ranks and form.filling in (WIDE, DEEP):
-        layouts = stand_in_ranks(count, -(-count // plan.terms.ranks), 0, 0, 0.0, 0.0)
-        layouts -= centroid(layouts)
-    spacing = max(form.closest_m, min(form.widest_m, median_spacing(places, counted) if count > 1 else 0.0))
-    in_huddle = step.label < len(table.forms) and table.forms[step.label, count].huddle
+    layouts = all_points[form.first : form.first + form.layouts * count]
+    if plan.terms.ranks and form.filling in (ranks.WIDE, ranks.DEEP):
+        layouts = arrays.centred(ranks.stand_in_ranks(count, -(-count // plan.terms.ranks), 0, 0, 0.0, 0.0), 1 + 0j)
+    spacing = clamp(fitting.median_spacing(squad.body), form.closest_m, form.widest_m)
+    in_huddle = step.label < forms.shape[1] and forms[count, step.label].huddle
     bearings = BEARINGS if afresh or count <= REVIEWED_UNITS else 1
     # A crowd can be taken for ranks of any kind, so unless the label agrees it must stand in them neatly, but for one.
-    most = math.inf if agrees or plan.filled else 1 + NEAT_LOSS * count if not in_huddle else 0.0
-    facing, best, transform, least, filled = _search_facings(plan, seats, layouts, form, spacing, most, bearings)
+    most = formed if agrees or plan.filled else 1 + NEAT_LOSS * count if not in_huddle else 0.0
+    facing, (points, transform, least), filled = _search_facings(plan, seats, layouts, form, spacing, most, bearings)
     if not afresh:
-        loss = total_loss(places, points, counted, current, max(spacing, plan.filled * current.spacing))
+        loss = total_loss(squad.body, squad.points, current, max(spacing, plan.filled * current.spacing))
         saved = loss - least + FILLED_LOSS * (plan.filled - filled) - LEAST_SAVING * min(1, least / count / NEAT_LOSS)
         plan.cusum = max(0.0, plan.cusum + saved) if least < formed else 0.0
         if plan.cusum <= (PATIENCE if plan.proven else 0.1):
             return
 
     if plan.kept_spacing == 0:  # a squad takes the spacing that it has into the formation that it is told to take
-        rally_m = max(form.closest_m, RALLY_SPACING_M[0], min(RALLY_SPACING_M[1], spacing))
+        rally_m = clamp(spacing, *RALLY_SPACING_M)
         plan.kept_spacing = transform.spacing if agrees and least < formed else spacing if in_shape else rally_m
-    plan.kept_spacing = plan.terms.spacing or max(form.closest_m, min(form.widest_m, plan.kept_spacing))
-    places, _, _ = _to_squad_frame(seats, facing, plan.mirrored)
+    plan.kept_spacing = plan.terms.spacing or clamp(plan.kept_spacing, form.closest_m, form.widest_m)
+    squad = _to_frame(plan, seats, facing)
     if least >= formed:
-        centre, filled = median_point(places, counted, np.empty(count)), plan.filled
-        transform = Transform(centre, plan.kept_spacing, 0.0, 0.0, 0.0)
-        best = match_units(places, points if filled else layouts[:count], counted, transform, True)
-    _put_leader_in_front(best, _find_leader(plan, seats))
+        transform, filled = fitting.tidy(fitting.median_point(squad.body), plan.kept_spacing), plan.filled
+        points = fitting.match_units(squad.places, size, squad.points if filled else layouts[:count], transform, True)
+    _put_leader_in_front(points, squad.leader)
     plan.facing, plan.filled, plan.cusum, plan.closing, plan.to_go_m = facing, filled, 0.0, plan.ordered, math.inf
-    plan.proven = _furthest(places, best, counted, transform) < SEATED_SPACINGS
+    plan.proven = _is_near(squad.body, points, transform)
     _store_transform(plan, transform, form)
-    _store_ranks(plan, form, best, counted, least < formed)
+    _store_ranks(plan, form, points[:size], least < formed)
     for i in range(count):
-        seats[i].point = best[i]
+        seats[squad.seat_of[i]].point = points[i]
 
 
 @inner
-def _follow_squad(
-    plan: Record, form: Record, places: Points, points: Points, counted: Flags, ts: float
-) -> tuple[Transform, bool]:
+def _follow_squad(plan: Record, form: Record, squad: Frame, ts: float) -> tuple[Transform, bool]:
     """Fit the seats that the squad has, and note how it stands in them. Return the fit, and whether it is close."""
-    fitted = fit_transform(places, points, counted, _load_transform(plan), _give_of(plan, form))
-    square, to_go_m = _square_up(plan, fitted, places, points, counted), 0.0
-    for i in range(len(places)):
-        to_go_m += counted[i] * length(places[i] - slot_at(square, points[i]))
+    body, points, size = squad.body, squad.points, len(squad.body)
+    fitted, shown = _lay_slots(plan, form, squad)
+    to_go_m = distances_from(0j, misses_of(body, points, shown))[0]
     plan.closing = plan.ordered and to_go_m < plan.to_go_m * (1 - CLOSING_SHARE * (ts - plan.reviewed))
     plan.to_go_m = to_go_m
-    loss = total_loss(places, points, counted, fitted, fitted.spacing)
-    if loss < _formed_loss(counted):
+    loss, is_near = total_loss(body, points, fitted, fitted.spacing), _is_near(body, points, fitted)
+    if loss < _formed_loss(size):
         _store_transform(plan, fitted, form)
-        if not plan.closing and abs(plan.spacing - plan.kept_spacing) > plan.spacing * min(KEPT_SHARE, 1 / len(places)):
+        if not plan.closing and abs(plan.spacing - plan.kept_spacing) > plan.spacing * min(KEPT_SHARE, 1 / plan.count):
             plan.kept_spacing = plan.spacing
-    _store_ranks(plan, form, points, counted, loss < _formed_loss(counted))
-    is_near = _furthest(places, points, counted, fitted) < SEATED_SPACINGS
+    _store_ranks(plan, form, points[:size], loss < _formed_loss(size))
     plan.proven |= is_near
-    return fitted, is_near and loss < SEATED_LOSS * count_flags(counted)
+    return fitted, is_near and loss < SEATED_LOSS * size
 
 
 @inner
-def _formed_loss(counted: Flags) -> float:
-    """Return the most loss at which a squad stands in a shape. Even four may have one stray, if the rest are neat."""
-    count = count_flags(counted)
-    return max(FORMED_LOSS * count, (count > MIN_UNITS) * (1 + NEAT_LOSS * count))
+def _formed_loss(size: int) -> float:
+    """Return the most loss at which a body stands in a shape. Even four may have one stray, if the rest are neat."""
+    return max(FORMED_LOSS * size, (size > MIN_UNITS) * (1 + NEAT_LOSS * size))
 
 
 @inner
-def _furthest(places: Points, points: Points, counted: Flags, transform: Transform) -> float:
-    """Return how many spacings the furthest member of the body is from their slot."""
-    metres = 0.0
-    for i in range(len(places)):
-        metres = max(metres, counted[i] * length(places[i] - slot_at(transform, points[i])))
-    return metres / transform.spacing
+def _is_near(body: Points, points: Points, transform: Transform) -> bool:
+    return distances_from(0j, misses_of(body, points, transform))[2] < SEATED_SPACINGS * transform.spacing
 
 
 @inner
 def _search_facings(
     plan: Record, seats: Records, layouts: Points, form: Record, spacing: float, most: float, bearings: int
-) -> tuple[complex, Points, Transform, float, bool]:
-    """Return the best facing, what `search_layouts` finds for it, and whether that is in ranks.
+) -> tuple[complex, Seating, bool]:
+    """Return the best facing, its seating, and whether that is in ranks.
 
     A facing that is given or known is the only one tried. Ranks count only with a loss under `most`.
     """
     known, give = plan.terms.facing if plan.terms.facing != 0 else plan.heading, Give(True, True, form.bends)
-    best = 0j, layouts, Transform(0j, spacing, 0.0, 0.0, 0.0), math.inf, False
+    best_facing, best, filled = 0j, Seating(layouts, fitting.tidy(0j, spacing), math.inf), False
     for bearing in range(bearings if known == 0 else 1):
         guess = 1j * cmath.exp(2j * math.pi * bearing / BEARINGS) if bearings > 1 else plan.facing
         facing = known if known != 0 else guess
-        places, _, counted = _to_squad_frame(seats, facing, plan.mirrored)
-        points, transform, total = search_layouts(places, layouts, counted, spacing, give)
-        if total < best[3] + FILLED_LOSS * best[4] - 1e-6:
-            best = facing, points, transform, total, False
-        most = min(most, best[3] - FILLED_LOSS * (not best[4]))
-        if form.filling == UNFILLED or plan.count <= MIN_UNITS or most <= 0:
+        _, places, body, _, _ = _to_frame(plan, seats, facing)
+        seating = fitting.search_layouts(places, len(body), layouts, spacing, give)
+        if seating.loss < best.loss + FILLED_LOSS * filled - 1e-6:
+            best_facing, best, filled = facing, seating, False
+        most = min(most, best.loss - FILLED_LOSS * (not filled))
+        if form.filling == ranks.UNFILLED or plan.count <= MIN_UNITS or most <= 0:
             continue
-        skew = measure_skew(places, spacing)
-        squared_up = places * skew.conjugate()
-        layout = find_ranks(squared_up, counted, spacing, form.filling, plan.terms.ranks, most + FILLED_LOSS)
+        skew = ranks.measure_skew(places, spacing)
+        squared_up = arrays.centred(places, skew.conjugate() / spacing)
+        layout = ranks.find_ranks(squared_up, len(body), form.filling, plan.terms.ranks, most + FILLED_LOSS)
         if len(layout):
-            points, transform, _ = search_layouts(squared_up, layout, counted, spacing, give)
-            turned = complex(transform.spacing, transform.turn) * skew
-            transform = Transform(0j, turned.real, turned.imag, transform.stretch, transform.bend)
-            transform = fit_transform(places, points, counted, transform, give)
-            total = total_loss(places, points, counted, transform, max(spacing, transform.spacing))
-            if total < most:
-                best = facing, points, transform, total, True
-    return best
-
-
-@inner
-def _find_leader(plan: Record, seats: Records) -> int:
-    return find_unit(seats, plan.terms.leader, 0) if plan.terms.leader else -1
+            points, found, _ = fitting.search_layouts(squared_up, len(body), layout, 1.0, give)
+            turned = spacing * complex(found.spacing, found.turn) * skew
+            start = Transform(0j, turned.real, turned.imag, spacing * found.stretch, spacing * found.bend)
+            transform = fit_transform(body, points, start, give)
+            loss = total_loss(body, points, transform, max(spacing, transform.spacing))
+            if loss < most:
+                best_facing, best, filled = facing, Seating(points, transform, loss), True
+    return best_facing, best, filled
 
 
 @inner
@@ -519,64 +427,56 @@ def _put_leader_in_front(points: Points, leader: int) -> None:
 
 
 @inner
-def _place_squad(plan: Record, seats: Records, forms: Records, squad: Record, units: Records) -> None:
-    squad.formation, squad.heading, squad.fit, squad.ordered = plan.formation, plan.heading, 0.0, plan.ordered
+def _place_squad(plan: Record, seats: Records, forms: Records, placed: Record, units: Records) -> None:
+    placed.formation, placed.heading, placed.fit, placed.ordered = plan.formation, plan.heading, 0.0, plan.ordered
     for i in range(len(seats)):
         units[i].detached = seats[i].detached
     if plan.formation == NO_LABEL:
         return
-    form, leader = forms[plan.formation, plan.count], _find_leader(plan, seats)
-    places, points, counted = _to_squad_frame(seats, plan.facing, plan.mirrored)
-    fitted = fit_transform(places, points, counted, _load_transform(plan), _give_of(plan, form))
-    shown = _square_up(plan, fitted, places, points, counted)
-    shown_shift = places[leader] - slot_at(shown, points[leader]) if leader >= 0 else 0j
-    fitted_shift = places[leader] - slot_at(fitted, points[leader]) if leader >= 0 else 0j
-    allowed_m = max(form.leeway * fitted.spacing, form.leeway_m)
-    for i in range(len(seats)):
-        to_go = slot_at(shown, points[i]) + shown_shift - places[i]
-        units[i].slot = seats[i].position + plan.facing * (to_go if plan.mirrored else to_go.conjugate())
+    form, squad = forms[plan.count, plan.formation], _to_frame(plan, seats, plan.facing)
+    fitted, shown = _lay_slots(plan, form, squad)
+    misses, astray = misses_of(squad.places, squad.points, shown), misses_of(squad.places, squad.points, fitted)
+    leaders_miss, leaders_stray = (misses[squad.leader], astray[squad.leader]) if squad.leader >= 0 else (0j, 0j)
+    allowed_m = max(form.leeway * fitted.spacing, HUDDLE_RADIUS_M * math.sqrt(plan.count) if form.huddle else 1.0)
+    for i, seat in enumerate(squad.seat_of):
+        unit, to_go = units[seat], leaders_miss - misses[i]
+        unit.slot = seats[seat].position + plan.facing * (to_go if plan.mirrored else to_go.conjugate())
         # Nobody is to blame for a wheel or a bend that the whole squad makes.
-        astray = min(length(to_go), length(slot_at(fitted, points[i]) + fitted_shift - places[i]))
-        units[i].off_m, units[i].out = length(to_go), astray > allowed_m
-        squad.fit += math.exp(-((OUT_SPACINGS * length(to_go) / allowed_m) ** 2)) / len(seats)
+        unit.off_m, unit.out = length(to_go), min(length(to_go), length(leaders_stray - astray[i])) > allowed_m
+        placed.fit += math.exp(-((OUT_SPACINGS * length(to_go) / allowed_m) ** 2)) / len(seats)
 
 
 @inner
-def _square_up(plan: Record, fitted: Transform, places: Points, points: Points, counted: Flags) -> Transform:
-    """Return where the slots lie: as they were fitted, or under an order square about the middle of all but strays.
+def _lay_slots(plan: Record, form: Record, squad: Frame) -> tuple[Transform, Transform]:
+    """Return the fit, and where the slots lie: as fitted, or under an order square about the middle of all but strays.
 
     The members' ways to those slots add up to nothing, so that steering by them does not turn the squad.
     """
+    give = Give(plan.terms.spacing == 0, plan.terms.facing == 0, form.bends)
+    fitted = fit_transform(squad.body, squad.points, _load_transform(plan), give)
     if not plan.ordered:
-        return fitted
-    square, misses = Transform(fitted.centre, plan.kept_spacing, 0.0, 0.0, 0.0), np.empty(len(places))
-    for i in range(len(places)):
-        misses[i] = length(places[i] - slot_at(square, points[i])) if counted[i] else 0.0
-    stray_m, total, weights = max(1.3 * plan.kept_spacing, 4 * median(misses)), 0j, 1e-30
-    for i in range(len(places)):
-        miss = places[i] - slot_at(square, points[i])
-        weight = counted[i] / (1 + (length(miss) / stray_m) ** 8)
-        total, weights = total + weight * miss, weights + weight
-    return Transform(fitted.centre + total * (1 / weights), plan.kept_spacing, 0.0, 0.0, 0.0)
+        return fitted, fitted
+    misses = misses_of(squad.body, squad.points, fitting.tidy(fitted.centre, plan.kept_spacing))
+    metres, total, weights = np.zeros(plan.count), 0j, 1e-30
+    for i in range(len(misses)):
+        metres[i] = length(misses[i])
+    stray_m = max(1.3 * plan.kept_spacing, 4 * arrays.median(metres))
+    for i in range(len(misses)):
+        weight = 1 / (1 + (metres[i] / stray_m) ** 8)
+        total, weights = total + weight * misses[i], weights + weight
+    return fitted, fitting.tidy(fitted.centre + total * (1 / weights), plan.kept_spacing)
 
 
 @inner
-def _give_of(plan: Record, form: Record) -> Give:
-    return Give(plan.terms.spacing == 0, plan.terms.facing == 0, form.bends)
-
-
-@inner
-def _to_squad_frame(seats: Records, facing: complex, mirrored: bool) -> tuple[Points, Points, Flags]:
-    """Return each unit's place and point, and whether the fit counts it. It counts the main body, if there is one."""
-    count, in_body = len(seats), 0
-    places, points, counted = np.empty(count, np.complex128), np.empty(count, np.complex128), np.empty(count, np.bool_)
-    for seat in seats:
-        in_body += not seat.detached
-    for i in range(count):
-        place = (seats[i].position - seats[0].position) * (facing.conjugate() if facing != 0 else 1)
-        places[i], points[i] = place if mirrored else place.conjugate(), seats[i].point
-        counted[i] = in_body < MIN_UNITS or not seats[i].detached
-    return places, points, counted
+def _to_frame(plan: Record, seats: Records, facing: complex) -> Frame:
+    count, size, leader = len(seats), 0, -1
+    seat_of, columns = np.empty(count, np.int64), np.empty((2, count), np.complex128)
+    for i, seat in enumerate(seats):
+        n = count - 1 - (i - size) if seat.detached else size
+        place = (seat.position - seats[0].position) * (facing.conjugate() if facing != 0 else 1)
+        seat_of[n], columns[0, n], columns[1, n] = i, place if plan.mirrored else place.conjugate(), seat.point
+        size, leader = size + (not seat.detached), n if seat.key == plan.terms.leader else leader
+    return Frame(seat_of, columns[0], columns[0, : size if size >= MIN_UNITS else count], columns[1], leader)
 
 
 @inner
@@ -586,12 +486,13 @@ def _load_transform(plan: Record) -> Transform:
 
 @inner
 def _store_transform(plan: Record, transform: Transform, form: Record) -> None:
-    plan.spacing = plan.terms.spacing or max(form.closest_m, min(form.widest_m, transform.spacing))
-    give = _give_of(plan, form)
-    plan.turn, plan.stretch, plan.bend = give.turn * transform.turn, give.spacing * transform.stretch, transform.bend
+    """Keep a fit, but for what the order has given."""
+    plan.spacing = plan.terms.spacing or clamp(transform.spacing, form.closest_m, form.widest_m)
+    plan.bend = transform.bend
+    plan.turn, plan.stretch = (plan.terms.facing == 0) * transform.turn, (plan.terms.spacing == 0) * transform.stretch
 
 
 @inner
-def _store_ranks(plan: Record, form: Record, points: Points, counted: Flags, is_formed: bool) -> None:
-    has_ranks = is_formed and (plan.filled or form.filling in (WIDE, DEEP))
-    plan.ranks, plan.files = count_ranks(points, counted) if has_ranks else (0, 0)
+def _store_ranks(plan: Record, form: Record, points: Points, is_formed: bool) -> None:
+    has_ranks = is_formed and (plan.filled or form.filling in (ranks.WIDE, ranks.DEEP))
+    plan.ranks, plan.files = ranks.count_ranks(points) if has_ranks else (0, 0)

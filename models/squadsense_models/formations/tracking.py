@@ -7,29 +7,16 @@ then turns the probabilities into labels that do not flicker. Both fill in one `
 
 import math
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-from squadsense_models.formations.raster import PoseArrays
-from squadsense_models.formations.window import (
-    DETACHED,
-    FORMING_MARCH_M,
-    HEAD_START_M,
-    HUDDLE_RADIUS_M,
-    IN_BODY,
-    MIN_UNITS,
-    Record,
-    Records,
-    Window,
-    find_unit,
-    is_riding,
-    measure_body,
-    measure_relative_speeds,
-    next_window,
-    write_pose,
-)
+from squadsense_models.formations import window as windows
+from squadsense_models.formations.arrays import Record, Records, centroid, clamp, copy_rows, distances_from
+from squadsense_models.formations.window import FORMING_MARCH_M, MIN_UNITS, WINDOW, Body, relative_speed, slide
 
 Probabilities = NDArray[np.float64]
 
@@ -44,9 +31,10 @@ CLOCK = np.dtype(
         ("rival_ts", "<f8"),
         ("rival_interval", "<f8"),
         ("rival_ticks", "<i8"),  # 0 while there is no rival
-        ("marks", "u1", 64),  # a hash of a tick of each recent second, or 0
     ]
 )
+MARKS = np.dtype(("u1", 64))
+"""Beside a clock, a hash of a tick of each recent second, or 0."""
 
 HELD = np.dtype(
     [
@@ -59,33 +47,19 @@ HELD = np.dtype(
 )
 """The label that a game server holds for a squad, and the evidence against it."""
 
-STORED_WINDOW = np.dtype(
-    [
-        ("ts", "<f8"),
-        ("heading", "<c16"),
-        ("shape_change", "<f8"),
-        ("count", "<i4"),
-        ("gaze", "<c16"),
-        ("displacement", "<c16"),
-        ("marched_m", "<f8"),
-        ("outnumbered_s", "<f8"),
-        ("oriented", "?"),
-    ]
-)
-"""A `Window` without its units, which are in the table's pool."""
-
 TRACK = np.dtype(
     [
         ("clock", CLOCK),
         ("held", HELD),
-        ("window", STORED_WINDOW),
-        ("before_jump", STORED_WINDOW),  # has a `ts` of minus infinity, unless a jump may yet prove to be a glitch
+        ("window", WINDOW),
+        ("before_jump", WINDOW),  # has a `ts` of minus infinity, unless a jump may yet prove to be a glitch
         ("staleness", "<f8"),  # the share of the classifier's last answer that is used up; at 1 it is asked again
         ("mirrored", "?"),
         ("mounted", "?"),  # most of the main body rides
         ("huddled", "?"),
         ("moving", "?"),
-        ("aspect", "<f8"),  # as `measure_body` gave it at the last update
+        ("aspect", "<f8"),  # the log of its depth over its width
+        ("marks", MARKS),
     ]
 )
 """What is remembered of one squad from tick to tick."""
@@ -103,9 +77,6 @@ STEP = np.dtype(
         ("order", "<i8"),
         ("terms", TERMS),
         ("mirrored", "?"),
-        # From the classifier
-        ("close_m", "<f8"),
-        ("needs_march", "?"),
         # From `update_tracks`
         ("timing", "<i8"),
         ("seconds", "<f8"),  # since the last update of the window
@@ -113,7 +84,8 @@ STEP = np.dtype(
         ("stale", "?"),
         ("restarted", "?"),
         ("moved", "?"),  # the window was updated, or later, the seats were reviewed
-        ("classified", "?"),
+        ("pose_size", "<i8"),  # 0 unless the classifier is to be asked
+        ("pose_heading", "<c16"),
         ("mounted", "?"),
         ("moving", "?"),
         ("reforming", "<f8"),  # the share a second by which the proportions of its body change
@@ -134,6 +106,15 @@ STEP = np.dtype(
     align=True,
 )
 """One tick, and what it did to its squad."""
+
+
+class Pools(NamedTuple):
+    """The members of all squads. Each row of `blocks` has `room` entries of the other three, from its `start`."""
+
+    blocks: Records
+    units: Records
+    units_before_jump: Records
+    seats: Records
 
 
 UPDATE_EVERY_S = 0.24
@@ -163,96 +144,91 @@ PASSING_SEEN_S = 1.5
 
 @compiled
 def update_tracks(
-    tracks: Records, blocks: Records, pool: Records, steps: Records, sightings: Records, poses: PoseArrays
-) -> int:
-    """Apply each tick to its squad's track. Write the poses that need classifying, and return their number."""
-    position, velocity, heading, starts, seconds = poses
-    written = 0
-    for i in range(len(steps)):
-        step = steps[i]
-        track, block, seen = tracks[step.row], blocks[step.row], sightings[step.start : step.start + step.count]
-        units = pool[2 * block.start : 2 * (block.start + block.room)]
-        place = 0j
-        for unit in range(len(seen)):
-            place += seen[unit].position
+    tracks: Records, pools: Pools, steps: Records, sightings: Records, rules: tuple[float, bool], poses: Points
+) -> None:
+    """Apply each tick to its squad's track. `poses` gets the positions and the velocities that need classifying."""
+    (blocks, units, units_before_jump, _), (close_m, needs_march) = pools, rules
+    written, spare = 0, np.empty(1, WINDOW)
+    for step in steps:
+        track, first, place = tracks[step.row], blocks[step.row].start, 0j
+        for n in range(step.start, step.start + step.count):
+            place += sightings[n].position
         _schedule_update(track, step, place)
         if step.moved:
-            window = _update_window(track, units, step.ts, seen, step.close_m)
-            _assess_body(track, step, window)
-            step.classified = _age_answer(track, step, window.shape_change)
-            if step.classified:
-                start = starts[written]
-                count, heading[written] = write_pose(window, step.mirrored, position[start:], velocity[start:])
-                seconds[written], starts[written + 1] = step.seconds, start + count
-                written += 1
-        step.heading, step.mounted, step.moving = _known_heading(track.window), track.mounted, track.moving
-        remembered = units[: track.window.count]
-        for unit in range(len(seen)):
-            row = find_unit(remembered, seen[unit].key, unit)
-            seen[unit].detached = row >= 0 and remembered[row].role == DETACHED
-    return written
+            seen = sightings[step.start : step.start + step.count]
+            now, body = _update_window(track, units[first:], units_before_jump[first:], spare, step.ts, seen, close_m)
+            _assess_body(track, step, body, needs_march)
+            if _age_answer(track, step, track.window.shape_change):
+                pose = windows.write_pose(track.window, now, step.mirrored, poses[0, written:], poses[1, written:])
+                (step.pose_size, step.pose_heading), written = pose, written + pose[0]
+        window = track.window
+        if (window.oriented or window.marched_m >= FORMING_MARCH_M) and length(window.heading) > 0:
+            step.heading = window.heading * (1 / length(window.heading))  # otherwise it is only from shuffling
+        step.mounted, step.moving, remembered = track.mounted, track.moving, units[first : first + window.count]
+        for n in range(step.count):
+            row = windows.find_unit(remembered, sightings[step.start + n].key, n)
+            sightings[step.start + n].detached = row >= 0 and remembered[row].role == windows.DETACHED
 
 
 @inner
 def _schedule_update(track: Record, step: Record, place: complex) -> None:
     """Check the tick against the squad's clock, and set `step.moved` if the window is due for an update."""
-    clock, window = track.clock, track.window
-    timing = advance_clock(clock, step.ts, window.ts, place)
+    window, timing = track.window, advance_clock(track, step.ts, track.window.ts, place)
     step.timing, step.stale = timing.value, timing == Timing.STALE
     if timing == Timing.FOLLOWS:
         step.seconds = step.ts - window.ts
-        wait = SECOND_UPDATE_S if clock.interval == 0 and track.huddled else UPDATE_EVERY_S
+        wait = SECOND_UPDATE_S if track.clock.interval == 0 and track.huddled else UPDATE_EVERY_S
         step.moved = step.seconds >= wait or (step.count < MIN_UNITS) != (window.count < MIN_UNITS)
         if step.moved:
-            record_interval(clock, step.seconds)
+            record_interval(track.clock, step.seconds)
     elif timing != Timing.STALE:
-        _clear_window(track.window)
-        _clear_window(track.before_jump)
+        window.ts = track.before_jump.ts = -math.inf
+        window.count = track.before_jump.count = 0
         step.moved = step.restarted = True
 
 
 @inner
-def _update_window(track: Record, block: Records, ts: float, sightings: Records, close_m: float) -> Window:
+def _update_window(
+    track: Record, units: Records, units_before_jump: Records, spare: Records, ts: float, seen: Records, close_m: float
+) -> tuple[Records, Body]:
     """Slide the track's window. If units that jumped have snapped back, the jump leaves no trace in it."""
-    units, units_before_jump = block[: len(block) // 2], block[len(block) // 2 :]
-    old = _load_window(track.window, units)
-    window = next_window(old, ts, sightings, close_m)
-    if ts - track.before_jump.ts <= GLITCH_S:
-        without_jump = next_window(_load_window(track.before_jump, units_before_jump), ts, sightings, close_m)
-        if without_jump.shape_change < min(window.shape_change, JUMP_CHANGE):
-            window, track.staleness = without_jump, 1.0
-            _clear_window(track.before_jump)
-    elif old.shape_change < JUMP_CHANGE < window.shape_change:
-        _store_window(old, track.before_jump, units_before_jump)
+    window, before_jump, spare[0] = track.window, track.before_jump, track.window
+    now = slide(window, units[: window.count], ts, seen, close_m)
+    if ts - before_jump.ts <= GLITCH_S:
+        spare[0] = before_jump
+        without_jump = slide(spare[0], units_before_jump[: before_jump.count], ts, seen, close_m)
+        if spare[0].shape_change < min(window.shape_change, JUMP_CHANGE):
+            now, track.window, track.staleness = without_jump, spare[0], 1.0
+            before_jump.ts, before_jump.count = -math.inf, 0
+    elif spare[0].shape_change < JUMP_CHANGE < window.shape_change:
+        track.before_jump = spare[0]
+        copy_rows(units[: spare[0].count], units_before_jump)
     else:
-        _clear_window(track.before_jump)
-    _store_window(window, track.window, units)
-    return window
+        before_jump.ts, before_jump.count = -math.inf, 0
+    copy_rows(now[0], units)
+    return now
 
 
 @inner
-def _assess_body(track: Record, step: Record, window: Window) -> None:
-    """Note whether the main body rides, and which kinds of label it may take."""
-    units, count, riders, centre, reach = window.units, 0, 0, 0j, 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY:
-            count, riders, centre = count + 1, riders + is_riding(units[i]), centre + units[i].position
-    step.has_body, step.may_form = count >= MIN_UNITS, window.marched_m >= FORMING_MARCH_M or not step.needs_march
-    step.setting_out = HEAD_START_M <= window.marched_m < FORMING_MARCH_M
-    speed, aspect = measure_body(window)
-    change = abs(aspect - track.aspect) * (THINNING_WEIGHT if abs(aspect) > abs(track.aspect) else 1.0)
-    track.aspect = aspect
-    track.moving = speed > MOVING_SPEED[1 if track.moving else 0]
+def _assess_body(track: Record, step: Record, body: Body, needs_march: bool) -> None:
+    """Note whether the main body rides and travels, and which kinds of label it may take."""
+    size, centre, marched_m = len(body.positions), centroid(body.positions), track.window.marched_m
+    step.has_body, step.may_form = size >= MIN_UNITS, marched_m >= FORMING_MARCH_M or not needs_march
+    step.setting_out = windows.HEAD_START_M <= marched_m < FORMING_MARCH_M
+    step.huddled = size > 0 and distances_from(centre, body.positions)[2] <= windows.HUDDLE_RADIUS_M * math.sqrt(size)
+    depth = width = 1e-30
+    for position in body.positions:
+        place = (position - centre) * track.window.heading.conjugate()
+        depth, width = depth + place.real**2, width + place.imag**2
+    aspect = math.log((depth + width / 1000) / (width + depth / 1000)) / 2
     if step.seconds <= PASSING_SEEN_S:
+        change = abs(aspect - track.aspect) * (THINNING_WEIGHT if abs(aspect) > abs(track.aspect) else 1.0)
         step.reforming = change / max(step.seconds, SECOND_UPDATE_S)
-        now, lately = measure_relative_speeds(units)
-        step.passing = min(now, lately) > PASSING_SPEED
-    if count:
-        for i in range(len(units)):
-            if units[i].role == IN_BODY:
-                reach = max(reach, length(units[i].position - centre * (1 / count)))
-        step.huddled = reach <= HUDDLE_RADIUS_M * math.sqrt(count)
-    track.mirrored, track.mounted, track.huddled = step.mirrored, 2 * riders > count, step.huddled
+        step.passing = min(relative_speed(body.velocities), relative_speed(body.drifts)) > PASSING_SPEED
+    # The lesser speed, so that neither a twitch nor a march that is over counts.
+    speed = min(length(centroid(body.velocities)), length(centroid(body.drifts))) * len(body.steps) / max(size, 1)
+    track.moving, track.mounted = speed > MOVING_SPEED[1 if track.moving else 0], 2 * body.riders > size
+    track.aspect, track.mirrored, track.huddled = aspect, step.mirrored, step.huddled
 
 
 @inner
@@ -264,34 +240,6 @@ def _age_answer(track: Record, step: Record, shape_change: float) -> bool:
     # A jump spoils the velocities, so the new answer is good for this update only.
     track.staleness = 1.0 if shape_change > JUMP_CHANGE else 0.0
     return True
-
-
-@inner
-def _known_heading(stored: Record) -> complex:
-    """Return the direction of a window's heading, or 0 if nothing but shuffling has given it one."""
-    known = (stored.oriented or stored.marched_m >= FORMING_MARCH_M) and length(stored.heading) > 0
-    return stored.heading * (1 / length(stored.heading)) if known else 0j
-
-
-@inner
-def _load_window(stored: Record, units: Records) -> Window:
-    history = stored.gaze, stored.displacement, stored.marched_m, stored.outnumbered_s, stored.oriented
-    return Window(stored.ts, stored.heading, stored.shape_change, units[: stored.count], *history)
-
-
-@inner
-def _store_window(window: Window, stored: Record, units: Records) -> None:
-    stored.ts, stored.heading, stored.shape_change = window.ts, window.heading, window.shape_change
-    stored.gaze, stored.displacement, stored.marched_m = window.gaze, window.displacement, window.marched_m
-    stored.count, stored.outnumbered_s, stored.oriented = len(window.units), window.outnumbered_s, window.oriented
-    for i in range(len(window.units)):
-        units[i] = window.units[i]
-
-
-@inner
-def _clear_window(stored: Record) -> None:
-    stored.ts, stored.heading, stored.shape_change, stored.count = -math.inf, 0j, math.inf, 0
-    stored.gaze, stored.displacement, stored.marched_m, stored.outnumbered_s, stored.oriented = 0j, 0j, 0.0, 0.0, False
 
 
 # The clock, which decides whether to believe a tick's `ts`.
@@ -326,16 +274,16 @@ class Timing(IntEnum):
 
 
 @inner
-def advance_clock(clock: Record, ts: float, updated_ts: float, place: complex) -> Timing:
-    """Move the clock to `ts`, unless the tick is stale. `updated_ts` is minus infinity before the first update.
+def advance_clock(owner: Record, ts: float, updated_ts: float, place: complex) -> Timing:
+    """Move a record's `clock` to `ts`, unless the tick is stale. `updated_ts` is minus infinity before any update.
 
-    `place` is the sum of the tick's positions. The clock keeps a hash of each recent second's last update, which tells
-    ticks that are sent again from a clock that was set back.
+    `place` is the sum of the tick's positions. The record's `marks` have a hash of each recent second's last update,
+    which tells ticks that are sent again from a clock that was set back.
     """
-    second, mark = math.floor(ts), int(ts % 1 * 9973 + place.real * 1009 + place.imag * 7919) % 255 + 1
-    timing = _judge_time(clock, ts, updated_ts, clock.marks[second % 64] == 0 or clock.marks[second % 64] == mark)
+    second, mark = math.floor(ts) % 64, int(ts % 1 * 9973 + place.real * 1009 + place.imag * 7919) % 255 + 1
+    timing = _judge_time(owner.clock, ts, updated_ts, owner.marks[second] == 0 or owner.marks[second] == mark)
     if ts - updated_ts >= UPDATE_EVERY_S and timing != Timing.STALE:
-        clock.marks[second % 64] = mark
+        owner.marks[second] = mark
     return timing
 
 
@@ -401,8 +349,9 @@ PATIENCE_S = 0.7
 LEAST_LEAD = 0.15
 """A lead in probability below this never adds up to a change."""
 
-REFORMING_RATE = 0.24
-"""Between line and column a squad passes through other shapes. It takes none of them while it re-forms faster."""
+REFORMING_RATE, UNSETTLED_RATE = 0.24, 0.12
+"""Between line and column a squad passes through other shapes. It takes none of them while it re-forms faster than the
+first. Above the second, its shape is too brief to be worth much work."""
 
 HUDDLE_PATIENCE = 3.0
 """A huddle often looks like a small wedge or arrow for a moment, so a cluster waits this much longer to become one."""
@@ -426,14 +375,12 @@ def steady_labels(
     `is_row` says which labels are a line or a column.
     """
     taken, allowed = 0, np.empty(max(answers.shape[1], none + 1))
-    for i in range(len(steps)):
-        step = steps[i]
+    for step in steps:
         held, answer = tracks[step.row].held, answers[step.row]
         if step.timing == Timing.RESTARTS.value:
             held.label = held.previous = NO_LABEL
-        if step.classified:
-            for label in range(len(answer)):
-                answer[label] = new_answers[taken, label]
+        if step.pose_size:
+            copy_rows(new_answers[taken], answer)
             taken += 1
         if step.moved and step.count < MIN_UNITS:  # that needs no second opinion
             held.settled, held.cusum = False, 0.0
@@ -457,8 +404,7 @@ def _rule_out_labels(
     answer: Probabilities, step: Record, held: int, cluster: int, none: int, allowed: Probabilities
 ) -> None:
     """Copy the answer to `allowed`, giving what the body could have only by chance to `cluster`, `none` or `held`."""
-    for label in range(len(allowed)):
-        allowed[label] = 0.0
+    allowed[:] = 0.0
     if not step.has_body:  # the classifier was not asked
         allowed[none] = 1.0
         return
@@ -489,7 +435,7 @@ def weigh_label(held: Record, probabilities: Probabilities, seconds: float, may_
     else:
         lead = probabilities[_find_likeliest(probabilities, label)] - _probability_of(probabilities, label)
         enough = PATIENCE_S * (1 - LEAST_LEAD)
-        held.cusum = max(0.0, min(enough, held.cusum + (lead - LEAST_LEAD) * seconds))
+        held.cusum = clamp(held.cusum + (lead - LEAST_LEAD) * seconds, 0.0, enough)
         if held.cusum == enough and may_change:
             label = best
     return _hold_label(held, label, _probability_of(probabilities, label))

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -17,22 +18,13 @@ import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
+from torch.nn.functional import cross_entropy
 
 from squadsense_models.chance import Chance
 from squadsense_models.errors import ModelError
 from squadsense_models.formations.classifier import Backbone, Card, Layers, Student, features_of, layer_sizes
-from squadsense_models.formations.corpus import (
-    RECIPES,
-    SMALL_EFFICIENTNET,
-    SMALL_RESNET,
-    SQUAD_SIZES,
-    Corpus,
-    Recipe,
-    Variety,
-    labels_of,
-    simulate_corpus,
-)
-from squadsense_models.formations.evaluate import Scores, predict_labels
+from squadsense_models.formations.corpus import RECIPES, SQUAD_SIZES, Recipe, Variety, simulate_corpus
+from squadsense_models.formations.evaluate import score
 from squadsense_models.formations.learning import collect_poses, vary_poses
 from squadsense_models.formations.networks import Networks
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster, Dots, Poses
@@ -48,7 +40,6 @@ CALIBRATION_SAMPLES = 10_000
 
 def train(
     recipe: Recipe,
-    *,
     device: str = "cpu",
     checkpoint: Path | None = None,
     resume: bool = False,
@@ -57,46 +48,28 @@ def train(
     """Simulate squads, fit the networks to them, and calibrate."""
     torch.manual_seed(recipe.seed)
     history = ({"trained": msgspec.to_builtins(recipe)},)
-    card = Card(labels_of(recipe), recipe.raster, recipe.backbones, history=history)
+    card, raster = Card(recipe.labels, recipe.raster, recipe.backbones, history=history), recipe.raster
     networks = Networks(card, pretrained=recipe.pretrained and not resume)
-    _check_raster_fits(networks)
-    descent = Descent(networks, recipe, device)
-    if checkpoint and resume:
-        descent.resume(checkpoint)
-
-    corpus = simulate_corpus(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
-    networks.train()
-
-    def loss(chance: Chance) -> torch.Tensor:
-        return _cross_entropy(networks, corpus.sample(recipe.batch_size, chance), recipe, device, chance)
-
-    descent.run(loss, progress, checkpoint)
-    return calibrate(networks, recipe)
-
-
-def _check_raster_fits(networks: Networks) -> None:
-    """Fail now, and not after minutes of simulation."""
-    raster = networks.raster
-    try:
-        with torch.no_grad():
-            networks.eval()(torch.zeros(1, raster.channels, raster.pixels, raster.pixels))
+    try:  # now, and not after minutes of simulation
+        networks.eval()(torch.zeros(1, raster.channels, raster.pixels, raster.pixels))
     except (RuntimeError, AssertionError) as error:
         raise ModelError(f"The networks cannot read {raster.pixels} pixels ({error}). Raise --pixels.") from error
+    descent = Descent(networks.train(), recipe, device)
+    if checkpoint and resume:
+        descent.resume(checkpoint)
+    corpus, targets = simulate_corpus(recipe, recipe.samples, Chance(recipe.seed, 0), progress)
 
+    def loss(chance: Chance) -> torch.Tensor:
+        """Each network has its own term, so they learn independently, as in the paper."""
+        poses = corpus.take(batch := chance.integers(len(corpus), size=recipe.batch_size))
+        poses = poses.rotated(chance.uniform(0, 2 * math.pi, len(poses))) if recipe.variety.rotation else poses
+        frames = torch.from_numpy(raster.draw(poses)).to(device, memory_format=torch.channels_last)
+        wanted = torch.from_numpy(targets[batch]).to(device)
+        return torch.stack([cross_entropy(logits, wanted) for logits in networks.each(frames)]).sum()
 
-def _cross_entropy(networks: Networks, batch: Corpus, recipe: Recipe, device: str, chance: Chance) -> torch.Tensor:
-    """Return the loss on a batch. Each network has its own term, so they learn independently, as in the paper."""
-    poses = batch.poses.rotated(chance.uniform(0, 2 * math.pi, len(batch))) if recipe.variety.rotation else batch.poses
-    frames = torch.from_numpy(networks.raster.draw(poses)).to(device, memory_format=torch.channels_last)
-    targets = torch.from_numpy(batch.targets).to(device)
-    return torch.stack([torch.nn.functional.cross_entropy(logits, targets) for logits in networks.each(frames)]).sum()
-
-
-def calibrate(networks: Networks, recipe: Recipe) -> Networks:
-    """Set the temperature on the networks' card, from simulated squads that they have not seen."""
-    unseen = simulate_corpus(recipe, min(recipe.samples, CALIBRATION_SAMPLES), Chance(recipe.seed, 1))
-    temperature = fit_temperature(networks.logits(unseen.poses), unseen.targets)
-    networks.card = replace(networks.card, temperature=temperature)
+    descent.run(loss, progress, checkpoint)
+    unseen, truths = simulate_corpus(recipe, min(recipe.samples, CALIBRATION_SAMPLES), Chance(recipe.seed, 1))
+    networks.card = replace(card, temperature=fit_temperature(networks.logits(unseen), truths))
     return networks
 
 
@@ -109,64 +82,53 @@ THRESHOLDS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 REGRET_ALLOWED = 0.01
 """How much likelier the ensemble may find its own label than the student's, on average over the poses of one label."""
 
-
-class Distilled(NamedTuple):
-    student: Student
-    answered: float
-    """The share of held-out poses that it does not pass on."""
+Groups = list[tuple[torch.Tensor, torch.Tensor]]
+"""Features (squads, units, features) and answers for each size of squad, so that a batch needs no padding."""
 
 
-class TorchStudent(torch.nn.Module):
+class TorchStudent(torch.nn.ModuleList):
     """Equations (1) to (3) of `classifier.py`, for training."""
 
     def __init__(self, labels: int) -> None:
-        super().__init__()
-        self.layers = [torch.nn.Linear(*size) for size in layer_sizes(labels)]
-        self.registered = torch.nn.ModuleList(self.layers)  # so that `parameters` finds them
+        super().__init__(torch.nn.Linear(*size) for size in layer_sizes(labels))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         """Map features (squads, units, features) to logits (squads, labels)."""
-        unit, context, again, wide, narrow, output = self.layers
+        unit, context, again, wide, narrow, output = self
         first = unit(features).relu()
         second = (again(first) + context(_pool(first))[:, None]).relu()
         logits: torch.Tensor = output(narrow(wide(_pool(second)).relu()).relu())
         return logits
 
     def export(self) -> Layers:
-        return Layers._make(map(export_layer, self.layers))
+        return Layers._make(export_layer(layer) for layer in self if isinstance(layer, torch.nn.Linear))
 
 
 def distil(
-    networks: Networks,
-    *,
-    steps: int,
-    ticks: Sequence[Tick] = (),
-    seed: int = 0,
-    progress: Progress = silently,
-) -> Distilled | None:
-    """Train a student of `networks` on simulated squads and any recorded `ticks`.
-
-    Networks that read the paper's raster get none, since the student does not see what they see.
-    """
-    card, chance = networks.card, Chance(seed, 4)
-    if not isinstance(card.raster, AlignedRaster):
-        return None
-    training_sets, test_sets = [], []
+    networks: Networks, steps: int, ticks: Sequence[Tick] = (), seed: int = 0, progress: Progress = silently
+) -> tuple[Student, float]:
+    """Train a student on simulated squads and any recorded `ticks`. Also return the share that it is sure of."""
+    card, chance, training_sets, test_sets = networks.card, Chance(seed, 4), [], []
+    assert isinstance(card.raster, AlignedRaster), "the student does not see what the paper's raster shows"
     samples = min(max(FEWEST_POSES, POSES_A_STEP * steps), MOST_POSES)
-    sources = list(_gather_poses(card, samples, ticks, chance, progress))
-    for poses, answers in zip(sources, _ask_ensemble(networks, sources, progress), strict=True):
-        cut = len(poses) * 9 // 10
-        training_sets.append((poses.part(0, cut), answers[:cut]))
+    sources, done = list(_gather_poses(card, samples, ticks, chance, progress)), 0
+    for poses in sources:
+        parts = []
+        for part in poses.split(ASKED_AT_ONCE):
+            parts.append(networks.probabilities(part))
+            progress("asking the ensemble", done := done + len(part), sum(map(len, sources)))
+        answers, cut = np.concatenate(parts), len(poses) * 9 // 10
+        training_sets.append((Dots.of(poses.part(0, cut), card.raster.handed), answers[:cut]))
         test_sets.append((poses.part(cut, len(poses)), answers[cut:]))
 
     torch.manual_seed(seed)
     network = TorchStudent(len(card.labels))
-    _fit_student(network, _group_by_size(training_sets, card.raster.handed), steps, chance, progress)
+    _fit_student(network, _group_by_size(training_sets), steps, chance, progress)
     untested = Student(network.export(), threshold=1.0, handed=card.raster.handed)
     attempts = [(untested.probabilities(poses), answers) for poses, answers in test_sets]
     threshold = max(lowest_threshold(*attempt) for attempt in attempts)
     confidence = np.concatenate([probabilities.max(axis=1) for probabilities, _ in attempts])
-    return Distilled(dataclasses.replace(untested, threshold=threshold), float((confidence > threshold).mean()))
+    return dataclasses.replace(untested, threshold=threshold), float((confidence > threshold).mean())
 
 
 def lowest_threshold(students: Probabilities, ensembles: Probabilities) -> float:
@@ -184,43 +146,20 @@ def _gather_poses(
 ) -> Iterator[Poses]:
     """Yield poses of every kind, whatever the ensemble was trained on; of squads that re-form; and of `ticks`."""
     recipe = replace(Recipe.of(card), variety=Variety())
-    yield simulate_corpus(recipe, samples, chance, lambda stage, *n: progress(f"{stage} for the student", *n)).poses
-    patrols = (
-        tick
-        for number in range(math.ceil(samples / 600))
-        for tick in simulate_match(
-            str(number),
-            squads=1,
-            units=chance.one_of(SQUAD_SIZES),
-            seconds=60,
-            hz=chance.one_of((1, 2, 3)),
-            seed=int(chance.integers(2**32)),
-            shapes=[*card.shapes().values()],
-        )
-    )
-    yield collect_poses(list(patrols))[0]
+    yield simulate_corpus(recipe, samples, chance, lambda stage, *n: progress(f"{stage} for the student", *n))[0]
+    patrols, patrol = list[Tick](), partial(simulate_match, squads=1, seconds=60, shapes=recipe.shapes)
+    for number in range(math.ceil(samples / 600)):
+        units, hz = chance.one_of(SQUAD_SIZES), chance.one_of((1, 2, 3))
+        patrols += patrol(str(number), units=units, hz=hz, seed=int(chance.integers(2**32)))
+    yield collect_poses(patrols)[0]
     if len(real := collect_poses(ticks)[0]):
         real = real.take(np.sort(chance.integers(len(real), size=samples // 4)))
         yield from (real, vary_poses(real, chance))
 
 
-def _ask_ensemble(networks: Networks, sources: Sequence[Poses], progress: Progress) -> Iterator[Probabilities]:
-    done, total = 0, sum(map(len, sources))
-    for poses in sources:
-        answers = []
-        for start in range(0, len(poses), ASKED_AT_ONCE):
-            answers.append(networks.probabilities(poses.part(start, start + ASKED_AT_ONCE)))
-            progress("asking the ensemble", done := done + len(answers[-1]), total)
-        yield np.concatenate(answers)
-
-
-def _group_by_size(
-    training_sets: Sequence[tuple[Poses, Probabilities]], handed: bool
-) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Return features (squads, units, features) and answers for each squad size, so that a batch needs no padding."""
+def _group_by_size(training_sets: Sequence[tuple[Dots, Probabilities]]) -> Groups:
     groups = defaultdict(list)
-    for poses, answers in training_sets:
-        dots = Dots.of(poses, handed)
+    for dots, answers in training_sets:
         features, sizes = features_of(dots), np.diff(dots.starts)
         for size in np.unique(sizes):
             chosen = np.flatnonzero(sizes == size)
@@ -229,13 +168,7 @@ def _group_by_size(
     return [(torch.from_numpy(features), torch.from_numpy(answers).float()) for features, answers in joined]
 
 
-def _fit_student(
-    network: TorchStudent,
-    groups: Sequence[tuple[torch.Tensor, torch.Tensor]],
-    steps: int,
-    chance: Chance,
-    progress: Progress,
-) -> None:
+def _fit_student(network: TorchStudent, groups: Groups, steps: int, chance: Chance, progress: Progress) -> None:
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, fused=True)
     counts = np.array([len(answers) for _, answers in groups])
     for step, group in enumerate(chance.choice(len(groups), steps, p=counts / counts.sum())):
@@ -244,7 +177,7 @@ def _fit_student(
         batch = torch.from_numpy(chance.integers(len(answers), size=size))
         optimiser.param_groups[0]["lr"] = STUDENT_LEARNING_RATE * cosine_annealing(step, steps, warmup_share=0.05)
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(network(features[batch]), answers[batch]).backward()
+        cross_entropy(network(features[batch]), answers[batch]).backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         progress("distilling", step + 1, steps)
@@ -256,6 +189,7 @@ def _pool(units: torch.Tensor) -> torch.Tensor:
 
 AUGMENTATIONS, ARCHITECTURES = "augmentations", "architectures"
 
+SMALL_EFFICIENTNET, SMALL_RESNET = RECIPES["shipped"].backbones
 BACKBONES = (
     SMALL_EFFICIENTNET,
     Backbone(SMALL_EFFICIENTNET.name, {"depth_multiplier": 2.0}),
@@ -296,12 +230,7 @@ class AblationRow(NamedTuple):
 
 
 def ablate(
-    tests: Mapping[str, Sequence[Tick]],
-    *,
-    steps: int,
-    seed: int = 0,
-    device: str = "cpu",
-    progress: Progress = silently,
+    tests: Mapping[str, Sequence[Tick]], steps: int, seed: int = 0, device: str = "cpu", progress: Progress = silently
 ) -> Iterator[AblationRow]:
     """Train and score each row of the two tables, on each of `tests`."""
     for name, ticks in tests.items():
@@ -313,17 +242,16 @@ def ablate(
         recipe = replace(base, samples=min(samples, 64 * steps), batch_size=64, **changes)
         return train(recipe, device=device, progress=lambda stage, *counts: progress(f"{name}: {stage}", *counts))
 
-    def score(networks: Networks) -> dict[str, float]:
-        recalls = {name: Scores.of(predict_labels(networks, ticks)).recall for name, ticks in tests.items()}
+    def test(networks: Networks) -> dict[str, float]:
+        recalls = {name: score(networks, ticks).recall for name, ticks in tests.items()}
         return {name: fmean(r for label, r in each.items() if label != NONE) for name, each in recalls.items()}
 
     for name, variety, samples, paper in AUGMENTATION_STEPS:
-        yield AblationRow(AUGMENTATIONS, name, paper, score(fit(name, samples, variety=variety)))
-    name = "+ Aligned raster"
-    yield AblationRow(AUGMENTATIONS, name, None, score(fit(name, raster=AlignedRaster())))
+        yield AblationRow(AUGMENTATIONS, name, paper, test(fit(name, samples, variety=variety)))
+    yield AblationRow(AUGMENTATIONS, name := "+ Aligned raster", None, test(fit(name, raster=AlignedRaster())))
 
     everyone = fit("Architectures", backbones=BACKBONES, variety=Variety(sloppiness=False))
     for name, members, paper in ENSEMBLES:
         networks = copy.deepcopy(everyone)
         networks.members = torch.nn.ModuleList(networks.members[member] for member in members)
-        yield AblationRow(ARCHITECTURES, name, paper, score(networks))
+        yield AblationRow(ARCHITECTURES, name, paper, test(networks))

@@ -1,22 +1,18 @@
 """A squad's sliding window: how its units move, which of them are its main body, and which way that body faces.
 
-A point or a vector on the ground is the complex number x + iz. `next_window` makes one update in four steps, which come
-in this order below: follow the units, find the main body, measure its march, and turn its heading.
+`slide` makes one update in four steps, which come in this order below: follow the units, find the main body, measure
+its march, and turn its heading.
 """
 
 import cmath
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from squadsense_models.chance import Points
 from squadsense_models.compiled import compiled, inner, length
-
-Records: TypeAlias = NDArray[Any]
-Record: TypeAlias = Any
-"""A numpy structured array, and one of its rows. Compiled code reads their fields as attributes."""
+from squadsense_models.formations.arrays import Record, Records, centroid, clamp, distances_from, spread_of, squared
 
 MIN_UNITS = 3
 """Fewer units than this are in no formation."""
@@ -52,138 +48,111 @@ UNIT = np.dtype(
 )
 """What a window remembers of one unit."""
 
+WINDOW = np.dtype(
+    [
+        ("ts", "<f8"),  # minus infinity while the window is empty
+        ("heading", "<c16"),
+        ("shape_change", "<f8"),  # by the latest update, in the body's shape or heading, as a share of its size
+        ("count", "<i4"),  # of its `UNIT`s, which are kept apart
+        ("gaze", "<c16"),  # the running mean of the directions in which the units look
+        ("displacement", "<c16"),  # how far the body's centre has moved lately
+        ("marched_m", "<f8"),  # how far the body has travelled in step
+        ("outnumbered_s", "<f8"),  # for how long another part of the squad has been larger, times its lead in units
+        ("oriented", "?"),  # the heading has come from real travel, or from where the units look
+    ]
+)
+"""The recent past of one squad's main body, weighted towards the present."""
+
 SHAPE_SCALE_M = (1.0, 15.0)
 """The bounds on a squad's size when its shape change is measured. A wide one that starts to scatter must still show."""
 
 
-class Window(NamedTuple):
-    """The recent past of one squad, weighted towards the present. All but `units` describes its main body."""
+class Body(NamedTuple):
+    """The main body at one update. Only the units that have been seen twice have a step, a velocity and a drift."""
 
-    ts: float
-    heading: complex
-    shape_change: float
-    """How much the latest update changed the body's shape or heading, as a share of its size."""
-    units: Records
-    gaze: complex = 0j
-    """The running mean of the directions in which the units look."""
-    displacement: complex = 0j
-    """How far the body's centre has moved lately."""
-    marched_m: float = 0.0
-    """How far the body has travelled in step."""
-    outnumbered_s: float = 0.0
-    """For how long another part of the squad has been larger, times its lead in units."""
-    oriented: bool = False
-    """The heading has come from real travel, or from where the units look."""
-
-
-def empty_window(heading: complex = 0j) -> Window:
-    """Return the window of a squad that has not been seen."""
-    return Window(-math.inf, heading, math.inf, np.empty(0, UNIT))
+    positions: Points
+    steps: Points
+    velocities: Points
+    drifts: Points
+    riders: int
 
 
 @inner
-def next_window(old: Window, ts: float, sightings: Records, close_m: float) -> Window:
-    """Return the window after a later sighting of the squad. No gap of up to `close_m` divides it."""
-    dt = ts - old.ts
-    units, steps = _follow_units(old.units, sightings, dt)
-    has_marched = old.marched_m > 0 and body_size(old.units) >= MIN_UNITS
-    body, outnumbered_s = _find_body(units, sightings, has_marched, close_m, old.outnumbered_s, dt)
-    stayed = _count_incumbents(units, body)
-    _assign_roles(units, body)
+def slide(window: Record, before: Records, ts: float, sightings: Records, close_m: float) -> tuple[Records, Body]:
+    """Update a window whose units were `before`, and return them as they are now. No gap of `close_m` divides them."""
+    dt, old_heading, old_size = ts - window.ts, window.heading, 0
+    for unit in before:
+        old_size += unit.role == IN_BODY
+    units, steps = _follow_units(before, sightings, dt)
+    links = _find_body(window, units, sightings, window.marched_m > 0 and old_size >= MIN_UNITS, close_m, dt)
+    stayed = _count_incumbents(units, links)
+    _assign_roles(units, links)
+    body = _gather_body(units, steps)
 
-    heading, gaze, oriented = old.heading, old.gaze, old.oriented
-    displacement, marched_m = old.displacement, old.marched_m
     if stayed == 0:  # what is remembered is about other people, or another place
-        heading, gaze, oriented = 0j, 0j, False
-    if stayed < min(len(body), MIN_UNITS):
-        displacement, marched_m = 0j, 0.0 if len(old.units) else HEAD_START_M
-    gaze = _update_gaze(gaze, units, sightings, dt if stayed else math.inf)
+        window.heading, window.gaze, window.oriented = 0j, 0j, False
+    if stayed < min(len(links), MIN_UNITS):
+        window.displacement, window.marched_m = 0j, 0.0 if len(before) else HEAD_START_M
+    window.gaze = _update_gaze(window.gaze, units, sightings, dt if stayed else math.inf)
+    travel = centroid(body.steps)
+    if len(body.steps):
+        displaced = _ramp(_share_together(body.velocities), *DISPLACING_SHARE) * travel
+        window.displacement = window.displacement * math.exp(-dt / DISPLACEMENT_S) + displaced
+        window.marched_m = _update_march(window, units, steps, links, body, dt)
+        window.heading = _drag_heading(window.heading, _turn_forward(travel, window.gaze), body)
+    window.heading = _turn_to_gaze(window.heading, window.gaze, max(length(window.heading), ROPE_M[0]))
+    has_travelled = max(window.marched_m, length(window.displacement)) >= LASTING_MARCH_M
+    window.oriented = window.oriented or has_travelled or _gaze_weight(window.gaze) == 1
 
-    tracked, travel, spread = _measure_travel(units, steps)
-    if tracked:
-        together, speed = _measure_pace(units)
-        displacement = _update_displacement(displacement, travel, together, dt)
-        marched_m = _update_march(marched_m, displacement, units, steps, body, dt)
-        heading = _drag_heading(heading, _turn_forward(travel, gaze), together, speed, spread)
-    heading = _turn_to_gaze(heading, gaze)
-    oriented = oriented or max(marched_m, length(displacement)) >= LASTING_MARCH_M or _gaze_weight(gaze) == 1
-
-    shape_change = math.inf
-    if 0 < tracked == stayed == len(body) == body_size(old.units):
-        turned = length(heading - old.heading) / max(length(heading), ROPE_M[0])
-        scale = max(SHAPE_SCALE_M[0], min(SHAPE_SCALE_M[1], spread))
-        shape_change = _measure_reshaping(units, steps, travel) / tracked / scale + turned / 4
-    return Window(ts, heading, shape_change, units, gaze, displacement, marched_m, outnumbered_s, oriented)
-
-
-@compiled
-def slide(old: Window, ts: float, sightings: Records) -> Window:
-    """Call `next_window` from Python."""
-    return next_window(old, ts, sightings, 0.0)
+    window.ts, window.count, window.shape_change = ts, len(units), math.inf
+    if 0 < len(body.steps) == stayed == len(links) == old_size:
+        turned = length(window.heading - old_heading) / max(length(window.heading), ROPE_M[0])
+        scale = clamp(spread_of(body.positions), *SHAPE_SCALE_M)
+        window.shape_change = distances_from(travel, body.steps)[0] / scale + turned / 4
+    return units, body
 
 
 @compiled
-def slide_whole(old: Window, ts: float, sightings: Records) -> Window:
-    """Slide with everyone in the body. The networks learn from such windows, so they cope if a straggler is left in."""
-    units, steps = _follow_units(old.units, sightings, ts - old.ts)
-    for i in range(len(units)):
-        units[i].role = IN_BODY
-    tracked, travel, spread = _measure_travel(units, steps)
-    together, speed = _measure_pace(units)
-    heading = _drag_heading(old.heading, travel, together, speed, spread) if tracked else old.heading
-    return Window(ts, heading, math.inf, units, 0j, 0j, 0.0, 0.0, False)
+def slide_whole(heading: complex, before: Records, sightings: Records, dt: float) -> tuple[complex, Records]:
+    """Return the heading and the units, with everyone in the body, so that networks learn to cope with a straggler."""
+    units, steps = _follow_units(before, sightings, dt)
+    for unit in units:
+        unit.role = IN_BODY
+    body = _gather_body(units, steps)
+    return _drag_heading(heading, centroid(body.steps), body) if len(body.steps) else heading, units
 
 
-@inner
-def write_pose(window: Window, mirrored: bool, position: Points, velocity: Points) -> tuple[int, complex]:
+@compiled
+def write_pose(window: Record, units: Records, mirror: bool, position: Points, velocity: Points) -> tuple[int, complex]:
     """Write the body as the networks see it, with left and right as the players do. Return its size and heading.
 
     Each vehicle's crew counts as one unit if that leaves enough for a formation, and the seats of a lone vehicle make
     no shape. A unit whose velocity is not known yet stands still.
     """
-    units, members, crews, aboard = window.units, 0, 0, 0
+    members = crews = aboard = count = 0
     for i in range(len(units)):
         if units[i].role == IN_BODY:
             members, crews, aboard = members + 1, crews + (units[i].crew == i), aboard + units[i].aboard
     by_crew, one_vehicle = MIN_UNITS <= crews < members, crews == 1 and aboard == members
-    count, momentum = 0, 0j
-    for i in range(len(units)):
-        unit = units[i]
+    for i, unit in enumerate(units):
         if unit.role == IN_BODY and (unit.crew == i or not by_crew):
             alone = unit.position, _known_velocity(unit)
             position[count], velocity[count] = _average_crew(units, unit.crew) if by_crew or one_vehicle else alone
-            count, momentum = count + 1, momentum + velocity[count]
-    motion = momentum * (1 / max(count, 1))
+            count += 1
+    motion = centroid(velocity[:count])
     heading = _square_with_motion(window.heading, motion, window.gaze)
     strafing = motion - _turn_forward(motion, window.gaze)
     for i in range(count):
         velocity[i] -= strafing
-        if mirrored:
+        if mirror:
             position[i], velocity[i] = position[i].conjugate(), velocity[i].conjugate()
-    return count, heading.conjugate() if mirrored else heading
-
-
-@inner
-def centroid(points: Points) -> complex:
-    total = 0j
-    for point in points:
-        total += point
-    return total * (1 / len(points))
-
-
-@inner
-def spread_of(points: Points) -> float:
-    """Return the root mean square distance from the centroid."""
-    centre, squares = centroid(points), 0.0
-    for point in points:
-        squares += length(point - centre) ** 2
-    return math.sqrt(squares / len(points))
+    return count, heading.conjugate() if mirror else heading
 
 
 @inner
 def _ramp(value: float, low: float, high: float) -> float:
     """Rise from 0 at `low` to 1 at `high`."""
-    return max(0.0, min(1.0, (value - low) / (high - low)))
+    return clamp((value - low) / (high - low), 0.0, 1.0)
 
 
 VELOCITY_S, DRIFT_S = 0.5, 2.0
@@ -239,7 +208,7 @@ def find_unit(units: Records, key: np.uint64, likely_row: int) -> int:
 
 
 @inner
-def is_riding(unit: Record) -> bool:
+def _is_riding(unit: Record) -> bool:
     return unit.aboard or unit.fast  # type: ignore[no-any-return]
 
 
@@ -257,9 +226,9 @@ def _known_velocity(unit: Record) -> complex:
 def _average_crew(units: Records, crew: int) -> tuple[complex, complex]:
     """Return the mean position and velocity of those who share a vehicle."""
     count, position, velocity = 0, 0j, 0j
-    for i in range(len(units)):
-        if units[i].crew == crew:
-            count, position, velocity = count + 1, position + units[i].position, velocity + _known_velocity(units[i])
+    for unit in units:
+        if unit.crew == crew:
+            count, position, velocity = count + 1, position + unit.position, velocity + _known_velocity(unit)
     return position * (1 / count), velocity * (1 / count)
 
 
@@ -295,10 +264,8 @@ TAKEOVER_S = 5.0
 
 
 @inner
-def _find_body(
-    units: Records, sightings: Records, has_marched: bool, close_m: float, outnumbered_s: float, dt: float
-) -> tuple[Records, float]:
-    """Return the body's links, and how long it has now been outnumbered. A wide body that `has_marched` may halt."""
+def _find_body(window: Record, units: Records, sightings: Records, marched: bool, close_m: float, dt: float) -> Records:
+    """Return the body's links, and note how long it has been outnumbered. A wide body that has `marched` may halt."""
     links = _build_spanning_tree(units, sightings)
     largest = home = links[:0]  # `home` is the part that has most of the last body
     start = most_stayed = 0
@@ -306,7 +273,7 @@ def _find_body(
         end = start + 1
         while end < len(links) and not links[end].cut:
             end += 1
-        while _longest_m(links[start:end]) > close_m and not _holds_together(units, links, start, end, has_marched):
+        while _longest_m(links[start:end]) > close_m and not _holds_together(units, links, start, end, marched):
             end = start + _find_longest_link(links[start:end])
             links[end].cut = True
         part, start = links[start:end], end
@@ -316,10 +283,11 @@ def _find_body(
         if stayed > most_stayed or (stayed == most_stayed and len(part) > len(home)):
             home, most_stayed = part, stayed
 
-    outnumbered_s = outnumbered_s + dt * (len(largest) - len(home)) if len(largest) > len(home) else 0.0
-    if most_stayed == 0 or outnumbered_s >= TAKEOVER_S or len(home) < MIN_UNITS <= len(largest):
-        return largest, 0.0
-    return home, outnumbered_s
+    lead = len(largest) - len(home)
+    outnumbered_s = window.outnumbered_s + dt * lead if lead > 0 else 0.0
+    takes_over = most_stayed == 0 or outnumbered_s >= TAKEOVER_S or len(home) < MIN_UNITS <= len(largest)
+    window.outnumbered_s = 0.0 if takes_over else outnumbered_s
+    return largest if takes_over else home
 
 
 @inner
@@ -334,11 +302,11 @@ def _build_spanning_tree(units: Records, sightings: Records) -> Records:
         vehicle, theirs = sightings[link.row].vehicle, sightings[link.to].vehicle
         both_named = vehicle > UNNAMED_VEHICLE and theirs > UNNAMED_VEHICLE
         shared = vehicle == theirs if both_named else link.metres <= SAME_VEHICLE_M
-        link.same_vehicle = shared and is_riding(unit) and is_riding(units[link.to])
+        link.same_vehicle = shared and _is_riding(unit) and _is_riding(units[link.to])
         for i in range(reached + 1, len(links)):
-            offset = units[links[i].row].position - unit.position
-            if offset.real**2 + offset.imag**2 < links[i].metres:
-                links[i].to, links[i].metres = link.row, offset.real**2 + offset.imag**2
+            square = squared(units[links[i].row].position - unit.position)
+            if square < links[i].metres:
+                links[i].to, links[i].metres = link.row, square
             if links[i].metres < links[nearest].metres:
                 nearest = i
         if nearest < len(links):
@@ -350,7 +318,7 @@ def _build_spanning_tree(units: Records, sightings: Records) -> Records:
 
 
 @inner
-def _holds_together(units: Records, links: Records, start: int, end: int, has_marched: bool) -> bool:
+def _holds_together(units: Records, links: Records, start: int, end: int, marched: bool) -> bool:
     part = links[start:end]
     metres = _longest_m(part)
     if metres <= CLOSE_M[0]:
@@ -372,7 +340,7 @@ def _holds_together(units: Records, links: Records, start: int, end: int, has_ma
         return True
     if gaps < MIN_UNITS - 1 or metres > FURTHEST_M:
         return False
-    if staying and has_marched:
+    if staying and marched:
         return True
     clearance = min(links[start].metres, links[end].metres if end < len(links) else math.inf)
     return clearance >= CLEARANCE_LINKS * metres and (untracked == len(part) or _travels_as_one(units, part))
@@ -380,13 +348,18 @@ def _holds_together(units: Records, links: Records, start: int, end: int, has_ma
 
 @inner
 def _travels_as_one(units: Records, part: Records) -> bool:
-    tracked, momentum, speeds, squares = 0, 0j, 0.0, 0.0
-    for i in range(len(part)):
-        unit = units[part[i].row]
-        if _is_tracked(unit):
-            speed = length(unit.drift)
-            tracked, momentum, speeds, squares = tracked + 1, momentum + unit.drift, speeds + speed, squares + speed**2
-    return length(momentum) > AS_ONE_SPEED * tracked and length(momentum) * speeds >= AS_ONE_SHARE * squares * tracked
+    drifts, tracked = np.empty(len(part), np.complex128), 0
+    for link in part:
+        drifts[tracked] = units[link.row].drift
+        tracked += _is_tracked(units[link.row])
+    return length(centroid(drifts[:tracked])) > AS_ONE_SPEED and _share_together(drifts[:tracked]) >= AS_ONE_SHARE
+
+
+@inner
+def _share_together(velocities: Points) -> float:
+    """Return the share that move together, which is k / n if k of n move as one."""
+    speed, root_mean_square, _ = distances_from(0j, velocities)
+    return length(centroid(velocities)) * speed / root_mean_square**2 if root_mean_square else 0.0
 
 
 @inner
@@ -407,8 +380,8 @@ def _longest_m(part: Records) -> float:
 def _count_incumbents(units: Records, part: Records) -> int:
     """Count the units of a part that were in the body at the last update."""
     count = 0
-    for i in range(len(part)):
-        count += units[part[i].row].role == IN_BODY
+    for link in part:
+        count += units[link.row].role == IN_BODY
     return count
 
 
@@ -416,22 +389,25 @@ def _count_incumbents(units: Records, part: Records) -> int:
 def _assign_roles(units: Records, body: Records) -> None:
     """Give each unit its role, and riders their crew. Those who are only fast are no crew while others run close by."""
     in_a_crowd = False
-    for i in range(1, len(body)):
-        in_a_crowd |= not body[i].same_vehicle and body[i].metres < 1.5 * SAME_VEHICLE_M
-    for i in range(len(units)):
-        units[i].role = DETACHED
-    for i in range(len(body)):
-        units[body[i].row].role = IN_BODY
-        if i and body[i].same_vehicle and (units[body[i].row].aboard or not in_a_crowd):
-            units[body[i].row].crew = units[body[i].to].crew
+    for link in body[1:]:
+        in_a_crowd |= not link.same_vehicle and link.metres < 1.5 * SAME_VEHICLE_M
+    for unit in units:
+        unit.role = DETACHED
+    for i, link in enumerate(body):
+        units[link.row].role = IN_BODY
+        if i and link.same_vehicle and (units[link.row].aboard or not in_a_crowd):
+            units[link.row].crew = units[link.to].crew
 
 
 @inner
-def body_size(units: Records) -> int:
-    count = 0
-    for unit in units:
-        count += unit.role == IN_BODY
-    return count
+def _gather_body(units: Records, steps: Points) -> Body:
+    columns, size, tracked, riders = np.empty((4, len(units)), np.complex128), 0, 0, 0
+    for i, unit in enumerate(units):
+        if unit.role == IN_BODY:
+            columns[0, size], size, riders = unit.position, size + 1, riders + _is_riding(unit)
+            columns[1, tracked], columns[2, tracked], columns[3, tracked] = steps[i], unit.velocity, unit.drift
+            tracked += _is_tracked(unit)
+    return Body(columns[0, :size], columns[1, :tracked], columns[2, :tracked], columns[3, :tracked], riders)
 
 
 # Measuring the body's march. People fall into shapes by chance: five who stand at their spawn like the five on a die
@@ -458,112 +434,38 @@ WIDE_DECAY_SPEED = 0.5
 
 
 @inner
-def _update_displacement(displacement: complex, travel: complex, together: float, dt: float) -> complex:
-    return displacement * math.exp(-dt / DISPLACEMENT_S) + _ramp(together, *DISPLACING_SHARE) * travel
-
-
-@inner
-def _update_march(
-    metres: float, displacement: complex, units: Records, steps: Points, body: Records, dt: float
-) -> float:
+def _update_march(window: Record, units: Records, steps: Points, links: Records, body: Body, dt: float) -> float:
     """Return how far the body has marched, once its units have taken `steps`."""
-    likeness = _compare_neighbours(units, body)
-    if _longest_m(body) > NEAR_M[1]:
-        if not _travels_as_one(units, body):
-            return max(0.0, metres - dt * (WIDE_DECAY_SPEED + measure_relative_speeds(units)[1]))
+    metres: float = window.marched_m
+    likeness = _compare_neighbours(units, links)
+    if _longest_m(links) > NEAR_M[1]:
+        if not _travels_as_one(units, links):
+            return max(0.0, metres - dt * (WIDE_DECAY_SPEED + relative_speed(body.drifts)))
     elif likeness < IN_STEP:
-        if length(displacement) >= LASTING_MARCH_M:
+        if length(window.displacement) >= LASTING_MARCH_M:
             return max(metres, LASTING_MARCH_M)
         return metres if metres >= LASTING_MARCH_M or likeness > OUT_OF_STEP else 0.0
-    for i in range(len(body)):
-        unit = units[body[i].row]
-        if length(unit.drift) > 0:
-            metres += (steps[body[i].row] * unit.drift.conjugate()).real / length(unit.drift) / len(body)
-    return max(0.0, min(LONGEST_MARCH_M, metres))
+    for link in links:
+        drift = units[link.row].drift
+        if length(drift) > 0:
+            metres += (steps[link.row] * drift.conjugate()).real / length(drift) / len(links)
+    return clamp(metres, 0.0, LONGEST_MARCH_M)
 
 
 @inner
-def _compare_neighbours(units: Records, body: Records) -> float:
+def _compare_neighbours(units: Records, links: Records) -> float:
     """Return how alike the drifts of linked units are, from -1 to 1."""
     products = squares = 0.0
-    for i in range(1, len(body)):
-        one, other = units[body[i].row].drift, units[body[i].to].drift
-        products += (one * other.conjugate()).real
-        squares += (length(one) ** 2 + length(other) ** 2) / 2
-    return products / squares if squares > SLOWEST_DRIFT**2 * len(body) else 0.0
+    for link in links[1:]:
+        one, other = units[link.row].drift, units[link.to].drift
+        products, squares = products + (one * other.conjugate()).real, squares + (squared(one) + squared(other)) / 2
+    return products / squares if squares > SLOWEST_DRIFT**2 * len(links) else 0.0
 
 
 @inner
-def measure_relative_speeds(units: Records) -> tuple[float, float]:
-    """Return the mean speed of the body's units relative to the body, by their velocities and by their drifts."""
-    tracked, velocity, drift = 0, 0j, 0j
-    for unit in units:
-        if unit.role == IN_BODY and _is_tracked(unit):
-            tracked, velocity, drift = tracked + 1, velocity + unit.velocity, drift + unit.drift
-    share, now, lately = 1 / max(tracked, 1), 0.0, 0.0
-    for unit in units:
-        if unit.role == IN_BODY and _is_tracked(unit):
-            now += length(unit.velocity - share * velocity)
-            lately += length(unit.drift - share * drift)
-    return share * now, share * lately
-
-
-@inner
-def measure_body(window: Window) -> tuple[float, float]:
-    """Return the speed of the body's centre, and the log of its depth over its width.
-
-    The speed is the lesser by velocities and by drifts, so that neither a twitch nor a march that is over counts.
-    """
-    count, centre, velocity, drift = 0, 0j, 0j, 0j
-    for unit in window.units:
-        if unit.role == IN_BODY:
-            count, centre = count + 1, centre + unit.position
-            velocity, drift = velocity + _known_velocity(unit), drift + unit.drift
-    share, depth, width = 1 / max(count, 1), 1e-30, 1e-30
-    for unit in window.units:
-        if unit.role == IN_BODY:
-            place = (unit.position - share * centre) * window.heading.conjugate()
-            depth, width = depth + place.real**2, width + place.imag**2
-    return share * min(length(velocity), length(drift)), math.log((depth + width / 1000) / (width + depth / 1000)) / 2
-
-
-@inner
-def _measure_travel(units: Records, steps: Points) -> tuple[int, complex, float]:
-    """Return how many of the body are tracked, their mean step, and the body's spread about its centre."""
-    count, tracked, total, travel, squares = 0, 0, 0j, 0j, 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY:
-            count, total = count + 1, total + units[i].position
-            if _is_tracked(units[i]):
-                tracked, travel = tracked + 1, travel + steps[i]
-    if tracked == 0:
-        return 0, 0j, 0.0
-    for unit in units:
-        if unit.role == IN_BODY:
-            squares += length(unit.position - total * (1 / count)) ** 2
-    return tracked, travel * (1 / tracked), math.sqrt(squares / count)
-
-
-@inner
-def _measure_pace(units: Records) -> tuple[float, float]:
-    """Return the share of the body that moves together, which is k / n if k of n move as one, and its mean speed."""
-    tracked, momentum, speeds, squares = 0, 0j, 0.0, 0.0
-    for unit in units:
-        if unit.role == IN_BODY and _is_tracked(unit):
-            speed = length(unit.velocity)
-            tracked, momentum = tracked + 1, momentum + unit.velocity
-            speeds, squares = speeds + speed, squares + speed**2
-    return (length(momentum) * speeds / squares / tracked, speeds / tracked) if squares else (0.0, 0.0)
-
-
-@inner
-def _measure_reshaping(units: Records, steps: Points, travel: complex) -> float:
-    """Return the metres that the body's units have moved relative to it, in all."""
-    metres = 0.0
-    for i in range(len(units)):
-        if units[i].role == IN_BODY:
-            metres += length(steps[i] - travel)
-    return metres
+def relative_speed(velocities: Points) -> float:
+    """Return the mean speed of some units relative to their centre."""
+    return distances_from(centroid(velocities), velocities)[0]
 
 
 # Turning the heading: to where the units look, if they agree, and otherwise to where the body has been going.
@@ -588,12 +490,12 @@ GAZE_ERROR = math.radians(25)
 
 
 @inner
-def _drag_heading(heading: complex, travel: complex, together: float, speed: float, spread: float) -> complex:
+def _drag_heading(heading: complex, travel: complex, body: Body) -> complex:
     """Return the heading after the body's units have moved by `travel` on average."""
-    pull = _ramp(together, *PULLING_SHARE) * travel
+    pull = _ramp(_share_together(body.velocities), *PULLING_SHARE) * travel
     # A wide or fast squad has a long rope. It is taken in only as the squad travels, so that those who overshoot at a
     # halt and step back do not turn it round.
-    rope = max(ROPE_M[0], min(ROPE_M[1], max(spread / 4, 1.2 * speed)))
+    rope = clamp(max(spread_of(body.positions) / 4, 1.2 * distances_from(0j, body.velocities)[0]), *ROPE_M)
     rope = max(rope, length(heading) - 0.3 * length(pull))
     return (heading + pull) * (rope / max(rope, length(heading + pull)))
 
@@ -602,14 +504,11 @@ def _drag_heading(heading: complex, travel: complex, together: float, speed: flo
 def _update_gaze(gaze: complex, units: Records, sightings: Records, dt: float) -> complex:
     """Add where the body's units look to the running mean. It fades if under half of them have a `yaw`."""
     members, with_yaw, total = 0, 0, 0j
-    for i in range(len(units)):
-        if units[i].role == IN_BODY:
-            members += 1
-            if math.isfinite(sightings[i].yaw):
-                radians = math.radians(sightings[i].yaw)
-                with_yaw, total = with_yaw + 1, total + complex(math.sin(radians), math.cos(radians))
-    if with_yaw == 0 and gaze == 0:
-        return 0j
+    for i, unit in enumerate(units):
+        members += unit.role == IN_BODY
+        if unit.role == IN_BODY and math.isfinite(sightings[i].yaw):
+            radians = math.radians(sightings[i].yaw)
+            with_yaw, total = with_yaw + 1, total + complex(math.sin(radians), math.cos(radians))
     return gaze + (1 - math.exp(-dt / GAZE_S)) * (total * (1 / max(with_yaw, members / 2, 1)) - gaze)
 
 
@@ -620,18 +519,16 @@ def _gaze_weight(gaze: complex) -> float:
 
 
 @inner
-def _turn_to_gaze(heading: complex, gaze: complex) -> complex:
+def _turn_to_gaze(vector: complex, gaze: complex, size: float) -> complex:
+    """Move a vector towards one of this `size` along the gaze, as far as the gaze counts."""
     weight = _gaze_weight(gaze)
-    if weight == 0:
-        return heading
-    return heading + weight * (gaze * (max(length(heading), ROPE_M[0]) / length(gaze)) - heading)
+    return vector + weight * (gaze * (size / length(gaze)) - vector) if weight else vector
 
 
 @inner
 def _turn_forward(motion: complex, gaze: complex) -> complex:
     """Turn a motion of the whole body to where the units look, since strafing changes no formation."""
-    weight = _gaze_weight(gaze)
-    return motion if weight == 0 else motion + weight * (gaze * (length(motion) / length(gaze)) - motion)
+    return _turn_to_gaze(motion, gaze, length(motion))
 
 
 @inner

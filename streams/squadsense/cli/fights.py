@@ -56,20 +56,9 @@ def evaluate(sources: Sources, matches: Matches = 200, as_json: options.AsJson =
 
 
 def read_rounds(sources: list[str], most_matches: int, settings: Settings) -> list[Examples]:
-    from squadsense.archive.reader import ArchivedMatch, list_matches  # Arrow is slow to load
-    from squadsense.archive.storage import Archive
-
-    rounds: list[Examples] = []
     with stderr.status("Replaying the matches"):
-        for source in sources:
-            if training.is_archive(source):
-                archive = Archive(source)
-                for match in list_matches(archive, most_matches):
-                    events = ArchivedMatch(archive, match["match_id"]).events()
-                    rounds += collect_examples(training.assemble_squads(events, settings))
-            else:
-                rounds += collect_examples(training.assemble_squads(training.read_file(source, settings), settings))
-    return rounds
+        plays = (play for source in sources for play in training.read_play(source, settings, most_matches))
+        return [examples for play in plays for examples in collect_examples(play)]
 
 
 def collect_examples(events: Iterable[Tick | Combat]) -> list[Examples]:

@@ -5,6 +5,7 @@ torch is optional, so the code that trains networks is imported only after `star
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,19 +18,10 @@ from squadsense.errors import UserError
 from squadsense.settings import Settings
 from squadsense_models.events.values import fold
 from squadsense_models.formations import Ensemble, Tick, learning
+from squadsense_models.formations import evaluate as scoring
 from squadsense_models.formations.classifier import SHIPPED, Backbone, Card
 from squadsense_models.formations.corpus import RECIPES
-from squadsense_models.formations.evaluate import (
-    Comparison,
-    Scores,
-    blamed_share,
-    draw_mistakes,
-    draw_shapes,
-    hold_out,
-    hold_out_endings,
-    predict_labels,
-    simulated_tests,
-)
+from squadsense_models.formations.evaluate import Comparison, Scores, draw_sheet, predict_labels
 from squadsense_models.formations.forest import Forest
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.raster import AlignedRaster, ArrowRaster
@@ -63,8 +55,7 @@ def _override(description: str, panel: str = "Changes to the recipe", **limits: 
     return typer.Option(help=description, rich_help_panel=panel, show_default=False, **limits)
 
 
-def _augmentation(description: str) -> Any:
-    return _override(description, panel="Augmentations")
+_augmentation = partial(_override, panel="Augmentations")
 
 
 @options.with_settings("device")
@@ -96,6 +87,7 @@ def train(
 
     base = RECIPES[recipe]
     base_raster = {"aligned": AlignedRaster(), "arrows": ArrowRaster(), None: base.raster}[raster]
+    switches = {"rotation": rotation, "spacing": spacing, "size": size, "noise": noise, "sloppiness": sloppiness}
     chosen = _with_overrides(
         base,
         backbones=tuple(map(Backbone, backbone)) if backbone else None,
@@ -105,9 +97,7 @@ def train(
         steps=steps,
         batch_size=batch_size,
         learning_rate=learning_rate,
-        variety=_with_overrides(
-            base.variety, rotation=rotation, spacing=spacing, size=size, noise=noise, sloppiness=sloppiness
-        ),
+        variety=_with_overrides(base.variety, **switches),
         seed=seed,
     ).with_shapes([*map(Outline.read, shape or ())])
     with training.checkpoint_in(out, resume) as checkpoint:
@@ -128,16 +118,13 @@ def learn(
     settings: Settings,
 ) -> None:
     """Learn your game's own formations and their slots, under its own names. This needs no torch."""
-    ticks = training.read_ticks(
-        training.list_sources(files, archive), settings, "order" if from_orders else "formation"
-    )
+    sources = training.list_sources(files, archive)
+    ticks = training.read_ticks(sources, settings, "order" if from_orders else "formation")
     if from_orders and not any(tick.order for tick in ticks):
         raise UserError("No tick has an `order`. If the field has another name, give it as --column order=NAME.")
     ticks = _map_labels(learning.label_from_orders(ticks) if from_orders else ticks, label_map)
     for label, count in learning.find_scarce_labels(ticks).items():
-        stderr.print(
-            f"warning: {label} is left out. It has too few examples: {count} of the {learning.FEWEST_TICKS} needed."
-        )
+        stderr.print(f"warning: {label} is left out. It has only {count} of the {learning.FEWEST_TICKS} ticks needed.")
         _map_labels(ticks, [f"{label}="])
     _require_labels(ticks, "To learn from orders, give --from-orders.")
     with stderr.status("Learning"):
@@ -145,12 +132,13 @@ def learn(
         training.make_writable(out)
         learnt, held_out = _hold_out(ticks)
         predictions = predict_labels(learning.learn(learnt, seed=seed), held_out)
-        scores, shipped = Scores.of(predictions), Scores.of(predict_labels(Ensemble.load(device="cpu"), held_out))
+        scores, shipped = Scores.of(predictions), scoring.score(Ensemble.load(device="cpu"), held_out)
         learning.save(model, out)
         assert isinstance(model.runtime, Forest)
-        draw_shapes(model.runtime.shapes.learned, predictions, out / "shapes.png")
+        draw_sheet(predictions, out / "shapes.png", model.runtime.shapes.learned)
     training.print_recall(scores, model.labels, shipped)
-    typer.echo(f"Good ticks in which the slots blame someone: {training.format_score(blamed_share(predictions))}")
+    blamed = training.format_score(scoring.blamed_share(predictions))
+    typer.echo(f"Good ticks in which the slots blame someone: {blamed}")
     for label in (label for label, recall in scores.recall.items() if recall < CONFUSED_RECALL):
         other, share = scores.mistakes(label)[0]
         stderr.print(
@@ -181,7 +169,7 @@ def add_shape(
         model = learning.add_shapes(parent, outlines, steps=steps, seed=seed, threads=threads)
         # What the new shapes gain must not hide what the others lose.
         known = [tick if tick.label in parent.labels else replace(tick, label=None) for tick in held_out]
-        restrained = learning.restrain(model, known) if any(tick.label for tick in known) else model
+        restrained = learning.restrain(model, known)
     _print_before_and_after(parent, restrained or model, held_out, sessions)
     if restrained is None:
         raise UserError("No model was written, since the new shapes make it worse on --test. Try `formations learn`.")
@@ -213,7 +201,7 @@ def adapt(
     training.make_writable(out)
     with stderr.status("Learning"):
         model = learning.adapt(parent, ticks, steps=steps, consistency=consistency, seed=seed, threads=threads)
-        restrained = learning.restrain(model, held_out) if held_out else model
+        restrained = learning.restrain(model, held_out)
     poses = model.card.history[-1]["adapted"]
     stderr.print(f"Learnt from {poses['labelled']:,} labelled poses and {poses['unlabelled']:,} unlabelled.")
     _print_before_and_after(parent, restrained or parent, held_out, sessions)
@@ -276,7 +264,7 @@ def evaluate(
         training.print_json({"model_version": ensemble.version, **scores.summary()})
     else:
         training.print_scores(scores, ensemble.labels, "formation")
-    stderr.print(f"Mistakes drawn in {sheet}: {draw_mistakes(predictions, sheet)}")
+    stderr.print(f"Mistakes drawn in {sheet}: {draw_sheet(predictions, sheet)}")
 
 
 @options.with_settings("device", *options.INPUT)
@@ -342,12 +330,12 @@ def _read_test_ticks(files: Sequence[str] | None, settings: Settings) -> list[Ti
 
 def _hold_out(ticks: list[Tick]) -> tuple[list[Tick], list[Tick]]:
     """Return the ticks to learn from and those to score, which are none only if there are next to no labels."""
-    learnt, held_out = hold_out(ticks)
+    learnt, held_out = scoring.hold_out(ticks)
     if held_out:
         matches = len({tick.match_id for tick in held_out})
         stderr.print(f"Matches held out for the test: {matches} of {len({tick.match_id for tick in ticks})}")
         return learnt, held_out
-    learnt, held_out = hold_out_endings(ticks)
+    learnt, held_out = scoring.hold_out_endings(ticks)
     if not any(tick.label for tick in held_out):
         stderr.print("warning: There are too few labels to hold any out, so the result is not tested.")
         return ticks, []
@@ -356,10 +344,10 @@ def _hold_out(ticks: list[Tick]) -> tuple[list[Tick], list[Tick]]:
 
 
 def _print_before_and_after(before: Ensemble, after: Ensemble, held_out: list[Tick], sessions: int) -> None:
-    shapes = [*SHAPES, *(outline.shape() for outline in learning.outlines_of(after))]
+    shapes = [*SHAPES, *(outline.shape() for outline in after.outlines())]
     with stderr.status("Scoring before and after"):
-        tests = ({"held-out ticks": held_out} if held_out else {}) | simulated_tests(shapes, sessions)
-        comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items()}
+        tests = {"held-out ticks": held_out, **scoring.simulated_tests(shapes, sessions)}
+        comparisons = {name: Comparison.on(ticks, before, after) for name, ticks in tests.items() if ticks}
     if comparisons:
         training.print_comparisons(comparisons)
 
@@ -368,14 +356,15 @@ def _distil_and_save(networks: "Networks", out: Path, **distilling: Any) -> None
     """Distil a student from the networks, and write the model."""
     from squadsense_models.formations import train as trainer
 
-    with training.progress_bars() as progress:
-        distilled = trainer.distil(networks, progress=progress, **distilling)
-    with stderr.status("Exporting for ONNX Runtime"):
-        networks.save(out, distilled.student if distilled else None)
-    if distilled is None:
-        stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
-    else:
-        stderr.print(f"The student answers for {distilled.answered:.0%} of held-out poses, and passes on the rest.")
-        if distilled.answered < FEW_ANSWERED:
+    if isinstance(networks.raster, AlignedRaster):
+        with training.progress_bars() as progress:
+            student, answered = trainer.distil(networks, progress=progress, **distilling)
+        stderr.print(f"The student is sure of {answered:.0%} of held-out poses.")
+        if answered < FEW_ANSWERED:
             stderr.print("That makes this model slow to serve. `squadsense formations distil` trains one for longer.")
+    else:
+        student = None
+        stderr.print("A model on the paper's raster has no student, so its networks answer for every pose.")
+    with stderr.status("Exporting for ONNX Runtime"):
+        networks.save(out, student)
     stderr.print(f"Wrote a model of {', '.join(networks.card.labels)}. Serve it with --model {out}")

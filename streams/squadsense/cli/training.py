@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,6 +40,9 @@ CONTEXT_S = {"formation": 15, "tactic": WINDOW_S + 10}
 
 LATEST_MATCHES = 100
 """How many of an archive's matches are read for their orders."""
+
+RECALL_DROP, POOR_RECALL = 0.05, 0.8
+"""A fall in recall, and a new label's recall, that are worth a warning."""
 
 
 def start_torch(device: str, threads: int | None) -> str:
@@ -106,7 +110,7 @@ def list_sources(files: Sequence[str] | None, archive: str | None) -> list[str]:
     return [*(files or ()), *filter(None, [archive])]
 
 
-def is_archive(source: str) -> bool:
+def _is_archive(source: str) -> bool:
     return "://" in source or Path(source, "archive.json").exists()
 
 
@@ -114,10 +118,8 @@ def read_recording(sources: Sequence[str], settings: Settings, kind: Kind) -> Re
     """Read the ticks and combat of files and archives. An archive gives its marks of `kind`, or else its orders."""
     recording = Recording()
     for number, source in enumerate(sources, start=1):
-        if is_archive(source):
-            events = _read_latest(source, settings) if kind == "order" else _read_marked(source, settings, kind)
-        else:
-            events = assemble_squads(read_file(source, settings), settings)
+        is_marked = _is_archive(source) and kind != "order"
+        events = _read_marked(source, settings, kind) if is_marked else chain.from_iterable(read_play(source, settings))
         # Two recordings may well use the same ids and times.
         recording += (_prefix_match_id(event, f"{number}:") for event in events) if len(sources) > 1 else events
     if not any(isinstance(event, Tick) for event in recording):
@@ -132,15 +134,22 @@ def read_ticks(sources: Sequence[str], settings: Settings, kind: Kind = "formati
     return ticks
 
 
-def read_file(file: str, settings: Settings) -> Iterator[object]:
-    rejections = Rejections(prefix="warning: ")
-    for batch in read_batches([Path(file)], settings.reader()):
-        yield from rejections.drop_faults(batch)
+def read_play(source: str, settings: Settings, matches: int = LATEST_MATCHES) -> Iterator[Iterator[Tick | Combat]]:
+    """Yield the ticks and combat of a file, or of each of an archive's latest `matches`."""
+    if _is_archive(source):
+        from squadsense.archive.reader import ArchivedMatch, list_matches  # Arrow is slow to load
+        from squadsense.archive.storage import Archive
+
+        for match in list_matches(archive := Archive(source), matches):
+            yield _assemble_squads(ArchivedMatch(archive, match["match_id"]).events(), settings)
+        return
+    rejections, batches = Rejections(prefix="warning: "), read_batches([Path(source)], settings.reader())
+    yield _assemble_squads(chain.from_iterable(map(rejections.drop_faults, batches)), settings)
     if rejections.count:
         stderr.print(f"warning: Events skipped because they could not be read: {rejections.count:,}")
 
 
-def assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
+def _assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Tick | Combat]:
     """Assemble positions into ticks, and split teams into groups, as the formations stage does."""
     assembler, grouper = Assembler(settings.limits), Grouper(settings.limits)
 
@@ -164,14 +173,6 @@ def assemble_squads(events: Iterable[object], settings: Settings) -> Iterator[Ti
             yield as_tick(event) if isinstance(event, TickEvent) else as_combat(event)
 
 
-def _read_latest(location: str, settings: Settings) -> Iterator[Tick | Combat]:
-    from squadsense.archive.reader import ArchivedMatch, list_matches  # Arrow is slow to load
-    from squadsense.archive.storage import Archive
-
-    for match in list_matches(archive := Archive(location), LATEST_MATCHES):
-        yield from assemble_squads(ArchivedMatch(archive, match["match_id"]).events(), settings)
-
-
 def _read_marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick | Combat]:
     from squadsense.archive.reader import ArchivedMatch, read_marks  # Arrow is slow to load
     from squadsense.archive.storage import Archive, NotArchived
@@ -183,7 +184,7 @@ def _read_marked(location: str, settings: Settings, kind: Kind) -> Iterator[Tick
         raise UserError(f"The archive {archive.name} has no marked {kind}. Mark some in the dashboard's Matches view.")
     for match_id, marks in marks_by_match.items():
         try:
-            events = assemble_squads(ArchivedMatch(archive, match_id).events(), settings)
+            events = _assemble_squads(ArchivedMatch(archive, match_id).events(), settings)
         except NotArchived:
             stderr.print(f"warning: The marked match {match_id} has passed archive_days, and is gone.")
         else:
@@ -212,21 +213,19 @@ def _prefix_match_id(event: Tick | Combat, prefix: str) -> Tick | Combat:
 def print_comparisons(comparisons: Mapping[str, Comparison]) -> None:
     """Print each label's recall before and after on each test set, and warn of those that fell or stayed low."""
     labels = dict.fromkeys(label for comparison in comparisons.values() for label in comparison.after)
-    lines = [(label, *(_format_change(each, label) for each in comparisons.values())) for label in labels]
+    lines = [(label, *(_format_change(label, *each) for each in comparisons.values())) for label in labels]
     print_table(["Recall", *comparisons], lines)
-    for name, comparison in comparisons.items():
-        before, after = comparison
-        for label in comparison.dropped():
-            stderr.print(f"warning: {label} fell from {before[label]:.2f} to {after[label]:.2f} ({name}).")
-        for label in comparison.poorly_learnt():
-            stderr.print(f"warning: {label} reached only {after[label]:.2f} ({name}). Raise --steps.")
+    for name, (before, after) in comparisons.items():
+        for label, recall in after.items():
+            if before.get(label, 0) - recall >= RECALL_DROP:
+                stderr.print(f"warning: {label} fell from {before[label]:.2f} to {recall:.2f} ({name}).")
+            elif label not in before and recall < POOR_RECALL:
+                stderr.print(f"warning: {label} reached only {recall:.2f} ({name}). Raise --steps.")
 
 
-def _format_change(comparison: Comparison, label: str) -> str:
-    if label not in comparison.after:
-        return "-"
-    before = f"{comparison.before[label]:.2f}" if label in comparison.before else "new"
-    return f"{before} -> {comparison.after[label]:.2f}"
+def _format_change(label: str, before: Mapping[str, float], after: Mapping[str, float]) -> str:
+    was = f"{before[label]:.2f}" if label in before else "new"
+    return f"{was} -> {after[label]:.2f}" if label in after else "-"
 
 
 def print_recall(scores: Scores, known: Sequence[str], shipped: Scores | None = None) -> None:
@@ -245,8 +244,9 @@ def print_recall(scores: Scores, known: Sequence[str], shipped: Scores | None = 
 
 def print_scores(scores: Scores, known: Sequence[str], subject: str) -> None:
     print_recall(scores, known)
+    missed = scores.delays_s.count(math.inf)
     typer.echo(f"Changes a minute while a {subject} is held: {format_score(scores.changes_a_minute)}")
-    typer.echo(f"True changes of {subject}: {len(scores.delays_s):,}, with {scores.missed_changes:,} never reported")
+    typer.echo(f"True changes of {subject}: {len(scores.delays_s):,}, with {missed:,} never reported")
     typer.echo(f"Median seconds to report a change: {format_score(scores.median_delay_s)}")
     typer.echo(f"Calibration error of confidence: {format_score(scores.calibration_error)}")
 

@@ -4,12 +4,7 @@ from msgspec.structs import replace
 
 from squadsense_models.chance import Chance
 from squadsense_models.formations import ModelError
-from squadsense_models.formations.corpus import (
-    RECIPES,
-    Variety,
-    labels_of,
-    simulate_corpus,
-)
+from squadsense_models.formations.corpus import RECIPES, Variety, simulate_corpus
 from squadsense_models.formations.shapes import Outline
 
 SHIPPED = RECIPES["shipped"]
@@ -18,8 +13,8 @@ SHIPPED = RECIPES["shipped"]
 def lines(**switches):
     """The units of simulated lines, with only the named augmentations."""
     variety = replace(Variety(False, False, False, False, False), **switches)
-    corpus = simulate_corpus(replace(SHIPPED, variety=variety), 600, Chance(0))
-    poses = corpus.take(np.flatnonzero(corpus.targets == labels_of(SHIPPED).index("line"))).poses
+    poses, targets = simulate_corpus(replace(SHIPPED, variety=variety), 600, Chance(0))
+    poses = poses.take(np.flatnonzero(targets == SHIPPED.labels.index("line")))
     return np.split(poses.position, poses.starts[1:-1])
 
 
@@ -45,9 +40,8 @@ def test_the_noise_switch():
 
 
 def test_sloppy_squads_cover_every_label_and_the_range_of_real_games():
-    corpus = simulate_corpus(SHIPPED, 4000, Chance(0))
-    poses = corpus.poses
-    assert set(corpus.targets) == set(range(6))
+    poses, targets = simulate_corpus(SHIPPED, 4000, Chance(0))
+    assert set(targets) == set(range(6))
     assert np.isfinite([*poses.position, *poses.velocity, *poses.heading]).all()
     spreads = [squad.std() for squad in np.split(poses.position, poses.starts[1:-1])]
     assert np.percentile(spreads, 3) < 1 < 150 < np.percentile(spreads, 97)
@@ -55,10 +49,10 @@ def test_sloppy_squads_cover_every_label_and_the_range_of_real_games():
 
 
 def test_the_papers_recipe_has_its_five_labels():
-    assert labels_of(RECIPES["paper"]) == ("wedge", "line", "column", "arrow", "cluster")
+    assert RECIPES["paper"].labels == ("wedge", "line", "column", "arrow", "cluster")
 
 
 @pytest.mark.parametrize("name", ["wedge", "none"])
 def test_a_shape_cannot_take_a_label_that_is_in_use(name):
     with pytest.raises(ModelError, match="another name"):
-        labels_of(replace(SHIPPED, outlines=(Outline(name, (((0, 0), (1, 1)),)),)))
+        SHIPPED.with_shapes([Outline(name, (((0, 0), (1, 1)),))])

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -111,18 +110,16 @@ def test_the_networks_get_what_the_student_is_unsure_of_and_more_as_ticks_slow(e
     assert shares[0] < shares[1] < shares[2] == 1
 
 
+def test_the_student_answers_for_a_busy_squad_that_is_between_two_shapes(ensemble, poses):
+    unsettled = dataclasses.replace(live(poses), unsettled=True)
+    np.testing.assert_array_equal(ensemble.probabilities(unsettled), ensemble.student.probabilities(poses))
+
+
 def test_ticks_that_are_quick_and_slow_get_the_same_answers_together_as_apart(ensemble, poses):
     some, quick = poses.part(0, 40), np.arange(40) % 3 == 0
     together = ensemble.probabilities(dataclasses.replace(some, seconds=np.where(quick, 0.3, 5.0)))
     np.testing.assert_array_equal(together[quick], ensemble.probabilities(live(some, 0.3))[quick])
     np.testing.assert_array_equal(together[~quick], ensemble.probabilities(live(some, 5.0))[~quick])
-
-
-def test_a_picture_that_is_repeated_in_a_batch_goes_through_the_networks_once(ensemble, poses):
-    chosen, once = np.array([7, 3, 7, 7, 9, 3]), ensemble.probabilities(poses.part(0, 10))
-    with mock.patch.object(ensemble.runtime, "forward", wraps=ensemble.runtime.forward) as forward:
-        np.testing.assert_array_equal(ensemble.probabilities(poses.take(chosen)), once[chosen])
-    assert [len(call.args[0]) for call in forward.call_args_list] == [3]
 
 
 def test_the_version_follows_the_content_and_not_the_place(ensemble, folder):

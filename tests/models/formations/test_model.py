@@ -2,7 +2,6 @@ import dataclasses
 import itertools
 from unittest import mock
 
-import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -95,9 +94,7 @@ def test_restoring_after_every_tick_is_the_same_as_never_stopping(ensemble, unbr
         readings.append(model.observe_one(tick))
         saved[tick.squad] = model.snapshot(tick.squad)
     assert readings == unbroken
-    parts = [msgspec.msgpack.decode(snapshot[1:]) for snapshot in saved.values()]
-    assert max(len(msgspec.msgpack.encode(window)) for *window, _ in parts) < 1000
-    assert max(len(msgspec.msgpack.encode(seating)) for *_, seating in parts) < 600
+    assert max(map(len, saved.values())) < 1600
 
 
 def test_squads_that_grow_shrink_and_come_and_go_do_not_disturb_each_other(ensemble, model, walk):

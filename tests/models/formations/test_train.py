@@ -36,8 +36,8 @@ def same_weights(one, other):
 
 def test_training_learns_the_formations():
     recipe = replace(BRIEF, samples=1500, steps=70, batch_size=32, variety=Variety(sloppiness=False))
-    unseen = simulate_corpus(recipe, 300, Chance(99))
-    assert (train(recipe).logits(unseen.poses).argmax(axis=1) == unseen.targets).mean() > 0.7
+    unseen, targets = simulate_corpus(recipe, 300, Chance(99))
+    assert (train(recipe).logits(unseen).argmax(axis=1) == targets).mean() > 0.7
 
 
 def test_a_run_that_is_interrupted_and_resumed_ends_with_the_same_weights(tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_the_temperature_undoes_overconfidence():
 
 
 def test_the_student_is_served_as_it_was_trained():
-    poses = simulate_corpus(BRIEF, 60, Chance(0)).poses
+    poses, _ = simulate_corpus(BRIEF, 60, Chance(0))
     network = TorchStudent(6)
     dots = Dots.of(poses)
     squads = torch.from_numpy(features_of(dots)).split(np.diff(dots.starts).tolist())

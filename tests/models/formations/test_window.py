@@ -3,33 +3,33 @@ import pytest
 
 from squadsense_models.formations import Squad, Tick
 from squadsense_models.formations.state import SquadTable
-from squadsense_models.formations.window import empty_window, slide
 from squadsense_models.ticks import TickBatch
 
 ABREAST = np.array([[0.0, -4], [0, 0], [0, 4]])
 IDS = ("a", "b", "c")
 
 
-def slid(window, ts, ids, xz):
+def slid(table, ts, ids, xz):
     batch = TickBatch.of([Tick(Squad("m", None, "s"), ts, ids, xz)])
-    return slide(window, ts, SquadTable().sightings_of(batch))
+    table.update_windows(batch, table.rows_of(batch.squads))
+    return table
 
 
-def velocities(window):
-    return window.units["velocity"].tolist()
+def velocities(table):
+    return table.pools.units["velocity"][:3].tolist()
 
 
-def walked(steps, window=None, dt=0.25):
-    """The window after each of `steps`, which are (x, z) for the whole squad or for each unit."""
-    window = window or slid(empty_window(), 0.0, IDS, ABREAST)
+def walked(steps, table=None, dt=0.25):
+    """A table of one squad, after each of `steps`, which are (x, z) for the whole squad or for each unit."""
+    table = table or slid(SquadTable(), 0.0, IDS, ABREAST)
     for step in steps:
-        xz = window.units["position"].copy().view(float).reshape(-1, 2)
-        window = slid(window, window.ts + dt, IDS, xz + step)
-    return window
+        xz = table.pools.units["position"][:3].copy().view(float).reshape(-1, 2)
+        slid(table, table["track"]["window"]["ts"][0] + dt, IDS, xz + step)
+    return table
 
 
-def degrees(window):
-    return np.angle(window.heading, deg=True)
+def degrees(table):
+    return np.angle(table["track"]["window"]["heading"][0], deg=True)
 
 
 def test_the_first_sight_has_no_velocity_and_does_not_slow_the_second():
@@ -38,8 +38,7 @@ def test_the_first_sight_has_no_velocity_and_does_not_slow_the_second():
 
 
 def test_velocity_settles_in_the_same_time_at_any_rate():
-    moving = walked([(1, 0)])
-    slowly, quickly = walked([(0, 0)], moving, dt=1), walked([(0, 0)] * 50, moving, dt=0.02)
+    slowly, quickly = walked([(0, 0)], walked([(1, 0)]), dt=1), walked([(0, 0)] * 4, walked([(1, 0)]))
     assert velocities(quickly) == pytest.approx(velocities(slowly))
     assert 0 < velocities(slowly)[0].real < 1
 
