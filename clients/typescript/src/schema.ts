@@ -8,13 +8,22 @@ export interface Tick {
   team?: string | number | null;
   round?: string | number | null;
   ts: number;
-  units: Array<Unit>;
   order?: string | Order | null;
   mirrored?: boolean;
   expect_combat?: boolean;
   label?: string | null;
   tactic?: string | null;
   phase?: string | null;
+  units: Array<Unit>;
+}
+
+/** A formation to take, and how to stand in it. The squad decides whatever is left out. */
+export interface Order {
+  formation: string;
+  spacing?: number | null;
+  ranks?: number | null;
+  facing?: number | null;
+  leader?: string | null;
 }
 
 /** One member of a squad. `x` and `z` are on the ground, and `y` is height. */
@@ -30,15 +39,6 @@ export interface Unit {
   ai?: boolean;
 }
 
-/** A formation to take, and how to stand in it. The squad decides whatever is left out. */
-export interface Order {
-  formation: string;
-  spacing?: number | null;
-  ranks?: number | null;
-  facing?: number | null;
-  leader?: string | null;
-}
-
 /** Where one player stands. A squad's positions are assembled into ticks. */
 export interface Position {
   type?: "position";
@@ -46,8 +46,14 @@ export interface Position {
   squad_id?: string | number | null;
   team?: string | number | null;
   round?: string | number | null;
-  player_id: string | number;
   ts: number;
+  order?: string | Order | null;
+  mirrored?: boolean;
+  expect_combat?: boolean;
+  label?: string | null;
+  tactic?: string | null;
+  phase?: string | null;
+  player_id: string | number;
   x: number;
   z: number;
   y?: number | null;
@@ -56,12 +62,6 @@ export interface Position {
   alive?: boolean;
   name?: string | null;
   ai?: boolean;
-  order?: string | Order | null;
-  mirrored?: boolean;
-  expect_combat?: boolean;
-  label?: string | null;
-  tactic?: string | null;
-  phase?: string | null;
 }
 
 /** How one player did in one match. `rank` is a progression level, not a finishing place. */
