@@ -3,6 +3,7 @@
 from collections import Counter
 
 import httpx
+import msgspec
 import pytest
 
 from deploy.local.services import Squadsense, free_port, serving
@@ -55,6 +56,14 @@ def test_a_worker_that_dies_within_a_flush_loses_and_doubles_nothing(sink, tmp_p
     sink.process()
     sink.wait(LONG_S)
     assert len(rows(tmp_path, "combat")) == 10
+
+
+def test_a_draft_that_a_worker_of_format_1_stored_but_did_not_move_is_put_in_place(sink, tmp_path):
+    (tmp_path / ".drafts" / "left").write_bytes(b"rows")
+    state = msgspec.msgpack.encode([{}, [[".drafts/left", "combat/date=2026-01-01/old.parquet"]]])
+    sink.store.redis.hset(sink.store.keys.format_1_archive_writers("archive"), "0", state)
+    sink.process()
+    assert (tmp_path / "combat/date=2026-01-01/old.parquet").read_bytes() == b"rows"
 
 
 def test_a_worker_that_has_lost_its_partition_doubles_nothing(sink, tmp_path, rows):
