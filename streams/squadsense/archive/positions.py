@@ -27,10 +27,10 @@ def to_positions(ticks: TickBatch, alone: NDArray[np.bool_]) -> pa.Table:
     """Return a row for each unit of each tick. `alone` says which ticks came as one player's `position` event."""
     numbers = {header: n for n, header in enumerate(dict.fromkeys(ticks.headers))}
     number_of_tick = np.fromiter(map(numbers.__getitem__, ticks.headers), np.int32)
-    headers, sizes = list(numbers), np.diff(ticks.starts)
+    headers, sizes, count = list(numbers), np.diff(ticks.starts), len(ticks.xz)
     # Text is encoded once for each distinct header and each of its members. These say which one a row takes.
     header_of_row = number_of_tick.repeat(sizes)
-    member_of_row = np.arange(len(ticks.xz)) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
+    member_of_row = np.arange(count) + (starts_of(headers)[number_of_tick] - ticks.starts[:-1]).repeat(sizes)
     by_header: dict[str, list[str | None]] = {
         "round": [each.round for each in headers],
         "team": [each.squad.team for each in headers],
@@ -46,13 +46,13 @@ def to_positions(ticks: TickBatch, alone: NDArray[np.bool_]) -> pa.Table:
         **{name: _encode_text(texts).take(header_of_row) for name, texts in by_header.items()},
         **{name: _encode_text(texts).take(member_of_row) for name, texts in by_member.items()},
         "ts": ticks.ts.repeat(sizes),
-        "x": _round(ticks.xz[:, 0], STEPS_PER_METRE),
-        "z": _round(ticks.xz[:, 1], STEPS_PER_METRE),
-        "y": _round_optional(ticks.y, len(ticks.xz), STEPS_PER_METRE // 16),
-        "yaw": _round_optional(ticks.yaw, len(ticks.xz), STEPS_PER_DEGREE),
+        "x": _round(ticks.xz[:, 0], STEPS_PER_METRE, count),
+        "z": _round(ticks.xz[:, 1], STEPS_PER_METRE, count),
+        "y": _round(ticks.y, STEPS_PER_METRE // 16, count),
+        "yaw": _round(ticks.yaw, STEPS_PER_DEGREE, count),
         "mirrored": np.array([each.mirrored for each in headers], np.bool_)[header_of_row],
         "alone": alone.repeat(sizes),
-        **dict.fromkeys(("match_id", "received_at"), pa.nulls(len(ticks.xz))),  # until their match is known
+        **dict.fromkeys(("match_id", "received_at"), pa.nulls(count)),  # until their match is known
     }
     return pa.table(columns, CODED)
 
@@ -99,11 +99,6 @@ def _encode_text(texts: Sequence[str | None]) -> pa.DictionaryArray:
     return pa.array(texts, pa.string()).dictionary_encode()
 
 
-def _round(values: NDArray[np.float64], steps: int) -> NDArray[np.float64]:
-    return (values * steps).round() / steps
-
-
-def _round_optional(values: NDArray[np.float64] | None, count: int, steps: int) -> pa.Array:
-    if values is None:
-        return pa.nulls(count, pa.float32())
-    return pa.array(_round(values, steps).astype(np.float32), from_pandas=True)
+def _round(values: NDArray[np.float64] | None, steps: int, count: int) -> pa.Array:
+    """NaN, and a column that no unit gave, become null."""
+    return pa.nulls(count) if values is None else pa.array((values * steps).round() / steps, from_pandas=True)

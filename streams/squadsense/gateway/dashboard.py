@@ -4,9 +4,8 @@ import secrets
 import time
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, HTTPException, Query, Request, Response
@@ -19,9 +18,9 @@ from squadsense.gateway.errors import refused_requests, sign_in_page
 from squadsense.gateway.pages import STATIC
 from squadsense.runtime.system import System
 from squadsense.store.connection import Store
-from squadsense.store.feeds import Rejections, recent_alerts, rejections_by_cause
+from squadsense.store.feeds import recent_alerts, rejections_by_cause
 from squadsense.store.matches import read_model_snapshot, read_names, read_view
-from squadsense.store.reports import WorkerReport, lost_at, read_reports
+from squadsense.store.reports import lost_at, read_reports
 from squadsense_models.formations import Ensemble, FormationModel, ModelError
 from squadsense_models.ticks import Squad
 
@@ -48,17 +47,11 @@ HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class RasterView:
-    """Each channel is base64 of a signed byte for each pixel, row by row, where 127 stands for 1."""
+def _draw_raster(store: Store, ensemble: Callable[[], Ensemble], squad: Squad) -> dict[str, Any] | None:
+    """Draw a squad as the networks see it. Return None if it is not live, or is too small to be shown to them.
 
-    kind: str
-    pixels: int
-    channels: list[str]
-
-
-def _draw_raster(store: Store, ensemble: Callable[[], Ensemble], squad: Squad) -> RasterView | None:
-    """Draw a squad as the networks see it. Return None if it is not live, or is too small to be shown to them."""
+    Each channel is base64 of a signed byte for each pixel, row by row, where 127 stands for 1.
+    """
     window = read_model_snapshot(store, squad)
     latest = [live.latest_tick() for live in read_view(store, squad.match_id).squads if live.squad == squad]
     if window is None:
@@ -72,17 +65,8 @@ def _draw_raster(store: Store, ensemble: Callable[[], Ensemble], squad: Squad) -
     if (frame := model.frame(squad)) is None:
         return None
     planes = (127 * frame.clip(-1, 1)).round().astype(np.int8)
-    kind = str(ensemble().raster.__struct_config__.tag)
-    return RasterView(kind, planes.shape[-1], [b64encode(plane.tobytes()).decode() for plane in planes])
-
-
-@dataclass(frozen=True)
-class HealthView:
-    workers: list[WorkerReport]
-    rejected: list[Rejections]
-    state_lost_at: float | None
-    archived: bool
-    has_keys: bool
+    channels = [b64encode(plane.tobytes()).decode() for plane in planes]
+    return {"kind": ensemble().raster.__struct_config__.tag, "pixels": planes.shape[-1], "channels": channels}
 
 
 def dashboard_routes(system: System, auth: Authorizer) -> APIRouter:
@@ -100,17 +84,17 @@ def dashboard_routes(system: System, auth: Authorizer) -> APIRouter:
         return Response(files[name].read_bytes(), media_type=MEDIA_TYPES[files[name].suffix], headers=HEADERS)
 
     @router.get("/dashboard/health")
-    def health() -> HealthView:
+    def health() -> dict[str, Any]:
         rejected = sorted([*rejections_by_cause(store), *refused_requests()], key=lambda cause: -cause.at)[:REJECTIONS]
-        has_keys = any(keys for _, keys in settings.keys)
-        return HealthView(read_reports(store, time.time()), rejected, lost_at(store), bool(settings.archive), has_keys)
+        news = {"workers": read_reports(store, time.time()), "rejected": rejected, "state_lost_at": lost_at(store)}
+        return news | {"archived": bool(settings.archive), "has_keys": any(keys for _, keys in settings.keys)}
 
     @router.get("/dashboard/alerts")
     def alerts() -> list[AlertEvent]:
         return recent_alerts(store, ALERTS)
 
     @router.get("/dashboard/raster")
-    def raster(match_id: str, squad_id: str, team: str | None = None) -> RasterView | None:
+    def raster(match_id: str, squad_id: str, team: str | None = None) -> dict[str, Any] | None:
         return _draw_raster(store, ensemble, Squad(match_id, team, squad_id))
 
     @router.get("/dashboard/names")

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Response
@@ -17,7 +17,6 @@ from squadsense.store.matches import StoredSquad, live_matches, read_view
 from squadsense_models.records import Heading, Slot
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.model import HeldTactic
-from squadsense_models.tactics.window import Shot
 
 
 @dataclass(frozen=True)
@@ -72,14 +71,6 @@ class SquadsView:
 
 
 @dataclass(frozen=True)
-class LiveView(SquadsView):
-    """For the dashboard. `silent_s` is how long each squad has sent nothing."""
-
-    silent_s: list[float]
-    fire: list[Shot]
-
-
-@dataclass(frozen=True)
 class MatchesView:
     """The newest first."""
 
@@ -98,15 +89,17 @@ def squad_routes(system: System, auth: Authorizer) -> APIRouter:
     @router.get("/v1/matches/{match_id:path}/squads", responses=error_responses(404), response_model=SquadsView)
     def squads(view: Annotated[Viewpoint, viewpoint_of_request(system.settings, auth)]) -> Response:
         """A match's live squads: where they are, the label and tactic that each holds, and their slots."""
-        shown = view.show_squads(msgspec.to_builtins(live(view.match_id).squads))
+        shown = view.show_squads(msgspec.to_builtins(live(view.match_id)["squads"]))
         return Response(to_json({"squads": shown}), media_type="application/json")
 
     @router.get("/dashboard/live", dependencies=needs_key, include_in_schema=False)
-    def live(match_id: str) -> LiveView:
+    def live(match_id: str) -> dict[str, Any]:
+        """`silent_s` is how long each squad has sent nothing."""
         squads, battle = read_view(system.store, match_id)
         squads.sort(key=lambda stored: (stored.squad.team or "", stored.squad.squad_id))
-        silences = [time.time() - stored.arrived for stored in squads]
-        return LiveView([_squad_view(stored, battle) for stored in squads], silences, battle.fire if battle else [])
+        views = [_squad_view(each, battle) for each in squads]
+        silences = [time.time() - each.arrived for each in squads]
+        return {"squads": views, "silent_s": silences, "fire": battle.fire if battle else []}
 
     return router
 
