@@ -14,7 +14,7 @@ from benchmarks.publishing import publish
 from squadsense.cli.training import Recording, read_recording
 from squadsense.settings import load_settings
 from squadsense_models.nn import Floats
-from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, as_numbers
+from squadsense_models.tactics.classifier import Classifier, RuleClassifier, TacticClassifier, as_numbers, run_network
 from squadsense_models.tactics.evaluate import headline, predict_episodes
 from squadsense_models.tactics.features import Records
 from squadsense_models.tactics.simulate import Telemetry, simulate_fight
@@ -34,7 +34,8 @@ FIRST_SEED = 10_000
 
 class NetworkAlone(TacticClassifier):
     def logits(self, pairs: Records) -> Floats:
-        return np.pad(self.network_logits(as_numbers(pairs)), ((0, 0), (1, 0)))
+        logits = np.array([[0, *row] for row in run_network(as_numbers(pairs), self.weights)], np.float32)
+        return logits.reshape(-1, len(self.card.tactics)) / self.card.temperature
 
 
 def score_each(classifiers: dict[str, Classifier], play: Recording) -> dict[str, object]:

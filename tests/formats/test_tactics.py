@@ -7,7 +7,7 @@ import pytest
 
 from squadsense.events import Reader
 from squadsense_models.events.schema import as_tick
-from squadsense_models.tactics.classifier import TacticClassifier, as_numbers
+from squadsense_models.tactics.classifier import TacticClassifier, as_numbers, run_network
 from squadsense_models.tactics.model import TacticModel
 from tests.game import ambush, as_lines
 
@@ -20,7 +20,8 @@ def answers():
     model.on_measured = seen.append
     model.add_events(map(as_tick, Reader().events(as_lines(ambush(seconds=39)))))
     model.end_all()
-    return network.network_logits(np.concatenate([as_numbers(each.pairs) for each in seen[5::10]]))
+    numbers = np.concatenate([as_numbers(each.pairs) for each in seen[5::10]])
+    return np.array(run_network(numbers, network.weights)) / network.card.temperature
 
 
 def test_a_stored_model_gives_the_answers_that_it_gave():

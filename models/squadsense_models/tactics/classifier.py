@@ -8,6 +8,7 @@ hold. The strict rules are also a classifier by themselves: the peer that the ne
 """
 
 import hashlib
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -17,8 +18,8 @@ import numpy as np
 
 from squadsense_models import nn
 from squadsense_models.compiled import compiled, inner
-from squadsense_models.nn import Floats, linear, relu
-from squadsense_models.tactics.features import FACTS, NEVER_S, PAIR, SPAN, SPANS, Indices, Record, Records
+from squadsense_models.nn import Floats
+from squadsense_models.tactics.features import FACTS, NEVER_S, PAIR, SPAN, SPANS, Record, Records
 from squadsense_models.tactics.labels import SET, TACTICS
 
 FORMAT = 1
@@ -27,7 +28,7 @@ NETWORK_FILE = "network.npz"
 
 FACT_INPUTS, SPAN_INPUTS = 2 * FACTS.itemsize // 4, SPAN.itemsize // 4
 INPUTS = FACT_INPUTS + SPANS * SPAN_INPUTS
-FRAME, WIDE, NARROW = 16, 96, 64
+FRAME, WIDE, NARROW = SPAN_INPUTS, 96, 64
 LAYER_SIZES = (SPAN_INPUTS, FRAME), (FACT_INPUTS + SPANS * FRAME, WIDE), (WIDE, NARROW), (NARROW, len(TACTICS) - 1)
 
 MAX_DEVIATIONS = 5.0
@@ -56,19 +57,13 @@ class Card(msgspec.Struct, frozen=True):
 
 
 class Weights(NamedTuple):
-    """`scales` has the mean and the standard deviation of each input. The layers are as `linear` takes them."""
+    """`scales` has the mean and the standard deviation of each input. The layers are as `nn.linear` takes them."""
 
     scales: Floats
     frame: Floats
     wide: Floats
     narrow: Floats
     output: Floats
-
-    def forward(self, inputs: Floats) -> Floats:
-        spans = np.ascontiguousarray(inputs[:, FACT_INPUTS:]).reshape(-1, SPAN_INPUTS)
-        encoded = relu(linear(spans, self.frame)).reshape(len(inputs), SPANS * FRAME)  # (1)
-        hidden = relu(linear(np.concatenate([inputs[:, :FACT_INPUTS], encoded], axis=1), self.wide))
-        return linear(relu(linear(hidden, self.narrow)), self.output)  # (2)
 
 
 @dataclass(frozen=True)
@@ -101,15 +96,10 @@ class TacticClassifier:
         files = [nn.read_part(folder, name, "tactics") for name in (nn.CARD_FILE, NETWORK_FILE)]
         return cls(card, weights, hashlib.sha256(b"".join(files)).hexdigest()[:12])
 
-    def network_logits(self, numbers: Floats) -> Floats:
-        """Return the network's own answers to rows of `as_numbers`, for each tactic but `none`."""
-        return self.weights.forward(standardise(numbers, self.weights.scales)) / self.card.temperature
-
     def logits(self, pairs: Records) -> Floats:
         """Return shape (pairs, tactics), where the logit of `none` is 0. A row does not depend on the others."""
         logits = apply_rules(pairs, RULE_BONUSES, 0.0)
-        if len(asked := (logits[:, 1:].max(axis=1) >= 0).nonzero()[0]):
-            add_network(logits, pairs, asked, self.network_logits(as_numbers(pairs)[asked]))
+        add_network(logits, pairs, as_numbers(pairs), self.weights, self.card.temperature)
         return logits
 
 
@@ -133,17 +123,7 @@ def save_model(folder: Path, card: Card, weights: Weights) -> None:
 
 def as_numbers(pairs: Records) -> Floats:
     """Return a row for each pair: its facts, and then its spans."""
-    return pairs.view(np.float32).reshape(-1, PAIR.itemsize // 4)[:, FACT_INPUTS // 2 - INPUTS :]
-
-
-def raw_inputs(numbers: Floats) -> Floats:
-    """Give each fact twice: on a logarithmic scale, where ratios are sums, and as it is."""
-    return np.concatenate([np.arcsinh(np.ascontiguousarray(numbers[:, : FACT_INPUTS // 2])), numbers], axis=1)
-
-
-def standardise(numbers: Floats, scales: Floats) -> Floats:
-    inputs: Floats = (raw_inputs(numbers) - scales[0]) / scales[1]
-    return inputs.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=inputs)
+    return np.ascontiguousarray(pairs.view(np.float32).reshape(-1, PAIR.itemsize // 4)[:, FACT_INPUTS // 2 - INPUTS :])
 
 
 @compiled
@@ -158,19 +138,52 @@ def apply_rules(pairs: Records, bonuses: Floats, otherwise: float) -> Floats:
 
 
 @compiled
-def add_network(logits: Floats, pairs: Records, asked: Indices, answers: Floats) -> None:
-    """Add the network's answers to the rules' logits, and gate ambushes.
+def add_network(logits: Floats, pairs: Records, numbers: Floats, weights: Weights, temperature: float) -> None:
+    """Add the network's answers to the logits of each pair that the rules leave open, and gate ambushes.
 
     In real battles, most squads that are still as an enemy walks by ambush nobody. So either the network must be sure
     without its rule's help, or the forecast must say that this squad will soon kill one who is walking up to it.
     """
-    for n, row in enumerate(asked):
-        f = pairs[row].facts
-        waits, is_sure = (f.still_s >= 8) & (f.any_fire_s > 30), (answers[n, _SET - 1] > 0) & (f.nearest > 0.7)
-        is_forecast = (pairs[row].threat >= THREAT) & (f.enemy_closing > 0.8) & (f.range_m < 200)
+    for row, pair in enumerate(pairs):
+        if max(logits[row, 1:]) < 0:
+            continue
+        f, answers = pair.facts, _forward(numbers[row], weights)
+        waits, is_sure = (f.still_s >= 8) & (f.any_fire_s > 30), (answers[_SET - 1] > 0) & (f.nearest > 0.7)
+        is_forecast = (pair.threat >= THREAT) & (f.enemy_closing > 0.8) & (f.range_m < 200)
         logits[row, _SET] += CERTAIN if waits & is_forecast else 0 if waits & is_sure else -np.inf
-        for tactic in range(answers.shape[1]):
-            logits[row, 1 + tactic] += answers[n, tactic]
+        for n, answer in enumerate(answers):
+            logits[row, 1 + n] += answer / temperature
+
+
+@compiled
+def run_network(numbers: Floats, weights: Weights) -> list[Floats]:
+    """Return the network's own logits for each row of `as_numbers`, for each tactic but `none`."""
+    return [_forward(numbers[row], weights) for row in range(len(numbers))]
+
+
+@inner
+def _forward(numbers: Floats, weights: Weights) -> Floats:
+    """Each fact goes in twice: on a logarithmic scale, where ratios are sums, and as it is."""
+    inputs, facts = np.empty(INPUTS, np.float32), FACT_INPUTS // 2
+    for i in range(INPUTS):
+        deviation = (math.asinh(numbers[i]) if i < facts else numbers[i - facts]) - weights.scales[0, i]
+        inputs[i] = min(max(deviation / weights.scales[1, i], -MAX_DEVIATIONS), MAX_DEVIATIONS)
+    for start in range(FACT_INPUTS, INPUTS, FRAME):  # (1), in place, as a span and its code are of one size
+        for i, encoded in enumerate(_apply_layer(inputs[start : start + FRAME], weights.frame, 0.0)):
+            inputs[start + i] = encoded
+    hidden = _apply_layer(_apply_layer(inputs, weights.wide, 0.0), weights.narrow, 0.0)
+    return _apply_layer(hidden, weights.output, -np.inf)  # (2)
+
+
+@inner
+def _apply_layer(inputs: Floats, layer: Floats, floor: float) -> Floats:
+    outputs = np.zeros(layer.shape[1], np.float32)
+    for i, value in enumerate(inputs):
+        for j in range(len(outputs)):
+            outputs[j] += value * layer[i, j]
+    for j in range(len(outputs)):
+        outputs[j] = max(outputs[j] + layer[-1, j], floor)
+    return outputs
 
 
 @inner
@@ -191,7 +204,7 @@ def _loose_rules(f: Record) -> tuple[bool, ...]:
     assault = engaged & (f.closing > 0.4)
     bounding = takes_turns & (f.speed_longer > 0.3) & ((f.people > 3) | (f.range_m < 620))
     siege = in_reach & hemmed_in & worth_it & (f.ring_still > 0.5) & (f.speed < 1)
-    fortify = (f.people > 2) & (f.speed < 0.7)
+    fortify = (f.people > 2) & (f.speed < 0.7) & ((f.outward > 0.2) | (f.has_yaw <= 0.5))
     return set_, sprung, lure, flank, assault, bounding, withdraw, siege, fortify
 
 

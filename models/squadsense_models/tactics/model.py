@@ -273,10 +273,11 @@ class TacticModel:
 
     def add_tick(self, header: TickHeader, sample: Sample) -> None:
         battle, squad, round_ = self.battles.get(header.squad[0]), header.squad[1:], header.round
-        if battle and not battle.state.clock.is_stopped and None in (round_, battle.state.round):
+        if battle and battle.state.clock.is_stopped:
+            battle = None
+        elif battle and round_ != battle.state.round and None in (round_, battle.state.round):
             round_ = battle.state.round = round_ or battle.state.round  # its fire may have come first, with no round
-        is_current = battle and battle.state.round == round_ and not battle.state.clock.is_stopped
-        if not (battle and is_current and battle.window.add_sample(squad, sample)):
+        if not (battle and battle.state.round == round_ and battle.window.add_sample(squad, sample)):
             battle = self._begin_round(header.squad[0], round_, sample.ts)
             battle.window.add_sample(squad, sample)
         if header.expect_combat:

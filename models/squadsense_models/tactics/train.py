@@ -61,7 +61,7 @@ def train(
     if checkpoint and resume:
         descent.resume(checkpoint)
     corpus, network = simulate_corpus(recipe.fights, Chance(recipe.seed, 0), progress), descent.networks
-    inputs = classifier.raw_inputs(np.concatenate([rows for rows, _ in _draw(corpus, 20_000, Chance(recipe.seed, 4))]))
+    inputs = _raw_inputs(np.concatenate([rows for rows, _ in _draw(corpus, 20_000, Chance(recipe.seed, 4))]))
     scales = np.stack([inputs.mean(axis=0), inputs.std(axis=0) + 0.05])
     descent.run(lambda chance: network.loss(_draw(corpus, recipe.batch_size, chance), scales), progress, checkpoint)
     return _calibrate(network, scales, recipe, {"trained": msgspec.to_builtins(recipe)})
@@ -95,7 +95,7 @@ def adapt(
 
 
 class Network(torch.nn.Module):
-    """`Weights.forward` with dropout, in a form that can be trained."""
+    """The classifier's network with dropout, in a form that can be trained."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ class Network(torch.nn.Module):
     def loss(self, examples: Sequence[Example], scales: Floats) -> torch.Tensor:
         """As in serving, a squad's logit for a tactic is the highest among its pairs, and that of `none` is 0."""
         (numbers, targets), device = zip(*examples, strict=True), self.output.weight.device
-        logits = self(torch.from_numpy(classifier.standardise(np.concatenate(numbers), scales)).to(device)).float()
+        logits = self(standardise(np.concatenate(numbers), scales).to(device)).float()
         squads = torch.from_numpy(np.repeat(range(len(numbers)), list(map(len, numbers)))).to(device)
         highest = logits.new_zeros(len(targets), logits.shape[1])
         highest = highest.scatter_reduce(0, squads[:, None].expand_as(logits), logits, "amax", include_self=False)
@@ -150,7 +150,16 @@ def label_examples(events: Sequence[Tick | Combat]) -> Iterator[Example]:
                 tactic = Tactic(label, own[before - 1].phase if label == SET.label else None)
                 if tactic not in TACTICS:  # an ambush with no phase is sprung once the squad has fired
                     tactic = SPRUNG if pairs["facts"]["opened_s"][rows].min() < NEVER_S else SET
-                yield classifier.as_numbers(pairs)[rows], TACTICS.index(tactic)
+                yield classifier.as_numbers(pairs[rows]), TACTICS.index(tactic)
+
+
+def standardise(numbers: Floats, scales: Floats) -> torch.Tensor:
+    deviations = torch.from_numpy((_raw_inputs(numbers) - scales[0]) / scales[1])
+    return deviations.clip(-classifier.MAX_DEVIATIONS, classifier.MAX_DEVIATIONS)
+
+
+def _raw_inputs(numbers: Floats) -> Floats:
+    return np.hstack([np.arcsinh(numbers[:, : FACT_INPUTS // 2]), numbers])
 
 
 def _draw(examples: Sequence[Example], size: int, chance: Chance) -> list[Example]:
@@ -160,6 +169,6 @@ def _draw(examples: Sequence[Example], size: int, chance: Chance) -> list[Exampl
 def _calibrate(network: Network, scales: Floats, recipe: Recipe, *history: dict[str, Any]) -> tuple[Card, Weights]:
     weights = Weights(scales, *map(export_layer, network.layers))
     examples = simulate_corpus(min(recipe.fights, CALIBRATING_FIGHTS), Chance(recipe.seed, 1))
-    logits = [[0, *weights.forward(classifier.standardise(numbers, scales)).max(axis=0)] for numbers, _ in examples]
+    logits = [[0, *np.max(classifier.run_network(numbers, weights), axis=0)] for numbers, _ in examples]
     temperature = fit_temperature(np.array(logits, np.float32), np.array([target for _, target in examples]))
     return Card(tuple(map(str, TACTICS)), temperature, history), weights

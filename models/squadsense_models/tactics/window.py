@@ -135,6 +135,7 @@ class Window:
         self.unsaved_from = -math.inf if stored is None else math.inf
         """The earliest second that has changed since it was stored. At minus infinity, all that is stored is wrong."""
         self._packed: dict[int, tuple[bytes, ...]] = {}
+        self._recent_keys: bytes | None = None
 
     def add_sample(self, squad: SquadKey, sample: Sample) -> bool:
         """Keep the sample if it is its squad's first of that second. Return False if the clock has been outvoted."""
@@ -144,6 +145,7 @@ class Window:
             clock.votes += 1
             return clock.votes < VOTES_TO_RESTART
         frame.samples.setdefault(squad, sample)
+        self._recent_keys = None
         if second > clock.second or clock.votes:
             clock.second, clock.votes = max(second, clock.second), max(clock.votes - 1, 0)
         return True
@@ -159,11 +161,12 @@ class Window:
         # Of several impacts the least is kept, so that their order does not matter.
         if (earlier := frame.fire.get(who)) is None or (combat.impact and combat.impact < earlier):
             frame.fire[who] = combat.impact
-        for recent in self._frames_back(self.clock.second, RECENT_S):
-            keys = b"".join([sample.keys for (team, _), sample in recent.samples.items() if team is not None])
-            if attacker.to_bytes(4, "little") in keys or victim.to_bytes(4, "little") in keys:
-                return None
-        return "unplaced_combat"
+        if self._recent_keys is None:
+            recent = self._frames_back(self.clock.second, RECENT_S)
+            on_teams = [each.keys for f in recent for (team, _), each in f.samples.items() if team is not None]
+            self._recent_keys = b"".join(on_teams)
+        seen = attacker.to_bytes(4, "little") in self._recent_keys or victim.to_bytes(4, "little") in self._recent_keys
+        return None if seen else "unplaced_combat"
 
     def opens_fire(self, frame: Frame) -> bool:
         """Return whether anyone fires in a frame who has not in the minute before."""
@@ -177,7 +180,7 @@ class Window:
     def hide(self, squad: SquadKey, second: int) -> None:
         """Mark a squad as having nobody left at `second`, or else it would be measured where it was last seen."""
         if frame := self._open_frame(second):
-            frame.samples[squad] = Sample(second)
+            frame.samples[squad], self._recent_keys = Sample(second), None
 
     def locate(self, squad: SquadKey, unit_id: str, ts: float) -> complex | None:
         """Return where a squad's unit was last seen, up to the second of `ts`."""
@@ -219,7 +222,7 @@ class Window:
             samples = {squad: sample.without(key) for squad, sample in frame.samples.items()}
             self.frames[second] = Frame(second, samples, {w: at for w, at in frame.fire.items() if key not in w[:2]})
         if found := self.frames != before:
-            self.unsaved_from, self._packed = -math.inf, {}
+            self.unsaved_from, self._packed, self._recent_keys = -math.inf, {}, None
         return found
 
     def _open_frame(self, second: int) -> Frame | None:

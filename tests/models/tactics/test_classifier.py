@@ -11,8 +11,8 @@ from squadsense_models.tactics.classifier import (
     RuleClassifier,
     TacticClassifier,
     as_numbers,
+    run_network,
     save_model,
-    standardise,
 )
 from squadsense_models.tactics.evaluate import episode_recall, headline, predict_episodes
 from squadsense_models.tactics.labels import LABELS
@@ -62,11 +62,11 @@ def test_an_answer_does_not_depend_on_its_neighbours_in_the_batch(shipped, pairs
 
 
 def test_training_runs_the_network_that_is_served(shipped, pairs):
-    from squadsense_models.tactics.train import Network
+    from squadsense_models.tactics.train import Network, standardise
 
-    inputs = standardise(as_numbers(pairs), shipped.weights.scales)
-    trained = Network.of(shipped.weights).eval()(pytest.importorskip("torch").from_numpy(inputs))
-    assert trained.detach().numpy() == pytest.approx(shipped.weights.forward(inputs), abs=0.05)
+    numbers, weights = as_numbers(pairs), shipped.weights
+    trained = Network.of(weights).eval()(standardise(numbers, weights.scales))
+    assert trained.detach().numpy() == pytest.approx(np.array(run_network(numbers, weights)), abs=0.05)
 
 
 def test_the_version_covers_the_weights(shipped, tmp_path):
