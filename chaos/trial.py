@@ -175,12 +175,11 @@ class Trial(ExitStack):
         self.run("state", "export", file)
         return {id_: player.matches for id_, player in StyleModel.load(file).players.items()}
 
-    def verify(self, *, labels: Literal["exact", "continuous", "restarted"] = "exact", relearned: bool = False) -> str:
+    def verify(self, *, labels: Literal["exact", "continuous"] = "exact", relearned: bool = False) -> str:
         """Raise `Broken` unless the promise held. A job that has work and no worker is given one first.
 
-        Labels can be only `continuous` if ticks were shed or the model changed, and not even that if squads were
-        `restarted`. Results that were `relearned` after their state was lost meet other styles, so their events may
-        differ from the first ones.
+        Labels can be only `continuous` if ticks were shed or the model changed. Results that were `relearned` after
+        their state was lost meet other styles, so their events may differ from the first ones.
         """
         if labels == "exact":  # a match's last tactics wait for its end, which `replay` does not
             unfinished = verifier.open_matches(self.deployment.records(self.topics.ticks))
@@ -195,7 +194,7 @@ class Trial(ExitStack):
         inputs = [*self.deployment.records(self.topics.matches), *self.game.accepted]
         if results := verifier.check_announced(inputs, outputs):
             verifier.check_counts(inputs, self.counts())
-        changes = verifier.check_continuity(outputs, may_restart=labels == "restarted")
+        changes = verifier.check_continuity(outputs)
         if labels == "exact":
             verifier.check_squads(outputs, self._replay_ticks())
         repeats = len(outputs) - len({event["id"] for event in outputs})

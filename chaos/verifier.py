@@ -72,7 +72,7 @@ def check_squads(outputs: Iterable[Event], undisturbed: Iterable[Event]) -> None
     require(not false, f"{len(false)} squad events are false, such as {false[:1]}")
 
 
-def check_continuity(outputs: Iterable[Event], *, may_restart: bool = False) -> int:
+def check_continuity(outputs: Iterable[Event]) -> int:
     """Require that each label follows on from its squad's last, and that an alert which clears is one that fired.
 
     `outputs` are in the order of their topics. Return the number of labels.
@@ -82,8 +82,7 @@ def check_continuity(outputs: Iterable[Event], *, may_restart: bool = False) -> 
     held: dict[tuple[str, ...], str] = {}
     for event in changes:
         squad = event["match_id"], event["team"], event["squad_id"]
-        follows = event["previous"] == held.get(squad) or (may_restart and event["previous"] is None)
-        require(follows, f"a squad that held {held.get(squad)} was sent {event}")
+        require(event["previous"] == held.get(squad), f"a squad that held {held.get(squad)} was sent {event}")
         held[squad] = event["label"]
 
     states: dict[str, str] = {}

@@ -236,9 +236,9 @@ def way_back(trial: Trial) -> str:
         trial.archive = first_archive
         workers += trial.start(*everyone)
         trial.wait_for_work(*workers[-3:])
-    errors = [line for worker in workers for line in worker.logged("error") if "afresh" not in line["message"]]
+    errors = [line for worker in workers for line in worker.logged("error")]
     require(not errors, f"{len(errors)} errors were logged, such as {errors[:1]}")
-    verified, (gateway,) = trial.verify(labels="restarted", relearned=True), trial.start("gateway")
+    verified, (gateway,) = trial.verify(labels="continuous", relearned=True), trial.start("gateway")
 
     found = set(HTTP.get(f"{gateway.url}/dashboard/players?containing=player-0").json()["player_ids"])
     stored = {player_id for player_id in trial.counts() if player_id.startswith("player-0")}

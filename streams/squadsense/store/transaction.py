@@ -1,7 +1,7 @@
 """A set of changes that Redis makes all at once, and only if nobody else got there first."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from hashlib import sha1
 from typing import Any
 
@@ -64,7 +64,6 @@ class Transaction:
         self._guards: list[Argument] = []
         self._commands: list[Argument] = []
         self._last_commands: dict[tuple[Argument, ...], None] = {}  # a set that keeps its order
-        self._callbacks: list[tuple[Callable[[], None], Callable[[], None]]] = []
 
     def __bool__(self) -> bool:
         return bool(self._commands)
@@ -86,17 +85,11 @@ class Transaction:
         """Add a command, such as an EXPIRE, that runs after the others, and only once however often it is added."""
         self._last_commands[command] = None
 
-    def then(self, on_success: Callable[[], None], on_conflict: Callable[[], None]) -> None:
-        """Have `commit` call one of these. Neither is called if it is not known whether the changes were made."""
-        self._callbacks.append((on_success, on_conflict))
-
     def commit(self) -> None:
         """Make every change, or raise `Conflict` and make none. After a `RedisError`, either may have happened."""
         for command in self._last_commands:
             self.add(*command)
         answer = self._run_script(self.keys.set_aside(""), len(self._guards) // 3, *self._guards, *self._commands)
-        for on_success, on_conflict in self._callbacks:
-            (on_conflict if isinstance(answer, bytes) else on_success)()
         if isinstance(answer, bytes):
             raise Conflict(answer.decode())
         for key, cause in answer:
