@@ -82,7 +82,7 @@ class WorkerSink(BaseSink):  # type: ignore[misc]
 
 def main(job: str, port: Annotated[int, typer.Option()]) -> None:
     settings = load_settings()
-    worker = Worker(STAGES[job].load()(settings), open_store(settings), settings)
+    worker = Worker(STAGES[job].load()(settings), open_store(settings), settings, keeps_history=True)
     worker.stage.warm_up()
     worker.assign({}, dict.fromkeys(range(settings.partitions), Position(None, 0)), settings.partitions, time.time())
     gathering = {"fetch.min.bytes": FETCH_BYTES, "fetch.wait.max.ms": settings.gather_ms}
