@@ -214,8 +214,8 @@ class LiveSquads:
         """Retire a group, whose id will not come again."""
         self.retire(cause, gone, effects)
         if match := self.matches.get(gone.match_id):
-            match.header.rounds.over.pop(gone.squad[1:], None)
-            match.header.gone.pop(gone.squad[1:], None)
+            match.header.ledger.over.pop(gone.squad[1:], None)
+            match.header.ledger.gone.pop(gone.squad[1:], None)
 
     def kill(self, cause: int, kill: CombatEvent, effects: Effects) -> Gone | None:
         """Take a victim out of its squad, unless a later tick has shown it alive. The dead may send no more ticks."""
@@ -253,7 +253,7 @@ class LiveSquads:
             )
             effects.emit(cause, gone.match_id, [event])
             self._progress["ts"][live.row] = gone.ts
-            match.header.note_gone(gone.squad, live.round, gone.ts)
+            match.header.ledger.note_gone(gone.squad, live.round, gone.ts)
         self._forget(cause, live, effects)
 
     def forget_idle(self, since: float, effects: Effects) -> None:
@@ -277,7 +277,7 @@ class LiveSquads:
     def erase(self, match_id: str, unit_id: str) -> bool:
         """Take a unit out of a match's squads, and return whether it was there."""
         match = self.matches[match_id]
-        found = match.header.names.pop(unit_id, None) is not None or unit_id in match.indexed_units
+        found = match.header.ledger.names.pop(unit_id, None) is not None or unit_id in match.indexed_units
         match.indexed_units.discard(unit_id)
         for live in match.squads.values():
             found |= live.unit_alerts is not None and live.unit_alerts.erase(unit_id)
@@ -339,7 +339,7 @@ class LiveSquads:
                 log.error("a squad starts afresh", extra={"match_id": match_id, "cause": str(error)})
             row = self._table.row_of(stored.squad)
             tick = TickHeader(stored.squad, stored.round, stored.order, stored.mirrored, stored.unit_ids, None)
-            round_in_ids = header.rounds.name_for_ids(stored.round)
+            round_in_ids = header.ledger.name_for_ids(stored.round)
             match.squads[stored.squad] = LiveSquad(
                 row, tick, stored.round, stored.alerts, stored.unit_alerts, stored.xz, stored.stance, round_in_ids
             )
@@ -377,9 +377,9 @@ class LiveSquads:
                 rows[n] = live.row
             elif (squad.team or "").lower() in SPECTATORS:
                 effects.counts["skipped", "spectator"] += 1
-            elif match and match.header.is_late(ticks.tick(n)):
+            elif match and match.header.ledger.is_late(ticks.tick(n)):
                 effects.counts["skipped", "late"] += 1
-            elif match and round_ is not None and match.squads and match.header.rounds.is_new(round_):
+            elif match and round_ is not None and match.squads and match.header.ledger.is_new(round_):
                 return rows[:n], list(match.squads.values()), None
             elif live:
                 return rows[:n], [live], None
@@ -397,10 +397,10 @@ class LiveSquads:
         match, row = self._match(squad.match_id, now), self._table.row_of(squad)
         match.squads[squad] = LiveSquad(row, header, header.round, SquadAlerts("", ts))
         self._progress[["ts", "sampled_second", "interval"]][row] = ts, -math.inf, SLOWEST_INTERVAL_S
-        match.header.gone.pop(squad[1:], None)
+        match.header.ledger.gone.pop(squad[1:], None)
         if header.round is not None:
-            match.header.rounds.enter(header.round, tick)
-            match.squads[squad].round_in_ids = match.header.rounds.name_for_ids(header.round)
+            match.header.ledger.enter(header.round, tick)
+            match.squads[squad].round_in_ids = match.header.ledger.name_for_ids(header.round)
         return row
 
     def _advance(
@@ -435,8 +435,8 @@ class LiveSquads:
         match_id, label = header.squad.match_id, self.model.labels[readings.label[n]]
         match, events = self.matches[match_id], list[Outgoing]()
         live = match.squads[header.squad]
-        if header.names and len(match.header.names) < MOST_NAMES:
-            match.header.names |= {id_: name for id_, name in zip(header.unit_ids, header.names, strict=True) if name}
+        if header.names and len(names := match.header.ledger.names) < MOST_NAMES:
+            names |= {id_: name for id_, name in zip(header.unit_ids, header.names, strict=True) if name}
         is_afresh, last_ts = readings.restarted[n] or after_gap, self._progress["ts"].item(live.row)
         if readings.changed[n] or is_afresh:
             self._close_spell(live, effects, None if is_afresh else ts)
@@ -536,7 +536,7 @@ class LiveSquads:
     def _end_round(self, cause: int, squads: Iterable[LiveSquad], effects: Effects) -> None:
         for live in squads:
             if live.round is not None:
-                self.matches[live.header.squad.match_id].header.rounds.leave(live.round, live.header.squad)
+                self.matches[live.header.squad.match_id].header.ledger.leave(live.round, live.header.squad)
             self._forget(cause, live, effects)
 
     def _forget(self, cause: int, live: LiveSquad, effects: Effects) -> None:
@@ -544,7 +544,7 @@ class LiveSquads:
         squad, (ts, arrived, *_) = live.header.squad, self._progress.item(live.row)
         match = self.matches[squad.match_id]
         self._close_spell(live, effects)
-        match.header.rounds.note_last_tick(live.round, ts)
+        match.header.ledger.note_last_tick(live.round, ts)
         effects.emit(cause, squad.match_id, live.clear_alerts(ts))
         effects.urgent.add(squad.match_id)
         match.header.last_active, match.must_replace = max(match.header.last_active, arrived), True

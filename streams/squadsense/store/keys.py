@@ -105,11 +105,11 @@ class Keys:
         return f"{self._v2}battle:{match_id}"
 
     def archive_writers(self, stage: str) -> str:
-        """Hash: partition > the archive's files that it is adding to, and those that it has yet to put in place."""
+        """Hash: partition > the sendings that its writer of the archive has open."""
         return f"{self._v2}writers:{stage}"
 
     def format_1_archive_writers(self, stage: str) -> str:
-        """Hash: the same for an archive of format 1. It is apart, so that a release which knows no other can run."""
+        """Hash: partition > the files that its writer of format 1 has yet to put in place."""
         return f"{self._v2}shelves:{stage}"
 
     def view(self, match_id: str) -> str:

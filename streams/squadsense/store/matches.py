@@ -136,15 +136,20 @@ class RoundSpan(msgspec.Struct, array_like=True):
         )
 
 
-class Rounds(msgspec.Struct, array_like=True):
-    """A match's rounds, numbered as they began, and the last that is over for each squad.
+class Ledger(msgspec.Struct, array_like=True):
+    """What a match remembers beyond its live squads: first its rounds, and the last that is over for each squad.
 
     Squads report at different moments, so one may still send a tick of the old round after another has begun the new.
     """
 
     numbers: dict[str, int] = {}
+    """The rounds, numbered as they began."""
     over: dict[SquadKey, int] = {}
     spans: dict[str, RoundSpan] = {}
+    names: dict[str, str] = {}
+    """What to call each unit that has been given a name."""
+    gone: dict[SquadKey, tuple[str | None, float]] = {}
+    """The round and the time at which each squad ended during play, unless it has come back."""
 
     def is_new(self, round_: str) -> bool:
         return round_ not in self.numbers
@@ -177,23 +182,6 @@ class Rounds(msgspec.Struct, array_like=True):
         if span := self.spans.get(round_ or ""):
             span.stop = max(span.stop, ts)
 
-
-class MatchHeader(msgspec.Struct, array_like=True):
-    """All of a match's checkpoint but its squads. The times are by the wall clock."""
-
-    began: float
-    last_active: float
-    """When it last had a position, combat, or a tick of a squad that has since gone."""
-    rounds: Rounds = msgspec.field(default_factory=Rounds)
-    assembler: bytes = b""
-    grouper: bytes = b""
-    reserved: Any = ()
-    """Unused, but the fields are stored by their order."""
-    names: dict[str, str] = {}
-    """What to call each unit that has been given a name."""
-    gone: dict[SquadKey, tuple[str | None, float]] = {}
-    """The round and the time at which each squad ended during play, unless it has come back."""
-
     def note_gone(self, squad: Squad, round_: str | None, ts: float) -> None:
         self.gone[squad[1:]] = round_, ts
         if len(self.gone) > GONE_REMEMBERED:
@@ -201,11 +189,27 @@ class MatchHeader(msgspec.Struct, array_like=True):
 
     def is_late(self, tick: Tick) -> bool:
         """Return whether a tick is from before its squad was gone, or of a round that is over for it."""
-        if tick.round is not None and self.rounds.is_over(tick.round, tick):
+        if tick.round is not None and self.is_over(tick.round, tick):
             return True
         last_round, gone_ts = self.gone.get(tick.squad[1:], (None, -math.inf))
-        is_same_round = tick.round is None or (tick.round == last_round and not self.rounds.is_new(tick.round))
+        is_same_round = tick.round is None or (tick.round == last_round and not self.is_new(tick.round))
         return is_same_round and 0 <= gone_ts - tick.ts <= RESTART_JUMP_S
+
+
+class MatchHeader(msgspec.Struct, array_like=True):
+    """All of a match's checkpoint but its squads. The times are by the wall clock.
+
+    Format 2 has just these six fields. New ones go in the ledger, where a release that does not know them skips them.
+    """
+
+    began: float
+    last_active: float
+    """When it last had a position, combat, or a tick of a squad that has since gone."""
+    ledger: Ledger = msgspec.field(default_factory=Ledger)
+    assembler: bytes = b""
+    grouper: bytes = b""
+    reserved: Any = ()
+    """Unused, but the fields are stored by their order."""
 
 
 class MatchView(NamedTuple):
@@ -268,7 +272,7 @@ def read_matches(
 
 def read_names(store: Store, match_id: str) -> dict[str, str]:
     stored = store.redis.hget(store.keys.match(match_id), _HEADER)
-    return _decode_header(stored).names if stored else {}
+    return _decode_header(stored).ledger.names if stored else {}
 
 
 def read_model_snapshot(store: Store, squad: Squad) -> bytes | None:
