@@ -4,20 +4,24 @@ Each answer is a plain dataclass that serialises to JSON as it is, so its field 
 """
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from squadsense_models.styles.catalogue import Catalogue
+from squadsense_models.styles.catalogue import Catalogue, StyleChange
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
 from squadsense_models.styles.features import OTHER, Flags, Floats, Ints, Vocabulary, decode_rows
-from squadsense_models.styles.forecast import Assessment
+from squadsense_models.styles.forecast import forecast_match
+from squadsense_models.styles.matchmaking import Lineup, Request, make_lineup
 from squadsense_models.styles.naming import ArchetypeNamer, format_time
 from squadsense_models.styles.player import MIN_MATCHES, Player
 from squadsense_models.styles.regression import Z_95, Contrasts
+from squadsense_models.styles.win_rates import WinRate, WinTally
 from squadsense_models.tables import Answers
 
+_PLAYERS_AT_ONCE = 1000
 _CLEAR_Z = 3.0  # more than for an interval, since dozens of choices are compared at once
 _MIN_MOVE, _MIN_PEER_EDGE = 0.03, 0.05  # in log score
 _PEER_EDGES = 6
@@ -114,60 +118,6 @@ class Health:
     reassignments: int
 
 
-def label_weights(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
-    return [Weight(*vocabulary.features[f], round(float(weights[f]), 4)) for f in vocabulary.sorted_columns()]
-
-
-def summarise_styles(catalogue: Catalogue, sizes: Mapping[str, int]) -> list[StyleSummary]:
-    vocabulary, summaries = catalogue.vocabulary, []
-    absent = {name for name, gain in zip(vocabulary.numeric, catalogue.gain[1:], strict=True) if not gain}
-    for k, (id_, style) in enumerate(zip(catalogue.keys.ids, catalogue.styles, strict=True)):
-        namer = catalogue.namer(k)
-        weights = [weight for weight in label_weights(namer.edge, vocabulary) if weight.kind not in absent]
-        summaries.append(StyleSummary(id_, style.name, sizes[id_], weights, namer.describe(style.traits)))
-    return sorted(summaries, key=lambda summary: -summary.size)
-
-
-def summarise_archetypes(catalogue: Catalogue, sizes: Mapping[str, int]) -> list[ArchetypeSummary]:
-    archetypes, vocabulary, summaries = catalogue.archetypes, catalogue.vocabulary, []
-    for k, (id_, archetype) in enumerate(zip(archetypes.keys.ids, archetypes.living, strict=True)):
-        shares = archetype.sums.picked / archetype.sums.mass
-        commonest = [f for f in np.argsort(-shares, kind="stable")[:8].tolist() if shares[f] >= 0.01]
-        picks = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
-        description = ArchetypeNamer(archetypes, k, vocabulary).describe()
-        summaries.append(ArchetypeSummary(id_, archetype.name, sizes[id_], description, picks))
-    return sorted(summaries, key=lambda summary: -summary.size)
-
-
-def measure_health(catalogue: Catalogue) -> Health:
-    record = catalogue.record
-    rmse, baseline = (
-        round(math.sqrt(squares / record.results), 4) if record.results else None
-        for squares in (record.model_squares, record.baseline_squares)
-    )
-    moved_share = round(record.moved, 4)
-    return Health(rmse, baseline, moved_share, len(catalogue.styles), catalogue.results, catalogue.reassignments)
-
-
-def list_warnings(catalogue: Catalogue, config: StyleConfig) -> list[str]:
-    usage = catalogue.variances.usage
-    warnings = [
-        f"The vocabulary is full, so the least used values of `{kind}` share one weight, in {usage[f]:.1%} of "
-        f"recent results. Raise `styles.vocabulary_limit` from {config.vocabulary_limit} ({MAX_VOCABULARY} at "
-        "most), or send fewer values."
-        for f, (kind, name) in enumerate(catalogue.vocabulary.features)
-        if name == OTHER
-    ]
-    kinds = dict(zip(catalogue.vocabulary.kinds, catalogue.vocabulary.sum_by_kind(usage), strict=True))
-    habits = dict(zip(catalogue.archetypes.habits, catalogue.archetypes.amounts[1:], strict=True))
-    return warnings + [
-        f"No recent result has a usable value of `{field}`, which `styles.{setting}` names."
-        for setting, uses in (("categorical", kinds), ("numeric", kinds), ("habits", habits))
-        for field in getattr(config, setting)
-        if catalogue.results and uses.get(field) == 0
-    ]
-
-
 @dataclass(frozen=True)
 class Effect:
     """What one feature is worth to the average player, in log score, as `StyleModel.population` lists them.
@@ -232,64 +182,6 @@ class Comparison:
     moves: list[Move]
 
 
-def list_effects(catalogue: Catalogue) -> list[Effect]:
-    if not catalogue.results:
-        return []
-    now, vocabulary, lengths = catalogue.contrasts(), catalogue.vocabulary, catalogue.lengths
-    usage = catalogue.variances.usage.round(4).tolist()
-    effects = []
-    for f in np.lexsort((-now.effect, vocabulary.kind_of)):
-        if now.variance[f]:
-            kind, name = vocabulary.features[f]
-            effects.append(Effect(kind, name, *_with_interval(now.effect[f], now.variance[f]), usage[f]))
-    if lengths.information > 1:
-        doubling = _with_interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
-        effects.insert(1, Effect("length", "twice as long", *doubling, 1.0))
-    return effects
-
-
-def compare_times(catalogue: Catalogue, since: float | None, until: float | None) -> Comparison | None:
-    """Compare the last points of the trend at or before each time, unless there are no results between them."""
-    trend = catalogue.trend
-    if len(trend) < 2:
-        return None
-
-    def point_at(ts: float) -> Contrasts:
-        return next((point for point in reversed(trend) if point.ts <= ts), trend[0])
-
-    after = trend[-1] if until is None else point_at(until)
-    settled = next(point for point in trend if point.results >= after.results / 10)
-    before = settled if since is None else point_at(since)
-    if before.results >= after.results:
-        return None
-    return Comparison(before.ts, after.ts, list_moves(before, after, catalogue.vocabulary))
-
-
-def explain_no_comparison(catalogue: Catalogue) -> str:
-    times = [format_time(point.ts) for point in catalogue.trend]
-    known = f" The weights are known from {times[0]} to {times[-1]}." if len(times) > 1 else ""
-    return f"Too few results lie between those times, so there is nothing to compare.{known}"
-
-
-def list_moves(before: Contrasts, after: Contrasts, vocabulary: Vocabulary) -> list[Move]:
-    known, moves = (before.variance > 0) & (after.variance > 0), []
-    change, variance = after.effect - before.effect, after.variance + before.variance
-    # A cut to one role also lowers the usual role that all are measured by, so each kind's median change is taken out.
-    for kind in range(vocabulary.first_indicator, len(vocabulary.kinds)):
-        if (columns := known & (vocabulary.kind_of == kind)).any():
-            weights = 1 / np.sqrt(variance[columns] + 1e-4)
-            change[columns] -= np.quantile(change[columns], 0.5, weights=weights, method="inverted_cdf")
-    for f in np.flatnonzero(known).tolist():
-        clear = abs(change[f]) > max(_CLEAR_Z * math.sqrt(variance[f]), _MIN_MOVE)
-        moves.append(Move(*vocabulary.features[f], *_with_interval(change[f], variance[f]), bool(clear)))
-    return Answers(sorted(moves, key=lambda move: (not move.clear, -abs(move.change))))
-
-
-def _with_interval(mean: float, variance: float, digits: int = 4) -> tuple[float, float, float]:
-    margin = Z_95 * math.sqrt(variance)
-    return round(float(mean), digits), round(float(mean - margin), digits), round(float(mean + margin), digits)
-
-
 @dataclass(frozen=True)
 class Stage:
     """From `ts` on, the player was of this style, which may since have merged or died."""
@@ -335,22 +227,6 @@ class PlayerStyle:
     name: str | None
 
 
-def profile_player(catalogue: Catalogue, player: Player, now: Assessment, tenure: int) -> PlayerStyle:
-    ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
-    keys, memberships = catalogue.keys, dict(ranked if player.matches >= MIN_MATCHES else ())
-    stages = [Stage(ts, keys.id_of(key), catalogue.name_at(key, ts)) for ts, key in player.progression]
-    if now.style_id:
-        key = keys.living[keys.ids.index(now.style_id)]
-        if stages and keys.index.get(player.settled_in) == keys.index[key]:
-            stages[-1] = Stage(stages[-1].ts, now.style_id, now.style_name)
-        else:
-            stages = stages[:-1] if catalogue.has_moved_under(player, key, tenure) else stages
-            stages.append(Stage(player.ts or catalogue.ts, now.style_id, now.style_name, settled=False))
-    style = now.style_id, now.style_name, now.probability, memberships, now.sticky, now.hybrid
-    archetype = now.archetype_id, now.archetype_name, now.archetype_probability
-    return PlayerStyle(player.matches, *style, stages, *archetype, player.name)
-
-
 @dataclass(frozen=True)
 class Box:
     """One box of the paper's figure 4: a player's log scores in their recent matches with one feature.
@@ -391,33 +267,6 @@ class Box:
     stars: int
 
 
-def make_boxes(catalogue: Catalogue, player: Player) -> list[Box]:
-    vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
-    present, labels = rows.dense(len(vocabulary)) != 0, [("overall", "overall"), *vocabulary.features[1:]]
-    return [
-        _make_box(*labels[f], rows.log_outcome[present[:, f]], rows.residual[present[:, f]])
-        for f in [0, *vocabulary.sorted_columns()[vocabulary.first_indicator :]]
-        if present[:, f].any()
-    ]
-
-
-def _make_box(kind: str, name: str, scores: Floats, residuals: Floats) -> Box:
-    q1, median, q3 = np.percentile(scores, [25, 50, 75])
-    inside = scores[(scores >= q1 - 1.5 * (q3 - q1)) & (scores <= q3 + 1.5 * (q3 - q1))]
-    lead, spread = residuals.mean(), max(residuals.std(ddof=len(scores) > 1), 1e-3)
-    marks = (min(inside.min(), q1), q1, median, q3, max(inside.max(), q3), median - lead, lead)
-    low, q1, median, q3, high, average, lead = (round(float(mark), 3) for mark in marks)
-    p_value = _two_sided_p(lead / spread * math.sqrt(len(scores)), len(scores) - 1) if len(scores) >= 3 else None
-    stars = 0 if p_value is None else sum(p_value < level for level in (0.05, 0.01, 0.001))
-    return Box(kind, name, len(scores), low, q1, median, q3, high, average, lead, p_value, stars)
-
-
-def _two_sided_p(t: float, degrees_of_freedom: int) -> float:
-    from scipy.special import stdtr  # a quarter of a second to import, which a worker has no need to spend
-
-    return float(f"{2 * stdtr(degrees_of_freedom, -abs(t)):.3g}")
-
-
 @dataclass(frozen=True)
 class Edge:
     """How much better a player does with one role, mode or map than in their other matches, in log score.
@@ -431,7 +280,7 @@ class Edge:
     effect: float
     low: float
     high: float
-    """`low` to `high` is a 95% interval."""
+    """`low` to `high` is a 95% interval, widened for the number of choices among which this one stood out."""
     clear: bool
     """Whether it is beyond chance, allowing for how many choices were tested. Only such edges are listed."""
     median_score: float
@@ -477,44 +326,270 @@ class Coaching:
     summary: str
 
 
-def coach_player(catalogue: Catalogue, player: Player, profile: PlayerStyle) -> Coaching:
-    """Test each choice against the player's other matches, with Bonferroni's allowance for the number of tests."""
-    vocabulary, rows = catalogue.vocabulary, decode_rows(player.window, catalogue.scales)
-    x = rows.dense(len(vocabulary))
-    played, usual, edges = (x != 0).sum(axis=0), np.median(rows.log_outcome), []
-    is_choice = (vocabulary.kind_of >= vocabulary.first_indicator) & [name != OTHER for _, name in vocabulary.features]
-    tested = np.flatnonzero(is_choice & (np.minimum(played, player.rows - played) >= MIN_MATCHES)).tolist()
-    k = catalogue.keys.ids.index(profile.style_id) if profile.style_id and len(catalogue.styles) > 1 else None
+class StyleView:
+    """A catalogue and some players, and all that can be read from them. `StyleModel` adds the learning."""
 
-    def is_clear(effect: float, variance: float) -> bool:
-        return _two_sided_p(effect / math.sqrt(variance), player.rows - 2) < _FALSE_TIP_RATE / len(tested)
+    def __init__(self, config: StyleConfig, catalogue: Catalogue | None, players: dict[str, Player]) -> None:
+        self.config, self.catalogue, self.players = config, catalogue or Catalogue.start(config), players
+        self.catalogue.check_settings(config)
+        self._kalman = self.catalogue.regression.start_filter()
 
-    for f in tested:
-        there = x[:, f] != 0
-        own, median = _compare_means(rows.residual, there), np.median(rows.log_outcome[there])
-        effect, variance = own
-        if with_style := not is_clear(*own):
-            if k is None or profile.probability < _CERTAIN_MEMBER:
-                continue
-            effect, variance = _pool_with_style(catalogue, k, f, x, *own)
-        if is_clear(effect, variance) and effect * own[0] > 0 and effect * (median - usual) > 0:
-            scores = round(float(np.exp(median)), 1), round(float(np.exp(usual)), 1)
-            kind, name = vocabulary.features[f]
-            bounds = _with_interval(effect, variance, 3)
-            edges.append(Edge(kind, name, int(played[f]), *bounds, True, *scores, with_style))
-    edges.sort(key=lambda edge: -abs(edge.effect))
+    def styles(self, sizes: Mapping[str, int] | None = None) -> Answers[StyleSummary]:
+        """Return the living styles, largest first. `sizes`, by id, stands in for a count of the `players`."""
+        catalogue, vocabulary, sizes = self.catalogue, self.catalogue.vocabulary, sizes or self._count_members()
+        absent = {name for name, gain in zip(vocabulary.numeric, catalogue.gain[1:], strict=True) if not gain}
+        summaries = []
+        for k, (id_, style) in enumerate(zip(catalogue.keys.ids, catalogue.styles, strict=True)):
+            namer = catalogue.namer(k)
+            weights = [weight for weight in label_weights(namer.edge, vocabulary) if weight.kind not in absent]
+            summaries.append(StyleSummary(id_, style.name, sizes[id_], weights, namer.describe(style.traits)))
+        return Answers(sorted(summaries, key=lambda summary: -summary.size))
 
-    if not tested:
-        summary = f"It is too early to tell: a choice needs {MIN_MATCHES} matches with it, and as many without."
-    elif not edges:
-        summary = f"It is too early to tell: of {len(tested)} choices tested, none stands out by more than chance."
-    else:
-        summary = (
-            f"Of {len(tested)} choices tested, these stand out by more than chance. Each is set against their other "
-            "recent matches, after taking out what everyone gains there."
+    def archetypes(self, sizes: Mapping[str, int] | None = None) -> Answers[ArchetypeSummary]:
+        """Return the living archetypes, largest first. `sizes` is as for `styles`."""
+        archetypes, vocabulary = self.catalogue.archetypes, self.catalogue.vocabulary
+        sizes, summaries = sizes or self._count_members(), []
+        for k, (id_, archetype) in enumerate(zip(archetypes.keys.ids, archetypes.living, strict=True)):
+            shares = archetype.sums.picked / archetype.sums.mass
+            commonest = [f for f in np.argsort(-shares, kind="stable")[:8].tolist() if shares[f] >= 0.01]
+            picks = {vocabulary.features[f].name: round(float(shares[f]), 3) for f in commonest}
+            description = ArchetypeNamer(archetypes, k, vocabulary).describe()
+            summaries.append(ArchetypeSummary(id_, archetype.name, sizes[id_], description, picks))
+        return Answers(sorted(summaries, key=lambda summary: -summary.size))
+
+    def members(self, group_id: str) -> list[str]:
+        """Return the ids of the `players` whose `profile` has this style or archetype, with most matches first."""
+        living, profiles = self.resolve(group_id), zip(self.players, self.profiles(), strict=True)
+        found = [id_ for id_, each in profiles if living and living in (each.style_id, each.archetype_id)]
+        return sorted(found, key=lambda id_: (-self.players[id_].matches, id_))
+
+    def population(self) -> Answers[Effect]:
+        """Return what each choice is worth to the average player, by kind, and the most generous of each first."""
+        now, vocabulary, lengths = self.catalogue.contrasts(), self.catalogue.vocabulary, self.catalogue.lengths
+        usage = self.catalogue.variances.usage.round(4).tolist()
+        effects = Answers(
+            Effect(*vocabulary.features[f][:], *_with_interval(now.effect[f], now.variance[f]), usage[f])
+            for f in np.lexsort((-now.effect, vocabulary.kind_of)).tolist()
+            if now.variance[f]
         )
-    peers = [] if k is None else _peer_edges(catalogue, k, is_choice, played)
-    return Coaching([e for e in edges if e.effect > 0], [e for e in edges if e.effect < 0], peers, summary)
+        if lengths.information > 1:
+            doubling = _with_interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
+            effects.insert(1, Effect("length", "twice as long", *doubling, 1.0))
+        return effects
+
+    def win_rates(self) -> Answers[WinRate]:
+        """Return how often each choice and each archetype won. It is empty unless results say who won."""
+        tally, ids = WinTally(self.catalogue), list(self.players)
+        for page in (ids[first : first + _PLAYERS_AT_ONCE] for first in range(0, len(ids), _PLAYERS_AT_ONCE)):
+            tally.add([self.players[id_] for id_ in page], [self.profile(id_).archetype_id for id_ in page])
+        return Answers(tally.rates())
+
+    def compare(self, since: float | None = None, until: float | None = None) -> Comparison | None:
+        """Return how `population` moved between two values of `ts`, or None if too few results lie between them.
+
+        By default it compares the time when a tenth of the results had come with the present.
+        """
+        if not (trend := self.catalogue.trend):
+            return None
+
+        def point_at(ts: float) -> Contrasts:
+            return next((point for point in reversed(trend) if point.ts <= ts), trend[0])
+
+        after = trend[-1] if until is None else point_at(until)
+        settled = next(point for point in trend if point.results >= after.results / 10)
+        before = settled if since is None else point_at(since)
+        if before.results >= after.results:
+            return None
+        return Comparison(before.ts, after.ts, list_moves(before, after, self.catalogue.vocabulary))
+
+    def explain_no_comparison(self) -> str:
+        times = [format_time(point.ts) for point in self.catalogue.trend]
+        known = f" The weights are known from {times[0]} to {times[-1]}." if len(times) > 1 else ""
+        return f"Too few results lie between those times, so there is nothing to compare.{known}"
+
+    def warnings(self) -> list[str]:
+        """Return warnings about the settings and the input, each with what to change."""
+        catalogue, vocabulary, usage = self.catalogue, self.catalogue.vocabulary, self.catalogue.variances.usage
+        warnings = [
+            f"The vocabulary is full, so the least used values of `{kind}` share one weight, in {usage[f]:.1%} of "
+            f"recent results. Raise `styles.vocabulary_limit` from {self.config.vocabulary_limit} ({MAX_VOCABULARY} at "
+            "most), or send fewer values."
+            for f, (kind, name) in enumerate(vocabulary.features)
+            if name == OTHER
+        ]
+        kinds = dict(zip(vocabulary.kinds, vocabulary.sum_by_kind(usage), strict=True))
+        habits = dict(zip(catalogue.archetypes.habits, catalogue.archetypes.amounts[1:], strict=True))
+        return warnings + [
+            f"No recent result has a usable value of `{field}`, which `styles.{setting}` names."
+            for setting, uses in (("categorical", kinds), ("numeric", kinds), ("habits", habits))
+            for field in getattr(self.config, setting)
+            if catalogue.results and uses.get(field) == 0
+        ]
+
+    def history(self) -> Answers[StyleChange]:
+        """Return the last 500 births, merges and deaths, oldest first."""
+        return Answers(self.catalogue.history)
+
+    def resolve(self, style_id: str) -> str | None:
+        """Return the living style or archetype that an id now stands for, or None if it died or never was."""
+        return self.catalogue.living_ids.get(style_id)
+
+    def health(self) -> Health:
+        """Return how well the model has lately been forecasting."""
+        catalogue, record = self.catalogue, self.catalogue.record
+        rmse, baseline = (
+            round(math.sqrt(squares / record.results), 4) if record.results else None
+            for squares in (record.model_squares, record.baseline_squares)
+        )
+        moved_share = round(record.moved, 4)
+        return Health(rmse, baseline, moved_share, len(catalogue.styles), catalogue.results, catalogue.reassignments)
+
+    def profile(self, player_id: str) -> PlayerStyle:
+        """Return a player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
+        catalogue, keys = self.catalogue, self.catalogue.keys
+        player = catalogue.refresh_player(self.players[player_id])
+        forecast = forecast_match(catalogue, self._kalman, player)
+        now, key = forecast.assessment, forecast.style.key
+        ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
+        memberships = dict(ranked if player.matches >= MIN_MATCHES else ())
+        stages = [Stage(ts, keys.id_of(each), catalogue.name_at(each, ts)) for ts, each in player.progression]
+        if now.style_id and stages and keys.index.get(player.settled_in) == keys.index[key]:
+            stages[-1] = Stage(stages[-1].ts, now.style_id, now.style_name)
+        elif now.style_id:
+            stages = stages[:-1] if catalogue.has_moved_under(player, key, forecast.tenure) else stages
+            stages.append(Stage(player.ts or catalogue.ts, now.style_id, now.style_name, settled=False))
+        style = now.style_id, now.style_name, now.probability, memberships, now.sticky, now.hybrid
+        archetype = now.archetype_id, now.archetype_name, now.archetype_probability
+        return PlayerStyle(player.matches, *style, stages, *archetype, player.name)
+
+    def profiles(self, player_ids: Iterable[str] | None = None) -> Answers[PlayerStyle]:
+        """Return the `profile` of each of these players, or of all. Every size and list of members comes from these."""
+        ids = list(self.players if player_ids is None else player_ids)
+        return Answers(map(self.profile, ids), lambda: ({"player_id": id_} for id_ in ids))
+
+    def coach(self, player_id: str) -> Coaching:
+        """Return the choices with which a player clearly does best and worst. Raises KeyError as `profile` does."""
+        from scipy.special import stdtrit  # a quarter of a second to import, which a worker has no need to spend
+
+        catalogue, vocabulary, profile = self.catalogue, self.catalogue.vocabulary, self.profile(player_id)
+        rows = decode_rows(self._find(player_id).window, catalogue.scales)
+        x = rows.dense(len(vocabulary))
+        played, usual, edges = (x != 0).sum(axis=0), np.median(rows.log_outcome), []
+        is_choice = np.any(list(map(vocabulary.is_kind, vocabulary.kinds[vocabulary.first_indicator :])), axis=0)
+        tested = np.flatnonzero(is_choice & (np.minimum(played, len(x) - played) >= MIN_MATCHES)).tolist()
+        k = catalogue.keys.ids.index(profile.style_id) if profile.style_id and len(catalogue.styles) > 1 else None
+        for f in tested:
+            # Bonferroni's allowance. It widens the interval too, since a choice is listed for having stood out.
+            t = stdtrit(len(x) - 2, 1 - _FALSE_TIP_RATE / 2 / len(tested))
+            there = x[:, f] != 0
+            own, median = _compare_means(rows.residual, there), np.median(rows.log_outcome[there])
+            effect, variance = own
+            with_style = effect**2 <= t**2 * variance and profile.probability >= _CERTAIN_MEMBER
+            if with_style and k is not None:
+                effect, variance = _pool_with_style(catalogue, k, f, x, *own)
+            if effect**2 > t**2 * variance and effect * own[0] > 0 and effect * (median - usual) > 0:
+                scores = round(float(np.exp(median)), 1), round(float(np.exp(usual)), 1)
+                bounds = _with_interval(effect, variance, t, digits=3)
+                kind, name = vocabulary.features[f]
+                edges.append(Edge(kind, name, int(played[f]), *bounds, True, *scores, bool(with_style)))
+        edges.sort(key=lambda edge: -abs(edge.effect))
+
+        if not tested:
+            summary = f"It is too early to tell: a choice needs {MIN_MATCHES} matches with it, and as many without."
+        elif not edges:
+            summary = f"It is too early to tell: of {len(tested)} choices tested, none stands out by more than chance."
+        else:
+            summary = (
+                f"Of {len(tested)} choices tested, these stand out by more than chance. Each is set against their "
+                "other recent matches, after taking out what everyone gains there."
+            )
+        peers = [] if k is None else _peer_edges(catalogue, k, is_choice, played)
+        return Coaching([e for e in edges if e.effect > 0], [e for e in edges if e.effect < 0], peers, summary)
+
+    def box_plots(self, player_id: str) -> Answers[Box]:
+        """Return a player's recent log scores: overall, and for each role, mode and map that they have played."""
+        catalogue, vocabulary = self.catalogue, self.catalogue.vocabulary
+        rows = decode_rows(catalogue.refresh_player(self.players[player_id]).window, catalogue.scales)
+        present, labels = rows.dense(len(vocabulary)) != 0, [("overall", "overall"), *vocabulary.features[1:]]
+        return Answers(
+            _make_box(*labels[f], rows.log_outcome[present[:, f]], rows.residual[present[:, f]])
+            for f in [0, *vocabulary.sorted_columns()[vocabulary.first_indicator :]]
+            if present[:, f].any()
+        )
+
+    def balance(
+        self,
+        player_ids: Sequence[str],
+        *,
+        mode: str | None = None,
+        map: str | None = None,
+        teams: int = 2,
+        parties: Sequence[Sequence[str]] = (),
+        ratings: Mapping[str, float] | None = None,
+        skill: Mapping[str, float] | None = None,
+        skill_scale: float = 400.0,
+    ) -> Lineup:
+        """Split players into teams with even chances of winning, whose sizes differ by one at most.
+
+        Args:
+            player_ids: Who is playing. One whom the model does not know counts as average.
+            mode: The mode to be played, if it is known.
+            map: The map to be played, if it is known.
+            teams: How many teams to make.
+            parties: Groups of players, each of which must be in one team.
+            ratings: Expected scores, by id, to use for players with under five matches.
+            skill: The game's own ratings, by id. If it is given, it decides the balance.
+            skill_scale: The lead in a team's mean `skill` that gives it odds of ten to one. The default is Elo's.
+
+        Raises:
+            ValueError: A player is listed twice, a rating is unusable, or no such teams can be made.
+        """
+        venue = {kind: " ".join(name.split()).casefold() for kind, name in (("mode", mode), ("map", map)) if name}
+        request = Request(player_ids, venue, teams, parties, ratings or {}, skill or {}, skill_scale)
+        return make_lineup(self.catalogue, self._kalman, [self._find(id_) for id_ in player_ids], request)
+
+    def _find(self, player_id: str) -> Player:
+        """Return a player in today's vocabulary, or a newcomer."""
+        return self.catalogue.refresh_player(self.players.get(player_id) or Player())
+
+    def _count_members(self) -> Counter[str]:
+        return Counter(filter(None, (id_ for each in self.profiles() for id_ in (each.style_id, each.archetype_id))))
+
+
+def label_weights(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:
+    return [Weight(*vocabulary.features[f], round(float(weights[f]), 4)) for f in vocabulary.sorted_columns()]
+
+
+def list_moves(before: Contrasts, after: Contrasts, vocabulary: Vocabulary) -> list[Move]:
+    known, moves = (before.variance > 0) & (after.variance > 0), []
+    change, variance = after.effect - before.effect, after.variance + before.variance
+    # A cut to one role also lowers the usual role that all are measured by, so each kind's median change is taken out.
+    for kind in range(vocabulary.first_indicator, len(vocabulary.kinds)):
+        if (columns := known & (vocabulary.kind_of == kind)).any():
+            weights = 1 / np.sqrt(variance[columns] + 1e-4)
+            change[columns] -= np.quantile(change[columns], 0.5, weights=weights, method="inverted_cdf")
+    for f in np.flatnonzero(known).tolist():
+        clear = abs(change[f]) > max(_CLEAR_Z * math.sqrt(variance[f]), _MIN_MOVE)
+        moves.append(Move(*vocabulary.features[f], *_with_interval(change[f], variance[f]), bool(clear)))
+    return Answers(sorted(moves, key=lambda move: (not move.clear, -abs(move.change))))
+
+
+def _with_interval(mean: float, variance: float, z: float = Z_95, digits: int = 4) -> tuple[float, float, float]:
+    margin = z * math.sqrt(variance)
+    return round(float(mean), digits), round(float(mean - margin), digits), round(float(mean + margin), digits)
+
+
+def _make_box(kind: str, name: str, scores: Floats, residuals: Floats) -> Box:
+    from scipy.special import stdtr
+
+    count, (q1, median, q3) = len(scores), np.percentile(scores, [25, 50, 75])
+    inside = scores[(scores >= q1 - 1.5 * (q3 - q1)) & (scores <= q3 + 1.5 * (q3 - q1))]
+    lead, spread = residuals.mean(), max(residuals.std(ddof=count > 1), 1e-3)
+    marks = (min(inside.min(), q1), q1, median, q3, max(inside.max(), q3), median - lead, lead)
+    low, q1, median, q3, high, average, lead = (round(float(mark), 3) for mark in marks)
+    p_value = float(f"{2 * stdtr(count - 1, -abs(lead) / spread * math.sqrt(count)):.3g}") if count >= 3 else None
+    stars = 0 if p_value is None else sum(p_value < level for level in (0.05, 0.01, 0.001))
+    return Box(kind, name, count, low, q1, median, q3, high, average, lead, p_value, stars)
 
 
 def _compare_means(residuals: Floats, there: Flags) -> tuple[float, float]:
@@ -538,12 +613,11 @@ def _pool_with_style(
 ) -> tuple[float, float]:
     """Weigh a player's own effect of choice f with what style k would show in the same matches `x`."""
     there, expected = x[:, f] != 0, x @ (catalogue.centres[k] - catalogue.average)
+    styles_effect = expected[there].mean() - expected[~there].mean()
     between_members = catalogue.variances.random_effects(catalogue.vocabulary)[f]
     prior = between_members + 1 / max(catalogue.styles[k].pool.gram[f, f], 1e-9)
     own_share = prior / (prior + variance)
-    return own_share * effect + (1 - own_share) * (
-        expected[there].mean() - expected[~there].mean()
-    ), own_share * variance
+    return own_share * effect + (1 - own_share) * styles_effect, own_share * variance
 
 
 def _peer_edges(catalogue: Catalogue, k: int, is_choice: Flags, played: Ints) -> list[PeerEdge]:

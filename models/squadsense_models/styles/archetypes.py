@@ -4,6 +4,7 @@ The first half is the model (equations 12 and 13). The second is what a reassign
 expectation-maximisation, a merge, and splits (equation 14).
 """
 
+import math
 import struct
 import warnings
 import zlib
@@ -17,12 +18,10 @@ import numpy as np
 from squadsense_models.compiled import compiled
 from squadsense_models.records import MatchResult
 from squadsense_models.styles.config import read_number
-from squadsense_models.styles.features import Flags, Floats, Ints, clear_column, widen
-from squadsense_models.styles.player import Keys, add_successor
+from squadsense_models.styles.features import Additive, Flags, Floats, Ints, PerFeature, Windows, count_features, widen
+from squadsense_models.styles.player import Keys, add_successor, new_key
 
-RECENT_MATCHES = 40
-"""The matches whose picks and habits say how a player plays now."""
-
+_RECENT_MATCHES = 40  # whose picks and habits say how a player plays now
 # How alike an archetype's members may pick. With a looser choice, one archetype could hold mains of every role.
 _CONCENTRATIONS = np.array([5.0, 10.0, 20.0, 40.0])
 _PICK_PRIOR = 3.0  # picks' worth of belief that an archetype picks as everyone does
@@ -50,16 +49,10 @@ def update_habits(stored: bytes, result: MatchResult, names: tuple[str, ...]) ->
     if all(value is None for value in values):
         return stored
     count, *means = _unpack_habits(stored, names)
-    count = min(count + 1, RECENT_MATCHES)
+    count = min(count + 1, _RECENT_MATCHES)
     amounts = (min(max(value or 0.0, 0.0), 1e30) for value in values)
     tag, layout = _habit_layout(names)
     return tag + layout.pack(count, *(mean + (x - mean) / count for mean, x in zip(means, amounts, strict=True)))
-
-
-def _read_habits(stored: Sequence[bytes], names: tuple[str, ...]) -> tuple[Floats, Floats]:
-    """Return how many matches (J,) each player's means rest on, and those means (J, H)."""
-    table = np.array([_unpack_habits(each, names) for each in stored], float)
-    return table[:, 0].copy(), table[:, 1:]
 
 
 def _unpack_habits(stored: bytes, names: tuple[str, ...]) -> tuple[float, ...]:
@@ -78,7 +71,7 @@ class Behaviour(NamedTuple):
 
     picks: Floats
     """(J, F) counts of each role in their recent matches."""
-    matches: Floats
+    matches: Ints
     """(J,) how many those are."""
     mix: Floats
     """(J, H) the centred log ratios of their habits."""
@@ -91,17 +84,39 @@ class Behaviour(NamedTuple):
         return Behaviour(*(values[chosen] for values in self))
 
 
+@compiled
+def observe_behaviour(windows: Windows, roles: Flags, habits: Floats, usual: Floats) -> Behaviour:
+    """Return how J players have lately played. Doing more of everything leaves a mix as it is.
+
+    `habits` (J, 1 + H) are from `Archetypes.read_habits`, and `usual` (H,) are everyone's means.
+    """
+    rows, first, last = windows
+    first = np.maximum(first, last - _RECENT_MATCHES)
+    picks, weight = count_features(Windows(rows, first, last), len(roles)), np.empty(len(first))
+    mix, amounts = np.empty((len(first), len(usual))), np.empty((len(first), len(usual)))
+    for j in range(len(first)):
+        weight[j] = habits[j, 0] / (habits[j, 0] + _MIX_HALF_WEIGHT)
+        for f in range(len(roles)):
+            picks[j, f] *= roles[f]
+        for h in range(len(usual)):
+            amounts[j, h] = min(habits[j, 1 + h], _MAX_AMOUNT * usual[h])
+            mix[j, h] = np.log(amounts[j, h] / usual[h] + _MIX_FLOOR)
+        if len(usual) > 1:  # a lone habit cannot be centred
+            np.subtract(mix[j], mix[j].mean(), mix[j])
+    return Behaviour(picks, last - first, mix, weight, amounts)
+
+
 @dataclass(frozen=True)
-class Sums:
+class Sums(Additive):
     """An archetype's sufficient statistics: sums over its members, each counted once however much they play."""
 
     mass: float
-    draws: Floats
-    """(F,) how often members drew each role from the archetype, as against repeating themselves."""
-    played: Floats
-    """(F,) the members who have lately played each role."""
-    picked: Floats
-    """(F,) the sum of the shares of members' matches in which they picked it."""
+    draws: PerFeature
+    """How often members drew each role from the archetype, as against repeating themselves."""
+    played: PerFeature
+    """The members who have lately played each role."""
+    picked: PerFeature
+    """The sum of the shares of members' matches in which they picked it."""
     fit: Floats
     """The log likelihood of members' picks under each of the concentrations."""
     mix: Floats
@@ -113,31 +128,22 @@ class Sums:
     def of(cls, players: Behaviour, share: Floats, urn: Floats | None = None) -> Self:
         """Sum `share[j]` of each player, given the archetype's κπ (F,) as it stood."""
         share = np.ascontiguousarray(share)
-        draws, played = _count_draws(players.picks, share, np.ones(players.picks.shape[1]) if urn is None else urn)
+        draws = _count_draws(players.picks, share, np.ones(players.picks.shape[1]) if urn is None else urn)
         rates = ((draws + 1e-9) / (draws.sum() + 1e-9))[None].repeat(len(_CONCENTRATIONS), axis=0)
         v = np.concatenate([np.ones((len(share), 1)), players.mix], axis=1)
         return cls(
             mass=float(share.sum()),
             draws=draws,
-            played=played,
+            played=share @ (players.picks > 0),
             picked=(share / players.matches) @ players.picks,
             fit=share @ pick_log_likelihood(players.picks, rates, _CONCENTRATIONS),
             mix=(v.T * share * players.mix_weight) @ v,
             amounts=(share * players.mix_weight) @ np.concatenate([v[:, :1], players.amounts], axis=1),
         )
 
-    def __add__(self, other: Self) -> Self:
-        return type(self)(**{name: value + getattr(other, name) for name, value in vars(self).items()})
-
-    def __mul__(self, share: float) -> Self:
-        return type(self)(**{name: value * share for name, value in vars(self).items()})
-
     def without_members(self, members: float) -> Self:
         """Take out so many typical members. A trace always stays, so that an empty archetype keeps its shape."""
         return self * max(1 - members / (self.mass + 1e-9), 1e-3)
-
-    def map_columns(self, change: Callable[[Floats], Floats]) -> Self:
-        return replace(self, draws=change(self.draws), played=change(self.played), picked=change(self.picked))
 
     @property
     def mean_mix(self) -> Floats:
@@ -184,27 +190,20 @@ class ArchetypeMixture(NamedTuple):
 
     def likeliest(self, players: Behaviour) -> Ints:
         """Return (J,) each player's most probable archetype."""
-        return np.asarray(_log_joint(self, players).argmax(axis=1))
+        return np.asarray(log_joint(self, players).argmax(axis=1))
+
+    def evidence(self, players: Behaviour) -> Floats:
+        """Return (J,) the log probability of each player's behaviour."""
+        return np.asarray(np.logaddexp.reduce(log_joint(self, players), axis=1))
+
+    def infer(self, players: Behaviour) -> Floats:
+        """Return (J, K) each player's probability of being of each archetype."""
+        joint = log_joint(self, players)
+        return np.asarray(np.exp(joint - np.logaddexp.reduce(joint, axis=1, keepdims=True)))
 
 
 @compiled
-def infer_archetypes(mixture: ArchetypeMixture, players: Behaviour) -> Floats:
-    """Return (J, K) each player's probability of being of each archetype."""
-    odds = _log_joint(mixture, players)
-    for j in range(len(odds)):
-        best, total = -np.inf, 0.0
-        for k in range(odds.shape[1]):
-            best = max(best, odds[j, k])
-        for k in range(odds.shape[1]):
-            odds[j, k] = np.exp(odds[j, k] - best)
-            total += odds[j, k]
-        for k in range(odds.shape[1]):
-            odds[j, k] /= total
-    return odds
-
-
-@compiled
-def _log_joint(mixture: ArchetypeMixture, players: Behaviour) -> Floats:
+def log_joint(mixture: ArchetypeMixture, players: Behaviour) -> Floats:
     """Return (J, K) the log probability of each player's behaviour and of their being of each archetype."""
     joint, habits = pick_log_likelihood(players.picks, mixture.rates, mixture.concentration), mixture.mean.shape[1]
     for j in range(len(joint)):
@@ -225,39 +224,28 @@ def _log_joint(mixture: ArchetypeMixture, players: Behaviour) -> Floats:
 @compiled
 def pick_log_likelihood(picks: Floats, rates: Floats, concentration: Floats) -> Floats:
     """Equation 12: return (J, K) the Dirichlet-multinomial log likelihood, taken pick by pick as Pólya's urn."""
-    log_likelihood, chance = np.zeros((len(picks), len(rates))), np.empty(len(rates))
+    log_likelihood = np.zeros((len(picks), len(rates)))
     for j in range(len(picks)):
-        earlier = 0.0
-        for k in range(len(rates)):
-            chance[k] = 1
-        for f in range(picks.shape[1]):
-            if picks[j, f]:
-                for k in range(len(rates)):
-                    of_role = of_all = 1.0  # the balls in the urn, multiplied over the picks of this role
+        for k, balls in enumerate(concentration):
+            log_likelihood[j, k] = math.lgamma(balls) - math.lgamma(balls + picks[j].sum())
+            for f in range(picks.shape[1]):
+                if picks[j, f]:
+                    product = 1.0
                     for repeats in range(int(picks[j, f])):
-                        of_role *= concentration[k] * rates[k, f] + repeats
-                        of_all *= concentration[k] + earlier + repeats
-                    chance[k] *= of_role / of_all
-                    if chance[k] < 1e-100:  # logarithms are slow, so one is taken only before the product underflows
-                        log_likelihood[j, k] += np.log(chance[k])
-                        chance[k] = 1
-                earlier += picks[j, f]
-        for k in range(len(rates)):
-            log_likelihood[j, k] += np.log(chance[k])
+                        product *= balls * rates[k, f] + repeats
+                    log_likelihood[j, k] += np.log(product)
     return log_likelihood
 
 
 @compiled
-def _count_draws(picks: Floats, share: Floats, urn: Floats) -> tuple[Floats, Floats]:
-    """Return the `draws` and `played` of `Sums`."""
-    draws, played = np.zeros(len(urn)), np.zeros(len(urn))
+def _count_draws(picks: Floats, share: Floats, urn: Floats) -> Floats:
+    """Return the `draws` of `Sums`."""
+    draws = np.zeros(len(urn))
     for j in range(len(picks)):
         for f in range(len(urn)):
-            if picks[j, f]:
-                played[f] += share[j]
-                for repeats in range(int(picks[j, f])):
-                    draws[f] += share[j] * urn[f] / (urn[f] + repeats)
-    return draws, played
+            for repeats in range(int(picks[j, f])):
+                draws[f] += share[j] * urn[f] / (urn[f] + repeats)
+    return draws
 
 
 @dataclass(frozen=True)
@@ -294,73 +282,64 @@ class Archetypes:
             required[k, list(archetype.named_for) or 0] = 1
         return required
 
-    def read_mixes(self, stored_habits: Sequence[bytes]) -> tuple[Floats, Floats, Floats]:
-        """Return the last three fields of `Behaviour`. Doing more of everything leaves a mix as it is."""
-        if not self.habits:
-            nothing = np.zeros((len(stored_habits), 0))
-            return nothing, np.zeros(len(nothing)), nothing
-        matches, means = _read_habits(stored_habits, self.habits)
-        usual = self.amounts[1:] / (self.amounts[0] + 1e-9) + 1e-9
-        amounts = np.minimum(means, _MAX_AMOUNT * usual)
-        logs = np.log(amounts / usual + _MIX_FLOOR)
-        mix = logs - logs.mean(axis=1, keepdims=True) if len(usual) > 1 else logs  # a lone habit cannot be centred
-        return mix, matches / (matches + _MIX_HALF_WEIGHT), amounts
+    @property
+    def usual_amounts(self) -> Floats:
+        return np.asarray(self.amounts[1:] / (self.amounts[0] + 1e-9) + 1e-9)
 
-    def with_habits(self, names: tuple[str, ...], stored_habits: Sequence[bytes]) -> Self:
+    def read_habits(self, stored: Sequence[bytes]) -> Floats:
+        """Return (J, 1 + H) how many matches each player's means rest on, and those means."""
+        return np.array([_unpack_habits(each, self.habits) for each in stored], float)
+
+    def with_habits(self, names: tuple[str, ...], stored: Sequence[bytes]) -> Self:
         """Count these players into the usual amounts of the habits. What was learned of other habits is dropped."""
-        new = self
+        new, blank = self, np.zeros((1 + len(names), 1 + len(names)))
         if names != self.habits:
-            blank = np.zeros((1 + len(names), 1 + len(names)))
-            new = self._map_sums(lambda sums: replace(sums, mix=blank, amounts=blank[0]))
+            new = self.map_sums(lambda _, sums: replace(sums, mix=blank, amounts=blank[0]))
             new = replace(new, habits=names, amounts=blank[0])
-        if not names:
+        habits = new.read_habits(stored)
+        if not len(means := habits[habits[:, 0] > 0, 1:]):
             return new
-        matches, means = _read_habits(stored_habits, names)
-        if not matches.any():
-            return new
-        means = means[matches > 0]
         means = np.minimum(means, np.quantile(means, 0.98, axis=0, method="lower"))  # one absurd figure must not count
         return replace(new, amounts=new.amounts + np.append(len(means), means.sum(axis=0)))
 
-    def decayed(self, decay: float) -> Self:
-        return replace(self._map_sums(lambda sums: sums * decay), amounts=decay * self.amounts)
+    def map_sums(self, change: Callable[[int, Sums], Sums]) -> Self:
+        """Return the archetypes with new sums, made from the index and the sums of each."""
+        living = (replace(each, sums=change(k, each.sums)) for k, each in enumerate(self.living))
+        return replace(self, living=tuple(living))
 
-    def widened(self, features: int) -> Self:
-        return self._map_sums(lambda sums: sums.map_columns(lambda values: widen(values, features)))
+    def with_newborn(self, sums: Sums, moment: tuple[int, float]) -> Self:
+        key = new_key({*self.keys.living, *self.successors}, *moment)
+        return replace(self, living=(*self.living, Archetype(key, sums)))
 
-    def without_column(self, f: int) -> Self:
-        return self._map_sums(lambda sums: sums.map_columns(lambda values: clear_column(values, f)))
-
-    def _map_sums(self, change: Callable[[Sums], Sums]) -> Self:
-        return replace(self, living=tuple(replace(each, sums=change(each.sums)) for each in self.living))
+    def merged(self, k: int, heir: int) -> Self:
+        gone, keys = self.living[k], self.keys.living
+        living = self.map_sums(lambda n, sums: sums + gone.sums if n == heir else sums).living
+        successors = add_successor(self.successors, keys[k], keys[heir])
+        return replace(self, living=living[:k] + living[k + 1 :], successors=successors)
 
 
 def refit_archetypes(
-    archetypes: Archetypes,
-    players: Behaviour,
-    leaving: dict[int, float],
-    rng: np.random.Generator,
-    make_key: Callable[[set[int]], int],
+    archetypes: Archetypes, players: Behaviour, leaving: Floats, rng: np.random.Generator, moment: tuple[int, float]
 ) -> Archetypes:
     """Move J players into their likeliest archetypes, and then merge and split.
 
     Args:
-        leaving: By index, how much of each archetype these players made up until now.
-        make_key: Returns a key that is not among those given.
+        leaving: (K,) how much of each archetype these players made up until now.
+        moment: The count of results and the time, from which a newborn's key is made.
     """
     if not archetypes.living:
         nobody = Sums.of(players, np.ones(len(players.picks))).without_members(np.inf)
-        archetypes = replace(archetypes, living=(Archetype(make_key(set()), nobody),))
-    mixture, living = archetypes.mixture, []
-    likeliest = mixture.likeliest(players)
-    for k, archetype in enumerate(archetypes.living):
+        archetypes, leaving = archetypes.with_newborn(nobody, moment), np.zeros(1)
+    mixture, likeliest = archetypes.mixture, archetypes.mixture.likeliest(players)
+
+    def refit(k: int, sums: Sums) -> Sums:
         own, urn = np.flatnonzero(likeliest == k), mixture.concentration[k] * mixture.rates[k]
-        sums = archetype.sums.without_members(leaving.get(k, 0.0)) + Sums.of(players.take(own), np.ones(len(own)), urn)
-        living.append(replace(archetype, sums=sums))
-    archetypes = replace(archetypes, living=tuple(living))
+        return sums.without_members(leaving.item(k)) + Sums.of(players.take(own), np.ones(len(own)), urn)
+
+    archetypes = archetypes.map_sums(refit)
     if pair := _find_merge(archetypes, players):
-        archetypes = _merge(archetypes, *pair)
-    return _try_splits(archetypes, players, rng, make_key)
+        archetypes = archetypes.merged(*pair)
+    return _try_splits(archetypes, players, rng, moment)
 
 
 def _find_merge(archetypes: Archetypes, players: Behaviour) -> tuple[int, int] | None:
@@ -385,7 +364,7 @@ def _find_merge(archetypes: Archetypes, players: Behaviour) -> tuple[int, int] |
             if len(either) >= _MIN_TO_CROSS_VALIDATE:
                 gain = _cross_validate_gain(members, likeliest[either] == a)
             else:
-                gain = _evidence([sums[a], sums[b]], members) - _evidence([sums[a] + sums[b]], members)
+                gain = _gain(sums[a], sums[b], members)
             standard_errors = 0.5 if distance[a, b] < _SIMILAR_DISTANCE else 2.0
             if gain.mean() + standard_errors * gain.std() / np.sqrt(len(gain)) < _GAIN_TO_KEEP:
                 return (a, b) if mass[a] <= mass[b] else (b, a)
@@ -398,26 +377,23 @@ def _cross_validate_gain(members: Behaviour, side: Flags) -> Floats:
     for n in range(_FOLDS):
         train, test = members.take(np.flatnonzero(fold != n)), members.take(np.flatnonzero(fold == n))
         parts = _fit_parts(train, np.column_stack([side, ~side])[fold != n].astype(float), rounds=1)
-        gain[fold == n] = _evidence(parts, test) - _evidence([parts[0] + parts[1]], test)
+        gain[fold == n] = _gain(parts[0], parts[1], test)
     return gain
 
 
-def _merge(archetypes: Archetypes, k: int, heir: int) -> Archetypes:
-    living, gone, kept = list(archetypes.living), archetypes.living[k], archetypes.living[heir]
-    living[heir] = replace(kept, sums=kept.sums + gone.sums)
-    del living[k]
-    successors = add_successor(archetypes.successors, gone.key, kept.key)
-    return replace(archetypes, living=tuple(living), successors=successors)
+def _gain(a: Sums, b: Sums, players: Behaviour) -> Floats:
+    """Return (J,) how much better two parts explain each player than their union does."""
+    return ArchetypeMixture.of([a, b]).evidence(players) - ArchetypeMixture.of([a + b]).evidence(players)
 
 
 def _try_splits(
-    archetypes: Archetypes, players: Behaviour, rng: np.random.Generator, make_key: Callable[[set[int]], int]
+    archetypes: Archetypes, players: Behaviour, rng: np.random.Generator, moment: tuple[int, float]
 ) -> Archetypes:
     """Try to split the largest archetype and one other, each in two and in a random number of parts."""
-    likeliest, living = archetypes.mixture.likeliest(players), list(archetypes.living)
-    sizes = np.bincount(likeliest, minlength=len(living))
-    min_members = max(_MIN_MEMBERS, _MIN_SHARE * len(likeliest))
+    likeliest = archetypes.mixture.likeliest(players)
+    sizes, min_members = np.bincount(likeliest), max(_MIN_MEMBERS, _MIN_SHARE * len(likeliest))
     for k in dict.fromkeys([int(sizes.argmax()), int(rng.choice(likeliest))]):
+        living = list(archetypes.living)
         sample = players.take(rng.permutation(np.flatnonzero(likeliest == k))[:_MAX_TRIAL_PLAYERS])
         room = min(_MAX_ARCHETYPES - len(living) + 1, sizes[k] // (2 * _MIN_MEMBERS))
         counts = [count for count in (2, int(rng.integers(3, 7))) if count <= room]
@@ -426,9 +402,10 @@ def _try_splits(
             largest, *others = sorted((part * (sizes[k] / len(sample.picks)) for part in parts), key=lambda p: -p.mass)
             mass = max(living[k].sums.mass - sum(part.mass for part in others), largest.mass)
             living[k] = replace(living[k], sums=largest * (mass / largest.mass))
+            archetypes = replace(archetypes, living=tuple(living))
             for part in others:
-                living.append(Archetype(make_key({each.key for each in living} | archetypes.successors.keys()), part))
-    return replace(archetypes, living=tuple(living))
+                archetypes = archetypes.with_newborn(part, moment)
+    return archetypes
 
 
 def _best_split(members: Behaviour, counts: list[int], min_members: float, rng: np.random.Generator) -> list[Sums]:
@@ -437,19 +414,15 @@ def _best_split(members: Behaviour, counts: list[int], min_members: float, rng: 
     They are fitted to half of the members and judged on the other half, so no fitted detail can count in their favour.
     """
     train, test = (members.take(np.arange(half, len(members.picks), 2)) for half in (0, 1))
-    undivided = _evidence(_fit_parts(train, np.ones((len(train.picks), 1))), test)
-    best_gain, best_parts = 0.0, []
+    undivided = ArchetypeMixture.of(_fit_parts(train, np.ones((len(train.picks), 1)))).evidence(test)
+    best_gain, best_parts = max(-_LOG_CONCENTRATION, _GAIN_TO_SPLIT * len(undivided)), []
     for count in counts:
-        parts = _fit_parts(train, _k_means(train, count, rng))
-        gain, mixture = _evidence(parts, test) - undivided, ArchetypeMixture.of(parts)
-        if gain.sum() <= max(-_LOG_CONCENTRATION, best_gain) or gain.mean() < _GAIN_TO_SPLIT:
-            continue
-        if infer_archetypes(mixture, test).max(axis=1).mean() >= _MIN_SEPARATION:
-            parts = [
-                part for part in _fit_parts(members, infer_archetypes(mixture, members)) if part.mass >= min_members
-            ]
+        mixture = ArchetypeMixture.of(_fit_parts(train, _k_means(train, count, rng)))
+        gain = float(np.sum(mixture.evidence(test) - undivided))
+        if gain > best_gain and mixture.infer(test).max(axis=1).mean() >= _MIN_SEPARATION:
+            parts = [part for part in _fit_parts(members, mixture.infer(members)) if part.mass >= min_members]
             if len(parts) > 1:
-                best_gain, best_parts = float(gain.sum()), parts
+                best_gain, best_parts = gain, parts
     return best_parts
 
 
@@ -471,11 +444,6 @@ def _fit_parts(players: Behaviour, share: Floats, rounds: int = _EM_ROUNDS) -> l
     parts = [Sums.of(players, column) for column in share.T]
     for _ in range(rounds):
         mixture = ArchetypeMixture.of(parts)
-        shares, urns = infer_archetypes(mixture, players).T, mixture.concentration[:, None] * mixture.rates
+        shares, urns = mixture.infer(players).T, mixture.concentration[:, None] * mixture.rates
         parts = [Sums.of(players, column, urn) for column, urn in zip(shares, urns, strict=True)]
     return parts
-
-
-def _evidence(parts: list[Sums], players: Behaviour) -> Floats:
-    """Return (J,) the log probability of each player's behaviour under a mixture of these parts."""
-    return np.asarray(np.logaddexp.reduce(_log_joint(ArchetypeMixture.of(parts), players), axis=1))

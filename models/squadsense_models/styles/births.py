@@ -3,17 +3,15 @@
 A trial costs as much as all the rest of a reassignment, so only the most promising splits are proposed.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue, Style
-from squadsense_models.styles.features import Floats, Ints, Rows, count_features, decode_rows
-from squadsense_models.styles.membership import CentreFit, PlayerStatistics, Pool, infer_styles
-from squadsense_models.styles.player import Player
+from squadsense_models.styles.features import Floats, Ints, Windows
+from squadsense_models.styles.membership import PlayerStatistics, infer_styles
 
 MAX_STYLES = 48
 MIN_MEMBERS = 4
@@ -31,58 +29,17 @@ _EM_ROUNDS = 8
 _SPARSE_SHARE = 0.15  # of the weights, in which two styles may differ if not in all
 
 
-@dataclass(frozen=True)
 class Cohort:
-    """The J players of a reassignment, weighed against a catalogue. Player j has rows `first[j]` up to `last[j]`."""
+    """The J players of a reassignment, weighed against a catalogue. `home` (J,) is the pool that each is in, or -1."""
 
-    catalogue: Catalogue
-    rows: Rows
-    first: Ints
-    last: Ints
-    home: Ints
-    """(J,) the style whose pool each player is in, or -1."""
-    played: Floats
-    """(J, F) the matches in each window that have each feature."""
-
-    @classmethod
-    def of(cls, catalogue: Catalogue, players: Sequence[Player]) -> Self:
-        rows = decode_rows(b"".join([player.window for player in players]), catalogue.scales)
-        bounds = np.cumsum([0, *(player.rows for player in players)]).clip(max=len(rows.noise))
-        first, last, home = bounds[:-1], bounds[1:], catalogue.keys.indices([player.pooled_in for player in players])
-        return cls(catalogue, rows, first, last, home, count_features(rows, first, last, len(catalogue.vocabulary)))
-
-    @cached_property
-    def _posteriors(self) -> tuple[Ints, Floats]:
-        return infer_styles(self.rows, self.first, self.last, self.home, self.catalogue.mixture)
-
-    @property
-    def style_start(self) -> Ints:
-        """(J,) the row at which each player's present style begins."""
-        return self._posteriors[0]
-
-    @property
-    def probability(self) -> Floats:
-        """(J, K, K) of each pair of styles, upper triangular."""
-        return self._posteriors[1]
-
-    @property
-    def pure_probability(self) -> Floats:
+    def __init__(self, catalogue: Catalogue, windows: Windows, home: Ints) -> None:
+        self.catalogue, self.windows, self.home = catalogue, windows, home
+        self.style_start, self.probability = infer_styles(windows, home, catalogue.mixture)
+        """(J,) the row at which each player's present style begins, and (J, P) the probability of each pair."""
+        self.pure_probability = self.probability[:, : len(catalogue.styles)]
         """(J, K) of being of each style and no other."""
-        return self.probability.diagonal(axis1=1, axis2=2)
-
-    @cached_property
-    def statistics(self) -> PlayerStatistics:
+        self.statistics = PlayerStatistics.of(windows._replace(first=self.style_start), catalogue.mixture.effects)
         """Of each player's rows since they last changed style."""
-        return PlayerStatistics.of(self.rows, self.style_start, self.last, self.catalogue.mixture.effects)
-
-    def score(self, k: int, chosen: Ints) -> CentreFit:
-        """Return how well style k fits the chosen players."""
-        style = self.catalogue.styles[k]
-        return self.statistics[chosen].score(style.centre, style.level_variance)
-
-    def information(self, k: int, chosen: Ints) -> Floats:
-        """Return (J, Q) the information that each of the chosen players has about style k's centre."""
-        return self.statistics[chosen].information(self.catalogue.styles[k].level_variance)
 
 
 class _Proposal(NamedTuple):
@@ -93,14 +50,8 @@ class _Proposal(NamedTuple):
     by: Literal["weights", "level", "archetype"]
 
 
-class _Part(NamedTuple):
-    centre: Floats
-    level_variance: float
-    pool: Pool
-
-
 class _Fit(NamedTuple):
-    parts: list[_Part]
+    parts: list[Style]
     share: Floats
     """(J, parts) each player's probability of being in each part. What is left over is for other styles."""
     evidence: Floats
@@ -113,39 +64,31 @@ class _Fit(NamedTuple):
         return float(self.evidence.sum()) - self.cost
 
 
-def try_births(cohort: Cohort, archetype: Ints, rng: np.random.Generator, ts: float) -> tuple[Cohort, dict[int, int]]:
-    """Return the cohort, weighed against any styles born from it, and by key each one's parent.
-
-    `archetype` (J,) is each player's, or -1. The longer it is since the last birth, the less often one is tried.
-    """
-    parents: dict[int, int] = {}
-    since_birth = cohort.catalogue.reassignments - cohort.catalogue.last_birth
-    if cohort.catalogue.reassignments % min(1 + since_birth // 12, 4):
-        return cohort, parents
-    while len(parents) < _MAX_BIRTHS_AT_ONCE:
-        before = cohort.catalogue
+def try_births(cohort: Cohort, archetype: Ints, rng: np.random.Generator, ts: float) -> Cohort:
+    """Return the cohort, weighed against any styles born from it. `archetype` (J,) is each player's, or -1."""
+    enough = len(cohort.catalogue.styles) + _MAX_BIRTHS_AT_ONCE
+    while (styles := len(cohort.catalogue.styles)) < enough:
         for proposal in _propose_splits(cohort, archetype, rng):
-            if len(before.styles) + proposal.part.max() <= MAX_STYLES and (fit := _test_split(cohort, proposal)):
-                cohort = replace(cohort, catalogue=_split_style(before, proposal.style, fit, ts))
-                born = cohort.catalogue.keys.living[len(before.styles) :]
-                parents |= dict.fromkeys(born, before.styles[proposal.style].key)
+            if styles + proposal.part.max() <= MAX_STYLES and (fit := _test_split(cohort, proposal)):
+                cohort = Cohort(_split_style(cohort.catalogue, proposal.style, fit, ts), cohort.windows, cohort.home)
                 break
         else:
             break
-    return cohort, parents
+    return cohort
 
 
 def _propose_splits(cohort: Cohort, archetype: Ints, rng: np.random.Generator) -> Iterator[_Proposal]:
     """Yield styles that are worth a trial, each with the players to try it on and a first division of them."""
     styles, likeliest = cohort.catalogue.styles, cohort.pure_probability.argmax(axis=1)
-    length, members, components = cohort.last - cohort.style_start, {}, {}
-    for k in range(len(styles)):
+    length, members, levels, components = cohort.windows.last - cohort.style_start, {}, {}, {}
+    for k, style in enumerate(styles):
         chosen = np.flatnonzero((likeliest == k) & (length >= _MIN_ROWS))
         if len(chosen) >= 2 * MIN_MEMBERS:
             members[k] = chosen[np.argsort(-length[chosen], kind="stable")[:_MAX_TRIAL_PLAYERS]]
-            gradient, information = cohort.score(k, members[k]).gradient, cohort.information(k, members[k])
-            z_scores = (gradient / np.sqrt(information + 1e-9)).clip(-5, 5)
-            components[k] = _principal_component(z_scores[:, 1 : len(styles[k].centre)])
+            players = cohort.statistics[members[k]]
+            _, levels[k], gradient = players.score(style.centre, style.level_variance)
+            z_scores = (gradient / np.sqrt(players.information(style.level_variance) + 1e-9)).clip(-5, 5)
+            components[k] = _principal_component(z_scores[:, 1 : len(style.centre)])
     if not members:
         return
 
@@ -165,8 +108,8 @@ def _propose_splits(cohort: Cohort, archetype: Ints, rng: np.random.Generator) -
     widths = np.array([styles[k].level_variance * len(chosen) for k, chosen in members.items()])
     k = list(members)[rng.choice(len(members), p=widths / widths.sum())]
     if styles[k].level_variance * np.median(cohort.statistics.level_precision[members[k]]) > 1:
-        level = cohort.score(k, members[k]).level
-        yield _Proposal(k, members[k], (level > np.quantile(level, rng.uniform(0.15, 0.85))).astype(int), "level")
+        is_higher = levels[k] > np.quantile(levels[k], rng.uniform(0.15, 0.85))
+        yield _Proposal(k, members[k], is_higher.astype(int), "level")
 
 
 def _principal_component(z_scores: Floats) -> tuple[Floats, float]:
@@ -198,19 +141,20 @@ class _Trial:
     def __init__(self, cohort: Cohort, proposal: _Proposal, role_variance: float) -> None:
         (k, chosen, _, by), catalogue = proposal, cohort.catalogue
         self._style, self._noise, self._role_variance = catalogue.styles[k], catalogue.variances.noise, role_variance
-        present = cohort.score(k, chosen)
-        if role_variance == 1:
-            self._players, self._level = cohort.statistics[chosen], present.level
-        else:
-            variance = catalogue.mixture.effects.variance.copy()
+        self._players = cohort.statistics[chosen]
+        present = self._players.score(self._style.centre, self._style.level_variance)
+        self._level = present.level
+        if role_variance != 1:
+            effects, (rows, _, last) = catalogue.mixture.effects, cohort.windows
+            variance = effects.variance.copy()
             variance[np.flatnonzero(catalogue.roles)] *= role_variance
-            effects = catalogue.mixture.effects._replace(variance=variance)
-            self._players = PlayerStatistics.of(cohort.rows, cohort.style_start[chosen], cohort.last[chosen], effects)
+            windows = Windows(rows, cohort.style_start[chosen], last[chosen])
+            self._players = PlayerStatistics.of(windows, effects._replace(variance=variance))
             self._level = self._players.score(self._style.centre, self._style.level_variance).level
 
-        self.belonging, others = cohort.pure_probability[chosen, k] + 1e-300, cohort.probability[chosen]
-        others[:, k, k] = 0  # summed apart from `belonging`, because their total can be far below its rounding
-        log_others = np.log(others.sum(axis=(1, 2)) + 1e-300)
+        self.belonging, others = cohort.probability[chosen, k] + 1e-300, cohort.probability[chosen]
+        others[:, k] = 0  # summed apart from `belonging`, because their total can be far below its rounding
+        log_others = np.log(others.sum(axis=1) + 1e-300)
         self._elsewhere = present.log_likelihood + log_others - np.log(self.belonging)
         """(J,) the evidence for all other styles and blends, on the scale of this style's likelihood."""
 
@@ -230,7 +174,7 @@ class _Trial:
         precision, level = players.level_precision[:, None], self._level[:, None]
         weight = share * precision / (1 + style.level_variance * precision)
         level = level - (weight * level).sum(axis=0) / (weight.sum(axis=0) + 1e-9)
-        parts, total = [_Part(style.centre, style.level_variance, style.pool)] * share.shape[1], -np.inf
+        parts, total = [style] * share.shape[1], -np.inf
         for _ in range(_EM_ROUNDS):
             parts = [self._refit_part(part, share[:, k], level[:, k]) for k, part in enumerate(parts)]
             fits = [players.score(part.centre, part.level_variance) for part in parts]
@@ -248,9 +192,10 @@ class _Trial:
         cost = sum(part.pool.occam_cost(part.centre - self._prior_mean, self.prior) for part in parts)
         return _Fit(parts, share, evidence, cost, self._role_variance)
 
-    def _refit_part(self, part: _Part, share: Floats, level: Floats) -> _Part:
+    def _refit_part(self, part: Style, share: Floats, level: Floats) -> Style:
         pool = self._players.pool(share, part.level_variance, level)
-        return _Part(pool.fit_centre(self.prior, self._prior_mean), pool.fit_level_variance(self._noise), pool)
+        centre = pool.fit_centre(self.prior, self._prior_mean)
+        return replace(part, centre=centre, level_variance=pool.fit_level_variance(self._noise), pool=pool)
 
 
 def _test_split(cohort: Cohort, proposal: _Proposal) -> _Fit | None:
@@ -288,19 +233,18 @@ def _log_bayes_factor(several: _Fit, one: _Fit, prior: Floats) -> float:
 
 
 def _split_style(catalogue: Catalogue, k: int, fit: _Fit, ts: float) -> Catalogue:
-    """Carry the largest part on as style k. The others start empty, and players move to them as they are drawn."""
-    (centre, level_variance, pool), *others = sorted(fit.parts, key=lambda part: -part.pool.mass)
-    parent, role_kind = catalogue.styles[k], catalogue.vocabulary.kinds.index("role")
+    """Carry the largest part on as style k, and give birth to the others."""
+    largest, *others = sorted(fit.parts, key=lambda part: -part.pool.mass)
+    parent, parent_id = catalogue.styles[k], catalogue.keys.ids[k]
     share = parent.share / sum(part.pool.mass for part in fit.parts)
-    moved = parent.pool.moved_to(centre, level_variance)
-    parent = replace(parent, centre=centre, level_variance=level_variance, pool=moved, share=share * pool.mass)
-    catalogue = replace(
-        catalogue,
-        styles=(*catalogue.styles[:k], parent, *catalogue.styles[k + 1 :]),
-        variances=catalogue.variances.with_random_effects_scaled(role_kind, fit.role_variance),
-        last_birth=catalogue.reassignments,
+    catalogue = catalogue.with_style(
+        k,
+        centre=largest.centre,
+        level_variance=largest.level_variance,
+        pool=parent.pool.moved_to(largest.centre, largest.level_variance),
+        share=share * largest.pool.mass,
     )
-    for centre, level_variance, pool in others:
-        child = Style(catalogue.new_style_key(ts), centre, level_variance, pool * 0, share * pool.mass)
-        catalogue = replace(catalogue, styles=(*catalogue.styles, child))
-    return catalogue
+    for part in others:
+        catalogue = catalogue.with_newborn(part.centre, part.level_variance, share * part.pool.mass, ts, parent_id)
+    variances = catalogue.variances.with_role_effects_scaled(catalogue.vocabulary, fit.role_variance)
+    return replace(catalogue, variances=variances, last_birth=catalogue.reassignments)

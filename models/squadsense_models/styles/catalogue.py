@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -11,7 +11,17 @@ from squadsense_models.errors import StateError
 from squadsense_models.styles import storage
 from squadsense_models.styles.archetypes import ArchetypeMixture, Archetypes
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.features import Flags, Floats, Scales, Vocabulary, blank_indicators, clear_column, widen
+from squadsense_models.styles.features import (
+    Flags,
+    Floats,
+    PerFeature,
+    Scales,
+    Vocabulary,
+    decode_rows,
+    keep_columns,
+    robust_scale,
+    split_rows,
+)
 from squadsense_models.styles.membership import Pool, RandomEffects, StyleMixture
 from squadsense_models.styles.naming import ALL_ROUNDER, StyleNamer, Trait
 from squadsense_models.styles.player import NO_KEY, Keys, Player, add_successor, new_key
@@ -22,14 +32,15 @@ MEMORY = 60_000
 """The time constant, in results, with which an inactive player's weight in a style or archetype decays."""
 
 _HISTORY_KEPT = 500
+_BLANK_COLUMN = 255  # no vocabulary has so many columns
 _SETTLING_REASSIGNMENTS = 3  # after a birth, while players are still finding their places
 
 
 @dataclass(frozen=True)
 class Style:
     key: int
-    centre: Floats
-    """(F,) weights, over and above the global ones."""
+    centre: PerFeature
+    """Weights, over and above the global ones."""
     level_variance: float
     pool: Pool
     share: float
@@ -93,6 +104,7 @@ class Parameters(NamedTuple):
     """(K, F) to be given an archetype, a player must have played one of the columns marked in its row."""
     roles: Flags
     """(F,) the columns that archetypes go by."""
+    usual_amounts: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +149,9 @@ class Catalogue:
     @classmethod
     def start(cls, config: StyleConfig) -> Self:
         vocabulary = Vocabulary.start(config)
-        features = len(vocabulary)
-        origin, gain, regression = np.zeros(features), np.zeros(features), Regression.start(features)
-        variances, lengths = Variances.start(vocabulary), LengthEffect().widened(features)
-        return cls(0, config.outcome, vocabulary, origin, gain, regression, variances, lengths=lengths)
+        origin, gain = np.zeros((2, len(vocabulary)))
+        blank = cls(0, config.outcome, vocabulary, origin, gain, Regression.start(), Variances.start(vocabulary))
+        return blank.with_columns(np.ones(len(vocabulary), bool))
 
     def to_bytes(self) -> bytes:
         """Encode the catalogue. Equal catalogues give equal bytes."""
@@ -179,10 +190,6 @@ class Catalogue:
         return {keys.id_of(key): keys.ids[k] for keys in both for key, k in keys.index.items()}
 
     @cached_property
-    def _named_at(self) -> dict[int, int]:
-        return {style.key: style.named_at for style in self.styles}
-
-    @cached_property
     def scales(self) -> Scales:
         return Scales(self.origin, self.gain, self.variances.noise_factors(self.vocabulary))
 
@@ -219,7 +226,8 @@ class Catalogue:
     @cached_property
     def parameters(self) -> Parameters:
         archetypes = self.archetypes.mixture, self.archetypes.requirements(len(self.vocabulary))
-        return Parameters(self.scales, self.mixture, self.average, *archetypes, self.roles)
+        behaviour = self.roles, self.archetypes.usual_amounts
+        return Parameters(self.scales, self.mixture, self.average, *archetypes, *behaviour)
 
     def contrasts(self) -> Contrasts:
         """Return the average player's weights now."""
@@ -241,12 +249,10 @@ class Catalogue:
 
         They are if those reach back into their last stage, and either style has since been born, renamed or retired.
         """
-        latest = max(self._named_at.get(player.settled_in, self.reassignments), self._named_at[key])
+        named_at = {style.key: style.named_at for style in self.styles}
+        latest = max(named_at.get(player.settled_in, self.reassignments), named_at[key])
         has_changed = tenure < player.rows - 1 and player.matches - tenure >= player.settled_at
         return latest > 0 and player.confirmed_at < latest + _SETTLING_REASSIGNMENTS and not has_changed
-
-    def new_style_key(self, ts: float) -> int:
-        return new_key({*self.keys.living, *self.successors}, self.results, ts)
 
     def pooled_weight(self, pooled_at: Floats) -> Floats:
         """Return what is left in the pools of players who joined them at these counts of results."""
@@ -257,8 +263,10 @@ class Catalogue:
         vocabulary = self.vocabulary
         if player.edition == vocabulary.edition:
             return player
-        reused = vocabulary.columns_reused_since(player.edition)
-        window = blank_indicators(player.window, reused, vocabulary.first_indicator)
+        reused = bytes(np.flatnonzero(~vocabulary.is_unchanged_since(player.edition)).tolist())
+        blanked = bytes.maketrans(reused, bytes([_BLANK_COLUMN]) * len(reused))
+        rows = split_rows(player.window, vocabulary.first_indicator)
+        window = b"".join(head + numbers + indicators.translate(blanked) for head, numbers, indicators in rows)
         return msgspec.structs.replace(player, window=window, edition=vocabulary.edition)
 
     def decayed(self, results: int) -> Self:
@@ -268,95 +276,88 @@ class Catalogue:
             replace(style, pool=style.pool * decay, worth={key: decay * nats for key, nats in style.worth.items()})
             for style in self.styles
         )
-        return replace(self, styles=styles, archetypes=self.archetypes.decayed(decay), results=self.results + results)
+        archetypes = self.archetypes.map_sums(lambda _, sums: sums * decay)
+        archetypes = replace(archetypes, amounts=decay * archetypes.amounts)
+        return replace(self, styles=styles, archetypes=archetypes, results=self.results + results)
 
     def with_trend_point(self) -> Self:
         return replace(self, trend=extend_trend(self.trend, self.contrasts()))
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
-        features = len(vocabulary)
-        styles = (replace(s, centre=widen(s.centre, features), pool=s.pool.widened(features)) for s in self.styles)
-        catalogue = replace(
-            self,
-            revision=self.revision + 1,
-            vocabulary=vocabulary,
-            regression=self.regression.widened(features),
-            variances=self.variances.widened(features),
-            styles=tuple(styles),
-            lengths=self.lengths.widened(features),
-            trend=tuple(point.widened(features) for point in self.trend),
-            archetypes=self.archetypes.widened(features),
-        )
-        for f in sorted(vocabulary.columns_reused_since(self.vocabulary.edition)):
-            catalogue = catalogue.without_column(f)
-        return catalogue
+        catalogue = self.with_columns(vocabulary.is_unchanged_since(self.vocabulary.edition))
+        return replace(catalogue, revision=self.revision + 1, vocabulary=vocabulary)
 
-    def without_column(self, f: int) -> Self:
-        """Forget the weights in column f, whose meaning has changed."""
-        styles = (replace(s, centre=clear_column(s.centre, f), pool=s.pool.without_column(f)) for s in self.styles)
-        return replace(
-            self,
-            regression=self.regression.without_column(f),
-            variances=self.variances.without_column(f),
-            styles=tuple(styles),
-            lengths=self.lengths.without_column(f),
-            trend=tuple(point.without_column(f) for point in self.trend),
-            archetypes=self.archetypes.without_column(f),
-        )
+    def with_columns(self, kept: Flags) -> Self:
+        """Make room for so many columns, and forget what was learned of any not kept, whose meaning has changed."""
+        catalogue: Self = keep_columns(self, kept)
+        return replace(catalogue, regression=catalogue.regression.with_priors())
+
+    def with_numbers_rescaled(self, rows: bytes, *, only_unknown: bool = False) -> Self:
+        """Standardise a number afresh if it has left its range, as ranks do after a launch, and relearn its weights."""
+        catalogue, origin, gain = self, self.origin.copy(), self.gain.copy()
+        raw = decode_rows(rows, Scales(np.zeros(len(gain)), np.ones(len(gain)), self.scales.noise, np.inf))
+        for f in range(1, len(gain)):
+            median, spread = robust_scale(raw.value[raw.column == f].astype(float))
+            in_range = 1 / 3 < spread * gain[f] < 2.5 and abs(median - origin[f]) * gain[f] < 1.5
+            if spread > 1e-38 and not in_range and not (only_unknown and gain[f]):
+                origin[f], gain[f] = median, 1 / spread
+                catalogue = catalogue.with_columns(np.arange(len(self.vocabulary)) != f)
+                regression = catalogue.regression.with_uncertain_intercept()  # it was measured from the old origin
+                catalogue = replace(catalogue, origin=origin, gain=gain, regression=regression)
+        return catalogue
 
     def without_player(self, player: Player) -> Self:
         """Take a player out of the pools."""
         if not player.pooled_at:
             return self
-        styles, archetypes = list(self.styles), list(self.archetypes.living)
         weight = float(self.pooled_weight(np.array(player.pooled_at)))
-        if (k := self.keys.index.get(player.pooled_in)) is not None:
-            styles[k] = replace(styles[k], pool=styles[k].pool.without_members(weight))
-        if (k := self.archetypes.keys.index.get(player.archetype_pooled_in)) is not None:
-            archetypes[k] = replace(archetypes[k], sums=archetypes[k].sums.without_members(weight))
-        remaining = replace(self.archetypes, living=tuple(archetypes))
-        return replace(self, revision=self.revision + 1, styles=tuple(styles), archetypes=remaining)
+        home = self.archetypes.keys.index.get(player.archetype_pooled_in)
+        archetypes = self.archetypes.map_sums(lambda k, sums: sums.without_members(weight) if k == home else sums)
+        catalogue = replace(self, revision=self.revision + 1, archetypes=archetypes)
+        k = self.keys.index.get(player.pooled_in)
+        return catalogue if k is None else catalogue.with_style(k, pool=self.styles[k].pool.without_members(weight))
+
+    def with_style(self, k: int, **changes: Any) -> Self:
+        return replace(self, styles=(*self.styles[:k], replace(self.styles[k], **changes), *self.styles[k + 1 :]))
+
+    def with_newborn(
+        self, centre: Floats, level_variance: float, share: float, ts: float, parent_id: str | None = None
+    ) -> Self:
+        """Add a style with an empty pool, and no name yet. Players move to it as they are drawn."""
+        key = new_key({*self.keys.living, *self.successors}, self.results, ts)
+        style = Style(key, centre, level_variance, Pool.empty(len(centre)), share)
+        birth = StyleChange(ts, "birth", self.keys.id_of(key), "", parent_id=parent_id)
+        return replace(self, styles=(*self.styles, style), history=(*self.history, birth))
 
     def without_style(self, k: int, heir: int | None, ts: float) -> Self:
-        """Merge style k into style `heir`, or let it die if there is none."""
-        styles, gone = list(self.styles), self.styles[k]
-        successor, change = NO_KEY, StyleChange(ts, "death", self.keys.ids[k], gone.name)
+        """Merge style k into style `heir`, or let it die if there is none. One never named leaves no history."""
+        styles, gone, gone_id = list(self.styles), self.styles[k], self.keys.ids[k]
+        successor, change = NO_KEY, StyleChange(ts, "death", gone_id, gone.name)
         if heir is not None:
             kept = styles[heir]
             styles[heir] = replace(kept, pool=kept.pool + gone.pool, share=kept.share + gone.share)
             successor, change = kept.key, replace(change, kind="merge", successor_id=self.keys.ids[heir])
         del styles[k]
-        history = (*self.history, change)[-_HISTORY_KEPT:] if gone.name else self.history
+        history = tuple(each for each in (*self.history, change) if gone.name or each.style_id != gone_id)
         successors = add_successor(self.successors, gone.key, successor)
         return replace(self, styles=tuple(styles), successors=successors, history=history)
 
-    def with_style_names(self, ts: float, parents: dict[int, int]) -> Self:
-        """Name the newborn, whose `parents` are by key, and correct any name that is no longer true."""
-        styles, history, namers = list(self.styles), list(self.history), list(map(self.namer, range(len(self.styles))))
+    def with_style_names(self, ts: float) -> Self:
+        """Name the newborn, and correct any name that is no longer true."""
+        styles, former, namers = list(self.styles), self.former_names, list(map(self.namer, range(len(self.styles))))
 
         def keeps_name(k: int) -> bool:
             name, pool = styles[k].name, styles[k].pool
             can_judge = pool.played[0] >= min(pool.mass / 2, 20)  # an upgraded catalogue lacks what members played
             return bool(name) and (not can_judge or namers[k].is_still_true(name, styles[k].traits))
 
-        to_name = [k for k in range(len(styles)) if not keeps_name(k)]
-        taken = {style.name for k, style in enumerate(styles) if k not in to_name}
-        former = list(self.former_names)
-        for k in sorted(to_name, key=lambda k: -styles[k].share):
-            name, traits = namers[k].choose_name(taken)
-            if not styles[k].name:
-                parent_id = self.keys.id_of(parents[styles[k].key]) if styles[k].key in parents else None
-                history.append(StyleChange(ts, "birth", self.keys.ids[k], name, parent_id=parent_id))
-            elif name != styles[k].name:
-                former.append((styles[k].key, ts, styles[k].name))
-            named_at = styles[k].named_at if name == styles[k].name else self.reassignments + 1
-            styles[k] = replace(styles[k], name=name, traits=traits, named_at=named_at)
-            taken.add(name)
-        names = {self.keys.ids[k]: styles[k].name for k in to_name}
-        history = [replace(each, name=names[each.style_id]) if each.style_id in names else each for each in history]
-        return replace(
-            self,
-            styles=tuple(styles),
-            history=tuple(history[-_HISTORY_KEPT:]),
-            former_names=tuple(former[-_HISTORY_KEPT:]),
-        )
+        names = {id_: styles[k].name for k, id_ in enumerate(self.keys.ids) if keeps_name(k)}
+        for k, style in sorted(enumerate(styles), key=lambda item: -item[1].share):
+            if self.keys.ids[k] not in names:
+                name, traits = namers[k].choose_name(names.values())
+                if style.name not in ("", name):
+                    former += ((style.key, ts, style.name),)
+                named_at = style.named_at if name == style.name else self.reassignments + 1
+                styles[k], names[self.keys.ids[k]] = replace(style, name=name, traits=traits, named_at=named_at), name
+        history = (replace(each, name=names.get(each.style_id, each.name)) for each in self.history[-_HISTORY_KEPT:])
+        return replace(self, styles=tuple(styles), history=tuple(history), former_names=former[-_HISTORY_KEPT:])

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
@@ -97,11 +97,11 @@ class FieldCheck:
         self._missing = {field: setting for setting, fields in settings.items() for field in fields}
         self._fields, self._results = {"score", "duration_s"}, 0
 
-    def observe(self, results: Sequence[MatchResult]) -> None:
+    def observe(self, result: MatchResult) -> None:
         if not self._missing:
             return
-        self._fields.update(*(result.extras for result in results))
-        self._results += len(results)
+        self._fields.update(result.extras)
+        self._results += 1
         for field, setting in list(self._missing.items()):
             if field in self._fields:
                 del self._missing[field]

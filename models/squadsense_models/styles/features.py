@@ -11,10 +11,10 @@ import math
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -25,21 +25,20 @@ from squadsense_models.styles.config import StyleConfig, read_number
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Float32s: TypeAlias = np.ndarray[Any, np.dtype[np.float32]]
 Ints: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
-UInt8s: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
 Flags: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
+PerFeature: TypeAlias = Annotated[Floats, "(..., F), which `keep_columns` keeps in step with the vocabulary"]
+PerFeaturePair: TypeAlias = Annotated[Floats, "(F, F), likewise"]
 
 OTHER = "(other)"
 """The name of the column that a kind's values share once the vocabulary is full."""
 STEP = 1 / 1024
 """Logarithms are stored in steps of this size, which is a tenth of a percent of the outcome."""
 SHORTEST_ROW, LONGEST_ROW = 5, 80
-MAX_Z_SCORE = 4.0
-"""A numeric feature is clipped at so many standard deviations, which limits its leverage."""
 
+_MAX_Z_SCORE = 4.0  # a numeric feature is clipped at so many standard deviations, which limits its leverage
 _MAX_ROLES = 32
 _MAX_SHARE_OF_KIND = 0.75  # of the vocabulary, so that a field full of junk leaves room for next month's maps
 _MAX_WAITING = 500
-_BLANK_COLUMN = 255  # no vocabulary has so many columns
 _MAX_LOGARITHM = 32767 * STEP
 _ROW_HEAD = struct.Struct("<Bhh")
 
@@ -106,8 +105,9 @@ class Vocabulary:
         """Return the columns in order of kind and name."""
         return sorted(range(len(self)), key=lambda f: (self.kind_of[f], self.features[f].name))
 
-    def columns_reused_since(self, edition: int) -> set[int]:
-        return {f for f, taken in self.taken_in.items() if taken > edition}
+    def is_unchanged_since(self, edition: int) -> Flags:
+        """Return (F,) which columns mean what they did in an earlier edition."""
+        return np.array([self.taken_in.get(f, 0) <= edition for f in range(len(self))])
 
     def choices(self, result: MatchResult) -> list[tuple[str, str]]:
         """Return the kind and name of every indicator that a result sets."""
@@ -123,42 +123,29 @@ class Vocabulary:
 
     def mode_column(self, result: MatchResult) -> int:
         """Return the column of a result's mode, or 0 if it has none."""
-        return self._columns_by_name["mode"].get(result.mode, 0)
+        return self.columns.get(("mode", result.mode or ""), 0)
 
     def indicators(self, choices: list[tuple[str, str]]) -> list[int]:
         """Return the columns of these choices. One with no column, and no `OTHER` to share, is left out."""
-        found = (self.columns.get(choice) or self.columns.get((choice[0], OTHER)) for choice in choices)
-        return sorted({f for f in found if f})
+        columns = self.columns
+        return sorted({f for choice in choices if (f := columns.get(choice) or columns.get((choice[0], OTHER)))})
 
-    def encode(self, result: MatchResult, indicators: list[int] | None = None) -> bytes:
-        """Return the part of a row that is known before the match. `indicators` saves looking them up again."""
-        numbers = b"" if result.rank is None else encode_number(1, result.rank)
-        for f in range(2, self.first_indicator):
-            if (value := read_number(result, self.numeric[f - 1])) is not None:
-                numbers += encode_number(f, value)
-        return numbers + bytes(self.indicators(self.choices(result)) if indicators is None else indicators)
+    def encode(self, result: MatchResult) -> bytes:
+        """Return the part of a row that is known before the match."""
+        numbers = encode_number(1, result.rank)
+        for f, name in enumerate(self.numeric[1:], 2):
+            numbers += encode_number(f, read_number(result, name))
+        return numbers + bytes(self.indicators(self.choices(result)))
 
-    def admit(self, result: MatchResult, limit: int) -> tuple[Self, list[int], int]:
-        """Make room for a result's choices.
-
-        Returns the vocabulary, which is this one if nothing was new; the choices' columns; and the overflow hash of
-        one choice that got no column of its own, or 0.
-        """
-        by_name = self._columns_by_name
-        try:
-            found = {by_name["mode"][result.mode], by_name["map"][result.map]}
-            for role in result.roles[:_MAX_ROLES]:
-                found.add(by_name["role"][role])
-            if self.categorical:
-                found.update(self.columns[choice] for choice in self.choices(result))
-        except KeyError:
-            choices = self.choices(result)
-            grown = self.with_choices(choices, limit)
-            hashes = [_overflow_hash(choice) for choice in choices if choice not in grown.columns] or [0]
-            turn = zlib.crc32(result.match_id.encode(errors="replace"))  # so that each of several is counted at times
-            return grown, grown.indicators(choices), hashes[turn % len(hashes)]
-        found.discard(0)
-        return self, sorted(found), 0
+    def admit(self, result: MatchResult, limit: int) -> tuple[Self, int]:
+        """Return a vocabulary with room for a result's choices, and the overflow hash of one that got none, or 0."""
+        choices = self.choices(result)
+        if all(map(self.columns.__contains__, choices)):
+            return self, 0
+        grown = self.with_choices(choices, limit)
+        hashes = [_overflow_hash(choice) for choice in choices if choice not in grown.columns] or [0]
+        turn = zlib.crc32(result.match_id.encode(errors="replace"))  # so that each of several is counted at times
+        return grown, hashes[turn % len(hashes)]
 
     def with_choices(self, choices: Iterable[tuple[str, str]], limit: int) -> Self:
         grown = self
@@ -203,14 +190,6 @@ class Vocabulary:
         return {kind: (uses, f) for uses, f in ranked for kind in (self.features[f].kind, None)}
 
     @cached_property
-    def _columns_by_name(self) -> dict[str, dict[str | None, int]]:
-        """The columns of the roles, the modes and the maps. A result that gives none gets 0."""
-        return {
-            kind: {None: 0} | {name: f for (of, name), f in self.columns.items() if of == kind}
-            for kind in ("role", "mode", "map")
-        }
-
-    @cached_property
     def _sizes(self) -> Counter[str]:
         return Counter(kind for kind, name in self.features[self.first_indicator :] if name != OTHER)
 
@@ -229,9 +208,29 @@ def widen(values: Floats, features: int) -> Floats:
     return np.concatenate([values, np.zeros((*values.shape[:-1], features - values.shape[-1]))], axis=-1)
 
 
-def clear_column(values: Floats, f: int) -> Floats:
-    """Return (..., F) with zero for feature f."""
-    return np.ascontiguousarray(np.where(np.arange(values.shape[-1]) == f, 0.0, values))
+def keep_columns(record: Any, kept: Flags) -> Any:
+    """Return a tree of dataclasses with every array over the features as wide as `kept`, and zero where not kept."""
+    if type(record) is tuple:
+        return tuple(keep_columns(each, kept) for each in record)
+    if not is_dataclass(record) or isinstance(record, type):
+        return record
+
+    def convert(kind: object, value: Any) -> Any:
+        if kind is PerFeaturePair:
+            return np.pad(value, (0, len(kept) - len(value))) * np.outer(kept, kept)
+        return widen(value, len(kept)) * kept if kind is PerFeature else keep_columns(value, kept)
+
+    return replace(record, **{each.name: convert(each.type, getattr(record, each.name)) for each in fields(record)})
+
+
+class Additive:
+    """A dataclass of sums over a group's members. They add up when groups merge, and scale when members fade."""
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def __mul__(self, share: float) -> Self:
+        return type(self)(**{name: value * share for name, value in vars(self).items()})
 
 
 def robust_scale(values: Floats) -> tuple[float, float]:
@@ -251,14 +250,14 @@ class Scales(NamedTuple):
     """(1 + numeric features,) one over its standard deviation, or 0 until that is known."""
     noise: Floats
     """(F,) the variance of a result's noise is the product of these over its columns."""
-    max_z_score: float = MAX_Z_SCORE
+    max_z_score: float = _MAX_Z_SCORE
 
 
 class Rows(NamedTuple):
     """M results as compressed sparse rows: row i is `value[start[i]:start[i + 1]]`, in that span's `column`s."""
 
     start: Ints
-    column: UInt8s
+    column: np.ndarray[Any, np.dtype[np.uint8]]
     value: Float32s
     log_outcome: Floats
     residual: Floats
@@ -271,13 +270,20 @@ class Rows(NamedTuple):
         return x
 
 
-@lru_cache(maxsize=1024)  # a game has only so many ranks
-def encode_number(f: int, value: float) -> bytes:
+class Windows(NamedTuple):
+    """The results of J players, laid end to end. Player j has rows `first[j]` up to `last[j]`."""
+
+    rows: Rows
+    first: Ints
+    last: Ints
+
+
+def encode_number(f: int, value: float | None) -> bytes:
     """Return a column and its value as a bfloat16, or nothing if the value is not finite."""
-    if not math.isfinite(value):
+    if value is None or not math.isfinite(value):
         return b""
     rounded = value * (1 + 2**-9) if -1e38 < value < 1e38 else math.copysign(1e38, value)
-    return bytes((f,)) + struct.pack("<f", rounded + 0.0)[2:]  # the cache cannot tell -0.0 from 0.0
+    return bytes((f,)) + struct.pack("<f", rounded)[2:]
 
 
 def encode_row(choices: bytes, log_outcome: int = 0, residual: int = 0) -> bytes:
@@ -285,33 +291,20 @@ def encode_row(choices: bytes, log_outcome: int = 0, residual: int = 0) -> bytes
     return _ROW_HEAD.pack(SHORTEST_ROW + len(choices), log_outcome, residual) + choices
 
 
-def split_rows(data: bytes, first_indicator: int) -> list[tuple[bytes, bytes]]:
-    """Return the encoded numbers and the indicators of each row."""
-    return [(data[numbers], data[indicators]) for numbers, indicators in _row_spans(data, first_indicator)]
-
-
-def have_outcome(data: bytes, log_outcome: float) -> Flags:
-    """Return (M,) which of these rows have this log outcome."""
-    steps = (_ROW_HEAD.unpack_from(data, numbers.start - SHORTEST_ROW)[1] for numbers, _ in _row_spans(data, 0))
-    return np.asarray(np.fromiter(steps, int) == to_steps(log_outcome))
-
-
-def blank_indicators(data: bytes, columns: Collection[int], first_indicator: int) -> bytes:
-    """Return rows of the same sizes, in which these indicators are no longer set."""
-    blanked, rows = bytes(_BLANK_COLUMN if f in columns else f for f in range(256)), bytearray(data)
-    for _, indicators in _row_spans(data, first_indicator):
-        rows[indicators] = data[indicators].translate(blanked)
-    return bytes(rows)
-
-
-def _row_spans(data: bytes, first_indicator: int) -> Iterator[tuple[slice, slice]]:
-    at = 0
-    while at < len(data):
-        numbers = indicators = at + SHORTEST_ROW
-        at += data[at]
-        while indicators < at and data[indicators] < first_indicator:
+def split_rows(data: bytes, first_indicator: int) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Yield each row's first five bytes, its encoded numbers, and its indicators."""
+    end = 0
+    while end < len(data):
+        start, end = end, end + data[end]
+        numbers = indicators = start + SHORTEST_ROW
+        while indicators < end and data[indicators] < first_indicator:
             indicators += 3
-        yield slice(numbers, indicators), slice(indicators, at)
+        yield data[start:numbers], data[numbers:indicators], data[indicators:end]
+
+
+def have_outcome(data: bytes, log_outcome: float) -> list[bool]:
+    """Return which of these rows have this log outcome."""
+    return [_ROW_HEAD.unpack(head)[1] == to_steps(log_outcome) for head, _, _ in split_rows(data, 0)]
 
 
 @inner
@@ -360,8 +353,9 @@ def decode_rows(data: bytes, scales: Scales) -> Rows:
 
 
 @compiled
-def count_features(rows: Rows, first: Ints, last: Ints, features: int) -> Floats:
-    """Return (J, F) how many of the rows from `first[j]` up to `last[j]` have each feature."""
+def count_features(windows: Windows, features: int) -> Floats:
+    """Return (J, F) how many of each player's rows have each feature."""
+    rows, first, last = windows
     counts = np.zeros((len(first), features))
     for j in range(len(first)):
         for at in range(rows.start[first[j]], rows.start[last[j]]):

@@ -1,34 +1,32 @@
 """The step taken for every result: forecast it from the player's window, then see what it says about them."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import StateError
-from squadsense_models.styles.archetypes import RECENT_MATCHES, Behaviour, infer_archetypes
+from squadsense_models.styles.archetypes import log_joint, observe_behaviour
 from squadsense_models.styles.catalogue import Catalogue, Parameters
 from squadsense_models.styles.features import (
     Flags,
     Floats,
-    Ints,
-    Rows,
+    Windows,
     clip,
     count_features,
     decode_rows,
     encode_row,
     to_steps,
 )
-from squadsense_models.styles.membership import Posterior, infer_style
+from squadsense_models.styles.membership import infer_style, normalise
 from squadsense_models.styles.player import Label, Player
 from squadsense_models.styles.regression import OUTLIER, DiagonalFilter, predict_row, update_filter
 
 MODEL_VERSION = "styles-2"
 _MIN_LISTED = 0.001  # the least membership that an assessment shows
-_BENEFIT_OF_DOUBT = 1.1
 
 
 @dataclass(slots=True)
@@ -36,10 +34,10 @@ class Assessment:
     """The forecast that was made before a result was seen, and the player's style now that it has been.
 
     Attributes:
-        style_id: The player's style, or None until there is evidence.
+        style_id: The player's likeliest style, or None until there is evidence.
         style_name: Its name.
         probability: The probability of `style_id`, or 0 if there is none.
-        memberships: Probabilities by style id, leaving out those under a thousandth. That of `style_id` is the highest.
+        memberships: Probabilities by style id, leaving out those under a thousandth.
         sticky: Whether one style was drawn at five of the player's last ten reassignments, and they are no hybrid.
         hybrid: Whether two styles were each drawn at four of them.
         expected_log_score: The forecast of the outcome's natural logarithm.
@@ -74,175 +72,105 @@ class Assessment:
 class Forecast(msgspec.Struct):
     """What one result, or one match still to be played, says of a player."""
 
-    expected: float
-    """The log outcome."""
-    rounded: list[float]
-    """That and the surprise, as an event shows them."""
-    steps: list[int]
-    """What is stored, in steps: the outcome, the residual, the global fit's target, the error and the surprise."""
+    assessment: Assessment
+    style: Label
+    archetype: Label
     tenure: int
     """How many matches the memberships rest on."""
-    memberships: list[float]
-    archetype_probabilities: list[float]
-    eligible_archetypes: list[bool]
+    steps: tuple[int, ...]
+    """What is stored of a result: its residual, the global fit's target, the error and the surprise."""
 
 
-def forecast_matches(
+def forecast_match(
     catalogue: Catalogue,
     kalman: DiagonalFilter,
-    players: Sequence[Player],
-    choices: Sequence[bytes],
-    outcomes: Sequence[tuple[float, float]],
-) -> list[Forecast]:
-    """Forecast one match of each player in turn, and update `kalman` with its outcome unless that is NaN.
+    player: Player,
+    choices: bytes = b"",
+    excess_length: float = 0.0,
+    outcome: float = math.nan,
+) -> Forecast:
+    """Forecast a match with these encoded choices. Unless the log outcome is NaN, `kalman` and the labels learn it."""
+    styles, archetypes, label = catalogue.keys, catalogue.archetypes.keys, player.style
+    standing = player.rows, styles.index.get(player.pooled_in, -1), styles.index.get(label.key, -1), label.loyalty
+    window, habits = player.window + encode_row(choices), catalogue.archetypes.read_habits([player.habits])
+    expected, surprise, tenure, steps, *arrays = _forecast_window(
+        window, standing, habits, catalogue.lengths.slope * excess_length, outcome, kalman, catalogue.parameters
+    )
+    memberships, probabilities, eligible = map(np.ndarray.tolist, arrays)
+    matches = player.matches + (not math.isnan(outcome))
+    style = styles.follow_likeliest(label, matches, memberships)
+    archetype = archetypes.follow_clear_lead(player.archetype, matches, probabilities, eligible)
 
-    `choices` are from `Vocabulary.encode`. Each of `outcomes` is a log outcome and the effect of the match's length.
-    """
-    windows = b"".join([player.window + encode_row(row) for player, row in zip(players, choices, strict=True)])
-    starts = np.array([0, *accumulate([player.rows + 1 for player in players])])
-    homes = catalogue.keys.indices([player.pooled_in for player in players])
-    mixes = catalogue.archetypes.read_mixes([player.habits for player in players])
-    columns = _forecast_windows(windows, starts, homes, np.array(outcomes), mixes, kalman, catalogue.parameters)
-    return list(map(Forecast, *[column.tolist() for column in columns]))
-
-
-def assess(catalogue: Catalogue, player: Player, forecast: Forecast) -> tuple[Assessment, Label, Label]:
-    """Return a player's assessment, and their new style and archetype."""
-    styles, archetypes = catalogue.keys, catalogue.archetypes.keys
-    memberships, probabilities = forecast.memberships, forecast.archetype_probabilities
-    style = styles.update_label(player.style, player.matches, memberships, [True] * len(memberships))
-    archetype = archetypes.update_label(player.archetype, player.matches, probabilities, forecast.eligible_archetypes)
-
-    if (k := styles.index.get(style.key)) is not None and memberships[k] < max(memberships):
-        memberships = _favour(memberships, k)
     listed = {id_: share for id_, share in zip(styles.ids, memberships, strict=False) if share >= _MIN_LISTED}
-    expected, surprise = forecast.rounded
     assessment = Assessment(None, None, 0.0, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION)
-    if k is not None:
+    if (k := styles.index.get(style.key)) is not None:
         assessment.style_id, assessment.style_name = styles.ids[k], catalogue.styles[k].name
         assessment.probability = memberships[k]
     if (k := archetypes.index.get(archetype.key)) is not None:
         assessment.archetype_id, assessment.archetype_name = archetypes.ids[k], catalogue.archetypes.living[k].name
         assessment.archetype_probability = probabilities[k]
-    return assessment, style, archetype
-
-
-def _favour(memberships: list[float], k: int) -> list[float]:
-    """Return memberships with style k just ahead. Until a rival's lead has lasted, it may be only a swing of form."""
-    odds = [*memberships[:k], _BENEFIT_OF_DOUBT * max(memberships), *memberships[k + 1 :]]
-    return [round(each / sum(odds), 4) for each in odds]
+    return Forecast(assessment, style, archetype, tenure, steps)
 
 
 @compiled
-def _forecast_windows(
-    windows: bytes,
-    starts: Ints,
-    homes: Ints,
-    outcomes: Floats,
-    mixes: tuple[Floats, Floats, Floats],
+def _forecast_window(
+    window: bytes,
+    standing: tuple[int, int, int, float],
+    habits: Floats,
+    length_effect: float,
+    outcome: float,
     kalman: DiagonalFilter,
     parameters: Parameters,
-) -> tuple[Floats, Floats, Ints, Ints, Floats, Floats, Flags]:
-    """Return the fields of `Forecast` for the last row of each of J windows.
+) -> tuple[float, float, int, tuple[int, int, int, int], Floats, Floats, Flags]:
+    """Forecast the last row of a window, and then judge the player with it, if it has an outcome.
 
-    It is all one call because a keen player's results come one after another, and then a run is a single result.
+    `standing` is their count of rows, the style whose pool they are in, the style that they have, and their loyalty.
     """
-    rows, players = decode_rows(windows, parameters.scales), len(homes)
-    if starts[players] != len(rows.noise):  # compiled code checks no index
+    (new, home, held, loyalty), rows, pairs = standing, decode_rows(window, parameters.scales), parameters.styles.pairs
+    if new + 1 != len(rows.noise):  # compiled code checks no index
         raise StateError("a styles player is damaged: their rows do not match their count")
-    expected, rounded, steps = np.empty(players), np.zeros((players, 2)), np.empty((players, 5), np.int64)
-    tenure, last = np.empty(players, np.int64), np.empty(players, np.int64)
-    memberships = np.zeros((players, len(parameters.styles.level_variance)))
+    first, _, probability, means, variances = infer_style(rows, np.int64(0), new, new + 1, parameters.styles, home)
+    for p in range(len(pairs)):
+        probability[p] *= loyalty if pairs[p, 0] == held or pairs[p, 1] == held else 1
+    probability /= probability.sum()
+    shared, shared_variance = predict_row(kalman, rows, new)
+    personal = (probability * means).sum()  # equation 8
+    variance = (probability * ((means - personal) ** 2 + variances)).sum() + rows.noise[new]
 
-    for j in range(players):
-        new = starts[j + 1] - 1
-        posterior = infer_style(rows, starts[j], new, new + 1, parameters.styles, homes[j])
-        shared, shared_variance = predict_row(kalman, rows, new)
-        personal, variance = _predictive_moments(posterior)
-        variance += rows.noise[new]
-        outcome, length_effect, residual = outcomes[j, 0] - outcomes[j, 1], outcomes[j, 1], np.nan
-        expected[j], tenure[j], last[j] = shared + personal + length_effect, new - posterior.first, new
-        rounded[j, 0] = _round(expected[j], 1e4)
+    surprise, steps, last = 0.0, (0, 0, 0, 0), new
+    if not np.isnan(outcome):
+        error = outcome - length_effect - shared - personal
+        surprise = error / np.sqrt(variance + shared_variance)
+        # The global fit is for the average player, so it learns from the outcome less this player's edge.
+        target = outcome - length_effect - personal
+        for at in range(rows.start[new], rows.start[new + 1]):
+            target += rows.value[at] * parameters.average[rows.column[at]]
+        residual = personal + clip(error - update_filter(kalman, rows, new, target), OUTLIER * np.sqrt(variance))
+        steps, last = (to_steps(residual), to_steps(target), to_steps(error), to_steps(surprise)), new + 1
+        for p in range(len(pairs)):  # Bayes's rule, for one more residual
+            spread = variances[p] + rows.noise[new]
+            probability[p] *= np.exp(-((residual - means[p]) ** 2) / spread / 2) / np.sqrt(spread) + 1e-12
 
-        if not np.isnan(outcomes[j, 0]):
-            error = outcome - shared - personal
-            surprise = error / np.sqrt(variance + shared_variance)
-            # The global fit is for the average player, so it learns from the outcome less this player's edge.
-            target = outcome - personal
-            for at in range(rows.start[new], rows.start[new + 1]):
-                target += rows.value[at] * parameters.average[rows.column[at]]
-            moved = update_filter(kalman, rows, new, target)
-            residual = personal + clip(error - moved, OUTLIER * np.sqrt(variance))
-            rounded[j, 1], last[j] = _round(surprise, 1e3), new + 1
-            for n, value in enumerate((outcomes[j, 0], residual, target, error, surprise)):
-                steps[j, n] = to_steps(value)
-        _fill_memberships(memberships[j], posterior, residual, rows.noise[new])
-
-    first = starts[:players]
-    played = count_features(rows, first, last, len(parameters.roles))
-    behaviour = observe_behaviour(rows, first, last, parameters.roles, mixes)
-    probabilities, eligible = _score_archetypes(parameters, behaviour, played)
-    return expected, rounded, steps, tenure, memberships, probabilities, eligible
+    memberships = np.zeros(len(parameters.styles.level_variance))
+    for p in range(len(pairs)):  # a blend belongs half to each of its styles
+        memberships[pairs[p, 0]] += probability[p]
+        memberships[pairs[p, 1]] += probability[p]
+    archetypes, eligible = _judge_archetypes(Windows(rows, np.zeros(1, np.int64), np.full(1, last)), habits, parameters)
+    expected, shares = _round(shared + personal + length_effect, 1e4), _round(memberships / memberships.sum(), 1e4)
+    return expected, _round(surprise, 1e3), new - first, steps, shares, _round(archetypes, 1e4), eligible
 
 
 @inner
-def _predictive_moments(posterior: Posterior) -> tuple[float, float]:
-    """Return the mean and variance of equation 8, over all pairs of styles."""
-    mean = second_moment = 0.0
-    for a in range(len(posterior.mean)):
-        for b in range(a, len(posterior.mean)):
-            mean += posterior.probability[a, b] * posterior.mean[a, b]
-            second_moment += posterior.probability[a, b] * (posterior.mean[a, b] ** 2 + posterior.variance[a, b])
-    return mean, max(second_moment - mean**2, 0.0)
+def _judge_archetypes(window: Windows, habits: Floats, parameters: Parameters) -> tuple[Floats, Flags]:
+    """Return (K,) one player's probability of each archetype, and whether they have played a role in its name."""
+    player = observe_behaviour(window, parameters.roles, habits, parameters.usual_amounts)
+    joint, played = log_joint(parameters.archetypes, player)[0], count_features(window, len(parameters.roles))[0]
+    has_evidence, eligible = player.mix_weight[0] + player.picks[0].sum() > 0, np.empty(len(joint), np.bool_)
+    for k in range(len(joint)):
+        eligible[k] = has_evidence and (played * parameters.archetype_requirements[k]).sum() > 0
+    return normalise(joint)[1] if len(joint) else joint, eligible
 
 
 @inner
-def _fill_memberships(memberships: Floats, posterior: Posterior, residual: float, noise: float) -> None:
-    """Apply Bayes's rule for one more residual, unless that is NaN. A blend belongs half to each of its styles."""
-    total = 0.0
-    for a in range(len(memberships)):
-        for b in range(a, len(memberships)):
-            odds = posterior.probability[a, b]
-            if odds > 1e-6:
-                if not np.isnan(residual):
-                    variance = posterior.variance[a, b] + noise
-                    odds *= np.exp(-((residual - posterior.mean[a, b]) ** 2) / variance / 2) / np.sqrt(variance) + 1e-12
-                memberships[a] += odds
-                memberships[b] += odds
-                total += 2 * odds
-    for k in range(len(memberships)):
-        memberships[k] = _round(memberships[k] / total, 1e4)
-
-
-@inner
-def _round(value: float, scale: float) -> float:
-    return float(np.rint(value * scale) / scale)
-
-
-@compiled
-def observe_behaviour(
-    rows: Rows, first: Ints, last: Ints, roles: Flags, mixes: tuple[Floats, Floats, Floats]
-) -> Behaviour:
-    """Return how J players have played in the most recent of their rows, from `first[j]` up to `last[j]`."""
-    picks, matches = np.zeros((len(first), len(roles))), np.empty(len(first))
-    for j in range(len(first)):
-        recent = max(first[j], last[j] - RECENT_MATCHES)
-        matches[j] = last[j] - recent
-        for at in range(rows.start[recent], rows.start[last[j]]):
-            picks[j, rows.column[at]] += roles[rows.column[at]]
-    return Behaviour(picks, matches, mixes[0], mixes[1], mixes[2])
-
-
-@inner
-def _score_archetypes(parameters: Parameters, players: Behaviour, played: Floats) -> tuple[Floats, Flags]:
-    """Return (J, K) each archetype's rounded probability, and whether the player has played a role in its name."""
-    probabilities = infer_archetypes(parameters.archetypes, players)
-    eligible = np.empty(probabilities.shape, np.bool_)
-    for j in range(len(played)):
-        for k in range(probabilities.shape[1]):
-            evidence, named = players.mix_weight[j], 0.0
-            for f in range(played.shape[1]):
-                evidence += players.picks[j, f]
-                named += played[j, f] * parameters.archetype_requirements[k, f]
-            probabilities[j, k], eligible[j, k] = _round(probabilities[j, k], 1e4), evidence > 0 and named > 0
-    return probabilities, eligible
+def _round(value: Any, scale: float) -> Any:
+    return np.rint(value * scale) / scale

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import suggest
 from squadsense_models.styles.features import Floats, Ints, decode_rows, split_rows
-from squadsense_models.styles.forecast import assess, forecast_matches
+from squadsense_models.styles.forecast import Assessment, forecast_match
 from squadsense_models.styles.player import MIN_MATCHES, Player
 from squadsense_models.styles.regression import DiagonalFilter
 
@@ -93,53 +92,43 @@ class Request:
             raise ValueError("each skill must be a number under 1e15, and skill_scale must also be above zero")
 
 
-class Candidate(NamedTuple):
-    """What is expected of a player in the match to come."""
+def _rate_player(
+    catalogue: Catalogue, kalman: DiagonalFilter, player: Player, venue: dict[str, str]
+) -> tuple[float, Floats, Assessment]:
+    """Forecast a player at a venue (a mode and a map), if they pick as they lately have, or else as everyone does.
 
-    score: float
-    """NaN if it cannot be judged."""
-    roles: Floats
-    """(F,) how often they take each."""
-    archetype: int | None
-    """An index among the living."""
-
-
-def _rate_player(catalogue: Catalogue, kalman: DiagonalFilter, player: Player, venue: dict[str, str]) -> Candidate:
-    """Forecast a player at a venue (a mode and a map), if they pick as they lately have, or else as everyone does."""
+    Returns their score, or NaN if it cannot be judged; how often (F,) they take each role; and their assessment.
+    """
     vocabulary = catalogue.vocabulary
     kinds = np.array([feature.kind for feature in vocabulary.features])
     free = ~np.isin(kinds, list(venue)) & (np.arange(len(kinds)) >= vocabulary.first_indicator)
     fixed = vocabulary.indicators(list(venue.items()))
     picks, choices = np.zeros(len(kinds)), []
-    for numbers, indicators in split_rows(player.window, vocabulary.first_indicator)[-_RECENT_MATCHES:]:
+    for _, numbers, indicators in list(split_rows(player.window, vocabulary.first_indicator))[-_RECENT_MATCHES:]:
         picked = [f for f in indicators if f < len(free) and free[f]]
         picks[picked] += 1
         choices.append(numbers + bytes(sorted(picked + fixed)))
 
-    count, rows = max(len(choices), 1), choices or [bytes(fixed)]
-    forecasts = forecast_matches(catalogue, kalman, [player] * count, rows, [(math.nan, 0)] * count)
-    log_score = float(np.mean([forecast.expected for forecast in forecasts]))
+    assessments = [forecast_match(catalogue, kalman, player, row).assessment for row in choices or [bytes(fixed)]]
+    log_score = float(np.mean([each.expected_log_score for each in assessments]))
     if not catalogue.results:  # there is no global fit yet, so only their own scores can say anything
         log_score = decode_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan
     elif not choices:
         log_score += float((catalogue.variances.usage * free) @ (catalogue.regression.weights + catalogue.average))
-    _, _, label = assess(catalogue, player, forecasts[0])
-    archetype = catalogue.archetypes.keys.index.get(label.key)
-    return Candidate(math.exp(log_score), picks * catalogue.roles / count, archetype)
+    return math.exp(log_score), picks * catalogue.roles / len(assessments), assessments[0]
 
 
 def make_lineup(catalogue: Catalogue, kalman: DiagonalFilter, players: list[Player], request: Request) -> Lineup:
-    candidates = [_rate_player(catalogue, kalman, player, request.venue) for player in players]
-    ids, teams, archetypes = request.player_ids, request.teams, catalogue.archetypes
-    forecast = np.array([each.score for each in candidates])
+    rated = [_rate_player(catalogue, kalman, player, request.venue) for player in players]
+    scores, shares, assessments = zip(*rated, strict=True)
+    ids, teams, forecast, roles = request.player_ids, request.teams, np.array(scores), np.array(shares)
     rating = np.array([request.ratings.get(id_, np.nan) for id_ in ids])
     score = np.where(np.isfinite(rating) & [player.matches < MIN_MATCHES for player in players], rating, forecast)
     judged = bool(np.isfinite(score).any())
     score[np.isnan(score)] = np.nanmean(score) if judged else 1.0
     strength, tolerance = _judge_strengths(catalogue, players, score, np.nan_to_num(np.log(score / forecast)), request)
 
-    roles = np.array([each.roles for each in candidates])
-    kinds = np.array([each.archetype for each in candidates])[:, None] == np.arange(len(archetypes.living))
+    kinds = [[each.archetype_id == id_ for id_ in catalogue.archetypes.keys.ids] for each in assessments]
     traits = np.column_stack([strength / tolerance, roles[:, roles.any(axis=0)], kinds])
     leader = {player_id: party[0] for party in request.parties for player_id in party}
     party = np.unique([leader.get(player_id, player_id) for player_id in ids], return_inverse=True)[1]
@@ -148,15 +137,10 @@ def make_lineup(catalogue: Catalogue, kalman: DiagonalFilter, players: list[Play
     def rounded(points: float) -> float | None:
         return round(float(points), 2) if judged else None
 
+    usual = [catalogue.vocabulary.features[own.argmax()].name if own.any() else None for own in roles]
     picks = [
-        Pick(
-            player_id,
-            rounded(points),
-            catalogue.vocabulary.features[each.roles.argmax()].name if each.roles.any() else None,
-            None if each.archetype is None else archetypes.keys.ids[each.archetype],
-            None if each.archetype is None else archetypes.living[each.archetype].name,
-        )
-        for player_id, each, points in zip(ids, candidates, score, strict=True)
+        Pick(ids[j], rounded(score[j]), usual[j], each.archetype_id, each.archetype_name)
+        for j, each in enumerate(assessments)
     ]
     totals, log_odds = np.bincount(team_of, score), np.bincount(team_of, strength)
     chances = np.exp(log_odds - np.logaddexp.reduce(log_odds)).round(4).tolist()

@@ -15,7 +15,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from squadsense_models.compiled import compiled, inner
-from squadsense_models.styles.features import Float32s, Floats, Ints, Rows, clear_column, count_features, widen
+from squadsense_models.styles.features import (
+    Additive,
+    Float32s,
+    Floats,
+    Ints,
+    PerFeature,
+    PerFeaturePair,
+    Rows,
+    Windows,
+    count_features,
+    widen,
+)
 from squadsense_models.styles.regression import FORM_SPANS
 
 _HYBRID_SHARE = 0.08  # the prior probability that a player is a blend of two styles
@@ -41,12 +52,14 @@ class RandomEffects(NamedTuple):
 
 
 class StyleMixture(NamedTuple):
-    """The K styles, in the form that the compiled code takes."""
+    """The K styles and their P pairs, in the form that the compiled code takes."""
 
     centres: Floats
     """(Q, K) a column for each style. The rows for form are zero."""
+    pairs: Ints
+    """(P, 2) the styles of each even blend. The first K pair a style with itself."""
     log_prior: Floats
-    """(K, K) of being a blend of two styles, in either order. The diagonal is for a single style."""
+    """(P,) equation 6."""
     level_variance: Floats
     """(K,) τ²"""
     inflation: Floats
@@ -58,17 +71,16 @@ class StyleMixture(NamedTuple):
         cls, centres: Floats, shares: Floats, level_variance: Floats, inflation: Floats, effects: RandomEffects
     ) -> "StyleMixture":
         """Build it from `centres` (K, F) and the Dirichlet process's `shares` n_k / n (K,)."""
-        prior = 2 * _HYBRID_SHARE * np.outer(shares, shares)  # equation 6
-        np.fill_diagonal(prior, shares * (1 - _HYBRID_SHARE + _HYBRID_SHARE * shares))
+        styles = np.arange(len(shares))
+        pairs = np.vstack([np.column_stack([styles, styles]), np.argwhere(styles[:, None] < styles)])
+        prior = 2 * _HYBRID_SHARE * shares[pairs].prod(axis=1)
+        prior[styles] = shares * (1 - _HYBRID_SHARE + _HYBRID_SHARE * shares)
         padded = np.ascontiguousarray(widen(centres, len(effects.variance)).T)
-        return cls(padded, np.log(prior + 1e-300), level_variance, inflation, effects)
+        return cls(padded, np.ascontiguousarray(pairs), np.log(prior + 1e-300), level_variance, inflation, effects)
 
 
 class Posterior(NamedTuple):
-    """One player's posterior over pairs of styles, and what each pair expects of their next residual.
-
-    The arrays are (K, K) and upper triangular.
-    """
+    """One player's posterior (P,) over pairs of styles, and what each pair expects of their next residual."""
 
     first: int
     """The row at which the player's present style begins. The other fields are given the rows from there on."""
@@ -98,16 +110,14 @@ def infer_style(rows: Rows, first: int, last: int, end: int, mixture: StyleMixtu
 
 
 @compiled
-def infer_styles(rows: Rows, first: Ints, last: Ints, homes: Ints, mixture: StyleMixture) -> tuple[Ints, Floats]:
-    """Return the `first` (J,) and the `probability` (J, K, K) of J players' posteriors."""
-    styles = len(mixture.level_variance)
-    starts, probability = np.empty(len(first), np.int64), np.zeros((len(first), styles, styles))
+def infer_styles(windows: Windows, homes: Ints, mixture: StyleMixture) -> tuple[Ints, Floats]:
+    """Return the `first` (J,) and the `probability` (J, P) of J players' posteriors."""
+    rows, first, last = windows
+    starts, probability = first.copy(), np.empty((len(first), len(mixture.pairs)))
     for j in range(len(first)):
-        posterior = infer_style(rows, first[j], last[j], last[j], mixture, homes[j])
-        starts[j] = posterior.first
-        for a in range(styles):
-            for b in range(a, styles):
-                probability[j, a, b] = posterior.probability[a, b]
+        starts[j], _, own, _, _ = infer_style(rows, first[j], last[j], last[j], mixture, homes[j])
+        for p in range(len(own)):
+            probability[j, p] = own[p]
     return starts, probability
 
 
@@ -118,32 +128,34 @@ def infer_constant_style(rows: Rows, first: int, last: int, end: int, mixture: S
     Each style leaves a series of errors, e = r - Xβ. A blend's errors are the mean of its two styles', and a unit of
     level is one more series, u. So the inner products of K + 1 series are all that any pair's likelihood needs.
     """
-    styles = len(mixture.level_variance)
-    u, z = styles, styles + 1
+    u, z = len(mixture.level_variance), len(mixture.level_variance) + 1
     products, expected, log_determinant = _inner_products(rows, first, last, end, mixture)
     if home >= 0:  # or a player who once landed in the wrong style would hold it close and never leave
         for k in range(u + 1):
             products[home, k] *= mixture.inflation[home]
             products[k, home] *= mixture.inflation[home]
 
-    odds, mean, variance = np.zeros((styles, styles)), np.zeros((styles, styles)), np.zeros((styles, styles))
-    best, total = -np.inf, 0.0
-    for a in range(styles):
-        for b in range(a, styles):
-            ee = (products[a, a] + 2 * products[a, b] + products[b, b]) / 4
-            eu = (products[a, u] + products[b, u]) / 2
-            tau2 = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
-            w = 1 + tau2 * products[u, u]
-            level = tau2 * eu / w
-            odds[a, b] = mixture.log_prior[a, b] - (ee - level * eu + np.log(w) + log_determinant) / 2  # equation 5
-            mean[a, b] = (expected[a] + expected[b]) / 2 + expected[u] * level  # equation 8
-            variance[a, b] = expected[u] ** 2 * tau2 / w - products[z, z]
-            best = max(best, odds[a, b])
-    for a in range(styles):
-        for b in range(a, styles):
-            odds[a, b] = np.exp(odds[a, b] - best)
-            total += odds[a, b]
-    return Posterior(first, best + np.log(total), odds / total, mean, variance)
+    odds, mean, variance = np.empty((3, len(mixture.pairs)))
+    for p in range(len(odds)):
+        a, b = mixture.pairs[p, 0], mixture.pairs[p, 1]
+        ee = (products[a, a] + 2 * products[a, b] + products[b, b]) / 4
+        eu = (products[a, u] + products[b, u]) / 2
+        tau2 = (mixture.level_variance[a] + mixture.level_variance[b]) / 2
+        w = 1 + tau2 * products[u, u]
+        level = tau2 * eu / w
+        odds[p] = mixture.log_prior[p] - (ee - level * eu + np.log(w) + log_determinant) / 2  # equation 5
+        mean[p] = (expected[a] + expected[b]) / 2 + expected[u] * level  # equation 8
+        variance[p] = expected[u] ** 2 * tau2 / w - products[z, z]
+    evidence, probability = normalise(odds)
+    return Posterior(first, evidence, probability, mean, variance)
+
+
+@inner
+def normalise(log_odds: Floats) -> tuple[float, Floats]:
+    """Return the logarithm of the sum of these odds, and each one's share of it."""
+    highest = log_odds.max()
+    odds = np.exp(log_odds - highest)
+    return highest + np.log(odds.sum()), odds / odds.sum()
 
 
 @inner
@@ -256,26 +268,9 @@ def _screen_changes(rows: Rows, first: int, last: int, mixture: StyleMixture) ->
 
     To be quick, this screen leaves out blends and random effects.
     """
-    sums, oldest = _cumulate_errors(rows, first, last, mixture.centres), len(_CHANGE_AGES) + 1
-    likeliest, to_beat = -1, _score_best_style(sums, 0, oldest, mixture)
-    for c in range(len(_CHANGE_AGES)):
-        if last - first >= _CHANGE_AGES[c] + _CHANGE_AGES[0]:
-            before = _score_best_style(sums, c + 1, oldest, mixture)
-            after = _score_best_style(sums, 0, c + 1, mixture)
-            if _CHANGE_LOG_PRIOR[c] + before + after > to_beat:
-                likeliest, to_beat = c, _CHANGE_LOG_PRIOR[c] + before + after
-    return likeliest
-
-
-@inner
-def _cumulate_errors(rows: Rows, first: int, last: int, centres: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return each style's e·e and e·u, and u·u: over no rows, then over those since each age, and lastly over all."""
-    styles, cuts = centres.shape[1], len(_CHANGE_AGES)
-    ee, eu, uu = np.zeros((cuts + 2, styles)), np.zeros((cuts + 2, styles)), np.zeros(cuts + 2)
-    span, error = 1, np.empty(styles)
+    centres, styles = mixture.centres, len(mixture.level_variance)
+    total, error, since = np.zeros((3, styles)), np.empty(styles), []  # e·e, e·u and u·u, from the latest row back
     for i in range(last - 1, first - 1, -1):
-        if span <= cuts and last - i > _CHANGE_AGES[span - 1]:
-            span += 1
         for k in range(styles):
             error[k] = rows.residual[i]
         for at in range(rows.start[i], rows.start[i + 1]):
@@ -283,56 +278,52 @@ def _cumulate_errors(rows: Rows, first: int, last: int, centres: Floats) -> tupl
             for k in range(styles):
                 error[k] -= x * centres[f, k]
         weight = 1 / rows.noise[i]
-        uu[span] += weight
         for k in range(styles):
-            ee[span, k] += weight * error[k] * error[k]
-            eu[span, k] += weight * error[k]
-    for span in range(cuts + 1):
-        uu[span + 1] += uu[span]
-        for k in range(styles):
-            ee[span + 1, k] += ee[span, k]
-            eu[span + 1, k] += eu[span, k]
-    return ee, eu, uu
+            total[0, k] += weight * error[k] * error[k]
+            total[1, k] += weight * error[k]
+            total[2, k] += weight
+        if len(since) < len(_CHANGE_AGES) and last - i == _CHANGE_AGES[len(since)] and i - first >= _CHANGE_AGES[0]:
+            since.append(total.copy())
+
+    likeliest, to_beat = -1, _score_best_style(total, mixture)
+    for c, recent in enumerate(since):
+        score = _CHANGE_LOG_PRIOR[c] + _score_best_style(total - recent, mixture) + _score_best_style(recent, mixture)
+        if score > to_beat:
+            likeliest, to_beat = c, score
+    return likeliest
 
 
 @inner
-def _score_best_style(sums: tuple[Floats, Floats, Floats], a: int, b: int, mixture: StyleMixture) -> float:
-    """Equation 5 over the rows between two of those sums, for the single style that does best."""
-    (ee, eu, uu), best = sums, -np.inf
-    for k in range(len(mixture.level_variance)):
-        tau2 = mixture.level_variance[k]
-        w = 1 + tau2 * (uu[b] - uu[a])
-        squares = ee[b, k] - ee[a, k] - tau2 * (eu[b, k] - eu[a, k]) ** 2 / w
-        if mixture.log_prior[k, k] - squares / 2 > best:  # or it has lost without the logarithm, which is slow
-            best = max(best, mixture.log_prior[k, k] - (squares + np.log(w)) / 2)
+def _score_best_style(sums: Floats, mixture: StyleMixture) -> float:
+    """Equation 5 from each style's e·e, e·u and u·u (3, K), for the single style that does best."""
+    best = -np.inf
+    for k, tau2 in enumerate(mixture.level_variance):
+        w = 1 + tau2 * sums[2, k]
+        score = mixture.log_prior[k] - (sums[0, k] - tau2 * sums[1, k] ** 2 / w) / 2
+        if score > best:  # or it has lost without the logarithm, which is slow
+            best = max(best, score - np.log(w) / 2)
     return best
 
 
 @dataclass(frozen=True)
-class Pool:
+class Pool(Additive):
     """A style's sufficient statistics: sums over its members, each counted once however much they play."""
 
     mass: float
     """How many members that is, after decay."""
     rows: float
-    gram: Floats
-    """(F, F) XᵀC⁻¹X, where C is the covariance of a member's residuals round the centre."""
-    moment: Floats
-    """(F,) XᵀC⁻¹r"""
+    gram: PerFeaturePair
+    """XᵀC⁻¹X, where C is the covariance of a member's residuals round the centre."""
+    moment: PerFeature
+    """XᵀC⁻¹r"""
     scatter: Floats
     """(2,) a weighted sum of estimates of the variance of members' levels, and the sum of the weights."""
-    played: Floats
-    """(F,) the members who have played each feature. The intercept's counts all of whom that is known."""
+    played: PerFeature
+    """The members who have played each feature. The intercept's counts all of whom that is known."""
 
     @classmethod
     def empty(cls, features: int) -> Self:
         return cls(0.0, 0.0, np.zeros((features, features)), np.zeros(features), np.zeros(2), np.zeros(features))
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(**{name: value + getattr(other, name) for name, value in vars(self).items()})
-
-    def __mul__(self, share: float) -> Self:
-        return type(self)(**{name: value * share for name, value in vars(self).items()})
 
     def without_members(self, members: float) -> Self:
         """Take out so many typical members. What each of them really added is not kept: it would fill their record."""
@@ -348,22 +339,9 @@ class Pool:
         """Return as much evidence as this, for another centre."""
         return replace(self, moment=self.gram @ centre, scatter=self.scatter[1] * np.array([level_variance, 1]))
 
-    def widened(self, features: int) -> Self:
-        gram = np.pad(self.gram, (0, features - len(self.gram)))
-        return replace(self, gram=gram, moment=widen(self.moment, features), played=widen(self.played, features))
-
-    def without_column(self, f: int) -> Self:
-        gram = clear_column(clear_column(self.gram, f).T, f)
-        return replace(self, gram=gram, moment=clear_column(self.moment, f), played=clear_column(self.played, f))
-
     def fit_centre(self, prior: Floats, prior_mean: Floats | float = 0.0) -> Floats:
         """Equation 9: return (F,) the posterior mean under β ~ N(prior_mean, diag(prior))."""
-        from scipy.linalg.lapack import dposv  # by Cholesky, in a third of the time of numpy's solver
-
-        precision, moment = self.gram + np.diag(1 / prior), self.moment + prior_mean / prior
-        _, centre, failed = dposv(precision.T, moment, lower=True)
-        # The players' grams are float32, so rounding can leave their sum just short of positive definite.
-        return np.asarray(np.linalg.solve(precision, moment) if failed else centre)
+        return np.asarray(np.linalg.solve(self.gram + np.diag(1 / prior), self.moment + prior_mean / prior))
 
     def fit_level_variance(self, noise: float) -> float:
         guess = _LEVEL_VARIANCE_GUESS * noise
@@ -373,13 +351,7 @@ class Pool:
 
     def occam_cost(self, centre: Floats, prior: Floats) -> float:
         """Equation 10: return the nats that the marginal likelihood charges for having this centre."""
-        from scipy.linalg.lapack import dpotrf
-
-        factor, failed = dpotrf((self.gram + np.diag(1 / prior)).T, lower=True, overwrite_a=True)
-        if failed:
-            log_volume = np.linalg.slogdet(np.eye(len(prior)) + self.gram * prior)[1]
-        else:
-            log_volume = np.log(factor.diagonal() ** 2 * prior).sum()
+        log_volume = np.linalg.slogdet(np.eye(len(prior)) + self.gram * prior)[1]
         return float(log_volume + centre**2 @ (1 / prior)) / 2
 
     def leverage(self, prior: Floats) -> float:
@@ -402,9 +374,9 @@ class _Grams(NamedTuple):
     """Each player's ZᵀV⁻¹Z, over just the columns that they use, laid end to end."""
 
     columns: Ints
-    column_starts: Ints
     values: Float32s
-    value_starts: Ints
+    spans: Ints
+    """(J, 3) where a player's columns begin, where their values begin, and how many columns they have."""
 
 
 @dataclass(frozen=True)
@@ -412,8 +384,6 @@ class PlayerStatistics:
     """The sufficient statistics of J players, with their random effects marginalised and their levels not yet."""
 
     grams: _Grams
-    index: Ints
-    """(J,) each player's index in `grams`."""
     moment: Floats
     """(J, Q) ZᵀV⁻¹r"""
     level_moment: Floats
@@ -426,18 +396,16 @@ class PlayerStatistics:
     """(J, F) the rows that have each feature."""
 
     @classmethod
-    def of(cls, rows: Rows, first: Ints, last: Ints, effects: RandomEffects) -> Self:
-        """Summarise J players, of whom player j has rows `first[j]` up to `last[j]`."""
-        played = count_features(rows, first, last, len(effects.variance) - len(FORM_SPANS))
+    def of(cls, windows: Windows, effects: RandomEffects) -> Self:
+        played = count_features(windows, len(effects.variance) - len(FORM_SPANS))
         widths = np.count_nonzero(played[:, 1:], axis=1) + 1 + len(FORM_SPANS)
-        column_starts, value_starts = np.append(0, widths.cumsum()), np.append(0, (widths**2).cumsum())
-        columns, values = np.empty(column_starts[-1], np.int64), np.empty(value_starts[-1], np.float32)
-        grams = _Grams(columns, column_starts, values, value_starts)
-        return cls(grams, np.arange(len(first)), *_summarise(rows, first, last, effects, grams), played)
+        spans = np.column_stack([widths.cumsum() - widths, (widths**2).cumsum() - widths**2, widths])
+        grams = _Grams(np.empty(widths.sum(), np.int64), np.empty(widths @ widths, np.float32), spans)
+        return cls(grams, *_summarise(windows, effects, grams), played)
 
     def __getitem__(self, chosen: Ints) -> Self:
-        arrays = self.moment, self.level_moment, self.diagonal, self.squares, self.played
-        return type(self)(self.grams, self.index[chosen], *(array[chosen] for array in arrays))
+        grams, *arrays = vars(self).values()
+        return type(self)(grams._replace(spans=grams.spans[chosen]), *(array[chosen] for array in arrays))
 
     @property
     def level_precision(self) -> Floats:
@@ -446,7 +414,7 @@ class PlayerStatistics:
 
     def score(self, centre: Floats, level_variance: float) -> CentreFit:
         centre = widen(centre, self.moment.shape[1])
-        ze = self.moment - _multiply_grams(self.grams, self.index, centre)
+        ze = self.moment - _multiply_grams(self.grams, centre)
         ee, eu = self.squares - (self.moment + ze) @ centre, ze[:, 0]
         w = 1 + level_variance * self.level_precision
         shrinkage = level_variance / w
@@ -466,7 +434,7 @@ class PlayerStatistics:
         features, precision = self.played.shape[1], self.level_precision
         level_moment, moment = self.level_moment[:, :features], self.moment[:, :features]
         absorbed = level_moment.T * (share / (precision + 1 / level_variance))
-        gram = _sum_grams(self.grams, self.index, np.ascontiguousarray(share), self.moment.shape[1])
+        gram = _sum_grams(self.grams, np.ascontiguousarray(share), self.moment.shape[1])
         weight = share / (level_variance + 1 / precision) ** 2
         return Pool(
             mass=float(share.sum()),
@@ -479,10 +447,9 @@ class PlayerStatistics:
 
 
 @compiled
-def _summarise(
-    rows: Rows, first: Ints, last: Ints, effects: RandomEffects, grams: _Grams
-) -> tuple[Floats, Floats, Floats, Floats]:
+def _summarise(windows: Windows, effects: RandomEffects, grams: _Grams) -> tuple[Floats, Floats, Floats, Floats]:
     """Fill `grams`, and return the `moment`, `level_moment`, `diagonal` and `squares` of `PlayerStatistics`."""
+    rows, first, last = windows
     shape = (len(first), len(effects.variance))
     moment, level_moment, diagonal, squares = np.zeros(shape), np.zeros(shape), np.zeros(shape), np.zeros(len(first))
     for j in range(len(first)):
@@ -500,36 +467,33 @@ def _summarise(
 
 @inner
 def _gram_of(grams: _Grams, j: int) -> tuple[Ints, Float32s]:
-    columns = grams.columns[grams.column_starts[j] : grams.column_starts[j + 1]]
-    return columns, grams.values[grams.value_starts[j] : grams.value_starts[j + 1]].reshape(len(columns), len(columns))
+    start, at, width = grams.spans[j]
+    return grams.columns[start : start + width], grams.values[at : at + width**2].reshape(width, width)
 
 
 @compiled
-def _multiply_grams(grams: _Grams, index: Ints, centre: Floats) -> Floats:
+def _multiply_grams(grams: _Grams, centre: Floats) -> Floats:
     """Return (J, Q) each gram times `centre`."""
-    products, gathered = np.zeros((len(index), len(centre))), np.empty(len(centre))
-    for n in range(len(index)):
-        columns, gram = _gram_of(grams, index[n])
-        for a in range(len(columns)):
-            gathered[a] = centre[columns[a]]
+    products = np.zeros((len(grams.spans), len(centre)))
+    for j in range(len(products)):
+        columns, gram = _gram_of(grams, j)
+        gathered = centre[columns]
         for a in range(len(columns)):
             total = 0.0
             for b in range(len(columns)):
                 total += gram[a, b] * gathered[b]
-            products[n, columns[a]] = total
+            products[j, columns[a]] = total
     return products
 
 
 @compiled
-def _sum_grams(grams: _Grams, index: Ints, share: Floats, effects: int) -> Floats:
+def _sum_grams(grams: _Grams, share: Floats, effects: int) -> Floats:
     """Return (Q, Q) the sum of the grams, each times its share."""
     total = np.zeros((effects, effects))
-    for n in range(len(index)):
-        weight = share[n]
+    for j, weight in enumerate(share):
         if weight != 0:
-            columns, gram = _gram_of(grams, index[n])
-            for a in range(len(columns)):
-                f = columns[a]
+            columns, gram = _gram_of(grams, j)
+            for a, f in enumerate(columns):
                 for b in range(a + 1):
                     total[f, np.uint64(columns[b])] += weight * gram[a, b]
     _fold_triangles(total)

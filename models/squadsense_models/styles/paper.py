@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,33 +17,22 @@ from squadsense_models.records import MatchResult
 from squadsense_models.styles.analysis import Comparison, Weight, label_weights, list_moves
 from squadsense_models.styles.archetypes import update_habits
 from squadsense_models.styles.births import MAX_STYLES, MIN_MEMBERS
-from squadsense_models.styles.catalogue import Catalogue, Style
-from squadsense_models.styles.config import (
-    FieldCheck,
-    Skip,
-    StyleConfig,
-    log_length,
-    log_outcome,
-    read_number,
-    read_won,
-)
+from squadsense_models.styles.catalogue import Catalogue, StyleChange
+from squadsense_models.styles.config import FieldCheck, Skip, StyleConfig, log_length, log_outcome, read_won
 from squadsense_models.styles.features import (
-    MAX_Z_SCORE,
-    SHORTEST_ROW,
     Floats,
     Ints,
-    Vocabulary,
     category_name,
+    decode_rows,
     encode_row,
     robust_scale,
     to_steps,
 )
-from squadsense_models.styles.membership import Pool
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.naming import StyleNamer
-from squadsense_models.styles.player import DRAWS_KEPT, MAX_BYTES, Player, sticky_and_hybrid
+from squadsense_models.styles.player import DRAWS_KEPT, Player, sticky_and_hybrid
 from squadsense_models.styles.reassign import recluster
-from squadsense_models.styles.regression import OUTLIER, Contrasts, LengthEffect, Regression, Variances
+from squadsense_models.styles.regression import OUTLIER, Contrasts
 from squadsense_models.styles.winning import encode_outcome
 
 __all__ = ["Cluster", "HeldOut", "Member", "PaperFit", "compare", "fit_paper", "warm_start"]
@@ -51,128 +40,95 @@ __all__ = ["Cluster", "HeldOut", "Member", "PaperFit", "compare", "fit_paper", "
 _PASSES = 10
 _MAX_SCORE_Z = 8.0  # least squares would follow a score beyond this anywhere
 _MAX_GRAM_BYTES = 4e9
-_INVERTED_AT_ONCE = 256  # players' matrices
 _NEARLY_ALL = 0.9  # of a cluster's members, who must have played a choice that it is named for
 _WARM_RESULTS = 20_000  # that a warm start's global fit is credited with, so that it can still move
+_WARM_MATCHES = 700  # of each player, which is more than a window holds
 _RECLUSTERED_AT_ONCE = 2000  # players
 _LEVEL_RIDGE, _WEIGHT_RIDGE = 3.0, 0.1  # in a comparison: each holds towards zero with the weight of so many matches
 
 
-@dataclass(frozen=True)
 class Season:
-    """A finished set of results, as the paper's X (M, F) and Y (M,)."""
+    """A finished set of results, as the paper's `x` (M, F) and `y` (M,)."""
 
-    results: list[MatchResult]
-    """Those that count, each once, in the order given."""
-    player_ids: list[str]
-    player: Ints
-    """(M,) each result's place in `player_ids`."""
-    x: sparse.csr_array
-    y: Floats
-    vocabulary: Vocabulary
-    origin: Floats
-    gain: Floats
-
-    @classmethod
-    def of(cls, results: Iterable[MatchResult], config: StyleConfig) -> Self:
-        counted, y = _select_counted(results, config)
-        FieldCheck(config).observe(counted)
-        places: dict[str, int] = {}
-        player = np.array([places.setdefault(result.player_id, len(places)) for result in counted])
-        vocabulary, indicators = _indicator_columns(counted, config)
-        origin, gain, numbers = _numeric_columns(counted, vocabulary)
-        x = sparse.hstack([sparse.csr_array(numbers), indicators[:, vocabulary.first_indicator :]], format="csr")
+    def __init__(self, results: Iterable[MatchResult], config: StyleConfig) -> None:
+        self.results, y = _select_counted(results, config)
+        """Those that count, each once, in the order given."""
+        self.player_ids = {id_: j for j, id_ in enumerate(dict.fromkeys(each.player_id for each in self.results))}
+        self.player = np.array([self.player_ids[each.player_id] for each in self.results])
         middle, spread = robust_scale(y)
-        y = y.clip(middle - _MAX_SCORE_Z * spread, middle + _MAX_SCORE_Z * spread) if spread else y
-        return cls(counted, list(places), player, x, y, vocabulary, origin, gain)
+        self.y = y.clip(middle - _MAX_SCORE_Z * spread, middle + _MAX_SCORE_Z * spread) if spread else y
+
+        blank = Catalogue.start(config)
+        uses = Counter(choice for each in self.results for choice in blank.vocabulary.choices(each))
+        self.vocabulary = blank.vocabulary.with_choices(dict(uses.most_common()), config.vocabulary_limit)
+        rows = b"".join(encode_row(self.vocabulary.encode(each)) for each in self.results)
+        self.catalogue = blank.with_vocabulary(self.vocabulary).with_numbers_rescaled(rows)
+        """It knows the columns and the scales of the numbers, and nothing else."""
+        start, column, value, *_ = decode_rows(rows, self.catalogue.scales)
+        self.x = sparse.csr_array((value.astype(float), column, start), (len(y), len(self.vocabulary)))
+        self.usage = np.asarray((self.x != 0).mean(axis=0))
+        self.lengths = np.array([log_length(each, config) for each in self.results])
+
+    def careers(self, rows: Ints) -> list[Ints]:
+        """Return each player's share of these rows, in their order."""
+        counts = np.bincount(self.player[rows], minlength=len(self.player_ids))
+        return np.split(rows[np.argsort(self.player[rows], kind="stable")], counts.cumsum()[:-1])
 
 
 def _select_counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[MatchResult], Floats]:
-    counted, outcomes, seen, lacking = [], [], set[tuple[str, str]](), 0
+    counted, check, lacking = dict[tuple[str, str], tuple[MatchResult, float]](), FieldCheck(config), False
     for result in results:
-        outcome = log_outcome(result, config)
-        if isinstance(outcome, Skip):
-            lacking += outcome is Skip.NO_OUTCOME
-        elif (key := (result.match_id, result.player_id)) not in seen:
-            seen.add(key)
-            counted.append(result)
-            outcomes.append(outcome)
+        check.observe(result)
+        lacking |= (outcome := log_outcome(result, config)) is Skip.NO_OUTCOME
+        if not isinstance(outcome, Skip):
+            counted.setdefault((result.match_id, result.player_id), (result, outcome))
     if not counted:
         raise ValueError(
             f"no result has a number in the field {config.outcome!r}, which is set as the outcome"
             if lacking
             else f"no result counts: one must score over {config.min_score:g} and last over {config.min_duration_s:g} s"
         )
-    return counted, np.array(outcomes)
+    return [result for result, _ in counted.values()], np.array([outcome for _, outcome in counted.values()])
 
 
-def _indicator_columns(results: list[MatchResult], config: StyleConfig) -> tuple[Vocabulary, sparse.csr_array]:
-    vocabulary, columns, ends = Vocabulary.start(config), list[int](), [0]
-    uses = Counter(choice for result in results for choice in vocabulary.choices(result))
-    vocabulary = vocabulary.with_choices((choice for choice, _ in uses.most_common()), config.vocabulary_limit)
-    for result in results:
-        _, found, _ = vocabulary.admit(result, config.vocabulary_limit)
-        columns += found
-        ends.append(len(columns))
-    return vocabulary, sparse.csr_array((np.ones(len(columns)), columns, ends), (len(results), len(vocabulary)))
-
-
-def _numeric_columns(results: list[MatchResult], vocabulary: Vocabulary) -> tuple[Floats, Floats, Floats]:
-    """Return each number's origin and gain, and the columns of the intercept and the numbers. A missing one is 0."""
-    count = vocabulary.first_indicator
-    origin, gain, x = np.zeros(count), np.zeros(count), np.full((len(results), count), np.nan)
-    x[:, 1] = np.array([result.rank for result in results], float)  # None becomes NaN
-    for f, name in enumerate(vocabulary.numeric[1:], 2):
-        x[:, f] = np.array([read_number(result, name) for result in results], float)
-    x = np.where(np.isinf(x), np.nan, x).clip(-1e38, 1e38)
-    for f in range(1, count):
-        origin[f], spread = robust_scale(x[~np.isnan(x[:, f]), f])
-        gain[f] = 1 / spread if spread > 1e-38 else 0
-    x = np.nan_to_num((x - origin) * gain).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
-    x[:, 0] = 1
-    return origin, gain, x
-
-
-@dataclass(frozen=True)
 class Coefficients:
-    """The paper's equations 1 and 2, solved together: Y = X [β_global | β_player 1 | ... | β_player N]."""
+    """The paper's equations 1 and 2, solved together: Y = X [β_global | β_player 1 | ... | β_player N].
 
-    shared: Floats
-    """(F,) β_global"""
-    own: Floats
-    """(J, F) β_j"""
-    gram: Floats
-    """(J, F, F) X_jᵀX_j"""
-    moment: Floats
-    """(J, F) X_jᵀY_res, where Y_res = Y - X β_global"""
-    squares: Floats
-    """(J,) Y_resᵀY_res"""
-    matches: int
+    It is least squares on some rows, with a ridge on the players' coefficients. Eliminating each player's block leaves
+    an F by F system for β_global, with S_j = λ (G_j + λ I)⁻¹:
 
-    @classmethod
-    def fit(cls, season: Season, rows: Ints, ridge: float) -> Self:
-        """Solve least squares on these rows, with a ridge on the players' coefficients.
+        Σ S_j G_j β_global = Σ S_j X_jᵀY_j
 
-        Eliminating each player's block leaves an F by F system for β_global, with S_j = λ (G_j + λ I)⁻¹:
+    Attributes:
+        shared: (F,) β_global
+        own: (J, F) β_j
+        gram: (J, F, F) X_jᵀX_j
+        moment: (J, F) X_jᵀY_res, where Y_res = Y - X β_global
+        squares: (J,) Y_resᵀY_res
+    """
 
-            Σ S_j G_j β_global = Σ S_j X_jᵀY_j
-        """
-        gram, moment = _sum_by_player(season, rows)
-        identity = np.eye(gram.shape[1])
-        chunks = [slice(j, j + _INVERTED_AT_ONCE) for j in range(0, len(gram), _INVERTED_AT_ONCE)]
+    def __init__(self, season: Season, rows: Ints, ridge: float) -> None:
+        players, features = len(season.player_ids), len(season.vocabulary)
+        if (size := 8 * players * features**2) > _MAX_GRAM_BYTES:
+            raise ValueError(
+                f"the batch method would need {size / 1e9:.0f} GB for {players:,} players and {features} features; "
+                "fit a sample of the players, or use the online model, which has no such limit"
+            )
+        self.gram, self.moment = np.zeros((players, features, features)), np.zeros((players, features))
         # Every result has one mode, so the modes add up to the intercept; a trace of a ridge picks one solution.
-        left, right = np.diag([1e-9, *[1e-3] * (len(identity) - 1)]), np.zeros(len(identity))
-        for chunk in chunks:
-            shrink = ridge * np.linalg.inv(gram[chunk] + ridge * identity)
-            left += (shrink @ gram[chunk]).sum(axis=0)
-            right += np.einsum("jfg,jg->f", shrink, moment[chunk])
-        shared = np.asarray(np.linalg.solve(left, right), float)
+        left, right, penalty = np.diag([1e-9, *[1e-3] * (features - 1)]), np.zeros(features), ridge * np.eye(features)
+        for j, career in enumerate(season.careers(rows)):
+            x = season.x[career].toarray()
+            self.gram[j], self.moment[j] = x.T @ x, season.y[career] @ x
+            shrink = ridge * np.linalg.inv(self.gram[j] + penalty)
+            left += shrink @ self.gram[j]
+            right += shrink @ self.moment[j]
+        self.shared = np.asarray(np.linalg.solve(left, right), float)
 
-        moment -= gram @ shared
-        own = np.concatenate([np.linalg.solve(gram[c] + ridge * identity, moment[c, :, None])[..., 0] for c in chunks])
-        residual = season.y[rows] - (season.x @ shared)[rows]
-        squares = np.bincount(season.player[rows], residual**2, len(gram)).astype(float)
-        return cls(shared, np.asarray(own, float), gram, moment, squares, len(rows))
+        self.moment -= self.gram @ self.shared
+        self.own = np.array([np.linalg.solve(self.gram[j] + penalty, self.moment[j]) for j in range(players)])
+        residual = (season.y - season.x @ self.shared)[rows]
+        self.squares, self.matches = np.bincount(season.player[rows], residual**2, players), len(rows)
 
     def squared_errors(self, j: int, centres: Floats) -> Floats:
         """Return (K,) Σ (Y_j - X_j β_k)² for player j and each of `centres` (K, F)."""
@@ -184,25 +140,7 @@ class Coefficients:
         return float(np.sqrt(max(self.squares.sum() - explained, 0) / self.matches))
 
 
-def _sum_by_player(season: Season, rows: Ints) -> tuple[Floats, Floats]:
-    players, features = len(season.player_ids), len(season.vocabulary)
-    if (size := 8 * players * features**2) > _MAX_GRAM_BYTES:
-        raise ValueError(
-            f"the batch method would need {size / 1e9:.0f} GB for {players:,} players and {features} features; "
-            "fit a sample of the players, or use the online model, which has no such limit"
-        )
-    order = rows[np.argsort(season.player[rows], kind="stable")]
-    x, y = season.x[order], season.y[order]
-    bounds = np.searchsorted(season.player[order], np.arange(players + 1))
-    gram, moment = np.zeros((players, features, features)), np.zeros((players, features))
-    for j in range(players):
-        own = x[bounds[j] : bounds[j + 1]].toarray()
-        gram[j], moment[j] = own.T @ own, y[bounds[j] : bounds[j + 1]] @ own
-    return gram, moment
-
-
-@dataclass(frozen=True)
-class Clustering:
+class Clustering(NamedTuple):
     centres: Floats
     """(K, F)"""
     cluster: Ints
@@ -362,12 +300,12 @@ def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None,
     if not (math.isfinite(ridge) and ridge >= 1e-6):
         raise ValueError(f"the ridge must be 1e-6 or more, not {ridge}: most players have too few matches without one")
     config = config or StyleConfig()
-    season, rng = Season.of(results, config), np.random.default_rng(config.seed)
+    season, rng = Season(results, config), np.random.default_rng(config.seed)
     held_out = _score_held_out(season, ridge, rng)
-    coefficients = Coefficients.fit(season, np.arange(len(season.y)), ridge)
+    coefficients = Coefficients(season, np.arange(len(season.y)), ridge)
     clustering = _cluster_players(coefficients, rng)
 
-    sizes, usage = np.bincount(clustering.cluster), np.asarray((season.x != 0).mean(axis=0))
+    sizes, usage = np.bincount(clustering.cluster), season.usage
     noise, clusters = max(clustering.rmse[-1] ** 2, 1e-4), dict[int, Cluster]()
     for k in np.argsort(-sizes, kind="stable").tolist():
         played = (coefficients.gram.diagonal(axis1=1, axis2=2)[clustering.cluster == k] > 0).mean(axis=0)
@@ -385,37 +323,25 @@ def fit_paper(results: Iterable[MatchResult], config: StyleConfig | None = None,
 
 
 def _score_held_out(season: Season, ridge: float, rng: np.random.Generator) -> list[HeldOut]:
-    train, test = _split_held_out(season.player, rng)
-    if not len(test):
+    """Fit again without a random tenth of each player's rows, and forecast those."""
+    careers = season.careers(rng.permutation(len(season.y)))
+    if not len(test := np.concatenate([career[: (len(career) + 5) // 10] for career in careers])):
         return []
-    coefficients = Coefficients.fit(season, train, ridge)
-    clustering = _cluster_players(coefficients, rng)
+    train = np.delete(np.arange(len(season.y)), test)
+    coefficients = Coefficients(season, train, ridge)
+    centres, cluster, *_ = _cluster_players(coefficients, rng)
     x, y, player = season.x[test], season.y[test], season.player[test]
     used = coefficients.gram.diagonal(axis1=1, axis2=2) > 0  # a column of zeros is no parameter
-    features = int(np.count_nonzero(abs(season.x[train]).sum(axis=0)))
+    features = int(used.any(axis=0).sum())
 
-    def forecast(weights: Floats) -> Floats:
-        return np.asarray(x @ coefficients.shared + x.multiply(weights[player]).sum(axis=1))
-
-    def rmse(forecasts: Floats | float) -> float:
-        return float(np.sqrt(np.mean((y - forecasts) ** 2)))
+    def rmse(weights: Floats) -> float:
+        return float(np.sqrt(np.mean((y - x.multiply(coefficients.shared + weights[player]).sum(axis=1)) ** 2)))
 
     return [
-        HeldOut("mean", rmse(season.y[train].mean()), 1),
-        HeldOut("full", rmse(forecast(coefficients.own)), int(used.sum() + used.any(axis=0).sum())),
-        HeldOut(
-            "clustered", rmse(forecast(clustering.centres[clustering.cluster])), len(clustering.centres) * features
-        ),
+        HeldOut("mean", float(np.sqrt(np.mean((y - season.y[train].mean()) ** 2))), 1),
+        HeldOut("full", rmse(coefficients.own), int(used.sum()) + features),
+        HeldOut("clustered", rmse(centres[cluster]), len(centres) * features),
     ]
-
-
-def _split_held_out(player: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Return rows to train on, and a random tenth of each player's to test on."""
-    order = np.lexsort((rng.random(len(player)), player))
-    matches = np.bincount(player)
-    place = np.arange(len(player)) - (matches.cumsum() - matches)[player[order]]
-    held = place < (matches[player[order]] + 5) // 10
-    return order[~held], order[held]
 
 
 def warm_start(fit: PaperFit) -> StyleModel:
@@ -430,9 +356,13 @@ def warm_start(fit: PaperFit) -> StyleModel:
     >>> len(model.players), len(model.styles())
     (20, 2)
     """
-    ts = float(max(result.ts for result in fit.season.results))
-    residual = fit.season.y - fit.season.x @ fit.shared
-    lengths, excess = _fit_length_effect(fit, residual)
+    season, recent, noise = fit.season, slice(-_WARM_RESULTS, None), max(fit.clustering.rmse[-1] ** 2, 1e-4)
+    ts, residual = float(max(result.ts for result in season.results)), season.y - season.x @ fit.shared
+    # The paper leaves out the effect of a match's length.
+    modes = np.array([season.vocabulary.mode_column(result) for result in season.results])
+    noises = np.full_like(residual[recent], noise)
+    lengths = season.catalogue.lengths.updated(season.lengths[recent], modes[recent], residual[recent], noises)
+    excess = lengths.excesses(season.lengths, modes)
     residual -= lengths.slope * excess
     catalogue = replace(_start_catalogue(fit, residual, ts), lengths=lengths)
     players = _make_players(fit, residual, excess)
@@ -445,57 +375,34 @@ def warm_start(fit: PaperFit) -> StyleModel:
         if unchanged == DRAWS_KEPT:
             break
     # Clusters that merged on the way were never anyone's style, so they have no place in the history.
-    newborn = replace(catalogue, history=(), styles=tuple(replace(style, name="") for style in catalogue.styles))
-    return StyleModel(fit.config, replace(newborn.with_style_names(ts, {}).with_trend_point(), revision=1), players)
-
-
-def _fit_length_effect(fit: PaperFit, residual: Floats) -> tuple[LengthEffect, Floats]:
-    """Return the effect of length, which the paper leaves out, and (M,) how much longer than usual each match was."""
-    season, noise = fit.season, np.full(len(residual), max(fit.clustering.rmse[-1] ** 2, 1e-4))
-    length = np.array([log_length(result, fit.config) for result in season.results])
-    modes = np.array([season.vocabulary.mode_column(result) for result in season.results])
-    blank, recent = LengthEffect(np.zeros((2, len(season.vocabulary)))), slice(-_WARM_RESULTS, None)
-    lengths = blank.updated(length[recent], modes[recent], residual[recent], noise[recent])
-    return lengths, np.array(list(map(lengths.excess, length.tolist(), modes.tolist())))
+    births = tuple(StyleChange(ts, "birth", id_, "") for id_ in catalogue.keys.ids)
+    newborn = replace(catalogue, history=births, styles=tuple(replace(style, name="") for style in catalogue.styles))
+    return StyleModel(fit.config, newborn.with_style_names(ts).with_trend_point(), players)
 
 
 def _start_catalogue(fit: PaperFit, residual: Floats, ts: float) -> Catalogue:
-    season, clustering = fit.season, fit.clustering
-    features, x = len(season.vocabulary), season.x[-_WARM_RESULTS:].toarray()
-    centres = clustering.centres[clustering.cluster[season.player[-_WARM_RESULTS:]]]
-    error = residual[-_WARM_RESULTS:] - (x * centres).sum(axis=1)
-    variances = Variances.start(season.vocabulary).with_noise(x, error**2)
-    blank = Regression.start(features)
-    catalogue = replace(
-        Catalogue.start(fit.config),
-        vocabulary=season.vocabulary,
-        origin=season.origin,
-        gain=season.gain,
-        regression=replace(blank, weights=fit.shared, precision=blank.precision + x.T @ x / variances.noise),
-        variances=variances,
-        results=len(season.y),
-    )
-    sizes, pool = np.bincount(clustering.cluster), Pool.empty(features)
+    season, (centres, cluster, *_), blank = fit.season, fit.clustering, fit.season.catalogue
+    x = season.x[-_WARM_RESULTS:].toarray()
+    error = residual[-_WARM_RESULTS:] - (x * centres[cluster[season.player[-_WARM_RESULTS:]]]).sum(axis=1)
+    variances = blank.variances.with_noise(x, error**2)
+    precision = blank.regression.precision + x.T @ x / variances.noise
+    regression = replace(blank.regression, weights=fit.shared, precision=precision)
+    catalogue = replace(blank, regression=regression, variances=variances, results=len(season.y))
+    sizes, level_variance = np.bincount(cluster), float(catalogue.mixture.level_variance[0])
     for k in np.argsort(-sizes, kind="stable")[:MAX_STYLES]:
         if sizes[k] >= MIN_MEMBERS:
-            key, level_variance = catalogue.new_style_key(ts), pool.fit_level_variance(variances.noise)
-            style = Style(key, clustering.centres[k], level_variance, pool, float(sizes[k] / sizes.sum()))
-            catalogue = replace(catalogue, styles=(*catalogue.styles, style))
+            catalogue = catalogue.with_newborn(centres[k], level_variance, float(sizes[k] / sizes.sum()), ts)
     return catalogue
 
 
 def _make_players(fit: PaperFit, residual: Floats, excess_length: Floats) -> dict[str, Player]:
-    season, vocabulary = fit.season, fit.season.vocabulary
-    limit = 2 * OUTLIER * fit.clustering.rmse[-1]
-    residual, matches = residual.clip(-limit, limit), np.bincount(season.player)
-    careers = np.split(np.argsort(season.player, kind="stable"), matches.cumsum()[:-1])
-    players = {}
-    for player_id, career in zip(season.player_ids, careers, strict=True):
-        recent = career[-(MAX_BYTES // SHORTEST_ROW) :]
-        player = players[player_id] = Player(matches=len(career) - len(recent))
-        for i in recent.tolist():
+    season, limit, players = fit.season, 2 * OUTLIER * fit.clustering.rmse[-1], {}
+    residual = residual.clip(-limit, limit)
+    for player_id, career in zip(season.player_ids, season.careers(np.arange(len(residual))), strict=True):
+        player = players[player_id] = Player(matches=len(career[:-_WARM_MATCHES]))
+        for i in career[-_WARM_MATCHES:].tolist():
             result = season.results[i]
-            row = encode_row(vocabulary.encode(result), to_steps(season.y[i]), to_steps(residual[i]))
+            row = encode_row(season.vocabulary.encode(result), to_steps(season.y[i]), to_steps(residual[i]))
             player.add_row(result, row, encode_outcome(read_won(result), excess_length[i]))
             player.habits = update_habits(player.habits, result, fit.config.habits)
     return players
@@ -538,19 +445,19 @@ def compare(
     if wanted[0] == wanted[1] or not seen.keys() >= set(wanted):
         raise ValueError(f"name two different values of {field!r}, among {listed}")
 
-    season = Season.of((result for result in results if _field_value(result, field) in wanted), config)
+    season = Season((result for result in results if _field_value(result, field) in wanted), config)
     later = np.array([_field_value(result, field) == wanted[1] for result in season.results])
     if later.all() or not later.any():
         raise ValueError(f"no result counts where {field} is {wanted[not later.any()]}")
     sides = [sparse.csr_array(season.x.multiply(side[:, None])) for side in (~later, later)]
-    lengths = np.ma.masked_invalid([log_length(result, config) for result in season.results])
+    lengths = np.ma.masked_invalid(season.lengths)
     length_column = sparse.csr_array(np.ma.filled(lengths - lengths.mean(), 0)[:, None])
     weights, covariance = _fit_with_levels(season, sparse.hstack([*sides, length_column], format="csr"))
-    features, usage = len(season.vocabulary), np.asarray((season.x != 0).mean(axis=0))
+    features = len(season.vocabulary)
 
     def contrasts(side: int) -> Contrasts:
         own, used = slice(side * features, (side + 1) * features), np.asarray((sides[side] != 0).sum(axis=0)) > 0
-        return Contrasts.of(0, 0, weights[own], covariance[own, own], usage * used, season.vocabulary)
+        return Contrasts.of(0, 0, weights[own], covariance[own, own], season.usage * used, season.vocabulary)
 
     return Comparison(wanted[0], wanted[1], list_moves(contrasts(0), contrasts(1), season.vocabulary))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from squadsense_models.records import MatchResult
 from squadsense_models.styles import storage
-from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints, have_outcome
+from squadsense_models.styles.features import LONGEST_ROW, Flags, Ints, Scales, Windows, decode_rows, have_outcome
 
 MAX_BYTES = 3500
 DRAWS_KEPT = 10
@@ -37,8 +37,10 @@ _ROOM = MAX_BYTES - storage.HEADER.size - _LONGEST_HEAD
 _ROOM_FOR_ROWS = _ROOM - _HASHES_KEPT * _HASH_SIZE - _CHANGES_KEPT * _CHANGE.size - _LONGEST_NAME
 _ROOM_FOR_PENDING = _ROOM_FOR_ROWS - LONGEST_ROW - _NOTE.size - 1
 
-_CLEAR_LEAD = 1.5  # times as likely as the label that the player has
+_CLEAR_LEAD = 1.5  # times as likely as the archetype that the player has
 _PATIENCE = [min(round(1.7 ** (changes - 4)), 1000) for changes in range(19)]  # matches that such a lead must last
+_SEASONED = 40  # matches, before which a change of style is only the evidence coming in
+_LOYALTY = [2.0 ** min(max(changes - 2, 0), 8) for changes in range(19)]
 
 
 class Label(NamedTuple):
@@ -46,8 +48,13 @@ class Label(NamedTuple):
 
     key: int = NO_KEY
     outvoted: int = 0
-    """Matches in a row after which another has been clearly likelier."""
+    """Matches in a row after which another archetype has been clearly likelier."""
     changes: int = 0
+
+    @property
+    def loyalty(self) -> float:
+        """Equation 6: the prior odds for the style that they have. Swings of one who often swings seldom last."""
+        return _LOYALTY[self.changes]
 
 
 class Player(msgspec.Struct, array_like=True):
@@ -129,7 +136,11 @@ class Player(msgspec.Struct, array_like=True):
         digits = np.frombuffer(self.match_hashes[-size:].rjust(size, b"\0"), np.uint8).reshape(-1, _HASH_SIZE)
         return digits @ 256 ** np.arange(_HASH_SIZE)
 
-    def add_row(self, result: MatchResult, row: bytes, outcome: int) -> None:
+    def add_row(self, result: MatchResult, row: bytes, outcome: int, note: tuple[float, ...] = ()) -> None:
+        """Add a result. One that the catalogue does not know of yet has a `note`, with the fields of `NOTE`."""
+        if note:
+            self.pending_size += len(row)
+            self.notes += _NOTE.pack(*note)
         self.matches += 1
         self.rows += 1
         self.match_hashes = self.match_hashes[-(_HASHES_KEPT - 1) * _HASH_SIZE :] + _hash_match_id(result.match_id)
@@ -140,12 +151,6 @@ class Player(msgspec.Struct, array_like=True):
         if result.name:
             self.name = result.name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
         self._trim_window()
-
-    def add_pending_row(self, result: MatchResult, row: bytes, outcome: int, note: tuple[float, ...]) -> None:
-        """Add a result that the catalogue does not know of yet. `note` has the fields of `NOTE`."""
-        self.pending_size += len(row)
-        self.notes += _NOTE.pack(*note)
-        self.add_row(result, row, outcome)
 
     def add_to_progression(self, style: int, *, replacing_last: bool = False) -> None:
         earlier = self.changes[: -_CHANGE.size] if replacing_last else self.changes
@@ -159,16 +164,8 @@ class Player(msgspec.Struct, array_like=True):
         return list(_CHANGE.iter_unpack(self.changes))
 
     @property
-    def latest_draw(self) -> int:
-        return int.from_bytes(self.draws[-4:], "little")
-
-    @property
     def pending_count(self) -> int:
         return len(self.notes) // _NOTE.size
-
-    @property
-    def pending_rows(self) -> bytes:
-        return self.window[len(self.window) - self.pending_size :]
 
     @property
     def is_full(self) -> bool:
@@ -181,6 +178,12 @@ class Player(msgspec.Struct, array_like=True):
             self.window = self.window[self.window[0] :]
             self.rows -= 1
             self.outcomes = self.outcomes[-self.rows :]
+
+
+def read_windows(players: Sequence[Player], scales: Scales) -> Windows:
+    rows = decode_rows(b"".join([player.window for player in players]), scales)
+    bounds = np.cumsum([0, *(player.rows for player in players)]).clip(max=len(rows.noise))
+    return Windows(rows, bounds[:-1], bounds[1:])
 
 
 @lru_cache(maxsize=256)  # a match's results come together
@@ -208,18 +211,26 @@ class Keys:
         """Return the index of each key, or -1 where it leads nowhere."""
         return np.array([self.index.get(key, -1) for key in keys], np.int64)
 
-    def update_label(self, label: Label, matches: int, probabilities: list[float], eligible: list[bool]) -> Label:
-        """Return a player's label after one more look at their probabilities. `eligible` is whose names fit them.
+    def follow_likeliest(self, label: Label, matches: int, probabilities: list[float]) -> Label:
+        """Return the label of the likeliest, once there is evidence enough. A tie goes to the one that they have."""
+        top, held = max(probabilities), self.index.get(label.key)
+        if held is not None and probabilities[held] == top:
+            return label if label.key == self.living[held] else Label(self.living[held], 0, label.changes)
+        if not self.living or (held is None and not _is_evident(matches, top)):
+            return Label(NO_KEY, 0, label.changes)
+        changes = min(label.changes + (held is not None and matches > _SEASONED), len(_LOYALTY) - 1)
+        return Label(self.living[probabilities.index(top)], 0, changes)
 
-        A label changes only for a clear lead, and the more often it has changed, the longer that lead must last. So a
-        newcomer moves at once, and a veteran whose form swings is not renamed with every swing.
+    def follow_clear_lead(self, label: Label, matches: int, probabilities: list[float], eligible: list[bool]) -> Label:
+        """Return a label that changes only for a clear lead, and only to one whose name fits, as `eligible` says.
+
+        The more often it has changed, the longer that lead must last. So a newcomer moves at once, and a veteran whose
+        picks swing is not renamed with every swing.
         """
         if not self.living:
             return label
         best, held = probabilities.index(max(probabilities)), self.index.get(label.key)
-        if best == held and eligible[best] and label.key == self.living[best] and not label.outvoted:
-            return label
-        ready = eligible[best] and (matches >= 20 or (matches >= MIN_MATCHES and probabilities[best] >= 0.5))
+        ready = eligible[best] and _is_evident(matches, probabilities[best])
         changes = min(label.changes + 1, len(_PATIENCE) - 1)
         if held is None or not eligible[held]:
             return Label(self.living[best] if ready else NO_KEY, 0, label.changes if label.key == NO_KEY else changes)
@@ -230,14 +241,13 @@ class Keys:
         return Label(self.living[best], 0, changes)
 
 
+def _is_evident(matches: int, probability: float) -> bool:
+    return matches >= 20 or (matches >= MIN_MATCHES and probability >= 0.5)
+
+
 def id_of(prefix: str, key: int) -> str | None:
     """Return the id of a style or an archetype, which begins with `s` or `a`."""
     return None if key == NO_KEY else f"{prefix}{key:08x}"
-
-
-def key_of(group_id: str | None) -> int:
-    """Return the key in the id of a style or an archetype."""
-    return int(group_id[1:], 16) if group_id else NO_KEY
 
 
 def new_key(used: Container[int], results: int, ts: float) -> int:

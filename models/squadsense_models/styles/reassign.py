@@ -6,16 +6,14 @@ drawn into styles, the centres are fitted again, a style that is not worth its c
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from squadsense_models.styles.archetypes import refit_archetypes
+from squadsense_models.styles.archetypes import observe_behaviour, refit_archetypes
 from squadsense_models.styles.births import MAX_INFLUENCE, Cohort, try_births
 from squadsense_models.styles.catalogue import MEMORY, Catalogue, Style, TrackRecord
 from squadsense_models.styles.config import StyleConfig
-from squadsense_models.styles.features import STEP, Floats, Ints, Scales, decode_rows, robust_scale, widen
-from squadsense_models.styles.forecast import observe_behaviour
+from squadsense_models.styles.features import STEP, Floats, Ints, Windows, decode_rows, widen
 from squadsense_models.styles.membership import Pool
 from squadsense_models.styles.naming import name_archetypes
 from squadsense_models.styles.player import (
@@ -24,7 +22,7 @@ from squadsense_models.styles.player import (
     NO_KEY,
     NOTE,
     Player,
-    new_key,
+    read_windows,
     sticky_and_hybrid,
 )
 from squadsense_models.styles.regression import FORM_SPANS, OUTLIER, DiagonalFilter, replay_filter
@@ -48,16 +46,19 @@ def recluster(catalogue: Catalogue, players: Sequence[Player], config: StyleConf
     """Make one pass over these players, for the archetypes and then the styles, with its births and merges."""
     rng = np.random.default_rng([config.seed, catalogue.reassignments])
     weight = catalogue.pooled_weight(np.array([player.pooled_at for player in players], float))
-    cohort = Cohort.of(catalogue if catalogue.styles else _found_first_style(catalogue, ts), players)
-    catalogue, archetype = _reassign_archetypes(cohort, players, weight, config, ts)
+    if not catalogue.styles:
+        catalogue = catalogue.with_newborn(catalogue.centres[0], float(catalogue.mixture.level_variance[0]), 1.0, ts)
+    windows = read_windows(players, catalogue.scales)
+    catalogue, archetype = _reassign_archetypes(catalogue, players, windows, weight, config, ts)
 
-    cohort, parents = try_births(replace(cohort, catalogue=catalogue), archetype, rng, ts)
-    latest = cohort.catalogue.keys.indices([player.latest_draw for player in players])
-    drawn, partner = _draw_styles(cohort.probability, latest, rng)
-    pooled = np.where(drawn == partner, drawn, -1)
+    cohort = Cohort(catalogue, windows, catalogue.keys.indices([player.pooled_in for player in players]))
+    since_birth = catalogue.reassignments - catalogue.last_birth
+    if not catalogue.reassignments % min(1 + since_birth // 12, 4):  # the longer none is born, the less often tried
+        cohort = try_births(cohort, archetype, rng, ts)
+    drawn, pooled = _draw_styles(cohort, players, rng)
     seen = np.array([min((player.matches - player.pending_count) / player.rows, 1) for player in players])
     catalogue = _record_draws(_refit_styles(cohort, weight, seen, pooled), players, drawn, pooled)
-    catalogue = _retire_spare_style(catalogue, ts).with_style_names(ts, parents)
+    catalogue = _retire_spare_style(catalogue, ts).with_style_names(ts)
     return replace(catalogue, reassignments=catalogue.reassignments + 1, ts=ts)
 
 
@@ -66,7 +67,7 @@ class Backlog:
 
     def __init__(self, players: Sequence[Player]) -> None:
         self._notes = np.frombuffer(b"".join([player.notes for player in players]), NOTE)
-        self._rows = b"".join([player.pending_rows for player in players])
+        self._rows = b"".join([player.window[len(player.window) - player.pending_size :] for player in players])
         self._players = len(players)
         self.turns = self._notes["turn"].astype(np.int64)
         """(M,) the order in which the results came."""
@@ -84,7 +85,8 @@ class Backlog:
 
     def fold_into(self, catalogue: Catalogue) -> Catalogue:
         """Return the catalogue with these results in its global fit, its noise, its counts and its track record."""
-        catalogue = self._rescale_numbers(catalogue)
+        is_representative = self._players >= min(30, sum(style.pool.mass for style in catalogue.styles) / 2)
+        catalogue = catalogue.with_numbers_rescaled(self._rows, only_unknown=not is_representative)
         target, error, surprise = (self._notes[name] * STEP for name in ("target", "error", "surprise"))
         rows, vocabulary = decode_rows(self._rows, catalogue.scales), catalogue.vocabulary
         x = rows.dense(len(vocabulary))
@@ -112,63 +114,39 @@ class Backlog:
             record=record,
         )
 
-    def _rescale_numbers(self, catalogue: Catalogue) -> Catalogue:
-        """Standardise a number afresh if it has left its range, as ranks do after a launch, and relearn its weights."""
-        count = len(catalogue.origin)
-        raw = decode_rows(self._rows, Scales(np.zeros(count), np.ones(count), catalogue.scales.noise, np.inf))
-        is_representative = self._players >= min(30, sum(style.pool.mass for style in catalogue.styles) / 2)
-        for f in range(1, count):
-            median, spread = robust_scale(raw.value[raw.column == f].astype(float))
-            origin, gain = catalogue.origin.copy(), catalogue.gain.copy()
-            in_range = 1 / 3 < spread * gain[f] < 2.5 and abs(median - origin[f]) * gain[f] < 1.5
-            if spread > 1e-38 and not in_range and (is_representative or not gain[f]):
-                origin[f], gain[f] = median, 1 / spread
-                catalogue = catalogue.without_column(f)
-                regression = catalogue.regression.with_uncertain_intercept()  # it was measured from the old origin
-                catalogue = replace(catalogue, origin=origin, gain=gain, regression=regression)
-        return catalogue
-
-
-def _found_first_style(catalogue: Catalogue, ts: float) -> Catalogue:
-    features, level_variance = len(catalogue.vocabulary), float(catalogue.mixture.level_variance[0])
-    first = Style(catalogue.new_style_key(ts), np.zeros(features), level_variance, Pool.empty(features), 1.0)
-    return replace(catalogue, styles=(first,))
-
 
 def _reassign_archetypes(
-    cohort: Cohort, players: Sequence[Player], weight: Floats, config: StyleConfig, ts: float
+    catalogue: Catalogue, players: Sequence[Player], windows: Windows, weight: Floats, config: StyleConfig, ts: float
 ) -> tuple[Catalogue, Ints]:
     """Return the catalogue with the players moved between its archetypes, and the index (J,) of each one's, or -1."""
-    catalogue, habits = cohort.catalogue, [player.habits for player in players]
+    habits = [player.habits for player in players]
     archetypes, pooled = catalogue.archetypes.with_habits(config.habits, habits), np.full(len(players), -1)
-    mixes = archetypes.read_mixes(habits)
-    everyone = observe_behaviour(cohort.rows, cohort.first, cohort.last, catalogue.roles, mixes)
+    everyone = observe_behaviour(windows, catalogue.roles, archetypes.read_habits(habits), archetypes.usual_amounts)
     has_evidence = everyone.picks.any(axis=1) | (everyone.mix_weight > 0)
-    seasoned = np.flatnonzero(has_evidence & (cohort.last - cohort.first >= MIN_MATCHES))
+    seasoned = np.flatnonzero(has_evidence & (everyone.matches >= MIN_MATCHES))
     if not len(seasoned):
         return replace(catalogue, archetypes=archetypes), pooled
 
     home = archetypes.keys.indices([player.archetype_pooled_in for player in players])
-    leaving = dict(enumerate(np.bincount(home[home >= 0], weight[home >= 0]).tolist()))
+    leaving = weight @ (home[:, None] == np.arange(len(archetypes.living)))
     behaviour, rng = everyone.take(seasoned), np.random.default_rng([config.seed, catalogue.reassignments, 1])
-    make_key = partial(new_key, results=catalogue.results, ts=ts)
-    archetypes = name_archetypes(refit_archetypes(archetypes, behaviour, leaving, rng, make_key), catalogue.vocabulary)
+    archetypes = refit_archetypes(archetypes, behaviour, leaving, rng, (catalogue.results, ts))
+    archetypes = name_archetypes(archetypes, catalogue.vocabulary)
     pooled[seasoned] = archetypes.mixture.likeliest(behaviour)
     for player, k in zip(players, pooled.tolist(), strict=True):
         player.archetype_pooled_in = archetypes.keys.living[k] if k >= 0 else NO_KEY
     return replace(catalogue, archetypes=archetypes), pooled
 
 
-def _draw_styles(probability: Floats, latest: Ints, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Sample a pair of styles for each player. They are the same unless the player is a blend.
+def _draw_styles(cohort: Cohort, players: Sequence[Player], rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return (J,) a style drawn for each player, and the pool that they join, which is -1 if they drew a blend.
 
-    A blend's two styles take turns at coming first, so that ten draws are enough to show both.
+    A blend's two styles take turns, so that ten draws are enough to show both.
     """
-    players, styles, _ = probability.shape
-    cumulative = probability.reshape(players, -1).cumsum(axis=1)
-    pair = (cumulative < rng.random((players, 1)) * cumulative[:, -1:]).sum(axis=1)
-    a, b = pair // styles, pair % styles
-    return np.where(a == latest, b, a), np.where(a == latest, a, b)
+    cumulative, pairs = cohort.probability.cumsum(axis=1), cohort.catalogue.mixture.pairs
+    a, b = pairs[(cumulative < rng.random((len(players), 1)) * cumulative[:, -1:]).sum(axis=1)].T
+    latest = cohort.catalogue.keys.indices([int.from_bytes(player.draws[-4:], "little") for player in players])
+    return np.where(a == latest, b, a), np.where(a == b, a, -1)
 
 
 def _refit_styles(cohort: Cohort, weight: Floats, seen: Floats, pooled: Ints) -> Catalogue:
@@ -215,7 +193,7 @@ def _pool_without_cohort(cohort: Cohort, k: int, weight: Floats, seen: Floats) -
     would soon be in the pool many times over, and their random effects would pass for the style's.
     """
     style, back = cohort.catalogue.styles[k], np.flatnonzero(cohort.home == k)
-    theirs = (weight * seen)[back] @ cohort.information(k, back)[:, : len(style.centre)]
+    theirs = (weight * seen)[back] @ cohort.statistics[back].information(style.level_variance)[:, : len(style.centre)]
     pool = style.pool.without_members(float(weight[back].sum()))
     return pool.capped(style.pool.gram.diagonal() - theirs, style.centre)
 
@@ -226,8 +204,8 @@ def _update_worth(styles: list[Style], cohort: Cohort, kept: list[float]) -> tup
     Style k keeps `kept[k]` of its old worth, for those of its members who are not in the cohort. Without style k, a
     player keeps the pairs that leave k out, and the heir takes over its share of the prior.
     """
-    present, apart = cohort.pure_probability.sum(axis=0) + 0.1, 1 - np.eye(len(styles))
-    without = ((cohort.probability @ apart) * apart).sum(axis=1)  # (J, K)
+    present, pairs = cohort.pure_probability.sum(axis=0) + 0.1, cohort.catalogue.mixture.pairs
+    without = cohort.probability @ (pairs[:, :, None] != np.arange(len(styles))).all(axis=1)  # (J, K)
     inherited = (present[:, None] / present).astype(np.float32)
     remains = cohort.pure_probability.astype(np.float32)[:, None, :] * inherited  # (J, K, K)
     remains += (without + np.exp(-MAX_INFLUENCE)).astype(np.float32)[:, :, None]

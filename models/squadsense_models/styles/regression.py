@@ -12,7 +12,17 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from squadsense_models.compiled import compiled, inner
-from squadsense_models.styles.features import STEP, Floats, Ints, Rows, Vocabulary, clear_column, clip, to_steps, widen
+from squadsense_models.styles.features import (
+    STEP,
+    Floats,
+    Ints,
+    PerFeature,
+    PerFeaturePair,
+    Rows,
+    Vocabulary,
+    clip,
+    to_steps,
+)
 
 OUTLIER = 4.0
 """Errors are clipped at so many standard deviations."""
@@ -51,28 +61,18 @@ class DiagonalFilter(NamedTuple):
 class Regression:
     """The posterior of the global weights: what the average player scores with each role, mode and map."""
 
-    weights: Floats
-    """(F,)"""
-    precision: Floats
-    """(F, F)"""
+    weights: PerFeature
+    precision: PerFeaturePair
     drift_evidence: Floats
     """The log likelihood of recent batches under each rate of drift: a live game moves, a simulation stands still."""
 
     @classmethod
-    def start(cls, features: int) -> Self:
-        return cls(np.zeros(1), np.array([[1 / _INTERCEPT_PRIOR]]), np.zeros(len(_DRIFT_RATES))).widened(features)
+    def start(cls) -> Self:
+        return cls(np.zeros(1), np.array([[1 / _INTERCEPT_PRIOR]]), np.zeros(len(_DRIFT_RATES)))
 
-    def widened(self, features: int) -> Self:
-        known = len(self.weights)
-        precision = np.eye(features) / _WEIGHT_PRIOR
-        precision[:known, :known] = self.precision
-        return replace(self, weights=widen(self.weights, features), precision=precision)
-
-    def without_column(self, f: int) -> Self:
-        weights, precision = self.weights.copy(), self.precision.copy()
-        weights[f] = precision[f] = precision[:, f] = 0
-        precision[f, f] = 1 / _WEIGHT_PRIOR
-        return replace(self, weights=weights, precision=precision)
+    def with_priors(self) -> Self:
+        """Give the prior to each column of which nothing is known."""
+        return replace(self, precision=self.precision + np.diag((self.precision.diagonal() == 0) / _WEIGHT_PRIOR))
 
     def with_uncertain_intercept(self) -> Self:
         variance = _WEIGHT_PRIOR * (np.arange(len(self.weights)) == 0)
@@ -164,7 +164,7 @@ class LengthEffect:
     Lengths are log seconds, and NaN where none was given. Results without a mode go under column 0.
     """
 
-    sums: Floats = field(default_factory=lambda: np.zeros((2, 0)))
+    sums: PerFeature = field(default_factory=lambda: np.zeros((2, 0)))
     """(2, F) decayed sums of each mode's lengths, and their counts."""
     moment: float = 0.0
     information: float = 0.0
@@ -174,36 +174,26 @@ class LengthEffect:
         """At 1 the outcome is in proportion to the length, and at 0 it has nothing to do with it."""
         return self.moment / (self.information + 1 / _WEIGHT_PRIOR)
 
-    @cached_property
-    def typical(self) -> Floats:
-        """(F,) each mode's mean length, or NaN if that is not known yet."""
-        return np.asarray(self.sums[0] / np.where(self.sums[1] > 0, self.sums[1], np.nan))
-
     def excess(self, length: float, mode: int) -> float:
         """Return how much longer a match was than its mode's usually are, or 0 if that is not known."""
-        excess = length - self.typical.item(mode)
-        return 0.0 if math.isnan(excess) else clip(excess, _MAX_EXCESS_LENGTH)
+        if math.isnan(length) or not (count := self.sums.item(1, mode)):
+            return 0.0
+        return clip(length - self.sums.item(0, mode) / count, _MAX_EXCESS_LENGTH)
+
+    def excesses(self, lengths: Floats, modes: Ints) -> Floats:
+        return np.array(list(map(self.excess, lengths.tolist(), modes.tolist())))
 
     def updated(self, lengths: Floats, modes: Ints, errors: Floats, noise: Floats) -> Self:
         """Learn from M results, given the global fit's errors after the present length effect was allowed for."""
         decay, given, features = math.exp(-len(lengths) / _MEMORY), ~np.isnan(lengths), self.sums.shape[1]
         batch = [np.bincount(modes[given], lengths[given], features), np.bincount(modes[given], minlength=features)]
         new = replace(self, sums=decay * self.sums + batch)
-        excess, errors = new._excess(lengths, modes), errors + self.slope * self._excess(lengths, modes)
+        excess, errors = new.excesses(lengths, modes), errors + self.slope * self.excesses(lengths, modes)
         return replace(
             new,
             moment=decay * self.moment + float(excess @ (errors / noise)),
             information=decay * self.information + float(excess @ (excess / noise)),
         )
-
-    def widened(self, features: int) -> Self:
-        return replace(self, sums=widen(self.sums, features))
-
-    def without_column(self, f: int) -> Self:
-        return replace(self, sums=clear_column(self.sums, f))
-
-    def _excess(self, lengths: Floats, modes: Ints) -> Floats:
-        return np.asarray(np.nan_to_num(lengths - self.typical[modes]).clip(-_MAX_EXCESS_LENGTH, _MAX_EXCESS_LENGTH))
 
 
 @dataclass(frozen=True)
@@ -216,10 +206,9 @@ class Contrasts:
 
     ts: float
     results: int
-    effect: Floats
-    """(F,)"""
-    variance: Floats
-    """(F,) 0 where nothing is known."""
+    effect: PerFeature
+    variance: PerFeature
+    """0 where nothing is known."""
 
     @classmethod
     def of(
@@ -228,12 +217,6 @@ class Contrasts:
         contrast = usual_choice_contrasts(usage, vocabulary)
         variance = ((contrast @ covariance) * contrast).sum(axis=1).clip(min=1e-12)
         return cls(ts, results, contrast @ weights, variance * (usage > 0))
-
-    def widened(self, features: int) -> Self:
-        return replace(self, effect=widen(self.effect, features), variance=widen(self.variance, features))
-
-    def without_column(self, f: int) -> Self:
-        return replace(self, effect=clear_column(self.effect, f), variance=clear_column(self.variance, f))
 
 
 def usual_choice_contrasts(usage: Floats, vocabulary: Vocabulary) -> Floats:
@@ -262,7 +245,7 @@ class Variances:
     Each array holds weighted sums of estimates in its first row, and the sums of their weights in its second.
     """
 
-    noise_sums: Floats
+    noise_sums: PerFeature
     """(2, F) for the noise of the results that have each feature."""
     own_sums: Floats
     """(2, kinds) for a player's random effects on the features."""
@@ -275,12 +258,6 @@ class Variances:
     def start(cls, vocabulary: Vocabulary) -> Self:
         kinds = len(vocabulary.kinds)
         return cls(np.zeros((2, len(vocabulary))), np.zeros((2, kinds)), np.zeros((2, kinds)))
-
-    def widened(self, features: int) -> Self:
-        return replace(self, noise_sums=widen(self.noise_sums, features))
-
-    def without_column(self, f: int) -> Self:
-        return replace(self, noise_sums=clear_column(self.noise_sums, f))
 
     @cached_property
     def noise(self) -> float:
@@ -332,9 +309,9 @@ class Variances:
         by_kind = np.array([vocabulary.sum_by_kind(row) for row in features])
         return replace(self, own_sums=decay * self.own_sums + by_kind, form_sums=_FORM_DECAY * self.form_sums + form)
 
-    def with_random_effects_scaled(self, kind: int, factor: float) -> Self:
+    def with_role_effects_scaled(self, vocabulary: Vocabulary, factor: float) -> Self:
         sums = self.own_sums.copy()
-        sums[0, kind] *= factor
+        sums[0, vocabulary.kinds.index("role")] *= factor
         return replace(self, own_sums=sums)
 
     def with_centres(self, vocabulary: Vocabulary, centres: Floats, information: Floats) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.features import Floats
-from squadsense_models.styles.player import Player, key_of
+from squadsense_models.styles.player import Player
 from squadsense_models.styles.regression import Z_95, usual_choice_contrasts
 from squadsense_models.styles.winning import Records
 
@@ -67,12 +67,11 @@ class WinTally:
         from scipy.sparse import csr_array, eye_array, hstack
 
         catalogue, features = self._catalogue, len(self._moment)
-        records = Records.of(list(map(catalogue.refresh_player, players)), catalogue.scales)
+        records = Records(list(map(catalogue.refresh_player, players)), catalogue.scales)
         rows, known = records.rows, np.flatnonzero(records.outcome)
         x = csr_array((rows.value.astype(float), rows.column, rows.start), (len(rows.noise), features))[known]
         won, owner = records.won[known], records.owner[known]
-        archetype = catalogue.archetypes.keys.indices(list(map(key_of, archetype_ids)))
-        member = csr_array(archetype[owner, None] == np.arange(len(self._picks)))
+        member = csr_array(np.array(archetype_ids, str)[:, None] == np.array(catalogue.archetypes.keys.ids, str))[owner]
         bucket = eye_array(_BUCKETS, format="csr")[records.match[known] % _BUCKETS].T
         present = hstack([x != 0, member], format="csr")
         self._counts += [(bucket @ present).toarray(), (bucket.multiply(won) @ present).toarray()]

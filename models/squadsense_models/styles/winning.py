@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
-from squadsense_models.styles.features import Floats, Ints, Rows, Scales, decode_rows
-from squadsense_models.styles.player import Player
+from squadsense_models.styles.features import Floats, Ints, Scales
+from squadsense_models.styles.player import Player, read_windows
 
 _SPANS = np.array([200, 200, 200, 5])  # the matches over which wins, margins, scores and form are averaged
 _SHRINKAGE = np.array([12, 12, 10, 5])  # each is held towards the average with the weight of so many matches
@@ -27,29 +27,15 @@ def encode_outcome(won: bool | None, excess_length: float) -> int:
     return 0 if won is None else 2 * (1 + round(_PACE_STEPS * (1 - math.tanh(excess_length / _PACE_SCALE)))) + won
 
 
-@dataclass(frozen=True)
 class Records:
-    """The windows of J players, laid end to end as M rows. Player j has rows `bounds[j]` up to `bounds[j + 1]`."""
+    """The `Windows` of J players, with the `owner`, the encoded `outcome` and a hash of the `match` of each row."""
 
-    rows: Rows
-    bounds: Ints
-    owner: Ints
-    """(M,) the player of each row."""
-    outcome: Ints
-    """(M,) from `encode_outcome`."""
-    match: Ints
-    """(M,) a hash of the match's id."""
-
-    @classmethod
-    def of(cls, players: Sequence[Player], scales: Scales) -> Self:
-        rows, counts = decode_rows(b"".join([player.window for player in players]), scales), [p.rows for p in players]
-        outcome = np.frombuffer(b"".join([player.outcomes.rjust(player.rows, b"\0") for player in players]), np.uint8)
-        match = np.concatenate([player.match_numbers() for player in players])
-        return cls(rows, np.cumsum([0, *counts]), np.arange(len(players)).repeat(counts), outcome.astype(int), match)
-
-    @property
-    def won(self) -> Ints:
-        return self.outcome % 2
+    def __init__(self, players: Sequence[Player], scales: Scales) -> None:
+        self.rows, self.first, self.last = read_windows(players, scales)
+        outcomes = b"".join([player.outcomes.rjust(player.rows, b"\0") for player in players])
+        self.owner = np.arange(len(players)).repeat(self.last - self.first)
+        self.outcome = np.frombuffer(outcomes, np.uint8).astype(int)
+        self.won, self.match = self.outcome % 2, np.concatenate([player.match_numbers() for player in players])
 
     def summarise(self, first: Ints, last: Ints, win_rate: float) -> Floats:
         """Return (N, 4) the wins, margins, scores and form in N stretches of rows, against the average player's."""
@@ -83,10 +69,10 @@ class WinRegression:
         """Learn from these players' pending results."""
         if not (players := [player for player in players if player.outcomes]):
             return self
-        records = Records.of(players, scales)
-        first_pending = records.bounds[1:] - [player.pending_count for player in players]
+        records = Records(players, scales)
+        first_pending = records.last - [player.pending_count for player in players]
         new = np.flatnonzero((np.arange(len(records.owner)) >= first_pending[records.owner]) & (records.outcome > 0))
-        before = records.summarise(records.bounds[records.owner[new]], new, self.win_rate)
+        before = records.summarise(records.first[records.owner[new]], new, self.win_rate)
         v = np.column_stack([before, np.ones(len(new)), records.won[new]])
         return replace(self, sums=decay * self.sums + v.T @ v)
 
@@ -95,8 +81,8 @@ class WinRegression:
 
         `score_leads` (J,) is how much better than their record each is said to score, in log score.
         """
-        records, rate, weights = Records.of(players, scales), self.win_rate, self.weights
-        edges = records.summarise(records.bounds[:-1], records.bounds[1:], rate) @ weights
+        records, rate, weights = Records(players, scales), self.win_rate, self.weights
+        edges = records.summarise(records.first, records.last, rate) @ weights
         edges += weights[2:].sum() * score_leads / math.sqrt(scales.noise[0])
         # Five who always play together each have the whole team's record, and five strangers each have their own.
         played = np.column_stack([records.match, records.won, records.owner])[records.outcome > 0]

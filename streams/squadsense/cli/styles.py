@@ -1,6 +1,5 @@
 """`squadsense styles`: find play styles in recorded results, and report on them."""
 
-import gc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -19,7 +18,6 @@ from squadsense.settings import Settings, load_settings
 from squadsense.store.connection import explain_redis_errors
 from squadsense.store.players import load_styles
 from squadsense_models.styles import Comparison, MatchResult, StyleConfig, StyleModel
-from squadsense_models.styles.analysis import explain_no_comparison
 from squadsense_models.styles.paper import PaperFit, fit_paper, warm_start
 from squadsense_models.styles.paper import compare as compare_results
 from squadsense_models.styles.report import render_page, write_population, write_tables
@@ -39,13 +37,10 @@ def fit(
 ) -> None:
     """Cluster players with the batch method of Normoyle and Jensen (2015), and print its hold-out table."""
     _check_writable(save)
-    with threadpool_limits(1), _gc_disabled():
+    with threadpool_limits(1):
         results = list(_read_results(files, settings, "Reading"))
-        try:
-            with stderr.status("Fitting"):
-                fitted = fit_paper(results, settings.styles, ridge=ridge)
-        except ValueError as error:
-            raise UserError(f"Cannot fit: {error}.") from None
+        with stderr.status("Fitting"), _explained("Cannot fit"):
+            fitted = fit_paper(results, settings.styles, ridge=ridge)
         _print_fit(fitted)
         if save:
             with stderr.status("Merging the clusters into live styles"):
@@ -97,16 +92,13 @@ def report(
             model = _learn(results, snapshot, settings) if files or snapshot else load_styles(settings)
         comparison = _compare_by_field(results, compare, model.config) if compare else model.compare(*times)
     if (since or until) and not comparison:
-        raise UserError(explain_no_comparison(model.catalogue))
+        raise UserError(model.explain_no_comparison())
     for warning in model.warnings():
         stderr.print(f"warning: {warning}")
     if unknown := [player_id for player_id in player or () if player_id not in model.players]:
         raise UserError(f"No counted result has the player id {unknown[0]!r}.")
-    try:
-        with stderr.status("Drawing"):
-            page = render_page(model, player or (), comparison)
-    except ValueError as error:
-        raise UserError(f"Nothing to report: {error}.") from None
+    with stderr.status("Drawing"), _explained("Nothing to report"):
+        page = render_page(model, player or (), comparison)
     out.write_text(page, encoding="utf-8", errors="replace")
     written = [out, *write_tables(model, csv), *write_population(model, csv, comparison)] if csv else [out]
     stderr.print(f"Wrote {', '.join(map(str, written))}.")
@@ -135,10 +127,8 @@ def _parse_time(flag: str, text: str | None) -> float | None:
 def _compare_by_field(results: Iterable[MatchResult], request: str, config: StyleConfig) -> Comparison:
     field, _, values = request.partition("=")
     before, _, after = values.partition(",")
-    try:
+    with _explained("Cannot compare"):
         return compare_results(results, field, (before, after) if values else None, config)
-    except ValueError as error:
-        raise UserError(f"Cannot compare: {error}.") from None
 
 
 def _read_results(files: Sequence[Path], settings: Settings, title: str) -> Iterator[MatchResult]:
@@ -158,13 +148,12 @@ def _read_results(files: Sequence[Path], settings: Settings, title: str) -> Iter
 
 
 @contextmanager
-def _gc_disabled() -> Iterator[None]:
-    """Turn off the garbage collector. A fit keeps every result, so it would only walk them again and again."""
-    gc.disable()
+def _explained(failure: str) -> Iterator[None]:
+    """Turn a model's refusal into a message that begins with these words."""
     try:
         yield
-    finally:
-        gc.enable()
+    except ValueError as error:
+        raise UserError(f"{failure}: {error}.") from None
 
 
 def _check_writable(path: Path | None) -> None:

@@ -24,7 +24,6 @@ from squadsense_models.styles import (
     StyleChange,
     StyleSummary,
     WinRate,
-    analysis,
 )
 
 LOBBY = 256
@@ -132,16 +131,7 @@ def player_routes(system: System, auth: Authorizer) -> APIRouter:
         """Split players into teams with even chances, with parties together, and roles and archetypes spread."""
         model = reader.read(fixture.player_ids)
         try:
-            lineup = model.balance(
-                fixture.player_ids,
-                mode=fixture.mode,
-                map=fixture.map,
-                teams=fixture.teams,
-                parties=fixture.parties or (),
-                ratings=fixture.ratings,
-                skill=fixture.skill,
-                skill_scale=fixture.skill_scale,
-            )
+            lineup = model.balance(**fixture.model_dump(include=set(Fixture.model_fields), exclude_none=True))
         except ValueError as error:
             raise HTTPException(422, str(error)) from error
         return replace(lineup, warnings=fixture.warnings() + lineup.warnings)
@@ -161,11 +151,7 @@ def _population_routes(store: Store, reader: ModelReader) -> APIRouter:
         sizes = count_members(store, catalogue.keys.ids + catalogue.archetypes.keys.ids)
         if catalogue.styles and read_win_rates(store) is None:
             warnings.append("A styles worker has yet to count the stored players, so sizes and members may be short.")
-        styles, archetypes = (
-            analysis.summarise_styles(catalogue, sizes),
-            analysis.summarise_archetypes(catalogue, sizes),
-        )
-        return StylesView(styles, model.history(), archetypes, model.health(), warnings)
+        return StylesView(model.styles(sizes), model.history(), model.archetypes(sizes), model.health(), warnings)
 
     @router.get("/v1/styles/{id}/players", responses=error_responses(404))
     def members(id: str, limit: Annotated[int, Query(ge=1, le=PAGE)] = PAGE, after: str = "") -> MembersView:
@@ -179,7 +165,7 @@ def _population_routes(store: Store, reader: ModelReader) -> APIRouter:
         """The global weights with intervals, how they moved between two values of `ts`, and the win rates."""
         model = reader.read()
         comparison = model.compare(since, until)
-        warnings = [] if comparison else [analysis.explain_no_comparison(model.catalogue)]
+        warnings = [] if comparison else [model.explain_no_comparison()]
         return PopulationView(model.population(), comparison, read_win_rates(store) or [], warnings)
 
     @router.get("/dashboard/players", include_in_schema=False, response_model_exclude_defaults=True)

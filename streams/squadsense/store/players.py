@@ -26,6 +26,7 @@ from squadsense.store.connection import Store, open_store
 from squadsense.store.player_index import EVERYONE, Listing, add_to_index, list_members, update_index
 from squadsense.store.transaction import Conflict, Transaction
 from squadsense_models.styles import Catalogue, Player, StateError, StyleConfig, StyleModel, WinRate
+from squadsense_models.styles.analysis import StyleView
 from squadsense_models.styles.player import id_of
 from squadsense_models.styles.win_rates import WinTally
 
@@ -133,18 +134,16 @@ def _scan_players(store: Store) -> Iterator[list[str]]:
 
 
 class ModelReader:
-    """Makes models of a few players at a time. It reads the catalogue again only when that has changed."""
+    """Makes views of a few players at a time. It reads the catalogue again only when that has changed."""
 
     def __init__(self, store: Store, config: StyleConfig) -> None:
         self._store, self._config = store, config
         self._cached: tuple[Catalogue | None, bytes] = None, b""
 
-    def read(self, player_ids: Collection[str] = (), *, set_damaged_aside: bool = False) -> StyleModel:
+    def read(self, player_ids: Collection[str] = (), *, set_damaged_aside: bool = False) -> StyleView:
         players, tag = read_players(self._store, player_ids, set_damaged_aside=set_damaged_aside)
         catalogue, _ = self._cached = self._cached if tag == self._cached[1] else read_catalogue(self._store)
-        model = StyleModel(self._config, catalogue)
-        model.players.update(players)  # the constructor would replay their pending results, as a worker needs
-        return model
+        return StyleView(self._config, catalogue, players)
 
 
 def survey_players(store: Store, reader: ModelReader, *, afresh: bool = False) -> Iterator[None]:
