@@ -42,8 +42,7 @@ def forecast_ours(matches: Sequence[Match]) -> Iterator[float]:
         parties = [[result.player_id for result in team] for team in (first, second)]
         teams = model.balance(parties[0] + parties[1], parties=parties).teams
         yield next(team.win_probability for team in teams if team.players[0].player_id in parties[0])
-        for result in first + second:
-            model.learn_one(result)
+        list(model.learn_each(first + second))
 
 
 def forecast_openskill(matches: Sequence[Match]) -> Iterator[float]:

@@ -13,7 +13,7 @@ import numpy as np
 from squadsense_models.styles.catalogue import Catalogue, StyleChange
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
 from squadsense_models.styles.features import OTHER, Flags, Floats, Ints, Vocabulary, decode_rows
-from squadsense_models.styles.forecast import forecast_match
+from squadsense_models.styles.forecast import Match, forecast_matches
 from squadsense_models.styles.matchmaking import Lineup, Request, make_lineup
 from squadsense_models.styles.naming import ArchetypeNamer, format_time
 from squadsense_models.styles.player import MIN_MATCHES, Player
@@ -367,11 +367,11 @@ class StyleView:
         """Return what each choice is worth to the average player, by kind, and the most generous of each first."""
         now, vocabulary, lengths = self.catalogue.contrasts(), self.catalogue.vocabulary, self.catalogue.lengths
         usage = self.catalogue.variances.usage.round(4).tolist()
-        effects = Answers(
-            Effect(*vocabulary.features[f][:], *_with_interval(now.effect[f], now.variance[f]), usage[f])
-            for f in np.lexsort((-now.effect, vocabulary.kind_of)).tolist()
-            if now.variance[f]
-        )
+        effects = Answers[Effect](())
+        for f in np.lexsort((-now.effect, vocabulary.kind_of)):
+            if now.variance[f]:
+                kind, name = vocabulary.features[f]
+                effects.append(Effect(kind, name, *_with_interval(now.effect[f], now.variance[f]), usage[f]))
         if lengths.information > 1:
             doubling = _with_interval(lengths.slope * math.log(2), math.log(2) ** 2 / lengths.information)
             effects.insert(1, Effect("length", "twice as long", *doubling, 1.0))
@@ -448,7 +448,7 @@ class StyleView:
         """Return a player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
         catalogue, keys = self.catalogue, self.catalogue.keys
         player = catalogue.refresh_player(self.players[player_id])
-        forecast = forecast_match(catalogue, self._kalman, player)
+        (forecast,) = forecast_matches(catalogue, self._kalman, [Match(player)])
         now, key = forecast.assessment, forecast.style.key
         ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
         memberships = dict(ranked if player.matches >= MIN_MATCHES else ())

@@ -81,7 +81,7 @@ class Behaviour(NamedTuple):
     """(J, H) their habits' means in a match. The model goes by the mix alone, and these keep its names true."""
 
     def take(self, chosen: Ints) -> "Behaviour":
-        return Behaviour(*(values[chosen] for values in self))
+        return Behaviour._make(values[chosen] for values in self)
 
 
 @compiled
@@ -226,8 +226,9 @@ def pick_log_likelihood(picks: Floats, rates: Floats, concentration: Floats) -> 
     """Equation 12: return (J, K) the Dirichlet-multinomial log likelihood, taken pick by pick as Pólya's urn."""
     log_likelihood = np.zeros((len(picks), len(rates)))
     for j in range(len(picks)):
+        total = picks[j].sum()
         for k, balls in enumerate(concentration):
-            log_likelihood[j, k] = math.lgamma(balls) - math.lgamma(balls + picks[j].sum())
+            log_likelihood[j, k] = math.lgamma(balls) - math.lgamma(balls + total)
             for f in range(picks.shape[1]):
                 if picks[j, f]:
                     product = 1.0
@@ -266,6 +267,8 @@ class Archetypes:
     habits: tuple[str, ...] = ()
     amounts: Floats = field(default_factory=lambda: np.zeros(1))
     """(1 + H,) a decayed count of players, and the sums of their means of each habit."""
+    quiet: int = 0
+    """Refits since the last birth."""
 
     @cached_property
     def keys(self) -> Keys:
@@ -309,7 +312,7 @@ class Archetypes:
 
     def with_newborn(self, sums: Sums, moment: tuple[int, float]) -> Self:
         key = new_key({*self.keys.living, *self.successors}, *moment)
-        return replace(self, living=(*self.living, Archetype(key, sums)))
+        return replace(self, living=(*self.living, Archetype(key, sums)), quiet=0)
 
     def merged(self, k: int, heir: int) -> Self:
         gone, keys = self.living[k], self.keys.living
@@ -336,10 +339,15 @@ def refit_archetypes(
         own, urn = np.flatnonzero(likeliest == k), mixture.concentration[k] * mixture.rates[k]
         return sums.without_members(leaving.item(k)) + Sums.of(players.take(own), np.ones(len(own)), urn)
 
-    archetypes = archetypes.map_sums(refit)
+    archetypes = replace(archetypes.map_sums(refit), quiet=archetypes.quiet + 1)
     if pair := _find_merge(archetypes, players):
         archetypes = archetypes.merged(*pair)
-    return _try_splits(archetypes, players, rng, moment)
+    return _try_splits(archetypes, players, rng, moment) if is_birth_due(archetypes.quiet) else archetypes
+
+
+def is_birth_due(quiet: int) -> bool:
+    """Return whether to try splits, so many reassignments after the last birth. They are costly, so tries thin out."""
+    return quiet % min(1 + quiet // 12, 4) == 0
 
 
 def _find_merge(archetypes: Archetypes, players: Behaviour) -> tuple[int, int] | None:

@@ -1,8 +1,8 @@
 """The step taken for every result: forecast it from the player's window, then see what it says about them."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from squadsense_models.styles.catalogue import Catalogue, Parameters
 from squadsense_models.styles.features import (
     Flags,
     Floats,
+    Ints,
     Windows,
     clip,
     count_features,
@@ -69,6 +70,15 @@ class Assessment:
     archetype_probability: float = 0.0
 
 
+class Match(msgspec.Struct):
+    """A player's match, with their choices from `Vocabulary.encode`. Its log outcome is NaN until it is played."""
+
+    player: Player
+    choices: bytes = b""
+    excess_length: float = 0.0
+    outcome: float = math.nan
+
+
 class Forecast(msgspec.Struct):
     """What one result, or one match still to be played, says of a player."""
 
@@ -77,100 +87,113 @@ class Forecast(msgspec.Struct):
     archetype: Label
     tenure: int
     """How many matches the memberships rest on."""
-    steps: tuple[int, ...]
-    """What is stored of a result: its residual, the global fit's target, the error and the surprise."""
+    steps: list[int]
+    """What is stored: the log outcome, the residual, the global fit's target, the error and the surprise."""
 
 
-def forecast_match(
-    catalogue: Catalogue,
-    kalman: DiagonalFilter,
-    player: Player,
-    choices: bytes = b"",
-    excess_length: float = 0.0,
-    outcome: float = math.nan,
-) -> Forecast:
-    """Forecast a match with these encoded choices. Unless the log outcome is NaN, `kalman` and the labels learn it."""
-    styles, archetypes, label = catalogue.keys, catalogue.archetypes.keys, player.style
-    standing = player.rows, styles.index.get(player.pooled_in, -1), styles.index.get(label.key, -1), label.loyalty
-    window, habits = player.window + encode_row(choices), catalogue.archetypes.read_habits([player.habits])
-    expected, surprise, tenure, steps, *arrays = _forecast_window(
-        window, standing, habits, catalogue.lengths.slope * excess_length, outcome, kalman, catalogue.parameters
-    )
-    memberships, probabilities, eligible = map(np.ndarray.tolist, arrays)
-    matches = player.matches + (not math.isnan(outcome))
-    style = styles.follow_likeliest(label, matches, memberships)
-    archetype = archetypes.follow_clear_lead(player.archetype, matches, probabilities, eligible)
+def forecast_matches(catalogue: Catalogue, kalman: DiagonalFilter, matches: Sequence[Match]) -> Iterator[Forecast]:
+    """Forecast each match in turn, and update `kalman` with any that has an outcome."""
+    styles, archetypes, players = catalogue.keys, catalogue.archetypes.keys, [match.player for match in matches]
+    windows = b"".join([match.player.window + encode_row(match.choices) for match in matches])
+    standing = [(p.rows, styles.find(p.pooled_in), styles.find(p.style.key), p.style.loyalty) for p in players]
+    outcomes = np.array([(match.outcome, catalogue.lengths.slope * match.excess_length) for match in matches])
+    habits = catalogue.archetypes.read_habits([player.habits for player in players])
+    columns = _forecast_windows(windows, np.array(standing), outcomes, habits, kalman, catalogue.parameters)
 
-    listed = {id_: share for id_, share in zip(styles.ids, memberships, strict=False) if share >= _MIN_LISTED}
-    assessment = Assessment(None, None, 0.0, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION)
-    if (k := styles.index.get(style.key)) is not None:
-        assessment.style_id, assessment.style_name = styles.ids[k], catalogue.styles[k].name
-        assessment.probability = memberships[k]
-    if (k := archetypes.index.get(archetype.key)) is not None:
-        assessment.archetype_id, assessment.archetype_name = archetypes.ids[k], catalogue.archetypes.living[k].name
-        assessment.archetype_probability = probabilities[k]
-    return Forecast(assessment, style, archetype, tenure, steps)
+    for match, *found in zip(matches, *map(np.ndarray.tolist, columns), strict=True):
+        (expected, surprise), (tenure, *steps), shares, chances, eligible = found
+        player, played = match.player, match.player.matches + (not math.isnan(match.outcome))
+        style = styles.follow_likeliest(player.style, played, shares)
+        archetype = archetypes.follow_clear_lead(player.archetype, played, chances, eligible)
+        listed = {id_: share for id_, share in zip(styles.ids, shares, strict=False) if share >= _MIN_LISTED}
+        now = Assessment(None, None, 0.0, listed, player.sticky, player.hybrid, expected, surprise, MODEL_VERSION)
+        if (k := styles.index.get(style.key)) is not None:
+            now.style_id, now.style_name, now.probability = styles.ids[k], catalogue.styles[k].name, shares[k]
+        if (k := archetypes.index.get(archetype.key)) is not None:
+            now.archetype_id, now.archetype_name = archetypes.ids[k], catalogue.archetypes.living[k].name
+            now.archetype_probability = chances[k]
+        yield Forecast(now, style, archetype, tenure, steps)
 
 
 @compiled
-def _forecast_window(
-    window: bytes,
-    standing: tuple[int, int, int, float],
-    habits: Floats,
-    length_effect: float,
-    outcome: float,
-    kalman: DiagonalFilter,
-    parameters: Parameters,
-) -> tuple[float, float, int, tuple[int, int, int, int], Floats, Floats, Flags]:
-    """Forecast the last row of a window, and then judge the player with it, if it has an outcome.
+def _forecast_windows(
+    data: bytes, standing: Ints, outcomes: Floats, habits: Floats, kalman: DiagonalFilter, parameters: Parameters
+) -> tuple[Floats, Ints, Floats, Floats, Flags]:
+    """Forecast the last row of each of J windows, and then judge the player with it, if it has an outcome.
 
-    `standing` is their count of rows, the style whose pool they are in, the style that they have, and their loyalty.
+    Args:
+        standing: (J, 4) a player's count of rows, the style that they are pooled in, their style, and their loyalty.
+        outcomes: (J, 2) the log outcome, and the effect of the match's length.
+
+    Returns:
+        The forecast and the surprise; the tenure and the steps; the memberships; and each archetype's probability, and
+        whether the player has played a role in its name.
     """
-    (new, home, held, loyalty), rows, pairs = standing, decode_rows(window, parameters.scales), parameters.styles.pairs
-    if new + 1 != len(rows.noise):  # compiled code checks no index
+    rows, players, styles = decode_rows(data, parameters.scales), len(standing), parameters.styles
+    if standing[:, 0].sum() + players != len(rows.noise):  # compiled code checks no index
         raise StateError("a styles player is damaged: their rows do not match their count")
-    first, _, probability, means, variances = infer_style(rows, np.int64(0), new, new + 1, parameters.styles, home)
+    figures, counts = np.zeros((players, 2)), np.zeros((players, 6), np.int64)
+    first, last = np.empty(players, np.int64), np.empty(players, np.int64)
+    memberships, new = np.zeros((players, len(styles.level_variance))), -1
+
+    for j in range(players):
+        (count, home, held, loyalty), (outcome, length_effect) = standing[j], outcomes[j]
+        first[j], new = new + 1, new + 1 + count
+        start, _, probability, means, variances = infer_style(rows, first[j], new, new + 1, styles, home)
+        for p in range(len(probability)):
+            probability[p] *= loyalty if styles.pairs[p, 0] == held or styles.pairs[p, 1] == held else 1
+        probability /= probability.sum()
+        shared, shared_variance = predict_row(kalman, rows, new)
+        personal, variance = float(probability @ means), rows.noise[new]  # equation 8
+        for p in range(len(probability)):
+            variance += probability[p] * ((means[p] - personal) ** 2 + variances[p])
+        figures[j, 0], counts[j, 0], last[j] = _round(shared + personal + length_effect, 1e4), new - start, new
+
+        if not np.isnan(outcome):
+            error = outcome - length_effect - shared - personal
+            surprise = error / np.sqrt(variance + shared_variance)
+            # The global fit is for the average player, so it learns from the outcome less this player's edge.
+            target = outcome - length_effect - personal
+            for at in range(rows.start[new], rows.start[new + 1]):
+                target += rows.value[at] * parameters.average[rows.column[at]]
+            residual = personal + clip(error - update_filter(kalman, rows, new, target), OUTLIER * np.sqrt(variance))
+            figures[j, 1], last[j] = _round(surprise, 1e3), new + 1
+            for n, value in enumerate((outcome, residual, target, error, surprise)):
+                counts[j, 1 + n] = to_steps(value)
+            for p in range(len(probability)):  # Bayes's rule, for one more residual
+                spread = variances[p] + rows.noise[new]
+                probability[p] *= np.exp(-((residual - means[p]) ** 2) / spread / 2) / np.sqrt(spread) + 1e-12
+        _sum_memberships(memberships[j], styles.pairs, probability)
+
+    chances, eligible = _judge_archetypes(Windows(rows, first, last), habits, parameters)
+    return figures, counts, memberships, chances, eligible
+
+
+@inner
+def _sum_memberships(memberships: Floats, pairs: Ints, odds: Floats) -> None:
+    """A blend belongs half to each of its styles."""
     for p in range(len(pairs)):
-        probability[p] *= loyalty if pairs[p, 0] == held or pairs[p, 1] == held else 1
-    probability /= probability.sum()
-    shared, shared_variance = predict_row(kalman, rows, new)
-    personal = (probability * means).sum()  # equation 8
-    variance = (probability * ((means - personal) ** 2 + variances)).sum() + rows.noise[new]
-
-    surprise, steps, last = 0.0, (0, 0, 0, 0), new
-    if not np.isnan(outcome):
-        error = outcome - length_effect - shared - personal
-        surprise = error / np.sqrt(variance + shared_variance)
-        # The global fit is for the average player, so it learns from the outcome less this player's edge.
-        target = outcome - length_effect - personal
-        for at in range(rows.start[new], rows.start[new + 1]):
-            target += rows.value[at] * parameters.average[rows.column[at]]
-        residual = personal + clip(error - update_filter(kalman, rows, new, target), OUTLIER * np.sqrt(variance))
-        steps, last = (to_steps(residual), to_steps(target), to_steps(error), to_steps(surprise)), new + 1
-        for p in range(len(pairs)):  # Bayes's rule, for one more residual
-            spread = variances[p] + rows.noise[new]
-            probability[p] *= np.exp(-((residual - means[p]) ** 2) / spread / 2) / np.sqrt(spread) + 1e-12
-
-    memberships = np.zeros(len(parameters.styles.level_variance))
-    for p in range(len(pairs)):  # a blend belongs half to each of its styles
-        memberships[pairs[p, 0]] += probability[p]
-        memberships[pairs[p, 1]] += probability[p]
-    archetypes, eligible = _judge_archetypes(Windows(rows, np.zeros(1, np.int64), np.full(1, last)), habits, parameters)
-    expected, shares = _round(shared + personal + length_effect, 1e4), _round(memberships / memberships.sum(), 1e4)
-    return expected, _round(surprise, 1e3), new - first, steps, shares, _round(archetypes, 1e4), eligible
+        memberships[pairs[p, 0]] += odds[p]
+        memberships[pairs[p, 1]] += odds[p]
+    total = memberships.sum()
+    for k in range(len(memberships)):
+        memberships[k] = _round(memberships[k] / total, 1e4)
 
 
 @inner
-def _judge_archetypes(window: Windows, habits: Floats, parameters: Parameters) -> tuple[Floats, Flags]:
-    """Return (K,) one player's probability of each archetype, and whether they have played a role in its name."""
-    player = observe_behaviour(window, parameters.roles, habits, parameters.usual_amounts)
-    joint, played = log_joint(parameters.archetypes, player)[0], count_features(window, len(parameters.roles))[0]
-    has_evidence, eligible = player.mix_weight[0] + player.picks[0].sum() > 0, np.empty(len(joint), np.bool_)
-    for k in range(len(joint)):
-        eligible[k] = has_evidence and (played * parameters.archetype_requirements[k]).sum() > 0
-    return normalise(joint)[1] if len(joint) else joint, eligible
+def _judge_archetypes(windows: Windows, habits: Floats, parameters: Parameters) -> tuple[Floats, Flags]:
+    players = observe_behaviour(windows, parameters.roles, habits, parameters.usual_amounts)
+    chances, played = log_joint(parameters.archetypes, players), count_features(windows, len(parameters.roles))
+    eligible = np.empty(chances.shape, np.bool_)
+    for j in range(len(chances)):
+        normalise(chances[j])
+        has_evidence = players.mix_weight[j] + players.picks[j].sum() > 0
+        for k in range(chances.shape[1]):
+            chances[j, k] = _round(chances[j, k], 1e4)
+            eligible[j, k] = has_evidence and played[j] @ parameters.archetype_requirements[k] > 0
+    return chances, eligible
 
 
 @inner
-def _round(value: Any, scale: float) -> Any:
-    return np.rint(value * scale) / scale
+def _round(value: float, scale: float) -> float:
+    return float(np.rint(value * scale) / scale)

@@ -10,7 +10,7 @@ import numpy as np
 from squadsense_models.styles.catalogue import Catalogue
 from squadsense_models.styles.config import suggest
 from squadsense_models.styles.features import Floats, Ints, decode_rows, split_rows
-from squadsense_models.styles.forecast import Assessment, forecast_match
+from squadsense_models.styles.forecast import Assessment, Match, forecast_matches
 from squadsense_models.styles.player import MIN_MATCHES, Player
 from squadsense_models.styles.regression import DiagonalFilter
 
@@ -109,7 +109,8 @@ def _rate_player(
         picks[picked] += 1
         choices.append(numbers + bytes(sorted(picked + fixed)))
 
-    assessments = [forecast_match(catalogue, kalman, player, row).assessment for row in choices or [bytes(fixed)]]
+    matches = [Match(player, row) for row in choices or [bytes(fixed)]]
+    assessments = [forecast.assessment for forecast in forecast_matches(catalogue, kalman, matches)]
     log_score = float(np.mean([each.expected_log_score for each in assessments]))
     if not catalogue.results:  # there is no global fit yet, so only their own scores can say anything
         log_score = decode_rows(player.window, catalogue.scales).log_outcome.mean() if choices else math.nan

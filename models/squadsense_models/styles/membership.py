@@ -146,16 +146,20 @@ def infer_constant_style(rows: Rows, first: int, last: int, end: int, mixture: S
         odds[p] = mixture.log_prior[p] - (ee - level * eu + np.log(w) + log_determinant) / 2  # equation 5
         mean[p] = (expected[a] + expected[b]) / 2 + expected[u] * level  # equation 8
         variance[p] = expected[u] ** 2 * tau2 / w - products[z, z]
-    evidence, probability = normalise(odds)
-    return Posterior(first, evidence, probability, mean, variance)
+    return Posterior(first, normalise(odds), odds, mean, variance)
 
 
 @inner
-def normalise(log_odds: Floats) -> tuple[float, Floats]:
-    """Return the logarithm of the sum of these odds, and each one's share of it."""
-    highest = log_odds.max()
-    odds = np.exp(log_odds - highest)
-    return highest + np.log(odds.sum()), odds / odds.sum()
+def normalise(log_odds: Floats) -> float:
+    """Turn log odds into probabilities, in place. Returns the logarithm of the odds' sum."""
+    highest, total = -np.inf, 0.0
+    for each in log_odds:
+        highest = max(highest, each)
+    for n in range(len(log_odds)):
+        log_odds[n] = np.exp(log_odds[n] - highest)
+        total += log_odds[n]
+    log_odds /= total
+    return float(highest + np.log(total))
 
 
 @inner
@@ -269,7 +273,9 @@ def _screen_changes(rows: Rows, first: int, last: int, mixture: StyleMixture) ->
     To be quick, this screen leaves out blends and random effects.
     """
     centres, styles = mixture.centres, len(mixture.level_variance)
-    total, error, since = np.zeros((3, styles)), np.empty(styles), []  # e·e, e·u and u·u, from the latest row back
+    # Each style's e·e, e·u and u·u: over the rows since each age, over all the rows, and over none.
+    since, error, ages = np.zeros((len(_CHANGE_AGES) + 2, 3, styles)), np.empty(styles), 0
+    total, nothing = since[-2], since[-1]
     for i in range(last - 1, first - 1, -1):
         for k in range(styles):
             error[k] = rows.residual[i]
@@ -282,24 +288,27 @@ def _screen_changes(rows: Rows, first: int, last: int, mixture: StyleMixture) ->
             total[0, k] += weight * error[k] * error[k]
             total[1, k] += weight * error[k]
             total[2, k] += weight
-        if len(since) < len(_CHANGE_AGES) and last - i == _CHANGE_AGES[len(since)] and i - first >= _CHANGE_AGES[0]:
-            since.append(total.copy())
+        if ages < len(_CHANGE_AGES) and last - i == _CHANGE_AGES[ages] and i - first >= _CHANGE_AGES[0]:
+            for n, k in np.ndindex(3, styles):
+                since[ages, n, k] = total[n, k]
+            ages += 1
 
-    likeliest, to_beat = -1, _score_best_style(total, mixture)
-    for c, recent in enumerate(since):
-        score = _CHANGE_LOG_PRIOR[c] + _score_best_style(total - recent, mixture) + _score_best_style(recent, mixture)
+    likeliest, to_beat = -1, _score_best_style(total, nothing, mixture)
+    for c in range(ages):
+        before, after = _score_best_style(total, since[c], mixture), _score_best_style(since[c], nothing, mixture)
+        score = _CHANGE_LOG_PRIOR[c] + before + after
         if score > to_beat:
             likeliest, to_beat = c, score
     return likeliest
 
 
 @inner
-def _score_best_style(sums: Floats, mixture: StyleMixture) -> float:
-    """Equation 5 from each style's e·e, e·u and u·u (3, K), for the single style that does best."""
+def _score_best_style(sums: Floats, less: Floats, mixture: StyleMixture) -> float:
+    """Equation 5 over the rows between two of those sums (3, K), for the single style that does best."""
     best = -np.inf
     for k, tau2 in enumerate(mixture.level_variance):
-        w = 1 + tau2 * sums[2, k]
-        score = mixture.log_prior[k] - (sums[0, k] - tau2 * sums[1, k] ** 2 / w) / 2
+        ee, eu, w = sums[0, k] - less[0, k], sums[1, k] - less[1, k], 1 + tau2 * (sums[2, k] - less[2, k])
+        score = mixture.log_prior[k] - (ee - tau2 * eu**2 / w) / 2
         if score > best:  # or it has lost without the logarithm, which is slow
             best = max(best, score - np.log(w) / 2)
     return best

@@ -4,7 +4,7 @@ A style or an archetype is known by a key, a 32-bit number that it keeps for lif
 """
 
 import struct
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple, Self
@@ -40,7 +40,7 @@ _ROOM_FOR_PENDING = _ROOM_FOR_ROWS - LONGEST_ROW - _NOTE.size - 1
 _CLEAR_LEAD = 1.5  # times as likely as the archetype that the player has
 _PATIENCE = [min(round(1.7 ** (changes - 4)), 1000) for changes in range(19)]  # matches that such a lead must last
 _SEASONED = 40  # matches, before which a change of style is only the evidence coming in
-_LOYALTY = [2.0 ** min(max(changes - 2, 0), 8) for changes in range(19)]
+_LOYALTY = [1 << min(max(changes - 2, 0), 8) for changes in range(19)]
 
 
 class Label(NamedTuple):
@@ -52,7 +52,7 @@ class Label(NamedTuple):
     changes: int = 0
 
     @property
-    def loyalty(self) -> float:
+    def loyalty(self) -> int:
         """Equation 6: the prior odds for the style that they have. Swings of one who often swings seldom last."""
         return _LOYALTY[self.changes]
 
@@ -207,9 +207,12 @@ class Keys:
     def id_of(self, key: int) -> str:
         return f"{self._prefix}{key:08x}"
 
-    def indices(self, keys: Sequence[int]) -> Ints:
-        """Return the index of each key, or -1 where it leads nowhere."""
-        return np.array([self.index.get(key, -1) for key in keys], np.int64)
+    def find(self, key: int) -> int:
+        """Return a key's index, or -1 if it leads nowhere."""
+        return self.index.get(key, -1)
+
+    def indices(self, keys: Iterable[int]) -> Ints:
+        return np.fromiter(map(self.find, keys), np.int64)
 
     def follow_likeliest(self, label: Label, matches: int, probabilities: list[float]) -> Label:
         """Return the label of the likeliest, once there is evidence enough. A tie goes to the one that they have."""
@@ -230,6 +233,8 @@ class Keys:
         if not self.living:
             return label
         best, held = probabilities.index(max(probabilities)), self.index.get(label.key)
+        if best == held and eligible[best] and label.key == self.living[best] and not label.outvoted:
+            return label
         ready = eligible[best] and _is_evident(matches, probabilities[best])
         changes = min(label.changes + 1, len(_PATIENCE) - 1)
         if held is None or not eligible[held]:

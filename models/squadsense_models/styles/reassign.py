@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from squadsense_models.styles.archetypes import observe_behaviour, refit_archetypes
+from squadsense_models.styles.archetypes import is_birth_due, observe_behaviour, refit_archetypes
 from squadsense_models.styles.births import MAX_INFLUENCE, Cohort, try_births
 from squadsense_models.styles.catalogue import MEMORY, Catalogue, Style, TrackRecord
 from squadsense_models.styles.config import StyleConfig
@@ -52,8 +52,7 @@ def recluster(catalogue: Catalogue, players: Sequence[Player], config: StyleConf
     catalogue, archetype = _reassign_archetypes(catalogue, players, windows, weight, config, ts)
 
     cohort = Cohort(catalogue, windows, catalogue.keys.indices([player.pooled_in for player in players]))
-    since_birth = catalogue.reassignments - catalogue.last_birth
-    if not catalogue.reassignments % min(1 + since_birth // 12, 4):  # the longer none is born, the less often tried
+    if is_birth_due(catalogue.reassignments - catalogue.last_birth):
         cohort = try_births(cohort, archetype, rng, ts)
     drawn, pooled = _draw_styles(cohort, players, rng)
     seen = np.array([min((player.matches - player.pending_count) / player.rows, 1) for player in players])

@@ -28,23 +28,29 @@ def encode_outcome(won: bool | None, excess_length: float) -> int:
 
 
 class Records:
-    """The `Windows` of J players, with the `owner`, the encoded `outcome` and a hash of the `match` of each row."""
+    """The `Windows` of J players, with the `owner` and the encoded `outcome` of each row."""
 
     def __init__(self, players: Sequence[Player], scales: Scales) -> None:
         self.rows, self.first, self.last = read_windows(players, scales)
         outcomes = b"".join([player.outcomes.rjust(player.rows, b"\0") for player in players])
         self.owner = np.arange(len(players)).repeat(self.last - self.first)
         self.outcome = np.frombuffer(outcomes, np.uint8).astype(int)
-        self.won, self.match = self.outcome % 2, np.concatenate([player.match_numbers() for player in players])
+        self.won, self._players = self.outcome % 2, players
+
+    @property
+    def match(self) -> Ints:
+        """(M,) a hash of each row's match."""
+        return np.concatenate([player.match_numbers() for player in self._players])
 
     def summarise(self, first: Ints, last: Ints, win_rate: float) -> Floats:
         """Return (N, 4) the wins, margins, scores and form in N stretches of rows, against the average player's."""
         known, pace = self.outcome > 0, (self.outcome // 2 - 1) / _PACE_STEPS - 1
         wins, scores = (self.won - win_rate) * known, self.rows.residual / np.sqrt(self.rows.noise)
-        values, counts = (wins, wins * pace, scores, scores), (known, known, *np.ones((2, len(known))))
-        running = np.pad(np.array([values, counts]).cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
-        start, n = np.maximum(first[:, None], last[:, None] - _SPANS), np.arange(len(_SPANS))
-        total, count = running[:, n, last[:, None]] - running[:, n, start]
+        running = np.zeros((4, len(known) + 1))
+        np.cumsum([wins, wins * pace, scores, known], axis=1, out=running[:, 1:])
+        end, start = last[:, None], np.maximum(first[:, None], last[:, None] - _SPANS)
+        total = running[[0, 1, 2, 2], end] - running[[0, 1, 2, 2], start]
+        count = np.where([True, True, False, False], running[3, end] - running[3, start], end - start)
         return np.asarray(total / (count + _SHRINKAGE))
 
 

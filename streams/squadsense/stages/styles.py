@@ -61,18 +61,22 @@ class StyleStage(Stage):
 
     def process(self, batch: Batch) -> Effects:
         effects, self._is_behind = Effects(), len(batch.inputs) >= self.batch_records
+        run: dict[int, MatchResult] = {}
         for cause, event in enumerate(batch.inputs):
             if isinstance(event, MatchResult):
                 # A result that was passed on from the wrong partition may land behind an erasure that came after it.
                 if batch.first_arrived.get(cause, math.inf) <= self._erased_at.get(event.player_id, 0):
                     effects.counts["skipped", "erased"] += 1
                 else:
-                    self._learn(cause, event, batch.now, effects)
+                    run[cause] = event
             elif isinstance(event, Erasure):
+                self._learn(run, batch.now, effects)
                 self._erase(cause, event, effects)
             elif isinstance(event, EndEvent) and event.round is None:
+                self._learn(run, batch.now, effects)
                 for firing in [firing for firing in self._firing.values() if firing.match_id == event.match_id]:
                     effects.emit(cause, firing.player_id, self._clear_alerts(firing.player_id))
+        self._learn(run, batch.now, effects)
         return effects
 
     def timer(self, watermark: float) -> Effects:
@@ -151,25 +155,25 @@ class StyleStage(Stage):
         self.model = StyleModel(self._settings.styles, catalogue, pending)
         self._stored_revision = self.model.catalogue.revision
 
-    def _learn(self, cause: int, result: MatchResult, now: float, effects: Effects) -> None:
-        """Emit a result's style event, clear the alerts on the player's last match, and fire those on this one."""
-        effects.counts["in", "result"] += 1
-        model, player_id, before, started = self.model, result.player_id, self.model.catalogue, perf_counter()
-        if isinstance(assessment := model.learn_one(result), Skip):
-            return self._handle_skip(cause, result, assessment, effects)
-        births = []
-        if model.catalogue.reassignments != before.reassignments:
-            effects.timings.append(("reassignment", perf_counter() - started))
-            births = self._birth_alerts(before, result.ts)
-        event = _style_event(result, assessment, model.players[player_id])
-        if self._keeps_history:
-            effects.record(player_id, _result_row(result, event))
-        alert_state = self._alert_states.get(player_id) or self._alert_states.setdefault(player_id, PlayerAlerts())
-        cleared = self._clear_alerts(player_id) if player_id in self._firing else ()
-        if fired := [*alert_state.observe(self._player_rules, event, model), *births]:
-            self._firing[player_id] = Firing(player_id, event.match_id, now, fired)
-            self._firing_changed.add(player_id)
-        return effects.emit(cause, player_id, [event, *cleared, *fired])
+    def _learn(self, run: dict[int, MatchResult], now: float, effects: Effects) -> None:
+        """Put a run of results through the model, and empty it."""
+        model, results = self.model, list(run.values())
+        effects.counts["in", "result"] += len(results)
+        before, started = model.catalogue, perf_counter()
+        for cause, result, assessment in zip(run, results, model.learn_each(results), strict=True):
+            births = []
+            if model.catalogue.reassignments != before.reassignments:
+                effects.timings.append(("reassignment", perf_counter() - started))
+                births, before = self._birth_alerts(before, result.ts), model.catalogue
+            if isinstance(assessment, Skip):
+                self._handle_skip(cause, result, assessment, effects)
+            else:
+                event = _style_event(result, assessment, model.players[result.player_id])
+                if self._keeps_history:
+                    effects.record(result.player_id, _result_row(result, event))
+                effects.emit(cause, result.player_id, [event, *self._update_alerts(event, births, now)])
+            started = perf_counter()
+        run.clear()
 
     def _handle_skip(self, cause: int, result: MatchResult, skip: Skip, effects: Effects) -> None:
         effects.urgent.add(result.player_id)  # so that they leave memory again
@@ -185,6 +189,16 @@ class StyleStage(Stage):
             effects.outputs.append(Output(cause, result.player_id, repeat))
         elif self._keeps_history:
             effects.record(result.player_id, _result_row(result, None))
+
+    def _update_alerts(self, event: StyleEvent, births: list[AlertEvent], now: float) -> list[AlertEvent]:
+        """Clear the alerts on the player's last match, and fire those on this one."""
+        player_id = event.player_id
+        alert_state = self._alert_states.get(player_id) or self._alert_states.setdefault(player_id, PlayerAlerts())
+        cleared = self._clear_alerts(player_id) if player_id in self._firing else []
+        if fired := alert_state.observe(self._player_rules, event, self.model) + births:
+            self._firing[player_id] = Firing(player_id, event.match_id, now, fired)
+            self._firing_changed.add(player_id)
+        return cleared + fired
 
     def _clear_alerts(self, player_id: str) -> list[AlertEvent]:
         """Clear the alerts that a player's latest result raised, now that its match is over."""

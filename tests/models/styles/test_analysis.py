@@ -106,12 +106,11 @@ def test_sizes_members_and_profiles_agree_though_some_left_before_the_styles_wer
     assert not any("All-Star" in (p.style_name or "") for id_, p in profiles.items() if id_.startswith("weak"))
 
 
-def test_the_headline_the_last_stage_and_the_memberships_agree_even_while_a_change_is_held_back(model, game):
-    veteran, held_back = model.players["weak-0"], 0
-    veteran.style = veteran.style._replace(changes=9)
+def test_the_headline_and_the_last_stage_follow_the_memberships_even_of_one_who_has_often_swung(model, game):
+    veteran = model.players["weak-0"]
+    veteran.style = veteran.style._replace(changes=12)
     for event in game.play({"weak-0": STYLES["star"], "new": STYLES["medic"]}, 40):
         assessment, profile = model.learn_one(event), model.profile(event.player_id)
-        held_back += veteran.style.outvoted > 0
         if assessment.style_id:
             assert assessment.probability == max(assessment.memberships.values())
         if profile.style_id:
@@ -123,7 +122,7 @@ def test_the_headline_the_last_stage_and_the_memberships_agree_even_while_a_chan
             )
         else:
             assert max(profile.memberships.values(), default=0) < 0.5
-    assert (held_back > 10, model.profile("weak-0").style_name) == (True, model.profile("star-0").style_name)
+    assert model.profile("weak-0").style_name == model.profile("star-0").style_name
 
 
 def test_a_progression_has_the_players_own_moves_and_not_the_births_of_styles():

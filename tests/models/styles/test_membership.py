@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from squadsense_models.styles.features import Scales, decode_rows, encode_number, encode_row, to_steps
+from squadsense_models.styles.features import Scales, Windows, decode_rows, encode_number, encode_row, to_steps
 from squadsense_models.styles.membership import (
     PlayerStatistics,
     Pool,
@@ -46,6 +46,7 @@ class Reference:
         noise = np.array([0.4 if f == 0 else 1 + (f == MODES[0]) for f in range(FEATURES)])
         self.rows = decode_rows(b"".join(map(row, range(count + 1))), Scales(np.zeros(2), np.ones(2), noise))
         self.count, self.x, self.r = count, self.rows.dense(FEATURES), self.rows.residual[:count]
+        self.window = Windows(self.rows, np.array([0]), np.array([count]))
 
     def covariance(self, level_variance):
         """Of equation 2, for the window and the next row."""
@@ -67,21 +68,21 @@ class Reference:
 
 @pytest.mark.parametrize(("styles", "count"), [(1, 1), (3, 7), (3, 60), (12, 60)])
 def test_the_posterior_and_the_forecast_are_exact(styles, count):
-    reference, pairs = Reference(styles, count), np.triu_indices(styles)
+    reference = Reference(styles, count)
     posterior = compiled_posterior(reference.rows, count, reference.mixture)
 
-    density, mean, variance = np.array([reference.pair(a, b) for a, b in zip(*pairs, strict=True)]).T
-    joint = reference.mixture.log_prior[pairs] + density
-    assert np.exp(reference.mixture.log_prior[pairs]).sum() == pytest.approx(1)
+    density, mean, variance = np.array([reference.pair(a, b) for a, b in reference.mixture.pairs]).T
+    joint = reference.mixture.log_prior + density
+    assert np.exp(reference.mixture.log_prior).sum() == pytest.approx(1)
     assert posterior.evidence + reference.constant == pytest.approx(logsumexp(joint))
-    assert posterior.probability[pairs] == pytest.approx(np.exp(joint - logsumexp(joint)))
-    assert posterior.mean[pairs] == pytest.approx(mean)
-    assert posterior.variance[pairs] + reference.rows.noise[-1] == pytest.approx(variance)
+    assert posterior.probability == pytest.approx(np.exp(joint - logsumexp(joint)))
+    assert posterior.mean == pytest.approx(mean)
+    assert posterior.variance + reference.rows.noise[-1] == pytest.approx(variance)
 
 
 def test_a_players_share_of_a_pool_is_exact():
     reference = Reference(1, 60)
-    members = PlayerStatistics.of(reference.rows, np.array([0]), np.array([60]), reference.mixture.effects)
+    members = PlayerStatistics.of(reference.window, reference.mixture.effects)
     (centre,), (level_variance,), x = reference.centres, reference.levels, reference.x[:-1]
     fit, precision = (
         members.score(centre, level_variance),
@@ -98,7 +99,7 @@ def test_a_players_share_of_a_pool_is_exact():
 @pytest.mark.parametrize(("step", "first"), [(0.0, 0), (4.0, 60 - 23)])
 def test_a_window_is_cut_where_the_player_changed(step, first):
     reference = Reference(3, 60, step)
-    starts, _ = infer_styles(reference.rows, np.array([0]), np.array([60]), np.array([-1]), reference.mixture)
+    starts, _ = infer_styles(reference.window, np.array([-1]), reference.mixture)
     assert starts.tolist() == [first]
 
 

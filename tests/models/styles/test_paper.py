@@ -15,8 +15,8 @@ def fitted(season):
 
 
 def test_the_coefficients_solve_the_papers_whole_system():
-    season = Season.of(Game().play(roster(each=2), 40), StyleConfig())
-    found = Coefficients.fit(season, np.arange(320), 10.0)
+    season = Season(Game().play(roster(each=2), 40), StyleConfig())
+    found = Coefficients(season, np.arange(320), 10.0)
 
     x, features = season.x.toarray(), len(season.vocabulary)
     whole = np.hstack([x, *(x * (season.player == j)[:, None] for j in range(8))])

@@ -34,14 +34,14 @@ def test_a_label_that_is_pulled_to_and_fro_for_thousands_of_matches_changes_unde
     label, changes = Label(1), 0
     for _ in range(3000):
         shares = [0.0, 1.0] if label.key == 1 else [1.0, 0.0]
-        label, before = KEYS.update_label(label, 100, shares, [True, True]), label
+        label, before = KEYS.follow_clear_lead(label, 100, shares, [True, True]), label
         changes += label.key != before.key
     assert 10 < changes <= 20
 
 
 def test_nobody_gets_a_label_whose_name_is_untrue_of_them():
-    assert KEYS.update_label(Label(), 100, [0.1, 0.9], [True, False]).key == 0
-    assert KEYS.update_label(Label(1), 100, [0.1, 0.9], [True, False]).key == 1
+    assert KEYS.follow_clear_lead(Label(), 100, [0.1, 0.9], [True, False]).key == 0
+    assert KEYS.follow_clear_lead(Label(1), 100, [0.1, 0.9], [True, False]).key == 1
 
 
 @pytest.mark.parametrize(
