@@ -135,7 +135,7 @@ def infer_constant_style(rows: Rows, first: int, last: int, end: int, mixture: S
             products[home, k] *= mixture.inflation[home]
             products[k, home] *= mixture.inflation[home]
 
-    odds, mean, variance = np.empty((3, len(mixture.pairs)))
+    odds, mean, variance = np.empty(len(mixture.pairs)), np.empty(len(mixture.pairs)), np.empty(len(mixture.pairs))
     for p in range(len(odds)):
         a, b = mixture.pairs[p, 0], mixture.pairs[p, 1]
         ee = (products[a, a] + 2 * products[a, b] + products[b, b]) / 4
@@ -246,7 +246,7 @@ def _marginalise(ee: Floats, ze: Floats, zz: Floats, columns: Ints, variance: Fl
     effects, series = len(columns), len(ee)
     table = np.empty((effects, effects + series))
     for a in range(effects):
-        for b in range(effects):
+        for b in range(np.uint64(a), np.uint64(effects)):  # unsigned, so that it is vectorised
             table[a, b] = zz[a, b]
         for n in range(series):
             table[a, effects + n] = ze[a, n]
@@ -259,7 +259,7 @@ def _marginalise(ee: Floats, ze: Floats, zz: Floats, columns: Ints, variance: Fl
         for a in range(pivot + 1, effects):
             factor = weight * table[pivot, a]
             if factor != 0:
-                for b in range(np.uint64(a), np.uint64(effects + series)):  # unsigned, so that it is vectorised
+                for b in range(np.uint64(a), np.uint64(effects + series)):
                     table[a, b] -= factor * table[pivot, b]
         for n in range(series):
             whitened[pivot, n] = np.sqrt(weight) * table[pivot, effects + n]

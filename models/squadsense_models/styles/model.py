@@ -23,6 +23,7 @@ from squadsense_models.styles.winning import encode_outcome
 from squadsense_models.tables import Answers, Table
 
 _FIRST_BATCH = 32
+_RESULTS_A_PLAYER = 7  # in a batch, so that reassigning them costs less than forecasting their results did
 # What it takes for a style to enter a player's progression. Just after a change, old and new can pass for a third.
 _SETTLED_MATCHES, _SETTLED_PROBABILITY = 16, 0.95
 
@@ -134,7 +135,8 @@ class StyleModel(StyleView):
             choices, length = vocabulary.encode(result), log_length(result, self.config)
             excess = self.catalogue.lengths.excess(length, vocabulary.mode_column(result))
             run[player_id] = _Queued(player, choices, excess, outcome, result=result, note=(length, overflow))
-            if self._backlog + len(run) >= self._batch_size:
+            self.pending.add(player_id)
+            if self._is_due(self._backlog + len(run)):
                 yield from self._learn_run(run)
         yield from self._learn_run(run)
 
@@ -191,10 +193,9 @@ class StyleModel(StyleView):
             if forecast.tenure >= _SETTLED_MATCHES and forecast.assessment.probability >= _SETTLED_PROBABILITY:
                 self._settle(player, forecast.tenure)
             self.players[result.player_id] = player
-            self.pending.add(result.player_id)
             self._turn += 1
             self._backlog += 1
-            if self._backlog >= self._batch_size:  # only ever at a run's last result
+            if self._is_due(self._backlog):  # only ever at a run's last result
                 self._reassign(result.ts)
             yield forecast.assessment
 
@@ -218,6 +219,9 @@ class StyleModel(StyleView):
         self._replay_backlog()
         return overflow_hash
 
+    def _is_due(self, backlog: int) -> bool:
+        return backlog >= self._least_batch and backlog >= min(_RESULTS_A_PLAYER * len(self.pending), self._most_batch)
+
     def _reassign(self, ts: float) -> None:
         self.catalogue = reassign(self.catalogue, self._pending_players(), self.config, float(ts))
         self.pending.clear()
@@ -233,7 +237,8 @@ class StyleModel(StyleView):
         self._kalman = backlog.replay(self.catalogue)
         self._backlog, self._turn = len(backlog), int(backlog.turns.max(initial=-1)) + 1
         seen = self.catalogue.results  # the less there is to go on, the more a batch can change
-        self._batch_size = min(self.config.reassign_every, max(_FIRST_BATCH + 7 * math.isqrt(seen), seen // 36))
+        self._least_batch = min(self.config.reassign_every, max(_FIRST_BATCH + 7 * math.isqrt(seen), seen // 36))
+        self._most_batch = min(self.config.reassign_every, seen // 8)
 
 
 def read_bookmark(path: Path) -> tuple[dict[int, int], str | None, dict[str, float]]:

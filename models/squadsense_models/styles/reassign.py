@@ -30,7 +30,7 @@ from squadsense_models.styles.regression import FORM_SPANS, OUTLIER, DiagonalFil
 _RECORD_MEMORY = 10_000  # the time constant, in results, of the errors that `health` reports
 _MIN_MASS = 1.5  # members, under which a style dies
 _MAX_MERGE_LOSS = 4.0  # nats a member; a style this far from every other has no successor
-_COST_SHARE = 0.4  # of Occam's factor; worth is measured as if out of sample, which has charged the rest already
+_COST_SHARE = 0.7  # of Occam's factor; worth is measured as if out of sample, which has charged the rest already
 
 
 def reassign(catalogue: Catalogue, players: Sequence[Player], config: StyleConfig, ts: float) -> Catalogue:
