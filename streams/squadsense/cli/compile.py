@@ -127,13 +127,9 @@ def _run_tactics() -> None:
 
 
 def _run_styles() -> None:
-    from squadsense_models.styles import StyleModel, simulate_results
+    from squadsense_models.styles import StyleModel
 
-    model, results = StyleModel(), simulate_results(players=50, results=3000, styles=3).results
-    model.learn_many(results)
-    model.predict_one(results[0])
-    model.profile(results[0].player_id)
-    model.coach(results[0].player_id)
+    StyleModel.warm_up()
 
 
 # The slots come first, so that their kernel is stored by the time that the formations need it.

@@ -218,6 +218,18 @@ def test_the_package_is_light_to_import(names, unloaded):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_warming_up_loads_every_kernel():
+    code = """
+import gc, numba
+from squadsense_models.styles import StyleModel
+StyleModel.warm_up()
+kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.registry.CPUDispatcher)]
+ours = [each for each in kernels if ".styles." in each.__module__]
+print(len(ours) > 5, [each.__name__ for each in ours if not each.signatures])
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "True []\n"
+
+
 def test_a_long_match_is_expected_to_score_more_and_an_unknown_length_is_typical(game):
     model, lengths = StyleModel(), itertools.cycle((400, 800, 1600, 800, 570, 1130, 800))
     played = zip(game.play(roster(), 60), lengths, strict=False)

@@ -1,5 +1,7 @@
 """Styles over time."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from benchmarks.styles.scoring import calibration, recovery, rmse
 from squadsense.events import read_events
 from squadsense_models.styles import MatchResult, Skip, StyleModel, simulate_results
 from squadsense_models.styles.catalogue import MEMORY
+from squadsense_models.styles.features import decode_rows
 from tests.models.styles.lobby import MAPS, MODES, ROLES, STYLES, Game, names, restarted, result, roster
 
 
@@ -112,6 +115,20 @@ def test_a_style_dies_when_its_players_have_gone(model, game, monkeypatch):
     assert model.resolve(gone) is model.resolve("never issued") is None
 
 
+def tips_that_hold(simulation, model):
+    """The share of coaching's intervals that hold what the player's matches would have shown without the noise."""
+    careers, held = defaultdict(list), []
+    for event, truth in zip(simulation.results, simulation.true_log_scores, strict=True):
+        careers[event.player_id].append((event, np.log(event.score) - truth))
+    for player_id, player in model.players.items():
+        events, luck = zip(*careers[player_id][-player.rows :], strict=True)
+        edges, coaching = decode_rows(player.window, model.catalogue.scales).residual - luck, model.coach(player_id)
+        for tip in coaching.best + coaching.worst:
+            there = np.array([tip.name in (*event.roles, event.mode, event.map) for event in events])
+            held.append(tip.low < edges[there].mean() - edges[~there].mean() < tip.high)
+    return np.mean(held)
+
+
 def test_planted_styles_are_recovered_with_honest_probabilities():
     simulation, model = simulate_results(players=200, results=40_000, styles=6, switchers=0.1), StyleModel()
     events = model.learn_many(simulation.results)
@@ -121,6 +138,7 @@ def test_planted_styles_are_recovered_with_honest_probabilities():
     assert found.switchers_in_new_style >= 0.8 * found.switchers > 0
     # Only single-style players can be judged, and the model rightly keeps some doubt that each is a hybrid.
     assert all(-0.05 < band["right"] - band["stated"] < 0.15 for band in calibration(simulation, events))
+    assert tips_that_hold(simulation, model) >= 0.93
     floor = rmse(simulation.results, simulation.true_log_scores)
     assert rmse(simulation.results, [event.expected_log_score for event in events]) < floor + 0.025
 
