@@ -42,6 +42,12 @@ def test_an_ambush_is_told_before_its_first_shot_and_again_when_it_is_sprung(hz)
     assert waiting["against"] == sprung["against"] == {"team": "red", "squad_id": "bravo"}
 
 
+def test_first_fire_between_slow_ticks_does_not_wait_for_the_next():
+    events = [event | {"ts": event["ts"] + 2} if "kind" in event else event for event in ambush(hz=0.2)]
+    (sprung,) = tactics_in(run_stage(sorted(events, key=lambda event: event["ts"]), tactics="auto"))
+    assert (sprung["phase"], 40 < sprung["ts"] < 45) == ("sprung", True)
+
+
 def test_the_evidence_is_what_a_person_would_measure():
     waiting, _ = tactics_in(run_stage(ambush()))
     facts, apart = waiting["evidence"], abs(complex(30, 132 - (2.5 * waiting["ts"] - 10)))
