@@ -41,6 +41,9 @@ STARTS = (0.0, 1.0, 1.3)
 GOOD_ENOUGH = 0.4
 """With a loss below this nobody is far from their slot, and a search tries no other start."""
 
+MOST_SWEEPS = 4
+"""How many times a matching may go through all pairs. Only a large, scattered squad would gain by more."""
+
 ANCHORS, SAMPLED_SLOTS = 16, 32
 """The most slots that a search tries for the central unit, and the most that it judges each try by."""
 
@@ -161,6 +164,8 @@ def search_layouts(places: Points, body_size: int, layouts: Points, spacing: flo
             loss = total_loss(body, points, transform, spacing) + UNUSUAL_LAYOUT * (first > 0)
             if loss < best.loss - 1e-9:
                 best = Seating(points, transform, loss)
+            if best.loss < UNUSUAL_LAYOUT:  # no later one can do better
+                break
         if best.loss < GOOD_ENOUGH:
             break
     return best
@@ -219,14 +224,15 @@ def match_units(places: Points, body_size: int, layout: Points, transform: Trans
             square = squared(places[i] - at) / transform.spacing**2
             cost = square if in_order else _unit_loss(square, 1.0) + 0.05 * math.sqrt(square)
             costs[slot, i] = cost if i < body_size else 1e-3 * cost
-    swapped = True
-    while swapped:
+    for _ in range(MOST_SWEEPS):
         swapped = False
         for i in range(count):
             for j in range(i + 1, count):
                 ours, theirs = slot_of[i], slot_of[j]
                 if costs[theirs, i] + costs[ours, j] < (costs[ours, i] + costs[theirs, j]) * (1 - 1e-9):
                     slot_of[i], slot_of[j], points[i], points[j], swapped = theirs, ours, points[j], points[i], True
+        if not swapped:
+            break
     return points
 
 

@@ -7,15 +7,13 @@ import msgspec
 import numpy as np
 
 from squadsense_models.chance import Points
-from squadsense_models.formations.shapes import OUT_SPACINGS, Coordinate, Form
+from squadsense_models.formations.shapes import CLUSTER, OUT_SPACINGS, Coordinate, Form
 
 COMPARED, MOST_LAYOUTS = 24, 4
 """How many poses of one label and size are compared with each other, and the most layouts that they give."""
 
 ALIKE_SPACINGS, MOST_LEEWAY = 0.6, 3.0
 """Two poses are one layout if every unit is this near its match. Sloppier people get more leeway, up to a bound."""
-
-LEAST_GIVE = 1.25
 
 Layout = Annotated[list[tuple[Coordinate, Coordinate]], msgspec.Meta(min_length=2)]
 
@@ -26,15 +24,11 @@ class LearnedShape(msgspec.Struct, frozen=True):
     Attributes:
         layouts: Where each unit stands, as metres forward and to the right. Those of one size come commonest first.
         leeway: How many spacings from its slot a unit may be before it is out of position.
-        give: The factor by which a squad's spacing may differ from that of a layout.
-        unsure_sizes: The sizes that had few examples. Like those that had none, they get the most leeway.
     """
 
     name: str
     layouts: Annotated[list[Layout], msgspec.Meta(min_length=1)]
     leeway: Annotated[float, msgspec.Meta(gt=0)]
-    give: Annotated[float, msgspec.Meta(ge=1)] = LEAST_GIVE
-    unsure_sizes: list[int] = []
 
     @classmethod
     def learn(cls, name: str, examples: Sequence[Points]) -> Self:
@@ -42,9 +36,7 @@ class LearnedShape(msgspec.Struct, frozen=True):
         found = [_find_layouts(squads) for squads in examples]
         layouts = [[(round(z.real, 2), round(z.imag, 2)) for z in one.tolist()] for each, _ in found for one in each]
         leeway = np.clip(np.quantile([miss for _, worst in found for miss in worst], 0.9), OUT_SPACINGS, MOST_LEEWAY)
-        closest, widest = np.quantile([_gap_of(squad) for squads in examples for squad in squads], (0.1, 0.9))
-        unsure = [squads.shape[1] for squads in examples if len(squads) < COMPARED]
-        return cls(name, layouts, round(float(leeway), 2), round(max(LEAST_GIVE, float(widest / closest)), 2), unsure)
+        return cls(name, layouts, round(float(leeway), 2))
 
     def layouts_for(self, size: int) -> list[Points]:
         """Return the layouts of this size. For a size that was never seen, resize those of the nearest on each side."""
@@ -54,10 +46,10 @@ class LearnedShape(msgspec.Struct, frozen=True):
         return [_resize(np.array(one) @ [1, 1j], size, in_turns) for one in chosen for in_turns in (False, True)]
 
     def form(self, size: int) -> Form:
-        layouts = self.layouts_for(size)
-        is_sure = size in map(len, self.layouts) and size not in self.unsure_sizes
-        gap, leeway = _gap_of(layouts[0]), self.leeway if is_sure else MOST_LEEWAY
-        return Form([layout / gap for layout in layouts], (gap / self.give, gap * self.give), leeway)
+        """A resized layout is only a guess, so it gets the most leeway. A `cluster` is a huddle in any model."""
+        layouts, leeway = self.layouts_for(size), self.leeway if size in map(len, self.layouts) else MOST_LEEWAY
+        gap, is_huddle = _gap_of(layouts[0]), self.name == CLUSTER.name
+        return Form([layout / gap for layout in layouts], (0.8 * gap, 1.25 * gap), leeway, huddle=is_huddle)
 
 
 def _gap_of(layout: Points) -> float:

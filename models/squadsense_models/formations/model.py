@@ -193,10 +193,11 @@ class FormationModel:
 
     def remove_member(self, squad: Squad, index: int) -> None:
         """Leave a unit of the squad's latest tick out of its slots and positions. The others keep their seats."""
-        if (row := self.table.rows.get(squad)) is not None and index < len(seats := self.table.seats_of(row)):
-            seats[:-1], self.table["plan"]["count"][row] = np.delete(seats, index), len(seats) - 1
+        if (row := self.table.rows.get(squad)) is not None and index < (plan := self.table["plan"][row])["count"]:
+            seats = self.table.pools.seats[self.table.pools.blocks["start"][row] :][: plan["count"]]
+            seats[:-1], plan["count"] = np.delete(seats, index), len(seats) - 1
             if seats[:-1]["detached"].all():  # nobody is left to place the slots by
-                self.table["plan"]["formation"][row] = NO_LABEL
+                plan["formation"] = NO_LABEL
 
     def forget(self, squad: Squad) -> None:
         """Drop a squad, if it is known. Its next tick starts afresh."""

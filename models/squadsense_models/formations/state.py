@@ -81,13 +81,11 @@ class SquadTable:
     def confidence(self) -> NDArray[np.float64]:
         return self["track"]["held"]["confidence"]
 
-    def positions(self, row: int) -> NDArray[np.float64]:
-        """Return the `xz` of a row's latest tick that was believed."""
-        return self.seats_of(row)["position"].copy().view(np.float64).reshape(-1, 2)
-
-    def seats_of(self, row: int) -> Records:
-        start = self.pools.blocks["start"][row]
-        return self.pools.seats[start : start + self["plan"]["count"][row]]
+    def positions(self, rows: Indices) -> list[bytes]:
+        """Return the `xz` of each row's latest tick that was believed, as 64-bit floats."""
+        starts, position = self.pools.blocks["start"][rows], self.pools.seats["position"]
+        spans = zip(starts.tolist(), (starts + self["plan"]["count"][rows]).tolist(), strict=True)
+        return [position[start:end].tobytes() for start, end in spans]
 
     def pose(self, row: int) -> Poses:
         """Return a row's main body as of its window's last update."""

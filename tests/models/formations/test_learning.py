@@ -74,6 +74,15 @@ def test_two_blocks_are_one_body_but_a_stray_is_still_detached_and_blamed(folder
     assert (readings[-1].detached, [slot.id for slot in readings[-1].slots if slot.out]) == (("5",), ["5"])
 
 
+def test_a_learned_cluster_is_a_huddle_that_has_slots_only_when_it_is_ordered():
+    model = learning.learn([replace(tick, label="cluster") if tick.label == "close order" else tick for tick in DRILLS])
+    ticks = drill(9, 8, ["close order"])
+    free, ordered = (
+        FormationModel(model).observe_many([replace(t, order=o) for t in ticks]) for o in (None, "cluster")
+    )
+    assert (free[-1].label, len(free[-1].slots), len(ordered[-1].slots)) == ("cluster", 0, 8)
+
+
 def test_a_scattered_squad_is_in_no_formation_though_none_was_never_taught():
     model = learning.learn([tick for tick in DRILLS if tick.label != "none"])
     ticks = [tick for match in range(20, 26) for tick in drill(match, 12, ["none"])]

@@ -46,13 +46,13 @@ def test_the_table_shows_each_squad_as_of_its_latest_tick_that_was_believed(mode
         row = table.rows[tick.squad]
         assert (model.labels[table.label[row]], table.confidence[row]) == (reading.label, reading.confidence)
         assert table["track"]["mounted"][row] == reading.mounted
-        np.testing.assert_array_equal(table.positions(row), tick.xz)
+        assert table.positions([row]) == [tick.xz.tobytes()]
 
 
 def test_a_member_who_is_removed_leaves_the_positions(model):
     model.observe_one(MATCH[0])
     model.remove_member(MATCH[0].squad, 2)
-    np.testing.assert_array_equal(model.table.positions(0), np.delete(MATCH[0].xz, 2, axis=0))
+    assert model.table.positions([0]) == [np.delete(MATCH[0].xz, 2, axis=0).tobytes()]
 
 
 def test_snapshots_that_are_taken_together_each_restore_their_own_squad(ensemble, model):
