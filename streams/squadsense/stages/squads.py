@@ -310,7 +310,7 @@ class LiveSquads:
                 live.round,
                 ts,
                 live.header.unit_ids,
-                table.positions(live.row).tobytes() or live.restored_xz,
+                xz or live.restored_xz,
                 confidence,
                 live.alerts,
                 arrived,
@@ -325,8 +325,8 @@ class LiveSquads:
                 stance=live.stance,
                 slot_timer=live.slot_timer,
             )
-            for live, (ts, arrived, second, total, ticks, interval, *_), confidence, slots in zip(
-                squads, *columns, strict=True
+            for live, (ts, arrived, second, total, ticks, interval, *_), confidence, slots, xz in zip(
+                squads, *columns, table.positions(rows), strict=True
             )
         ]
 
