@@ -101,11 +101,14 @@ class Commit:
         for name, by_match in self._added.items():
             if by_match:
                 self._append(TABLES[name], by_match)
-        entries = {entry_path(self._source, id_): msgspec.json.encode(entry) for id_, entry in self._entries.items()}
-        index = {path: entry for path, entry in entries.items() if entry != (self._seen[path] or b"{}")}
-        # The index names only files that are in place, and a match is listed only once it can be opened.
+        # An entry names only files and later matches that are in place, and a match is listed once it can be opened.
+        index, reused = dict[str, bytes](), dict[str, bytes]()
+        for match_id, entry in self._entries.items():
+            path, encoded = entry_path(self._source, match_id), msgspec.json.encode(entry)
+            if encoded != (self._seen[path] or b"{}"):
+                (reused if entry.later_matches else index)[path] = encoded
         listing = {path: self.files.pop(path) for path in list(self.files) if path.startswith(MATCHES.name)}
-        return self._archive.publish([self.erasures.changes, self.files, index, listing], self._seen)
+        return self._archive.publish([self.erasures.changes, self.files, index, reused, listing], self._seen)
 
     def _append(self, table: TableSpec, by_match: Mapping[str, list[pa.Table]]) -> None:
         """Add rows to a table's growing file or to a new one, and note that in their matches' entries."""

@@ -55,7 +55,8 @@ class ArchivedMatch:
 
     def __init__(self, archive: Archive, match_id: str) -> None:
         self.id, self._archive = match_id, archive
-        ticks, history = read_entry(archive, "ticks", match_id), read_entry(archive, "history", match_id)
+        # In this order, since the ticks of a match that has a summary are all in place.
+        history, ticks = read_entry(archive, "history", match_id), read_entry(archive, "ticks", match_id)
         if archive.format == 1 and not history.summary:
             entries = index_format_1(archive, match_id)
             ticks, history = entries["ticks", match_id], entries["history", match_id]

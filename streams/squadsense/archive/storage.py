@@ -1,8 +1,9 @@
 """The archive's files: `TABLE/date=DAY/NAME.parquet`, in a folder or on S3.
 
-Every change is one compare-and-swap. Its files are written under `.drafts`. Then, under the archive's lock, what it
-was based on is checked, a journal lists its moves, and the drafts are moved into place. So a reader sees all of a file
-or none, no writer undoes or doubles another's work, and whoever takes the lock next finishes what a crash cut short.
+Every change is one compare-and-swap. Its files are written under `.drafts`, with a journal that lists their moves.
+Then, under the archive's lock, what it was based on is checked, the journal is sealed, and the drafts are moved into
+place. So a reader sees all of a file or none, no writer undoes or doubles another's work, and whoever takes the lock
+next finishes a sealed journal that a crash cut short.
 """
 
 import json
@@ -38,7 +39,9 @@ FORMAT_FILE, DRAFTS, HELD, INDEX, LEASES = "archive.json", ".drafts", ".held", "
 POSITIONS_PER_GROUP, ROWS_PER_GROUP = 131_072, 16_384
 """A reader of one match must decode each row group that the match is in."""
 ABANDONED_AFTER = timedelta(days=7)
-LOCK_WAIT_S, LEASE = 20, timedelta(minutes=1)
+SEAL = ".sealed"
+LOCK_WAIT = timedelta(seconds=20)
+"""After this long a waiter gives up on a folder's lock, or breaks a lease on S3. `/healthz` allows 30 s."""
 
 
 class NotArchived(UserError):
@@ -64,7 +67,9 @@ class Archive:
             raise UserError(
                 f"Cannot use the archive {self.name} ({cause}). Give a folder, or s3://BUCKET/PATH."
             ) from None
-        self._files, self._root, self._locking_thread = files, root.rstrip("/"), 0
+        self._files, self._root = files, root.rstrip("/")
+        self._locks: dict[int, Any] = {}
+        """By thread, the lock that it has taken: on S3, the path of its lease."""
         self.is_local = isinstance(files, fs.LocalFileSystem)
         try:
             if create and not self.read_bytes(FORMAT_FILE):
@@ -123,10 +128,8 @@ class Archive:
     def publish(self, steps: Sequence[Files], seen: Mapping[str, bytes]) -> bool:
         """Put files in place, one step's after another's. If a file is no longer as `seen`, only return False."""
         moves = [{_new_draft(): path for path in files} for files in steps]
-        journal, files = _new_draft(), {path: content for files in steps for path, content in files.items()}
-        drafts = {draft: files[path] for step in moves for draft, path in step.items()}
-        if len(files) > 1:
-            drafts[journal] = json.dumps(moves).encode()
+        drafts = {draft: files[path] for files, step in zip(steps, moves, strict=True) for draft, path in step.items()}
+        drafts[journal := _new_draft()] = json.dumps(moves).encode()
         try:
             in_parallel(self._write, drafts, drafts.values())
             with self.lock():
@@ -134,19 +137,18 @@ class Archive:
                 if is_swept or in_parallel(self.read_bytes, seen) != list(seen.values()):
                     return False
                 drafts = {}  # from here on they are the journal's
-                if len(files) > 1:
-                    self.move(journal, f"{journal}.journal")
-                self._finish(f"{journal}.journal", moves)
+                self._seal(journal)
+                self._finish(journal)
                 return True
         finally:
             self.delete(drafts)  # they would take up the room that a full disk needs
 
     def retry(self, attempt: Callable[[], T | None]) -> T:
         """Call something that ends in `publish`. If it was overtaken, call it again while no one else can publish."""
-        if not (result := attempt()):
+        result = attempt()
+        while not result:
             with self.lock():
-                while not (result := attempt()):
-                    time.sleep(1)
+                result = attempt()
         return result
 
     def write(self, files: Files) -> None:
@@ -156,14 +158,13 @@ class Archive:
     def lock(self) -> Iterator[None]:
         """Keep every other thread and process from publishing, and first finish what any of them left half done."""
         with ExitStack() as stack:
-            if self._locking_thread != get_ident():
+            if (thread := get_ident()) not in self._locks:
+                lock = FileLock(self._absolute(".lock"), LOCK_WAIT.total_seconds()) if self.is_local else self._lease()
                 with self._translate_errors():
-                    lock = FileLock(self._absolute(".lock"), LOCK_WAIT_S) if self.is_local else self._lease()
-                    stack.enter_context(lock)
-                self._locking_thread = get_ident()
-                stack.callback(setattr, self, "_locking_thread", 0)
-                for journal in (path for path in self.walk(DRAFTS) if path.endswith(".journal")):
-                    self._finish(journal, json.loads(self.read_bytes(journal) or b"[]"))
+                    self._locks[thread] = stack.enter_context(lock)
+                stack.callback(self._locks.pop, thread)
+                for seal in (path for path in self.walk(DRAFTS) if path.endswith(SEAL)):
+                    self._finish(seal.removesuffix(SEAL))
             yield
 
     def move(self, draft: str, path: str) -> None:
@@ -204,25 +205,34 @@ class Archive:
         return {f"{dirname(new_path(table))}/empty.parquet": table.schema.empty_table() for table in empty}
 
     @contextmanager
-    def _lease(self) -> Iterator[None]:
+    def _lease(self) -> Iterator[str]:
         """S3 has no locks, but lists every file that has been written. So whoever then sees only their own has one."""
         own = f"{LEASES}/{secrets.token_hex(12)}"
         while True:
             self._write(own, b"")
             try:
                 leases = self.walk(LEASES)
-                self.delete(dead := [path for path, at in leases.items() if at < max(leases.values()) - LEASE])
+                self.delete(dead := [path for path, at in leases.items() if at < max(leases.values()) - LOCK_WAIT])
                 if leases.keys() - dead == {own}:
-                    yield
+                    yield own
                     return
             finally:
                 self.delete([own])
             time.sleep(random.uniform(0, 0.25 * len(leases)))
 
-    def _finish(self, journal: str, moves: Sequence[Mapping[str, str]]) -> None:
-        for step in moves:
+    def _seal(self, journal: str) -> None:
+        """Commit to a journal. On S3 the seal is a copy of the lease, so one whose lease was broken can make none."""
+        with self._translate_errors():
+            if self.is_local:
+                self._write(journal + SEAL, b"")
+                self._fsync(DRAFTS)
+            else:
+                self._files.copy_file(self._absolute(self._locks[get_ident()]), self._absolute(journal + SEAL))
+
+    def _finish(self, journal: str) -> None:
+        for step in json.loads(self.read_bytes(journal) or b"[]"):
             in_parallel(self.move, step, step.values())
-        self.delete([journal])
+        self.delete([journal, journal + SEAL])
 
     def _write(self, path: str, content: pa.Table | bytes) -> None:
         data = content if isinstance(content, bytes) else _to_parquet(content)

@@ -1,14 +1,17 @@
 """The archive holds each match whole, and once, however it is sent."""
 
 import shutil
+from contextlib import nullcontext
+from datetime import timedelta
 from itertools import count, pairwise
 
 import pytest
 
-from squadsense.archive import index, writer
+from squadsense.archive import index, storage, writer
 from squadsense.archive.reader import ArchivedMatch, list_matches
 from squadsense.archive.schema import COMBAT, POSITIONS
 from squadsense.archive.storage import Archive, in_parallel
+from squadsense.errors import Unavailable
 from tests.game import ambush, end, march, result
 
 MATCH = [*ambush(hz=1), end(winner="blue")]
@@ -126,6 +129,32 @@ def test_no_change_is_lost_among_writers_who_race(request, place):
     archives = [Archive(location, create=True) for _ in range(4)]
     in_parallel(lambda archive: archive.retry(lambda: add_one(archive)), archives)
     assert archives[0].read_json("total", dict) == {"n": 4}
+
+
+@pytest.mark.parametrize("frozen_at", ["_seal", "move"])
+def test_a_writer_that_wakes_after_its_lease_undoes_nothing(bucket, monkeypatch, frozen_at):
+    frozen, other, found = Archive(bucket, create=True), Archive(bucket), []
+    step = getattr(frozen, frozen_at)
+
+    def step_after_the_other(*arguments):
+        with other.lock():
+            found.append(other.read_bytes("file"))
+            other.write({"file": b"later"})
+        step(*arguments)
+
+    monkeypatch.setattr(storage, "LOCK_WAIT", timedelta(0))
+    monkeypatch.setattr(frozen, frozen_at, step_after_the_other)
+    with pytest.raises(Unavailable) if frozen_at == "_seal" else nullcontext():
+        frozen.write({"file": b"stale"})
+    assert (found, other.read_bytes("file")) == ([b"" if frozen_at == "_seal" else b"stale"], b"later")
+
+
+def test_a_reused_id_names_its_later_match_only_once_that_is_in_the_index(keep, archive, monkeypatch):
+    publish, steps = Archive.publish, []
+    monkeypatch.setattr(Archive, "publish", lambda *arguments: steps.extend(arguments[1]) or publish(*arguments))
+    keep(moved(MATCH), archive)
+    step_of = {path: n for n, files in enumerate(steps) for path in files}
+    assert step_of[index.entry_path("ticks", "m1~2")] < step_of[index.entry_path("ticks", "m1")]
 
 
 OTHER_MATCHES = {
