@@ -13,7 +13,7 @@ import numpy as np
 from squadsense_models.styles.catalogue import Catalogue, StyleChange
 from squadsense_models.styles.config import MAX_VOCABULARY, StyleConfig
 from squadsense_models.styles.features import OTHER, Flags, Floats, Ints, Vocabulary, decode_rows
-from squadsense_models.styles.forecast import Match, forecast_matches
+from squadsense_models.styles.forecast import Forecast, Match, forecast_matches
 from squadsense_models.styles.matchmaking import Lineup, Request, make_lineup
 from squadsense_models.styles.naming import ArchetypeNamer, format_time
 from squadsense_models.styles.player import MIN_MATCHES, Player
@@ -379,9 +379,9 @@ class StyleView:
 
     def win_rates(self) -> Answers[WinRate]:
         """Return how often each choice and each archetype won. It is empty unless results say who won."""
-        tally, ids = WinTally(self.catalogue), list(self.players)
-        for page in (ids[first : first + _PLAYERS_AT_ONCE] for first in range(0, len(ids), _PLAYERS_AT_ONCE)):
-            tally.add([self.players[id_] for id_ in page], [self.profile(id_).archetype_id for id_ in page])
+        tally = WinTally(self.catalogue)
+        for page in _paginate(list(self.players)):
+            tally.add([self.players[id_] for id_ in page], [each.archetype_id for each in self.profiles(page)])
         return Answers(tally.rates())
 
     def compare(self, since: float | None = None, until: float | None = None) -> Comparison | None:
@@ -446,26 +446,16 @@ class StyleView:
 
     def profile(self, player_id: str) -> PlayerStyle:
         """Return a player's style, judged against today's catalogue. Raises KeyError if they are not in `players`."""
-        catalogue, keys = self.catalogue, self.catalogue.keys
-        player = catalogue.refresh_player(self.players[player_id])
-        (forecast,) = forecast_matches(catalogue, self._kalman, [Match(player)])
-        now, key = forecast.assessment, forecast.style.key
-        ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
-        memberships = dict(ranked if player.matches >= MIN_MATCHES else ())
-        stages = [Stage(ts, keys.id_of(each), catalogue.name_at(each, ts)) for ts, each in player.progression]
-        if now.style_id and stages and keys.index.get(player.settled_in) == keys.index[key]:
-            stages[-1] = Stage(stages[-1].ts, now.style_id, now.style_name)
-        elif now.style_id:
-            stages = stages[:-1] if catalogue.has_moved_under(player, key, forecast.tenure) else stages
-            stages.append(Stage(player.ts or catalogue.ts, now.style_id, now.style_name, settled=False))
-        style = now.style_id, now.style_name, now.probability, memberships, now.sticky, now.hybrid
-        archetype = now.archetype_id, now.archetype_name, now.archetype_probability
-        return PlayerStyle(player.matches, *style, stages, *archetype, player.name)
+        return self.profiles([player_id])[0]
 
     def profiles(self, player_ids: Iterable[str] | None = None) -> Answers[PlayerStyle]:
         """Return the `profile` of each of these players, or of all. Every size and list of members comes from these."""
         ids = list(self.players if player_ids is None else player_ids)
-        return Answers(map(self.profile, ids), lambda: ({"player_id": id_} for id_ in ids))
+        profiles = Answers[PlayerStyle]((), lambda: ({"player_id": id_} for id_ in ids))
+        for page in _paginate(ids):
+            matches = [Match(self.catalogue.refresh_player(self.players[id_])) for id_ in page]
+            profiles += map(self._make_profile, matches, forecast_matches(self.catalogue, self._kalman, matches))
+        return profiles
 
     def coach(self, player_id: str) -> Coaching:
         """Return the choices with which a player clearly does best and worst. Raises KeyError as `profile` does."""
@@ -552,8 +542,27 @@ class StyleView:
         """Return a player in today's vocabulary, or a newcomer."""
         return self.catalogue.refresh_player(self.players.get(player_id) or Player())
 
+    def _make_profile(self, match: Match, forecast: Forecast) -> PlayerStyle:
+        catalogue, keys, player = self.catalogue, self.catalogue.keys, match.player
+        now, key = forecast.assessment, forecast.style.key
+        ranked = sorted(now.memberships.items(), key=lambda item: (-item[1], item[0] != now.style_id))
+        memberships = dict(ranked if player.matches >= MIN_MATCHES else ())
+        stages = [Stage(ts, keys.id_of(each), catalogue.name_at(each, ts)) for ts, each in player.progression]
+        if now.style_id and stages and keys.index.get(player.settled_in) == keys.index[key]:
+            stages[-1] = Stage(stages[-1].ts, now.style_id, now.style_name)
+        elif now.style_id:
+            stages = stages[:-1] if catalogue.has_moved_under(player, key, forecast.tenure) else stages
+            stages.append(Stage(player.ts or catalogue.ts, now.style_id, now.style_name, settled=False))
+        style = now.style_id, now.style_name, now.probability, memberships, now.sticky, now.hybrid
+        archetype = now.archetype_id, now.archetype_name, now.archetype_probability
+        return PlayerStyle(player.matches, *style, stages, *archetype, player.name)
+
     def _count_members(self) -> Counter[str]:
         return Counter(filter(None, (id_ for each in self.profiles() for id_ in (each.style_id, each.archetype_id))))
+
+
+def _paginate(ids: list[str]) -> Iterable[list[str]]:
+    return (ids[first : first + _PLAYERS_AT_ONCE] for first in range(0, len(ids), _PLAYERS_AT_ONCE))
 
 
 def label_weights(weights: Floats, vocabulary: Vocabulary) -> list[Weight]:

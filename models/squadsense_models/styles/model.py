@@ -109,8 +109,8 @@ class StyleModel(StyleView):
     def learn_each(self, results: Sequence[MatchResult]) -> Iterator[Assessment | Skip]:
         """Yield each result's answer while `catalogue` is as that result left it. The caller must read to the end.
 
-        Results are forecast a run at a time, which takes a fifth less. A run ends before any result that depends on how
-        the others turn out, so where runs end makes no difference.
+        Results are forecast a run at a time, which is quicker. A run ends before any result that depends on how the
+        others turn out, so where runs end makes no difference.
         """
         run: dict[str, _Queued] = {}
         for result in results:
