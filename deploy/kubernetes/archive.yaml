@@ -30,7 +30,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 10800 # six hours, since a first start on an archive of format 1 reads every file
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

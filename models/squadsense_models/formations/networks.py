@@ -77,7 +77,7 @@ class Networks(torch.nn.Module):
 
         def forward(frames: Floats) -> Floats:
             padded[: len(frames)] = torch.from_numpy(frames).to(device)
-            return run()[: len(frames)].float().cpu().numpy()
+            return run()[: len(frames)].to("cpu", torch.float32, copy=True).numpy()  # the next run writes over it
 
         return ImageRuntime(self.raster, forward, len(padded) * pixels**2)
 

@@ -103,7 +103,7 @@ class Agent:
                     await asyncio.wait([asyncio.create_task(self._drain(app))], timeout=DRAIN_S)
 
     async def finish(self, *, for_good: bool) -> None:
-        """Work through all that waits. With `for_good`, then end every match as if it had gone idle.
+        """Work through all that waits, and store it. With `for_good`, also end every match as if it had gone idle.
 
         Raise `Unavailable` if Redis or the archive stays away for `DRAIN_S`.
         """
@@ -114,10 +114,11 @@ class Agent:
             elif time.monotonic() - working_at > DRAIN_S:
                 raise Unavailable(self._health.waiting_for)
             await asyncio.sleep(0.01)
-        if for_good:
-            async with self._worker_lock:
+        async with self._worker_lock:
+            if for_good:
                 self._watermark = math.inf
                 await self._process(Fetch([], {}))
+            await self._in_thread(self._worker.checkpoint, time.time())  # a drain would give this only `HAND_OVER_S`
 
     async def _keep_reading(self, channel: Any) -> None:
         """Read until something interrupts, and then again from the stored position."""

@@ -24,3 +24,13 @@ def test_half_precision_agrees_with_onnx_runtime_and_with_itself_in_any_batch(en
     together = halved.probabilities(poses)
     assert together == pytest.approx(ensemble.probabilities(poses), abs=0.03)
     np.testing.assert_array_equal(halved.probabilities(poses.part(7, 10)), together[7:10])
+
+
+def test_a_batch_keeps_its_answer_when_the_next_is_written_to_the_same_tensor(ensemble, monkeypatch):
+    """As a CUDA graph does. This one is of 32-bit floats on the CPU, so no conversion copies it by the way."""
+    monkeypatch.setattr(networks, "GPU_FRAMES", 4)
+    forward, static = networks.Networks.forward, torch.empty(0)
+    runtime, (poses, _) = networks.Networks.load().serve_on("cpu"), simulate_corpus(RECIPES["shipped"], 10, Chance(0))
+    due = runtime.logits(poses)
+    monkeypatch.setattr(networks.Networks, "forward", lambda *given: torch.mul(forward(*given).float(), 1, out=static))
+    np.testing.assert_array_equal(runtime.logits(poses), due)

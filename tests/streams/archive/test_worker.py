@@ -195,10 +195,12 @@ def test_time_in_slot_outlasts_a_restart(bench):
     assert (sum(each.ordered_ms for each in times), sum(each.in_slot_ms for each in times)) == (7900, 5900)
 
 
-def test_an_embedded_process_that_is_stopped_lists_its_match_under_way(tmp_path, rows):
-    arguments = ["serve", "--archive", str(tmp_path / "past")]
+@pytest.mark.parametrize("has_redis", [False, True], ids=["a match under way", "with Redis, one that has just ended"])
+def test_an_embedded_process_that_is_stopped_lists_its_match(tmp_path, rows, redis, has_redis):
+    arguments = ["serve", "--archive", str(tmp_path / "past"), *["--redis", redis.url, "--prefix=stopped"] * has_redis]
+    events = march("line") + [end()] * has_redis
     with serving(Squadsense(tmp_path, "serve", free_port(), arguments, {})) as server:
-        httpx.post(f"{server.url}/v1/events?recording=true", json=march("line"), timeout=60).raise_for_status()
+        httpx.post(f"{server.url}/v1/events?recording=true", json=events, timeout=60).raise_for_status()
         server.stop(grace_s=90)
     assert [(row["match_id"], row["end_ts"]) for row in rows(tmp_path / "past", "matches")] == [("m1", 2.9)]
 
