@@ -263,7 +263,7 @@ class Catalogue:
         vocabulary = self.vocabulary
         if player.edition == vocabulary.edition:
             return player
-        reused = bytes(np.flatnonzero(~vocabulary.is_unchanged_since(player.edition)).tolist())
+        reused = bytes(vocabulary.columns_reused_since(player.edition))
         blanked = bytes.maketrans(reused, bytes([_BLANK_COLUMN]) * len(reused))
         rows = split_rows(player.window, vocabulary.first_indicator)
         window = b"".join(head + numbers + indicators.translate(blanked) for head, numbers, indicators in rows)
@@ -284,8 +284,8 @@ class Catalogue:
         return replace(self, trend=extend_trend(self.trend, self.contrasts()))
 
     def with_vocabulary(self, vocabulary: Vocabulary) -> Self:
-        catalogue = self.with_columns(vocabulary.is_unchanged_since(self.vocabulary.edition))
-        return replace(catalogue, revision=self.revision + 1, vocabulary=vocabulary)
+        kept = ~np.isin(range(len(vocabulary)), vocabulary.columns_reused_since(self.vocabulary.edition))
+        return replace(self.with_columns(kept), revision=self.revision + 1, vocabulary=vocabulary)
 
     def with_columns(self, kept: Flags) -> Self:
         """Make room for so many columns, and forget what was learned of any not kept, whose meaning has changed."""

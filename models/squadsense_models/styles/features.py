@@ -105,9 +105,8 @@ class Vocabulary:
         """Return the columns in order of kind and name."""
         return sorted(range(len(self)), key=lambda f: (self.kind_of[f], self.features[f].name))
 
-    def is_unchanged_since(self, edition: int) -> Flags:
-        """Return (F,) which columns mean what they did in an earlier edition."""
-        return np.array([self.taken_in.get(f, 0) <= edition for f in range(len(self))])
+    def columns_reused_since(self, edition: int) -> list[int]:
+        return [f for f, taken in self.taken_in.items() if taken > edition]
 
     def choices(self, result: MatchResult) -> list[tuple[str, str]]:
         """Return the kind and name of every indicator that a result sets."""

@@ -350,7 +350,12 @@ class Pool(Additive):
 
     def fit_centre(self, prior: Floats, prior_mean: Floats | float = 0.0) -> Floats:
         """Equation 9: return (F,) the posterior mean under β ~ N(prior_mean, diag(prior))."""
-        return np.asarray(np.linalg.solve(self.gram + np.diag(1 / prior), self.moment + prior_mean / prior))
+        from scipy.linalg.lapack import dposv  # by Cholesky, in a third of the time of numpy's solver
+
+        precision, moment = self.gram + np.diag(1 / prior), self.moment + prior_mean / prior
+        _, centre, failed = dposv(precision.T, moment, lower=True)
+        # The players' grams are float32, so rounding can leave their sum just short of positive definite.
+        return np.asarray(np.linalg.solve(precision, moment) if failed else centre)
 
     def fit_level_variance(self, noise: float) -> float:
         guess = _LEVEL_VARIANCE_GUESS * noise
