@@ -57,10 +57,8 @@ class Commit:
 
     def stored(self, table: TableSpec, match_id: str, start: float = -LATEST, end: float = LATEST) -> pa.Table:
         """Return a match's rows, with those added here. Of its files' positions, only those from `start` to `end`."""
-        paths, in_time = (
-            self.entry(match_id).paths(table, start, end),
-            (pc.field("ts") >= start) & (pc.field("ts") <= end),
-        )
+        paths = self.entry(match_id).paths(table, start, end)
+        in_time = (pc.field("ts") >= start) & (pc.field("ts") <= end)
         files = (
             self._read_large(path).filter(in_time) if table is POSITIONS else self._read_small(path) for path in paths
         )

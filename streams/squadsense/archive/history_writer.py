@@ -61,12 +61,11 @@ class HistoryWriter(PartitionWriter):
 
     def _settle(self, commit: Commit, buffers: dict[Sending, Tables], now: float) -> Iterator[Sending]:
         ticks_of, waiting = cache(partial(read_entry, self._archive, "ticks")), set()
-        in_parallel(ticks_of, {each.match_id for each in buffers})
-        in_parallel(commit.entry, self._unplaced)
+        in_parallel(partial(_entries, commit, ticks_of), {*self._unplaced, *(each.match_id for each in buffers)})
         for match_id, (arrived, rows) in self._unplaced.items():
             _add_results(commit, match_id, rows, arrived)
         for sending, tables in buffers.items():
-            entry, ticks = commit.entry(sending.match_id), ticks_of(sending.match_id)
+            entry, ticks = _entries(commit, ticks_of, sending.match_id)
             receipt = _take_receipt(sending, entry, ticks.receipts)
             if receipt or now - sending.last_arrived >= GIVE_UP_S:  # its ticks have been written, or never will be
                 _close(commit, sending, self._with_held(sending, tables), receipt, ticks_of)
@@ -79,6 +78,14 @@ class HistoryWriter(PartitionWriter):
                 self._hold(commit, sending, tables)
             waiting.add(sending.match_id)
             yield sending
+
+
+def _entries(commit: Commit, ticks_of: Callable[[str], Entry], match_id: str) -> tuple[Entry, Entry]:
+    """Return a match's entries of history and of ticks. It came with its ticks, which is what an erasure goes by."""
+    entry, ticks = commit.entry(match_id), ticks_of(match_id)
+    if entry.received_at is None:
+        entry.received_at = ticks.received_at
+    return entry, ticks
 
 
 def _add_results(commit: Commit, match_id: str, rows: list[RowDict], arrived: float) -> None:
@@ -116,7 +123,7 @@ def _close(
 ) -> None:
     """Add a sending's last rows, and give its match a new row in `matches` if that has changed."""
     match_id = receipt.match_id if receipt else sending.match_id
-    entry, ticks = commit.entry(match_id), ticks_of(match_id)
+    entry, ticks = _entries(commit, ticks_of, match_id)
     receipt = receipt or Receipt(match_id, ticks.closed_spans, ticks.ended or sending.ended, sending.winner)
     if (old := entry.summary or {}) and not sending.target:
         added = ticks.spans[entry.closed_spans : receipt.spans]

@@ -1,4 +1,4 @@
-"""The routes on past matches, which read the archive. Arrow is loaded only when someone first asks."""
+"""The routes on past matches, which read the archive. A gateway that has none never loads Arrow for them."""
 
 from datetime import UTC, datetime
 from functools import cache

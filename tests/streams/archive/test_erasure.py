@@ -17,7 +17,8 @@ from squadsense.archive.schema import COMBAT, TABLES
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import PartitionWriter
 from squadsense.events.outputs import Erased
-from tests.game import march, squadsense
+from squadsense.stages.archive import HistorySink
+from tests.game import end, march, result, squadsense
 
 
 @pytest.fixture
@@ -60,6 +61,17 @@ def test_their_match_sent_again_neither_brings_them_back_nor_doubles(folder, kee
     keep([*game, *march("line", match_id="m3")], folder, tactics="on")
     assert {table: [row for row in rows if "m3" not in row] for table, rows in contents(folder).items()} == before
     assert not naming(folder, "'b1'", "Bea Eins")
+
+
+@pytest.mark.parametrize("earlier", [[], [*march("wedge"), end()]], ids=["a new id", "a reused id"])
+def test_a_match_of_which_only_ticks_were_written_had_begun_too(keep, tmp_path, monkeypatch, earlier):
+    keep(earlier, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(HistorySink, "keep", lambda *_, **__: None)
+        keep([*march("line"), end()], tmp_path)
+    erase(tmp_path, "u1")
+    keep([*march("line"), end(), result(player_id="u1")], tmp_path)
+    assert (naming(tmp_path, "'u1'"), naming(tmp_path, "'u2'")) == (set(), {"positions", "formations"})
 
 
 def test_an_event_id_goes_only_if_it_holds_their_id(keep, rows, tmp_path):
