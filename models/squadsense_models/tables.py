@@ -89,12 +89,11 @@ def read_workbook(path: Path) -> dict[str, list[list[Any]]]:
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
     except CalamineError as error:
-        raise TableError(
-            f"Cannot read {path} as a workbook ({error}); save the sheet as CSV, or unpack a zip."
-        ) from None
-    return {name: [list(map(plain, row)) for row in rows] for name, rows in sheets.items() if rows}
+        raise TableError(f"{path} is no sound workbook ({error}); save the sheet as CSV, or unpack a zip.") from None
+    cells = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in sheets}
+    return {name: [list(map(plain, row)) for row in rows] for name, rows in cells.items() if rows}
 
 
 def _to_builtin(value: Any) -> Any:

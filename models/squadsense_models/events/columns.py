@@ -77,11 +77,7 @@ class Columns:
     def players_in(self, match: Fields) -> Iterator[Fields]:
         """Yield the fields of each player that a match lists, with what the objects around them say."""
         metadata = match["metadata"] if type(match.get("metadata")) is dict else {}
-        for fields in map(self.fields_of, _find_players(metadata | match)):
-            for field, names in _API_NAMES.items():
-                if field not in fields and (found := [name for name in names if name in fields]):
-                    fields = {field: fields.pop(found[0])} | fields  # first, since the number of extras is limited
-            yield fields
+        return map(with_api_names, map(self.fields_of, _find_players(metadata | match)))
 
     def mapped_first(self, fields: Sequence[str]) -> list[str]:
         """Order the fields that can say one thing, so that any that `--column` names comes first."""
@@ -127,6 +123,14 @@ def by_field_name(record: Fields) -> Fields:
         if name and (name == key or name not in fields):
             fields[name] = value
     return fields
+
+
+def with_api_names(match: Fields) -> Fields:
+    """Rename the fields of a match that has them under an API's names."""
+    for field, names in _API_NAMES.items():
+        if field not in match and (found := [name for name in names if name in match]):
+            match = {field: match.pop(found[0])} | match  # first, since the number of extras is limited
+    return match
 
 
 def quote_keys(keys: Collection[str]) -> str:

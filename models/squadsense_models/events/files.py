@@ -117,7 +117,8 @@ def decode_table_line(line: bytes) -> str:
 @lru_cache(maxsize=64)
 def find_delimiter(line: bytes) -> str:
     """Return the delimiter of a line of headings. The rows below would mislead, with their decimal commas and lists."""
+    unquoted = re.sub(r'"[^"]*"', "cell", line.decode(errors="replace"))  # DuckDB would refuse a title's stray quote
     with TemporaryDirectory() as folder, database() as connection:
-        (path := Path(folder, "header.csv")).write_bytes(line.decode(errors="replace").encode() + b"\n")
+        (path := Path(folder, "header.csv")).write_text(unquoted + "\n", "utf-8")
         query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, quote = '', comment = '', ignore_errors = true)"
         return str(connection.execute(query, [str(path)]).fetchone()[0])

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.events.columns import Columns, Fields
+from squadsense_models.events.columns import Columns, Fields, with_api_names
 from squadsense_models.events.faults import EventError, Fault, Limits, malformed, past_limit, quote
 from squadsense_models.events.files import CHUNK_BYTES
 from squadsense_models.events.normalize import CoordinateSystem, Normalizer, Warn
@@ -29,7 +29,7 @@ OPENS_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")
 _DECODED_AT_ONCE = 2**19  # bytes; Python's objects can take 25 times the room of their JSON
 _CLEAN_DEPTH = 3  # a tick, its units, a unit
 _VALUES_PER_UNIT = 400
-_INHERITED = frozenset({*TickEvent.__struct_fields__, "mode", "map", "duration_s"})
+_INHERITED = frozenset({*TickEvent.__struct_fields__, "player_id", "mode", "map", "duration_s"})
 _decode_strict = msgspec.json.Decoder().decode  # unlike orjson, msgspec keeps every digit of an integer of any size
 _one_value = msgspec.json.Decoder(msgspec.Raw).decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -99,7 +99,7 @@ class Decoder(Normalizer):
         return self.to_events(inherited | self.columns.fields_of(record), text, record)
 
     def _unwrap(self, text: bytes) -> Iterator[Event | Fault] | None:
-        """Decode `{"Items": [...]}`, as Unity must write an array. The events inherit the wrapper's match and time."""
+        """Decode `{"Items": [...]}`, as Unity must write an array. The events inherit what the wrapper says."""
         start, end = text.find(b"["), text.rfind(b"]")
         if not (0 < start < end and OPENS_ARRAY.match(text, start)):
             return None
@@ -107,9 +107,9 @@ class Decoder(Normalizer):
             outer = self.columns.fields_of(decode_object(text[: start + 1] + text[end:], self.limits))
         except EventError:
             return None
-        if outer.keys() & {"units", "score", "player_id"}:
+        if "units" in outer or "score" in outer:
             return None
-        shared = {name: value for name, value in outer.items() if name in _INHERITED}
+        shared = {name: value for name, value in with_api_names(outer).items() if name in _INHERITED}
         events = (event for each in split_events(text[start : end + 1]) for event in self._normalize(each, shared))
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)

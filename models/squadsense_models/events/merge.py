@@ -221,6 +221,7 @@ def _gather_ticks(rows: Iterable[Row], limits: Limits, part: type[SquadEvent]) -
             if tick is None or (isinstance(event, TickEvent) and {u.id for u in units} & {u.id for u in tick.units}):
                 waiting.append((file, line, tick := event.tick_of([])))
                 ticks[squad] = tick
+            tick.order = tick.order or event.order
             tick.units += units if len(tick.units) <= limits.units_per_squad else []  # one too many is enough to refuse
         elif waiting and not isinstance(event, Fault):
             waiting.append((file, line, event))

@@ -97,8 +97,9 @@ def coordinate_system(
 
 _NAMES = {tag: frozenset(kind.__struct_fields__) for tag, kind in SCHEMAS.items()}
 _REQUIRED = {tag: [f.name for f in msgspec.structs.fields(kind) if f.required] for tag, kind in SCHEMAS.items()}
-_IGNORED_IF_BAD = {"round", "order", "label", "tactic", "phase", "mirrored", *UNIT_STATE}
+_IGNORED_IF_BAD = {"round", "order", "label", "tactic", "phase", "mirrored", "expect_combat", *UNIT_STATE}
 _IGNORED_IF_BAD |= {"attacker", "victim", "impact", "event_id", "winner"}
+_FLAGS = ("mirrored", "expect_combat", "alive", "is_alive", "ai", *values.OUT_OF_PLAY)
 _ALIASES = frozenset({"role", "facing", *values.SIGNS_OF_LIFE[1:]})
 _NOT_EXTRAS = _NAMES["result"] | {"role"}
 _RESULT_ONLY_FIELDS = ("rank", "roles", "mode", "map", "duration_s")
@@ -106,8 +107,11 @@ _NOT_IN_A_PLAIN_RESULT = frozenset({"type", "units", "attacker", "victim", "x", 
 _NOT_IN_A_PLAIN_POSITION = frozenset({"type", "units", "attacker", "victim", "score", *_RESULT_ONLY_FIELDS})
 _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
 _RECORDS_SURVEYED, _FIELDS_NOTED, _LARGE_YAWS = 20_000, 24, 50
-_OF_LIFE = re.compile(r"(^|_)(dead|alive|life|hp|spectat\w+|observ\w+)(_|$)")
-_OF_TEAM = re.compile(r"(team|side|faction)(_\w+)?")
+_UNIX_TIMES = 1.4e9, 2.2e9  # from 2014 to 2039
+_OF_LIFE = re.compile(r"(^|_)(dead|killed|alive|life|hp|cur\w*_health|spectat\w+|observ\w+)(_|$)")
+_LOOKS_LIKE = re.compile(
+    r"(?P<team>team|side|faction)(_\w+)?|(in_)?(?P<vehicle>vehicle)(_id)?|(?P<attacker>attacker|killer|shooter)(_\w+)?"
+)
 _WORDS_OF_LIFE = ("dead", "killed", "spectator", "spectating")
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
@@ -145,10 +149,10 @@ class Normalizer:
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], self._parse_id),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], self._parse_id),
             **dict.fromkeys(["mode", "map", "label", "tactic", "phase", "kind"], self._parse_name),
-            **dict.fromkeys(["mirrored", "alive", "is_alive", "ai", *values.OUT_OF_PLAY], values.parse_flag),
+            **dict.fromkeys(_FLAGS, values.parse_flag),
             **dict.fromkeys(["name", "weapon"], lambda value, _: values.parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
-            "ts": partial(values.parse_clock, tick_rate=coordinates.tick_rate),
+            "ts": partial(values.parse_clock, from_count=self._to_seconds),
             "duration_s": values.parse_duration,
             "roles": lambda value, field: [as_text(role, field) for role in split_roles(value)],
             "vehicle": self._parse_vehicle,
@@ -189,8 +193,6 @@ class Normalizer:
             return error.fault(text)
 
     def _parse_event(self, tag: str, fields: Fields, is_row: bool) -> Event:
-        if tag != "result":
-            self._survey(fields)
         if tag == "combat":
             fields = _with_combat_names(fields)
         elif tag == "position":  # in a table's row `id` names the unit, whereas in JSON it may name the message
@@ -198,6 +200,8 @@ class Normalizer:
         if "side" in fields and "team" not in fields and "team" in _NAMES[tag]:
             fields = fields | {"team": fields["side"]}
             self.warn("There is no team, so side is read as the team. Say so with --column team=side.", "side")
+        if tag != "result":
+            self._survey(fields, is_combat=tag == "combat")
         try:
             event = self._convert_directly(tag, fields, is_row)
             event = event or msgspec.convert(self._parse_fields(tag, fields), SCHEMAS[tag]).checked(self.limits)
@@ -211,17 +215,18 @@ class Normalizer:
             event.extras = self._parse_extras(fields)
         return event
 
-    def _survey(self, fields: Fields) -> None:
-        """Note the unknown fields of the first records, and warn of any that may say who is in play, and for whom."""
+    def _survey(self, fields: Fields, *, is_combat: bool = False) -> None:
+        """Note the unknown fields of the first records, and warn of any that may say what the record lacks."""
         self._surveyed += 1
         for name in fields.keys() - _READ if self._surveyed < _RECORDS_SURVEYED else ():
             self.omitted.fields.update([name] * (len(self.omitted.fields) < _FIELDS_NOTED))
-            if "attacker" in fields or "victim" in fields:
-                continue
-            if _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in _WORDS_OF_LIFE):
+            value, like = fields[name], _LOOKS_LIKE.fullmatch(name)
+            field = like and next(field for field, word in like.groupdict().items() if word)
+            if field and value not in _EMPTY and fields.get(field) is None and (field == "attacker") == is_combat:
+                self.warn(f"{name} is ignored. If it is the {field}, pass --column {field}={name}.", field)
+            is_of_life = _OF_LIFE.search(name) or (type(value) is str and value.lower() in _WORDS_OF_LIFE)
+            if is_of_life and not is_combat:
                 self.warn(f"{name} is ignored. If it marks the dead or spectators, send alive: false.", "life")
-            if _OF_TEAM.fullmatch(name) and fields.keys().isdisjoint(("team", "side")):
-                self.warn(f"{name} is ignored. If it is the team, pass --column team={name}.", "team")
 
     def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
         """Try the shortcut that fits most records: leave out unknown fields, and read a row's numbers from text."""
@@ -242,7 +247,7 @@ class Normalizer:
             return not isinstance(event, CombatEvent)
         system = self._coordinates
         (right, up, height), scale = list(system.axes), system.units_per_metre
-        event.ts, event.mirrored = event.ts / system.tick_rate, event.mirrored or system.mirrored
+        event.ts, event.mirrored = self._to_seconds(event.ts), event.mirrored or system.mirrored
         for unit in event.units if isinstance(event, TickEvent) else (event,):
             x, z, y = getattr(unit, right), getattr(unit, up), getattr(unit, height)
             if x is None or z is None:
@@ -251,6 +256,11 @@ class Normalizer:
             unit.yaw = None if unit.yaw is None else self._convert_yaw(unit.yaw)
         has_grown = min(scale, system.tick_rate) < 1  # and so may be out of range
         return not (has_grown or isinstance(event.order, Order))
+
+    def _to_seconds(self, count: float) -> float:
+        if (rate := self._coordinates.tick_rate) != 1 and _UNIX_TIMES[0] < count < _UNIX_TIMES[1]:
+            self.warn("ts looks like Unix seconds, but is read as frames. If it is, leave out --tick-rate.", "unix")
+        return count / rate
 
     def _convert_yaw(self, yaw: float) -> float:
         zero, step = self._coordinates.yaw_zero, self._coordinates.yaw_step
@@ -296,11 +306,12 @@ class Normalizer:
         if type(units) in (list, dict) and units and not is_tally:  # a result may have "units": {"tanks": 3}
             return "tick"
         in_squad, has_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
-        may_be_result = not in_squad and get("score") not in _EMPTY
-        if may_be_result and (get("duration_s") not in _EMPTY or get("won") not in _EMPTY):
+        has_score, has_outcome = get("score") not in _EMPTY, get("won") not in _EMPTY
+        is_over = get("duration_s") and has_outcome if in_squad else get("duration_s") not in _EMPTY or has_outcome
+        if has_score and is_over:
             return "result"  # perhaps with the player's last position
         if self._has_coordinates(fields, usable=True):
-            if may_be_result and any(get(name) not in _EMPTY for name in _RESULT_ONLY_FIELDS):
+            if has_score and any(map(get, ("duration_s", "won") if in_squad else _RESULT_ONLY_FIELDS)):
                 self.warn(_READ_AS_POSITIONS.format("a score", "result"), "scored")
             if get("type") and any(get(name) not in _EMPTY for name in ("attacker", "victim", "target", "damage")):
                 self.warn(_READ_AS_POSITIONS.format(f"the type {quote(get('type'))}", "combat"), "typed")
@@ -342,6 +353,8 @@ class Normalizer:
             if (key := repr(own)) not in squads:
                 squads[key] = tick | own | {"units": []}
             squads[key]["units"].append(unit)
+            if "team" not in lacked and unit.get("team") != squads[key]["units"][0].get("team"):
+                self.warn("A tick's units have teams of their own, which are ignored while it has one.", "own teams")
         return list(squads.values()) or [tick | {"units": []}]
 
     def _parse_fields(self, tag: str, fields: Fields) -> Fields:

@@ -229,25 +229,11 @@ def read_events(paths: str | Path | Iterable[str | Path] | Table, reader: Reader
     yield from (item for _, item in _read_and_log(inputs, reader or Reader()) if not isinstance(item, Combat | Fault))
 
 
-def read_ticks(given: Iterable[object] | Table) -> list[Tick]:
-    """Return the ticks among some records, or in a table that is read as `read_events` reads it."""
-    return _read_for_model(given, (Tick,))
-
-
-def read_ticks_and_combat(given: Iterable[object] | Table) -> list[Tick | Combat]:
-    """Return the ticks and combat among some records, or in a table that is read as `read_events` reads it."""
-    return _read_for_model(given, (Tick, Combat))
-
-
-def read_results(given: Iterable[object] | Table, styles: ResultSettings | None = None) -> list[MatchResult]:
-    """Return the results among some records, or in a table that is read as `read_events` reads it."""
-    return _read_for_model(given, (MatchResult,), styles)
-
-
-def _read_for_model(given: Any, wanted: tuple[type, ...], styles: ResultSettings | None = None) -> list[Any]:
+def read_records(given: Iterable[object] | Table, *wanted: type, styles: ResultSettings | None = None) -> list[Any]:
+    """Return the records of the wanted types. Those of a table or of dicts are read as `read_events` reads them."""
     if is_frame(given):
         return _read_table(given, wanted, Reader(styles=styles))
-    items = list(given)
+    items: list[Any] = list(given)
     if set(map(type, items)).issubset(wanted):
         return items
     reader, records = Reader(styles=styles), list[Any]()

@@ -20,6 +20,7 @@ from squadsense_models.events.faults import EventError, Fault, ambiguous, malfor
 from squadsense_models.events.files import decode_table_line
 from squadsense_models.events.json_events import decode_object
 from squadsense_models.events.normalize import Normalizer, find_kind
+from squadsense_models.tables import to_json
 
 Rows = Iterator[tuple[int, Fields | Fault, bytes]]
 """Each row's line, its fields, and its text."""
@@ -59,7 +60,7 @@ class RowReader:
         headings = [str(cell).strip() for cell in cells]
         fields = set(self._fields_of(dict.fromkeys(headings)))
         provides = fields | {field for field, others in _STAND_INS.items() if fields.intersection(others)}
-        kinds = _REQUIRED if "attacker" in provides else _REQUIRED[:-1]
+        kinds = _REQUIRED if "attacker" in provides or self._kind else _REQUIRED[:-1]
         missing = sorted(min(kinds, key=lambda row: (len(row - provides), -len(row & fields))) - provides)
         if "players" in fields or {"match_id", "began_at", "winner"} <= fields:
             missing = []  # whole matches: with their players, or as the archive lists them
@@ -97,7 +98,7 @@ class RowReader:
                 taken.append(line)
                 yield "\n" if isinstance(line[1], Fault) else decode_table_line(line[1]) + "\n"
 
-        parser = csv.reader(texts(), delimiter=self.delimiter, skipinitialspace=True)
+        parser, headings = csv.reader(texts(), delimiter=self.delimiter, skipinitialspace=True), list(self.headings)
         while True:
             try:
                 cells = list(map(str.strip, next(parser)))
@@ -109,16 +110,29 @@ class RowReader:
             if len(sound := [text for _, text in taken if isinstance(text, bytes)]) < len(taken):
                 yield from ((number, text, b"") for number, text in taken if isinstance(text, Fault))
             line, text = taken[0][0], b"\n".join(sound)
-            yield from [(line, malformed(problem).fault(text), text)] if problem else self.from_cells(line, cells, text)
+            if problem:
+                yield line, malformed(problem).fault(text), text
+            else:
+                yield from self._from_cells(headings, line, cells, text)
             taken.clear()
 
-    def from_cells(self, line: int, cells: Sequence[Any], text: bytes) -> Rows:
-        """Yield one row, unless it is empty, or a header that is repeated since files were joined."""
-        if not any(cells) or cells == self.headings:
-            return
-        if len(cells) < len(self.headings) or not _NULLS.isdisjoint(cells):
-            cells = [None if cell in _NULLS else cell for cell in cells] + [None] * (len(self.headings) - len(cells))
-        fields = self._fields_of(dict(zip(self.headings, cells, strict=False)))
+    def from_sheet(self, rows: Sequence[list[Any]]) -> Rows:
+        """Yield the rows of a sheet below its header."""
+        headings = list(self.headings)
+        for line, cells in enumerate(rows[self.line :], self.line + 1):
+            yield from self._from_cells(headings, line, cells, to_json(cells))
+
+    def _from_cells(self, headings: list[str], line: int, cells: list[Any], text: bytes) -> Rows:
+        """Yield one row, unless it is empty. Where files were joined, each header puts `headings` in its own order."""
+        if cells and cells[0] in headings and set(cells) == set(headings):
+            headings[:] = cells
+        elif any(cells):
+            yield line, self._parse_cells(headings, cells), text
+
+    def _parse_cells(self, headings: list[str], cells: list[Any]) -> Fields:
+        if len(cells) < len(headings) or not _NULLS.isdisjoint(cells):
+            cells = [None if cell in _NULLS else cell for cell in cells] + [None] * (len(headings) - len(cells))
+        fields = self._fields_of(dict(zip(headings, cells, strict=False)))
         for name, cell in fields.items():
             if type(cell) is list:
                 fields[name] = [role for role in cell if role != "NA"]
@@ -133,7 +147,7 @@ class RowReader:
             elif name in _IDS and (disguised := _DISGUISED_ID.fullmatch(cell)):
                 rounded = disguised[1] is None and f"{float(cell):.1f}" == cell  # or else it was never a double
                 fields[name] = float(cell) if rounded else disguised[1] or cell.removesuffix(".0")
-        yield line, fields, text
+        return fields
 
     def from_json(self, texts: Iterable[bytes]) -> Rows:
         """Yield rows whose cells have types. Those of the archive's `matches` and `results` become what was sent."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from squadsense_models.events.assembler import LONGEST_WAIT_S
 from squadsense_models.events.normalize import Warn
-from squadsense_models.events.schema import CombatEvent, PositionEvent, TickEvent, unpack_tick
+from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, unpack_tick
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import NO_TICKS, Floats, TickBatch
 
@@ -37,7 +37,7 @@ _WARNINGS = {
     "those who stand still, and send alive: false for the dead.",
     "late": f"Some players' positions come over {LONGEST_WAIT_S:g} s behind their squad's, and may be ignored. "
     "Send them on the match's clock and in time order, or in smaller batches.",
-    "lagging": "Some squads' ticks come seconds behind the others', so tactics see them late. "
+    "lagging": "Combat, or some squads' ticks, come seconds behind the other ticks, so tactics see them late. "
     "Send all of a match's events in time order, by ts, and not in a batch for each squad or team.",
     "still": "The clock stands still while units move, and ticks with a repeated ts are ignored. Send ts with more "
     "precision: in fractions of a second, and in a double, since a float is too coarse for Unix time.",
@@ -101,12 +101,13 @@ class InputSample:
 
     def __init__(self) -> None:
         self.room, self.is_ungrouped = _POINTS, False
-        self._squads: dict[tuple[str | None, ...], _Squad] = {}
+        self._squads: dict[tuple[object, ...], _Squad] = {}
         self._units: dict[str, dict[str, _Sighting]] = {}
         self._combat: list[CombatEvent] = []
         self._durations: list[float | None] = []
         self._newest: dict[object, float] = {}
-        self._lagging_ticks = self._silent_attackers = 0
+        self._ends = Counter[str]()  # after which a clock may start again
+        self._lagging_ticks = self._lagging_combat = self._silent_attackers = 0
 
     @property
     def is_full(self) -> bool:
@@ -121,7 +122,10 @@ class InputSample:
             elif isinstance(event, CombatEvent) and event.match_id in self._units:
                 seen = self._units[event.match_id].get(event.attacker or "")
                 self._silent_attackers += seen is not None and event.ts - seen.point.ts > _LONG_SILENCE_S
+                self._lagging_combat += event.ts < self._newest.get(self._run_of(event), -math.inf) - _OUT_OF_TURN_S
                 self._combat.append(event)
+            elif isinstance(event, EndEvent) and event.match_id in self._units:
+                self._ends[event.match_id] += 1
             elif isinstance(event, MatchResult) and self.room > 0:
                 self._durations.append(event.duration_s)
                 self.room -= 4
@@ -155,9 +159,12 @@ class InputSample:
         squads = [[track[-1] for track in squad.tracks.values()][:16] for squad in self._squads.values()]
         return [min(abs(a.at - b.at) for b in lasts if b is not a) for lasts in squads if lasts[1:] for a in lasts]
 
+    def _run_of(self, event: TickEvent | PositionEvent | CombatEvent) -> tuple[str, str | None, int]:
+        return event.match_id, event.round, self._ends[event.match_id]
+
     def _add_movement(self, event: TickEvent | PositionEvent) -> None:
         ts, seen = event.ts, self._units.setdefault(event.match_id, {})
-        key, is_position = (event.match_id, event.round, event.team, event.squad_id), isinstance(event, PositionEvent)
+        key, is_position = (run := self._run_of(event), event.team, event.squad_id), isinstance(event, PositionEvent)
         units = event.units if isinstance(event, TickEvent) else [event.as_unit()] * event.alive
         points = {unit.id: _Point(ts, complex(unit.z, unit.x), unit.y, unit.yaw, is_position) for unit in units}
         if self.room > 0 and (key in self._squads or len(self._squads) < SAMPLED_SQUADS):
@@ -169,15 +176,15 @@ class InputSample:
             self.room -= 1 if is_position else 1 + len(units)
             self.is_ungrouped |= event.squad_id is None
         if units and not is_position:
-            newest = self._newest[key[:2]] = max(ts, self._newest.get(key[:2], ts))
+            newest = self._newest[run] = max(ts, self._newest.get(run, ts))
             before = seen.get(units[0].id)
             self._lagging_ticks += (before.point.ts if before else -math.inf) < ts < newest - _OUT_OF_TURN_S
         if isinstance(event, PositionEvent) and not units:
             seen.pop(event.player_id, None)
         for id_, point in points.items():
-            last = seen.get(id_) or seen.setdefault(id_, _Sighting(key[2:], point, ts))
+            last = seen.get(id_) or seen.setdefault(id_, _Sighting(key[1:], point, ts))
             last.still_since = ts if last.point.at != point.at else last.still_since
-            last.squad, last.point, last.transfers = key[2:], point, last.transfers + (key[2:] != last.squad)
+            last.squad, last.point, last.transfers = key[1:], point, last.transfers + (key[1:] != last.squad)
 
     def _check_sightings(self) -> Iterator[str]:
         """Check every unit of the sampled matches against their combat."""
@@ -190,8 +197,8 @@ class InputSample:
             if self._combat and any(unit.transfers >= _MIN_EVIDENCE for unit in units.values()):
                 yield "shared"
         if self._combat:
-            yield from ["lagging"] * (self._lagging_ticks >= _MIN_EVIDENCE)
-            yield from ["teams"] * all(team is None for _, _, team, _ in self._squads)
+            yield from ["lagging"] * (self._lagging_ticks >= _MIN_EVIDENCE or self._lagging_combat >= _MIN_COMBAT)
+            yield from ["teams"] * all(team is None for _, team, _ in self._squads)
         for role in ("attacker", "victim"):
             known = [id_ in self._units[event.match_id] for event in self._combat if (id_ := getattr(event, role))]
             if len(known) >= _MIN_COMBAT and not any(known):

@@ -93,7 +93,7 @@ def _check_columns(sources: Sequence[Source], decoder: Decoder) -> None:
     for name, first, kind in ((source.name, source.first, source.kind) for source in sources):
         fields, keys = columns.fields_of(first).keys(), {field_name(key): key for key in first}
         if "units" in fields and kind != "table":
-            columns.require(first, {"match_id", "squad_id", "ts"} - fields, name)
+            columns.require(first, {"match_id", "ts"} - fields, name)  # the units may have their own squad_id
         elif "match_id" in fields and not fields & {"type", "players", *_PART_OF_A_MATCH}:
             columns.require(first, {"player_id", "ts", "score"} - fields, name)
         for field, column in columns.absent_from(first) if "score" in fields else ():
@@ -218,12 +218,7 @@ class Opener:
         name, table = f"{path}, sheet {sheet}", RowReader(self.decoder, self.categorical, path, sheet)
         any(table.try_header(*row) for row in enumerate(cells[:_OPENING_LINES], 1))
         table.check_header(name)
-
-        def read() -> Rows:
-            for line, row in enumerate(cells[table.line :], table.line + 1):
-                yield from table.from_cells(line, row, tables.to_json(row))
-
-        return self._open_rows(name, path, table, read, False)
+        return self._open_rows(name, path, table, lambda: table.from_sheet(cells), False)
 
     def _open_frame(self, frame: tables.Table, path: Path, name: str) -> Source:
         """Open Parquet, a DataFrame or dicts. A row's line is its place, from 1. Dicts of whole ticks are a stream."""

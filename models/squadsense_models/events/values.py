@@ -7,7 +7,7 @@ raises `EventError` if it cannot be used.
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from functools import lru_cache
@@ -294,13 +294,13 @@ def parse_timestamp(value: object, field: str) -> float | None:
     return None
 
 
-def parse_clock(value: object, field: str, tick_rate: float) -> float | None:
+def parse_clock(value: object, field: str, from_count: Callable[[float], float]) -> float | None:
     """Parse a time within a match. Only a plain count is in frames: a date or a Unix time has its own unit."""
     if type(value) is str and (elapsed := _elapsed_seconds(value.strip(), is_clock=True)) is not None:
         return elapsed
     ts = parse_timestamp(value, field)
-    is_count = tick_rate != 1 and ts == (number_from_text(value, field) if type(value) is str else value)
-    return ts / tick_rate if ts and is_count else ts
+    is_count = ts == (number_from_text(value, field) if type(value) is str else value)
+    return from_count(ts) if ts and is_count else ts
 
 
 def parse_duration(value: object, field: str) -> float | None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from squadsense_models import tables
 from squadsense_models.errors import ModelError
-from squadsense_models.events.reader import read_ticks
+from squadsense_models.events.reader import read_records
 from squadsense_models.formations.arrays import Records
 from squadsense_models.formations.classifier import Classifier
 from squadsense_models.formations.ensemble import Ensemble
@@ -135,7 +135,7 @@ class FormationModel:
 
     def observe_many(self, ticks: Iterable[Tick | object] | tables.Table) -> tables.Answers[Reading]:
         """Return a reading for each tick, in order. The ticks may also be events, dicts, or the rows of a table."""
-        ticks = read_ticks(ticks)
+        ticks = read_records(ticks, Tick)
         batch = TickBatch.of(ticks)
         columns, placements = self.advance(batch, self.table.rows_of(batch.squads), watch_all=True)
         lists = (column.tolist() for column in columns)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from squadsense_models.events.reader import read_ticks_and_combat
+from squadsense_models.events.reader import read_records
 from squadsense_models.fights import forecast
 from squadsense_models.fights.forecast import Contacts, Forecaster
 from squadsense_models.fights.tracker import Blow, Fight, FightTracker, SquadKey, hash_squad
@@ -246,7 +246,7 @@ class TacticModel:
             events: `Tick` and `Combat` records, or a pandas, Polars or Arrow table, or dicts, in any form that
                 `read_events` takes. Match results among them are passed over.
         """
-        self.add_events(read_ticks_and_combat(events))
+        self.add_events(read_records(events, Tick, Combat))
         return self._take_changes()
 
     def finish(self) -> Answers[TacticChange]:

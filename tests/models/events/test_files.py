@@ -168,6 +168,21 @@ def test_lists_and_decimal_commas_do_not_decide_the_delimiter(read_file):
     assert (event["score"], event["roles"]) == (2.5, list("abcd"))
 
 
+def test_a_quoted_heading_does_not_decide_the_delimiter(read_file):
+    [(_, event)] = read_file('"Season 3\nmatch_id;player_id;ts;score;"k, d, a, b, c, e"\nm;p;1;2;3')
+    assert event["k_d_a_b_c_e"] == 3
+
+
+def test_joined_files_may_order_their_columns_differently(read_file):
+    events = read_file("match_id,player_id,ts,score,kills\nm,p,1,500,3\nmatch_id,player_id,ts,kills,score\nn,p,2,3,500")
+    assert [(event["score"], event["kills"]) for _, event in events] == [(500, 3)] * 2
+
+
+def test_any_row_of_a_tick_may_give_its_order(read_file):
+    [(_, tick)] = read_file("match_id,squad_id,ts,id,x,z,order\nm,a,1,p,1,2,\nm,a,1,q,3,2,wedge")
+    assert tick["order"] == "wedge"
+
+
 def test_ids_in_cells_keep_their_digits_or_are_refused(read_file):
     cells = ["007", "7.0", "76561198000000001", "7,65612E+16"]
     *events, fault = (item for _, item in read_file(SHORT + "".join(f"m1;{cell};1;5\n" for cell in cells)))

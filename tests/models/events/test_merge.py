@@ -110,6 +110,11 @@ def test_only_a_whole_word_of_its_name_gives_a_table_its_kind(tmp_path, name, fi
     assert event.kind == kind if kind else "--set kind=" in event.reason
 
 
+def test_a_table_of_kills_with_other_columns_is_asked_for_its_attacker(read):
+    with pytest.raises(UserError, match="--column attacker="):
+        read(kills=[{"match_id": "m1", "ts": 1, "attacker_steamid": 7}])
+
+
 def test_matches_and_results_keep_their_order():
     results = [{"match_id": "m0", "player_id": f"p{ts}", "ts": ts, "score": 1} for ts in (9, 3, 5)]
     events = read_events(march(2, 50, match_id="m2") + march(2) + results)

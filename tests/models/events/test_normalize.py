@@ -39,6 +39,8 @@ def event_of(sent, reader=None):
         (SCORED | {"event": "Hit", "victim": "p9"}, "combat"),
         ({"match_id": "m1", "ts": 1, "victim_id": "p9"}, "kind"),
         (SCORED | {"x": 1, "z": 2, "duration_s": 600}, "result"),
+        (POSITION | {"score": 250, "duration_s": 600, "won": False}, "result"),
+        (POSITION | {"score": 0, "duration_s": 0, "won": False}, "position"),
         (SCORED | {"ts": 20260225061320}, "ts"),
         (SCORED | {"kind": "kill", "attacker": "p7"}, "combat"),
         (SCORED | {"type": "tick", "squad_id": "alpha", "units": None}, "tick"),
@@ -91,12 +93,31 @@ def test_only_a_plain_count_is_divided_by_the_tick_rate(ts, seconds):
         ({"lifeState": 0}, "life_state is ignored"),
         ({"status": "Dead"}, "status is ignored"),
         ({"faction": "west"}, "--column team=faction"),
+        ({"vehicleId": 3}, "--column vehicle=vehicle_id"),
+        ({"score": 5, "duration_s": 600}, '"type": "result"'),
+        ({"type": "kill", "killer": "p1", "victim": "p9"}, "--column attacker=killer"),
+        ({"team": "red", "units": [{"id": n, "x": 0, "z": n, "team": n} for n in (1, 2)]}, "teams of their own"),
         ({"yaw": 170}, "degrees"),
     ],
 )
 def test_a_position_that_may_be_misread_gets_a_warning(caplog, change, advice):
     Reader(Profile.LUANTI).events(json.dumps([POSITION | change] * 60).encode())
     assert caplog.text.count(advice) == 1
+
+
+@pytest.mark.parametrize("more", [{}, {"ping": 30}], ids=["clean", "not clean"])
+def test_unix_seconds_that_are_read_as_frames_get_a_warning(caplog, more):
+    event_of(POSITION | {"ts": 1_700_000_000} | more, Reader(tick_rate=64))
+    assert "leave out --tick-rate" in caplog.text
+
+
+def test_a_flag_may_be_text():
+    assert event_of(POSITION | {"expect_combat": "True"}).expect_combat
+
+
+def test_a_column_may_name_the_squad_of_each_unit_of_a_snapshot(read_file, tick):
+    snapshot = {"match_id": "m1", "team": "blue", "ts": 12.5, "units": [u | {"group": "alpha"} for u in tick["units"]]}
+    assert read_file(json.dumps(snapshot), columns=[("squad_id", "group")]) == [(1, tick)]
 
 
 def test_a_snapshot_is_split_by_its_units_own_teams_and_squads(read_all, tick):
@@ -218,6 +239,16 @@ def test_an_array_may_be_wrapped_in_an_object_that_names_its_match(read_all, rea
 )
 def test_results_take_the_mode_of_the_match_that_holds_them(read, held):
     assert read({"match_id": "m1", "ts": 1, "mode": "rush"} | held) == SCORED | {"mode": "rush"}
+
+
+def test_wrapped_results_take_their_matchs_fields_under_an_apis_names(read):
+    match = {"gameId": "m1", "ts": 1, "gameMode": "rush", "results": [{"player_id": "p7", "score": 900}]}
+    assert read(match) == SCORED | {"mode": "rush"}
+
+
+def test_an_upload_may_name_its_player_once():
+    upload = {"match_id": "m1", "squad_id": "alpha", "player_id": "p7", "samples": [{"ts": 1.5, "x": 1.5, "z": 3}]}
+    assert event_of(upload) == event_of(POSITION)
 
 
 def test_a_bad_events_own_array_is_not_taken_for_a_wrapped_one(read, result):

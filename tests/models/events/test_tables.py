@@ -10,10 +10,11 @@ import pytest
 
 from squadsense.errors import UserError
 from squadsense.events import Reader, encode, read_events
-from squadsense_models.events.reader import read_results, read_ticks, read_ticks_and_combat
+from squadsense_models.events.reader import read_records
 from squadsense_models.formations import Ensemble, FormationModel, simulate_match
-from squadsense_models.records import Combat
+from squadsense_models.records import Combat, MatchResult
 from squadsense_models.styles import StyleModel
+from squadsense_models.ticks import Tick
 
 RESULTS = [
     {"match_id": f"m{n // 2}", "player_id": 76561198000000001 + n % 2, "ts": 1565803045 + n // 2, "score": 50 + 900 * n}
@@ -105,7 +106,7 @@ def test_rows_on_each_players_own_clock_are_assembled_into_ticks(ensemble):
     rows = [row | {"ts": row["ts"] + n / 1e4} for n, row in enumerate(UNIT_ROWS)]
     readings = FormationModel(ensemble).observe_many(rows)
     assert readings == FormationModel(ensemble).observe_many(read_events(rows))
-    assert [len(tick.unit_ids) for tick in read_ticks(rows)] == [5] * len(TICKS)
+    assert [len(tick.unit_ids) for tick in read_records(rows, Tick)] == [5] * len(TICKS)
 
 
 @any_table
@@ -125,7 +126,7 @@ def test_a_model_warns_of_what_read_events_warns_of(table, ensemble, caplog):
 def test_rows_of_each_unit_in_turn_are_put_in_time_order(table):
     if table is not iter:  # `read_events` would take it for a live pipe
         assert places(read_events(table(sorted(UNIT_ROWS, key=lambda row: row["id"])))) == places(TICKS)
-    assert places(read_ticks(table(sorted(UNIT_ROWS, key=lambda row: row["id"])))) == places(TICKS)
+    assert places(read_records(table(sorted(UNIT_ROWS, key=lambda row: row["id"])), Tick)) == places(TICKS)
 
 
 def test_answers_that_are_not_in_the_order_of_the_rows_come_with_a_warning(caplog):
@@ -139,9 +140,9 @@ def test_answers_that_are_not_in_the_order_of_the_rows_come_with_a_warning(caplo
 def test_records_and_rows_may_be_mixed_and_keep_their_order():
     results, kill = as_sent(RESULTS), Combat("m1", 1.0, "kill", "a", "b")
     mixed = [results[0], RESULTS[1], TICKS[0], RESULTS[2], kill, *results[3:], {"type": "combat", **kill._asdict()}]
-    assert read_results(mixed) == results
-    assert read_ticks(mixed) == TICKS[:1]
-    assert read_ticks_and_combat(mixed) == [TICKS[0], kill, kill]
+    assert read_records(mixed, MatchResult) == results
+    assert read_records(mixed, Tick) == TICKS[:1]
+    assert read_records(mixed, Tick, Combat) == [TICKS[0], kill, kill]
 
 
 def test_parquet_is_known_by_content_with_its_times_lists_and_nested_columns(tmp_path):
