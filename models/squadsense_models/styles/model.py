@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from squadsense_models.errors import StateError
-from squadsense_models.events.reader import read_results
+from squadsense_models.events.reader import read_records
 from squadsense_models.records import MatchResult
 from squadsense_models.styles import storage
 from squadsense_models.styles.analysis import StyleView
@@ -100,7 +100,7 @@ class StyleModel(StyleView):
         Returns:
             A list with an answer for each result, which also has `to_pandas`, `to_polars` and `to_arrow`.
         """
-        given = list(read_results(results))
+        given = read_records(results, MatchResult, styles=self.config)
         return Answers(
             self.learn_each(given),
             lambda: ({"match_id": r.match_id, "player_id": r.player_id, "ts": r.ts} for r in given),
