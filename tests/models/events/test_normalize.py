@@ -95,7 +95,7 @@ def test_only_a_plain_count_is_divided_by_the_tick_rate(ts, seconds):
         ({"faction": "west"}, "--column team=faction"),
         ({"vehicleId": 3}, "--column vehicle=vehicle_id"),
         ({"score": 5, "duration_s": 600}, '"type": "result"'),
-        ({"type": "kill", "killer": "p1", "victim": "p9"}, "--column attacker=killer"),
+        ({"type": "kill", "player_id": None, "killer": "p1", "victim": "p9"}, "--column attacker=killer"),
         ({"team": "red", "units": [{"id": n, "x": 0, "z": n, "team": n} for n in (1, 2)]}, "teams of their own"),
         ({"yaw": 170}, "degrees"),
     ],
