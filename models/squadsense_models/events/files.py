@@ -105,7 +105,10 @@ def to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def decode_table_line(line: bytes) -> str:
-    """Decode UTF-8, or the code page of Excel's plain CSV. Validity alone decides, as gamer tags look like noise."""
+    """Decode UTF-8, or the code page of Excel's plain CSV. Validity alone decides, as gamer tags look like noise.
+
+    Each line is asked, since the first name that is not ASCII may come after any sample of the file.
+    """
     if line.isascii():
         return line.decode()
     from charset_normalizer import from_bytes

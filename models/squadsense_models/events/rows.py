@@ -1,7 +1,7 @@
 """The rows of a table, as people save them: delimited text, a sheet, Parquet, a DataFrame or dicts.
 
 The standard library splits the cells because, unlike Arrow's and DuckDB's readers, it keeps up with a live pipe and
-tells which lines a row came from.
+tells which lines a row came from. The header is known by its fields, since their sniffers take a title for it.
 """
 
 import csv

@@ -8,7 +8,7 @@ import csv
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from itertools import chain, groupby, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -210,8 +210,7 @@ class Opener:
 
         records = list(islice(filter(None, decode_opening()), 1 if file.is_pipe else None))
         ticks = (fields for fields in map(decoder.columns.fields_of, records) if "units" in fields)
-        moments = (tuple(map(tick.get, ("match_id", "team", "side", "squad_id", "ts"))) for tick in ticks)
-        kind: Any = "packets" if any(one == other for one, other in pairwise(moments)) else "json"
+        kind: Any = "packets" if _has_split_tick(ticks) else "json"
         return Source(file.name, file.path, kind, read, records[0] if records else {}, file.is_pipe)
 
     def _open_sheet(self, path: Path, sheet: str, cells: list[list[Any]]) -> Source:
@@ -241,6 +240,13 @@ class Opener:
                 yield Run(name, [line] * len(events), events)
 
         return Source(name, path, "table", read, dict.fromkeys(table.headings), is_pipe)
+
+
+def _has_split_tick(ticks: Iterable[Fields]) -> bool:
+    """Return True if a squad has two ticks at one moment, perhaps with other squads' between them."""
+    moments = groupby(ticks, key=lambda tick: (tick.get("match_id"), tick.get("ts")))
+    squads = ([str([tick.get(key) for key in ("team", "side", "squad_id")]) for tick in each] for _, each in moments)
+    return any(len(set(each)) < len(each) for each in squads)
 
 
 def _read_texts(

@@ -172,6 +172,13 @@ def test_a_frames_index_may_also_be_a_column():
     assert len(list(read_events(pd.DataFrame(march()).set_index(["ts", "id"], drop=False)))) == 20
 
 
+def test_packets_of_two_squads_may_take_turns(tmp_path):
+    parts = [(ts, squad, f"{squad}{n}") for ts in range(5) for n in range(2) for squad in "ab"]
+    ticks = [{"match_id": "m", "squad_id": s, "ts": ts, "units": {id_: [0, ts]}} for ts, s, id_ in parts]
+    (path := tmp_path / "packets.jsonl").write_text("\n".join(map(json.dumps, ticks)))
+    assert [len(tick.unit_ids) for tick in read_events(path)] == [2] * 10
+
+
 def test_a_tick_in_two_packets_is_joined_but_one_that_is_sent_again_is_not(tmp_path, caplog):
     def packet(ts, players):
         return {"match_id": "m1", "squad_id": "a", "ts": ts, "units": march(1, ts, players=players)}
