@@ -109,9 +109,8 @@ _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "r
 _RECORDS_SURVEYED, _FIELDS_NOTED, _LARGE_YAWS = 20_000, 24, 50
 _UNIX_TIMES = 1.4e9, 2.2e9  # from 2014 to 2039
 _OF_LIFE = re.compile(r"(^|_)(dead|killed|alive|life|hp|cur\w*_health|spectat\w+|observ\w+)(_|$)")
-_LOOKS_LIKE = re.compile(
-    r"(?P<team>team|side|faction)(_\w+)?|(in_)?(?P<vehicle>vehicle)(_id)?|(?P<attacker>attacker|killer|shooter)(_\w+)?"
-)
+_OF_UNITS = {"team": re.compile(r"(team|side|faction)(_\w+)?"), "vehicle": re.compile(r"in_vehicle|vehicle_id")}
+_OF_COMBAT = {"attacker": re.compile(r"(attacker|killer|shooter)(_\w+)?")}
 _WORDS_OF_LIFE = ("dead", "killed", "spectator", "spectating")
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
@@ -220,11 +219,10 @@ class Normalizer:
         self._surveyed += 1
         for name in fields.keys() - _READ if self._surveyed < _RECORDS_SURVEYED else ():
             self.omitted.fields.update([name] * (len(self.omitted.fields) < _FIELDS_NOTED))
-            value, like = fields[name], _LOOKS_LIKE.fullmatch(name)
-            field = like and next(field for field, word in like.groupdict().items() if word)
-            if field and value not in _EMPTY and fields.get(field) is None and (field == "attacker") == is_combat:
-                self.warn(f"{name} is ignored. If it is the {field}, pass --column {field}={name}.", field)
-            is_of_life = _OF_LIFE.search(name) or (type(value) is str and value.lower() in _WORDS_OF_LIFE)
+            for wanted, lookalike in (_OF_COMBAT if is_combat else _OF_UNITS).items():
+                if fields.get(wanted) is None and lookalike.fullmatch(name) and fields[name] not in _EMPTY:
+                    self.warn(f"{name} is ignored. If it is the {wanted}, pass --column {wanted}={name}.", wanted)
+            is_of_life = _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in _WORDS_OF_LIFE)
             if is_of_life and not is_combat:
                 self.warn(f"{name} is ignored. If it marks the dead or spectators, send alive: false.", "life")
 
@@ -307,7 +305,7 @@ class Normalizer:
             return "tick"
         in_squad, has_player = get("squad_id") not in _EMPTY, get("player_id") not in _EMPTY
         has_score, has_outcome = get("score") not in _EMPTY, get("won") not in _EMPTY
-        is_over = get("duration_s") and has_outcome if in_squad else get("duration_s") not in _EMPTY or has_outcome
+        is_over = (get("duration_s") and has_outcome) if in_squad else (get("duration_s") not in _EMPTY or has_outcome)
         if has_score and is_over:
             return "result"  # perhaps with the player's last position
         if self._has_coordinates(fields, usable=True):

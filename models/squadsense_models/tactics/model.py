@@ -5,6 +5,7 @@ smoothed by hysteresis (`HeldTactic`). The same seconds drive the match's `Fight
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -46,8 +47,8 @@ SET_AGAIN_S = 60
 EDGE = 0.1
 """A squad is the likelier to strike first if its log odds are this much higher than its enemy's."""
 
-SPECTATORS = frozenset({"spectator", "spectators", "spectating", "spec", "observer", "observers"})
-"""Teams that take no part, in any letter case."""
+SPECTATORS = re.compile(r"spectat|^(spec|observers?)$", re.IGNORECASE)
+"""Found in the names of teams that take no part, such as Source's `TEAM_SPECTATOR`."""
 
 ROUNDS_REMEMBERED = 256
 
@@ -262,7 +263,7 @@ class TacticModel:
 
     def add_events(self, events: Iterable[Tick | Combat]) -> None:
         """Add records, and leave what they settle in `news`."""
-        playing = (e for e in events if isinstance(e, Combat) or (e.squad.team or "").lower() not in SPECTATORS)
+        playing = (e for e in events if isinstance(e, Combat) or not SPECTATORS.search(e.squad.team or ""))
         while chunk := list(islice(playing, 10_000)):
             samples = iter(sample_ticks(TickBatch.of([event for event in chunk if isinstance(event, Tick)])))
             for event in chunk:

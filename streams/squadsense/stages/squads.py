@@ -375,7 +375,7 @@ class LiveSquads:
                     effects.counts["in", "tick"] += 1
                     return rows[: n + 1], [], live
                 rows[n] = live.row
-            elif (squad.team or "").lower() in SPECTATORS:
+            elif SPECTATORS.search(squad.team or ""):
                 effects.counts["skipped", "spectator"] += 1
             elif match and match.header.ledger.is_late(ticks.tick(n)):
                 effects.counts["skipped", "late"] += 1

@@ -43,4 +43,5 @@ def test_each_playing_of_a_round_has_formation_events_with_ids_of_their_own():
 
 
 def test_spectators_get_no_events():
-    assert labels([tick | {"team": "Spectator"} for tick in march("wedge")] + march("line")) == [(None, "line")]
+    watching = [tick | {"team": team} for tick in march("wedge") for team in ("Spectator", "TEAM_SPECTATOR")]
+    assert labels(watching + march("line")) == [(None, "line")]
