@@ -132,8 +132,10 @@ def _frames(table: Table) -> Iterator[Table]:
 
     try:
         with pq.ParquetFile(table) as file:
-            yield file.schema_arrow.empty_table()
-            yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(2**15, use_threads=False))
+            # DuckDB has no half floats.
+            schema = pa.schema(f.with_type(pa.float32()) if f.type == pa.float16() else f for f in file.schema_arrow)
+            yield schema.empty_table()
+            yield from (pa.table(batch).cast(schema) for batch in file.iter_batches(2**15, use_threads=False))
     except (pa.ArrowException, OSError) as error:
         raise TableError(f"Cannot read {table}: {error}") from None
 

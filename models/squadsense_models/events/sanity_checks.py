@@ -32,7 +32,8 @@ _WARNINGS = {
     "partial": "Units keep leaving their squad's ticks and coming back, as when a tick has only those that changed, or "
     "is split between packets. Put all its units in each tick, or send each player's as a position event.",
     "empty": "Every squad is empty from the start. If its units are not dead, alive or health means something else.",
-    "origin": "Units stand at the origin (0, 0), far from their squad. If they are dead, send alive: false.",
+    "parked": "Units stand far from their squad, at the origin (0, 0) or at a spot such as (-9999, -9999). "
+    "If they are dead, send alive: false.",
     "silent": "Some players have stopped sending, and the silent leave their squad. Keep sending the positions of "
     "those who stand still, and send alive: false for the dead.",
     "late": f"Some players' positions come over {LONGEST_WAIT_S:g} s behind their squad's, and may be ignored. "
@@ -54,7 +55,7 @@ UNGROUPED: InputWarning = "groups", _WARNINGS["groups"]
 # A slow walk in centimetres is as fast as a truck in metres. What tells them apart is that people in a truck are
 # close together, whereas in centimetres even a huddle is tens of "metres" across.
 _TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
-_TOO_FAR_APART_AT_REST_M = 150.0
+_TOO_FAR_APART_AT_REST_M, _OFF_THE_MAP_M = 150.0, 1000.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
 _LONG_SILENCE_S, _OUT_OF_TURN_S = 5.0, 3.0
@@ -284,9 +285,10 @@ def _check_members(squad: _Squad) -> Iterator[str]:
     arrivals = Counter(id_ for one, other in pairwise(squad.members) for id_ in other - one)
     if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(squad.members) / 3):
         yield "partial"
-    is_one_parked = any(track[1:] and track[-1].at == track[-2].at == 0 for track in tracks)
-    if is_one_parked and min((abs(track[-1].at) for track in tracks if track[-1].at), default=0) > _TOO_FAR_APART_M:
-        yield "origin"
+    at_rest = {track[-1].at for track in tracks if track[1:] and track[-1].at == track[-2].at}
+    for spot in (at for at in at_rest if abs(at.real) == abs(at.imag) and not 0 < abs(at) < _OFF_THE_MAP_M):
+        if min((abs(track[-1].at - spot) for track in tracks if track[-1].at != spot), default=0) > _TOO_FAR_APART_M:
+            yield "parked"
     if not squad.members:
         rests = _steps(tracks)
         usual = median([seconds for seconds, _ in rests] or [0])

@@ -75,6 +75,8 @@ def fight(team="red", enemy="r{}".format, start=0, **combat):
         ([t | {"units": half} for t in march() for half in (t["units"][:2], t["units"][2:])], "between packets"),
         ([t | {"units": []} for t in march(ticks=300)], "alive"),
         (march(place=lambda x, z: {"x": x + 90, "z": z} if x or z < 0 else {"x": 0, "z": 0}), "origin"),
+        (march(place=lambda x, z: {"x": x, "z": z} if x or z < 0 else {"x": -9999, "z": -9999}), "-9999"),
+        (march(place=lambda x, z: {"x": x, "z": z, "isActive": bool(x)}), "marks the dead"),
         (fight(attacker="Player 1"), "attacker"),
         (fight(enemy=lambda n: n, victim=0), "unique"),
         (fight(team=None), "--column team"),

@@ -156,6 +156,14 @@ def test_parquet_is_known_by_content_with_its_times_lists_and_nested_columns(tmp
     assert [tick.ts for tick in ticks] == [tick.ts for tick in TICKS]
 
 
+def test_parquet_may_hold_half_floats(tmp_path):
+    places = pa.array([1.5, 4.0]).cast(pa.float16())
+    columns = {"match_id": ["m"] * 2, "squad_id": ["a"] * 2, "ts": [1, 1], "id": ["p", "q"], "x": places, "z": places}
+    pq.write_table(pa.table(columns), tmp_path / "small.parquet")
+    (tick,) = read_events(tmp_path / "small.parquet")
+    assert tick.xz.tolist() == [[1.5, 1.5], [4.0, 4.0]]
+
+
 def test_a_parquet_file_that_is_cut_short_is_refused_by_name(tmp_path):
     pd.DataFrame(RESULTS).to_parquet(path := tmp_path / "season.parquet")
     path.write_bytes(path.read_bytes()[:-20])
