@@ -74,7 +74,7 @@ class TickParser(dict[bytes, _Layout | None]):
         if not (scan and all(scan.layouts) and len(scan.layouts) <= self._limits.events_per_request):
             return None
         are_small = abs(scan.numbers).max() <= FARTHEST_M  # then it does not matter which are times
-        if not (are_small or _fill_in(scan.layouts, scan.numbers, scan.first_numbers)):
+        if not are_small and _take_times(_outlines_of(scan.layouts), scan.numbers, scan.first_numbers) is None:
             return None
         spans = pairwise([text.startswith(b"[") - 1, *scan.ends.tolist()])
         return [layout.header for layout in scan.layouts], [text[comma + 1 : end] for comma, end in spans]
@@ -124,21 +124,25 @@ def _read_template(template: bytes, limits: Limits) -> _Layout | None:
     return _Layout(header, header.summary() + sizes.tobytes(), np.array(units, np.int32).tobytes())
 
 
-def _fill_in(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> TickBatch:
-    """Put the numbers in their holes. `numbers[0]` is a spare. Return no ticks if any number is out of range."""
-    if not layouts:
-        return NO_TICKS
-    headers, packed, unit_holes = zip(*layouts, strict=True)
-    outlines = np.frombuffer(b"".join(packed), _OUTLINE)
+def _outlines_of(layouts: list[_Layout]) -> NDArray[Any]:
+    return np.frombuffer(b"".join([layout.outline for layout in layouts]), _OUTLINE)
+
+
+def _take_times(outlines: NDArray[Any], numbers: Floats, first_numbers: Indices) -> Floats | None:
+    """Take each tick's `ts` out of the numbers. Return None if it, or any other number, is out of range."""
     ts = numbers[at := first_numbers + outlines["ts_hole"]]
     numbers[at] = 0
-    if not (abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M):
+    return ts if abs(ts).max() < LATEST and -FARTHEST_M <= numbers.min() <= numbers.max() <= FARTHEST_M else None
+
+
+def _fill_in(layouts: list[_Layout], numbers: Floats, first_numbers: Indices) -> TickBatch:
+    """Put the numbers in their holes. `numbers[0]` is a spare. Return no ticks if any number is out of range."""
+    if not layouts or (ts := _take_times(outlines := _outlines_of(layouts), numbers, first_numbers)) is None:
         return NO_TICKS
+    headers, _, unit_holes = zip(*layouts, strict=True)
     numbers[0] = np.nan  # where `_NO_HOLE` is clipped to
-    holes, starts = (
-        np.frombuffer(b"".join(unit_holes), np.int32).reshape(-1, 4),
-        np.append(0, outlines["units"].cumsum()),
-    )
+    holes = np.frombuffer(b"".join(unit_holes), np.int32).reshape(-1, 4)
+    starts = np.append(0, outlines["units"].cumsum())
     firsts = first_numbers.repeat(outlines["units"])
     y, yaw = (
         numbers.take(firsts + column, mode="clip") if column.max(initial=-1) >= 0 else None for column in holes.T[2:]
