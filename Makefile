@@ -10,7 +10,7 @@ OLDEST_TESTS := tests/streams tests/models/events tests/system/test_security.py 
 	--ignore tests/streams/gateway/browser --ignore tests/streams/cli/test_tactics.py \
 	--ignore tests/streams/gateway/test_openapi.py --ignore tests/streams/cli/test_formations.py
 
-.PHONY: demo up down test oldest chaos lint compiled services
+.PHONY: demo up down test oldest chaos lint compiled last-release services
 
 demo: .venv/.base  ## simulated matches and the dashboard; needs only Python
 	$(BIN)/squadsense demo $(ARGS)
@@ -24,7 +24,7 @@ down: .venv/.base
 test: services .venv/.dev  ## every check
 	deploy/local/install.sh chromium curl git openssl prometheus promtool docker-compose \
 		mcs mono godot3-server minetestserver node npm
-	$(MAKE) --jobs 2 lint compiled
+	$(MAKE) --jobs 2 last-release lint compiled
 	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions that pyproject.toml allows
@@ -37,7 +37,7 @@ oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions th
 	$(OLDEST)/bin/squadsense --version
 	$(ONE_THREAD) $(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
-chaos: compiled services  ## every fault, with a table of what held; ARGS="--seed 7"
+chaos: compiled last-release services  ## every fault, with a table of what held; ARGS="--seed 7"
 	$(BIN)/python -m chaos $(ARGS)
 
 lint: .venv/.dev $(NODE_MODULES)
@@ -50,6 +50,9 @@ lint: .venv/.dev $(NODE_MODULES)
 compiled: .venv/.base  # once, and not in each process that the tests start
 	$(BIN)/python -m compileall -q models streams chaos deploy
 	$(BIN)/squadsense compile
+
+last-release: .venv/.base  # to upgrade from, compiled before the clock of any test starts
+	$(BIN)/python -m deploy.local.release
 
 services: $(JARS)
 	@deploy/local/install.sh java redis-server

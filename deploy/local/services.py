@@ -221,7 +221,7 @@ class Squadsense(Server):
         return self.passes("readyz")
 
     def wait(self) -> None:
-        self.wait_until(self.is_ready, 400)  # a release's first start compiles its models, perhaps on a busy core
+        self.wait_until(self.is_ready)
 
 
 S = TypeVar("S", bound=Server)

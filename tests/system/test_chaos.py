@@ -36,7 +36,6 @@ def outcomes(request, tmp_path_factory, program):
         yield dict(zip(names, futures, strict=True))
 
 
-@pytest.mark.timeout(600)  # on a fresh machine, `upgrade` waits for the last release to compile
 @pytest.mark.parametrize("row", SHORT)
 def test_the_promise_holds_through(row, outcomes):
     if row == "upgrade":
