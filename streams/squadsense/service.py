@@ -1,11 +1,9 @@
 """A long-running process: its agents, its HTTP server, and how it ends."""
 
 import asyncio
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import socket
 import sys
@@ -30,6 +28,7 @@ from squadsense.metrics import ARCHIVE_EXPECTED, HealthState
 from squadsense.runtime.admin import ACL_HINT, administer
 from squadsense.runtime.consumer import KafkaSource
 from squadsense.runtime.memory import MemoryPublisher, MemorySource
+from squadsense.runtime.pipeline import keep_freed_memory
 from squadsense.runtime.producer import Publisher, kafka_publisher
 from squadsense.runtime.system import Source, System
 from squadsense.runtime.topics import Topics, group_of
@@ -47,8 +46,6 @@ log = logging.getLogger(__name__)
 FIRST_WORKER_PORT = 9101  # and the next for each further kind of worker
 COLLECT_AFTER = 10_000  # new objects: more than a batch makes, and few enough to collect in milliseconds
 FINISH_S = 180  # enough to work through a full queue in memory
-KEPT_BYTES = 32 * 2**20
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3
 
 Companion = Callable[[System, str], Coroutine[Any, Any, None]]
 
@@ -128,9 +125,7 @@ def tune_for_batches() -> None:
     threadpool_limits(1)  # the matrices are small
     gc.freeze()  # what start-up made stays, and walking it would hold up a batch
     gc.set_threshold(COLLECT_AFTER)
-    if platform.libc_ver()[0] == "glibc":  # it would give each batch's arrays back, and fault them in for the next
-        for option in (M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)
+    keep_freed_memory()
 
 
 @asynccontextmanager

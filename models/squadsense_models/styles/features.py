@@ -255,7 +255,8 @@ class Scales(NamedTuple):
 class Rows(NamedTuple):
     """M results as compressed sparse rows: row i is `value[start[i]:start[i + 1]]`, in that span's `column`s."""
 
-    start: Ints
+    start: np.ndarray[Any, np.dtype[np.uint32]]
+    """Unsigned, as `column` is, which spares the compiled loops a test for a negative index."""
     column: np.ndarray[Any, np.dtype[np.uint8]]
     value: Float32s
     log_outcome: Floats
@@ -321,7 +322,7 @@ def decode_rows(data: bytes, scales: Scales) -> Rows:
     """Decode stored rows, up to the first that is damaged."""
     origin, gain, noise_factor, max_z_score = scales
     most = len(data) // SHORTEST_ROW
-    start, column, value = np.empty(most + 1, np.int64), np.empty(len(data), np.uint8), np.empty(len(data), np.float32)
+    start, column, value = np.empty(most + 1, np.uint32), np.empty(len(data), np.uint8), np.empty(len(data), np.float32)
     log_outcome, residual, noise = np.empty(most), np.empty(most), np.empty(most)
 
     i = at = entries = 0

@@ -16,7 +16,7 @@ from squadsense.cli.recordings import LineBatch, Rejections, read_batches, show_
 from squadsense.events import Fault, Reader
 from squadsense.events.fast_json import TickParser
 from squadsense.events.outputs import FightEvent, FormationEvent, Outgoing, TacticEvent, rejection, to_json_lines
-from squadsense.runtime.pipeline import Pipeline
+from squadsense.runtime.pipeline import Pipeline, keep_freed_memory
 from squadsense.settings import Settings
 from squadsense.stages.base import Counts, Options
 from squadsense_models import styles
@@ -45,6 +45,7 @@ def replay(
     settings: Settings,
 ) -> None:
     """Run files through the models and print the events as JSON Lines. Needs no Kafka or Redis."""
+    keep_freed_memory()
     reader = settings.reader()
     batches = with_overview(read_batches(files, reader, TickParser(settings.limits).parse), reader)
     warm_styles = styles.StyleModel.load(warm_start, settings.styles) if warm_start else None

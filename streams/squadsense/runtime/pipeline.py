@@ -1,5 +1,7 @@
 """Run every stage over one mixed stream, with all state in memory and no clock. This is what `replay` uses."""
 
+import ctypes
+import platform
 import sys
 import time
 from collections import Counter
@@ -23,6 +25,15 @@ if TYPE_CHECKING:
 
 _TOPIC_OF = {type_: kind.topic for type_, kind in KIND_OF.items()} | {NoneType: "ticks"}
 _BROADCAST = {type_ for type_, kind in KIND_OF.items() if kind.broadcast}
+_KEPT_BYTES = 32 * 2**20
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving each batch's arrays back to the system, only to fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
 
 
 class Pipeline:
