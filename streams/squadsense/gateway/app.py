@@ -41,7 +41,8 @@ def create_app(system: System, async_redis: Any) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(ANSWERED_ERRORS, answer_error),
     )
-    app.state.settings, auth, ingester = system.settings, Authorizer(system.settings.keys), Ingester(system)
+    app.state.settings, ingester = system.settings, Ingester(system)
+    auth = Authorizer(system.settings.keys, has_workers=bool(system.workers))
     app.include_router(ingest_routes(ingester, system, auth))
     app.include_router(token_routes(auth))
     app.include_router(feed_routes(system, auth, async_redis))
@@ -92,7 +93,7 @@ def _probe_routes(system: System, auth: Authorizer) -> APIRouter:
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     def metrics(request: Request) -> Response:
-        """Prometheus metrics. While a team has a token, those that tell of play need a key that may read."""
+        """Prometheus metrics. Where a team may hold a token, those that tell of play need a key that may read."""
         is_trusted = not auth.may_be_a_player(request)
         families = [family for family in REGISTRY.collect() if is_trusted or NOT_OF_PLAY.match(family.name)]
         return Response(generate_latest(SimpleNamespace(collect=lambda: families)), media_type=CONTENT_TYPE_LATEST)

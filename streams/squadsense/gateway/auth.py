@@ -1,6 +1,7 @@
 """Check API keys and their scopes, give out tokens, and keep other sites' pages away from a gateway with no keys."""
 
 import hmac
+import math
 import re
 import secrets
 import time
@@ -57,14 +58,15 @@ def require_keys_beyond_loopback(settings: Settings) -> None:
 class Authorizer:
     """Decides who may call a route. The admin scope includes the others."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, *, has_workers: bool) -> None:
         # Digests are all one length, so comparing them gives away nothing, not even a key's length.
         self._digests = [
             (scope, sha256(key.get_secret_value().encode()).digest()) for scope, listed in keys for key in listed
         ]
         # A token is signed with the key that asked for it. So every gateway takes it, until that key is withdrawn.
         self._signers = [digest for scope, digest in self._digests if scope != "ingest"] or [secrets.token_bytes()]
-        self._teams_read_until = 0.0
+        # Workers count formations and tactics, and a team may hold a token from before this process began.
+        self._teams_read_until = math.inf if has_workers and (keys.read or keys.admin) else 0.0
 
     def require(self, scope: Scope) -> Any:
         """Return a dependency that refuses any request without this scope."""
@@ -103,7 +105,7 @@ class Authorizer:
         return grant
 
     def may_be_a_player(self, request: Request) -> bool:
-        """Say whether a request could not read matches, while some team has a token that it must not see beyond."""
+        """Say whether a request could not read matches, while some team may hold a token."""
         with suppress(HTTPException):
             self.check(request, "read")
             return False

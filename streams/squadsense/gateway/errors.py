@@ -63,10 +63,6 @@ def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Refusal, "description": STATUS_MEANINGS[status]} for status in statuses}
 
 
-def too_busy(reason: str, retry_after_s: int = 1) -> HTTPException:
-    return HTTPException(429, reason, {"Retry-After": str(retry_after_s)})
-
-
 async def answer_error(request: Request, error: Exception) -> Response:
     refusal = _as_http_error(error)
     if refusal.status_code != 404:

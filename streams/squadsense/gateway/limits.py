@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from fastapi import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from squadsense.gateway.errors import too_busy
 from squadsense.settings import Settings
 from squadsense_models.events.faults import past_limit
 
@@ -45,7 +44,7 @@ class RateLimiter:
     def check(self, now: float) -> None:
         if not self.has_room(now):
             reason = f"Events are coming faster than limits.events_per_second, which is {self._per_second}."
-            raise too_busy(reason, math.ceil(self._paid_until - now))
+            raise HTTPException(429, reason, {"Retry-After": str(math.ceil(self._paid_until - now))})
 
     def spend(self, events: int, now: float) -> None:
         self._paid_until = max(self._paid_until, now - self._saved_s) + events / self._per_second
@@ -138,7 +137,7 @@ class BodyMiddleware:
             if size > self._limit:
                 raise _too_large("The body is too large", self._limit)
             if size - held > self._room[budget] + (KEPT_FOR_SMALL_BYTES if size <= SMALL_BYTES else 0):
-                raise too_busy("Too many bodies are being sent, or wait for Kafka.")
+                raise HTTPException(429, "Too many bodies are being sent, or wait for Kafka.", {"Retry-After": "1"})
             self._room[budget], held = self._room[budget] - (size - held), size
 
         async def receive_whole() -> Message:

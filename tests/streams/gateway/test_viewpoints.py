@@ -7,9 +7,12 @@ from contextlib import ExitStack
 import httpx
 import orjson
 import pytest
+from fastapi import Request
 
+from squadsense.gateway.auth import Authorizer
 from squadsense.gateway.feeds import Readers
 from squadsense.gateway.viewpoint import Viewpoint
+from squadsense.settings import Keys
 from squadsense.store.connection import memory_store
 from squadsense.store.feeds import FIELD, Feed, FeedReader
 from tests.game import ambush
@@ -46,6 +49,15 @@ def first_chunk(http, token):
         return next(stream.iter_text())
 
 
+def test_the_workers_counts_need_a_key_though_this_process_has_seen_no_token(http):
+    """Tokens outlast a restart. This comes first, before any test has asked for one."""
+    unkeyed = httpx.get(f"{http.base_url}/metrics")
+    for answer in (unkeyed, read(http, "/metrics", token(http, team="blue"))):
+        assert "squadsense_consumer_lag" in answer.text
+        assert not any(word in answer.text for word in ("tactic", "combat", "fight", "label", "squads_"))
+    assert 'squadsense_events_out_total{type="tactic"}' in http.get("/metrics").text
+
+
 @pytest.mark.parametrize(("team", "enemy"), [("blue", "red"), ("red", "blue")])
 def test_a_teams_token_shows_nothing_of_the_enemy(http, team, enemy):
     everything = http.get(f"{MATCH}/events").json()["events"]
@@ -67,12 +79,12 @@ def test_the_enemys_events_neither_wake_a_poll_nor_move_its_cursor(http):
     assert (page.json(), page.elapsed.total_seconds() >= 0.5) == ({"events": [], "cursor": "0-0"}, True)
 
 
-def test_while_a_team_has_a_token_the_metrics_of_play_need_a_key(http):
-    ours = token(http, team="blue")
-    for answer in (httpx.get(f"{http.base_url}/metrics"), read(http, "/metrics", ours)):
-        assert "squadsense_consumer_lag" in answer.text
-        assert not any(word in answer.text for word in ("tactic", "combat", "fight", "label", "squads_"))
-    assert 'squadsense_events_out_total{type="tactic"}' in http.get("/metrics").text
+def test_a_gateway_without_workers_hides_its_counts_once_it_is_shown_a_teams_token(http):
+    auth = Authorizer(Keys(read=[READ]), has_workers=False)
+    stranger = Request({"type": "http", "method": "GET", "headers": []})
+    assert not auth.may_be_a_player(stranger)
+    auth.check_for_match(stranger, "m1", token(http, team="blue"))
+    assert auth.may_be_a_player(stranger)
 
 
 def test_a_team_that_has_no_event_in_a_long_feed_is_not_refused_again_and_again():
