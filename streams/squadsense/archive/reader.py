@@ -3,7 +3,7 @@
 import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from heapq import merge
@@ -65,13 +65,15 @@ class ArchivedMatch:
         self.summary: RowDict = pa.Table.from_pylist([history.summary], MATCHES.schema).to_pylist()[0]
         self._files = Entry(files=ticks.files | history.files)
 
-    def rows(self, table: TableSpec, start: float = -math.inf, end: float = math.inf) -> pa.Table:
+    def rows(
+        self, table: TableSpec, start: float = -math.inf, end: float = math.inf, columns: Sequence[str] | None = None
+    ) -> pa.Table:
         """Return the match's rows of a table. If it is ordered by `ts`, only those from `start` and before `end`."""
         wanted = pc.field("match_id") == self.id
         if table.time_column == "ts":
             wanted &= (pc.field("ts") >= start) & (pc.field("ts") < end)
-        parts = (self._archive.read(path, None, wanted) for path in self._files.paths(table, start, end))
-        return pa.concat_tables([table.schema.empty_table(), *parts])
+        parts = (self._archive.read(path, columns, wanted) for path in self._files.paths(table, start, end))
+        return pa.concat_tables([table.schema.empty_table().select(columns or table.schema.names), *parts])
 
     def marks(self) -> list[RowDict]:
         """Return the match's marks, oldest first. Where two overlap, the later stands."""

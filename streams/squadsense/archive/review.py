@@ -97,10 +97,8 @@ def run_script(db: Any, name: str) -> dict[str, list[RowDict]]:
 
 def review_match(match: ArchivedMatch) -> RowDict:
     """Return a match's summary with its teams, squads, players, kills, fights, and each side's strength over time."""
-    positions, known = match.rows(POSITIONS), match.players()
-    with scored_tables(
-        lambda table, wanted: [(positions if table is POSITIONS else match.rows(table)).select(wanted)]
-    ) as db:
+    positions, known = match.rows(POSITIONS, columns=[*_COLUMNS["positions"].split(), "x", "z"]), match.players()
+    with scored_tables(lambda spec, names: [positions if spec is POSITIONS else match.rows(spec, columns=names)]) as db:
         db.register("positions", positions)
         parts, [(winner, map_)] = run_script(db, "review"), db.sql("SELECT winner, map FROM winners").fetchall()
     players = [player | known.get(player["id"], {"name": None, "ai": False}) for player in parts["players"]]
