@@ -4,21 +4,17 @@ It says which files have the match's rows. So opening a match, or finding out wh
 time however large the archive is.
 """
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from squadsense.archive.schema import COMBAT, MARKS, MATCHES, POSITIONS, TABLES, RowDict, TableSpec
-from squadsense.archive.storage import FORMAT_FILE, INDEX, Archive, table_of
+from squadsense.archive.schema import RowDict, TableSpec
+from squadsense.archive.storage import INDEX, Archive, table_of
 from squadsense.events.outputs import event_id
 from squadsense_models.events.values import LATEST
-
-log = logging.getLogger(__name__)
 
 Source = Literal["ticks", "history"]
 
@@ -143,38 +139,3 @@ def summarize(spans: Sequence[Span], ticks: Entry, receipt: Receipt) -> RowDict:
         ],
         "mirrored": ticks.mirrored,
     }
-
-
-def index_format_1(archive: Archive, only: str | None = None) -> dict[tuple[Source, str], Entry]:
-    """Make the entries of an archive that has none, for all its matches or for `only` one, by reading every file."""
-    entries: dict[tuple[Source, str], Entry] = defaultdict(lambda: Entry(received_at=0))
-    wanted = pc.field("match_id") == only if only else None
-    for table in (table for table in TABLES.values() if table is not MARKS):
-        for path in archive.paths(table):
-            for match_id in archive.read(path, ["match_id"], wanted)["match_id"].unique().to_pylist():
-                entries["ticks" if table in (POSITIONS, COMBAT) else "history", match_id].files[path] = -LATEST, LATEST
-    for row in (row for path in archive.paths(MATCHES) for row in archive.read(path, None, wanted).to_pylist()):
-        ticks, history = entries["ticks", row["match_id"]], entries["history", row["match_id"]]
-        for name, start, end, winner in map(dict.values, row["rounds"]):
-            ticks.spans += [Span(name, team, start, end) for team in row["teams"] or [None]]
-            ticks.round_winners |= {name: winner} if winner else {}
-        ticks.ended, ticks.winner = ticks.ended or row["ended"], row["winner"] or ticks.winner
-        ticks.mirrored |= row["mirrored"]
-        ticks.closed_spans = history.closed_spans = len(ticks.spans)
-        began_at, ended_at = (round(1000 * row[name].timestamp()) for name in ("began_at", "ended_at"))
-        summary = summarize(ticks.spans, ticks, Receipt(row["match_id"], 0, ticks.ended, ticks.winner))
-        history.summary = (history.summary or {"began_at": began_at}) | summary | {"ended_at": ended_at}
-    for (_, match_id), ticks in entries.items():
-        for path in () if only or ticks.closed_spans else ticks.paths(POSITIONS):  # it was still under way
-            rows = archive.read(path, ["match_id", "round", "team", "ts"], pc.field("match_id") == match_id)
-            ticks.spans = merge_spans([*ticks.spans, *spans_of(rows)])
-    return entries
-
-
-def migrate(archive: Archive) -> None:
-    """Bring an archive of format 1 to format 2. Its tables' files stay as they are."""
-    seen: dict[str, bytes] = {}
-    if archive.read_json(FORMAT_FILE, dict[str, int], seen)["format"] == 1:
-        log.info("indexing the archive, which is done once", extra={"archive": archive.name})
-        index = {entry_path(*key): msgspec.json.encode(entry) for key, entry in index_format_1(archive).items()}
-        archive.adopt_format(seen[FORMAT_FILE], index)

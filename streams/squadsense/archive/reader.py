@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import asdict
 
-from squadsense.archive.index import Entry, index_format_1, read_entry
+from squadsense.archive.index import Entry, read_entry
+from squadsense.archive.migrations import index_format_1
 from squadsense.archive.positions import STEPS_PER_METRE
 from squadsense.archive.schema import COMBAT, MARKS, MATCHES, PLAYERS, POSITIONS, RESULTS, TABLES, RowDict, TableSpec
 from squadsense.archive.storage import Archive, NotArchived, day_of, new_path

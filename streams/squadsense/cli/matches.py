@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from squadsense.archive import erasure
-from squadsense.archive.index import migrate
+from squadsense.archive.migrations import migrate
 from squadsense.archive.reader import ArchivedMatch
 from squadsense.archive.review import review_season
 from squadsense.archive.storage import Archive

@@ -16,7 +16,7 @@ import msgspec
 
 from squadsense.archive.erasure import sweep
 from squadsense.archive.history_writer import HistoryWriter
-from squadsense.archive.index import migrate
+from squadsense.archive.migrations import adopt_drafts, migrate
 from squadsense.archive.storage import Archive
 from squadsense.archive.tick_writer import TickWriter
 from squadsense.archive.writer import PartitionWriter, Sending
@@ -96,10 +96,8 @@ class Sink(Stage, Generic[W]):
 
     def restore(self, gained: KeyFilter, store: Store, now: float) -> None:
         stored = store.redis.hgetall(store.keys.archive_writers(self.name))
-        with self._archive.lock():
-            for state in store.redis.hvals(store.keys.format_1_archive_writers(self.name)):
-                for draft, path in msgspec.msgpack.decode(state)[1]:  # a writer of format 1 may have left these
-                    self._archive.move(draft, path)
+        old_states = map(msgspec.msgpack.decode, store.redis.hvals(store.keys.format_1_archive_writers(self.name)))
+        adopt_drafts(self._archive, {draft: path for state in old_states for draft, path in state[1]})
         copies = (path.removeprefix(self._copies) for path in self._archive.walk(STATES))
         for key in filter(gained, {"0", *map(bytes.decode, stored), *filter(str.isdigit, copies)}):
             self._start(key, stored.get(key.encode()))

@@ -1,5 +1,6 @@
 """`worker archive`'s stages on a real Redis."""
 
+import shutil
 from collections import Counter
 
 import httpx
@@ -7,11 +8,12 @@ import msgspec
 import pytest
 
 from deploy.local.services import Squadsense, free_port, serving
-from squadsense.archive.reader import least_confident_spells
+from squadsense.archive.reader import ArchivedMatch, least_confident_spells
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
 from squadsense.events.outputs import FormationSpell, decode_history
 from squadsense.store.transaction import Conflict, Transaction
+from tests.formats.test_archive import FOLDER as FORMAT_1
 from tests.game import ambush, end, march
 
 LONG_S = 61
@@ -58,12 +60,21 @@ def test_a_worker_that_dies_within_a_flush_loses_and_doubles_nothing(sink, tmp_p
     assert len(rows(tmp_path, "combat")) == 10
 
 
-def test_a_draft_that_a_worker_of_format_1_stored_but_did_not_move_is_put_in_place(sink, tmp_path):
-    (tmp_path / ".drafts" / "left").write_bytes(b"rows")
-    state = msgspec.msgpack.encode([{}, [[".drafts/left", "combat/date=2026-01-01/old.parquet"]]])
-    sink.store.redis.hset(sink.store.keys.format_1_archive_writers("archive"), "0", state)
-    sink.process()
-    assert (tmp_path / "combat/date=2026-01-01/old.parquet").read_bytes() == b"rows"
+def test_drafts_that_a_worker_of_format_1_stored_but_did_not_move_are_put_in_place_and_indexed(bench, tmp_path):
+    copy, whole = shutil.copytree(FORMAT_1, tmp_path / "copy"), ArchivedMatch(Archive(str(FORMAT_1)), "m1")
+    (copy / ".drafts").mkdir()
+    left = {"archive": "combat", "history": "matches"}
+    files = {stage: next((copy / table).rglob("replay-*")) for stage, table in left.items()}
+    for stage, file in files.items():
+        file.rename(copy / ".drafts" / stage)
+    for stage, file in files.items():
+        sink = bench(stage, archive=str(copy))
+        state = msgspec.msgpack.encode([{}, [[f".drafts/{stage}", str(file.relative_to(copy))]]])
+        sink.store.redis.hset(sink.store.keys.format_1_archive_writers(stage), "0", state)
+        sink.process()
+    match = ArchivedMatch(Archive(str(copy)), "m1")
+    assert (match.summary, list(match.events())) == (whole.summary, list(whole.events()))
+    assert not any((copy / ".drafts").iterdir())
 
 
 def test_a_worker_that_has_lost_its_partition_doubles_nothing(sink, tmp_path, rows):
