@@ -19,6 +19,8 @@ from squadsense_models.tables import database
 
 STANDARD_INPUT = "standard input"
 CHUNK_BYTES, _BLOCK_BYTES = 2**16, 2**18
+UNENDED = b"\r"
+"""Follows a last line that has no line end. It reads as white space, and `to_utf8` leaves it in no other line."""
 
 
 class File:
@@ -70,7 +72,7 @@ class File:
                 lines, rest, is_skipping = [*lines, rest], b"", True
             if lines:
                 yield [line if len(line) <= longest else too_long.fault(line[:CHUNK_BYTES]) for line in lines]
-        if last := self.damage or rest:
+        if last := self.damage or (rest and rest + UNENDED):
             yield [last]
 
     def _open(self) -> AbstractContextManager[Any]:

@@ -17,7 +17,7 @@ from squadsense_models.errors import UserError
 from squadsense_models.events import values
 from squadsense_models.events.columns import FIELDS, UNIT_IDS, VECTORS, Fields, field_name, quote_keys
 from squadsense_models.events.faults import EventError, Fault, ambiguous, malformed, quote
-from squadsense_models.events.files import decode_table_line
+from squadsense_models.events.files import UNENDED, decode_table_line
 from squadsense_models.events.json_events import decode_object
 from squadsense_models.events.normalize import Normalizer, find_kind
 from squadsense_models.tables import to_json
@@ -37,6 +37,7 @@ _ARCHIVES_OWN = re.compile(r"id|date|extras|received_at|(style|archetype)_(id|na
 _COMBAT_TABLES = {"kill": "kill|killfeed|killlog|death", "hit": "hit|damage|hurt", "shot": "shot|fire|fired"}
 """Demo parsers write a table for each kind of combat, and only its name says which."""
 _ROWS_CONSULTED = 1_000
+_CUT_SHORT = "{} seems cut short: line {} has too few cells and no line end, so {} may be only part of a value."
 
 
 class RowReader:
@@ -48,6 +49,7 @@ class RowReader:
 
     def __init__(self, normalizer: Normalizer, categorical: Collection[str], path: Path, sheet: str = "") -> None:
         self._limits, self._columns, self._categorical = normalizer.limits, normalizer.columns, categorical
+        self._warn, self._path = normalizer.warn, path
         pairs = (part.partition("=") for part in path.parent.parts if "DEFAULT_PARTITION" not in part)
         self._stated = {field_name(key): unquote(value) for key, _, value in pairs if value}
         folder = next((part for part in reversed(path.parent.parts) if "=" not in part), "")
@@ -99,17 +101,22 @@ class RowReader:
                 yield "\n" if isinstance(line[1], Fault) else decode_table_line(line[1]) + "\n"
 
         parser, headings = csv.reader(texts(), delimiter=self.delimiter, skipinitialspace=True), list(self.headings)
+        narrowest = len(headings)
         while True:
             try:
                 cells = list(map(str.strip, next(parser)))
                 problem = self._find_shape_problem(cells, len(taken))
+                if len(cells) < narrowest and any(cells):  # some writers leave out the empty cells at a row's end
+                    narrowest, (number, last) = len(cells), taken[-1]
+                    if isinstance(last, bytes) and last.endswith(UNENDED):
+                        self._warn(_CUT_SHORT.format(self._path, number, quote(cells[-1])))
             except StopIteration:
                 return
             except csv.Error as error:
                 problem = f"The row cannot be read ({error}); look for a quotation mark that is not closed."
             if len(sound := [text for _, text in taken if isinstance(text, bytes)]) < len(taken):
                 yield from ((number, text, b"") for number, text in taken if isinstance(text, Fault))
-            line, text = taken[0][0], b"\n".join(sound)
+            line, text = taken[0][0], b"\n".join(sound).removesuffix(UNENDED)
             if problem:
                 yield line, malformed(problem).fault(text), text
             else:

@@ -319,3 +319,17 @@ def test_a_categorical_cell_or_a_version_keeps_its_spelling(read_file):
     text = "match_id,player_id,ts,score,season,patch,ratio\nm1,p7,1,5,1.10,1.10,1.10"
     [(_, result)] = read_file(text, styles=StyleConfig(categorical=("season",)))
     assert (result["season"], result["patch"], result["ratio"]) == ("1.10", "1.10", 1.1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "seems_cut"),
+    [
+        ("m1,p1,1,3730,19\nm1,p2,1,37", True),
+        ("m1,p1,1,3730,19\r\nm1,p2,1,37\r\n", False),
+        ("m1,p1,1,3730,19\nm1,p2,1,37,", False),
+        ("m1,p1,1,3730\nm1,p2,1,37", False),
+    ],
+)
+def test_a_table_that_is_cut_within_a_row_gets_a_warning(read_file, caplog, rows, seems_cut):
+    assert [item["score"] for _, item in read_file("match_id,player_id,ts,score,kills\n" + rows)] == [3730, 37]
+    assert ("seems cut short: line 3" in caplog.text) == seems_cut
