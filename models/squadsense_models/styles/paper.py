@@ -30,7 +30,7 @@ from squadsense_models.styles.features import (
 )
 from squadsense_models.styles.model import StyleModel
 from squadsense_models.styles.naming import StyleNamer
-from squadsense_models.styles.player import DRAWS_KEPT, Player, sticky_and_hybrid
+from squadsense_models.styles.player import DRAWS_KEPT, REPEAT_S, Player, sticky_and_hybrid
 from squadsense_models.styles.reassign import recluster
 from squadsense_models.styles.regression import OUTLIER, Contrasts
 from squadsense_models.styles.winning import encode_outcome
@@ -76,12 +76,14 @@ class Season:
 
 
 def _select_counted(results: Iterable[MatchResult], config: StyleConfig) -> tuple[list[MatchResult], Floats]:
-    counted, check, lacking = dict[tuple[str, str], tuple[MatchResult, float]](), FieldCheck(config), False
+    counted, check, lacking = dict[object, tuple[MatchResult, float]](), FieldCheck(config), False
     for result in results:
         check.observe(result)
         lacking |= (outcome := log_outcome(result, config)) is Skip.NO_OUTCOME
         if not isinstance(outcome, Skip):
-            counted.setdefault((result.match_id, result.player_id), (result, outcome))
+            first, its_outcome = counted.setdefault((result.match_id, result.player_id), (result, outcome))
+            if result.ts > first.ts + REPEAT_S and outcome != its_outcome:  # another match under the same id
+                counted.setdefault((result.match_id, result.player_id, outcome), (result, outcome))
     if not counted:
         raise ValueError(
             f"no result has a number in the field {config.outcome!r}, which is set as the outcome"

@@ -32,7 +32,7 @@ _CHANGE = struct.Struct("<dI")
 _CHANGES_KEPT, _HASHES_KEPT, _HASH_SIZE = 32, 200, 5
 _LONGEST_HEAD = 210  # the fields of fixed size, the habits, and MessagePack's own marks
 _LONGEST_NAME = 96  # bytes
-_REPEAT_S = 60  # a result that is no later than this after the player's latest is never a match played again
+REPEAT_S = 60  # a result that is no later than this after the player's latest is never a match played again
 _ROOM = MAX_BYTES - storage.HEADER.size - _LONGEST_HEAD
 _ROOM_FOR_ROWS = _ROOM - _HASHES_KEPT * _HASH_SIZE - _CHANGES_KEPT * _CHANGE.size - _LONGEST_NAME
 _ROOM_FOR_PENDING = _ROOM_FOR_ROWS - LONGEST_ROW - _NOTE.size - 1
@@ -128,7 +128,7 @@ class Player(msgspec.Struct, array_like=True):
         if not self.times_played(match_id):
             return False
         same_id = self.match_numbers() == int.from_bytes(_hash_match_id(match_id), "little")
-        return ts <= self.ts + _REPEAT_S or bool((same_id & have_outcome(self.window, log_outcome)).any())
+        return ts <= self.ts + REPEAT_S or bool((same_id & have_outcome(self.window, log_outcome)).any())
 
     def match_numbers(self) -> Ints:
         """Return the hash of each row's match, or 0 where it is no longer kept."""

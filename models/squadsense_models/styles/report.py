@@ -40,7 +40,10 @@ def render_page(model: StyleModel, players: Sequence[str] = (), comparison: Comp
     True
     """
     if not (styles := model.styles()):
-        raise ValueError("there are no styles yet: the first is born after 32 counted results")
+        raise ValueError(
+            f"there are no styles yet: it takes 32 results that score over {model.config.min_score:g} and last over "
+            f"{model.config.min_duration_s:g} s. The settings are styles.min_score and styles.min_duration_s"
+        )
     comparison, ids = comparison or model.compare(), sorted(model.players)
     profiles, members = dict(zip(ids, model.profiles(ids), strict=True)), defaultdict[str, list[str]](list)
     for player_id, profile in sorted(profiles.items(), key=lambda item: -item[1].matches):

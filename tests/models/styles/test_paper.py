@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from squadsense.events import read_events
-from squadsense_models.styles import Skip, StyleConfig
+from squadsense_models.styles import Skip, StyleConfig, StyleModel
 from squadsense_models.styles.paper import Coefficients, Season, fit_paper, warm_start
 from tests.models.styles.lobby import Game, names, restarted, result, roster
 
@@ -45,6 +45,13 @@ def test_the_hold_out_table_has_the_papers_three_models(fitted):
 def test_a_fit_is_seeded_and_passes_over_repeats_and_short_matches(fitted, season):
     again = fit_paper([*season, *season[:500], result(duration_s=10)])
     assert (again.clusters, again.members, again.held_out) == (fitted.clusters, fitted.members, fitted.held_out)
+
+
+def test_a_fit_tells_repeats_from_new_matches_under_an_old_id_as_the_online_model_does():
+    sent = [(0, 900), (30, 950), (600, 900), (1200, 700), (1200, 700), (1800, 700), (2400, 800)]
+    results = [result(ts=ts, score=score) for ts, score in sent]
+    online = [each for each, said in zip(results, StyleModel().learn_many(results), strict=True) if said != Skip.REPEAT]
+    assert Season(results, StyleConfig()).results == online == [results[0], results[3], results[6]]
 
 
 def test_one_absurd_score_does_not_bend_the_fit(fitted, season):

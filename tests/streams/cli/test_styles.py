@@ -66,7 +66,7 @@ def test_report_reads_live_redis(folder, redis):
         ("fit results.jsonl --ridge 0", "ridge must be"),
         ("fit results.jsonl --save nowhere/start", "no folder nowhere"),
         ("report", "Name some files"),
-        ("report few.jsonl", "no styles yet"),
+        ("report few.jsonl", "no styles yet.*score over 100.*styles.min_score"),
         ("report few.jsonl --out .", "is a folder"),
         ("report few.jsonl --player nobody", "'nobody'"),
         ("report few.jsonl --redis redis://127.0.0.1:1", "not both"),
