@@ -62,7 +62,7 @@ def calibration(simulation: Simulation, events: Sequence[Assessment]) -> list[di
     """How often a stated probability came true, for single-style players, once the styles have been found."""
     special = simulation.hybrids.keys() | simulation.switchers.keys()
     judged = [
-        (events[i].style_id, events[i].probability, simulation.label(i))
+        (events[i].style_id, events[i].probability, simulation.true_styles[i])
         for i in range(len(events) // 4, len(events))
         if events[i].style_id and simulation.results[i].player_id not in special
     ]

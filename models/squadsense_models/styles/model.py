@@ -48,6 +48,13 @@ class Snapshot:
     erased: dict[str, float] | None = None
     """When each erasure that the model has had was asked for, by a hash of the id."""
 
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        try:
+            return storage.unpack("snapshot", Path(path).read_bytes(), cls)
+        except StateError as error:
+            raise StateError(f"{path}: {error}") from error
+
 
 class StyleModel(StyleView):
     """Learns play styles and archetypes from a stream of match results.
@@ -169,7 +176,7 @@ class StyleModel(StyleView):
     @classmethod
     def load(cls, path: str | Path, config: StyleConfig | None = None) -> Self:
         """Restore a saved model, with the settings that it had unless others are given. May raise `StateError`."""
-        snapshot = _read_snapshot(Path(path))
+        snapshot = Snapshot.read(path)
         players = {player_id: Player.from_bytes(data) for player_id, data in snapshot.players.items()}
         return cls(config or snapshot.config, Catalogue.from_bytes(snapshot.catalogue), players)
 
@@ -239,16 +246,3 @@ class StyleModel(StyleView):
         seen = self.catalogue.results  # the less there is to go on, the more a batch can change
         self._least_batch = min(self.config.reassign_every, max(_FIRST_BATCH + 7 * math.isqrt(seen), seen // 36))
         self._most_batch = min(self.config.reassign_every, seen // 8)
-
-
-def read_bookmark(path: Path) -> tuple[dict[int, int], str | None, dict[str, float]]:
-    """Return the `bookmark`, the `source` and the `erased` that a snapshot was saved with."""
-    snapshot = _read_snapshot(path)
-    return snapshot.bookmark or {}, snapshot.source, snapshot.erased or {}
-
-
-def _read_snapshot(path: Path) -> Snapshot:
-    try:
-        return storage.unpack("snapshot", path.read_bytes(), Snapshot)
-    except StateError as error:
-        raise StateError(f"{path}: {error}") from error

@@ -51,10 +51,6 @@ class Simulation:
     hybrids: dict[str, tuple[int, int]]
     switchers: dict[str, tuple[int, int]]
 
-    def label(self, index: int) -> int:
-        """Return the true style of `results[index]`."""
-        return int(self.true_styles[index])
-
 
 def simulate_results(
     *,

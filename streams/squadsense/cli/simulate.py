@@ -95,6 +95,7 @@ def _simulate_results(players: int, results: int, styles: int, seed: int) -> Ite
         seats = [(TEAMS[index % 2], index, result) for index, result in lobby]
         winner = max(TEAMS, key=lambda team: sum(result.score for side, _, result in seats if side == team))
         for team, index, result in seats:
-            truth = {"true_style": f"style-{season.label(index)}", "true_kind": kinds.get(result.player_id, "single")}
+            style, kind = season.true_styles[index], kinds.get(result.player_id, "single")
+            truth = {"true_style": f"style-{style}", "true_kind": kind}
             outcome: dict[str, str | float] = {"team": team, "won": float(team == winner)}
             yield replace(result, match_id=f"sim{seed}-{match_id}", extras={**truth, **outcome})

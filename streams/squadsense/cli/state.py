@@ -28,7 +28,7 @@ from squadsense.store.players import move_positions, read_model, replace_styles,
 from squadsense.store.reports import lost_at
 from squadsense_models.styles import MatchResult, Skip, StyleModel
 from squadsense_models.styles.config import log_outcome
-from squadsense_models.styles.model import read_bookmark
+from squadsense_models.styles.model import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ COMMIT_WAIT_S = 2
 RECORDS_TO_RECOGNISE = 100
 """A snapshot with no topic id is matched to the topic by this many records before its bookmark."""
 
-Snapshot = Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")]
+SnapshotFile = Annotated[Path, typer.Argument(metavar="FILE", help="A snapshot.")]
 
 
 class Bookmark(NamedTuple):
@@ -48,7 +48,7 @@ class Bookmark(NamedTuple):
 
 @options.with_settings("redis", "prefix")
 @explain_redis_errors()
-def export(file: Snapshot, settings: Settings) -> None:
+def export(file: SnapshotFile, settings: Settings) -> None:
     """Write the styles and every player to a file. The workers need not stop."""
     store = open_store(settings)
     if lost_at(store):
@@ -64,7 +64,7 @@ def export(file: Snapshot, settings: Settings) -> None:
 @options.with_settings("redis", "prefix")
 @explain_redis_errors()
 def import_(
-    file: Snapshot,
+    file: SnapshotFile,
     settings: Settings,
     replace: Annotated[bool, typer.Option("--replace", help="Discard the styles and players now in Redis.")] = False,
 ) -> None:
@@ -76,7 +76,7 @@ def import_(
     with styles_paused(store) as token:
         if store.redis.exists(store.keys.catalogue) and not replace:
             raise UserError(f"Redis already has styles under the prefix {settings.prefix}. --replace discards them.")
-        reconcile_markers(store, model, read_bookmark(file)[2])
+        reconcile_markers(store, model, Snapshot.read(file).erased or {})
         replace_styles(store, model, token, time.time())
     stderr.print(f"Loaded {_describe_size(model)}.")
 
@@ -96,8 +96,9 @@ def rebuild(
     model = StyleModel.load(file, settings.styles) if file else StyleModel(settings.styles)
     store = open_store(settings)
     with styles_paused(store) as token, show_progress("Rebuilding") as advance:
-        offsets, topic_id, known = read_bookmark(file) if file else ({}, None, {})
-        ranges, ends = _plan_replay(store, settings, model, Bookmark(offsets, topic_id), despite_gap=despite_gap)
+        saved = Snapshot.read(file) if file else Snapshot(settings.styles, b"", {})
+        bookmark, known = Bookmark(saved.bookmark or {}, saved.source), saved.erased or {}
+        ranges, ends = _plan_replay(store, settings, model, bookmark, despite_gap=despite_gap)
         erased = _replay_topic(model, settings, ranges, advance)
         reconcile_markers(store, model, known | {marker_of(store, id_): at for id_, at in erased.items()})
         move_positions(store, ends)

@@ -136,13 +136,11 @@ def player_routes(system: System, auth: Authorizer) -> APIRouter:
             raise HTTPException(422, str(error)) from error
         return replace(lineup, warnings=fixture.warnings() + lineup.warnings)
 
-    router.include_router(_population_routes(system.store, reader))
+    _add_population_routes(router, system.store, reader)
     return router
 
 
-def _population_routes(store: Store, reader: ModelReader) -> APIRouter:
-    router = APIRouter()
-
+def _add_population_routes(router: APIRouter, store: Store, reader: ModelReader) -> None:
     @router.get("/v1/styles")
     def styles() -> StylesView:
         """Every style and archetype, with its size and what its name rests on."""
@@ -177,5 +175,3 @@ def _population_routes(store: Store, reader: ModelReader) -> APIRouter:
             ids = list_members(store, (reader.read().resolve(of) or "") if of else EVERYONE, DASHBOARD_PAGE + 1, after)
             ids, complete = ids[:DASHBOARD_PAGE], len(ids) <= DASHBOARD_PAGE
         return SearchView(ids, complete, read_names(store, ids))
-
-    return router

@@ -160,7 +160,8 @@ def survey_players(store: Store, reader: ModelReader, *, afresh: bool = False) -
     *changes, surveyed = store.redis.hmget(key, "saves", "erasures", "surveyed")
     if surveyed == (revision := repr(changes).encode()) and not afresh:
         return
-    for page in _index_pages(store):
+    page = [""]
+    while page := list_members(store, EVERYONE, PLAYERS_PER_SURVEY_PAGE, after=page[-1]):
         while True:
             transaction = Transaction(store)
             transaction.only_if(key, store.redis.hget(key, "erasures") or b"", "erasures")
@@ -179,12 +180,6 @@ def survey_players(store: Store, reader: ModelReader, *, afresh: bool = False) -
     transaction.add("HSET", key, "surveyed", revision, "win_rates", to_json(tally.rates() if tally else []))
     with suppress(Conflict):  # an import, or another worker, has made a later survey meanwhile
         transaction.commit()
-
-
-def _index_pages(store: Store) -> Iterator[list[str]]:
-    page = [""]
-    while page := list_members(store, EVERYONE, PLAYERS_PER_SURVEY_PAGE, after=page[-1]):
-        yield page
 
 
 def read_win_rates(store: Store) -> list[WinRate] | None:

@@ -23,8 +23,8 @@ def test_results_have_the_papers_shape(simulation):
 def test_only_switchers_change_style_and_only_once(simulation):
     careers = defaultdict(list)
     for index, result in enumerate(simulation.results):
-        if careers[result.player_id][-1:] != [simulation.label(index)]:
-            careers[result.player_id].append(simulation.label(index))
+        if careers[result.player_id][-1:] != [simulation.true_styles[index]]:
+            careers[result.player_id].append(simulation.true_styles[index])
     assert {p: tuple(styles) for p, styles in careers.items() if len(styles) > 1} == simulation.switchers != {}
     assert simulation.hybrids
     assert not simulation.hybrids.keys() & simulation.switchers.keys()

@@ -1,7 +1,7 @@
 import pytest
 
 from squadsense_models.styles import Catalogue, StateError, StyleConfig, StyleModel
-from squadsense_models.styles.model import read_bookmark
+from squadsense_models.styles.model import Snapshot
 from tests.models.styles.lobby import result, roster, stored
 
 
@@ -10,7 +10,8 @@ def test_a_snapshot_restores_whole(model, game, tmp_path):
     loaded, more = StyleModel.load(tmp_path / "styles"), game.play(roster(), 12)
     assert loaded.learn_many(more) == model.learn_many(more)
     assert stored(loaded) == stored(model)
-    assert (read_bookmark(tmp_path / "styles"), len(list(tmp_path.iterdir()))) == (({0: 17}, "topic", {}), 1)
+    saved = Snapshot.read(tmp_path / "styles")
+    assert (saved.bookmark, saved.source, len(list(tmp_path.iterdir()))) == ({0: 17}, "topic", 1)
 
 
 @pytest.mark.parametrize(
