@@ -53,11 +53,17 @@ function Client:send(event)
 		self.blows = self.blows + 1
 		event.event_id = self.session .. "-" .. self.blows
 	end
-	local queue, is_tick = self.queue, event.units or (event.x and not event.score)
-	queue[#queue + 1] = {json = self.encode(event), is_tick = is_tick and true, at = self.now}
+	local json = self.encode(event)
 	if needs_id then
 		event.event_id = nil
 	end
+	self:send_json(json, event.units or (event.x and not event.score))
+end
+
+-- Queues an event that is JSON already. A tick may be dropped when it is stale, or when the queue is full.
+function Client:send_json(json, is_tick)
+	local queue = self.queue
+	queue[#queue + 1] = {json = json, is_tick = is_tick and true, at = self.now}
 	if #queue > self.most_queued then
 		local oldest_tick = 1
 		while oldest_tick < #queue and not queue[oldest_tick].is_tick do

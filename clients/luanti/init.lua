@@ -6,6 +6,8 @@ if not http then
 end
 
 local REPORT_EVERY_S = 0.1
+-- Units are written here, since write_json takes several times as long over them.
+local UNIT = '{"id":%s,"x":%.3f,"y":%.3f,"z":%.3f,"yaw":%.3f%s%s}'
 
 local function setting(name, default)
 	local value = minetest.settings:get("squadsense." .. name) or os.getenv("SQUADSENSE_" .. name:upper())
@@ -47,7 +49,7 @@ end
 
 -- Reports an entity as a bot, until it is removed.
 function squadsense.add_bot(object, id, team, squad)
-	bots[object] = {id = tostring(id), team = team, squad = squad}
+	bots[object] = {id = tostring(id), json_id = minetest.write_json(tostring(id)), team = team, squad = squad}
 end
 
 local function id_of(object)
@@ -119,23 +121,23 @@ local function report_squads()
 	local ticks = {}
 	local function tick_of(team, squad)
 		local key = squad_key(team, squad)
-		ticks[key] = ticks[key] or {match_id = squadsense.match_id, team = team, squad_id = squad, units = {}}
+		ticks[key] = ticks[key] or {team = team, squad_id = squad, units = {}}
 		return ticks[key]
 	end
-	local function add(object, unit, yaw, team, squad)
-		local at = object:get_pos()
-		unit.x, unit.y, unit.z, unit.yaw, unit.vehicle = at.x, at.y, at.z, yaw, object:get_attach() and true or nil
-		table.insert(tick_of(team, squad).units, unit)
+	local function add(object, json_id, more, yaw, team, squad)
+		local at, vehicle = object:get_pos(), object:get_attach() and ',"vehicle":true' or ""
+		table.insert(tick_of(team, squad).units, UNIT:format(json_id, at.x, at.y, at.z, yaw, vehicle, more))
 	end
 
 	for _, player in ipairs(minetest.get_connected_players()) do
 		if player:get_hp() > 0 then
-			add(player, {id = player:get_player_name()}, player:get_look_horizontal(), squadsense.get_squad(player))
+			local json_id = '"' .. player:get_player_name() .. '"' -- the engine allows only letters, digits, _ and -
+			add(player, json_id, "", player:get_look_horizontal(), squadsense.get_squad(player))
 		end
 	end
 	for object, bot in pairs(bots) do
 		if object:get_pos() then
-			add(object, {id = bot.id, ai = true}, object:get_yaw(), bot.team, bot.squad)
+			add(object, bot.json_id, ',"ai":true', object:get_yaw() or object:get_look_horizontal(), bot.team, bot.squad)
 		else
 			bots[object] = nil
 		end
@@ -146,8 +148,10 @@ local function report_squads()
 		end
 	end
 	for key, tick in pairs(ticks) do
-		tick.type, tick.ts, tick.order = "tick", ts, orders[key]
-		client:send(tick)
+		local header = {type = "tick", match_id = squadsense.match_id, team = tick.team, squad_id = tick.squad_id}
+		header.ts, header.order = ts, orders[key]
+		local opening = minetest.write_json(header):match("^(.*)}")
+		client:send_json(opening .. ',"units":[' .. table.concat(tick.units, ",") .. "]}", true)
 	end
 	squads_before = ticks
 end
