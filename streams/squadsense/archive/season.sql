@@ -36,7 +36,7 @@ ORDER BY played, match_id, team;
 
 CREATE VIEW season_fights AS
 SELECT
-    match_id, won, struck_first, range_m, formation, nullif(concat_ws(' ', tactic, phase), '') AS tactic,
-    len(members) AS size, len(enemy.members) AS enemy_size, concat_ws(' ', enemy.team, enemy.squad_id) AS enemy
+    match_id, team, won, struck_first, range_m, formation, nullif(concat_ws(' ', tactic, phase), '') AS tactic,
+    len(members) AS size, len(enemy.members) AS enemy_size, concat_ws(' ', nullif(enemy.team, enemy.squad_id), enemy.squad_id) AS enemy
 FROM (FROM fight_sides s WHERE is_subject(s, members))
 JOIN openings USING (match_id, fight_id, side);

@@ -16,6 +16,8 @@ const COLOURS = { won: "var(--accent)", lost: "var(--down)", undecided: "var(--q
 const season = JSON.parse(byId("data").textContent);
 const matches = season.matches.map((match, n) => ({ ...match, number: n + 1 }));
 const { fights } = season;
+// A match in which both sides have a squad of the name is listed for each.
+const onBothSides = matches.length - new Set(matches.map((match) => match.match_id)).size;
 
 const outcome = ({ won }) => (won === null ? "undecided" : won ? "won" : "lost");
 const record = (rows) => [true, false].map((won) => rows.filter((row) => row.won === won).length);
@@ -68,6 +70,8 @@ function story() {
   const told = ({ phrase, won, lost }) => `${phrase} (${won} won, ${lost} lost)`;
   return [
     `${season.name} played ${counted(matches.length, "match", "matches")}, won ${won} and lost ${lost}.`,
+    onBothSides > 0 &&
+      `That counts ${counted(onBothSides, "match", "matches")} again, since another side also had a squad of this name. For one side’s season, add --team.`,
     half > 1 && `Kills less deaths went from ${before} a match in the first ${half} to ${after} in the last ${half}.`,
     fights.length > 0 &&
       `Of ${counted(fights.length, "fight")}, they won ${figure(fightsWon)} and lost ${figure(fightsLost)}.`,
@@ -114,7 +118,8 @@ function split({ title, groups }) {
 
 function matchTable() {
   const byMatch = Map.groupBy(fights, (fight) => fight.match_id);
-  const fought = (n) => (match) => (fights.length ? record(byMatch.get(match.match_id) ?? [])[n] : null);
+  const own = ({ match_id: id, team }) => byMatch.get(id)?.filter((fight) => !onBothSides || fight.team === team) ?? [];
+  const fought = (n) => (match) => (fights.length ? record(own(match))[n] : null);
   const columns = [
     {
       title: "Match",
