@@ -2,7 +2,9 @@
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
-export const figure = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+const [WHOLE, TENTHS] = [0, 1].map((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+
+export const figure = (value) => (value < 10 ? TENTHS : WHOLE).format(value);
 
 export const counted = (count, one, many = `${one}s`) => `${figure(count)} ${count === 1 ? one : many}`;
 

@@ -5,6 +5,7 @@ import { duration, moment, percent } from "../format.js";
 import { get, mapPictures, poll, urlOf } from "../gateway.js";
 import { keyOf, nameOf } from "../map/lanes.js";
 import { tacticWords } from "../map/symbols.js";
+import { fetchReview } from "./early.js";
 import { Marker } from "./marking.js";
 import { PastMatch } from "./match.js";
 import { unpack } from "./recording.js";
@@ -70,7 +71,7 @@ function openMatch(query, signal) {
 
 async function sourceOf(id, signal, life) {
   const about = { match_id: id };
-  const [review, pictures] = await Promise.all([get("dashboard/review", about, signal), mapPictures(signal)]);
+  const [review, pictures] = await Promise.all([fetchReview(id, signal), mapPictures(signal)]);
   let spells;
   return {
     review,
