@@ -7,6 +7,9 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from squadsense.archive.review import review_season
+from squadsense.archive.storage import Archive
+from squadsense.gateway.pages import season_page
 from tests.game import ambush, end, of_type, replay, result, skirmish, squadsense
 from tests.streams.gateway.browser.conftest import INKED, picture
 
@@ -128,6 +131,17 @@ def test_the_review_tells_the_story_and_opens_the_playback(server, visit, new_pa
     expect(players.locator("td").first).to_have_text(MARKUP)
 
 
+def test_on_a_phone_a_link_scrolls_to_its_squad_among_many(server, visit, send, march):
+    """One squad is its whole team, as in Counter-Strike."""
+    squads = [march("many", name, team="zulu", seconds=(0, 1)) for name in (*map(str, range(30)), "zulu")]
+    send(server, [*(tick for ticks in squads for tick in ticks), end("many")], headers={"X-API-Key": ADMIN})
+    page = visit('matches?match=many&t=1&squad=["zulu","zulu"]', **PHONE)
+    chosen = page.locator(".squad[aria-pressed=true]")
+    expect(chosen.locator(".name")).to_have_text("zulu")
+    page.locator("#replay .axis").evaluate("axis => axis.scrollIntoView(false)")
+    expect(chosen).to_be_in_viewport(ratio=0.9)
+
+
 def test_a_season_is_one_file_too(server, new_page, archive, tmp_path):
     assert squadsense("matches", "report", archive, "--team", "red", "-o", tmp_path / "red.html").returncode == 0
     page = new_page((tmp_path / "red.html").as_uri(), **PHONE)
@@ -135,6 +149,17 @@ def test_a_season_is_one_file_too(server, new_page, archive, tmp_path):
     expect(page.locator(".split li", has_text="were struck first")).to_contain_text("0–3")  # noqa: RUF001
     expect(page.get_by_role("table", name="Matches").locator("tbody tr")).to_have_count(2)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_two_sides_squads_of_one_name_each_have_their_own_fights(server, send, new_page, archive, tmp_path):
+    events = [each | {"squad_id": "twin"} if "units" in each else each for each in skirmish("twins", kills=2)]
+    events = [each for each in events if each.get("units", [{"id": ""}])[0]["id"] != "c0"]
+    send(server, [*events, end("twins", winner="blue")], headers={"X-API-Key": ADMIN})
+    server.wait_until(lambda: ask(server, "v1/history/matches/twins").is_success)
+    (tmp_path / "twin.html").write_text(season_page(review_season(Archive(str(archive)), None, "twin", None)), "utf-8")
+    page = new_page((tmp_path / "twin.html").as_uri())
+    expect(page.locator(".story")).to_contain_text("That counts 1 match again")
+    expect(page.locator("tbody tr")).to_have_text(["twinswon20010blue", "twinslost02001red"])
 
 
 def test_a_search_leads_to_a_match_whose_kill_can_be_jumped_to_and_linked(server, visit):

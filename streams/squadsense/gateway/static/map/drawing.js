@@ -136,7 +136,8 @@ export function drawNames(pen, squads, boxes, camera) {
     const [text, gap] = [shortened(name), unitRadius(camera) + 5];
     const w = measure(pen, text, "11px");
     const sides = [spot[0] + gap, spot[0] - gap - w].map((x) => ({ x, y: spot[1] - 6, w, h: 12 }));
-    const box = sides.find((side) => !taken.some((other) => overlap(side, other))) ?? (out && sides[0]);
+    const whole = sides.filter(({ x }) => x >= 0 && x + w <= camera.width);
+    const box = whole.find((side) => !taken.some((other) => overlap(side, other))) ?? (out && (whole[0] ?? sides[0]));
     if (!box) continue;
     taken.push(box);
     write(pen, text, box.x, box.y + 10, out ? OUT : chosen ? INK.text : INK.quiet, "11px");

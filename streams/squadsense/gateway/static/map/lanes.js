@@ -9,9 +9,9 @@ const ROOM_FOR_WORDS = 0.01; // a narrower spell is drawn bare, since a long mat
 
 export const keyOf = ({ team, squad_id }) => JSON.stringify([team, squad_id]);
 
-/** A group that was found has its team in its id already. */
+/** A group that was found has its team in its id already, and so has a squad that is a whole team. */
 export const nameOf = ({ team, squad_id }) =>
-  squad_id?.startsWith(`${team}-group-`) ? squad_id : [team, squad_id].filter(Boolean).join(" ");
+  squad_id?.startsWith(`${team}-group-`) ? squad_id : [...new Set([team, squad_id])].filter(Boolean).join(" ");
 
 export const laneName = ({ name, look }) => el("span.name", { title: name }, teamMark(look), cut(name));
 

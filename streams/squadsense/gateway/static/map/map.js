@@ -43,7 +43,7 @@ export class MatchMap {
     Object.assign(followToggle, { checked: follow, onchange: () => (fit(), onFollow()) });
 
     const button = (text, name, onclick) => Object.assign(el("button", { "aria-label": name }, text), { onclick });
-    const tools = el(
+    this.tools = el(
       "div.map-tools",
       pictures.length > 0 && this.#pictureChooser(pictures, mapName),
       onFollow && el("label.toggle", followToggle, "Follow squad"),
@@ -51,7 +51,7 @@ export class MatchMap {
       button("−", "Zoom out", () => move(0, 0, 1 / ZOOM_STEP)),
       button("Fit", "Fit", fit),
     );
-    parent.replaceChildren(canvas, this.#legend, tools);
+    parent.replaceChildren(canvas, this.#legend, this.tools);
     const resizes = new ResizeObserver(() => this.wake());
     resizes.observe(canvas);
     signal.addEventListener("abort", () => resizes.disconnect());
@@ -117,14 +117,14 @@ export class MatchMap {
       drawSlots(pen, squad, camera);
     }
     for (const squad of squads) drawUnits(pen, squad, camera);
-    const captions = drawFire(pen, fire, camera);
-    const tags = drawTags(pen, squads, arrows, captions, camera);
-    drawNames(pen, squads, [...tags, ...captions], camera);
+    this.#showLegend(sides, squads, fire, pins);
+    const covered = [...drawFire(pen, fire, camera), ...[this.#legend, this.tools].map(boxOf)];
+    const tags = drawTags(pen, squads, arrows, covered, camera);
+    drawNames(pen, squads, [...tags, ...covered], camera);
     const units = squads.flatMap(({ key, name, units, spots }) =>
       spots.map((at, n) => ({ key, at, title: `${units[n].name}, ${name}` })),
     );
     this.#targets = [...tags, ...units, ...drawDeaths(pen, deaths, camera), ...drawPins(pen, pins, camera)];
-    this.#showLegend(sides, squads, fire, pins);
     return isMoving;
   }
 
@@ -142,6 +142,8 @@ export class MatchMap {
     );
   }
 }
+
+const boxOf = (node) => ({ x: node.offsetLeft, y: node.offsetTop, w: node.offsetWidth, h: node.offsetHeight });
 
 /** A cleared context that counts in CSS pixels. */
 function blank(canvas) {
