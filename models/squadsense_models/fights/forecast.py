@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from squadsense_models.compiled import compiled
+from squadsense_models.compiled import compiled, inner
 from squadsense_models.errors import ModelError
 from squadsense_models.ticks import Floats
 
@@ -65,12 +65,7 @@ class Scale(NamedTuple):
         return self._replace(kills=self.kills + 1, log_ranges=self.log_ranges + math.log(max(range_m, 0.5)))
 
     def with_walkers(self, contacts: Contacts) -> Self:
-        """Each person counts by the root of how far they went, which leaves out the still at any scale."""
-        moved = contacts["moved_m"].ravel() * (1 - contacts["mounted"].ravel())
-        weights = np.sqrt(moved)
-        return self._replace(
-            walkers=self.walkers + weights.sum().item(), walked_m=self.walked_m + float(weights @ moved)
-        )
+        return type(self)(self.kills, self.log_ranges, *_add_walkers(contacts, self.walkers, self.walked_m))
 
 
 class Forecaster(msgspec.Struct, frozen=True, dict=True):
@@ -117,9 +112,29 @@ class Forecaster(msgspec.Struct, frozen=True, dict=True):
         return (inputs @ self.weights + self.bias).reshape(-1, 2)
 
 
+@inner
 def probability_of_kill(log_odds: Floats) -> Floats:
-    odds: Floats = np.exp(log_odds.clip(max=30)).sum(axis=1)
+    odds: Floats = np.exp(np.minimum(np.logaddexp(log_odds.T[0], log_odds.T[1]), 30))
     return odds / (1 + odds)
+
+
+@compiled
+def find_likely(contacts: Contacts, log_odds: Floats, least: float) -> list[tuple[Any, ...]]:
+    """Return the two squads, their places, the first one's edge and the chance, wherever that is `least` or more."""
+    return [
+        (pair[0].squad, pair[1].squad, pair[0].at, pair[1].at, odds[0] - odds[1], probability_of_kill(odds))
+        for pair, odds in zip(contacts, log_odds)  # noqa: B905 (numba has no `strict`)
+        if probability_of_kill(odds) >= least
+    ]
+
+
+@compiled
+def _add_walkers(contacts: Contacts, walkers: float, walked_m: float) -> tuple[float, float]:
+    """Each person on foot counts by the root of how far they went, which leaves out the still at any scale."""
+    for contact in contacts.ravel():
+        weight = math.sqrt(contact.moved_m) * (1 - contact.mounted)
+        walkers, walked_m = walkers + weight, walked_m + weight * contact.moved_m
+    return walkers, walked_m
 
 
 @compiled

@@ -17,7 +17,7 @@ import numpy as np
 
 from squadsense_models.events.reader import read_records
 from squadsense_models.fights import forecast
-from squadsense_models.fights.forecast import Contacts, Forecaster
+from squadsense_models.fights.forecast import WARN_AT, Contacts, Forecaster
 from squadsense_models.fights.tracker import Blow, Fight, FightTracker, SquadKey, hash_squad
 from squadsense_models.nn import Floats, softmax
 from squadsense_models.records import Combat, Place
@@ -379,7 +379,8 @@ class TacticModel:
         if len(contacts):
             self._forecast(seen)
         if state.threats:
-            pairs["threat"] = [state.threats.get(each, 0) for each in pairs[["squad", "enemy"]].tolist()]
+            keys = zip(pairs["squad"].tolist(), pairs["enemy"].tolist(), strict=True)
+            pairs["threat"] = [state.threats.get(each, 0.0) for each in keys]
         self.on_measured(seen)
         return seen
 
@@ -387,13 +388,10 @@ class TacticModel:
         (battle, second, squads, _, contacts), fights = seen, seen.battle.state.fights
         fights.scale = fights.scale.with_walkers(contacts)
         log_odds = self.forecaster.log_odds(contacts, self.forecaster.unit_m(fights.scale))
-        chances = forecast.probability_of_kill(log_odds)
-        rows = (chances >= min(THREAT, forecast.WARN_AT)).nonzero()[0]
-        columns = contacts["squad"], contacts["at"], log_odds[:, 0] - log_odds[:, 1], chances
-        for (one, other), (here, there), edge, chance in zip(*(each[rows].tolist() for each in columns), strict=True):
+        for one, other, here, there, edge, chance in forecast.find_likely(contacts, log_odds, min(THREAT, WARN_AT)):
             if abs(edge) >= EDGE:
                 battle.state.threats[(one, other) if edge > 0 else (other, one)] = chance
-            if chance >= forecast.WARN_AT and one in squads and other in squads:
+            if chance >= WARN_AT and one in squads and other in squads:
                 self._report(battle, fights.warn(second, {squads[one]: here, squads[other]: there}, chance))
 
     def _classify(self, seen: Measurement) -> None:
