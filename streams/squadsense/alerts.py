@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from squadsense.events.outputs import AlertEvent, FightEvent, Severity, StyleEvent, event_id
 from squadsense_models.records import Slot
@@ -107,15 +107,8 @@ class TacticRule(Rule):
 
     kind: Literal["tactic"]
     cooldown_s: Seconds = 10
-    labels: frozenset[str] | None = None
+    labels: frozenset[Literal[LABELS[1:]]] | None = None  # type: ignore[valid-type]
     phase: Literal["set", "sprung"] | None = None
-
-    @field_validator("labels")
-    @classmethod
-    def _are_tactics(cls, labels: frozenset[str] | None) -> frozenset[str] | None:
-        if unknown := ", ".join(sorted(set(labels or ()) - set(LABELS[1:]))):
-            raise ValueError(f"there is no tactic {unknown}. They are {', '.join(LABELS[1:])}")
-        return labels
 
     def covers(self, label: str, phase: str | None) -> bool:
         return label in (self.labels or LABELS[1:]) and self.phase in (None, phase)

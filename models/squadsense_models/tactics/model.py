@@ -322,7 +322,7 @@ class TacticModel:
         if battle and (round_ is None or battle.state.round in (None, round_)):
             state, second = battle.state, battle.state.clock.second
             self._settle(battle, second, may_forecast=False)
-            self._report(battle, state.fights.settle(second, battle.window.locate, is_last=True))
+            self.news += [(battle, each) for each in state.fights.settle(second, battle.window.locate, is_last=True)]
             for squad in sorted(state.held, key=str):
                 if (ended := state.held.pop(squad)).tactic != _NONE:
                     self._report_change(battle, second, squad, HeldTactic(), ended, is_round_over=True)
@@ -358,7 +358,7 @@ class TacticModel:
             for squad in [each for each in fights.members if frame.samples and each not in frame.samples]:
                 if window.is_silent(squad, since=frame.second - windows.SILENT_S):
                     fights.drop_silent(squad)
-            self._report(battle, fights.settle(frame.second, window.locate))
+            self.news += [(battle, each) for each in fights.settle(frame.second, window.locate)]
             for squad in known - fights.in_play():
                 window.hide(squad, frame.second)
             # Between slow ticks nobody has moved, so fire that only goes on can wait for the next.
@@ -392,7 +392,8 @@ class TacticModel:
             if abs(edge) >= EDGE:
                 battle.state.threats[(one, other) if edge > 0 else (other, one)] = chance
             if chance >= WARN_AT and one in squads and other in squads:
-                self._report(battle, fights.warn(second, {squads[one]: here, squads[other]: there}, chance))
+                places = {squads[one]: here, squads[other]: there}
+                self.news += [(battle, each) for each in fights.warn(second, places, chance)]
 
     def _classify(self, seen: Measurement) -> None:
         """Update each squad that holds a tactic, or shows any sign of one."""
@@ -427,9 +428,6 @@ class TacticModel:
             self._report_change(seen.battle, second, squad, held, before, is_round_over=False)
         if tactic != _NONE or (held.rival_lead and not is_gone):
             state.held[squad] = held
-
-    def _report(self, battle: Battle, fights: Iterable[Fight]) -> None:
-        self.news += [(battle, fight) for fight in fights]
 
     def _report_change(
         self, battle: Battle, ts: float, squad: SquadKey, held: HeldTactic, ended: HeldTactic, *, is_round_over: bool

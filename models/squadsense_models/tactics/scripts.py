@@ -155,12 +155,9 @@ class Fight:
         self.troops.append(Troop(chance, of.squad if of else (side, len(self.troops)), at, size, spacing))
         return self.troops[-1]
 
-    def fire(self, by: Troop, at: Troop, start: float, end: float) -> None:
-        self.volleys.append(Volley(by, at, start, end))
-
     def trade_fire(self, first: Troop, second: Troop, start: float, end: float) -> None:
-        self.fire(first, second, start, end)
-        self.fire(second, first, start + self.chance.uniform(0.3, 3), end)
+        answered = start + self.chance.uniform(0.3, 3)
+        self.volleys += Volley(first, second, start, end), Volley(second, first, answered, end)
 
 
 def _draw_outline(chance: Chance, size: int) -> Points:
@@ -226,7 +223,7 @@ def assault(fight: Fight) -> None:
     us.mark_tactic(labels.ASSAULT, start, us.t, lead_s=4, tail_s=6)
     us.wait(chance.uniform(0, 25))
     if one_way := chance.one_of(((us, them), (them, us), None, None, None)):
-        fight.fire(*one_way, began, us.t)
+        fight.volleys.append(Volley(*one_way, began, us.t))
     else:
         fight.trade_fire(us, them, began, us.t)
     if chance.happens(0.3):  # friends give covering fire

@@ -15,14 +15,12 @@ from squadsense_models.records import Combat
 from squadsense_models.tactics.labels import NONE, TACTICS
 from squadsense_models.tactics.scripts import PAST_S, SCRIPTS, Fight, Troop, Volley, wander
 from squadsense_models.tactics.window import COMBAT_KINDS
-from squadsense_models.ticks import Squad, Tick
+from squadsense_models.ticks import Floats, Indices, Squad, Tick
 
 TEAMS = ("blue", "red")
 SQUADS = ("alpha", "bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel", "india", "juliet", "kilo", "lima")
 LONGEST_S = 240
 DOUBT = -1
-
-Times = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Telemetry:
 
 
 def simulate_fight(
-    match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None, range_m: float = 0
+    match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None
 ) -> list[Tick | Combat]:
     """Return one match's ticks and combat, in time order. A tick has its true `tactic`, unless that is in doubt.
 
@@ -68,7 +66,6 @@ def simulate_fight(
         seed: The same seed gives the same fight. Whatever is not given below is drawn from it.
         telemetry: How well the game reports.
         script: What happens: a key of `SCRIPTS`, such as "ambush", "flank" or "travel".
-        range_m: About how far apart the two sides fight.
 
     >>> events = simulate_fight("m1", seed=1, script="flank")
     >>> "flank" in {event.tactic for event in events if isinstance(event, Tick)}
@@ -76,7 +73,7 @@ def simulate_fight(
     """
     chance = Chance(seed, 7)
     telemetry = telemetry or Telemetry.draw(chance)
-    range_m = range_m or chance.between(12, 500)
+    range_m = chance.between(12, 500)
     fight = Fight(chance, range_m, min(chance.between(1.3, 7), max(1.3, range_m / 8)))
     weights = np.array([weight for weight, _ in SCRIPTS.values()])
     SCRIPTS[script or chance.choice(list(SCRIPTS), p=weights / weights.sum())][1](fight)
@@ -167,7 +164,7 @@ class _Recorder:
             name = SQUADS[number % len(SQUADS)] + "2" * (number // len(SQUADS))
             yield from self._ticks_of(Squad(self._match_id, TEAMS[side], name), troops, times - self._past_s)
 
-    def _ticks_of(self, squad: Squad, troops: list[Troop], times: Times) -> Iterator[Tick]:
+    def _ticks_of(self, squad: Squad, troops: list[Troop], times: Floats) -> Iterator[Tick]:
         courses = [troop.course(times) for troop in troops]
         xz = self._to_map(np.hstack([course + self._jitter(times, course.shape[1]) for course in courses]))
         gazes = np.hstack([self._gazes(troop, course, times) for troop, course in zip(troops, courses, strict=True)])
@@ -183,12 +180,12 @@ class _Recorder:
             unit_ids, yaws = tuple(ids[alive[n]].tolist()), yaw[n, alive[n]] if has_yaw else None
             yield Tick(squad, ts, unit_ids, xz[n, alive[n]], yaw=yaws, tactic=tactic, phase=phase)
 
-    def _to_map(self, points: Points) -> NDArray[np.float64]:
+    def _to_map(self, points: Points) -> Floats:
         """Return the points on the map, with x and z along a new last axis."""
         points = (points.conjugate() if self._mirrored else points) * self._turn + self._origin
         return np.stack([points.real, points.imag], axis=-1).round(0 if self._telemetry.whole_metres else 2)
 
-    def _jitter(self, times: Times, size: int) -> Points:
+    def _jitter(self, times: Floats, size: int) -> Points:
         """Return small offsets for each unit, since nobody keeps quite still."""
         chance, knots = self._chance, np.arange(-PAST_S, self._seconds + 8, self._chance.uniform(3, 8))
         shifts = chance.blob(len(knots) * size).reshape(size, -1) * chance.between(0.03, 0.8)
@@ -197,7 +194,7 @@ class _Recorder:
         fidgets: Points = np.stack([np.interp(times, knots, shift) for shift in shifts], axis=1) + jitter
         return fidgets
 
-    def _gazes(self, troop: Troop, course: Points, times: Times) -> Points:
+    def _gazes(self, troop: Troop, course: Points, times: Floats) -> Points:
         """People look where they last went, unless they have something to look at."""
         chance, step = self._chance, troop.course(times + 1) - course
         moving = abs(step) > 0.3
@@ -217,7 +214,7 @@ class _Recorder:
         looks: Points = gazes * np.exp(1j * error * (chance.normal(size=troop.size) + chance.normal(size=course.shape)))
         return looks
 
-    def _true_tactics(self, troop: Troop, times: Times) -> NDArray[np.int64]:
+    def _true_tactics(self, troop: Troop, times: Floats) -> Indices:
         truth = np.full(len(times), TACTICS.index(NONE))
         if troop.size < 2:
             return truth
