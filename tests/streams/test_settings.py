@@ -51,6 +51,7 @@ def test_a_file_saved_by_notepad_is_read(tmp_path, encoding):
         ("[rules.mine]\nseconds = 3", "rules.mine: a rule of your own needs a kind"),
         ("[rules.mine]\nkind = 'held'", "rules.mine: its kind must be one of 'formation_held'"),
         ("[rules.mine]\nkind = 'tactic'\nlabels = 'ambush'", "labels: it must be a list"),
+        ("[rules.mine]\nkind = 'tactic'\nlabels = ['none']", "labels.0: .* 'ambush', 'lure'"),
         ("limits = 5", "limits: it must be a table"),
         ("[keys]\nread = ['hunter2']", "keys.read.0: .* 16"),
         ("[webhooks.ops]\nurl = 'https://example.com'\nsecret = 'hunter2'", "webhooks.ops.secret: .*base64"),

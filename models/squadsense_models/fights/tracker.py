@@ -207,6 +207,11 @@ class FightTracker(msgspec.Struct, array_like=True):
         if roster.unit_ids:
             self.members[roster.squad] = roster.unit_ids
 
+    def _remove_member(self, squad: SquadKey, unit_id: str) -> None:
+        self.members[squad] = _without(self.members.get(squad, ()), unit_id)
+        if not self.members[squad]:
+            del self.members[squad]
+
     def _squad_at(self, ts: float, unit: str, squad_of: dict[str, SquadKey]) -> SquadKey | None:
         former, left_ts = self.former.get(unit, (None, math.inf))
         if unit in squad_of and not ts < left_ts < math.inf:
@@ -219,9 +224,7 @@ class FightTracker(msgspec.Struct, array_like=True):
         if on and blow.is_kill:
             self.recent_kills |= dict.fromkeys(blow.names, blow.ts)
             self.former[blow.victim] = on, math.inf
-            self.members[on] = _without(self.members.get(on, ()), blow.victim)
-            if not self.members[on]:
-                del self.members[on]
+            self._remove_member(on, blow.victim)
         if not (by and on) or by[0] == on[0]:
             return
         pair = pair_of(by, on)

@@ -106,8 +106,6 @@ class TacticClassifier:
 class RuleClassifier:
     """The strict rules alone."""
 
-    version = "rules"
-
     def logits(self, pairs: Records) -> Floats:
         return apply_rules(pairs, RULE_RANKS, -np.inf)
 
@@ -116,7 +114,6 @@ Classifier = TacticClassifier | RuleClassifier
 
 
 def save_model(folder: Path, card: Card, weights: Weights) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / NETWORK_FILE, **weights._asdict())
     nn.write_card(folder, card)
 

@@ -35,7 +35,7 @@ class TacticStep:
         models = TacticClassifier.load(settings.tactics_model), Forecaster.load(settings.fights_model)
         self._model = TacticModel(*models, wait_for_combat=settings.tactics != "on")
         self._rules, self._fight_rules = settings.rules_of(TacticRule), settings.rules_of(FightRule)
-        self.is_on, self.version = settings.tactics != "off", self._model.classifier.version
+        self.is_on, self.version = settings.tactics != "off", models[0].version
 
     def warm_up(self) -> None:
         if self.is_on:
