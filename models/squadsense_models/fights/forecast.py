@@ -31,6 +31,9 @@ WARN_AT = 0.37
 REACH_M, REACH_RANGES = 700.0, 5
 """Squads get no forecast if they are further apart than both of these."""
 
+USUAL_GAZE = 0.24
+"""The mean of each input on gaze in `arma-battles`. It stands in where the ticks have no `yaw`, and the cosine is 0."""
+
 _FACTS = (
     "range_m",  # to the nearest of the other squad
     "enemy_m",  # to the nearest enemy of any squad
@@ -151,8 +154,8 @@ def make_inputs(contacts: Contacts, units_m: Floats) -> Floats:
                 math.log(contact.people + 1.0),
                 math.log(contact.party_people + 1.0),
                 math.log(contact.still_s + 1.0),
-                max(contact.facing, 0.0) ** 8,  # only a look straight at them counts
-                1.0 * contact.party_facing,
+                max(contact.facing, 0.0) ** 8 if contact.facing else USUAL_GAZE,  # only a look straight at them counts
+                1.0 * contact.party_facing if contact.party_facing else USUAL_GAZE,
                 1.0 * contact.mounted,
                 math.asinh(10 * contact.moved_m / range_m),
                 math.asinh(3 * contact.gained_m / range_m),

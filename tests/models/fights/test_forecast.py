@@ -40,6 +40,12 @@ def test_the_side_that_is_looking_is_the_likelier_to_kill_first():
     assert looking > looking_away + 0.5
 
 
+def test_people_with_no_yaw_are_not_taken_to_look_away():
+    rows = contacts([60] * 3, **dict.fromkeys(("facing", "party_facing"), np.c_[[0.01, 0, 1]]))
+    aside, unknown, straight = probability_of_kill(SHIPPED.log_odds(rows, SHIPPED.range_m))
+    assert 1.1 * aside < unknown < straight
+
+
 def test_a_contact_is_labelled_by_the_next_minute_and_left_out_during_a_fight():
     sides = [Side("blue", "a", []), Side("red", "b", [])]
     fight = Fight(phase="ended", ts=150, sides=sides, opened=(0, 0), start_ts=90, kill_ts=100, first_blood=1)
