@@ -57,11 +57,11 @@ def evaluate(sources: Sources, matches: Matches = 200, as_json: options.AsJson =
 
 def read_rounds(sources: list[str], most_matches: int, settings: Settings) -> list[Examples]:
     with stderr.status("Replaying the matches"):
-        plays = (play for source in sources for play in training.read_play(source, settings, most_matches))
-        return [examples for play in plays for examples in collect_examples(play)]
+        plays = ((source, play) for source in sources for play in training.read_play(source, settings, most_matches))
+        return [examples for source, play in plays for examples in collect_examples(source, play)]
 
 
-def collect_examples(events: Iterable[Tick | Combat]) -> list[Examples]:
+def collect_examples(source: str, events: Iterable[Tick | Combat]) -> list[Examples]:
     """Put events through the same model as live ones, and keep what each of its forecasts saw."""
     model = TacticModel(RuleClassifier())
     moments, fights = defaultdict[Battle, list[Moment]](list), defaultdict[Battle, list[Fight]](list)
@@ -75,7 +75,8 @@ def collect_examples(events: Iterable[Tick | Combat]) -> list[Examples]:
     model.end_all()
     for battle, news in model.news:
         fights[battle] += [news] if isinstance(news, Fight) and news.phase == "ended" else []
-    return [Examples.of(battle.match_id, seen, fights[battle]) for battle, seen in moments.items()]
+    # Two recordings may well use the same match id.
+    return [Examples.of(f"{source}:{battle.match_id}", seen, fights[battle]) for battle, seen in moments.items()]
 
 
 def _print_scores(

@@ -40,6 +40,12 @@ def test_a_forecast_is_learned_from_an_archive_and_served(tmp_path):
     assert "range alone" in run("fights", "evaluate", game, "--fights-model", out).stdout
 
 
+def test_files_with_the_same_match_id_are_different_matches(tmp_path):
+    for file in (files := [tmp_path / "monday.jsonl", tmp_path / "tuesday.jsonl"]):
+        file.write_bytes(as_lines(duels("m1", 1)))
+    assert orjson.loads(run("fights", "evaluate", *files, "--json").stdout)["matches"] == 2
+
+
 @pytest.mark.parametrize("count", [3, 0])
 def test_with_too_few_fights_it_says_how_many_it_needs(tmp_path, count):
     (tmp_path / "game.jsonl").write_bytes(as_lines(duels("m1", count) or duels("m1", 1)[:1]))
