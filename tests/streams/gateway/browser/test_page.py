@@ -318,7 +318,7 @@ def test_a_hung_gateway_and_an_absent_redis_are_each_called_what_they_are(visit)
 def test_ids_and_names_from_the_game_are_shown_as_text(watch):
     page = watch(MARKUP)
     expect(page.locator("#matches [aria-current=true]")).to_have_text(MARKUP)
-    expect(page.locator(".squad .name")).to_have_text(f"{MARKUP} {MARKUP}")
+    expect(page.locator(".squad .name")).to_have_text(MARKUP)  # its team has the same name
     expect(page.locator(".feed")).to_contain_text(MARKUP)
     expect(page.get_by_role("img", name="Raster: units")).to_be_visible()
 
