@@ -33,7 +33,7 @@ oldest: services | $(BIN)/pip  ## the service's tests, on the lowest versions th
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable .
 	$(BIN)/uv pip freeze --quiet --python $(OLDEST) --exclude-editable > $(OLDEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/versions.txt \
-		hypothesis jsonschema "moto[server]" pandas polars playwright psutil pytest pytest-timeout pytest-xdist
+		hypothesis jsonschema kafka-python "moto[server]" pandas polars playwright psutil pytest pytest-timeout pytest-xdist
 	$(OLDEST)/bin/squadsense --version
 	$(ONE_THREAD) $(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile $(OLDEST_TESTS) $(ARGS)
 
