@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -74,10 +75,12 @@ class Networks(torch.nn.Module):
         padded = padded.to(device, torch.float16, memory_format=torch.channels_last)
         self.to(device, torch.float16).eval().requires_grad_(False)
         run = _capture_graph(lambda: self(padded)) if padded.is_cuda else lambda: self(padded)
+        in_use = threading.Lock()
 
         def forward(frames: Floats) -> Floats:
-            padded[: len(frames)] = torch.from_numpy(frames).to(device)
-            return run()[: len(frames)].to("cpu", torch.float32, copy=True).numpy()  # the next run writes over it
+            with in_use:  # every run reads and writes the same tensors
+                padded[: len(frames)] = torch.from_numpy(frames).to(device)
+                return run()[: len(frames)].to("cpu", torch.float32, copy=True).numpy()
 
         return ImageRuntime(self.raster, forward, len(padded) * pixels**2)
 
@@ -143,7 +146,8 @@ def _capture_graph(run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         logits = run()
 
-    def replay() -> torch.Tensor:
+    # A graph holds only the addresses of the weights. They belong to `run`, and would be freed along with it.
+    def replay(_owner: object = run) -> torch.Tensor:
         graph.replay()
         return logits
 

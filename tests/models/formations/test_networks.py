@@ -1,6 +1,10 @@
 """The code that serves on a GPU. Without one it runs on torch's CPU device, all but the capture of CUDA graphs."""
 
 import dataclasses
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -34,3 +38,14 @@ def test_a_batch_keeps_its_answer_when_the_next_is_written_to_the_same_tensor(en
     due = runtime.logits(poses)
     monkeypatch.setattr(networks.Networks, "forward", lambda *given: torch.mul(forward(*given).float(), 1, out=static))
     np.testing.assert_array_equal(runtime.logits(poses), due)
+    with ThreadPoolExecutor(3) as threads:
+        np.testing.assert_array_equal(np.concatenate([*threads.map(runtime.logits, poses.split(1))]), due)
+
+
+def test_a_captured_graph_keeps_the_weights_that_it_reads(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", MagicMock())
+    weights = torch.ones(2)
+    replay, alive = networks._capture_graph(partial(torch.neg, weights)), weakref.ref(weights)
+    del weights
+    assert alive() is not None
+    assert replay().tolist() == [-1, -1]
