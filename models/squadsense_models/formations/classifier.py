@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 
 from squadsense_models.compiled import compiled
 from squadsense_models.formations.raster import AlignedRaster, Dots, Poses, Raster
-from squadsense_models.formations.shapes import Outline
 from squadsense_models.nn import CARD_FILE, Floats, damaged, linear, read_card, read_layers, relu, softmax, write_card
 
 FORMAT, FOREST_FORMAT = 2, 3
@@ -58,10 +57,9 @@ class Card(msgspec.Struct, frozen=True):
     def read(cls, folder: Path) -> Self:
         return read_card(folder, cls, FOREST_FORMAT)
 
-    def outlines(self) -> tuple[Outline, ...]:
-        """Return the drawn shapes that the networks were trained on."""
-        recipes = [stage["trained"] for stage in self.history if "trained" in stage]
-        return msgspec.convert(recipes[-1].get("outlines", ()) if recipes else (), tuple[Outline, ...])
+    def recipe(self) -> dict[str, Any]:
+        """Return the fields of the recipe that last trained the networks, or none if the card does not say."""
+        return next((stage["trained"] for stage in reversed(self.history) if "trained" in stage), {})
 
     def write(self, folder: Path) -> None:
         write_card(folder, msgspec.structs.replace(self, format=FORMAT if self.backbones else FOREST_FORMAT))
@@ -122,9 +120,6 @@ class Student:
         if [layer.shape for layer in layers] != [(1 + rows, width) for rows, width in layer_sizes(len(card.labels))]:
             raise damaged(folder / STUDENT_FILE, f"it does not match the labels in {CARD_FILE}")
         return cls(layers, card.student_threshold, isinstance(card.raster, AlignedRaster) and card.raster.handed)
-
-    def write(self, folder: Path) -> None:
-        np.savez(folder / STUDENT_FILE, **self.layers._asdict())
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Return an array of shape (poses, labels). A row does not depend on the others."""

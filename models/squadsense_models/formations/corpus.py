@@ -55,8 +55,8 @@ class Recipe(msgspec.Struct, frozen=True):
     def of(cls, card: Card) -> Self:
         """Return the recipe that last trained a model."""
         try:
-            return msgspec.convert([stage["trained"] for stage in card.history if "trained" in stage][-1], cls)
-        except (IndexError, msgspec.ValidationError) as error:
+            return msgspec.convert(card.recipe(), cls)
+        except msgspec.ValidationError as error:
             raise ModelError("The model's card does not say how it was trained. Train the model again.") from error
 
     def with_shapes(self, outlines: Sequence[Outline]) -> Self:

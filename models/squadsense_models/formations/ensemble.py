@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from squadsense_models.formations.classifier import ONNX_FILE, SHIPPED, STUDENT_FILE, TORCH_FILE, Card, Student
 from squadsense_models.formations.forest import SHAPES_FILE, TREES_FILE, Forest
+from squadsense_models.formations.layouts import LearnedShape
 from squadsense_models.formations.raster import ImageRuntime, Poses, Raster
-from squadsense_models.formations.shapes import SHAPES, Formation, Outline
+from squadsense_models.formations.shapes import SHAPES, Outline, Shape
 from squadsense_models.nn import CARD_FILE, choose_device, damaged, read_part, softmax
 
 MODEL_FILES = CARD_FILE, ONNX_FILE, TORCH_FILE, STUDENT_FILE, TREES_FILE, SHAPES_FILE
@@ -84,16 +86,14 @@ class Ensemble:
     def outlines(self) -> tuple[Outline, ...]:
         """Return the drawn shapes that the model and its parents know."""
         if not isinstance(self.runtime, Forest):
-            return self.card.outlines()
+            return msgspec.convert(self.card.recipe().get("outlines", ()), tuple[Outline, ...])
         return *(self.parent.outlines() if self.parent else ()), *self.runtime.shapes.outlines
 
-    def shapes(self) -> dict[str, Formation]:
+    def shapes(self) -> dict[str, Shape | LearnedShape]:
         """Return the shape of each label that has slots."""
-        drawn: dict[str, Formation] = {outline.name: outline.shape() for outline in self.outlines()}
-        if not isinstance(self.runtime, Forest):
-            return drawn | {shape.name: shape for shape in SHAPES}
-        inherited = self.parent.shapes() if self.parent else {}
-        return inherited | drawn | {shape.name: shape for shape in self.runtime.shapes.learned}
+        drawn = {outline.name: outline.shape() for outline in self.outlines()}
+        own = self.runtime.shapes.learned if isinstance(self.runtime, Forest) else SHAPES
+        return {**(self.parent.shapes() if self.parent else {}), **drawn, **{shape.name: shape for shape in own}}
 
     def probabilities(self, poses: Poses) -> NDArray[np.float64]:
         """Return calibrated probabilities of shape (poses, labels). A row does not depend on the others.

@@ -191,7 +191,7 @@ def count_empty_slots(body: Points, points: Points, transform: Transform, spacin
     """Return equation (2) for each slot and the unit that is nearest to it."""
     total = 0.0
     for point in points:
-        total += _unit_loss(_nearest_squared(body, slot_at(transform, point), len(body)), spacing)
+        total += _unit_loss(nearest_squared(body, slot_at(transform, point), len(body)), spacing)
     return total
 
 
@@ -200,7 +200,7 @@ def median_spacing(places: Points) -> float:
     """Return the median distance to a nearest neighbour, which is 0 for one unit."""
     gaps = np.zeros(len(places))
     for i in range(len(places) if len(places) > 1 else 0):
-        gaps[i] = math.sqrt(_nearest_squared(places, places[i], i))
+        gaps[i] = math.sqrt(nearest_squared(places, places[i], i))
     return median(gaps)
 
 
@@ -237,7 +237,8 @@ def match_units(places: Points, body_size: int, layout: Points, transform: Trans
 
 
 @inner
-def _nearest_squared(places: Points, point: complex, left_out: int) -> float:
+def nearest_squared(places: Points, point: complex, left_out: int) -> float:
+    """Return the squared distance from a point to the nearest place, other than the one that is `left_out`."""
     nearest = math.inf
     for i in range(len(places)):
         nearest = min(nearest, squared(places[i] - point) if i != left_out else math.inf)

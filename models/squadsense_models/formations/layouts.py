@@ -12,6 +12,10 @@ from squadsense_models.formations.shapes import CLUSTER, OUT_SPACINGS, Coordinat
 COMPARED, MOST_LAYOUTS = 24, 4
 """How many poses of one label and size are compared with each other, and the most layouts that they give."""
 
+LOOSE_SPACINGS, BORROWED = 0.3, 6
+"""Where poses usually differ by more than this, as people's do, each size borrows from the nearest sizes up to so many
+layouts. It may have been seen in only one squad, whose habits are not everyone's."""
+
 ALIKE_SPACINGS, MOST_LEEWAY = 0.6, 3.0
 """Two poses are one layout if every unit is this near its match. Sloppier people get more leeway, up to a bound."""
 
@@ -34,22 +38,25 @@ class LearnedShape(msgspec.Struct, frozen=True):
     def learn(cls, name: str, examples: Sequence[Points]) -> Self:
         """Learn from an array of shape (poses, units) for each size, with up to `COMPARED` poses."""
         found = [_find_layouts(squads) for squads in examples]
-        layouts = [[(round(z.real, 2), round(z.imag, 2)) for z in one.tolist()] for each, _ in found for one in each]
-        leeway = np.clip(np.quantile([miss for _, worst in found for miss in worst], 0.9), OUT_SPACINGS, MOST_LEEWAY)
-        return cls(name, layouts, round(float(leeway), 2))
+        layouts, misses = [one for each, _ in found for one in each], [miss for _, worst in found for miss in worst]
+        if np.quantile(misses, 0.6) > LOOSE_SPACINGS:
+            nearest = {size: sorted(layouts, key=lambda one: abs(len(one) - size)) for size in map(len, layouts)}
+            layouts = [_resize(one, size) for size, each in nearest.items() for one in each[:BORROWED]]
+        stored = [[(round(z.real, 2), round(z.imag, 2)) for z in one.tolist()] for one in layouts]
+        return cls(name, stored, round(float(np.clip(np.quantile(misses, 0.9), OUT_SPACINGS, MOST_LEEWAY)), 2))
 
     def layouts_for(self, size: int) -> list[Points]:
-        """Return the layouts of this size. For a size that was never seen, resize those of the nearest on each side."""
-        sizes = {len(layout) for layout in self.layouts}
-        nearest = {min(sizes, key=lambda n: (side * (n - size) < 0, abs(n - size))) for side in (1, -1)}
-        chosen = sorted((one for one in self.layouts if len(one) in nearest), key=lambda one: abs(len(one) - size))
-        return [_resize(np.array(one) @ [1, 1j], size, in_turns) for one in chosen for in_turns in (False, True)]
+        """Return the layouts of this size. For a size that was never seen, resize those of the nearest sizes."""
+        nearest = sorted(self.layouts, key=lambda one: abs(len(one) - size))
+        chosen = [one for one in nearest if len(one) == size] or nearest[:MOST_LAYOUTS]
+        return [_resize(np.array(one) @ [1, 1j], size) for one in chosen]
 
     def form(self, size: int) -> Form:
-        """A resized layout is only a guess, so it gets the most leeway. A `cluster` is a huddle in any model."""
-        layouts, leeway = self.layouts_for(size), self.leeway if size in map(len, self.layouts) else MOST_LEEWAY
-        gap, is_huddle = _gap_of(layouts[0]), self.name == CLUSTER.name
-        return Form([layout / gap for layout in layouts], (0.8 * gap, 1.25 * gap), leeway, huddle=is_huddle)
+        """Return how a squad of this size stands. A `cluster` is a huddle in any model."""
+        layouts, guessed = self.layouts_for(size), size not in map(len, self.layouts)
+        gaps = [*map(_gap_of, layouts)]
+        in_spacings, spacing_m = [*map(np.divide, layouts, gaps)], (0.8 * min(gaps), 1.25 * max(gaps))
+        return Form(in_spacings, spacing_m, self.leeway, huddle=self.name == CLUSTER.name, guessed=guessed)
 
 
 def _gap_of(layout: Points) -> float:
@@ -76,11 +83,10 @@ def _find_layouts(squads: Points) -> tuple[list[Points], list[float]]:
     return layouts, worst.tolist()
 
 
-def _resize(layout: Points, size: int, in_turns: bool) -> Points:
-    """Take units from the rear and the wings, or carry rows on where that is most compact. The sides may take turns."""
+def _resize(layout: Points, size: int) -> Points:
+    """Take units from the rear and the wings, or carry rows on where that is most compact."""
     while len(layout) != size:
-        layout = layout if in_turns else layout - layout.mean()
-        gap = _gap_of(layout)
+        layout, gap = layout - layout.mean(), _gap_of(layout)
         heavier = np.sign(layout.imag.sum()) * (abs(layout.imag.sum()) > gap / 2)
         if len(layout) > size:
             is_spare = heavier * layout.imag >= 0

@@ -145,7 +145,8 @@ class FormationModel:
         detached = [tuple(compress(ids, away[start:end])) for ids, (start, end) in spans]
         body = batch.unit_ids, detached, [(h.real, h.imag) if h else None for h in heading], mounted
         extents = [[count or None for count in column] for column in (ranks, files)]
-        slots = placements.fits(), placements.slots(batch.unit_ids), moving, *extents
+        fits = [None if formation == NO_LABEL else fit for formation, _, fit, *_ in placements.squads.tolist()]
+        slots = fits, placements.slots(batch.unit_ids), moving, *extents
         readings = map(Reading, map(name, label), confidence, changed, map(name, previous), *flags, *body, *slots)
         return tables.Answers(readings, lambda: (t.squad._asdict() | {"round": t.round, "ts": t.ts} for t in ticks))
 

@@ -92,10 +92,9 @@ class Networks(torch.nn.Module):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / TORCH_FILE).write_bytes(safetensors.torch.save(weights))
         (folder / ONNX_FILE).write_bytes(graph)
+        (folder / STUDENT_FILE).unlink(missing_ok=True)
         if student:
-            student.write(folder)
-        else:
-            (folder / STUDENT_FILE).unlink(missing_ok=True)
+            np.savez(folder / STUDENT_FILE, **student.layers._asdict())
         msgspec.structs.replace(self.card, student_threshold=student.threshold if student else None).write(folder)
 
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple, Protocol, Self
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -41,12 +41,8 @@ class Form(NamedTuple):
     bends: bool = False
     huddle: bool = False
     """It has slots only when it is ordered."""
-
-
-class Formation(Protocol):
-    """A shape that has slots, whether it was drawn or learned."""
-
-    def form(self, size: int) -> Form: ...
+    guessed: bool = False
+    """The layouts come from other sizes, so a unit that stands close to a squadmate is not out of position."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,10 +277,9 @@ VARIANTS = 24
 
 def check_distinct(new: Sequence[Outline], known: Sequence[Outline] = ()) -> tuple[Outline, ...]:
     """Refuse a shape that is like another. Return `new`, with mirror images made handed unless they say otherwise."""
-    settled = tuple(
-        replace(one, handed=True) if one.handed is None and any(_are_mirror_twins(one, other) for other in new) else one
-        for one in new
-    )
+    pairs = [(one.shape(), other.shape()) for one in new for other in new if one.handed is None]
+    twins = {one.name for one, other in pairs if _are_alike(one, other, mirrored=True) and not _are_alike(one, other)}
+    settled = tuple(replace(one, handed=True) if one.name in twins else one for one in new)
     others = [*SHAPES, *(outline.shape() for outline in known)]
     for shape in (outline.shape() for outline in settled):
         for other in others:
@@ -296,10 +291,6 @@ def check_distinct(new: Sequence[Outline], known: Sequence[Outline] = ()) -> tup
 def has_mirror_image(shape: Shape, among: Sequence[Shape]) -> bool:
     """Return whether one of the shapes, which may be the shape itself, is its mirror image."""
     return any(_are_alike(shape, other, mirrored=True) for other in among if not other.squeezed)
-
-
-def _are_mirror_twins(one: Outline, other: Outline) -> bool:
-    return _are_alike(one.shape(), other.shape(), mirrored=True) and not _are_alike(one.shape(), other.shape())
 
 
 def _refuse_if_alike(shape: Shape, other: Shape) -> None:

@@ -23,7 +23,8 @@ from squadsense_models.compiled import compiled, inner, length
 from squadsense_models.formations import arrays, fitting, ranks
 from squadsense_models.formations.arrays import Record, Records, clamp, distances_from
 from squadsense_models.formations.fitting import Give, Seating, Transform, fit_transform, misses_of, total_loss
-from squadsense_models.formations.shapes import MOST_LAYOUTS, OUT_SPACINGS, Formation
+from squadsense_models.formations.layouts import LearnedShape
+from squadsense_models.formations.shapes import MOST_LAYOUTS, OUT_SPACINGS, Shape
 from squadsense_models.formations.tracking import NO_LABEL, TERMS, UNSETTLED_RATE, Pools
 from squadsense_models.formations.window import HUDDLE_RADIUS_M, MIN_UNITS, find_unit
 from squadsense_models.records import Heading, Slot
@@ -88,9 +89,6 @@ class Placements(NamedTuple):
     def blank(cls, starts: Indices) -> Self:
         return cls(np.zeros(len(starts) - 1, PLACED_SQUAD), np.zeros(starts[-1], PLACED_UNIT), np.array(starts))
 
-    def fits(self) -> list[float | None]:
-        return [None if formation == NO_LABEL else fit for formation, _, fit, *_ in self.squads.tolist()]
-
     def slots(self, unit_ids: Sequence[Sequence[str]]) -> Iterator[tuple[Slot, ...]]:
         """Yield each squad's slots, given its members."""
         slot, ids = self.units["slot"], [id_ for squad in unit_ids for id_ in squad]
@@ -136,6 +134,7 @@ FORM = np.dtype(
         ("filling", "<i8"),
         ("bends", "?"),
         ("huddle", "?"),
+        ("guessed", "?"),
     ],
     align=True,
 )
@@ -145,7 +144,7 @@ FORM = np.dtype(
 class Layouts:
     """A `FORM` for each size and label, and all their layouts' points. A size is drawn when a squad first has it."""
 
-    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Formation]) -> None:
+    def __init__(self, labels: Sequence[str], shapes: Mapping[str, Shape | LearnedShape]) -> None:
         self._shapes = {n: shapes[label] for n, label in enumerate(labels) if label in shapes}
         self.formations: dict[str | None, int] = {labels[n]: n for n in self._shapes}
         """The index of each label that has a shape, and so can be ordered."""
@@ -438,11 +437,14 @@ def _place_squad(plan: Record, seats: Records, forms: Records, placed: Record, u
     misses, astray = misses_of(squad.places, squad.points, shown), misses_of(squad.places, squad.points, fitted)
     leaders_miss, leaders_stray = (misses[squad.leader], astray[squad.leader]) if squad.leader >= 0 else (0j, 0j)
     allowed_m = max(form.leeway * fitted.spacing, HUDDLE_RADIUS_M * math.sqrt(plan.count) if form.huddle else 1.0)
+    apart_m = max(allowed_m, form.leeway * fitting.median_spacing(squad.body)) if form.guessed else 0.0
     for i, seat in enumerate(squad.seat_of):
         unit, to_go = units[seat], leaders_miss - misses[i]
         unit.slot = seats[seat].position + plan.facing * (to_go if plan.mirrored else to_go.conjugate())
         # Nobody is to blame for a wheel or a bend that the whole squad makes.
         unit.off_m, unit.out = length(to_go), min(length(to_go), length(leaders_stray - astray[i])) > allowed_m
+        if unit.out and form.guessed and not seats[seat].detached:
+            unit.out = fitting.nearest_squared(squad.places, squad.places[i], i) > apart_m**2
         placed.fit += math.exp(-((OUT_SPACINGS * length(to_go) / allowed_m) ** 2)) / len(seats)
 
 

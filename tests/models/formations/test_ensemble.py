@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from squadsense_models.formations import Ensemble, ModelError
-from squadsense_models.formations.classifier import SHIPPED, Student
+from squadsense_models.formations.classifier import SHIPPED
 from squadsense_models.formations.gamepad import gamepad_sessions
 from squadsense_models.formations.learning import collect_poses
 from squadsense_models.nn import choose_device
@@ -78,7 +78,9 @@ def test_without_a_driver_auto_means_cpu_and_torch_is_not_asked(monkeypatch):
 def test_the_version_covers_every_file_of_weights(ensemble, folder, name):
     weights = bytearray((folder / name).read_bytes())
     if name == "student.npz":
-        Student(ensemble.student.layers._replace(output=-ensemble.student.layers.output), 0.5).write(folder)
+        np.savez(
+            folder / "student.npz", **ensemble.student.layers._asdict() | {"output": -ensemble.student.layers.output}
+        )
     else:
         weights[len(weights) // 2] ^= 1
         (folder / name).write_bytes(weights)

@@ -7,6 +7,7 @@ from squadsense_models.chance import Chance
 from squadsense_models.formations import Ensemble, FormationModel, ModelError, Squad, Tick, learning
 from squadsense_models.formations.classifier import SHIPPED
 from squadsense_models.formations.evaluate import Scores, blamed_share, hold_out, predict_labels
+from squadsense_models.formations.layouts import LearnedShape
 from squadsense_models.formations.shapes import Outline
 
 
@@ -63,6 +64,21 @@ def test_a_games_shapes_are_known_by_its_names_and_their_slots_blame_nobody_even
     predictions = predict_labels(Ensemble.load(folder), without_orders(drill(9, units)))
     assert min(Scores.of(predictions).recall.values()) > 0.9
     assert blamed_share(predictions) == 0
+
+
+def test_at_a_new_size_only_a_unit_that_stands_apart_is_blamed(folder, walk):
+    points, model = block(20, 7), FormationModel(Ensemble.load(folder))  # three ranks, where it was taught two
+    ticks = walk(points, spacing=1) + walk(points + 4.5 * (np.arange(20) == 3), spacing=1, start=5)
+    readings = model.observe_many([replace(tick, order="close order") for tick in ticks])
+    assert [[slot.id for slot in readings[n].slots if slot.out] for n in (49, -1)] == [[], ["p3"]]
+
+
+@pytest.mark.parametrize(("off_m", "borrows"), [(0.05, False), (0.4, True)], ids=["bots", "people"])
+def test_only_loose_squads_borrow_the_layouts_of_other_sizes(off_m, borrows):
+    chance, sizes = Chance(0), ((6, 6), (8, 4))
+    seen = [np.array([block(size, files) + off_m * chance.blob(size) for _ in range(20)]) for size, files in sizes]
+    depths = [np.ptp(layout.real) for layout in LearnedShape.learn("line", seen).layouts_for(6)]
+    assert (min(depths) < 1, max(depths) > 1.5) == (True, borrows)
 
 
 def test_two_blocks_are_one_body_but_a_stray_is_still_detached_and_blamed(folder):
