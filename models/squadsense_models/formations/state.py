@@ -64,8 +64,6 @@ class SquadTable:
 
     def add_column(self, name: str, blank: ArrayLike) -> None:
         """Add a column of the type and shape of `blank`, which is what it holds for a new squad."""
-        if name in self._columns:
-            raise ValueError(f"The table already has a column {name!r}.")
         self._blanks[name] = blank = np.array(blank)
         self._columns[name] = np.full((len(self.pools.blocks), *blank.shape), blank)
 
@@ -149,7 +147,7 @@ class SquadTable:
         """Return a snapshot of each of these rows. `labels` names the labels that they hold."""
         (blocks, units, units_before_jump, seats), tracks, plans = self.pools, self["track"], self["plan"]
         starts, names = blocks["start"][rows], [*labels, None]
-        track, plan, answer = (_as_bytes(self[name])[rows] for name in ("track", "plan", "answer"))
+        track, plan, answer = (a.reshape(len(a), -1).view(np.uint8)[rows] for a in (tracks, plans, self["answer"]))
         formations = [names[formation] for formation in plans["formation"][rows].tolist()]
         seat_bytes = _slice_bytes(seats, starts, plans["count"][rows])
         parts = zip(
@@ -236,10 +234,6 @@ def unit_key(unit_id: str) -> int:
 
 
 _encode = msgspec.msgpack.Encoder().encode
-
-
-def _as_bytes(column: NDArray[Any]) -> NDArray[np.uint8]:
-    return column.reshape(len(column), -1).view(np.uint8)
 
 
 def _join_bytes(*columns: NDArray[np.uint8]) -> list[bytes]:

@@ -33,11 +33,6 @@ def test_an_added_column_grows_with_the_table_and_is_blank_for_each_new_squad(bl
     assert table["own"][early] == blank
 
 
-def test_a_column_cannot_take_the_name_of_another():
-    with pytest.raises(ValueError, match="already has a column"):
-        SquadTable().add_column("track", 0)
-
-
 def test_the_table_shows_each_squad_as_of_its_latest_tick_that_was_believed(model):
     latest = list(zip(MATCH, model.observe_many(MATCH), strict=True))[-5:]
     model.observe_many(MATCH[:5])
