@@ -57,7 +57,7 @@ class Telemetry:
 
 
 def simulate_fight(
-    match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None
+    match_id: str, seed: int, telemetry: Telemetry | None = None, script: str | None = None, range_m: float = 0
 ) -> list[Tick | Combat]:
     """Return one match's ticks and combat, in time order. A tick has its true `tactic`, unless that is in doubt.
 
@@ -66,6 +66,7 @@ def simulate_fight(
         seed: The same seed gives the same fight. Whatever is not given below is drawn from it.
         telemetry: How well the game reports.
         script: What happens: a key of `SCRIPTS`, such as "ambush", "flank" or "travel".
+        range_m: About how far apart the two sides fight.
 
     >>> events = simulate_fight("m1", seed=1, script="flank")
     >>> "flank" in {event.tactic for event in events if isinstance(event, Tick)}
@@ -73,7 +74,7 @@ def simulate_fight(
     """
     chance = Chance(seed, 7)
     telemetry = telemetry or Telemetry.draw(chance)
-    range_m = chance.between(12, 500)
+    range_m = range_m or chance.between(12, 500)
     fight = Fight(chance, range_m, min(chance.between(1.3, 7), max(1.3, range_m / 8)))
     weights = np.array([weight for weight, _ in SCRIPTS.values()])
     SCRIPTS[script or chance.choice(list(SCRIPTS), p=weights / weights.sum())][1](fight)
