@@ -27,6 +27,7 @@ CONDITIONS = {
     "whole metres, no yaw": replace(CLEAN, whole_metres=True, yaw=False),
     "a fifth of events lost": replace(CLEAN, lost=0.2),
     "crowds": replace(CLEAN, bystanders=5, loners=16),
+    "a mix": None,  # each fight draws its own
 }
 FIRST_SEED = 10_000
 """Lower seeds guided the rules and the simulator."""
