@@ -85,8 +85,7 @@ def simulate_fight(
     events: list[Tick | Combat] = [event for volley in fight.volleys for event in recorder.combat(volley)]
     events += [Combat(match_id, 0, telemetry.detail)] * bool(telemetry.past_s)
     events += recorder.ticks()
-    sent = [event for event in events if event.ts >= 0]
-    kept = [event for event in sent if not (telemetry.lost and chance.happens(telemetry.lost))]
+    kept = [event for event in events if event.ts >= 0 and not (telemetry.lost and chance.happens(telemetry.lost))]
     return sorted(kept, key=attrgetter("ts"))
 
 
