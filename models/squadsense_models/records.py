@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-MIN_DURATION_S = 300.0
-"""By default, a match must last longer than this for its results to count."""
+MIN_DURATION_S, MIN_SCORE = 300.0, 100.0
+"""By default, a result counts only if it is above both."""
 
 
 @dataclass(slots=True)

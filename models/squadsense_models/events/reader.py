@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice, pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from squadsense_models.errors import UserError
 from squadsense_models.events import schema
@@ -16,25 +16,16 @@ from squadsense_models.events.faults import Fault, FaultCode, LimitExceeded, Lim
 from squadsense_models.events.files import CHUNK_BYTES, to_utf8
 from squadsense_models.events.json_events import Decoder, split_events
 from squadsense_models.events.normalize import Profile, coordinate_system
-from squadsense_models.events.sanity_checks import UNGROUPED, SanityChecker
+from squadsense_models.events.sanity_checks import UNGROUPED, ResultSettings, SanityChecker
 from squadsense_models.events.schema import CombatEvent, EndEvent, Event, Incoming, PositionEvent, TickEvent
 from squadsense_models.events.sources import Opener, ParseTicks, Run, Source, read_sources
-from squadsense_models.records import MIN_DURATION_S, Combat, MatchResult
+from squadsense_models.records import Combat, MatchResult
 from squadsense_models.tables import Table, TableError, is_frame
 from squadsense_models.ticks import Tick
 
 log = logging.getLogger("squadsense.events.reader")  # under the public path, where a program would configure it
 
 _FAULTS_LOGGED = 5
-
-
-class ResultSettings(Protocol):
-    """What the reader needs of a `StyleConfig`."""
-
-    @property
-    def categorical(self) -> Sequence[str]: ...
-    @property
-    def min_duration_s(self) -> float: ...
 
 
 class Reader:
@@ -48,7 +39,7 @@ class Reader:
         axes: The ground axes, to the right and up the map, as in `"x,-y"`. They replace the profile's.
         units_per_metre: Replaces the profile's unit of length.
         tick_rate: Frames in a second, if the times of ticks, positions and combat count frames.
-        styles: A `StyleConfig`. It tells which extras are categorical, and how short a match is too short.
+        styles: A `StyleConfig`. It tells which extras are categorical, and which results count.
 
     Attributes:
         warnings: The warnings about the input so far, by kind. Each is also logged once.
@@ -83,7 +74,7 @@ class Reader:
         coordinates, names = coordinate_system(self.profile, axes, units_per_metre, tick_rate), Columns(columns, given)
         self._decoder = Decoder(coordinates, limits, names, self._warn)
         self._opener = Opener(self._decoder, styles.categorical if styles else ())
-        self._checker = SanityChecker(styles.min_duration_s if styles else MIN_DURATION_S, self._warn)
+        self._checker = SanityChecker(styles, self._warn)
         self._assembler, self.omitted = Assembler(limits), self._decoder.omitted
         for text in names.misspelling_warnings():
             self._warn(text)

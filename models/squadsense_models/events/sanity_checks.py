@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, pairwise
 from statistics import median
+from typing import Protocol
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from squadsense_models.events.assembler import LONGEST_WAIT_S
 from squadsense_models.events.normalize import Warn
 from squadsense_models.events.schema import CombatEvent, EndEvent, PositionEvent, TickEvent, unpack_tick
-from squadsense_models.records import MatchResult
+from squadsense_models.records import MIN_DURATION_S, MIN_SCORE, MatchResult
 from squadsense_models.ticks import NO_TICKS, Floats, TickBatch
 
 InputWarning = tuple[str, str]
@@ -94,6 +95,17 @@ class _Sighting(msgspec.Struct):
     transfers: int = 0
 
 
+class ResultSettings(Protocol):
+    """What the reader needs of a `StyleConfig`."""
+
+    @property
+    def categorical(self) -> Sequence[str]: ...
+    @property
+    def min_duration_s(self) -> float: ...
+    @property
+    def min_score(self) -> float: ...
+
+
 class InputSample:
     """A short run of the input: a few squads, their matches' combat, and some results.
 
@@ -105,7 +117,7 @@ class InputSample:
         self._squads: dict[tuple[object, ...], _Squad] = {}
         self._units: dict[str, dict[str, _Sighting]] = {}
         self._combat: list[CombatEvent] = []
-        self._durations: list[float | None] = []
+        self._results: list[MatchResult] = []
         self._newest: dict[object, float] = {}
         self._ends = Counter[str]()  # after which a clock may start again
         self._lagging_ticks = self._lagging_combat = self._silent_attackers = 0
@@ -128,7 +140,7 @@ class InputSample:
             elif isinstance(event, EndEvent) and event.match_id in self._units:
                 self._ends[event.match_id] += 1
             elif isinstance(event, MatchResult) and self.room > 0:
-                self._durations.append(event.duration_s)
+                self._results.append(event)
                 self.room -= 4
             if self.is_full:
                 break
@@ -137,7 +149,7 @@ class InputSample:
     def wants_match(self, match_id: str) -> bool:
         return len(self._squads) < SAMPLED_SQUADS or match_id in self._units
 
-    def warnings(self, shortest_match_s: float) -> Iterator[InputWarning]:
+    def warnings(self, styles: ResultSettings | None) -> Iterator[InputWarning]:
         squads = list(self._squads.values())
         tracks = [track for squad in squads for track in squad.tracks.values()]
         openings = [squad for squad in squads if len(squad.times) >= _MIN_EVIDENCE]
@@ -148,7 +160,7 @@ class InputSample:
         yield from ((kind, _WARNINGS[kind]) for kind in dict.fromkeys(kinds))
         yield from _check_scale(tracks, self._neighbour_distances())
         yield from _check_yaw(tracks)
-        yield from _check_durations(self._durations, shortest_match_s)
+        yield from _check_results(self._results, styles)
 
     def motion(self) -> tuple[float, float, float]:
         """Return the usual samples in a second, speed on the move, and distance to a neighbour, or 0 for any."""
@@ -215,8 +227,8 @@ class InputSample:
 class SanityChecker:
     """Samples a stream at longer and longer intervals, so that checking it costs next to nothing."""
 
-    def __init__(self, shortest_match_s: float, warn: Warn) -> None:
-        self._shortest_match_s, self._warn, self._sample = shortest_match_s, warn, InputSample()
+    def __init__(self, styles: ResultSettings | None, warn: Warn) -> None:
+        self._styles, self._warn, self._sample = styles, warn, InputSample()
         self._seen = self._next_sample_at = 0
         self._has_seen_combat = False
 
@@ -257,7 +269,7 @@ class SanityChecker:
         self._sample, self._next_sample_at = InputSample(), self._seen + min(2 * self._seen, _LONGEST_PAUSE)
 
     def _report(self, sample: InputSample) -> None:
-        for kind, text in sample.warnings(self._shortest_match_s):
+        for kind, text in sample.warnings(self._styles):
             self._warn(text, kind)
 
 
@@ -366,13 +378,18 @@ def _check_yaw(tracks: list[list[_Point]]) -> Iterator[InputWarning]:
         yield "yaw", f"Units look where they go only if yaw is {best}, or send a facing vector."
 
 
-def _check_durations(durations: list[float | None], shortest_s: float) -> Iterator[InputWarning]:
-    most = max(_MIN_EVIDENCE, _LARGE_SHARE * len(durations))
-    if len(short := [seconds for seconds in durations if seconds is not None and seconds <= shortest_s]) >= most:
+def _check_results(results: list[MatchResult], styles: ResultSettings | None) -> Iterator[InputWarning]:
+    shortest_s, lowest = (styles.min_duration_s, styles.min_score) if styles else (MIN_DURATION_S, MIN_SCORE)
+    most = max(_MIN_EVIDENCE, _LARGE_SHARE * len(results))
+    if len(low := [result.score for result in results if result.score <= lowest]) >= most:
+        cause = f"score is about {median(low):g}, and must be over {lowest:g}"
+        yield "score", f"Most results score too little to count: {cause}. If that is usual, lower styles.min_score."
+    durations = [result.duration_s for result in results if result.duration_s is not None]
+    if len(short := [seconds for seconds in durations if seconds <= shortest_s]) >= most:
         cause = f"duration_s is about {median(short):g}, and must be over {shortest_s:g}"
         fix = "Send seconds, leave it out if it is not known, or set styles.min_duration_s."
         yield "duration", f"Most results are too short to count: {cause}. {fix}"
-    elif len(long := [seconds for seconds in durations if seconds is not None and seconds > _TOO_LONG_S]) >= most:
+    elif len(long := [seconds for seconds in durations if seconds > _TOO_LONG_S]) >= most:
         days = median(long) / 86_400
         yield "duration", f"Most matches last about {days:,.0f} days. If not, send duration_s in seconds."
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
 
-from squadsense_models.records import MatchResult
+from squadsense_models.records import MIN_DURATION_S, MIN_SCORE, MatchResult
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ class StyleConfig:
     """
 
     outcome: str = "score"
-    min_duration_s: float = 300.0
-    min_score: float = 100.0
+    min_duration_s: float = MIN_DURATION_S
+    min_score: float = MIN_SCORE
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     reassign_every: int = 5000

@@ -235,7 +235,7 @@ class Ingester:
             return []
         sample = InputSample()
         allowance.spend(sample.add(items), now)
-        found = sample.warnings(self._settings.styles.min_duration_s)
+        found = sample.warnings(self._settings.styles)
         return [warning[1] for warning in found if new_squads or warning != UNGROUPED]
 
     async def _publish(self, messages: Sequence[Message]) -> None:

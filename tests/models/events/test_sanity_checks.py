@@ -91,6 +91,7 @@ def fight(team="red", enemy="r{}".format, start=0, **combat):
         (fight(start=3_000, attacker="Player 1"), "attacker"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 10} for n in range(60)], "duration_s"),
         ([{"match_id": n, "player_id": 1, "ts": n, "score": 900, "duration_s": 6e5} for n in range(60)], "7 days"),
+        ([{"match_id": n, "player_id": 1, "ts": n, "score": n % 30} for n in range(60)], "styles.min_score"),
         (march(place=lambda x, z: {"x": z, "z": x, "yaw": 1.5}), "radians"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -161,7 +162,7 @@ def test_no_stretch_of_a_real_recording_gets_one(real_data, name):
     for start in range(0, len(events), 150):
         sample = InputSample()
         sample.add(events[start : start + 300])
-        assert list(sample.warnings(shortest_match_s=300)) == []
+        assert list(sample.warnings(styles=None)) == []
 
 
 @pytest.mark.parametrize("profile", [Profile.UNREAL, Profile.SOURCE])
