@@ -22,7 +22,8 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"squadsense: {error.filename or 'cannot go on'}: {error.strerror or error}.")
     finally:
-        gc.freeze()  # or the interpreter collects several times as it exits, walking every module's objects
+        if "torch" not in sys.modules:  # whose bindings would print all that is frozen, as leaks
+            gc.freeze()  # or the interpreter collects several times as it exits, walking every module's objects
 
 
 if __name__ == "__main__":

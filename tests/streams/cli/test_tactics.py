@@ -33,9 +33,10 @@ def test_a_trained_model_is_served(tmp_path):
 def test_an_adapted_model_is_scored_and_says_what_it_learned_from(tmp_path):
     fights, out = tmp_path / "fights.jsonl", tmp_path / "mine"
     succeeds("simulate", "--results", 0, "--matches", 0, "--fights", 4, "-o", fights)
-    table = succeeds("tactics", "adapt", fights, "--out", out, "--steps", 5, "--fights", 2, "--threads", 1)
+    done = squadsense("tactics", "adapt", fights, "--out", out, "--steps", 5, "--fights", 2, "--threads", 1)
+    assert (done.returncode, b"leaked" in done.stderr) == (0, False), done.stderr
     adapted = TacticClassifier.load(out).card.history[-1]["adapted"]
-    assert b"simulator" in table
+    assert b"simulator" in done.stdout
     assert adapted["steps"] == 5
     assert adapted["labelled"] > 0
 
