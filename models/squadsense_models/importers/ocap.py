@@ -94,11 +94,8 @@ def read(recording: Recording) -> Iterator[CleanEvent]:
                 yield match.combat(kind, ts, ids.get(attacker), ids.get(victim), **fields)
     if not match.players:
         raise UserError("It is an OCAP recording, but has no living soldier on any side that can be read.")
-
-    def score(id_: str) -> float:
-        return round(sum(match.players[id_].postings.values())) + POINTS_FOR_A_KILL * match.players[id_].kills
-
-    yield from match.end(_find_winner(mission.events, match), score)
+    scores = {id_: round(sum(p.postings.values())) + POINTS_FOR_A_KILL * p.kills for id_, p in match.players.items()}
+    yield from match.end(_find_winner(mission.events, match), scores.__getitem__)
 
 
 def _decode_mission(recording: Recording) -> _Mission:
@@ -126,7 +123,7 @@ def _sight(soldiers: list[_Entity], frame: int, ids: dict[int, str], vehicles: d
         side = sample.side if sample.side in _SIDES else soldier.side
         if not sample.alive or side not in _SIDES:
             continue
-        name = _plain_name(sample.name or soldier.name)
+        name = plain_id(sample.name or soldier.name)
         if (soldier.is_player if sample.is_player is None else sample.is_player) and name and name not in people:
             unit: dict[str, Any] = {"id": name, "name": name}
             people.add(name)
@@ -138,10 +135,7 @@ def _sight(soldiers: list[_Entity], frame: int, ids: dict[int, str], vehicles: d
         if sample.in_vehicle:
             unit["vehicle"] = vehicles.get(soldier.id, True)
         roles = _roles(sample.role or soldier.role or soldier.description)
-        yield side, _plain_name(sample.group or soldier.group) or None, unit, roles
-
-
-_plain_name = lru_cache(4096)(plain_id)
+        yield side, plain_id(sample.group or soldier.group) or None, unit, roles
 
 
 @lru_cache(4096)

@@ -61,7 +61,8 @@ def recognises(recording: Recording) -> bool:
 
 
 def read(recording: Recording) -> Iterator[CleanEvent]:
-    messages = _split_messages(recording.unpack(_inflate(recording) if _is_zlib(recording.head) else None))
+    is_zlib = recording.head[:1] == b"\x78" and int.from_bytes(recording.head[:2], "big") % 31 == 0
+    messages = _split_messages(recording.unpack(_inflate(recording) if is_zlib else None))
     kind, body = next(messages, (None, b""))
     if kind != _Kind.SERVER or not (server := _SERVER.match(body)):
         raise UserError("It is not a PRdemo recording, or it is damaged from the start.")
@@ -90,10 +91,6 @@ def read(recording: Recording) -> Iterator[CleanEvent]:
     if not is_whole:
         recording.warn_cut_short()
     yield from match.end(winner, lambda name: roster.by_name[name]["score"])
-
-
-def _is_zlib(head: bytes) -> bool:
-    return head[:1] == b"\x78" and int.from_bytes(head[:2], "big") % 31 == 0
 
 
 def _inflate(recording: Recording) -> Iterator[bytes]:

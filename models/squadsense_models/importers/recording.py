@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,7 @@ class Match:
         yield {"type": "end", "match_id": self._id, "winner": winner}
 
 
+@lru_cache(4096)
 def plain_id(name: str) -> str:
     """Return a name as it can serve for an id."""
     return "".join(filter(str.isprintable, name)).strip()[:128]
