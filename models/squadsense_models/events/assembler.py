@@ -3,9 +3,9 @@
 A squad's positions gather until one of its players reports a second time. That closes a tick, stamped with the
 earliest time among them. Everyone else then has a position on either side of that time, and is placed between the two.
 
-Before that, `Reorderer` puts a match's positions and combat in time order. Nothing waits until a position has come
-late. From then on an event waits until every player has reported past its time, or for twice the lateness that has
-been seen, and never for more than `LONGEST_WAIT_S` of the match's time.
+Before that, `Reorderer` puts a match's positions and combat in time order. Once each player has sent two, nothing
+waits until a position has come late. From then on an event waits until every player has reported past its time, or
+for twice the lateness that has been seen, and never for more than `LONGEST_WAIT_S` of the match's time.
 """
 
 import math
@@ -28,7 +28,7 @@ STRAGGLER_S = 5.0
 _BACKLOG_S = 2.0
 LONGEST_WAIT_S = 30.0
 QUIET_S = 6.0
-"""By the wall clock: how long a lone player waits for the others' first uploads, and a backlog for its other parts."""
+"""By the wall clock: how long a match waits for its players' first uploads, and a backlog for its other parts."""
 _LATE_S = 0.2
 _LONGEST_STEP_S = 5.0
 """A player's time that is further ahead of their last is believed only once another follows."""
@@ -85,6 +85,7 @@ class Reorderer(msgspec.Struct, array_like=True):
         if sender.offset and abs(position.ts - self.newest) > abs(position.ts + sender.offset - self.newest):
             position = msgspec.structs.replace(position, ts=position.ts + sender.offset)
         ts, squad_ts = position.ts, self.squad_times.get(squad, -math.inf)
+        late_s = (self.newest if squad_ts == -math.inf and self.newest < ts + LONGEST_WAIT_S else squad_ts) - ts
         if 0 <= sender.ts - ts <= _SET_BACK_S:
             if not self.wait_s:  # most likely sent again, which is no reason to begin waiting
                 self._hold(position)
@@ -99,8 +100,8 @@ class Reorderer(msgspec.Struct, array_like=True):
             sender.ts, sender.alive, sender.behind = ts, position.alive, []
             if (believed := ts if ts - sender.before <= _LONGEST_STEP_S else sender.before) > squad_ts:
                 self.squad_times[squad], self.newest = believed, max(self.newest, believed)
-        if squad_ts - ts > _LATE_S:
-            self.wait_s, self.late_at = max(self.wait_s, min(2 * (squad_ts - ts) + 1, LONGEST_WAIT_S)), self.newest
+        if late_s > _LATE_S:  # for its squad, or for the match if the squad is new
+            self.wait_s, self.late_at = max(self.wait_s, min(2 * late_s + 1, LONGEST_WAIT_S)), self.newest
         self.began = min(self.began, ts)
         self._hold(position)
         return False
@@ -140,8 +141,11 @@ class Reorderer(msgspec.Struct, array_like=True):
     def _safe_until(self, now: float) -> float:
         if now < self.backlog_until:
             return -math.inf
-        if len(self.senders) == 1 and now < self.began_at + QUIET_S and self.newest < self.began + LONGEST_WAIT_S:
-            return -math.inf  # this may be only the first of several uploads
+        is_alone = len(self.senders) == 1
+        if now < self.began_at + QUIET_S and self.newest < self.began + (LONGEST_WAIT_S if is_alone else QUIET_S):
+            if is_alone or self.wait_s or any(each.before == -math.inf for each in self.senders.values()):
+                return -math.inf  # these may be only the first of several uploads
+            self.began_at = -math.inf
         if self.newest > max(self.late_at, self.began) + _FORGOTTEN_S + self.wait_s:
             self.wait_s = self.slack_s = 0.0
         if not self.wait_s or now > self.arrived + self.wait_s:
@@ -222,7 +226,7 @@ class Assembler:
         match = self.matches.get(event.match_id)
         if isinstance(event, CombatEvent):
             return [] if match and match.queue.hold_combat(event, now) else [event]
-        if match is None:
+        if match is None or (event.team, event.squad_id) not in match.squads:
             if fault := self._begin(event, now):
                 return [fault]
             match = self.matches[event.match_id]

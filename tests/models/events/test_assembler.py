@@ -120,14 +120,21 @@ def test_positions_that_come_in_bunches_give_the_same_ticks_with_combat_in_its_p
 def test_positions_that_overtake_one_another_are_soon_in_step():
     chance = np.random.default_rng(0)
     ticks = assembled(sorted(walk(20), key=lambda position: position.ts + chance.random()))
+    assert ticks[0].ts == 0
     assert np.diff([tick.ts for tick in ticks if 3 < tick.ts < 17]) == pytest.approx(0.1, abs=0.03)
     assert_in_step(ticks[30:])
 
 
-def test_staggered_uploads_settle_and_one_who_stops_is_waited_for_only_so_long():
+def test_staggered_uploads_lose_nothing_and_one_who_stops_is_waited_for_only_so_long():
     ticks = assembled(uploaded(walk(60, lost=lambda player, step: player == 3 and step > 300), 5, staggered=True))
-    assert_in_step([tick for tick in ticks if 5 < tick.ts < 30])
+    assert (ticks[0].ts, len(ticks[0].units)) == (0, 4)
+    assert_in_step([tick for tick in ticks if 0 < tick.ts < 30])
     assert (len(ticks[-1].units), ticks[-1].ts > 50) == (3, True)
+
+
+def test_first_uploads_that_come_from_different_squads_are_waited_for():
+    events = [replace(p, squad_id=str(int(p.player_id) % 2)) for p in walk(20)]
+    assert assembled(uploaded(events, 5))[:100] == assembled(events)[:100]
 
 
 def test_a_backlog_from_several_partitions_is_put_in_order_however_long():
@@ -165,7 +172,7 @@ def test_a_new_round_starts_afresh_and_an_end_names_its_squads():
 
 
 def test_one_player_too_many_is_refused_by_name():
-    [fault] = assembled([at(player, 0.0) for player in range(3)], Assembler(Limits(units_per_squad=2)))
+    fault = assembled(walk(1, range(3)), Assembler(Limits(units_per_squad=2)))[0]
     assert isinstance(fault, Fault)
     assert "limits.units_per_squad" in fault.reason
 
