@@ -22,13 +22,15 @@ FIELDS = UNIT_FIELDS.union({"type"}, *(schema.__struct_fields__ for schema in SC
 _API_NAMES = {
     "match_id": ("game_id",),
     "player_id": ("puuid", "account_id"),
-    "ts": ("game_end_timestamp", "end_time", "start_time"),
+    "ts": ("game_end_timestamp", "end_time", "start_time", "game_creation"),
     "duration_s": ("game_duration", "duration"),
     "mode": ("game_mode",),
     "map": ("map_name", "map_id"),
-    "team": ("team_id", "team_number"),
+    "team": ("team_id", "team_number", "is_radiant"),
+    "won": ("win",),
 }
 """What Riot's and OpenDota's APIs call the fields of a match."""
+_OF_A_MATCH = {name for of in ("match_id", "ts", "duration_s", "mode", "map") for name in (of, *_API_NAMES[of])}
 _BY_LETTERS = {field.replace("_", ""): field for field in FIELDS} | {"attackerid": "attacker", "victimid": "victim"}
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
@@ -75,9 +77,11 @@ class Columns:
         return fields | dict(found)
 
     def players_in(self, match: Fields) -> Iterator[Fields]:
-        """Yield the fields of each player that a match lists, with what the objects around them say."""
-        metadata = match["metadata"] if type(match.get("metadata")) is dict else {}
-        return map(with_api_names, map(self.fields_of, _find_players(metadata | match)))
+        """Yield the fields of each player that a match lists, with what the objects around and beside them say."""
+        beside = (pair for part in match.values() if type(part) is dict for pair in part.items())
+        match = {key: value for key, value in beside if field_name(key) in _OF_A_MATCH} | match
+        own_id = {"match_id": id_} if (id_ := self.rename(match).get("match_id")) else {}  # both may be called id
+        return (with_api_names(self.fields_of(player) | own_id) for player in _find_players(match))
 
     def mapped_first(self, fields: Sequence[str]) -> list[str]:
         """Order the fields that can say one thing, so that any that `--column` names comes first."""

@@ -80,25 +80,20 @@ class Decoder(Normalizer):
                 break
         return None
 
-    def decode_any(self, text: bytes | Fault) -> Iterable[Event | Fault]:
-        """Decode one event in any form. There are several if it turns out to hold several."""
+    def decode_any(self, text: bytes | Fault, inherited: Fields | None = None) -> Iterable[Event | Fault]:
+        """Decode one event in any form, or the several that it holds. `inherited` is what its wrappers say."""
         if isinstance(text, Fault):
             return [text]
-        if text.startswith(b"{") and (events := self.decode_clean(text)):
+        if not inherited and text.startswith(b"{") and (events := self.decode_clean(text)):
             return events
-        events = self._normalize(text, {})
-        return (isinstance(events[0], Fault) and not events[1:] and self._unwrap(text)) or events
-
-    def _normalize(self, text: bytes | Fault, inherited: Fields) -> list[Event | Fault]:
-        if isinstance(text, Fault):
-            return [text]
         try:
             record = decode_object(text, self.limits)
-        except EventError as error:
-            return [error.fault(text)]
-        return self.to_events(inherited | self.columns.fields_of(record), text, record)
+        except EventError as error:  # only the outermost wrapper may be past the limits of one event
+            return (inherited is None and self._unwrap(text, {})) or [error.fault(text)]
+        events = self.to_events((inherited or {}) | self.columns.fields_of(record), text, record)
+        return (isinstance(events[0], Fault) and not events[1:] and self._unwrap(text, inherited or {})) or events
 
-    def _unwrap(self, text: bytes) -> Iterator[Event | Fault] | None:
+    def _unwrap(self, text: bytes, inherited: Fields) -> Iterator[Event | Fault] | None:
         """Decode `{"Items": [...]}`, as Unity must write an array. The events inherit what the wrapper says."""
         start, end = text.find(b"["), text.rfind(b"]")
         if not (0 < start < end and OPENS_ARRAY.match(text, start)):
@@ -109,30 +104,23 @@ class Decoder(Normalizer):
             return None
         if "units" in outer or "score" in outer:
             return None
-        shared = {name: value for name, value in with_api_names(outer).items() if name in _INHERITED}
-        events = (event for each in split_events(text[start : end + 1]) for event in self._normalize(each, shared))
+        shared = inherited | {name: value for name, value in with_api_names(outer).items() if name in _INHERITED}
+        events = (event for each in split_events(text[start : end + 1]) for event in self.decode_any(each, shared))
         first = list(islice(events, 1))
         return None if (isinstance(first[0], Fault) if first else shared) else chain(first, events)
 
 
 def split_events(text: bytes) -> Iterable[bytes | Fault]:
     """Split one object, an array or JSON Lines into events. The text must have no white space at its ends."""
-    if text.startswith(b"["):
-        if len(text) < _DECODED_AT_ONCE:
-            with suppress(ValueError, RecursionError):
-                return map(bytes, _split_array(text))
-        return _split_by_scanning(text, in_an_array=True)
-    first, _, rest = text.partition(b"\n")
-    if not rest:
-        return (text,)
-    with suppress(ValueError, RecursionError):
-        return (bytes(_one_value(text)),)
-    if is_pretty_printed(first, rest.lstrip(b"\r\n")):
-        return _split_by_scanning(text, in_an_array=False)
-    return filter(None, map(bytes.strip, io.BytesIO(text)))
-
-
-def _split_by_scanning(text: bytes, *, in_an_array: bool) -> Iterator[bytes | Fault]:
+    if not (in_an_array := text.startswith(b"[")):
+        first, _, rest = text.partition(b"\n")
+        with suppress(ValueError, RecursionError):
+            return [bytes(_one_value(text)) if rest else text]
+        if not is_pretty_printed(first, rest.lstrip(b"\r\n")):
+            return filter(None, map(bytes.strip, io.BytesIO(text)))
+    elif len(text) < _DECODED_AT_ONCE:
+        with suppress(ValueError, RecursionError):
+            return map(bytes, _split_array(text))
     chunks = iter(partial(io.BytesIO(text).read, CHUNK_BYTES), b"")
     return (event for _, event in scan_events(chunks, len(text), in_an_array=in_an_array))
 

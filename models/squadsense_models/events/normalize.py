@@ -20,7 +20,7 @@ from squadsense_models.errors import UserError
 from squadsense_models.events import faults, schema, values
 from squadsense_models.events.columns import FIELDS, UNIT_IDS, UNIT_STATE, VECTORS, Columns, Fields, by_field_name
 from squadsense_models.events.faults import PROTOBUF_HINT, EventError, Fault, FaultCode, Limits, invalid, missing, quote
-from squadsense_models.events.schema import SCHEMAS, CombatEvent, Event, PositionEvent, SquadEvent, TickEvent
+from squadsense_models.events.schema import SCHEMAS, CombatEvent, EndEvent, Event, PositionEvent, TickEvent
 from squadsense_models.events.values import LARGEST, as_text, parse_id, parse_name, parse_number, split_roles
 from squadsense_models.records import MatchResult
 from squadsense_models.ticks import Order
@@ -107,11 +107,13 @@ _NOT_IN_A_PLAIN_RESULT = frozenset({"type", "units", "attacker", "victim", "x", 
 _NOT_IN_A_PLAIN_POSITION = frozenset({"type", "units", "attacker", "victim", "score", *_RESULT_ONLY_FIELDS})
 _READ = FIELDS | {"side", "event", "target", "impact_x", "impact_z", "alone", "received_at"}
 _RECORDS_SURVEYED, _FIELDS_NOTED, _LARGE_YAWS = 20_000, 24, 50
+_FINEST_FRAME_RATE = 1000  # milliseconds may have fractions, but frames do not
 _UNIX_TIMES = 1.4e9, 2.2e9  # from 2014 to 2039
-_OF_LIFE = re.compile(r"(^|_)(dead|killed|alive|life|hp|cur\w*_health|spectat\w+|observ\w+)(_|$)|^(is_)?active$")
-_OF_UNITS = {"team": re.compile(r"(team|side|faction)(_\w+)?"), "vehicle": re.compile(r"in_vehicle|vehicle_id")}
+_OF_LIFE = re.compile(
+    r"(^|_)(dead|death|killed|kia|eliminated|downed|alive|life|hp|hit_?points|health|spectat\w+|observ\w+)(_|$)"
+)
+_OF_UNITS = {"team": re.compile(r"(team|side|faction)(_\w+)?"), "vehicle": re.compile(r"\w*in_vehicle|vehicle_id")}
 _OF_COMBAT = {"attacker": re.compile(r"(attacker|killer|shooter)(_\w+)?")}
-_WORDS_OF_LIFE = ("dead", "killed", "spectator", "spectating")
 _FIELD_AT_FAULT = re.compile(r"(.*) - at `\$.*?(\w+)(?:\[\d+])?`")
 _EMPTY: tuple[object, ...] = (None, "", [], {})
 
@@ -147,7 +149,7 @@ class Normalizer:
         self._parsers: dict[str, Callable[[Any, str], Any]] = {
             **dict.fromkeys(["match_id", "squad_id", "player_id", "team", "round"], self._parse_id),
             **dict.fromkeys(["attacker", "victim", "event_id", "winner"], self._parse_id),
-            **dict.fromkeys(["mode", "map", "label", "tactic", "phase", "kind"], self._parse_name),
+            **dict.fromkeys(["mode", "map", "label", "tactic", "phase"], self._parse_name),
             **dict.fromkeys(_FLAGS, values.parse_flag),
             **dict.fromkeys(["name", "weapon"], lambda value, _: values.parse_display_name(value, limits.id_length)),
             **dict.fromkeys(["score", "rank", "health"], parse_number),
@@ -174,9 +176,10 @@ class Normalizer:
             events = [self._to_event(tag, part, text, is_row) for part in parts[: most + 1]]
         except EventError as error:
             events = [error.fault(text)]
-        if isinstance(events[0], Fault) and "player_id" not in fields:
-            players = islice(self.columns.players_in(record or fields), most + 1)
-            events = [self._to_event(None, player, text, False) for player in players] or events
+        if isinstance(events[0], Fault | EndEvent) and fields.get("player_id") in (None, fields.get("match_id")):
+            end = [each for each in events if isinstance(each, EndEvent)]  # which may bring its scoreboard
+            players = (each for each in self.columns.players_in(record or fields) if not end or "score" in each)
+            events = [*(self._to_event(None, each, text, False) for each in islice(players, most + 1)), *end] or events
         if len(events) > most:
             return [faults.past_limit(None, f"The event holds over {most} others", "units_per_squad", most).fault(text)]
         return events
@@ -206,10 +209,7 @@ class Normalizer:
             event = event or msgspec.convert(self._parse_fields(tag, fields), SCHEMAS[tag]).checked(self.limits)
         except msgspec.ValidationError as error:
             cause, name = found.groups() if (found := _FIELD_AT_FAULT.fullmatch(str(error))) else (str(error), "type")
-            cause = (
-                f"Expected one of {', '.join(schema.COMBAT_KINDS)}" if name == "kind" else cause[:100].replace("`", "")
-            )
-            raise invalid(name, fields.get(name), f"which cannot be used ({cause})") from None
+            raise invalid(name, fields.get(name), f"which cannot be used ({cause[:100].replace('`', '')})") from None
         if isinstance(event, MatchResult) and not _NOT_EXTRAS.issuperset(fields):
             event.extras = self._parse_extras(fields)
         return event
@@ -218,12 +218,14 @@ class Normalizer:
         """Note the unknown fields of the first records, and warn of any that may say what the record lacks."""
         self._surveyed += 1
         for name in fields.keys() - _READ if self._surveyed < _RECORDS_SURVEYED else ():
+            value = fields[name]
             self.omitted.fields.update([name] * (len(self.omitted.fields) < _FIELDS_NOTED))
             for wanted, lookalike in (_OF_COMBAT if is_combat else _OF_UNITS).items():
-                if fields.get(wanted) is None and lookalike.fullmatch(name) and fields[name] not in _EMPTY:
+                if fields.get(wanted) is None and lookalike.fullmatch(name) and value not in _EMPTY:
                     self.warn(f"{name} is ignored. If it is the {wanted}, pass --column {wanted}={name}.", wanted)
-            is_of_life = _OF_LIFE.search(name) or (type(fields[name]) is str and fields[name].lower() in _WORDS_OF_LIFE)
-            if is_of_life and not is_combat:
+            said = _OF_LIFE.search(name) or (type(value) is str and _OF_LIFE.fullmatch(value.lower()))
+            is_settled = said and not said[2].startswith(("spec", "obs")) and fields.keys() & values.SIGNS_OF_LIFE
+            if (said or name in ("active", "is_active")) and not (is_combat or is_settled):
                 self.warn(f"{name} is ignored. If it marks the dead or spectators, send alive: false.", "life")
 
     def _convert_directly(self, tag: str, fields: Fields, is_row: bool) -> Event | None:
@@ -256,8 +258,9 @@ class Normalizer:
         return not (has_grown or isinstance(event.order, Order))
 
     def _to_seconds(self, count: float) -> float:
-        if (rate := self._coordinates.tick_rate) != 1 and _UNIX_TIMES[0] < count < _UNIX_TIMES[1]:
-            self.warn("ts looks like Unix seconds, but is read as frames. If it is, leave out --tick-rate.", "unix")
+        rate = self._coordinates.tick_rate
+        if rate != 1 and (_UNIX_TIMES[0] < count < _UNIX_TIMES[1] or (count % 1 and rate < _FINEST_FRAME_RATE)):
+            self.warn("ts looks like seconds, but is read as frames. If it is, leave out --tick-rate.", "seconds")
         return count / rate
 
     def _convert_yaw(self, yaw: float) -> float:
@@ -287,6 +290,7 @@ class Normalizer:
         if stated in _REQUIRED and all(name in fields for name in _REQUIRED[stated]):
             return stated
         is_only_combat = stated == "combat" or fields.keys().isdisjoint({"score", "x", *VECTORS})
+        is_only_combat |= bool(fields.get("attacker") and fields.get("victim")) and not any(map(fields.get, UNIT_IDS))
         is_combat = stated in schema.COMBAT_KINDS or (names_fighter and (is_only_combat or find_kind(fields)))
         if is_combat and not fields.get("units"):
             return "combat"
@@ -356,7 +360,7 @@ class Normalizer:
         return list(squads.values()) or [tick | {"units": []}]
 
     def _parse_fields(self, tag: str, fields: Fields) -> Fields:
-        kind = SquadEvent if issubclass(SCHEMAS[tag], SquadEvent) else SCHEMAS[tag]
+        kind = schema.SquadEvent if (is_movement := tag in ("tick", "position")) else SCHEMAS[tag]
         if tag == "result":
             fields = {"roles": fields.get("role")} | fields
         parsers = self._result_parsers if tag == "result" else self._parsers
@@ -373,7 +377,7 @@ class Normalizer:
             if name not in parsed:
                 is_blank = not str(fields.get(name) or "").strip()
                 raise missing(name) if is_blank else invalid(name, fields[name], "but must be a finite number")
-        return parsed | {"mirrored": True} if kind is SquadEvent and self._coordinates.mirrored else parsed
+        return parsed | {"mirrored": True} if is_movement and self._coordinates.mirrored else parsed
 
     def _parse_values(self, fields: Fields, names: Sequence[str], parsers: Fields) -> Fields:
         parsed = {}
@@ -509,10 +513,10 @@ def find_kind(fields: Fields) -> str | None:
 
 def _with_combat_names(fields: Fields) -> Fields:
     """Fill in a combat event's fields from their other names. A kill's lone `player_id` could be either party."""
-    kind, victim = find_kind(fields) or fields.get("kind"), _first_present(fields, ("victim", "target"))
+    kind, victim = find_kind(fields), _first_present(fields, ("victim", "target"))
     if kind is None:
-        reason = 'This combat event has no kind; give it "shot", "hit" or "kill", or pass --set kind=kill.'
-        raise EventError(FaultCode.MISSING, "kind", reason)
+        reason = 'This combat event has no known kind; give it "shot", "hit" or "kill", or pass --set kind=kill.'
+        raise EventError(FaultCode.INVALID if fields.get("kind") else FaultCode.MISSING, "kind", reason)
     attacker = _first_present(fields, ("attacker", "player_id") if victim or kind == "shot" else ("attacker",))
     impact = [fields["impact_x"], fields.get("impact_z")] if fields.get("impact_x") is not None else None
     return {"impact": impact} | fields | {"kind": kind, "attacker": attacker, "victim": victim}

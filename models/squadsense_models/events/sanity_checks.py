@@ -55,7 +55,7 @@ UNGROUPED: InputWarning = "groups", _WARNINGS["groups"]
 
 # A slow walk in centimetres is as fast as a truck in metres. What tells them apart is that people in a truck are
 # close together, whereas in centimetres even a huddle is tens of "metres" across.
-_TOO_FAST_M_S, _TOO_FAR_APART_M = 30.0, 30.0
+_TOO_FAST_M_S, _TOO_FAR_APART_M, _TOO_FAST_AT_ANY_SPACING_M_S = 30.0, 30.0, 100.0
 _TOO_FAR_APART_AT_REST_M, _OFF_THE_MAP_M = 150.0, 1000.0
 _TOO_SLOW_M_S, _TOO_CLOSE_M = 0.3, 0.35
 _TOO_LONG_S = 2 * 86_400
@@ -152,10 +152,10 @@ class InputSample:
     def warnings(self, styles: ResultSettings | None) -> Iterator[InputWarning]:
         squads = list(self._squads.values())
         tracks = [track for squad in squads for track in squad.tracks.values()]
-        openings = [squad for squad in squads if len(squad.times) >= _MIN_EVIDENCE]
+        lively = [any(s.members[:_MIN_EVIDENCE] or s.tracks) for s in squads if len(s.times) >= _MIN_EVIDENCE]
         kinds = ["groups"] * self.is_ungrouped + ["axes"] * _has_flat_axis(squads)
         kinds += [kind for squad in squads for kind in _check_members(squad)]
-        kinds += ["empty"] * (bool(openings) and all(map(_starts_empty, openings)))
+        kinds += ["empty"] * (bool(lively) and not any(lively))
         kinds += [*_check_clock(tracks), *self._check_sightings()]
         yield from ((kind, _WARNINGS[kind]) for kind in dict.fromkeys(kinds))
         yield from _check_scale(tracks, self._neighbour_distances())
@@ -213,7 +213,8 @@ class InputSample:
             yield from ["lagging"] * (self._lagging_ticks >= _MIN_EVIDENCE or self._lagging_combat >= _MIN_COMBAT)
             yield from ["teams"] * all(team is None for _, team, _ in self._squads)
         for role in ("attacker", "victim"):
-            known = [id_ in self._units[event.match_id] for event in self._combat if (id_ := getattr(event, role))]
+            named = [event for event in self._combat if getattr(event, role) or event.kind != "shot"]
+            known = [getattr(event, role) in self._units[event.match_id] for event in named]
             if len(known) >= _MIN_COMBAT and not any(known):
                 yield role
         if self._silent_attackers >= max(_MIN_COMBAT, len(self._combat) / 3):
@@ -250,7 +251,7 @@ class SanityChecker:
             if sample.is_full or self._seen > self._next_sample_at + _LONGEST_SAMPLE:
                 self.finish_sample()
             elif not self._next_sample_at and sample.room <= _POINTS - _POINTS_AT_FIRST_CHECK < room:
-                self._report(sample)  # someone's first try may never fill a sample
+                self._report()  # someone's first try may never fill a sample
         if self._sample.is_ungrouped:
             self._warn(_WARNINGS["groups"], "groups")
 
@@ -264,17 +265,13 @@ class SanityChecker:
 
     def finish_sample(self, *, restart: bool = False) -> None:
         """Give the sample's warnings, and plan the next. With `restart`, it begins at once, as for a new file."""
-        self._report(self._sample)
+        self._report()
         self._seen, self._has_seen_combat = (0, False) if restart else (self._seen, self._has_seen_combat)
         self._sample, self._next_sample_at = InputSample(), self._seen + min(2 * self._seen, _LONGEST_PAUSE)
 
-    def _report(self, sample: InputSample) -> None:
-        for kind, text in sample.warnings(self._styles):
+    def _report(self) -> None:
+        for kind, text in self._sample.warnings(self._styles):
             self._warn(text, kind)
-
-
-def _starts_empty(squad: _Squad) -> bool:
-    return not (any(squad.members[:_MIN_EVIDENCE]) if squad.members else squad.tracks)
 
 
 def _has_flat_axis(squads: list[_Squad]) -> bool:
@@ -298,7 +295,8 @@ def _check_members(squad: _Squad) -> Iterator[str]:
     if arrivals.total() - len(arrivals) >= max(_MIN_EVIDENCE, len(squad.members) / 3):
         yield "partial"
     at_rest = {track[-1].at for track in tracks if track[1:] and track[-1].at == track[-2].at}
-    for spot in (at for at in at_rest if abs(at.real) == abs(at.imag) and not 0 < abs(at) < _OFF_THE_MAP_M):
+    unlikely = (at for at in at_rest if abs(at.real) == abs(at.imag) or not at.real * at.imag)
+    for spot in (at for at in unlikely if not 2 < abs(at) < _OFF_THE_MAP_M):
         if min((abs(track[-1].at - spot) for track in tracks if track[-1].at != spot), default=0) > _TOO_FAR_APART_M:
             yield "parked"
     if not squad.members:
@@ -334,6 +332,8 @@ def _check_scale(tracks: list[list[_Point]], gaps: list[float]) -> Iterator[Inpu
     pace = [speed for speed in speeds if speed > 1]
     if len(pace) >= _MIN_EVIDENCE and pace[len(pace) // 5] > _TOO_FAST_M_S and gap > _TOO_FAR_APART_M:
         yield "scale", f"Units move at about {median(pace):.0f} m/s, {gap:.0f} m apart. If they do not, {_SCALE_FIX}."
+    elif len(pace) >= _MIN_EVIDENCE and pace[len(pace) // 5] > _TOO_FAST_AT_ANY_SPACING_M_S:
+        yield "scale", f"Units move at about {median(pace):.0f} m/s. If they do not, check ts and any --tick-rate."
     elif not speeds and len(gaps) >= 4 and min(gaps) > _TOO_FAR_APART_AT_REST_M:
         yield "scale", f"Units stand about {gap:.0f} m from their nearest neighbours. If they do not, {_SCALE_FIX}."
     elif moving and brisk < _TOO_SLOW_M_S and 0 < gap < _TOO_CLOSE_M:
@@ -384,6 +384,9 @@ def _check_results(results: list[MatchResult], styles: ResultSettings | None) ->
     if len(low := [result.score for result in results if result.score <= lowest]) >= most:
         cause = f"score is about {median(low):g}, and must be over {lowest:g}"
         yield "score", f"Most results score too little to count: {cause}. If that is usual, lower styles.min_score."
+    moments = Counter(key[:3] for key in {(each.match_id, each.player_id, each.ts, each.score) for each in results})
+    if moments.total() - len(moments) > 1:
+        yield "repeats", "Players have several scores at one ts, and only the first counts. Give each its own match_id."
     durations = [result.duration_s for result in results if result.duration_s is not None]
     if len(short := [seconds for seconds in durations if seconds <= shortest_s]) >= most:
         cause = f"duration_s is about {median(short):g}, and must be over {shortest_s:g}"

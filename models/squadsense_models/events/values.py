@@ -119,11 +119,11 @@ def check_text(text: str, field: str, longest: int) -> str:
 
 OUT_OF_PLAY = ("dead", "is_dead", "spectator", "is_spectator")
 SIGNS_OF_LIFE = ("alive", "is_alive", "health", *OUT_OF_PLAY)
-NOBODY = frozenset({"-1", "none", "null", "nil"})
+NOBODY = frozenset({"-1", "4294967295", "none", "null", "nil"})
 _BOOLEANS = {"true": True, "false": False}
 _YES_OR_NO = _BOOLEANS | {"t": True, "yes": True, "f": False, "no": False}
 _FLAGS = _YES_OR_NO | {"1": True, "1.0": True, "0": False, "0.0": False}
-_VEHICLE_FLAGS = _YES_OR_NO | dict.fromkeys(["0", *NOBODY], False)
+_VEHICLE_FLAGS = _YES_OR_NO | dict.fromkeys(["0", "foot", "on_foot", *NOBODY], False)
 
 
 def parse_flag(value: object, field: str) -> bool | None:

@@ -246,6 +246,38 @@ def test_wrapped_results_take_their_matchs_fields_under_an_apis_names(read):
     assert read(match) == SCORED | {"mode": "rush"}
 
 
+def test_a_match_may_describe_itself_in_an_object_and_share_the_key_id_with_its_players(read):
+    match = {"id": "m1", "info": {"ts": 1, "mode": "rush"}, "players": [{"id": "p7", "score": 900}]}
+    reader = Reader(columns=[("match_id", "id"), ("player_id", "id")])
+    assert read(match, reader) == SCORED | {"mode": "rush", "id": "p7"}
+
+
+def test_an_end_may_bring_its_scoreboard():
+    end = {"type": "end", "match_id": "m1", "ts": 1, "players": [{"player_id": "p7", "score": 900}, {"name": "q"}]}
+    events = Reader().events(json.dumps(end).encode())
+    assert [type(event).__name__ for event in events] == ["MatchResult", "EndEvent"]
+
+
+def test_who_won_is_kept_though_it_is_the_last_of_too_many_fields(read):
+    player = {"puuid": "p7", "score": 900} | {f"stat{n}": n for n in range(140)} | {"win": True}
+    assert read({"match_id": "m1", "ts": 1, "participants": [player]})["won"] == 1
+
+
+def test_squads_may_be_wrapped_in_their_teams(read, tick):
+    team = {"team": "blue", "squads": [{"squad_id": "alpha", "units": tick["units"]}]}
+    assert read({"match_id": "m1", "ts": 12.5, "teams": [team]}) == tick
+
+
+def test_wrappers_are_not_followed_past_the_limit_of_nesting(read):
+    assert read(b'{"a":[' * 2_000 + b"]}" * 2_000).code == "limit"
+
+
+def test_combat_of_an_unknown_kind_is_not_taken_for_a_position(read):
+    assert (
+        read({"kind": "damage", "match_id": "m", "ts": 1, "attacker": 1, "victim": 2, "x": 1, "z": 2}).field == "kind"
+    )
+
+
 def test_an_upload_may_name_its_player_once():
     upload = {"match_id": "m1", "squad_id": "alpha", "player_id": "p7", "samples": [{"ts": 1.5, "x": 1.5, "z": 3}]}
     assert event_of(upload) == event_of(POSITION)

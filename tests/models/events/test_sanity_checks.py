@@ -77,7 +77,12 @@ def fight(team="red", enemy="r{}".format, start=0, **combat):
         (march(place=lambda x, z: {"x": x + 90, "z": z} if x or z < 0 else {"x": 0, "z": 0}), "origin"),
         (march(place=lambda x, z: {"x": x, "z": z} if x or z < 0 else {"x": -9999, "z": -9999}), "-9999"),
         (march(place=lambda x, z: {"x": x, "z": z, "isActive": bool(x)}), "marks the dead"),
+        (march(place=lambda x, z: {"x": x, "z": z} if x or z < 0 else {"x": 0, "z": -1000}), "-9999"),
+        (march(place=lambda x, z: {"x": x, "z": z, "status": "ok" if x else "KIA"}), "marks the dead"),
+        (march(clock=lambda step: step / 640), "--tick-rate"),
         (fight(attacker="Player 1"), "attacker"),
+        (fight(attacker=None, instigator=1), "--column attacker"),
+        ([{"match_id": "s", "player_id": n % 20, "ts": 1, "score": 900 + n} for n in range(60)], "own match_id"),
         (fight(enemy=lambda n: n, victim=0), "unique"),
         (fight(team=None), "--column team"),
         (fight(kind="kill"), "killed"),
@@ -137,6 +142,14 @@ def test_what_squads_really_do_gets_none(warnings, events):
 def test_the_flag_that_a_warning_names_ends_it(warnings):
     events = march(speed=0.04, gap=0.03, clock=lambda step: step * 6, place=lambda x, z: {"x": x, "y": z, "z": 0})
     assert warnings(events, axes="x,y", units_per_metre=0.01, tick_rate=60) == ""
+
+
+def test_seconds_that_are_read_as_frames_get_one(warnings):
+    assert "leave out --tick-rate" in warnings(march(), tick_rate=10)
+
+
+def test_hit_points_beside_alive_get_none(warnings):
+    assert warnings(march(place=lambda x, z: {"x": x, "z": z, "alive": True, "hp": 90})) == ""
 
 
 def test_a_server_that_goes_wrong_later_is_noticed_too(warnings):
