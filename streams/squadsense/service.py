@@ -36,7 +36,7 @@ from squadsense.runtime.worker import Worker
 from squadsense.settings import Settings
 from squadsense.stages import STAGES, WORKERS
 from squadsense.stages.base import Stage
-from squadsense.store.connection import Store, memory_store, open_store
+from squadsense.store.connection import memory_store, open_store
 from squadsense.store.reports import silent_workers
 from squadsense.store.transaction import Conflict
 from squadsense_models.errors import ModelError, StateError
@@ -152,7 +152,7 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
             failures.append(publisher.task)
             for name in service.stages:
                 sources[name] = consumer = KafkaSource(settings, name, *_input_of(name, settings), health[name].name)
-                await consumer.start(loading, partial(_silent_workers, store, name))
+                await consumer.start(loading, partial(silent_workers, store, name))
 
         system = System(settings, store, publisher, list(health.values()))
         if service.stages:  # a gateway starts sooner without Faust
@@ -194,10 +194,6 @@ def _prepare_topics(stages: Sequence[str], settings: Settings) -> tuple[set[str]
         topic = Topics.under(settings.prefix).history
         raise UserError(f"The archive needs the topic {topic}, which this user can neither see nor make. {ACL_HINT}")
     return have_run, with_history
-
-
-def _silent_workers(store: Store, stage: str) -> list[str]:
-    return [name for name in silent_workers(store) if name.startswith(f"{stage}@")]
 
 
 def url_of(listener: socket.socket) -> str:

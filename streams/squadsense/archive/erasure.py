@@ -26,7 +26,7 @@ from squadsense.events.outputs import event_id
 MARKERS_FILE, PROGRESS_FILE = "erasures.json", "sweep.json"
 SUBJECTS = "unit_id", "player_id"
 """A row is about the player in these columns, and goes with them."""
-MENTIONS = "attacker", "victim", "members", "sides", "slot_times"
+MENTIONS = "attacker", "victim", "members", "sides", "slot_times", "extras"
 """A row that names the player in these is about others too, so it only loses the id."""
 SAVE_EVERY_S = 2
 
@@ -55,11 +55,12 @@ class Erasures:
         if not (hits := self.find(rows)):
             return rows
         others = np.delete(np.arange(len(rows)), list(hits))
-        if set(SUBJECTS).intersection(rows.column_names):
+        if set(MENTIONS).isdisjoint(rows.column_names):
             return rows.take(others)
-        cleaned = list(map(_without, rows.take(list(hits)).to_pylist(), hits.values()))
-        both = pa.concat_tables([rows.take(others), pa.Table.from_pylist(cleaned, rows.schema)])
-        return both.take(np.argsort([*others, *hits]))
+        named = zip(hits, rows.take(list(hits)).to_pylist(), strict=True)
+        cleaned = {n: kept for n, row in named if (kept := _without(row, hits[n]))}
+        both = pa.concat_tables([rows.take(others), pa.Table.from_pylist(list(cleaned.values()), rows.schema)])
+        return both.take(np.argsort([*others, *cleaned]))
 
     def find(self, rows: pa.Table) -> dict[int, set[str]]:
         """Return the erased ids in each row that has any."""
@@ -156,6 +157,9 @@ def _ids_in(rows: pa.Table) -> Iterator[tuple[pa.DictionaryArray, NDArray[np.int
     """Yield each column of players' ids, flattened, with the row that each id is in."""
     for name in {*SUBJECTS, *MENTIONS}.intersection(rows.column_names):
         ids, row_of_id = rows[name].combine_chunks(), np.arange(len(rows))
+        if name == "extras":  # such as `killed_by`
+            values = (msgspec.json.decode(text or "{}").values() for text in ids.to_pylist())
+            ids = pa.array([[each for each in own if type(each) is str] for own in values], pa.list_(pa.string()))
         while pa.types.is_list(ids.type):
             ids, row_of_id = ids.flatten(), row_of_id[pc.list_parent_indices(ids).to_numpy()]
             ids = ids.field("members" if name == "sides" else "unit_id") if pa.types.is_struct(ids.type) else ids
@@ -165,8 +169,11 @@ def _ids_in(rows: pa.Table) -> Iterator[tuple[pa.DictionaryArray, NDArray[np.int
 def _without(value: Any, ids: set[str]) -> Any:
     """Return a row, or a value in it, with none of these players."""
     if isinstance(value, dict):
-        if value.get("unit_id") in ids:
+        if ids.intersection(map(value.get, SUBJECTS)):
             return None
+        if "extras" in value:
+            extras = {name: each for name, each in msgspec.json.decode(value["extras"]).items() if each not in ids}
+            return value | {"extras": msgspec.json.encode(extras).decode()}
         if any(id_ in (value.get("event_id") or "") for id_ in ids):  # a game may make it of its players' ids
             value = value | {"event_id": None}
         return value | {name: _without(value[name], ids) for name in MENTIONS if name in value}

@@ -127,7 +127,9 @@ def _close(
     receipt = receipt or Receipt(match_id, ticks.closed_spans, ticks.ended or sending.ended, sending.winner)
     if (old := entry.summary or {}) and not sending.target:
         added = ticks.spans[entry.closed_spans : receipt.spans]
-        tables = {name: _within(rows, added) for name, rows in tables.items()}
+        # Ticks that first came without their combat gave no fights or tactics.
+        lacked = [name for name in tables if receipt.has_first_combat and not entry.paths(TABLES[name])]
+        tables = {name: rows if name in lacked else _within(rows, added) for name, rows in tables.items()}
     _add(commit, sending, match_id, tables)
     if receipt.spans < entry.closed_spans:
         return

@@ -42,6 +42,7 @@ class Receipt(NamedTuple):
     ended: bool
     winner: str | None
     last_arrived: float = 0
+    has_first_combat: bool = False
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

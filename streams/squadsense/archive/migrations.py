@@ -3,25 +3,13 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import product
-from typing import get_args
 
 import msgspec
 import pyarrow.compute as pc
 
-from squadsense.archive.index import (
-    Entry,
-    Receipt,
-    Source,
-    Span,
-    entry_path,
-    merge_spans,
-    read_entry,
-    spans_of,
-    summarize,
-)
-from squadsense.archive.schema import COMBAT, MARKS, MATCHES, POSITIONS, TABLES
-from squadsense.archive.storage import DRAFTS, FORMAT_FILE, Archive, table_of
+from squadsense.archive.index import Entry, Receipt, Source, Span, entry_path, merge_spans, spans_of, summarize
+from squadsense.archive.schema import COMBAT, MARKS, MATCHES, POSITIONS, TABLES, RowDict
+from squadsense.archive.storage import DRAFTS, FORMAT_FILE, Archive, Damaged, table_of
 from squadsense_models.events.values import LATEST
 
 log = logging.getLogger(__name__)
@@ -39,12 +27,20 @@ def _add_files(archive: Archive, paths: Sequence[str], known: Entries, only: str
     """Return the `known` entries, with what some files of format 1 add to them."""
     entries = defaultdict(lambda: Entry(received_at=0), known)
     wanted = pc.field("match_id") == only if only else None
+    listings: list[RowDict] = []
     for path in paths:
+        try:
+            rows = archive.read(path, None if table_of(path) is MATCHES else ["match_id"], wanted)
+        except Damaged as error:  # it must not hold up every writer and erasure
+            if only:
+                raise
+            log.error("%s It is left out of the index.", error)
+            continue
         source: Source = "ticks" if table_of(path) in (POSITIONS, COMBAT) else "history"
-        for match_id in _matches_in(archive, path, wanted):
+        for match_id in rows["match_id"].unique().to_pylist():
             entries[source, match_id].files[path] = -LATEST, LATEST
-    listings = (path for path in paths if table_of(path) is MATCHES)
-    for row in (row for path in listings for row in archive.read(path, None, wanted).to_pylist()):
+        listings += rows.to_pylist() if table_of(path) is MATCHES else []
+    for row in listings:
         ticks, history = entries["ticks", row["match_id"]], entries["history", row["match_id"]]
         for name, start, end, winner in map(dict.values, row["rounds"]):
             ticks.spans += [Span(name, team, start, end) for team in row["teams"] or [None]]
@@ -76,15 +72,11 @@ def adopt_drafts(archive: Archive, moves: Mapping[str, str]) -> None:
         if not (left := {draft: moves[draft] for draft in archive.walk(DRAFTS) if draft in moves}):
             return
         archive.write({path: archive.read_bytes(draft) for draft, path in left.items()})
-        match_ids = {match_id for path in left.values() for match_id in _matches_in(archive, path)}
-        stored = {key: read_entry(archive, *key) for key in product(get_args(Source), match_ids)}
+        paths = list(left.values())
+        stored = {key: archive.read_json(entry_path(*key), Entry) for key in _add_files(archive, paths, {})}
         known = {key: entry for key, entry in stored.items() if entry.received_at is not None}
-        archive.write(_as_files(_add_files(archive, list(left.values()), known)))
+        archive.write(_as_files(_add_files(archive, paths, known)))
         archive.delete(left)  # last, so that a crash before now has it all done again
-
-
-def _matches_in(archive: Archive, path: str, wanted: pc.Expression = None) -> list[str]:
-    return list(archive.read(path, ["match_id"], wanted)["match_id"].unique().to_pylist())
 
 
 def _as_files(entries: Entries) -> dict[str, bytes]:

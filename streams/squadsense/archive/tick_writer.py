@@ -148,20 +148,23 @@ class TickWriter(PartitionWriter):
         compare = cache(partial(self._compare, commit, sending, sent, combat))
         sending.target = match_id = sending.target or _identify(commit, sending, sent, compare)
         entry, new = commit.entry(match_id), compare(match_id)
+        sending.has_first_combat |= len(new.combat) > 0 and not entry.paths(COMBAT)
         for table, rows in ((POSITIONS, new.positions), (COMBAT, new.combat), (PLAYERS, players)):
             commit.add(table, match_id, rows, sending.first_arrived)
         if len(new.positions):
             added = [*entry.spans[entry.closed_spans :], *spans_of(new.positions)]
             entry.spans[entry.closed_spans :] = merge_spans(added)
             entry.mirrored |= pc.any(new.positions["mirrored"]).as_py()
-        elif len(sent) and new.shares_rows:
+        elif len(sent) and new.shares_rows and not len(new.combat):
             commit.repeated.add(match_id)
         entry.round_winners = sending.round_winners | entry.round_winners
         if sending.closed:
             entry.winner = entry.winner or sending.winner
             entry.ended |= sending.ended and bool(entry.spans or entry.winner)  # an `end` alone is not a match
             entry.closed_spans = len(entry.spans)
-            receipt = Receipt(match_id, len(entry.spans), entry.ended, entry.winner, sending.last_arrived)
+            receipt = Receipt(
+                match_id, len(entry.spans), entry.ended, entry.winner, sending.last_arrived, sending.has_first_combat
+            )
             key = sending.end_origin or f"idle {sending.last_arrived}"
             commit.entry(sending.match_id).receipts.setdefault(key, receipt)
 
@@ -194,10 +197,9 @@ def _identify(commit: Commit, sending: Sending, sent: pa.Table, compare: Callabl
         if compare(match_id).shares_rows and _agrees(sending, commit.entry(match_id), compare(match_id), sent):
             return match_id
     latest = commit.entry(known[-1])
-    goes_on = (
-        _is_straggler(sending, sent, latest) if latest.ended else _agrees(sending, latest, compare(known[-1]), sent)
-    )
-    if goes_on or not len(sent):
+    if not len(sent) or (latest.ended and not sending.ended and _adjoins(sent, latest)):
+        return known[-1]
+    if not latest.ended and _agrees(sending, latest, compare(known[-1]), sent):
         return known[-1]
     ids = (nth_match_id(sending.match_id, n) for n in count(len(known) + 1))
     match_id = next(id_ for id_ in ids if commit.entry(id_).received_at is None)
@@ -222,12 +224,13 @@ def _any_within(match: Entry, rows: pa.Table, margin_s: float) -> bool:
     return any(name in rounds and rounds[name][0] + margin_s < ts < rounds[name][1] - margin_s for name, ts in moments)
 
 
-def _is_straggler(sending: Sending, sent: pa.Table, match: Entry) -> bool:
-    """Say whether these are only the ticks that were still on their way when a match ended."""
-    ends = {name: (max(first, last - SKEW_S), last + SKEW_S) for name, (first, last) in rounds_of(match.spans).items()}
-    spans = spans_of(sent)
-    is_near = all(name in ends and ends[name][0] < first <= last < ends[name][1] for name, _, first, last in spans)
-    return is_near and not sending.ended
+def _adjoins(sent: pa.Table, match: Entry) -> bool:
+    """Say whether these ticks were still on their way when a match ended, or stop where its own begin."""
+    rounds, spans = rounds_of(match.spans), spans_of(sent)
+    shared = [(first, last, *rounds[name]) for name, _, first, last in spans if name in rounds]
+    trailing = sum(max(start, end - SKEW_S) < first <= last < end + SKEW_S for first, last, start, end in shared)
+    leads_up = any(first < start - SKEW_S <= last for first, last, start, _ in shared)
+    return trailing == len(spans) or (leads_up and all(last <= start + SKEW_S for _, last, start, _ in shared))
 
 
 def _round_at(sending: Sending, ts: float) -> str | None:

@@ -51,6 +51,8 @@ class Sending(msgspec.Struct, omit_defaults=True, eq=False):
 
     # The writer of ticks keeps these.
     held_positions: int = 0
+    has_first_combat: bool = False
+    """Whether its match had no combat before it."""
     round: str | None = None
     times: dict[str, list[float]] = {}
     """The first and last `ts` of its latest rounds."""

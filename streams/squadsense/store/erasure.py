@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 OLDEST_FEEDS = 20
 """These are searched whatever their age, beside all that reach back further than the players' indexes."""
-QUOTED_CHARACTERS = 16
-"""The reason for a rejection may quote only the start of an id."""
 
 # XDEL and MAXLEN only mark an entry, and a dump still has its bytes. So the stream is copied without the entries that
 # are named, keeping its ids, its expiry and each webhook's place.
@@ -50,11 +48,11 @@ if ttl > 0 then call('PEXPIRE', key, ttl) end
 
 
 def erase_player(transaction: Transaction, player_id: str) -> None:
-    """Delete every event that names a player, from the feeds, the alerts, the rejections and the kept outputs."""
+    """Delete every event that names a player, from the feeds, the alerts and the kept outputs, and every rejection."""
     keys, store, index = transaction.keys, transaction.store, transaction.keys.player_matches(player_id)
     match_ids = _read_index(store, index)
     _delete_events(store, {*match_ids, *_oldest_feeds(store)}, player_id)
-    _delete_entries(store, keys.rejected, lambda event: player_id[:QUOTED_CHARACTERS] in event["reason"])
+    transaction.add("DEL", keys.rejected)  # any reason may quote their name, or their id cut short or escaped
     for match_id in match_ids:
         transaction.add("DEL", keys.output(style_event_id(match_id, player_id)))
     transaction.add("DEL", index)
@@ -135,21 +133,18 @@ def _oldest_feeds(store: Store) -> list[str]:
 
 
 def _delete_events(store: Store, match_ids: Iterable[str], player_id: str, *, as_player: bool = True) -> None:
+    """This does not wait for the worker's write, since to do it twice does no harm."""
+
     def names_player(event: dict[str, Any]) -> bool:
         parts = event, event.get("subject", {}), *event.get("sides", ())
         is_unit = any(player_id in part.get("members", ()) or part.get("unit_id") == player_id for part in parts)
         return is_unit or (as_player and any(part.get("player_id") == player_id for part in parts))
 
     for key in (store.keys.alerts, *map(store.keys.feed, match_ids)):
-        _delete_entries(store, key, names_player, to_json(player_id))
-
-
-def _delete_entries(store: Store, key: str, picks: Callable[[dict[str, Any]], bool], clue: bytes = b"") -> None:
-    """This does not wait for the worker's write, since to do it twice does no harm."""
-    entries = store.redis.xrange(key)
-    ids = [id_ for id_, entry in entries if clue in entry[FIELD] and picks(msgspec.json.decode(entry[FIELD]))]
-    if store.is_in_memory:  # it has no dump, nor all of those commands
-        for id_ in ids:
-            store.redis.xdel(key, id_)
-    elif ids or (entries and store.redis.xinfo_stream(key)["entries-added"] > len(entries)):
-        store.redis.eval(REWRITE_STREAM, 2, key, store.keys.stream_copy, *ids)
+        entries, clue = store.redis.xrange(key), to_json(player_id)
+        ids = [id_ for id_, each in entries if clue in each[FIELD] and names_player(msgspec.json.decode(each[FIELD]))]
+        if store.is_in_memory:  # it has no dump, nor all of those commands
+            for id_ in ids:
+                store.redis.xdel(key, id_)
+        elif ids or (entries and store.redis.xinfo_stream(key)["entries-added"] > len(entries)):
+            store.redis.eval(REWRITE_STREAM, 2, key, store.keys.stream_copy, *ids)

@@ -48,10 +48,10 @@ def read_reports(store: Store, now: float) -> list[WorkerReport]:
     return sorted((report for report in reports if now - report.at <= FRESH_S), key=lambda report: report.name)
 
 
-def silent_workers(store: Store) -> list[str]:
-    """Return the names of the workers that have missed two reports, and so have likely died."""
+def silent_workers(store: Store, stage: str) -> list[str]:
+    """Return the names of a stage's workers that have missed two reports, and so have likely died."""
     now = time.time()
-    return [report.name for report in read_reports(store, now) if now - report.at > SILENT_S]
+    return [r.name for r in read_reports(store, now) if r.name.startswith(f"{stage}@") and now - r.at > SILENT_S]
 
 
 def lost_at(store: Store) -> float | None:

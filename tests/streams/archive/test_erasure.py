@@ -1,5 +1,6 @@
 """An erasure finishes, and leaves nothing in the archive."""
 
+import json
 import shutil
 import threading
 import time
@@ -13,11 +14,14 @@ import pytest
 from deploy.local.deployment import until
 from squadsense.archive import erasure
 from squadsense.archive.erasure import Erasures, read_progress, sweep
+from squadsense.archive.migrations import migrate
+from squadsense.archive.reader import ArchivedMatch
 from squadsense.archive.schema import COMBAT, TABLES
 from squadsense.archive.storage import Archive
 from squadsense.archive.writer import PartitionWriter
 from squadsense.events.outputs import Erased
 from squadsense.stages.archive import HistorySink
+from tests.formats.test_archive import FOLDER as FORMAT_1
 from tests.game import end, march, result, squadsense
 
 
@@ -79,6 +83,24 @@ def test_an_event_id_goes_only_if_it_holds_their_id(keep, rows, tmp_path):
     keep([*march("line"), hit | {"ts": 1, "event_id": "u1>u2"}, hit | {"ts": 2, "event_id": "e7"}], tmp_path)
     erase(tmp_path, "u1")
     assert [(row["event_id"], row["victim"]) for row in rows(tmp_path, "combat")] == [(None, "u2"), ("e7", "u2")]
+
+
+def test_the_results_of_others_lose_only_an_extra_that_is_their_id(keep, rows, tmp_path):
+    results = [result(player_id=id_, killed_by=by, kills=2) for id_, by in (("u1", "u2"), ("u2", "u1"), ("u3", "u10"))]
+    keep(results, tmp_path)
+    erase(tmp_path, "u1")
+    keep(results, tmp_path)
+    found = {row["player_id"]: json.loads(row["extras"]) for row in rows(tmp_path, "results")}
+    assert found == {"u2": {"kills": 2}, "u3": {"killed_by": "u10", "kills": 2}}
+
+
+def test_an_unreadable_file_of_format_1_holds_up_no_other(tmp_path):
+    copy = shutil.copytree(FORMAT_1, tmp_path / "copy")
+    next((copy / "alerts").rglob("replay-*")).write_bytes(b"not Parquet")
+    migrate(Archive(str(copy)))
+    erase(copy, "b1")
+    assert not naming(copy, "'b1'")
+    assert len(ArchivedMatch(Archive(str(copy)), "m1").rows(COMBAT)) == 30
 
 
 def test_it_reaches_what_a_writer_has_drafted_but_not_yet_published(keep, tmp_path, monkeypatch):

@@ -58,7 +58,9 @@ def test_what_is_exported_is_a_repeat_too(keep, contents, tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("parts", [(MATCH[:61], MATCH[61:]), (MATCH[:61], MATCH), (MATCH[:101], MATCH[50:])])
+@pytest.mark.parametrize(
+    "parts", [(MATCH[:61], MATCH[61:]), (MATCH[61:], MATCH[:61]), (MATCH[:61], MATCH), (MATCH[:101], MATCH[50:])]
+)
 def test_a_match_in_parts_is_one_whole_match(keep, contents, rows, whole, tmp_path, parts):
     for part in parts:
         keep(part, tmp_path)
@@ -70,6 +72,13 @@ def test_a_match_in_parts_is_one_whole_match(keep, contents, rows, whole, tmp_pa
         assert all(0 <= b[0] - a[1] <= 1 for a, b in pairwise(spells))
     keep(MATCH, tmp_path)
     assert contents(tmp_path) == found
+
+
+def test_ticks_that_come_again_with_their_combat_gain_their_fights_and_tactics(keep, contents, whole, tmp_path):
+    keep([event for event in MATCH if "units" in event], tmp_path)
+    keep(MATCH, tmp_path)
+    found, due = contents(tmp_path), contents(whole)
+    assert all(found[table] == due[table] != [] for table in ("positions", "combat", "fights", "tactics"))
 
 
 def test_a_replay_writes_each_large_match_as_it_ends(keep, tmp_path, monkeypatch):
@@ -163,6 +172,7 @@ OTHER_MATCHES = {
     "another winner": [*MATCH[:-1], end(winner="red")],
     "one more kill": [*MATCH[:40], SHOT | {"kind": "kill", "ts": 19.5, "victim": "r4"}, *MATCH[40:]],
     "a later clock": later(MATCH, 55),
+    "an earlier clock": later(MATCH, -55),
     "no end": moved(MATCH[:-1]),
 }
 

@@ -46,6 +46,13 @@ def test_no_dump_has_the_id_though_the_indexes_have_expired(styles, monkeypatch)
     assert redis.ttl(keys.erased("erase-me")) == -1
 
 
+def test_no_dump_has_a_rejection_that_quoted_only_their_name(styles):
+    styles.process(result(player_id="p7", score="Ada Eins"))
+    assert styles.store.keys.rejected in naming(styles, "Ada Eins")
+    erase(styles, "p7")
+    assert naming(styles, "Ada Eins") == []
+
+
 @pytest.mark.parametrize("player", ["b1", "r0"], ids=["alive", "dead"])
 @pytest.mark.parametrize("form", ["ticks", "teams", "positions"])
 def test_no_dump_has_the_id_or_name_of_a_leader_who_has_fought(bench, styles, form, player):
