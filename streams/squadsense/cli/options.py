@@ -54,7 +54,7 @@ FLAGS = {
     "redis": _flag(str, "--redis", "Such as redis://127.0.0.1:6379.", _SERVICES, "URL"),
     "prefix": _flag(str, "--prefix", "Begins each topic and Redis key, one for each game.", _SERVICES),
     "archive": Archive,
-    "model": _flag(Path, "--model", "A folder from `formations train`, not the shipped one.", _MODELS),
+    "model": _flag(Path, "--model", "A folder from `formations learn`, `adapt`, `add-shape` or `train`.", _MODELS),
     "device": _flag(Device, "--device", "auto takes CUDA if torch and a GPU are there.", _MODELS),
     "tactics": _flag(
         TacticsMode,
