@@ -22,6 +22,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
+from squadsense import archive
 from squadsense.errors import Unavailable, UserError
 from squadsense.logs import log_as_json
 from squadsense.metrics import ARCHIVE_EXPECTED, HealthState
@@ -167,7 +168,9 @@ async def _launch(service: Service, settings: Settings) -> AsyncIterator[tuple[S
             async with asyncio.timeout(FINISH_S):
                 for agent in agents if isinstance(publisher, MemoryPublisher) else ():  # their queues die with them
                     await agent.finish(for_good=not settings.given("redis"))
-        except (TimeoutError, Conflict, RedisError, Unavailable) as cause:
+                if service.embedded and settings.archive:  # no worker may come after it
+                    await asyncio.to_thread(archive.erasure.sweep, archive.storage.Archive(settings.archive))
+        except (TimeoutError, Conflict, RedisError, Unavailable, UserError) as cause:
             log.warning("stopping before all that was sent has been processed", extra={"cause": repr(cause)})
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import msgspec
 import pyarrow.compute as pc
@@ -23,7 +23,7 @@ def index_format_1(archive: Archive, only: str | None = None) -> Entries:
     return _add_files(archive, paths, {}, only)
 
 
-def _add_files(archive: Archive, paths: Sequence[str], known: Entries, only: str | None = None) -> Entries:
+def _add_files(archive: Archive, paths: Iterable[str], known: Entries, only: str | None = None) -> Entries:
     """Return the `known` entries, with what some files of format 1 add to them."""
     entries = defaultdict(lambda: Entry(received_at=0), known)
     wanted = pc.field("match_id") == only if only else None
@@ -72,10 +72,9 @@ def adopt_drafts(archive: Archive, moves: Mapping[str, str]) -> None:
         if not (left := {draft: moves[draft] for draft in archive.walk(DRAFTS) if draft in moves}):
             return
         archive.write({path: archive.read_bytes(draft) for draft, path in left.items()})
-        paths = list(left.values())
-        stored = {key: archive.read_json(entry_path(*key), Entry) for key in _add_files(archive, paths, {})}
+        stored = {key: archive.read_json(entry_path(*key), Entry) for key in _add_files(archive, left.values(), {})}
         known = {key: entry for key, entry in stored.items() if entry.received_at is not None}
-        archive.write(_as_files(_add_files(archive, paths, known)))
+        archive.write(_as_files(_add_files(archive, left.values(), known)))
         archive.delete(left)  # last, so that a crash before now has it all done again
 
 

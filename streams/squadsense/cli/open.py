@@ -37,6 +37,7 @@ from squadsense_models.styles import StyleModel
 
 HOME = Path(typer.get_app_dir("squadsense"))
 FILES_AT_ONCE = 100
+ERASING_STAGES = "styles", "history"
 
 
 @options.with_settings("host", "port", *options.MODELS, "archive", *options.INPUT)
@@ -53,7 +54,7 @@ def open_(
     settings.archive = settings.archive or str(HOME / "archive")
     settings.port = settings.port if settings.given("port") else 0
     settings.log_level = settings.log_level if settings.given("log_level") else "error"
-    settings.webhooks = {}
+    settings.webhooks, settings.prefix = {}, "open"
     settings.model_fields_set.difference_update(["kafka", "redis"])  # past matches must not reach a running system
 
     async def show(system: System, url: str) -> None:
@@ -63,7 +64,7 @@ def open_(
             Thread(target=webbrowser.open, args=[url + address], daemon=True).start()
         await asyncio.Event().wait()
 
-    reader, service = settings.reader(), Service(gateway=True, embedded=True, companion=show)
+    reader, service = settings.reader(), Service(ERASING_STAGES, gateway=True, embedded=True, companion=show)
     parts, listener = _split_into_parts(files, reader), listen(service, settings)
     archive, styles = Archive(settings.archive, create=True), StyleModel(settings.styles)
     with show_compiling(with_tactics=settings.tactics != "off"), threadpool_limits(1):

@@ -98,8 +98,6 @@ def save_players(
 
 def store_styles(store: Store, model: StyleModel) -> bool:
     """Store a model's styles and players. Return False, and store nothing, if Redis has styles already."""
-    if read_catalogue(store)[1]:
-        return False
     transaction = Transaction(store)
     swap_catalogue(transaction, model.catalogue, old_tag=b"")
     save_players(transaction, model.players, model.pending)

@@ -47,6 +47,8 @@ def test_a_folder_opens_on_its_first_review_and_opens_again_without_being_read(t
             url, _, page = address.partition("/#")
             review = httpx.get(f"{url}/v1/history/matches/op 2/review", timeout=60).json()
             player = httpx.get(f"{url}/v1/players/Ann", timeout=60)
+            if not is_first_time:
+                httpx.delete(f"{url}/v1/players/Ann", timeout=60).raise_for_status()
         assert (page, (tmp_path / "visited").read_text().strip()) == ("matches?match=op%202", address)
         assert ("Read op 10.json.gz" in printed, "not a PRdemo" in printed) == (is_first_time, True)
         assert {each["name"]: each["kills"] for each in review["players"]} == {
@@ -58,6 +60,8 @@ def test_a_folder_opens_on_its_first_review_and_opens_again_without_being_read(t
         assert ([fight["first_blood"] is not None for fight in review["fights"]], player.status_code) == ([True], 200)
         combat = next(tmp_path.glob("**/squadsense/archive")) / "combat" / "**" / "*.parquet"
         assert duckdb.sql(f"select count(*) from '{combat}' where kind = 'kill'").fetchall() == [(2,)]
+        killers = duckdb.sql(f"select attacker from '{combat}'").fetchall()
+        assert (("Ann",) in killers) == is_first_time  # the erasure came just before it was stopped
 
 
 def test_files_with_no_match_in_them_say_so(tmp_path, home):
