@@ -108,7 +108,8 @@ class Reorderer(msgspec.Struct, array_like=True):
 
     def hold_combat(self, combat: CombatEvent, now: float) -> bool:
         """Hold combat if positions are being held, unless it is on some other clock. Return whether it was held."""
-        if is_held := now < self.backlog_until or (self.wait_s > 0 and combat.ts < self.newest + 2 * LONGEST_WAIT_S):
+        is_behind_others = bool(self.wait_s or self.held) and combat.ts < self.newest + 2 * LONGEST_WAIT_S
+        if is_held := now < self.backlog_until or is_behind_others:
             self._hold(combat)
         return is_held
 
@@ -252,6 +253,18 @@ class Assembler:
         """Return what need wait no longer, by the wall clock `now`."""
         match = self.matches.get(match_id)
         return self._assemble(match.queue.release(now), match.queue.arrived) if match else []
+
+    def is_waiting_alone(self, match_id: str) -> bool:
+        """Return whether a match has had only one player, whose positions wait for the others' first uploads."""
+        match = self.matches.get(match_id)
+        return bool(match and len(match.queue.senders) == 1 and match.queue.held and match.queue.began_at > -math.inf)
+
+    def stop_waiting_alone(self, match_id: str, now: float = 0.0) -> list[Assembled]:
+        """Call this if the others come as whole ticks, which never wait. Return what the lone player has sent."""
+        if not self.is_waiting_alone(match_id):
+            return []
+        self.matches[match_id].queue.began_at = -math.inf
+        return self.release(match_id, now)
 
     def end(self, end: EndEvent) -> list[Assembled]:
         """Forget the squads of a match or a round, and give what they were gathering."""

@@ -186,6 +186,8 @@ class Reader:
 def _as_records(event: Any, assembler: Assembler) -> Iterable[Incoming | Combat | Fault]:
     if isinstance(event, PositionEvent | CombatEvent):
         return map(_as_record, assembler.add(event))
+    if isinstance(event, TickEvent):
+        return map(_as_record, [*assembler.stop_waiting_alone(event.match_id), event])
     return map(_as_record, assembler.end(event) if isinstance(event, EndEvent) else [event])
 
 

@@ -214,6 +214,10 @@ class FormationStage(Stage):
             self._handle_assembled(cause, assembled, work)
         if position.match_id in self._assembler.matches:
             self._keep_alive(cause, position.match_id, work)
+        if self._assembler.is_waiting_alone(position.match_id):
+            self._label(cause, work)
+            if self._matches[position.match_id].squads:
+                self._handle_assembled(cause, self._assembler.stop_waiting_alone(position.match_id, work.now), work)
 
     def _handle_assembled(self, cause: int, assembled: list[Assembled], work: _BatchWork) -> None:
         for item in assembled:

@@ -80,3 +80,14 @@ def test_a_doubt_reaches_the_workers_report_until_the_input_has_long_been_mended
     assert "position" in warning
     b.wait(601)
     assert b.worker.health()["warnings"] == []
+
+
+def test_a_lone_player_does_not_fall_behind_squads_that_come_as_whole_ticks(bench):
+    lone = {"type": "position", "match_id": "m1", "team": "red", "squad_id": "wolf", "player_id": "r0", "x": 0, "z": 40}
+    ticks = [tick | {"team": "blue"} for tick in march("wedge", 0, 12)]
+    kill = {"type": "kill", "match_id": "m1", "ts": 8, "attacker": ticks[0]["units"][0]["id"], "victim": "r0"}
+    sent = [*ticks, *(lone | {"ts": n / 2} for n in range(16)), kill]
+    sent.sort(key=lambda event: event["ts"])
+    events = bench("formations", tactics="on").process(sent)
+    assert [event["gone"] for event in of_type("formation", events) if event.get("gone")] == ["wiped_out"]
+    assert "began" in [event["phase"] for event in of_type("fight", events)]
