@@ -15,4 +15,13 @@ for n = 1, tonumber(os.getenv("PLAYERS")) do
 end
 minetest.get_connected_players = function() return players end
 minetest.register_globalstep(function(seconds) walked = walked + 3.1 * seconds end)
+
+-- The median time that all the mods take in a step. The engine's HTTP has a thread of its own.
+local began, spent = 0, {}
+table.insert(minetest.registered_globalsteps, 1, function() began = minetest.get_us_time() end)
+minetest.register_globalstep(function() spent[#spent + 1] = minetest.get_us_time() - began end)
+minetest.register_on_shutdown(function()
+	table.sort(spent)
+	print("ms_in_a_step " .. spent[math.ceil(#spent / 2)] / 1000)
+end)
 minetest.after(tonumber(os.getenv("SECONDS")), minetest.request_shutdown)
