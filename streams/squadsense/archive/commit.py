@@ -133,7 +133,7 @@ class Commit:
 def concat(table: TableSpec, parts: list[pa.Table]) -> pa.Table:
     """Join a table's rows. The text of positions stays dictionary-encoded, with one dictionary for each column."""
     schema = positions.CODED if table is POSITIONS else table.schema
-    parts = [part.cast(schema) for part in parts if len(part)]
+    parts = [part if part.schema == schema else part.cast(schema) for part in parts if len(part)]
     return pa.concat_tables(parts or [schema.empty_table()]).combine_chunks()
 
 

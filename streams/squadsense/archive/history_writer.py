@@ -26,6 +26,8 @@ SAME_MATCH_S = 60
 """Results that are this near in `ts` are of one match."""
 TACTIC_LAG_S = 2
 """Tactics keep their own clock, which may be this far from a squad's ticks."""
+MATCHES_TO_FLUSH = 500
+"""A flush takes milliseconds for each match that has results. A worker's backlog in one would outlast `/healthz`."""
 
 
 class HistoryWriter(PartitionWriter):
@@ -36,6 +38,10 @@ class HistoryWriter(PartitionWriter):
         # Where Redis has lost the state, the formations stage has forgotten these matches and will never close them.
         for sending in () if state else self.open.values():
             sending.closed, sending.last_arrived = True, time.time()
+
+    @property
+    def is_full(self) -> bool:
+        return super().is_full or (self._state_path is not None and len(self._unplaced) >= MATCHES_TO_FLUSH)
 
     def add_row(self, row: Row, arrived: float) -> None:
         match_id, values = row.match_id, msgspec.to_builtins(row)

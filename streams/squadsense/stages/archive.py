@@ -158,6 +158,7 @@ class HistorySink(Sink[HistoryWriter]):
     """Its topic has one partition, so its owner also does the archive's chores, on a thread of their own."""
 
     name, writer_class = "history", HistoryWriter
+    batch_records = 10  # each may hold a whole batch of results
     _chores: Future[None] | None = None
     _swept_at = _expired_at = -math.inf
 

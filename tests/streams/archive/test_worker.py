@@ -11,7 +11,11 @@ from deploy.local.services import Squadsense, free_port, serving
 from squadsense.archive.reader import ArchivedMatch, least_confident_spells
 from squadsense.archive.storage import Archive
 from squadsense.errors import Unavailable
-from squadsense.events.outputs import FormationSpell, decode_history
+from squadsense.events.outputs import FormationSpell, ResultRow, decode_history
+from squadsense.settings import load_settings
+from squadsense.stages.archive import HistorySink
+from squadsense.stages.base import Batch
+from squadsense.store.connection import memory_store
 from squadsense.store.transaction import Conflict, Transaction
 from tests.formats.test_archive import FOLDER as FORMAT_1
 from tests.game import ambush, end, march
@@ -75,6 +79,16 @@ def test_drafts_that_a_worker_of_format_1_stored_but_did_not_move_are_put_in_pla
     match = ArchivedMatch(Archive(str(copy)), "m1")
     assert (match.summary, list(match.events())) == (whole.summary, list(whole.events()))
     assert not any((copy / ".drafts").iterdir())
+
+
+def test_a_backlog_of_results_is_written_a_few_matches_at_a_time(tmp_path, rows, monkeypatch):
+    monkeypatch.setattr("squadsense.archive.history_writer.MATCHES_TO_FLUSH", 4)
+    sink, written = HistorySink(load_settings(archive=str(tmp_path))), []
+    for n in range(10):
+        row = ResultRow(str(n), f"m{n}", "p7", n, 900, None, (), None, None, None, None, None, "{}")
+        sink.snapshot(sink.process(Batch([row])).urgent, Transaction(memory_store("test")))
+        written.append(len(rows(tmp_path, "results")))
+    assert written == [0, 0, 0, 4, 4, 4, 4, 8, 8, 8]
 
 
 def test_a_worker_that_has_lost_its_partition_doubles_nothing(sink, tmp_path, rows):
