@@ -274,7 +274,7 @@ class SquadAlerts(msgspec.Struct, array_like=True):
             if not rule.suits(self.mounted, self.moving):
                 alerts += [clear(self.firing.pop(name), ts)] if name in self.firing else []
             elif name not in self.firing and self._applies(rule):
-                due = self._find_due(rule, self.fired_at.get(name), ts, at_spawn)
+                due = self._find_due(rule, self.fired_at.get(name), ts, now.last_ts, at_spawn)
                 if ts >= due:
                     message = f"Squad {squad.squad_id} {self._describe(rule, ts)}."
                     self.firing[name] = fire(name, rule, subject_of(squad, round_), ts, message)
@@ -303,16 +303,20 @@ class SquadAlerts(msgspec.Struct, array_like=True):
             return rule.covers(self.label)
         return self.label == "none" and self.previous_held_s + ROUNDING_S >= rule.seconds and rule.covers(self.previous)
 
-    def _find_due(self, rule: SquadRule, fired_at: float | None, ts: float, at_spawn: bool) -> float:
-        """Return when a rule that applies may fire. A squad at its spawn is looked at again each second."""
+    def _find_due(self, rule: SquadRule, fired_at: float | None, ts: float, last_ts: float, at_spawn: bool) -> float:
+        """Return when a rule that applies may fire. A squad at its spawn is looked at again on each whole second."""
         since = max(self.since, self.dismounted_at) if rule.on_foot else self.since
         since = since if rule.moving is None else max(since, self.moving_changed_at)
         due = since + (rule.lapse_s if isinstance(rule, FormationBroken) else rule.seconds)
         if fired_at is not None and not _has_cooled_down(rule, fired_at, due):
             # A formation that is held is still news after the cool-down, and a break is not.
             due = math.inf if isinstance(rule, FormationBroken) else fired_at + rule.cooldown_s
-        waits = at_spawn and isinstance(rule, FormationHeld) and not rule.at_spawn
-        return (max(due, ts + 1) if waits else due) - ROUNDING_S
+        if isinstance(rule, FormationHeld) and not rule.at_spawn:
+            second = (ts + ROUNDING_S) // 1
+            # An extra look, such as a new worker takes, must not fire it sooner.
+            is_between_looks = last_ts + ROUNDING_S >= due and (last_ts + ROUNDING_S) // 1 == second
+            due = max(due, second + 1) if at_spawn or is_between_looks else due
+        return due - ROUNDING_S
 
     def _describe(self, rule: SquadRule, ts: float) -> str:
         if rule.kind == "formation_held":

@@ -121,3 +121,19 @@ def test_a_run_of_high_scores_fires_once_at_its_third_match(season):
     run = [replace(last, match_id=f"run-{n}", ts=last.ts + 4000 * n, score=1e6, duration_s=None) for n in range(1, 6)]
     _, alerts = firing(past + run, "hot_streak")
     assert [a.subject["match_id"] for a in alerts if a.subject["match_id"].startswith("run")] == ["run-3"]
+
+
+@pytest.mark.parametrize("extra_looks", [{153}, set(range(150, 260))], ids=["one", "every tick"])
+def test_an_extra_look_at_a_squad_that_waits_at_its_spawn_does_not_move_its_alert(extra_looks):
+    rules = load_settings().rules_of(SquadRule)
+
+    def fired_at(looks):
+        alerts = SquadAlerts("cluster", 0.0)
+        for n in range(400):
+            now = Situation(place=complex(0, 1000 * (n >= 205)), last_ts=(n - 1) / 10)
+            is_looked_at = n / 10 >= alerts.due or n in looks
+            if is_looked_at and alerts.observe(rules, Squad("m1", "blue", "alpha"), "cluster", n / 10, None, now):
+                return n / 10
+        return None
+
+    assert fired_at(extra_looks) == fired_at(set()) == 21
